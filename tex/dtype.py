@@ -1,0 +1,88 @@
+"""Element types, and the rule by which two of them meet."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, Literal
+
+from tex.errors import ExpressionError, suggest, user_line
+
+Kind = Literal["bool", "int", "uint", "float"]
+
+
+class DType(str):
+    """A type's name, such as "float32" or the vector "float32x8", that also knows its parts.
+
+    There is one object per type, so `is` compares them.
+    """
+
+    kind: Kind
+    bits: int
+    lanes: int
+    is_float: bool
+    is_integer: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _make, (self.kind, self.bits, self.lanes)
+
+    def with_lanes(self, lanes: int) -> DType:
+        return _make(self.kind, self.bits, lanes)
+
+    @property
+    def element(self) -> DType:
+        return self.with_lanes(1)
+
+    @property
+    def itemsize(self) -> int:
+        return self.bits // 8 * self.lanes
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or boolean type."""
+        if self.kind == "int":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, 1 if self.kind == "bool" else (1 << self.bits) - 1
+
+    def holds(self, value: float) -> bool:
+        low, high = self.limits
+        return low <= value <= high
+
+    def wrap(self, value: int) -> int:
+        """`value` as this integer type stores it."""
+        if self.kind == "bool":
+            return int(value != 0)
+        low, _ = self.limits
+        return (value - low) % (1 << self.bits) + low
+
+
+@cache
+def _make(kind: Kind, bits: int, lanes: int) -> DType:
+    dtype = DType(("bool" if kind == "bool" else f"{kind}{bits}") + (f"x{lanes}" if lanes > 1 else ""))
+    dtype.kind, dtype.bits, dtype.lanes = kind, bits, lanes
+    dtype.is_float, dtype.is_integer = kind == "float", kind in ("int", "uint")
+    return dtype
+
+
+BOOL = _make("bool", 8, 1)
+INT8, INT16, INT32, INT64 = (_make("int", bits, 1) for bits in (8, 16, 32, 64))
+UINT8, UINT16, UINT32, UINT64 = (_make("uint", bits, 1) for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (_make("float", bits, 1) for bits in (16, 32, 64))
+
+SCALAR_TYPES = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64)
+_BY_NAME: dict[str, DType] = {str(dtype): dtype for dtype in SCALAR_TYPES}
+_BY_NAME |= {"int": INT32, "uint": UINT32, "float": FLOAT32, "uint1": BOOL}
+
+
+def as_dtype(spelling: object) -> DType:
+    """The type meant by a name, a NumPy dtype, or a Python or NumPy scalar class."""
+    if isinstance(spelling, DType):
+        return spelling
+    name = spelling.__name__.rstrip("_") if isinstance(spelling, type) else str(spelling)
+    if name not in _BY_NAME:
+        raise ExpressionError(f"unknown dtype {name!r}", at=user_line(), fix=suggest(name, map(str, SCALAR_TYPES)))
+    return _BY_NAME[name]
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The type in which `a` and `b` meet: float beats integer, wider beats narrower, unsigned wins a tie."""
+    return max(a, b, key=lambda dtype: (dtype.is_float, dtype.is_integer, dtype.bits, dtype.kind == "uint"))

@@ -1,0 +1,95 @@
+"""What tex raises and warns of, and how a diagnostic is drawn."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class Span(NamedTuple):
+    """A line of the user's program."""
+
+    filename: str
+    line: int
+
+    def __str__(self) -> str:
+        place = f"{self.filename}:{self.line}"
+        text = linecache.getline(self.filename, self.line).strip()
+        return f"{place}: {text}" if text else place
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside tex, and how far it is above the caller of this function."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> Span:
+    """The line of the user's program that led to the current call."""
+    frame, _ = _user_frame()
+    return Span(frame.f_code.co_filename, frame.f_lineno)
+
+
+class TexError(RuntimeError):
+    """A refusal. It says what is wrong and, where they are known, where, why and how to fix it."""
+
+    def __init__(self, what: str, *, at: Span | None = None, why: str = "", fix: str = "") -> None:
+        self.what, self.at, self.why, self.fix = what, at, why, fix
+        notes = {"at: ": at, "why:": why, "fix:": fix}
+        super().__init__("\n".join([what, *(f"  {label} {note}" for label, note in notes.items() if note)]))
+
+
+class ExpressionError(TexError):
+    """An expression or a tensor is declared wrongly."""
+
+
+class ScheduleError(TexError):
+    """A schedule cannot compute what was declared."""
+
+
+class ArgumentError(TexError):
+    """The arguments given to `build`, to a built function or to an array do not fit."""
+
+
+class TargetError(TexError):
+    """A target is unknown, or lacks what a program needs."""
+
+
+class ToolchainError(TexError):
+    """A compiler is missing, or it failed."""
+
+
+class DeviceError(TexError):
+    """A device or its driver is missing, or it failed."""
+
+
+class InternalError(TexError):
+    """A fault in tex itself."""
+
+
+class TexWarning(UserWarning):
+    """Something ran, though perhaps not as its author meant."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line."""
+    _, depth = _user_frame()
+    warnings.warn(message, TexWarning, stacklevel=depth + 1)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The fix for a misspelt word: the nearest choice, or all of them if none is near."""
+    import difflib
+
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(word), choices, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of {', '.join(choices)}"

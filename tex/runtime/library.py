@@ -1,0 +1,85 @@
+"""Calls into C: loading shared libraries, and the runtime's own, which is compiled from `native/` on first use."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cffi import FFI
+
+from tex import cpuinfo
+from tex.errors import ArgumentError, ToolchainError
+from tex.runtime.toolchain import find_compiler
+
+_NATIVE = Path(__file__).with_name("native")
+_MOST_THREADS = 4096
+
+ffi: Any = FFI()
+ffi.cdef("""
+    void *dlopen(const char *path, int flags);
+    void *dlsym(void *library, const char *name);
+    int dlclose(void *library);
+    const char *dlerror(void);
+
+    typedef int (*tex_entry)(const void *runtime, const char *args, int count);
+    typedef int (*tex_task)(const void *closure, int64_t begin, int64_t end);
+    const char *tex_last_error(void);
+    void tex_set_threads(int threads);
+    int tex_parallel_for(tex_task task, const void *closure, int64_t extent);
+    const void *tex_cpu_runtime(void);
+    const void *tex_device_runtime(void *allocate, void *release, void *launch);
+    double tex_time(tex_entry entry, const char *args, int count, int64_t number);
+""")
+_loader = ffi.dlopen(None)
+
+
+class Library:
+    """A shared library, unloaded with its last reference. (`ffi.dlopen` would keep it for good.)"""
+
+    def __init__(self, path: Path) -> None:
+        self._handle = _loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+        if not self._handle:
+            raise ToolchainError(f"cannot load {path}", why=os.fsdecode(ffi.string(_loader.dlerror())))
+        weakref.finalize(self, _loader.dlclose, self._handle).atexit = False
+
+    def function(self, name: str, c_type: str) -> Any:
+        """A function pointer of the given type. It is valid while this object lives."""
+        address = _loader.dlsym(self._handle, name.encode())
+        if not address:
+            raise ToolchainError(f"the compiled library has no function {name}")
+        return ffi.cast(c_type, address)
+
+
+@cache
+def abi_source() -> str:
+    """The declarations that generated host code starts with."""
+    return (_NATIVE / "abi.h").read_text()
+
+
+@cache
+def native() -> Any:
+    """The runtime library: argument checks, scratch memory, the thread pool and the timing loop."""
+    threads = num_threads()
+    parts = [(_NATIVE / name).read_text() for name in ("check.c", "workspace.c", "pool.c", "call.c")]
+    library = ffi.dlopen(str(find_compiler().shared_library("\n".join([abi_source(), *parts]), ["-O1", "-pthread"])))
+    library.tex_set_threads(threads)
+    return library
+
+
+def last_error() -> str:
+    """Why this thread's last call failed."""
+    return str(ffi.string(native().tex_last_error()).decode(errors="replace"))
+
+
+@cache
+def num_threads() -> int:
+    """The size of the thread pool: `TEX_NUM_THREADS`, `TVM_NUM_THREADS`, or one per processor. It is read once."""
+    for variable in ("TEX_NUM_THREADS", "TVM_NUM_THREADS"):
+        if setting := os.environ.get(variable, "").strip():
+            if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
+                raise ArgumentError(f"{variable} must be a whole number from 1 to {_MOST_THREADS}, not {setting!r}")
+            return int(setting)
+    return cpuinfo.cores()

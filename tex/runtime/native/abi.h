@@ -1,0 +1,26 @@
+/* How a host calls generated code. Every generated file repeats these lines, so that it stands alone. */
+#include <stdint.h>
+
+typedef struct {            /* an array, or a scalar if ndim is -1 */
+  union { void *data; int64_t integer; double real; };
+  int32_t dtype, ndim;      /* dtype is 256 * DLPack's type code + bits */
+  int16_t device, device_id, read_only, unused;
+  int64_t shape[16], strides[16]; /* strides are in bytes */
+} tex_arg;
+
+typedef struct {
+  const char *name;
+  int32_t dtype, ndim, flags;
+  int32_t in_place;         /* the position of the output that may be this very array, or -1 */
+} tex_param;
+enum { TEX_OUTPUT = 1, TEX_STRIDED = 2 };
+
+typedef int (*tex_task)(const void *closure, int64_t begin, int64_t end);
+typedef struct {            /* a nonzero result is a failure, except TEX_STRIDED from check */
+  int (*check)(const tex_param *params, int expected, int device, const tex_arg *args, int given);
+  int (*fail)(const char *format, ...);
+  int (*parallel_for)(tex_task task, const void *closure, int64_t extent);
+  void *(*allocate)(const char *name, double bytes);
+  void (*release)(void *memory);
+  int (*launch)(int kernel, const int64_t grid_block_shared[7], const void *const args[]);
+} tex_runtime;

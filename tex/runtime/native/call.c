@@ -1,0 +1,25 @@
+/* The services that a call is given, and the timing loop. */
+
+typedef int (*tex_entry)(const tex_runtime *runtime, const tex_arg *args, int count);
+
+static const tex_runtime cpu_runtime = {check, fail, tex_parallel_for, allocate, release, NULL};
+static tex_runtime device_runtime = {check, fail, tex_parallel_for, NULL, NULL, NULL};
+
+const tex_runtime *tex_cpu_runtime(void) { return &cpu_runtime; }
+
+/* Code for a device keeps its temporaries there and launches kernels, through functions that the host supplies. */
+const tex_runtime *tex_device_runtime(void *(*device_allocate)(const char *, double), void (*device_release)(void *),
+                                      int (*launch)(int, const int64_t *, const void *const *)) {
+  device_runtime.allocate = device_allocate;
+  device_runtime.release = device_release;
+  device_runtime.launch = launch;
+  return &device_runtime;
+}
+
+/* The seconds that `number` calls take on the CPU, or -1 if one fails. */
+double tex_time(tex_entry entry, const tex_arg *args, int count, int64_t number) {
+  double start = now();
+  while (number--)
+    if (entry(&cpu_runtime, args, count)) return -1;
+  return now() - start;
+}

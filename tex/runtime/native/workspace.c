@@ -1,0 +1,60 @@
+/* Scratch memory for temporaries. Each thread keeps its last few blocks, so a steady caller never reaches malloc. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { LINE = 64, KEPT_BLOCKS = 16, KEPT_BYTES = 256 << 20, HUGE_PAGE = 2 << 20 };
+
+typedef struct block { /* the header, one cache line before the memory */
+  struct block *next;
+  size_t capacity;
+} block;
+
+static pthread_key_t spare_blocks; /* this thread's list, the most recently released first */
+
+static void free_blocks(void *list) {
+  for (block *next, *b = list; b; b = next) {
+    next = b->next;
+    free(b);
+  }
+}
+
+__attribute__((constructor)) static void create_key(void) { pthread_key_create(&spare_blocks, free_blocks); }
+
+/* The size is a double so that a product of extents cannot wrap on its way here. */
+static void *allocate(const char *name, double bytes) {
+  size_t size = bytes < 0x1p53 ? (size_t)bytes + LINE : SIZE_MAX;
+  block *list = pthread_getspecific(spare_blocks), **best = NULL, *found = NULL;
+  for (block **link = &list; *link; link = &(*link)->next)
+    if ((*link)->capacity >= size && (!best || (*link)->capacity < (*best)->capacity)) best = link;
+  if (best) {
+    found = *best;
+    *best = found->next;
+    pthread_setspecific(spare_blocks, list);
+    return (char *)found + LINE;
+  }
+  /* Small pages land on cache sets at random, so a panel sized for L2 would partly evict itself. */
+  int huge = size >= HUGE_PAGE / 16 && size != SIZE_MAX;
+  if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  if (size == SIZE_MAX || posix_memalign((void **)&found, huge ? HUGE_PAGE : LINE, size)) {
+    fail("cannot allocate %.0f bytes for %s", bytes, name);
+    return NULL;
+  }
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(found, size, MADV_HUGEPAGE);
+#endif
+  found->capacity = size;
+  return (char *)found + LINE;
+}
+
+static void release(void *memory) {
+  if (!memory) return;
+  block *list = (block *)((char *)memory - LINE), **link = &list;
+  list->next = pthread_getspecific(spare_blocks);
+  size_t bytes = 0;
+  for (int count = 0; *link && count < KEPT_BLOCKS && (bytes += (*link)->capacity) <= KEPT_BYTES; ++count)
+    link = &(*link)->next;
+  free_blocks(*link);
+  *link = NULL;
+  pthread_setspecific(spare_blocks, list);
+}

@@ -1,0 +1,89 @@
+"""The system's C and C++ compilers, behind the compile cache."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from tex import cpuinfo
+from tex.errors import ToolchainError
+from tex.runtime.cache import cached
+
+Language = Literal["c", "c++"]
+
+# For each language: the variables that may name its compiler, the usual commands, and the suffix of its sources.
+_LANGUAGES = {
+    "c": (("TEX_CC", "CC"), ("cc", "gcc", "clang"), ".c"),
+    "c++": (("TEX_CXX", "CXX"), ("c++", "g++", "clang++"), ".cpp"),
+}
+
+
+def run(command: Sequence[str], folder: Path | None = None) -> str:
+    """Run a compiler and return what it printed."""
+    try:
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise ToolchainError(f"cannot run {command[0]}", why=str(error)) from None
+    if done.returncode:
+        raise ToolchainError(f"{shlex.join(command)} failed with status {done.returncode}", why=done.stderr[:4000])
+    return done.stdout + done.stderr
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    version: str
+    source_suffix: str
+
+    def shared_library(self, source: str, flags: Sequence[str]) -> Path:
+        return self._compile(source, [*flags, "-fPIC", "-shared", "-lm"], ".so")
+
+    def assembly(self, source: str, flags: Sequence[str]) -> str:
+        return self._compile(source, [*flags, "-fPIC", "-S"], ".s").read_text()
+
+    def _compile(self, source: str, flags: Sequence[str], suffix: str) -> Path:
+        def make(output: Path) -> None:
+            name = "source" + self.source_suffix
+            output.with_name(name).write_text(source, "utf-8")
+            run([*self.command, name, "-o", output.name, *flags], output.parent)
+
+        return cached([source, *self.command, self.version, *flags, cpuinfo.fingerprint()], suffix, make)
+
+
+def find_compiler(language: Language = "c") -> Compiler:
+    """The compiler that the environment names, or else the first usual one on the PATH."""
+    variables, usual, suffix = _LANGUAGES[language]
+    for variable in variables:
+        if setting := os.environ.get(variable, "").strip():
+            return _identify(_command(variable, setting), suffix)
+    for program in usual:
+        if path := shutil.which(program):
+            return _identify((path,), suffix)
+    raise ToolchainError(
+        f"no {language.upper()} compiler was found (looked for {', '.join(usual)})",
+        fix=f"install one (`apt install build-essential`, `xcode-select --install`), or name it in {variables[0]}",
+    )
+
+
+def _command(variable: str, setting: str) -> tuple[str, ...]:
+    try:
+        program, *options = [setting] if os.path.isfile(setting) else shlex.split(setting)
+    except ValueError as error:
+        raise ToolchainError(f"cannot read {variable}={setting!r}", why=str(error)) from None
+    if not (path := shutil.which(program)):
+        raise ToolchainError(f"{variable} names the compiler {program!r}, which was not found", fix="mend or unset it")
+    return os.path.abspath(path), *options
+
+
+@cache
+def _identify(command: tuple[str, ...], source_suffix: str) -> Compiler:
+    return Compiler(command, run([*command, "--version"]), source_suffix)
