@@ -1,0 +1,116 @@
+"""A real GPU, through NVIDIA's cuda-bindings."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from tex.errors import DeviceError
+from tex.runtime.backend import Dim3
+from tex.runtime.cuda.gpu import Gpu
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class _DriverError(Exception):
+    """A status other than CUDA_SUCCESS."""
+
+
+def _checked(reply: tuple[Any, ...]) -> Any:
+    """The bindings return a status, and then the result if there is one."""
+    if reply[0]:
+        raise _DriverError(reply[0].name)
+    return reply[-1]
+
+
+class BindingsGpu(Gpu):
+    errors = (_DriverError,)
+
+    @staticmethod
+    def count() -> int:
+        try:
+            from cuda.bindings import driver
+
+            _checked(driver.cuInit(0))
+            return int(_checked(driver.cuDeviceGetCount()))
+        except ImportError as error:
+            raise DeviceError("cannot start CUDA", why=str(error), fix='pip install "tex-compiler[cuda]"') from None
+        except (RuntimeError, OSError):  # the bindings look for libcuda at their first call
+            raise DeviceError("cannot start CUDA", why="NVIDIA's driver library cannot be loaded") from None
+        except _DriverError as error:
+            raise DeviceError("cannot start CUDA", why=str(error)) from None
+
+    def _open(self, index: int) -> str:
+        from cuda.bindings import driver
+
+        self._api = driver
+        self._device = _checked(driver.cuDeviceGet(index))
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(self._device))
+        self._stream = driver.CUstream(0)
+        name: bytes = _checked(driver.cuDeviceGetName(256, self._device))
+        return name.partition(b"\0")[0].decode(errors="replace")
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(self._api.cuDeviceGetAttribute(attribute, self._device)))
+
+    def _push_context(self) -> None:
+        _checked(self._api.cuCtxPushCurrent(self._context))
+
+    def _pop_context(self) -> None:
+        _checked(self._api.cuCtxPopCurrent())
+
+    def _allocate(self, nbytes: int) -> int:
+        return int(_checked(self._api.cuMemAlloc(nbytes)))
+
+    def _free(self, address: int) -> None:
+        _checked(self._api.cuMemFree(address))
+
+    def _upload(self, address: int, source: NDArray[Any]) -> None:
+        _checked(self._api.cuMemcpyHtoD(address, source.ctypes.data, source.nbytes))
+
+    def _download(self, address: int, destination: NDArray[Any]) -> None:
+        _checked(self._api.cuMemcpyDtoH(destination.ctypes.data, address, destination.nbytes))
+
+    def _synchronize(self) -> None:
+        _checked(self._api.cuCtxSynchronize())
+
+    def _load(self, cubin: bytes) -> Any:
+        return _checked(self._api.cuModuleLoadData(cubin))
+
+    def _unload(self, module: Any) -> None:
+        _checked(self._api.cuModuleUnload(module))
+
+    def _function(self, module: Any, name: str) -> Any:
+        return _checked(self._api.cuModuleGetFunction(module, name.encode()))
+
+    def _static_shared(self, function: Any) -> int:
+        attribute = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        return int(_checked(self._api.cuFuncGetAttribute(attribute, function)))
+
+    def _allow_dynamic_shared(self, function: Any, nbytes: int) -> None:
+        attribute = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(self._api.cuFuncSetAttribute(function, attribute, nbytes))
+
+    def _launch(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[bytes]) -> None:
+        slots = array("Q", b"".join([value.ljust(8, b"\0") for value in args]))
+        start, count = slots.buffer_info()
+        pointers = array("Q", range(start, start + 8 * count, 8))
+        table, _ = pointers.buffer_info()
+        _checked(self._api.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, table, 0))
+
+    def _milliseconds(self, work: Callable[[], None]) -> float:
+        api = self._api
+        with ExitStack() as cleanup:
+            start = _checked(api.cuEventCreate(0))
+            cleanup.callback(api.cuEventDestroy, start)
+            end = _checked(api.cuEventCreate(0))
+            cleanup.callback(api.cuEventDestroy, end)
+            _checked(api.cuEventRecord(start, self._stream))
+            work()
+            _checked(api.cuEventRecord(end, self._stream))
+            _checked(api.cuEventSynchronize(end))
+            return float(_checked(api.cuEventElapsedTime(start, end)))

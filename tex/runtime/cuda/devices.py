@@ -1,0 +1,104 @@
+"""Which CUDA device an index means.
+
+`TEX_CUDA` is `gpu`, `emulate`, or `auto`: a GPU if the machine has any, and otherwise the emulator, with a warning.
+`TEX_CUDA_DRIVER` is `pycuda`, `bindings`, or `auto`: the first of those that works. Both are read at each call.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+
+from tex.errors import DeviceError, suggest, warn
+from tex.runtime.backend import Backend
+from tex.runtime.cuda.bindings_driver import BindingsGpu
+from tex.runtime.cuda.emulator import Emulator
+from tex.runtime.cuda.gpu import Gpu
+from tex.runtime.cuda.pycuda_driver import PyCudaGpu
+
+_DRIVERS: dict[str, type[Gpu]] = {"pycuda": PyCudaGpu, "bindings": BindingsGpu}
+_opening = threading.RLock()  # memory belongs to the object that allocated it, so a device must have only one
+
+
+def open_device(index: int) -> Backend:
+    """The same object for the same device, every time. The emulator is one device, number 0."""
+    if gpu := real_device(index):
+        return gpu
+    mode = _mode()
+    if mode != "emulate":
+        _, count, why = _survey(_driver_choice())
+        if count:
+            raise DeviceError(f"there is no CUDA device {index}", fix=f"use an index from 0 to {count - 1}")
+        if mode == "gpu":
+            fix = 'install NVIDIA\'s driver and `pip install "tex-compiler[cuda]"`, or set TEX_CUDA=emulate'
+            raise DeviceError("TEX_CUDA=gpu, but no GPU was found", why=why, fix=fix)
+    if index != 0:
+        raise DeviceError(f"there is no CUDA device {index}", why="the emulator is one device", fix="use index 0")
+    with _opening:
+        if mode == "auto":
+            _warn_of_emulation(why)
+        return _emulator()
+
+
+def real_device(index: int) -> Backend | None:
+    """The GPU with this index, or None if there is none or `TEX_CUDA=emulate`. It never warns."""
+    if _mode() == "emulate":
+        return None
+    driver, count, _ = _survey(_driver_choice())
+    with _opening:
+        return _gpu(driver, index) if 0 <= index < count else None
+
+
+def exists(index: int) -> bool:
+    """Whether this is a real GPU, or the emulator where that was asked for. Asking creates no context on a GPU."""
+    count = 1 if _mode() == "emulate" else _survey(_driver_choice())[1]
+    return 0 <= index < count
+
+
+def _mode() -> str:
+    return _setting("TEX_CUDA", "auto", "gpu", "emulate")
+
+
+def _driver_choice() -> str:
+    return _setting("TEX_CUDA_DRIVER", "auto", *_DRIVERS)
+
+
+def _setting(variable: str, *choices: str) -> str:
+    value = os.environ.get(variable, "").strip() or "auto"
+    if value not in choices:
+        raise DeviceError(f"{variable} cannot be {value!r}", fix=suggest(value.lower(), choices))
+    return value
+
+
+@cache
+def _survey(choice: str) -> tuple[str, int, str]:
+    """The driver to use and the number of GPUs that it sees; or 0, and the reason."""
+    reasons = []
+    for name in _DRIVERS if choice == "auto" else [choice]:
+        try:
+            if count := _DRIVERS[name].count():
+                return name, count, ""
+            reasons.append(f"{name}: the driver lists no device")
+        except DeviceError as error:
+            reasons.append(f"{name}: {error.why}" + (f" ({error.fix})" if error.fix else ""))
+    return choice, 0, "; ".join(reasons)
+
+
+@cache
+def _gpu(driver: str, index: int) -> Gpu:
+    return _DRIVERS[driver](index)
+
+
+@cache
+def _emulator() -> Emulator:
+    return Emulator()
+
+
+@cache
+def _warn_of_emulation(why: str) -> None:
+    warn(
+        "no GPU was found, so CUDA kernels run in an emulator on the CPU, and their timings say nothing of a GPU\n"
+        f"  why: {why}\n"
+        "  fix: set TEX_CUDA=emulate to accept this, or TEX_CUDA=gpu to make it an error"
+    )

@@ -1,0 +1,122 @@
+/* As much of CUDA as generated kernels use, in plain C++. A kernel's text follows this header unchanged.
+ *
+ * It includes nothing, which keeps compiling quick and keeps the C library's macros away from users' names.
+ * The first part is C, and is shared with emulator.c.
+ */
+typedef struct {
+  unsigned x, y, z;
+} tex_dim3;
+
+typedef struct tex_block {
+  tex_dim3 index, size, grid;
+  const char *args; /* in slots of 8 bytes */
+  void (*barrier)(struct tex_block *block, int line);
+} tex_block;
+
+#ifdef __cplusplus
+
+#define __device__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __global__ __forceinline__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ thread_local /* a block stays on one CPU thread, which runs no other until it is done */
+
+static thread_local tex_dim3 threadIdx, blockIdx, blockDim, gridDim;
+static thread_local tex_block *tex_running;
+
+static __forceinline__ void __syncthreads(int line = __builtin_LINE()) {
+  const tex_dim3 own = threadIdx;
+  tex_running->barrier(tex_running, line);
+  threadIdx = own;
+}
+
+/* ---- Entering a kernel ---- */
+
+template <class To, class From> static __forceinline__ To tex_bits_as(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+/* Turns into whatever type the kernel's parameter has. */
+struct tex_argument {
+  unsigned long long slot;
+  template <class T> operator T() const { return tex_bits_as<T>(slot); }
+};
+
+/* A kernel with barriers is entered once for each `thread`. Any other runs its whole block here, inlined in a loop. */
+template <bool has_barrier, int count, class Kernel>
+static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, Kernel kernel) {
+  tex_argument args[count + 1]; /* a private copy, which the kernel's stores cannot be suspected of changing */
+  __builtin_memcpy(args, block->args, count * sizeof *args);
+  const tex_dim3 size = block->size;
+  tex_running = block, blockIdx = block->index, blockDim = size, gridDim = block->grid;
+  if constexpr (has_barrier) {
+    threadIdx = thread;
+    kernel(args);
+  } else {
+    for (unsigned z = 0; z < size.z; ++z)
+      for (unsigned y = 0; y < size.y; ++y)
+        for (unsigned x = 0; x < size.x; ++x) {
+          threadIdx = {x, y, z};
+          kernel(args);
+        }
+  }
+}
+
+/* ---- Arithmetic ---- */
+
+#define tex_unary(F) extern "C" double F(double) noexcept; extern "C" float F##f(float) noexcept;
+#define tex_binary(F) extern "C" double F(double, double) noexcept; extern "C" float F##f(float, float) noexcept;
+#define tex_ordered(T)                                    \
+  static inline T min(T a, T b) { return a < b ? a : b; } \
+  static inline T max(T a, T b) { return a < b ? b : a; }
+
+tex_unary(exp) tex_unary(exp2) tex_unary(expm1) tex_unary(log) tex_unary(log2) tex_unary(log10) tex_unary(log1p)
+tex_unary(sin) tex_unary(cos) tex_unary(tan) tex_unary(asin) tex_unary(acos) tex_unary(atan)
+tex_unary(sinh) tex_unary(cosh) tex_unary(tanh) tex_unary(asinh) tex_unary(acosh) tex_unary(atanh)
+tex_unary(floor) tex_unary(ceil) tex_unary(rint) tex_unary(round) tex_unary(trunc)
+tex_unary(sqrt) tex_unary(erf) tex_unary(fabs)
+tex_binary(pow) tex_binary(atan2) tex_binary(hypot) tex_binary(copysign) tex_binary(fmod)
+tex_binary(fmin) tex_binary(fmax)
+tex_ordered(int) tex_ordered(unsigned) tex_ordered(long long) tex_ordered(unsigned long long)
+
+static inline double rsqrt(double x) { return 1 / sqrt(x); }
+static inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+static inline double exp10(double x) { return pow(10, x); }
+static inline float exp10f(float x) { return powf(10, x); }
+static inline float __expf(float x) { return expf(x); }
+static inline float __logf(float x) { return logf(x); }
+static inline int __popc(unsigned x) { return __builtin_popcount(x); }
+static inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+static inline float __int_as_float(int x) { return tex_bits_as<float>(x); }
+static inline double __longlong_as_double(long long x) { return tex_bits_as<double>(x); }
+
+/* ---- cuda_fp16.h, for storage only. Not every compiler has _Float16. ---- */
+
+struct half {
+  unsigned short bits;
+};
+
+static inline float __half2float(half h) {
+  const int size = h.bits & 0x7fff;
+  const int rebias = size < 0x7c00 ? 127 - 15 : 255 - 31; /* infinity and NaN keep the top exponent */
+  const float magnitude = size < 0x400 ? size * 0x1p-24f : __int_as_float((size << 13) + (rebias << 23));
+  return h.bits & 0x8000 ? -magnitude : magnitude;
+}
+
+/* Rounds to nearest, and ties to even. */
+static inline half __double2half(double x) {
+  const double magnitude = fabs(x);
+  const long long wide = tex_bits_as<long long>(magnitude) - ((1023LL - 15) << 52);
+  const int size = x != x                ? 0x7fff
+                   : magnitude >= 65520  ? 0x7c00
+                   : magnitude < 0x1p-14 ? int(rint(magnitude * 0x1p24))
+                                         : int((wide + (1LL << 41) - 1 + (wide >> 42 & 1)) >> 42);
+  return {(unsigned short)(size | (tex_bits_as<long long>(x) < 0) << 15)};
+}
+
+static inline half __float2half(float x) { return __double2half(x); }
+
+#endif

@@ -1,0 +1,144 @@
+"""A CUDA device without a GPU: the very text that a GPU would get is compiled as C++, and runs on the CPU.
+
+`emulator.h` supplies CUDA's vocabulary and `emulator.c` runs the blocks. A launch is over when it returns.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import platform
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from cffi import FFI
+
+from tex import cpuinfo
+from tex.errors import DeviceError, InternalError, ToolchainError
+from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
+from tex.runtime.library import Library, native
+from tex.runtime.toolchain import find_compiler
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_SM_80 = Limits(
+    threads=1024, block=(1024, 1024, 64), grid=((1 << 31) - 1, 65535, 65535), shared_bytes=163 << 10, warp_size=32
+)
+_ALIGNMENT = 256
+_FLAGS = (
+    "-std=c++17",  # not gnu++17, which defines `linux` and `unix`
+    "-O3",
+    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fsigned-char",
+    "-ffp-contract=fast",  # as nvcc does
+    "-fno-math-errno",
+    "-fno-exceptions",
+    "-fvisibility=hidden",  # or shared arrays become GNU unique symbols, and the library can never be unloaded
+    "-w",
+)
+
+
+class Emulator(Backend):
+    limits = _SM_80
+    compute_version = "8.0"
+    emulated = True
+
+    def __init__(self) -> None:
+        self.name = f"CUDA emulator on {cpuinfo.name()}"
+        self._memory: dict[int, NDArray[np.uint8]] = {}
+
+    def allocate(self, nbytes: int) -> int:
+        try:
+            memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes on the CUDA emulator", why="out of memory") from None
+        address = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
+        self._memory[address] = memory
+        return address
+
+    def free(self, handle: int) -> None:
+        self._memory.pop(handle, None)
+
+    def upload(self, handle: int, source: NDArray[Any]) -> None:
+        ctypes.memmove(handle, source.ctypes.data, source.nbytes)
+
+    def download(self, handle: int, destination: NDArray[Any]) -> None:
+        ctypes.memmove(destination.ctypes.data, handle, destination.nbytes)
+
+    def synchronize(self) -> None:
+        pass
+
+    def load(self, source: str, kernels: Sequence[KernelInfo]) -> Program:
+        return _Program(source, kernels)
+
+    def time(self, work: Callable[[], None]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+
+class _Program(Program):
+    def __init__(self, source: str, kernels: Sequence[KernelInfo]) -> None:
+        self._library = Library(find_compiler("c++").shared_library(_as_cpp(source, kernels), _FLAGS))
+        self._entries = {kernel.name: self._library.function(f"tex_run_{kernel.name}", "void *") for kernel in kernels}
+        self._launch, self._parallel_for = _scheduler().tex_launch, native().tex_parallel_for
+
+    def launch(self, kernel: KernelInfo, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[bytes]) -> None:
+        if math.prod(block) > _SM_80.threads or shared_bytes > _SM_80.shared_bytes:
+            raise InternalError(f"a launch of {kernel.name} is beyond the device's limits, and was not refused")
+        slots = b"".join([value.ljust(8, b"\0") for value in args])
+        status = self._launch(self._parallel_for, self._entries[kernel.name], kernel.has_barrier, grid, block, slots)
+        if status < 0:
+            raise DeviceError(f"cannot launch {kernel.name}", why="there is no memory for its threads' stacks")
+        if status > 0:
+            stage = f" (stage {kernel.stage})" if kernel.stage else ""
+            raise DeviceError(
+                f"only some threads of a block reach a barrier in {kernel.name}{stage}",
+                why=f"while one waits at line {status} of the CUDA source, another has left or waits elsewhere; "
+                "a GPU could hang or compute nonsense",
+            )
+
+
+def _as_cpp(source: str, kernels: Sequence[KernelInfo]) -> str:
+    """CUDA source with what C++ lacks before it, and an entry point for each kernel after it."""
+    lines = [_read("emulator.h")]
+    if any(kernel.has_dynamic_shared for kernel in kernels):
+        lines.append(f'extern "C" {{ __shared__ __align__(16) unsigned char tex_shared[{_SM_80.shared_bytes}]; }}')
+    if any(kernel.has_barrier for kernel in kernels):
+        # Clang would conclude that nothing behind a restricted pointer changes while a thread waits.
+        lines += ["#ifdef __clang__", "#define __restrict__", "#endif"]
+    lines += ['#line 1 "kernel.cu"', source.replace("#include <cuda_fp16.h>", ""), *map(_entry_point, kernels)]
+    return "\n".join(lines)
+
+
+def _entry_point(kernel: KernelInfo) -> str:
+    count = len(kernel.params)
+    call = f"::{kernel.name}({', '.join(f'args[{i}]' for i in range(count))})"
+    return f"""
+extern "C" __attribute__((visibility("default"))) void tex_run_{kernel.name}(tex_block *block, tex_dim3 thread) {{
+  tex_enter<{int(kernel.has_barrier)}, {count}>(block, thread, [](const tex_argument *args) {{ {call}; }});
+}}"""
+
+
+@cache
+def _scheduler() -> Any:
+    """emulator.c, which is never unloaded: it owns the fibers' stacks, and every program shares them."""
+    ffi = FFI()
+    ffi.cdef("int tex_launch(void *pool, void *kernel, int has_barrier, unsigned *grid, unsigned *size, char *args);")
+    path = find_compiler().shared_library(_read("emulator.h") + _read("emulator.c"), ["-O2", "-pthread"])
+    try:
+        return ffi.dlopen(str(path))
+    except OSError as error:
+        raise ToolchainError(f"cannot load {path}", why=str(error)) from None
+
+
+@cache
+def _read(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()

@@ -1,0 +1,107 @@
+"""A real GPU, through PyCUDA."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tex.errors import DeviceError
+from tex.runtime.backend import Dim3
+from tex.runtime.cuda.gpu import Gpu
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class PyCudaGpu(Gpu):
+    """PyCUDA releases a thing when its object dies, and complains unless the context is current at that moment.
+
+    So allocations and modules are held here alone, by number, and are dropped only inside `call`.
+    """
+
+    @staticmethod
+    def count() -> int:
+        try:
+            from pycuda import driver
+        except ImportError as error:  # also when it is installed, but NVIDIA's driver is not
+            fix = 'pip install "tex-compiler[pycuda]"' if isinstance(error, ModuleNotFoundError) else ""
+            raise DeviceError("cannot start CUDA", why=str(error), fix=fix) from None
+        try:
+            driver.init()
+            return int(driver.Device.count())
+        except driver.Error as error:
+            raise DeviceError("cannot start CUDA", why=str(error)) from None
+
+    def _open(self, index: int) -> str:
+        from pycuda import driver
+
+        self._api, self.errors = driver, (driver.Error,)
+        self._device = driver.Device(index)
+        self._context = self._device.retain_primary_context()
+        self._allocations: dict[int, Any] = {}
+        self._modules: dict[int, Any] = {}
+        # Outlive the interpreter, whose last act would be to drop all this with no context current.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        return str(self._device.name())
+
+    def _attribute(self, name: str) -> int:
+        return int(self._device.get_attribute(getattr(self._api.device_attribute, name)))
+
+    def _push_context(self) -> None:
+        self._context.push()
+
+    def _pop_context(self) -> None:
+        self._context.pop()
+
+    def _allocate(self, nbytes: int) -> int:
+        allocation = self._api.mem_alloc(nbytes)
+        self._allocations[int(allocation)] = allocation
+        return int(allocation)
+
+    def _free(self, address: int) -> None:
+        self._allocations.pop(address, None)
+
+    def _upload(self, address: int, source: NDArray[Any]) -> None:
+        self._api.memcpy_htod(address, source)
+
+    def _download(self, address: int, destination: NDArray[Any]) -> None:
+        self._api.memcpy_dtoh(destination, address)
+
+    def _synchronize(self) -> None:
+        self._context.synchronize()
+
+    def _load(self, cubin: bytes) -> int:
+        module = self._api.module_from_buffer(cubin)
+        self._modules[id(module)] = module, {}
+        return id(module)
+
+    def _unload(self, module: int) -> None:
+        del self._modules[module]
+
+    def _function(self, module: int, name: str) -> Any:
+        loaded, functions = self._modules[module]
+        functions[name] = loaded.get_function(name)
+        return weakref.proxy(functions[name])  # a function keeps its module alive
+
+    def _static_shared(self, function: Any) -> int:
+        return int(function.get_attribute(self._api.function_attribute.SHARED_SIZE_BYTES))
+
+    def _allow_dynamic_shared(self, function: Any, nbytes: int) -> None:
+        function.set_attribute(self._api.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, nbytes)
+
+    def _launch(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[bytes]) -> None:
+        packed = bytearray()
+        for value in args:  # each is aligned to its own size
+            packed += bytes(-len(packed) % len(value)) + value
+        # The public `prepared_call` ends here too, after setting the block's shape in a way that is not thread-safe.
+        function._launch_kernel(grid, block, packed, shared_bytes, None)
+
+    def _milliseconds(self, work: Callable[[], None]) -> float:
+        start, end = self._api.Event(), self._api.Event()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(end.time_since(start))
