@@ -277,7 +277,7 @@ def test_every_half_widens_exactly(cuda):
     a = np.arange(1 << 16, dtype="uint16").view("float16")
     run = load(cuda, WIDEN, "pointer", "pointer", "float16")
     _, c = run((a.size + 1, 1, 1), ONE, a, np.zeros(a.size + 1, "float32"), np.float16(2.5))
-    np.testing.assert_array_equal(c, [*a.astype("float32"), 2.5])
+    np.testing.assert_array_equal(c, np.append(a, np.float16(2.5)).astype("float32"))
 
 
 @pytest.mark.parametrize(("c_type", "dtype"), [("float", "float32"), ("double", "float64")])

@@ -45,15 +45,18 @@ struct tex_argument {
   template <class T> operator T() const { return tex_bits_as<T>(slot); }
 };
 
+/* Changes nothing, but shows that indices made from threadIdx do not wrap. Register tiles vectorize only then. */
+static __forceinline__ tex_dim3 tex_small(tex_dim3 d) { return {d.x & 2047, d.y & 2047, d.z & 2047}; }
+
 /* A kernel with barriers is entered once for each `thread`. Any other runs its whole block here, inlined in a loop. */
 template <bool has_barrier, int count, class Kernel>
 static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, Kernel kernel) {
   tex_argument args[count + 1]; /* a private copy, which the kernel's stores cannot be suspected of changing */
   __builtin_memcpy(args, block->args, count * sizeof *args);
-  const tex_dim3 size = block->size;
+  const tex_dim3 size = tex_small(block->size);
   tex_running = block, blockIdx = block->index, blockDim = size, gridDim = block->grid;
   if constexpr (has_barrier) {
-    threadIdx = thread;
+    threadIdx = tex_small(thread);
     kernel(args);
   } else {
     for (unsigned z = 0; z < size.z; ++z)
