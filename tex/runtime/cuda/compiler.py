@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -54,11 +55,17 @@ def _compile(source: str, arch: int, output: Output) -> Path:
 def _find_compiler() -> _Nvrtc | _Nvcc:
     if nvrtc := _load_nvrtc():
         return nvrtc
-    toolkits = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
-    for program in ("nvcc", *(f"{toolkit}/bin/nvcc" for toolkit in toolkits if toolkit)):
+    for program in ("nvcc", *_in_toolkits("bin/nvcc")):
         if path := shutil.which(program):
             return _identify_nvcc(path)
     raise ToolchainError("no CUDA compiler was found (looked for NVRTC and nvcc)", fix=_INSTALL)
+
+
+def _in_toolkits(relative: str) -> Iterator[str]:
+    """Each place where an installed CUDA toolkit has this file or folder."""
+    for toolkit in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
+        if toolkit and os.path.exists(path := os.path.join(toolkit, relative)):
+            yield path
 
 
 @cache
@@ -67,7 +74,7 @@ def _load_nvrtc() -> _Nvrtc | None:
         from cuda.bindings import nvrtc
         from cuda.pathfinder import find_nvidia_header_directory
 
-        return _Nvrtc(nvrtc, find_nvidia_header_directory("cudart"))
+        return _Nvrtc(nvrtc, find_nvidia_header_directory("cudart") or next(_in_toolkits("include"), None))
     return None
 
 
