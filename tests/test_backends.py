@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 from tex.errors import DeviceError, TargetError, TexWarning, ToolchainError
-from tex.runtime import opencl
 from tex.runtime.backend import KernelInfo
-from tex.runtime.cuda import compiler, devices
+from tex.runtime.backends import opencl
+from tex.runtime.backends.cuda import compiler, devices
 
 GPUS = [pytest.param(driver, marks=pytest.mark.gpu) for driver in ("bindings", "pycuda")]
 ONE = (1, 1, 1)

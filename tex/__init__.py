@@ -1,3 +1,56 @@
-"""tex."""
+"""tex: a TVM-compatible tensor-expression compiler. Its parts are imported when they are first used."""
+
+from typing import TYPE_CHECKING
+
+from tex.errors import TexError, TexWarning
+from tex.errors import TexError as TVMError
+from tex.face import lazy
+
+if TYPE_CHECKING:
+    from tex import nd, runtime, target, te, tir, topi
+    from tex.driver.build import build
+    from tex.driver.lower import lower
+    from tex.runtime.devices import cpu, cuda, device, opencl
+    from tex.runtime.devices import opencl as cl
+    from tex.tir.function import IRModule
+else:
+    __getattr__, __dir__ = lazy(
+        __name__,
+        {
+            "nd": "tex.nd",
+            "runtime": "tex.runtime",
+            "target": "tex.target",
+            "te": "tex.te",
+            "tir": "tex.tir",
+            "topi": "tex.topi",
+            "build": "tex.driver.build:build",
+            "lower": "tex.driver.lower:lower",
+            "IRModule": "tex.tir.function:IRModule",
+            "cpu": "tex.runtime.devices:cpu",
+            "cuda": "tex.runtime.devices:cuda",
+            "device": "tex.runtime.devices:device",
+            "opencl": "tex.runtime.devices:opencl",
+            "cl": "tex.runtime.devices:opencl",
+        },
+    )
 
 __version__ = "0.1.0"
+__all__ = [
+    "IRModule",
+    "TVMError",
+    "TexError",
+    "TexWarning",
+    "build",
+    "cl",
+    "cpu",
+    "cuda",
+    "device",
+    "lower",
+    "nd",
+    "opencl",
+    "runtime",
+    "target",
+    "te",
+    "tir",
+    "topi",
+]

@@ -9,6 +9,10 @@ from tex.errors import ExpressionError, suggest, user_line
 
 Kind = Literal["bool", "int", "uint", "float"]
 
+# DLPack's numbers, which the C interface uses too.
+_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "bool": 6}
+DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4}
+
 
 class DType(str):
     """A type's name, such as "float32" or the vector "float32x8", that also knows its parts.
@@ -35,6 +39,10 @@ class DType(str):
     @property
     def itemsize(self) -> int:
         return self.bits // 8 * self.lanes
+
+    @property
+    def code(self) -> int:
+        return _KIND_CODES[self.kind] << 8 | self.bits
 
     @property
     def limits(self) -> tuple[int, int]:

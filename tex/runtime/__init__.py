@@ -1,0 +1,30 @@
+"""Arrays, devices, toolchains, the compile cache and modules. Nothing here needs the compiler."""
+
+from typing import TYPE_CHECKING
+
+from tex.face import lazy
+
+if TYPE_CHECKING:
+    from tex.runtime.devices import Device, cpu, cuda, device, opencl
+    from tex.runtime.library import num_threads
+    from tex.runtime.module import Module
+    from tex.runtime.ndarray import NDArray
+    from tex.runtime.timing import BenchmarkResult
+else:
+    __getattr__, __dir__ = lazy(
+        __name__,
+        {
+            "Device": "tex.runtime.devices:Device",
+            "cpu": "tex.runtime.devices:cpu",
+            "cuda": "tex.runtime.devices:cuda",
+            "device": "tex.runtime.devices:device",
+            "opencl": "tex.runtime.devices:opencl",
+            "NDArray": "tex.runtime.ndarray:NDArray",
+            "Module": "tex.runtime.module:Module",
+            "BenchmarkResult": "tex.runtime.timing:BenchmarkResult",
+            "num_threads": "tex.runtime.library:num_threads",
+        },
+    )
+
+
+__all__ = ["BenchmarkResult", "Device", "Module", "NDArray", "cpu", "cuda", "device", "num_threads", "opencl"]

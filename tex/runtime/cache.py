@@ -39,7 +39,7 @@ def _prepared(root: str) -> Path:
     except OSError as error:
         warn(f"cannot use the compile cache in {root} ({error.strerror}); set TEX_CACHE_DIR to a writable folder")
         folder, owner = Path(tempfile.mkdtemp(prefix="tex-")), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+        atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
         return folder
     for leftover in (folder / "work").iterdir():
         with suppress(OSError):

@@ -34,6 +34,7 @@ ffi.cdef("""
     double tex_time(tex_entry entry, const char *args, int count, int64_t number);
 """)
 _loader = ffi.dlopen(None)
+_loader_error = _loader.dlerror  # looked up now, as the look-up itself clears the error
 
 
 class Library:
@@ -42,7 +43,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._handle = _loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
         if not self._handle:
-            raise ToolchainError(f"cannot load {path}", why=os.fsdecode(ffi.string(_loader.dlerror())))
+            raise ToolchainError(f"cannot load {path}", why=os.fsdecode(ffi.string(_loader_error())))
         weakref.finalize(self, _loader.dlclose, self._handle).atexit = False
 
     def function(self, name: str, c_type: str) -> Any:

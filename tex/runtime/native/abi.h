@@ -20,7 +20,7 @@ typedef struct {            /* a nonzero result is a failure, except TEX_STRIDED
   int (*check)(const tex_param *params, int expected, int device, const tex_arg *args, int given);
   int (*fail)(const char *format, ...);
   int (*parallel_for)(tex_task task, const void *closure, int64_t extent);
-  void *(*allocate)(const char *name, double bytes);
+  void *(*allocate)(const char *name, int64_t bytes);
   void (*release)(void *memory);
   int (*launch)(int kernel, const int64_t grid_block_shared[7], const void *const args[]);
 } tex_runtime;

@@ -8,7 +8,7 @@ static tex_runtime device_runtime = {check, fail, tex_parallel_for, NULL, NULL, 
 const tex_runtime *tex_cpu_runtime(void) { return &cpu_runtime; }
 
 /* Code for a device keeps its temporaries there and launches kernels, through functions that the host supplies. */
-const tex_runtime *tex_device_runtime(void *(*device_allocate)(const char *, double), void (*device_release)(void *),
+const tex_runtime *tex_device_runtime(void *(*device_allocate)(const char *, int64_t), void (*device_release)(void *),
                                       int (*launch)(int, const int64_t *, const void *const *)) {
   device_runtime.allocate = device_allocate;
   device_runtime.release = device_release;

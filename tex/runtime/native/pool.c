@@ -121,7 +121,9 @@ static void reset_pool(void) {
   pthread_mutex_init(&pool.bed, NULL);
   pthread_cond_init(&pool.alarm, NULL);
   pool.current = NULL;
-  pool.workers = pool.visiting = pool.sleeping = 0;
+  pool.workers = 0;
+  pool.visiting = 0;
+  pool.sleeping = 0;
 }
 
 __attribute__((constructor)) static void create_pool(void) {

@@ -21,9 +21,9 @@ static void free_blocks(void *list) {
 
 __attribute__((constructor)) static void create_key(void) { pthread_key_create(&spare_blocks, free_blocks); }
 
-/* The size is a double so that a product of extents cannot wrap on its way here. */
-static void *allocate(const char *name, double bytes) {
-  size_t size = bytes < 0x1p53 ? (size_t)bytes + LINE : SIZE_MAX;
+/* The size of a buffer that no loop will touch may be negative. */
+static void *allocate(const char *name, int64_t bytes) {
+  size_t size = (size_t)(bytes > 0 ? bytes : 0) + LINE;
   block *list = pthread_getspecific(spare_blocks), **best = NULL, *found = NULL;
   for (block **link = &list; *link; link = &(*link)->next)
     if ((*link)->capacity >= size && (!best || (*link)->capacity < (*best)->capacity)) best = link;
@@ -34,10 +34,10 @@ static void *allocate(const char *name, double bytes) {
     return (char *)found + LINE;
   }
   /* Small pages land on cache sets at random, so a panel sized for L2 would partly evict itself. */
-  int huge = size >= HUGE_PAGE / 16 && size != SIZE_MAX;
+  int huge = size >= HUGE_PAGE / 16;
   if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-  if (size == SIZE_MAX || posix_memalign((void **)&found, huge ? HUGE_PAGE : LINE, size)) {
-    fail("cannot allocate %.0f bytes for %s", bytes, name);
+  if (posix_memalign((void **)&found, huge ? HUGE_PAGE : LINE, size)) {
+    fail("cannot allocate %lld bytes for %s", (long long)bytes, name);
     return NULL;
   }
 #ifdef MADV_HUGEPAGE

@@ -12,10 +12,10 @@ from functools import cache
 
 from tex.errors import DeviceError, suggest, warn
 from tex.runtime.backend import Backend
-from tex.runtime.cuda.bindings_driver import BindingsGpu
-from tex.runtime.cuda.emulator import Emulator
-from tex.runtime.cuda.gpu import Gpu
-from tex.runtime.cuda.pycuda_driver import PyCudaGpu
+from tex.runtime.backends.cuda.bindings_driver import BindingsGpu
+from tex.runtime.backends.cuda.emulator import Emulator
+from tex.runtime.backends.cuda.gpu import Gpu
+from tex.runtime.backends.cuda.pycuda_driver import PyCudaGpu
 
 _DRIVERS: dict[str, type[Gpu]] = {"pycuda": PyCudaGpu, "bindings": BindingsGpu}
 _opening = threading.RLock()  # memory belongs to the object that allocated it, so a device must have only one

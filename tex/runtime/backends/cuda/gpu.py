@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tex.errors import DeviceError
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
-from tex.runtime.cuda import compiler
+from tex.runtime.backends.cuda import compiler
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

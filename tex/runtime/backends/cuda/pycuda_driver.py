@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tex.errors import DeviceError
 from tex.runtime.backend import Dim3
-from tex.runtime.cuda.gpu import Gpu
+from tex.runtime.backends.cuda.gpu import Gpu
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

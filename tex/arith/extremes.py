@@ -1,0 +1,93 @@
+"""The least and greatest value of an index while some loops run, in terms of the others.
+
+The results stay in the user's terms: the index with the inner loops at their ends. They err outwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from functools import reduce
+
+from tex.arith.division import floor_div
+from tex.arith.facts import Facts
+from tex.arith.isl import constant_maximum
+from tex.arith.poly import Monomial, Poly
+from tex.arith.simplify import maximum, minimum
+from tex.tir import expr as e
+from tex.tir.expr import Expr, Var
+
+
+def lowest(p: Poly, running: Set[Var], facts: Facts) -> Poly:
+    """A lower bound on `p` that mentions none of `running`, which are loops of `facts`."""
+    factors: dict[Monomial, Poly] = {}  # p is the sum of each moving product times its fixed factor
+    for monomial, coefficient in p.terms.items():
+        moving = tuple(atom for atom in monomial if not running.isdisjoint(atom.variables))
+        fixed = tuple(atom for atom in monomial if running.isdisjoint(atom.variables))
+        factors[moving] = factors.get(moving, Poly({})) + (Poly({fixed: coefficient}) if fixed else coefficient)
+    bound = factors.pop((), Poly({})) + p.constant
+    for moving, factor in factors.items():
+        if facts.is_nonnegative(factor):
+            bound += factor * _end_of_product(moving, False, running, facts)
+        elif facts.is_nonnegative(-factor):
+            bound += factor * _end_of_product(moving, True, running, facts)
+        else:
+            low, high = (factor * _end_of_product(moving, upper, running, facts) for upper in (False, True))
+            bound += minimum(low, high, facts)
+    return bound
+
+
+def highest(p: Poly, running: Set[Var], facts: Facts) -> Poly:
+    return -lowest(-p, running, facts)
+
+
+def _end_of_product(atoms: Monomial, upper: bool, running: Set[Var], facts: Facts) -> Poly:
+    if len(atoms) == 1:
+        return _end_of_atom(atoms[0], upper, running, facts)
+    if all(facts.atom_interval(atom)[0] >= 0 for atom in atoms):
+        ends = [_end_of_atom(atom, upper, running, facts) for atom in atoms]
+        if upper or all(facts.is_nonnegative(end) for end in ends):
+            return reduce(Poly.__mul__, ends)
+    return Poly.number(facts.interval(Poly({atoms: 1}))[upper])
+
+
+def _end_of_atom(atom: Expr, upper: bool, running: Set[Var], facts: Facts) -> Poly:
+    def end(x: Poly) -> Poly:
+        return (highest if upper else lowest)(x, running, facts)
+
+    constant = Poly.number(facts.atom_interval(atom)[upper])
+    match atom:
+        case e.Var():
+            first, last, _ = facts.loops[atom]
+            return end(last if upper else first) if (last if upper else first).terms else constant
+        case e.FloorDiv(a, b) if running.isdisjoint(b.variables) and facts.is_nonnegative(Poly.of(b)):
+            return floor_div(end(Poly.of(a)), Poly.of(b), facts)
+        case e.FloorMod(_, b) if upper and not isinstance(b, e.IntImm) and facts.is_nonnegative(Poly.of(b)):
+            return maximum(end(Poly.of(b)) - 1, Poly.number(0), facts)
+        case e.Min(a, b) | e.Max(a, b) | e.Select(_, a, b):
+            takes_larger = upper if isinstance(atom, e.Select) else isinstance(atom, e.Max)
+            return (maximum if takes_larger else minimum)(end(Poly.of(a)), end(Poly.of(b)), facts)
+    return constant
+
+
+def invariant_bound(p: Poly, facts: Facts) -> Poly:
+    """An upper bound on `p` that mentions no loop. It is a constant wherever isl can find one."""
+    loops = facts.loops.keys()
+    if not p.terms:
+        return p
+    if p.mentions(loops) and (constant := constant_maximum(p, facts)) is not None:
+        return Poly.number(constant)
+    return highest(_without_sliding_quotients(p, facts), loops, facts)
+
+
+def _without_sliding_quotients(p: Poly, facts: Facts) -> Poly:
+    """Use (a + d) // b - a // b <= ceil(d / b), which holds wherever a is. isl cannot, if b is symbolic."""
+    quotients = [atom for atom in p.atoms if isinstance(atom, e.FloorDiv)]
+    for high in quotients:
+        for low in quotients:
+            (factor, rest), b = p.split(high), Poly.of(high.b)
+            other_factor, rest = rest.split(low)
+            is_pair = low is not high and low.b is high.b and (factor + other_factor).value == 0 and factor.value != 0
+            if is_pair and facts.is_nonnegative(factor) and facts.is_nonnegative(b):
+                distance = Poly.of(high.a) - Poly.of(low.a)
+                p = rest + factor * (floor_div(distance - 1, b, facts) + 1)
+    return p

@@ -1,0 +1,202 @@
+"""The normal form of index arithmetic: a polynomial with integer coefficients.
+
+Its unknowns are *atoms*: variables, and whatever is not a sum or a product, such as `f // 7`, `min(a, b)` or a read.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Set
+from functools import reduce
+
+from tex.dtype import INT32, INT64
+from tex.tir.expr import Add, Cast, Const, Expr, Index, IntImm, Mul, Read, Sub, Var
+from tex.tir.node import Node, walk
+
+Monomial = tuple[Expr, ...]  # atoms, sorted by `rank`
+
+_LARGEST_EXPANSION = 256  # a product with more terms than this stays an atom
+
+
+def rank(atom: Expr) -> tuple[int, str]:
+    """A sort key that does not depend on addresses, so that one program always prints alike."""
+    if isinstance(atom, Var):
+        return atom.serial, ""
+    if "rank" not in vars(atom):
+        words = (str(x.value) if isinstance(x, Const) else _word(x) for x in walk(atom))
+        vars(atom)["rank"] = max((var.serial for var in atom.variables), default=0), " ".join(words)
+    key: tuple[int, str] = vars(atom)["rank"]
+    return key
+
+
+def _word(node: Node) -> str:
+    if isinstance(node, Read):
+        return str(node.fields()[0].name)
+    return node.name if isinstance(node, Var) else type(node).__name__
+
+
+def integer(value: int) -> IntImm:
+    return IntImm(INT32 if INT32.holds(value) else INT64, value)
+
+
+class Poly:
+    """Immutable. Arithmetic accepts plain ints."""
+
+    __slots__ = ("constant", "terms")
+
+    def __init__(self, terms: dict[Monomial, int], constant: int = 0) -> None:
+        self.terms, self.constant = terms, constant
+
+    @staticmethod
+    def number(value: int) -> Poly:
+        return Poly({}, value)
+
+    @staticmethod
+    def atom(x: Expr) -> Poly:
+        return Poly({(x,): 1})
+
+    @staticmethod
+    def of(root: Expr) -> Poly:
+        """Multiply out. Atoms stay as they are: simplifying them needs facts."""
+        if "poly" not in vars(root):
+            for node in walk(root, lambda x: "poly" in vars(x) or not _is_polynomial(x)):
+                vars(node)["poly"] = _expand(node)
+        return _known(root)
+
+    def __add__(self, other: Poly | int) -> Poly:
+        if isinstance(other, int):
+            return Poly(self.terms, self.constant + other)
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms.items():
+            if total := terms.get(monomial, 0) + coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return Poly(terms, self.constant + other.constant)
+
+    def __mul__(self, other: Poly | int) -> Poly:
+        if isinstance(other, int):
+            return Poly({m: c * other for m, c in self.terms.items()} if other else {}, self.constant * other)
+        product = self * other.constant
+        for monomial, coefficient in other.terms.items():
+            scaled = {tuple(sorted(m + monomial, key=rank)): c * coefficient for m, c in self._all_terms()}
+            product += Poly(scaled)
+        return product
+
+    def __neg__(self) -> Poly:
+        return self * -1
+
+    def __sub__(self, other: Poly | int) -> Poly:
+        return self + -other
+
+    def _all_terms(self) -> Iterator[tuple[Monomial, int]]:
+        yield from self.terms.items()
+        if self.constant:
+            yield (), self.constant
+
+    @property
+    def value(self) -> int | None:
+        """The number that this is, if it is one."""
+        return None if self.terms else self.constant
+
+    @property
+    def atoms(self) -> list[Expr]:
+        return list({atom: None for monomial in self.terms for atom in monomial})
+
+    @property
+    def only_atom(self) -> Expr | None:
+        """The atom, if this is one atom and nothing more."""
+        if len(self.terms) != 1 or self.constant:
+            return None
+        ((monomial, coefficient),) = self.terms.items()
+        return monomial[0] if len(monomial) == 1 and coefficient == 1 else None
+
+    def mentions(self, variables: Set[Var]) -> bool:
+        return any(not variables.isdisjoint(atom.variables) for monomial in self.terms for atom in monomial)
+
+    def select(self, keep: Callable[[Monomial, int], bool]) -> Poly:
+        """Some of the terms, without the constant."""
+        return Poly({m: c for m, c in self.terms.items() if keep(m, c)})
+
+    def split(self, atom: Expr) -> tuple[Poly, Poly]:
+        """`(factor, rest)` such that this is `factor * atom + rest`, and no term of `rest` has that atom."""
+        factor: dict[Monomial, int] = {}
+        rest: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms.items():
+            for position, other in enumerate(monomial):
+                if other is atom:
+                    factor[monomial[:position] + monomial[position + 1 :]] = coefficient
+                    break
+            else:
+                rest[monomial] = coefficient
+        constant = factor.pop((), 0)
+        return Poly(factor, constant), Poly(rest, self.constant)
+
+    def exact_div(self, divisor: int) -> Poly:
+        """For a divisor of every coefficient. The constant is rounded down."""
+        return Poly({m: c // divisor for m, c in self.terms.items()}, self.constant // divisor)
+
+    def replace(self, f: Callable[[Expr], Poly | None]) -> Poly:
+        """Put `f(atom)` for each atom; None keeps it."""
+        changed = {atom: new for atom in self.atoms if (new := f(atom)) is not None}
+        if not changed:
+            return self
+        result = self.select(lambda monomial, _: changed.keys().isdisjoint(monomial)) + self.constant
+        for monomial, coefficient in self.terms.items():
+            if not changed.keys().isdisjoint(monomial):
+                result += reduce(Poly.__mul__, (changed.get(x) or Poly.atom(x) for x in monomial)) * coefficient
+        return result
+
+    def expr(self) -> Expr:
+        """As a person would write it: common factors taken out, larger strides first, subtractions last."""
+        if not self.terms:
+            return integer(self.constant)
+        added, subtracted, rest = list[Expr](), list[Expr](), self
+        while (common := rest._common_factor()) is not None:
+            factor, rest = rest.split(common)
+            if max(factor.constant, *factor.terms.values()) > 0:
+                added.append(Mul(factor.expr(), common))
+            else:
+                subtracted.append(Mul((-factor).expr(), common))
+        for monomial, c in sorted(rest.terms.items(), key=lambda t: (-len(t[0]), -abs(t[1]), [*map(rank, t[0])])):
+            factors = [*reversed(monomial), *([integer(abs(c))] if abs(c) != 1 else [])]
+            (added if c > 0 else subtracted).append(reduce(Mul, factors))
+        constant = self.constant
+        if not added:
+            added, constant = [integer(constant) if constant else Mul(subtracted.pop(0), integer(-1))], 0
+        total = reduce(Sub, subtracted, reduce(Add, added))
+        return (Add if constant > 0 else Sub)(total, integer(abs(constant))) if constant else total
+
+    def _common_factor(self) -> Expr | None:
+        if all(len(monomial) == 1 for monomial in self.terms):
+            return None
+        counts = Counter(atom for monomial in self.terms for atom in dict.fromkeys(monomial))
+        best = min(counts, key=lambda atom: (-counts[atom], rank(atom)))
+        return best if counts[best] > 1 else None
+
+    def __repr__(self) -> str:
+        return repr(self.expr())
+
+
+def _is_polynomial(x: Node) -> bool:
+    if isinstance(x, Cast):
+        return x.dtype is INT64 and x.value.dtype is INT32
+    return isinstance(x, Add | Sub | Mul | Index)
+
+
+def _known(x: Node) -> Poly:
+    assert isinstance(x, Expr)
+    return vars(x).get("poly") or (Poly.number(x.value) if isinstance(x, IntImm) else Poly.atom(x))
+
+
+def _expand(x: Node) -> Poly:
+    match x, [*map(_known, x.children)]:
+        case Add(), [a, b]:
+            return a + b
+        case Sub(), [a, b]:
+            return a - b
+        case Mul() as product, [a, b]:
+            degrees = (max(map(len, side.terms), default=0) for side in (a, b))
+            is_small = len(a.terms) * len(b.terms) <= _LARGEST_EXPANSION and sum(degrees) <= 16
+            return a * b if is_small else Poly.atom(product)
+    return _known(x.children[0])

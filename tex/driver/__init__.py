@@ -1,0 +1,1 @@
+"""`lower` and `build`: the only place that joins the other packages."""

@@ -1,0 +1,96 @@
+"""What a target asks of a program: threads on a GPU and none on a CPU, and launches within its limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tex.errors import ScheduleError
+from tex.runtime.backend import KernelInfo, Limits
+from tex.runtime.device_code import check_launch
+from tex.target.shared_memory import SharedLayout
+from tex.target.target import Target
+from tex.tir.buffer import Buffer
+from tex.tir.expr import IntImm
+from tex.tir.function import PrimFunc
+from tex.tir.stmt import (
+    NOTHING,
+    Barrier,
+    BufferStore,
+    For,
+    Launch,
+    Stmt,
+    kernel_parts,
+    map_kernels,
+    statements,
+)
+
+
+def _result_of(stmt: Stmt) -> Buffer:
+    """The buffer of a root stage, which is the last that its nest stores to."""
+    return [part.buffer for part in statements(stmt) if isinstance(part, BufferStore)][-1]
+
+
+def check_fits_target(function: PrimFunc, target: Target) -> None:
+    if target.kind.device == "cpu":
+        for loop in reversed(statements(function.body)):
+            if isinstance(loop, For) and loop.is_hardware:
+                raise ScheduleError(
+                    f"{_result_of(loop).name} is bound to {loop.loop_var.name}, but the target is {target.kind.name}",
+                    at=_result_of(loop).span,
+                    why="a CPU has no blocks or GPU threads",
+                    fix='build for "cuda" or "opencl", or use parallel instead of bind',
+                )
+        return
+    on_host = [
+        x.buffer for x in statements(map_kernels(function.body, lambda _: NOTHING)) if isinstance(x, BufferStore)
+    ]
+    everywhere = [x.buffer for x in statements(function.body) if isinstance(x, BufferStore)]
+    roots = function.body.buffers if hasattr(function.body, "buffers") else ()
+    for buffer in (buffer for buffer in roots if buffer.scope != "global" and buffer in everywhere):
+        raise ScheduleError(
+            f"{buffer.name} is {buffer.scope}, but it is computed at the root",
+            at=buffer.span,
+            why=f"each root stage is a kernel of its own, and {buffer.scope} memory does not outlive a kernel",
+            fix=f"call s[{buffer.name}].compute_at(s[reader], axis), with a loop of the stage that reads it",
+        )
+    for buffer in (buffer for buffer in on_host if buffer.scope == "global"):
+        raise ScheduleError(
+            f"{buffer.name} has no loop bound to a block or a thread, so it cannot run on {target.kind.name}",
+            at=buffer.span,
+            why="each root stage is a kernel of its own",
+            fix=f'bind its loops, as in s[{buffer.name}].bind(axis, te.thread_axis("blockIdx.x")), '
+            "or put it in its reader with compute_inline or compute_at",
+        )
+
+
+def launch_limits(target: Target) -> Limits:
+    """What no device of this kind exceeds. A call checks its own device's limits, and the sizes that are symbolic."""
+    if target.kind.device == "cuda":
+        threads, depth, grid, shared = 1024, 64, (2**31 - 1, 65535, 65535), 227 << 10
+    else:
+        threads, depth, grid, shared = 8192, 8192, (2**31 - 1,) * 3, 32 << 20
+    threads = target.attrs.get("max_threads_per_block", threads)
+    shared = target.attrs.get("max_shared_memory_per_block", shared)
+    return Limits(threads, (threads, threads, depth), grid, shared, target.thread_warp_size)
+
+
+def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target) -> list[KernelInfo]:
+    """What the runtime must know of them. A launch that is too large whatever the symbolic sizes is refused now."""
+    launches = {stmt.function: stmt for stmt in statements(host.body) if isinstance(stmt, Launch)}
+    infos = []
+    for kernel in kernels:
+        assert isinstance(kernel.body, For)
+        shared, result = SharedLayout(kernel_parts(kernel.body)[1]), _result_of(kernel.body)
+        info = KernelInfo(
+            name=kernel.name,
+            params=tuple("pointer" if isinstance(x, Buffer) else str(x.dtype) for x in kernel.params),
+            has_barrier=any(isinstance(stmt, Barrier) for stmt in statements(kernel.body)),
+            has_dynamic_shared=bool(shared.dynamic),
+            static_shared_bytes=shared.static_bytes,
+            stage=result.name,
+            shared_buffers=tuple(buffer.name for buffer in (*shared.static, *shared.dynamic)),
+        )
+        least = [size.value if isinstance(size, IntImm) else 1 for size in launches[kernel.name].sizes]
+        check_launch(info, least, launch_limits(target), target.kind.name, result.span)
+        infos.append(info)
+    return infos

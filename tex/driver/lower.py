@@ -1,0 +1,62 @@
+"""From a schedule to loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tex.arith.facts import Facts
+from tex.driver.signature import Signature, as_buffer, checked_arguments, find_in_place_pairs
+from tex.errors import ArgumentError, user_line, warn
+from tex.passes import pipeline
+from tex.passes.barriers import find_divergent_barriers
+from tex.schedule.bounds import infer_bounds
+from tex.schedule.checks import find_problems
+from tex.schedule.nest import build_nest
+from tex.schedule.placement import place_stages
+from tex.schedule.schedule import Schedule
+from tex.te.tensor import PlaceholderOp, Tensor
+from tex.tir.expr import Var
+from tex.tir.function import IRModule, PrimFunc
+from tex.tir.stmt import NOTHING
+
+
+def lower(
+    inp: Schedule,
+    args: Sequence[Tensor | Var] | None = None,
+    name: str = "main",
+    binds: None = None,
+    simple_mode: bool = False,
+) -> IRModule:
+    """The loops that a schedule means, for reading. `tex.build` takes the result too.
+
+    What `build` would refuse is only a warning here, if the loops can be drawn at all. `simple_mode` has no effect.
+    """
+    function = lower_schedule(inp, args, name, binds)
+    for problem in function.problems[:1]:
+        warn(str(problem))
+    return IRModule({function.name: function})
+
+
+def lower_schedule(schedule: object, args: object, name: object, binds: object) -> PrimFunc:
+    if not isinstance(schedule, Schedule):
+        raise ArgumentError(
+            f"expected a schedule, not {schedule!r}", at=user_line(), fix="use te.create_schedule(C.op)"
+        )
+    if binds:
+        raise ArgumentError("binds is not supported: every tensor has a row-major buffer", at=user_line())
+    arguments = checked_arguments(schedule, args)
+    buffers = {arg: as_buffer(arg) for arg in arguments if isinstance(arg, Tensor)}
+    stages = place_stages(schedule, {tensor.op for tensor in buffers})
+    signature = Signature(arguments, schedule, stages)
+    params = tuple(buffers[arg] if isinstance(arg, Tensor) else arg for arg in arguments)
+    in_place = find_in_place_pairs(stages, buffers)
+    function = PrimFunc(str(name), params, NOTHING, signature.sizes, signature.requirements, in_place)
+
+    facts = Facts(function.assumptions)
+    bounds = infer_bounds(stages, facts)
+    inputs = (stage.op.output(0) for stage in schedule.stages if isinstance(stage.op, PlaceholderOp))
+    missing = {tensor: as_buffer(tensor) for tensor in inputs if tensor not in buffers}  # a problem, but drawable
+    body = pipeline.run(pipeline.for_reading(facts), build_nest(bounds, buffers | missing, facts))
+    problems = (*signature.find_problems(), *find_problems(bounds), *find_divergent_barriers(body))
+    return replace(function, body=body, problems=problems)

@@ -1,0 +1,23 @@
+"""A GPU thread has neither a thread pool nor vector lanes, so its marked loops become plain or unrolled ones.
+
+for i in parallel(n):              for i in range(n):
+    for j in vectorized(4):   =>       for j in unrolled(4):
+"""
+
+from __future__ import annotations
+
+from tex.tir.expr import IntImm
+from tex.tir.stmt import For, ForKind, Stmt, rewrite_statements
+
+_LONGEST_UNROLL = 1024
+
+
+def serialize_thread_loops(stmt: Stmt) -> Stmt:
+    return rewrite_statements(stmt, _serialized)
+
+
+def _serialized(stmt: Stmt) -> Stmt:
+    if not isinstance(stmt, For) or stmt.level or stmt.kind is ForKind.SERIAL:
+        return stmt
+    is_short = isinstance(stmt.extent, IntImm) and stmt.extent.value <= _LONGEST_UNROLL
+    return stmt.replace(kind=ForKind.UNROLLED if is_short and stmt.kind is not ForKind.PARALLEL else ForKind.SERIAL)

@@ -1,0 +1,47 @@
+"""Declare shared memory at the top of each kernel, and move local arrays that cannot be arrays to global memory.
+
+for tx in threads(32):                 L = allocate([n, 32], "global")
+    L = allocate([n], "local")   =>    for tx in threads(32):
+    L[i] = ...                             L[i, tx] = ...
+
+A thread's own arrays need a constant and modest size. The thread index comes last, so that accesses coalesce.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tex.arith.poly import Poly
+from tex.tir.expr import ONE, Max
+from tex.tir.stmt import (
+    For,
+    Stmt,
+    allocate,
+    buffers_allocated,
+    kernel_parts,
+    map_kernels,
+    move_buffers,
+    nest,
+    take_buffers,
+)
+
+_LOCAL_BYTES = 4 << 10  # in one thread; OpenCL on a CPU keeps those of a whole block on one stack
+
+
+def place_gpu_buffers(stmt: Stmt) -> Stmt:
+    workspace, rest = take_buffers(map_kernels(stmt, _placed), lambda buffer: buffer.scope == "global")
+    return allocate(workspace, rest)
+
+
+def _placed(kernel: For) -> Stmt:
+    loops, body = kernel_parts(kernel)
+    threads, counts = tuple(loop.loop_var for loop in loops), tuple(Max(loop.extent, ONE) for loop in loops)
+    spilled, room = {}, _LOCAL_BYTES
+    for buffer in (buffer for buffer in buffers_allocated(body) if buffer.scope != "shared"):
+        count = Poly.of(buffer.size).value
+        if count is not None and count * buffer.dtype.itemsize <= room:
+            room -= count * buffer.dtype.itemsize
+        else:
+            spilled[buffer] = replace(buffer, shape=buffer.shape + counts, scope="global")
+    body = move_buffers(body, spilled, lambda _, indices: indices + threads)
+    return nest(loops, allocate(*take_buffers(body, lambda buffer: buffer.scope == "shared")))

@@ -1,0 +1,93 @@
+"""Turn exact index arithmetic into machine arithmetic.
+
+A[i // 4 * n]    =>    A[i / 4 * int64(n)]        for i >= 0
+
+Floor division becomes C's own where the signs are known. Indices take 64 bits, unless `prefer_narrow` is set and
+every step of every one is proved to fit 32. No Index node is left, and no simplification may follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tex.arith.facts import Facts, opposite
+from tex.arith.poly import Poly
+from tex.dtype import INT32, INT64, DType
+from tex.tir import expr as e
+from tex.tir.conditions import map_indices
+from tex.tir.expr import Expr
+from tex.tir.node import N, Node, rewrite, substitute
+from tex.tir.stmt import For, IfThenElse, Stmt, statements
+
+_EXACT = e.Add | e.Sub | e.Mul | e.Div | e.Mod | e.FloorDiv | e.FloorMod | e.Min | e.Max | e.Select | e.Index
+
+
+def lower_indices(stmt: Stmt, facts: Facts, prefer_narrow: bool) -> Stmt:
+    ranges = _Ranges(prefer_narrow)
+    stmt = ranges.visit(stmt, facts)
+    dtype = INT32 if ranges.fit_32_bits else INT64
+    loops = [x.loop_var for x in statements(stmt) if isinstance(x, For) and not x.level and x.loop_var.dtype != dtype]
+    counters = {var: e.Var(var.name, dtype) for var in dict.fromkeys(loops)}
+    stmt = substitute(stmt, {var: e.Index(var.dtype, counter) for var, counter in counters.items()})
+    return with_index_width(stmt, dtype)
+
+
+def _rewrite_steps(index: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply `rule` to each step of an index's own arithmetic, but not inside the values that it uses."""
+    return rewrite(index, rule, lambda node: not isinstance(node, _EXACT))
+
+
+class _Ranges:
+    """Uses what is known at each statement."""
+
+    def __init__(self, fit_32_bits: bool) -> None:
+        self.fit_32_bits = fit_32_bits
+
+    def visit(self, stmt: Stmt, facts: Facts) -> Stmt:
+        def lowered(node: Node) -> Node:
+            return map_indices(node, lambda index: _rewrite_steps(self._checked(index, facts), step))
+
+        def step(x: Expr) -> Expr:
+            is_floor = isinstance(self._checked(x, facts), e.FloorDiv | e.FloorMod)
+            if is_floor and facts.is_nonnegative(Poly.of(x.a)) and facts.is_nonnegative(Poly.of(x.b) - 1):  # type: ignore
+                return (e.PlainDiv if isinstance(x, e.FloorDiv) else e.PlainMod)(*x.fields())
+            return x
+
+        def child(part: Node) -> Node:
+            if not isinstance(part, Stmt):
+                return rewrite(part, lowered)
+            if isinstance(stmt, For):
+                return self.visit(part, facts.within(stmt.loop_var, stmt.min, stmt.extent))
+            if isinstance(stmt, IfThenElse):
+                return self.visit(
+                    part, facts.assuming(stmt.condition if part is stmt.then_case else opposite(stmt.condition))
+                )
+            return self.visit(part, facts)
+
+        if isinstance(stmt, For) and stmt.min is not e.ZERO:  # so that the printer finds the loop's end
+            stmt = stmt.replace(extent=e.Sub((Poly.of(stmt.min) + Poly.of(stmt.extent)).expr(), stmt.min))
+        return lowered(stmt.map(child))  # type: ignore[return-value]
+
+    def _checked(self, x: Expr, facts: Facts) -> Expr:
+        self.fit_32_bits = self.fit_32_bits and all(map(INT32.holds, facts.interval(Poly.of(x))))
+        return x
+
+
+def with_index_width(root: N, dtype: DType) -> N:
+    """Do all index arithmetic in `dtype`."""
+
+    def operand(x: Expr) -> Expr:
+        return e.cast(x.value if isinstance(x, e.Index) else x, dtype)
+
+    def step(x: Expr) -> Expr:
+        if isinstance(x, e.Select):
+            return e.Select(x.condition, operand(x.true_value), operand(x.false_value))
+        return operand(x) if isinstance(x, e.Index) else x.map(operand)
+
+    def finished(node: Node) -> Node:
+        if isinstance(node, For) and isinstance(counter := node.children[0], e.Cast):
+            return node.replace(loop_var=counter.value)  # the loop declares its variable; the cast is for its uses
+        return e.cast(node.value, node.dtype) if isinstance(node, e.Index | e.Cast) else node
+
+    typed = rewrite(root, lambda node: map_indices(node, lambda index: operand(_rewrite_steps(index, step))))
+    return rewrite(typed, finished)

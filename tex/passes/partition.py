@@ -1,0 +1,194 @@
+"""Give each loop an interior in which its guards, paddings and clamps have nothing to do.
+
+for i in range(7):                       for i in range(6):
+    for j in vectorized(8):                  for j in vectorized(8):
+        if i * 8 + j < 50:         =>            B[i * 8 + j] = 0
+            B[i * 8 + j] = 0             for i in range(6, 7):
+                                             ...as before
+
+A serial loop is cut into ranges. Where that cannot be done, or would copy much code, the loop chooses between two
+bodies in each iteration. Borders are partitioned again, while the code stays small.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+from tex.arith.division import floor_div
+from tex.arith.extremes import highest, lowest
+from tex.arith.facts import Facts, opposite, slack
+from tex.arith.poly import Poly
+from tex.arith.simplify import maximum, minimum, nonnegative, simplify
+from tex.passes.unroll import expands, unrolled_size
+from tex.tir import expr as e
+from tex.tir.conditions import conjoin, conjuncts
+from tex.tir.expr import FALSE, TRUE, Expr, Var
+from tex.tir.node import Node, rewrite, walk
+from tex.tir.stmt import Allocate, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, map_bodies, seq, statements
+
+_BUDGET = 512  # stores, after unrolling, that a border may hold and still be partitioned; each level has a quarter
+_SMALL_BODY = 8  # stores that are cheap to write out three times
+
+
+class _Wish(NamedTuple):
+    """Wherever `slack` is not negative, `node` is the same as `simpler`."""
+
+    node: Expr
+    simpler: Expr
+    slack: Poly
+
+
+def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt:
+    """`budget` is None in the interior of all enclosing loops, which is always worth its code."""
+    if isinstance(stmt, IfThenElse) and stmt.else_case is None:
+        facts = facts.assuming(stmt.condition)
+    if not isinstance(stmt, For):
+        return map_bodies(stmt, lambda part: partition_loops(part, facts, budget))
+    if stmt.kind is ForKind.VECTORIZED or expands(stmt):
+        return _descend(stmt, facts, budget)
+
+    loop = stmt if stmt.kind is ForKind.PARALLEL else _without_idle_iterations(stmt, facts)
+    inside, size = facts.within(loop.loop_var, loop.min, loop.extent), unrolled_size(loop.body)
+    wishes = _wishes(loop, inside) if budget is None or size <= budget else []
+    interior = simplify(conjoin(nonnegative(wish.slack, inside) for wish in wishes), inside)
+    if not wishes or interior is FALSE:
+        return _descend(loop, facts, budget)
+    fast = _granted(loop.body, wishes)
+    if interior is TRUE:
+        return _descend(loop.replace(body=fast), facts, budget)
+
+    less = (_BUDGET if budget is None else budget) // 4
+    start, end = Poly.of(loop.min), Poly.of(loop.min) + Poly.of(loop.extent)
+    slacks = [p for part in conjuncts(interior) if (p := slack(part)) is not None]
+    begin, stop = _range_where(slacks, loop, facts)
+    is_range = loop.kind is not ForKind.PARALLEL and all(_slope(p, loop.loop_var) for p in slacks)
+    if is_range and (size <= _SMALL_BODY or (begin - start).value == 0 or (end - stop).value == 0):
+        pieces = [(start, begin, loop.body, less), (begin, stop, fast, budget), (stop, end, loop.body, less)]
+        return seq(_descend(_over(loop, a, b, body), facts, n) for a, b, body, n in pieces if (b - a).value != 0)
+    if not any(isinstance(part, For) for part in statements(loop.body)):
+        return loop  # choosing a body would cost as much as the guard
+    fast = partition_loops(fast, inside.assuming(interior), budget)
+    return loop.replace(
+        body=IfThenElse(interior, fast, partition_loops(loop.body, inside.assuming(opposite(interior)), less))
+    )
+
+
+def _descend(loop: For, facts: Facts, budget: int | None) -> For:
+    return loop.replace(body=partition_loops(loop.body, facts.within(loop.loop_var, loop.min, loop.extent), budget))
+
+
+def _over(loop: For, begin: Poly, end: Poly, body: Stmt) -> For:
+    return loop.replace(min=begin.expr(), extent=(end - begin).expr(), body=body)
+
+
+def _slope(p: Poly, var: Var) -> int | None:
+    """The coefficient of `var`, if `p` is linear in it."""
+    factor, rest = p.split(var)
+    return None if rest.mentions({var}) else factor.value
+
+
+def _range_where(slacks: list[Poly], loop: For, facts: Facts) -> tuple[Poly, Poly]:
+    """The iterations in which each linear one of `slacks` is at least 0."""
+    begin = Poly.of(loop.min)
+    stop = end = begin + Poly.of(loop.extent)
+    for p in slacks:
+        if slope := _slope(p, loop.loop_var):
+            steps = floor_div(p.split(loop.loop_var)[1], Poly.number(abs(slope)), facts)
+            if slope > 0:
+                begin = maximum(begin, minimum(-steps, end, facts), facts)
+            else:
+                stop = minimum(stop, steps + 1, facts)
+    # An empty loop may have a negative extent; none of the pieces may then reach outside it.
+    return begin, end if stop is end else maximum(stop, minimum(begin, end, facts), facts)
+
+
+def _with_facts(stmt: Stmt, facts: Facts) -> Iterator[tuple[Stmt, Facts]]:
+    yield stmt, facts
+    inside = facts.within(stmt.loop_var, stmt.min, stmt.extent) if isinstance(stmt, For) else facts
+    for child in stmt.children:
+        if isinstance(child, Stmt):
+            yield from _with_facts(child, inside)
+
+
+def _is_known_outside(p: Poly, body: Stmt) -> bool:
+    named = {stmt.var for stmt in statements(body) if isinstance(stmt, LetStmt)}
+    return not p.mentions(named) and not any(atom.reads for atom in p.atoms)
+
+
+def _without_idle_iterations(loop: For, facts: Facts) -> For:
+    """Skip the iterations in which a guard that covers the whole body is sure to fail."""
+    inside = facts.within(loop.loop_var, loop.min, loop.extent)
+
+    def needed(stmt: Stmt, known: Facts) -> dict[Expr, Poly]:
+        match stmt:
+            case For(var, start, extent, _, body):
+                return needed(body, known.within(var, start, extent))
+            case Allocate(body=body):
+                return needed(body, known)
+            case SeqStmt(parts) if parts:
+                return reduce(lambda a, b: {x: a[x] for x in a if x in b}, (needed(part, known) for part in parts))
+            case IfThenElse(condition, body, None):
+                running = known.loops.keys() - inside.loops.keys()
+                slacks = {x: slack(x) for x in conjuncts(condition) if loop.loop_var in x.variables}
+                return {x: highest(p, running, known) for x, p in slacks.items() if p is not None} | needed(body, known)
+        return {}
+
+    slacks = [p for p in needed(loop.body, inside).values() if _is_known_outside(p, loop.body)]
+    slacks = [p for p in slacks if not inside.is_nonnegative(p)]
+    return _over(loop, *_range_where(slacks, loop, facts), loop.body) if slacks else loop
+
+
+def _wishes(loop: For, inside: Facts) -> list[_Wish]:
+    """What an iteration could be spared, with each slack at its worst over the inner loops."""
+    var, wishes, refused = loop.loop_var, [], set()
+    for stmt, facts in _with_facts(loop.body, inside):
+        running = facts.loops.keys() - inside.loops.keys()
+        roots = [x for x in stmt.children if isinstance(x, Expr) and var in x.variables]
+        found = [wish for root in roots for wish in _choices(root, facts)]
+        found += _favouring(stmt.condition, True) if isinstance(stmt, IfThenElse) else []
+        for wish in (wish for wish in found if var in wish.node.variables):
+            worst = lowest(wish.slack, running, facts)
+            if _is_known_outside(worst, loop.body) and worst.mentions({var}) and not inside.is_nonnegative(-worst - 1):
+                wishes.append(wish._replace(slack=worst))
+            else:
+                refused.add(wish.node)
+    return [wish for wish in wishes if wish.node not in refused]
+
+
+def _choices(root: Expr, facts: Facts) -> Iterator[_Wish]:
+    """A padding wants to read, and a clamp wants to leave its index alone."""
+    for node in walk(root):
+        if isinstance(node, e.Select):
+            yield from _favouring(node.condition, node.true_value.reads or not node.false_value.reads)
+        elif isinstance(node, e.BufferLoad):
+            for atom in (atom for index in node.indices for atom in Poly.of(index).atoms):
+                clamps = []
+                while isinstance(atom, e.Min | e.Max) and facts.loops.keys().isdisjoint(atom.b.variables):
+                    clamps.append(atom)
+                    atom = atom.a
+                for clamp in clamps:  # the simplifier removes these, once it sees the loop's new range
+                    room = Poly.of(atom) - Poly.of(clamp.b)
+                    yield _Wish(clamp, clamp, room if isinstance(clamp, e.Max) else -room)
+
+
+def _favouring(condition: Expr, wanted: bool) -> list[_Wish]:
+    match condition:
+        case e.And(a, b) | e.Or(a, b) if wanted == isinstance(condition, e.And):
+            return _favouring(a, wanted) + _favouring(b, wanted)
+        case e.Not(a):
+            return _favouring(a, not wanted)
+    p = slack(condition)
+    return [] if p is None else [_Wish(condition, TRUE if wanted else FALSE, p if wanted else -p - 1)]
+
+
+def _granted(body: Stmt, wishes: list[_Wish]) -> Stmt:
+    decided = {wish.node: wish.simpler for wish in wishes}
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, IfThenElse) and node.condition is TRUE:
+            return node.then_case
+        return decided.get(node, e.fold(node)) if isinstance(node, Expr) else node
+
+    return rewrite(body, rule)

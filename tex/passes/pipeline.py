@@ -1,0 +1,88 @@
+"""The passes in order. `facts` is what the call guarantees about the sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from tex.arith.facts import Facts
+from tex.passes.barriers import insert_barriers
+from tex.passes.cpu_storage import place_cpu_buffers
+from tex.passes.cut_vectors import cut_vectors
+from tex.passes.flatten import flatten_buffers
+from tex.passes.gpu_loops import serialize_thread_loops
+from tex.passes.gpu_storage import place_gpu_buffers
+from tex.passes.half_precision import widen_half_arithmetic
+from tex.passes.hoist_guards import hoist_guards
+from tex.passes.lower_indices import lower_indices
+from tex.passes.partition import partition_loops
+from tex.passes.registers import promote_to_registers
+from tex.passes.simplify import simplify_statements
+from tex.passes.thread_reductions import lower_thread_reductions
+from tex.passes.unroll import unroll_loops
+from tex.passes.vectorize import vectorize_loops
+from tex.passes.virtual_threads import interleave_virtual_threads
+from tex.tir.stmt import Stmt
+
+Pass = Callable[[Stmt], Stmt]
+
+
+def run(passes: Iterable[Pass], stmt: Stmt) -> Stmt:
+    for apply in passes:
+        stmt = apply(stmt)
+    return stmt
+
+
+def for_reading(facts: Facts) -> list[Pass]:
+    """From the loop nest to what `tex.lower` shows, which is the same for every target."""
+    return [
+        insert_barriers,  # while each guard covers a single store
+        partial(simplify_statements, facts=facts),
+        hoist_guards,
+    ]
+
+
+def for_cpu(facts: Facts, vector_bits: int) -> list[Pass]:
+    simplify = partial(simplify_statements, facts=facts)
+    return [
+        interleave_virtual_threads,
+        partial(cut_vectors, vector_bits=vector_bits),  # while buffers have dimensions to pad
+        flatten_buffers,
+        simplify,
+        hoist_guards,
+        partial(partition_loops, facts=facts),  # before unrolling multiplies the guards
+        unroll_loops,
+        place_cpu_buffers,  # after the passes that copy allocations
+        simplify,  # folds what partitioning and unrolling decided
+        hoist_guards,
+        partial(lower_indices, facts=facts, prefer_narrow=False),  # the last to need facts
+        widen_half_arithmetic,
+        vectorize_loops,
+        promote_to_registers,
+    ]
+
+
+def for_strided_arguments(facts: Facts) -> list[Pass]:
+    """The CPU's second version, for arrays that are not contiguous: small and scalar, so that it compiles quickly."""
+    return [
+        interleave_virtual_threads,
+        flatten_buffers,
+        place_cpu_buffers,
+        partial(simplify_statements, facts=facts),
+        partial(lower_indices, facts=facts, prefer_narrow=False),
+        widen_half_arithmetic,
+    ]
+
+
+def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
+    return [
+        interleave_virtual_threads,
+        serialize_thread_loops,
+        partial(lower_thread_reductions, most_threads=most_threads),
+        place_gpu_buffers,  # after the passes that enlarge or add buffers
+        flatten_buffers,
+        partial(simplify_statements, facts=facts),
+        hoist_guards,
+        partial(lower_indices, facts=facts, prefer_narrow=True),
+        widen_half_arithmetic,
+    ]

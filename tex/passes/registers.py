@@ -1,0 +1,70 @@
+"""Declare a small tile as an array of vectors when every access is to a whole one at a constant place.
+
+T = allocate(float32[32])             T = allocate(float32x16[2])
+T[ramp(16, 1, 16)] += x        =>     T[1] += x
+
+C compilers keep such an array in registers. A fixed mask that every store to a vector shares is dropped: the lanes
+that it hides were never written, so nothing uses them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tex.arith.poly import integer
+from tex.tir.buffer import Buffer
+from tex.tir.expr import BufferLoad, Expr, IntImm, Ramp
+from tex.tir.node import Node, rewrite, walk
+from tex.tir.stmt import Allocate, BufferStore, For, LetStmt, Stmt, allocate, is_expr, rewrite_statements, statements
+
+Access = BufferLoad | BufferStore
+
+
+def promote_to_registers(stmt: Stmt) -> Stmt:
+    return rewrite_statements(stmt, lambda x: _promoted(x) if isinstance(x, Allocate) else x)
+
+
+def _has_no_access(node: Node) -> bool:
+    return is_expr(node) and not node.reads
+
+
+def _slot(access: Access) -> tuple[int, int] | None:
+    """`(lanes, which vector)`, for a whole vector at a constant place."""
+    match access.indices:
+        case [Ramp(IntImm(_, base), IntImm(_, 1), lanes)] if base % lanes == 0:
+            return lanes, base // lanes
+    return None
+
+
+def _promoted(scope: Allocate) -> Stmt:
+    accesses: dict[Buffer, list[Access]] = {buffer: [] for buffer in scope.buffers if buffer.scope == "local"}
+    for node in walk(scope.body, _has_no_access) if accesses else ():
+        if isinstance(node, Access) and node.buffer in accesses:
+            accesses[node.buffer].append(node)
+    inner = [x.loop_var if isinstance(x, For) else x.var for x in statements(scope) if isinstance(x, For | LetStmt)]
+    vectors = {buffer: new for buffer, uses in accesses.items() if (new := _as_vectors(buffer, uses, inner))}
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, Access) or node.buffer not in vectors or (slot := _slot(node)) is None:
+            return node
+        return node.replace(buffer=vectors[node.buffer], indices=(integer(slot[1]),), predicate=None)
+
+    if not vectors:
+        return scope
+    kept = [(buffer, size) for buffer, size in zip(scope.buffers, scope.sizes, strict=True) if buffer not in vectors]
+    body = allocate(list(vectors.values()), rewrite(scope.body, rule, _has_no_access))
+    return Allocate(tuple(buffer for buffer, _ in kept), tuple(size for _, size in kept), body) if kept else body
+
+
+def _as_vectors(buffer: Buffer, accesses: list[Access], inner: list[Expr]) -> Buffer | None:
+    masks: dict[tuple[int, int], set[Expr | None]] = {}
+    for access in accesses:
+        if (slot := _slot(access)) is None:
+            return None
+        masks.setdefault(slot, set()).update([access.predicate] if isinstance(access, BufferStore) else [])
+    if len({lanes for lanes, _ in masks}) != 1 or any(len(stored) > 1 for stored in masks.values()):
+        return None
+    if any(x is not None and (x.reads or not x.variables.isdisjoint(inner)) for xs in masks.values() for x in xs):
+        return None
+    lanes, last = max(masks)
+    return replace(buffer, dtype=buffer.dtype.with_lanes(lanes), shape=(integer(last + 1),))

@@ -1,0 +1,170 @@
+"""Replace each vectorized loop with statements on vectors. Conditions that differ between lanes become masks.
+
+for lane in vectorized(4):
+    if lane < n:                  =>     if 0 < n:
+        B[i + lane] = A[lane] * x            B[ramp(i, 1, 4), where=m] = A[ramp(0, 1, 4), where=m] * broadcast(x, 4)
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from typing import NamedTuple
+
+from tex.dtype import BOOL, INT32, INT64
+from tex.tir import expr as e
+from tex.tir.conditions import conjoin, conjuncts
+from tex.tir.expr import TRUE, Broadcast, Expr, Ramp, Var, const, fold
+from tex.tir.node import Recursion, descend
+from tex.tir.stmt import (
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    Stmt,
+    guard,
+    map_bodies,
+    rewrite_statements,
+    seq,
+)
+
+
+def vectorize_loops(stmt: Stmt) -> Stmt:
+    def vectorized(node: Stmt) -> Stmt:
+        if not isinstance(node, For) or node.kind is not ForKind.VECTORIZED:
+            return node
+        return _Vectorizer(node).statement(node.body, _Lanes(None, TRUE, ChainMap()))
+
+    return rewrite_statements(stmt, vectorized)
+
+
+class _Lanes(NamedTuple):
+    """The lanes that are active."""
+
+    mask: Expr | None
+    some: Expr  # that at least one is; without that, even a scalar must not be read
+    done: ChainMap[Expr, Expr]  # the expressions translated for these lanes, or for more of them
+
+
+class _Vectorizer:
+    def __init__(self, loop: For) -> None:
+        self.lanes = int(loop.extent)
+        dtype = loop.loop_var.dtype
+        self.vectors: dict[Var, Expr] = {loop.loop_var: Ramp(const(0, dtype), const(1, dtype), self.lanes)}
+
+    def _varies(self, x: Expr) -> bool:
+        return not x.variables.isdisjoint(self.vectors)
+
+    def _wide(self, x: Expr) -> Expr:
+        return x if x.dtype.lanes > 1 else Broadcast(x, self.lanes)
+
+    def _narrowed(self, active: _Lanes, condition: Expr) -> _Lanes:
+        mask = condition if active.mask is None else e.And(active.mask, condition)
+        return _Lanes(mask, _any_lane(mask), active.done.new_child())
+
+    def statement(self, stmt: Stmt, active: _Lanes) -> Stmt:
+        def translated(x: Expr) -> Expr:
+            return descend(self.expression(x, active._replace(done=ChainMap())))
+
+        match stmt:
+            case BufferStore(buffer, value, (index,)):
+                return BufferStore(buffer, self._wide(translated(value)), (self._wide(translated(index)),), active.mask)
+            case IfThenElse(condition, then_case, else_case) if self._varies(condition):
+                parts = conjuncts(condition)
+                uniform = [x for x in parts if not (self._varies(x) or x.reads or else_case is not None)]
+                mask = translated(conjoin(x for x in parts if x not in set(uniform)))
+                branches = [(mask, then_case)] + ([] if else_case is None else [(e.Not(mask), else_case)])
+                return guard(conjoin(uniform), seq(self._masked(body, active, x) for x, body in branches))
+            case LetStmt(var, value, body):
+                self.vectors[var] = name = Var(var.name, var.dtype.with_lanes(self.lanes))
+                return LetStmt(name, self._wide(translated(value)), self.statement(body, active))
+        return map_bodies(stmt, lambda part: self.statement(part, active))
+
+    def _masked(self, body: Stmt, active: _Lanes, condition: Expr) -> Stmt:
+        fewer = self._narrowed(active, condition)
+        return guard(fewer.some, self.statement(body, fewer._replace(some=TRUE)))
+
+    def expression(self, x: Expr, active: _Lanes) -> Recursion[Expr]:
+        if not self._varies(x):
+            return fold(e.Select(active.some, x, _zero(x))) if x.reads else x
+        if x not in active.done:
+            active.done[x] = yield self._translate(x, active)
+        return active.done[x]
+
+    def _translate(self, x: Expr, active: _Lanes) -> Recursion[Expr]:
+        match x:
+            case Var():
+                return self.vectors[x]
+            case e.BufferLoad(buffer, (index,)):
+                return e.BufferLoad(buffer, ((yield self.expression(index, active)),), active.mask)
+            case e.Select(condition, yes, no):
+                condition = yield self.expression(condition, active)
+                yes = yield self._branch(yes, condition, active)
+                no = yield self._branch(no, e.Not(condition), active)
+                return e.Select(condition, self._wide(yes), self._wide(no))
+            case e.And(a, b) | e.Or(a, b):
+                a = yield self.expression(a, active)
+                b = yield self._branch(b, a if isinstance(x, e.And) else e.Not(a), active)
+                if a.dtype is BOOL:  # a scalar still decides whether `b` is evaluated
+                    settled = self._wide(const(isinstance(x, e.Or), BOOL))
+                    return e.Select(a, b, settled) if isinstance(x, e.And) else e.Select(a, settled, b)
+                return type(x)(a, self._wide(b))
+        parts = []
+        for child in x.children:
+            parts.append((yield self.expression(child, active)))  # type: ignore[arg-type]
+        if (affine := _affine(x, parts)) is not None:
+            return affine
+        wide = tuple(map(self._wide, parts))
+        match x:
+            case e.Cast(dtype):
+                return e.Cast(dtype.with_lanes(self.lanes), wide[0])
+            case e.Call(dtype, name):
+                return e.Call(dtype.with_lanes(self.lanes), name, wide)
+            case e.PlainDiv() | e.PlainMod() if not isinstance(wide[1], Broadcast):  # an idle lane may hold a zero
+                return (e.Div if isinstance(x, e.Div) else e.Mod)(*wide)
+        return type(x)(*wide)
+
+    def _branch(self, x: Expr, condition: Expr, active: _Lanes) -> Recursion[Expr]:
+        if not x.reads:
+            return self.expression(x, active)
+        if condition.dtype is BOOL:
+            return self.expression(x, active._replace(done=active.done.new_child()))
+        return self.expression(x, self._narrowed(active, condition))
+
+
+def _zero(x: Expr) -> Expr:
+    return e.Cast(x.dtype, const(0.0)) if x.dtype == "float16" else const(0, x.dtype)
+
+
+def _affine(x: Expr, parts: list[Expr]) -> Expr | None:
+    """The operation on operands that are ramps and scalars, if that has a better form than lane by lane."""
+    if not all(isinstance(part, Ramp) or part.dtype.lanes == 1 for part in parts):
+        return None
+    lanes = max(part.dtype.lanes for part in parts)
+    bases = [part.base if isinstance(part, Ramp) else part for part in parts]
+    strides = [part.stride if isinstance(part, Ramp) else _zero(part) for part in parts]
+    match x:
+        case e.Add() | e.Sub():
+            return Ramp(fold(type(x)(*bases)), fold(type(x)(*strides)), lanes)
+        case e.Mul() if min(part.dtype.lanes for part in parts) == 1:
+            factors = [stride if isinstance(part, Ramp) else part for part, stride in zip(parts, strides, strict=True)]
+            return Ramp(fold(e.Mul(*bases)), fold(e.Mul(*factors)), lanes)
+        case e.Cast(dtype, value) if dtype.is_integer and dtype.bits <= value.dtype.bits:
+            return Ramp(e.cast(bases[0], dtype), e.cast(strides[0], dtype), lanes)
+        case e.Compare(a) if a.dtype is INT64:
+            slope = fold(e.Sub(*strides))
+            if isinstance(slope, e.IntImm) and (reach := abs(slope.value) * lanes) < 1 << 30:
+                # Lanes differ only while the two sides are close, so their distance can be clamped to 32 bits.
+                distance = fold(e.Sub(bases[1], bases[0]))
+                near = fold(e.Min(fold(e.Max(distance, const(-reach - 1, INT64))), const(reach + 1, INT64)))
+                return type(x)(Ramp(e.ZERO, const(slope.value), lanes), Broadcast(e.cast(near, INT32), lanes))
+    return None
+
+
+def _any_lane(mask: Expr) -> Expr:
+    match mask:
+        case e.LT(Ramp(e.IntImm(_, 0), e.IntImm(_, slope), lanes), Broadcast(limit)):
+            return fold(e.GT(limit, const(min(0, slope * (lanes - 1)))))
+        case e.GE(Ramp(e.IntImm(_, 0), e.IntImm(_, slope), lanes), Broadcast(limit)):
+            return fold(e.LE(limit, const(max(0, slope * (lanes - 1)))))
+    return e.Call(BOOL, "any", (mask,))

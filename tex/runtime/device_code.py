@@ -1,0 +1,165 @@
+"""Kernels for a device, and the services through which generated host code launches them."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from tex.dtype import as_dtype
+from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
+from tex.runtime.backend import Backend, KernelInfo, Limits, Program
+from tex.runtime.library import ffi, native
+
+_DEFAULT_ARCH = 80
+_KEPT_BLOCKS = 16
+
+
+class DeviceModule:
+    """`imported_modules[0]` of a module. It is compiled for a device when it first runs there."""
+
+    def __init__(self, kind: str, source: str, kernels: Sequence[KernelInfo], arch: str) -> None:
+        self.type_key, self._source, self.kernels, self._arch = kind, source, tuple(kernels), arch
+        self.argument_sizes = [[8 if x == "pointer" else as_dtype(x).itemsize for x in k.params] for k in kernels]
+        self._programs: dict[Backend, Program] = {}
+
+    def get_source(self, fmt: str = "") -> str:
+        """The kernels as generated. For CUDA, `fmt="ptx"` compiles them for the target's architecture, or sm_80."""
+        if fmt == "ptx" and self.type_key == "cuda":
+            from tex.runtime.backends.cuda.compiler import ptx
+
+            return ptx(self._source, int(self._arch.removeprefix("sm_").rstrip("af") or _DEFAULT_ARCH))
+        if fmt not in ("", "cu", "cl", "cuda", "opencl"):
+            raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}")
+        return self._source
+
+    def program_for(self, backend: Backend) -> Program:
+        if backend not in self._programs:
+            self._programs[backend] = backend.load(self._source, self.kernels)
+        return self._programs[backend]
+
+    def __repr__(self) -> str:
+        return f"Module({self.type_key}, kernels={[kernel.name for kernel in self.kernels]})"
+
+
+def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, device: str, at: Span | None = None) -> None:
+    """`sizes` is the grid, the block, and the bytes of dynamic shared memory."""
+    grid, block, shared = sizes[:3], sizes[3:6], sizes[6] + kernel.static_shared_bytes
+    for level, extents, most in (("blockIdx", grid, limits.grid), ("threadIdx", block, limits.block)):
+        for axis, extent, limit in zip("xyz", extents, most, strict=True):
+            if extent > limit:
+                what = f"{kernel.stage} needs {extent} values of {level}.{axis}, but {device} has {limit}"
+                raise ScheduleError(
+                    what, at=at, fix="split that loop, and bind its parts to other axes or leave one serial"
+                )
+    if math.prod(block) > limits.threads:
+        what = f"{kernel.stage} needs {math.prod(block)} threads in a block, but {device} has {limits.threads}"
+        raise ScheduleError(
+            what, at=at, why=f"its block is {' × '.join(map(str, block))}", fix="split by smaller factors"
+        )
+    if shared > limits.shared_bytes:
+        raise ScheduleError(
+            f"{kernel.stage} needs {shared} bytes of shared memory, but {device} has {limits.shared_bytes}",
+            at=at,
+            why=f"a block holds {', '.join(kernel.shared_buffers)}",
+            fix="compute the shared stages at a deeper loop, or make the tiles smaller",
+        )
+
+
+class _Workspace:
+    """A device's temporaries. Its work runs in order, so a block can be handed out again as soon as it is released."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._lock = backend, threading.Lock()
+        self._sizes: dict[int, int] = {}
+        self._spare: list[int] = []
+
+    def take(self, nbytes: int) -> int:
+        with self._lock:
+            if fitting := [handle for handle in self._spare if self._sizes[handle] >= nbytes]:
+                self._spare.remove(handle := min(fitting, key=self._sizes.__getitem__))
+                return handle
+            self._trim(0)  # all are too small, and their memory may be needed
+            self._sizes[handle := self._backend.allocate(nbytes)] = nbytes
+            return handle
+
+    def give_back(self, handle: int) -> None:
+        with self._lock:
+            self._spare.append(handle)
+            self._trim(_KEPT_BLOCKS)
+
+    def _trim(self, keep: int) -> None:
+        while len(self._spare) > keep:
+            del self._sizes[handle := self._spare.pop(0)]
+            self._backend.free(handle)
+
+
+_workspace = cache(_Workspace)
+
+
+class _Call(threading.local):
+    """The call that this thread is making."""
+
+    code: DeviceModule
+    find_backend: Callable[[], Backend]
+    error: BaseException | None = None
+
+
+_call = _Call()
+
+
+def _allocate(name: Any, nbytes: int) -> Any:
+    try:
+        return ffi.cast("void *", _workspace(_call.find_backend()).take(max(nbytes, 0)))
+    except DeviceError as error:
+        raise DeviceError(f"cannot allocate {ffi.string(name).decode(errors='replace')}", why=str(error)) from None
+
+
+def _release(memory: Any) -> None:
+    if memory:
+        _workspace(_call.find_backend()).give_back(int(ffi.cast("uintptr_t", memory)))
+
+
+def _launch(number: int, size_array: Any, pointers: Any) -> int:
+    sizes, code = ffi.unpack(size_array, 7), _call.code
+    if min(sizes[:6]) > 0:
+        backend, kernel = _call.find_backend(), code.kernels[number]
+        check_launch(kernel, sizes, backend.limits, backend.name)
+        args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
+        code.program_for(backend).launch(kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args)  # type: ignore
+    return 0
+
+
+def _keep_error(_: object, error: BaseException, __: object) -> None:
+    _call.error = _call.error or error
+
+
+@cache
+def _services() -> tuple[Any, list[Any]]:
+    """The table for generated code, and the callbacks that it points to."""
+    callbacks = [
+        ffi.callback("void *(const char *, int64_t)", _allocate, onerror=_keep_error),
+        ffi.callback("void(void *)", _release, onerror=_keep_error),
+        ffi.callback("int(int, const int64_t *, char **)", _launch, error=-1, onerror=_keep_error),
+    ]
+    return native().tex_device_runtime(*callbacks), callbacks
+
+
+def run_on_device(
+    entry: Any, records: bytes, count: int, code: DeviceModule, find_backend: Callable[[], Backend]
+) -> int:
+    """Call a host function and return its status. What goes wrong on the device is raised.
+
+    The device is opened only once the host function has accepted the arguments.
+    """
+    _call.code, _call.find_backend = code, find_backend
+    try:
+        status: int = entry(_services()[0], records, count)
+    finally:
+        error, _call.error = _call.error, None
+        del _call.code, _call.find_backend
+    if error is not None:
+        raise error
+    return status

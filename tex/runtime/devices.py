@@ -1,0 +1,107 @@
+"""Devices: where arrays live and kernels run."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from tex import cpuinfo
+from tex.dtype import DEVICE_CODES
+from tex.errors import DeviceError, suggest, user_line
+from tex.runtime.backend import Backend
+
+_KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
+_DRIVERS = {"cuda": "tex.runtime.backends.cuda.devices", "opencl": "tex.runtime.backends.opencl"}
+
+
+@dataclass(frozen=True)
+class Device:
+    """Naming a device touches no driver; using it does."""
+
+    kind: str
+    device_id: int
+
+    @property
+    def device_type(self) -> int:
+        return DEVICE_CODES[self.kind]
+
+    @property
+    def _driver(self) -> Any:
+        return importlib.import_module(_DRIVERS[self.kind])
+
+    @property
+    def backend(self) -> Backend:
+        if self.kind == "cpu":
+            raise DeviceError("the CPU has no such property: it belongs to CUDA and OpenCL devices", at=user_line())
+        backend: Backend = self._driver.open_device(self.device_id)
+        return backend
+
+    @property
+    def exist(self) -> bool:
+        """Whether the hardware is there. The CUDA emulator counts only under `TEX_CUDA=emulate`."""
+        if self.kind != "opencl":
+            return self.kind == "cpu" or bool(self._driver.exists(self.device_id))
+        try:
+            return self.backend is not None
+        except DeviceError:
+            return False
+
+    def sync(self) -> None:
+        """Wait until all work that was started on the device is done."""
+        if self.kind != "cpu":
+            self.backend.synchronize()
+
+    @property
+    def device_name(self) -> str:
+        return cpuinfo.name() if self.kind == "cpu" else self.backend.name
+
+    @property
+    def compute_version(self) -> str:
+        return self.backend.compute_version
+
+    @property
+    def max_threads_per_block(self) -> int:
+        return self.backend.limits.threads
+
+    @property
+    def max_thread_dimensions(self) -> list[int]:
+        return list(self.backend.limits.block)
+
+    @property
+    def max_shared_memory_per_block(self) -> int:
+        return self.backend.limits.shared_bytes
+
+    @property
+    def warp_size(self) -> int:
+        return self.backend.limits.warp_size
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.device_id})"
+
+
+def device(dev_type: object, dev_id: int = 0) -> Device:
+    """The device for a name, a whole target, or a DLPack device code."""
+    if isinstance(dev_type, Device):
+        return dev_type
+    name = next((kind for kind, code in DEVICE_CODES.items() if code == dev_type), None) or str(dev_type)
+    name, _, number = (name.split() or [""])[0].partition(":")
+    if name not in _KINDS:
+        raise DeviceError(f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS))
+    index = int(number) if number.isdecimal() else operator.index(dev_id) if hasattr(dev_id, "__index__") else -1
+    if not 0 <= index < 1 << 15:
+        raise DeviceError(f"{dev_id!r} is not the number of a device", at=user_line())
+    return Device(_KINDS[name], 0 if _KINDS[name] == "cpu" else index)
+
+
+def cpu(dev_id: int = 0) -> Device:
+    return device("cpu", dev_id)
+
+
+def cuda(dev_id: int = 0) -> Device:
+    return device("cuda", dev_id)
+
+
+def opencl(dev_id: int = 0) -> Device:
+    return device("opencl", dev_id)

@@ -1,0 +1,184 @@
+"""Arrays on any device."""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tex.dtype import DType, as_dtype
+from tex.errors import ArgumentError, DeviceError, user_line
+from tex.runtime.backend import Backend
+from tex.runtime.devices import Device, cpu
+from tex.runtime.views import View, compact_strides, element_type, view_of
+
+_ALIGNMENT = 64
+
+
+class NDArray:
+    """Made by `array`, `empty` and `from_dlpack`."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._record = view, view.record()
+        self._backend: Backend | None = None if view.device.kind == "cpu" else view.device.backend
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._view.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._view.device
+
+    ctx = device
+
+    def _interface(self) -> dict[str, Any]:
+        view = self._view
+        data = view.address or _ALIGNMENT, view.read_only  # an empty array may have no address, but NumPy wants one
+        return {
+            "data": data,
+            "typestr": np.dtype(view.dtype).str,
+            "shape": view.shape,
+            "strides": view.strides,
+            "version": 3,
+        }
+
+    def _on_host(self) -> np.ndarray[Any, Any]:
+        """The same memory, as NumPy sees it."""
+        return np.asarray(SimpleNamespace(__array_interface__=self._interface(), owner=self))
+
+    def _check_compact(self) -> None:
+        wanted = compact_strides(self.shape, self.dtype.itemsize)
+        if any(n > 1 and a != b for n, a, b in zip(self.shape, self._view.strides, wanted, strict=True)):
+            raise ArgumentError(f"cannot copy an array on {self.device} that is not contiguous", at=user_line())
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy of the elements."""
+        if self._backend is None:
+            return self._on_host().copy()
+        result = np.empty(self.shape, self.dtype)
+        if result.size:
+            self._check_compact()
+            self._backend.download(self._view.address, result)
+        return result
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        """Overwrite the elements with those of an array of the same shape, converted to this one's dtype."""
+        source = _as_numpy(source_array, self.dtype)
+        if source.shape != self.shape:
+            raise ArgumentError(f"cannot copy shape {source.shape} into an array of shape {self.shape}", at=user_line())
+        if self._view.read_only:
+            raise ArgumentError("cannot copy into a read-only array", at=user_line())
+        if self._backend is None:
+            self._on_host()[...] = source
+        elif source.size:
+            self._check_compact()
+            self._backend.upload(self._view.address, np.ascontiguousarray(source))
+        return self
+
+    def copyto(self, target: NDArray | Device) -> NDArray:
+        """Copy into another array, or into a new one on a device."""
+        return (target if isinstance(target, NDArray) else empty(self.shape, self.dtype, target)).copyfrom(self)
+
+    def __setitem__(self, key: object, value: Any) -> None:
+        if key is not ... and not (isinstance(key, slice) and key == slice(None)):
+            raise ArgumentError("an array can only be set whole", at=user_line(), fix="write a[:] = values")
+        self.copyfrom(np.full(self.shape, value) if np.isscalar(value) else value)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self.numpy() if copy or self._backend else self._on_host(), dtype)
+
+    def __dlpack__(self, **options: Any) -> object:
+        if self._backend is not None:
+            raise BufferError(f"an array on {self.device} cannot be exported through DLPack")
+        return self._on_host().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.device_id
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.kind != "cuda" or self._backend is None or self._backend.emulated:
+            raise AttributeError("only an array on a real GPU has __cuda_array_interface__")
+        return {**self._interface(), "stream": 1}
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def __repr__(self) -> str:
+        return f"<tex.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
+
+
+def _as_numpy(source: Any, dtype: str | None = None) -> np.ndarray[Any, Any]:
+    try:
+        return np.asarray(source, dtype)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise ArgumentError(
+            f"cannot make an array of this {type(source).__name__}", at=user_line(), why=str(error)
+        ) from None
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    extents = list(shape) if isinstance(shape, Iterable) else [shape]
+    if not all(hasattr(x, "__index__") and operator.index(x) >= 0 for x in extents):
+        raise ArgumentError(
+            f"a shape must be made of whole numbers that are not negative, not {shape!r}", at=user_line()
+        )
+    return tuple(map(operator.index, extents))
+
+
+def empty(shape: Any, dtype: object = "float32", device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
+    """An array whose elements are not set, on the CPU by default."""
+    shape, dtype, device = _checked_shape(shape), as_dtype(dtype), device or ctx or cpu()
+    if not isinstance(device, Device):
+        raise ArgumentError(
+            f"{device!r} is not a device", at=user_line(), fix="use tex.cpu(), tex.cuda() or tex.opencl()"
+        )
+    nbytes, strides = math.prod(shape) * dtype.itemsize, compact_strides(shape, dtype.itemsize)
+    too_large = DeviceError(f"cannot allocate {nbytes} bytes on {device}, for shape {shape}", at=user_line())
+    if max(nbytes, *shape, *strides, 0) >= 1 << 62:
+        raise too_large
+    if device.kind != "cpu":
+        backend = device.backend
+        result = NDArray(View(handle := backend.allocate(nbytes), dtype, shape, strides, device, False, None))
+        weakref.finalize(result, backend.free, handle).atexit = False
+        return result
+    try:
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise too_large from None
+    return NDArray(
+        View(memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, dtype, shape, strides, device, False, memory)
+    )
+
+
+def array(arr: Any, device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
+    """A copy of `arr` with the same dtype, on the CPU by default."""
+    source = _as_numpy(arr)
+    return empty(source.shape, element_type(source.dtype.newbyteorder("=")), device or ctx).copyfrom(source)
+
+
+def from_dlpack(dltensor: Any) -> NDArray:
+    """An array that shares the memory of another library's."""
+    if isinstance(dltensor, NDArray):
+        return dltensor
+    if (view := view_of(dltensor)) is None:
+        raise ArgumentError(f"{type(dltensor).__name__} is not an array that can share its memory", at=user_line())
+    result = NDArray(view)
+    if result._backend is not None and result._backend.emulated:
+        raise DeviceError("this array is on a real GPU, but CUDA is being emulated", at=user_line())
+    return result

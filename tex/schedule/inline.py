@@ -1,0 +1,45 @@
+"""Put the rule of each inlined stage wherever its tensor is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify_index
+from tex.dtype import INT32, INT64
+from tex.schedule.loops import with_values
+from tex.schedule.stage import Stage
+from tex.te.tensor import ComputeOp, read_tensor
+from tex.tir.expr import Cast, Expr, ProducerLoad
+from tex.tir.node import Node, Recursion, descend
+
+
+class Inliner:
+    """Works from the consumer down and expands each distinct read once, so chains and diamonds cost linear time."""
+
+    def __init__(self, stages: Iterable[Stage]) -> None:
+        self._rules = {x.origin_op: x.op for x in stages if x.is_inlined and isinstance(x.op, ComputeOp)}
+        self._done: dict[Node, Node] = {}
+        self._facts = Facts()
+
+    def __call__(self, x: Expr) -> Expr:
+        return descend(self._expand(x)) if self._rules else x  # type: ignore[return-value]
+
+    def _expand(self, x: Node) -> Recursion[Node]:
+        if x.reads and x not in self._done:
+            parts = {}
+            for child in x.children:
+                parts[id(child)] = yield self._expand(child)
+            result = x.map(lambda child: parts[id(child)])
+            if isinstance(result, ProducerLoad) and read_tensor(result).op in self._rules:
+                result = yield self._expand(self._body(result))
+            self._done[x] = result
+        return self._done[x] if x.reads else x
+
+    def _body(self, read: ProducerLoad) -> Expr:
+        tensor = read_tensor(read)
+        op = self._rules[tensor.op]
+        indices = (simplify_index(index, self._facts) for index in read.indices)
+        body = with_values(op.body[tensor.value_index], dict(zip((axis.var for axis in op.axis), indices, strict=True)))
+        # The stored value would have wrapped. This cast keeps it so, even inside a subscript or a comparison.
+        return Cast(body.dtype, body) if body.dtype in (INT32, INT64) else body

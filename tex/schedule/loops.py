@@ -1,0 +1,107 @@
+"""A stage's loops, once the region that it computes is known: their extents, and the axes in terms of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tex.arith.extremes import invariant_bound
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly, integer
+from tex.arith.simplify import maximum, normalize
+from tex.dtype import INT32
+from tex.schedule.relations import AxisMap, derive_extents, recover_positions, tail_guards
+from tex.schedule.stage import Stage
+from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.conditions import compare_indices
+from tex.tir.expr import LT, ZERO, Add, Expr, Index, ThreadVar, Var
+from tex.tir.node import substitute
+
+Domains = Mapping[IterVar, Range]
+
+
+def with_values(x: Expr, values: Mapping[Var, Expr]) -> Expr:
+    """`x` with each variable replaced by index arithmetic, which stays exact even where `x` uses it as a value."""
+
+    def as_value(var: Var, index: Expr) -> Expr:
+        return index if isinstance(index, Var) and index.dtype is var.dtype else Index(var.dtype, index)
+
+    return substitute(x, {var: as_value(var, index) for var, index in values.items() if var in x.variables})
+
+
+def axis_values(domains: Domains, positions: AxisMap) -> dict[Var, Expr]:
+    """The value of each axis that has a position. One axis may start where another stands."""
+    values: dict[Var, Expr] = {}
+    for axis in _in_dependency_order(domains):
+        if axis in positions:
+            start = with_values(domains[axis].min, values)
+            values[axis.var] = positions[axis] if start is ZERO else Add(start, positions[axis])
+    return values
+
+
+def _in_dependency_order(domains: Domains) -> list[IterVar]:
+    return sorted(domains, key=lambda axis: (axis.kind is AxisKind.REDUCE, axis.var.serial))  # limits predate an axis
+
+
+def largest_extents(spatial: Sequence[IterVar], reductions: Domains, facts: Facts) -> AxisMap:
+    """For each reduce axis, the most iterations that it has anywhere: its limits may depend on other axes."""
+    inside, largest = facts, {}
+    for axis in spatial if reductions else ():
+        inside = inside.within(axis.var, *axis.dom)
+    for axis in _in_dependency_order(reductions):
+        extent = Poly.of(reductions[axis].extent)
+        bound = invariant_bound(extent, inside) if extent.mentions(inside.loops.keys()) else extent
+        largest[axis] = maximum(normalize(bound.expr(), facts), Poly.number(0), facts).expr()
+        inside = inside.within(axis.var, *reductions[axis])
+    return largest
+
+
+def limit_guards(domains: Domains, positions: AxisMap, values: Mapping[Var, Expr]) -> list[Expr]:
+    """For loops that run to `largest_extents`, the conditions that each axis is within its own limits."""
+    return [
+        compare_indices(LT, positions[axis], with_values(dom.extent, values))
+        for axis, dom in domains.items()
+        if axis in positions and dom.extent.variables and not dom.extent.reads
+    ]
+
+
+class Point(NamedTuple):
+    """One iteration of a stage."""
+
+    positions: AxisMap
+    values: dict[Var, Expr]  # of the operation's axes
+    guards: list[Expr]  # that it lies within the region
+
+
+class Loops:
+    """`region` has a range for each spatial axis, and `reductions` one for each reduce axis."""
+
+    def __init__(
+        self, stage: Stage, region: Domains, reductions: Domains, threads: Mapping[IterVar, ThreadVar], facts: Facts
+    ) -> None:
+        self.leaves, self.relations, self.threads = stage.leaf_iter_vars, stage.relations, threads
+        self.region, self.reductions = region, reductions
+        # An extent that is read from a tensor has no useful bound, so it gets a variable, set just before its loops.
+        self.dynamic = {x: Var(f"{x.name}.extent", INT32) for x, dom in reductions.items() if dom.extent.reads}
+        roots = {axis: dom.extent for axis, dom in region.items()} | largest_extents([*region], reductions, facts)
+        self.extents = derive_extents(self.relations, roots | self.dynamic, facts, threads)
+        self.variables = {leaf: threads[leaf] if leaf in threads else Var(leaf.name, INT32) for leaf in self.leaves}
+        self.first_reduction = next(
+            (place for place, leaf in enumerate(self.leaves) if leaf.kind is not AxisKind.SPATIAL), len(self.leaves)
+        )
+
+    def at(self, known: Mapping[IterVar, Expr]) -> Point:
+        """The iteration at these positions, as far as they determine it."""
+        positions = recover_positions(self.relations, dict(known), self.extents)
+        values = axis_values({**self.region, **self.reductions}, positions)
+        guards = tail_guards(self.relations, positions, self.extents) + limit_guards(self.reductions, positions, values)
+        return Point(positions, values, guards)
+
+    def enter(self, facts: Facts, depth: int | None = None) -> Facts:
+        """`facts` inside the outermost `depth` loops. Those bound to threads are left to the caller."""
+        for place, leaf in enumerate(self.leaves[:depth]):
+            for var in self.dynamic.values() if place == self.first_reduction else ():
+                facts = facts.within(var, ZERO, integer(1 << 31))
+            if leaf not in self.threads:
+                facts = facts.within(self.variables[leaf], ZERO, self.extents[leaf])
+        return facts

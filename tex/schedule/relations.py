@@ -1,0 +1,134 @@
+"""How a stage's loops derive from its operation's axes.
+
+Extents pass down the relations, from the axes to the loops, and positions pass back up. A *position* counts an
+axis's iterations from 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
+from tex.arith.simplify import simplify_index
+from tex.tir.axis import IterVar
+from tex.tir.conditions import compare_indices
+from tex.tir.expr import LT, ONE, ZERO, Add, Expr, FloorDiv, FloorMod, IntImm, Max, Mul, Sub
+
+AxisMap = dict[IterVar, Expr]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """parent = outer * extent(inner) + inner. `size` is the extent of `inner`, or of `outer` if `by_parts`."""
+
+    parent: IterVar
+    outer: IterVar
+    inner: IterVar
+    size: Expr
+    by_parts: bool
+
+    @property
+    def sources(self) -> tuple[IterVar, ...]:
+        return (self.parent,)
+
+    @property
+    def results(self) -> tuple[IterVar, ...]:
+        return self.outer, self.inner
+
+
+@dataclass(frozen=True, eq=False)
+class Fuse:
+    """fused = outer * extent(inner) + inner, where `sources` is (outer, inner). With no sources it has one iteration."""
+
+    sources: tuple[IterVar, ...]
+    fused: IterVar
+
+    @property
+    def results(self) -> tuple[IterVar, ...]:
+        return (self.fused,)
+
+
+Relation = Split | Fuse
+
+
+def ceil_div(a: Expr, b: Expr) -> Expr:
+    return FloorDiv(Sub(Add(a, b), ONE), b)
+
+
+def ancestors(relations: Sequence[Relation], axes: Iterable[IterVar]) -> set[IterVar]:
+    """`axes`, and all that they derive from."""
+    found = set(axes)
+    for relation in reversed(relations):
+        if not found.isdisjoint(relation.results):
+            found.update(relation.sources)
+    return found
+
+
+def descendants(relations: Sequence[Relation], axes: Iterable[IterVar]) -> set[IterVar]:
+    """`axes`, and all that derive from them."""
+    found = set(axes)
+    for relation in relations:
+        if not found.isdisjoint(relation.sources):
+            found.update(relation.results)
+    return found
+
+
+def derive_extents(
+    relations: Sequence[Relation], roots: AxisMap, facts: Facts, bound: Iterable[IterVar] = ()
+) -> AxisMap:
+    """The extent of every axis. A split larger than its parent shrinks to fit, unless it sizes a `bound` loop."""
+    extents, fixed = dict(roots), ancestors(relations, bound)
+    for relation in relations:
+        match relation:
+            case Split(parent, outer, inner, size, by_parts):
+                sized, other = (outer, inner) if by_parts else (inner, outer)
+                whole = extents[parent]
+                shrinks = sized not in fixed and isinstance(whole, IntImm) and whole.value > 0
+                extents[sized] = whole if shrinks and facts.proves_less(Poly.of(whole), Poly.of(size)) else size
+                extents[other] = simplify_index(ceil_div(whole, size), facts)
+            case Fuse((outer, inner), fused):
+                extents[fused] = simplify_index(Mul(extents[outer], extents[inner]), facts)
+            case Fuse(_, fused):
+                extents[fused] = ONE
+    return extents
+
+
+def recover_positions(relations: Sequence[Relation], known: AxisMap, extents: AxisMap) -> AxisMap:
+    """`known`, with the position of every axis that follows from it."""
+    positions = dict(known)
+    for relation in reversed(relations):
+        if all(axis in positions for axis in relation.results):
+            match relation:
+                case Split(parent, outer, inner):
+                    positions.setdefault(parent, Add(Mul(positions[outer], extents[inner]), positions[inner]))
+                case Fuse((outer, inner), fused):
+                    positions.setdefault(outer, FloorDiv(positions[fused], extents[inner]))
+                    positions.setdefault(inner, FloorMod(positions[fused], extents[inner]))
+    return positions
+
+
+def derive_positions(relations: Sequence[Relation], roots: AxisMap, extents: AxisMap) -> AxisMap:
+    """The reverse of `recover_positions`."""
+    positions = dict(roots)
+    for relation in relations:
+        if all(axis in positions for axis in relation.sources):
+            match relation:
+                case Split(parent, outer, inner):
+                    step = Max(extents[inner], ONE)
+                    positions |= {outer: FloorDiv(positions[parent], step), inner: FloorMod(positions[parent], step)}
+                case Fuse((outer, inner), fused):
+                    positions[fused] = Add(Mul(positions[outer], extents[inner]), positions[inner])
+                case Fuse(_, fused):
+                    positions[fused] = ZERO
+    return positions
+
+
+def tail_guards(relations: Sequence[Relation], positions: AxisMap, extents: AxisMap) -> list[Expr]:
+    """For each split whose two loops have positions, the condition that they have not run past its end."""
+    return [
+        compare_indices(LT, positions[split.parent], extents[split.parent])
+        for split in reversed(relations)
+        if isinstance(split, Split) and split.outer in positions and split.inner in positions
+    ]

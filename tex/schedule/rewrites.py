@@ -1,0 +1,155 @@
+"""The operations that `cache_read`, `cache_write` and `rfactor` put in a program. Nothing here changes a schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify, simplify_index
+from tex.errors import ScheduleError, user_line
+from tex.schedule.loops import axis_values, largest_extents, limit_guards, with_values
+from tex.schedule.relations import (
+    AxisMap,
+    ancestors,
+    derive_extents,
+    derive_positions,
+    descendants,
+    recover_positions,
+    tail_guards,
+)
+from tex.schedule.stage import Stage
+from tex.te.declare import new_axis
+from tex.te.tensor import ComputeOp, Tensor
+from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.conditions import conjoin
+from tex.tir.expr import TRUE, ZERO, Expr, ProducerLoad, Reduce, Select, Var, const, fold
+from tex.tir.node import Node, rewrite
+
+
+def _fresh_axes(extents: Sequence[Expr]) -> list[IterVar]:
+    return [new_axis(f"ax{n}", Range(ZERO, extent), AxisKind.SPATIAL) for n, extent in enumerate(extents)]
+
+
+def copy_of(tensor: Tensor, name: str) -> ComputeOp:
+    axes = _fresh_axes(tensor.shape)
+    return ComputeOp(name, axes, [tensor(*axes)])
+
+
+def redirected(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
+    """`op`, with a body that reads `new` where it read `old`."""
+
+    def rule(node: Node) -> Node:
+        return ProducerLoad(new, node.indices) if isinstance(node, ProducerLoad) and node.producer is old else node
+
+    return op.with_body([rewrite(part, rule, lambda node: not node.reads) for part in op.body])
+
+
+def _moved(axes: Sequence[IterVar], values: dict[Var, Expr]) -> tuple[IterVar, ...]:
+    """Reduce axes whose limits follow a change of variables. Those that it does not touch are the same objects."""
+    return tuple(
+        IterVar(Range(*(with_values(limit, values) for limit in axis.dom)), axis.var, axis.kind)
+        if any(not limit.variables.isdisjoint(values) for limit in axis.dom)
+        else axis
+        for axis in axes
+    )
+
+
+def _inside(guards: list[Expr], axes: Sequence[IterVar]) -> Expr:
+    """The guards that can fail somewhere in the box of `axes`."""
+    facts = Facts()
+    for axis in axes:
+        facts = facts.within(axis.var, *axis.dom)
+    return simplify(conjoin(guards), facts)
+
+
+def _check_unmixed(stage: Stage, primitive: str) -> None:
+    for axis in stage.leaf_iter_vars:
+        if axis.kind is AxisKind.MIXED:
+            raise ScheduleError(
+                f"cannot {primitive} {stage.name}, whose loop {axis.name} is part spatial and part reduction",
+                at=user_line(),
+                fix=f"call {primitive} before that fuse",
+            )
+
+
+def write_cache(stage: Stage, op: ComputeOp, name: str) -> tuple[ComputeOp, ComputeOp]:
+    """`op` computed in the layout of the stage's spatial loops, and the copy that puts it back in its own."""
+    _check_unmixed(stage, "cache_write")
+    relations = [x for x in stage.relations if x.results[0].kind is AxisKind.SPATIAL]
+    extents = derive_extents(relations, {axis: axis.dom.extent for axis in op.axis}, Facts(), stage.bindings)
+    leaves = [axis for axis in stage.leaf_iter_vars if axis.kind is AxisKind.SPATIAL]
+    axes = [new_axis(f"{leaf.name}.c", Range(ZERO, extents[leaf]), AxisKind.SPATIAL) for leaf in leaves]
+    positions = recover_positions(relations, {leaf: x.var for leaf, x in zip(leaves, axes, strict=True)}, extents)
+    values = {axis.var: positions[axis] for axis in op.axis}
+    inside = _inside(tail_guards(relations, positions, extents), axes)
+
+    def guarded(x: Expr) -> Expr:
+        return fold(Select(inside, x, const(0, x.dtype)))
+
+    body = [with_values(part, values) for part in op.body]
+    if isinstance(whole := body[0], Reduce):
+        limited = _moved(whole.axis, values)
+        for axis in limited:  # limits that read a tensor must not do so past the tail
+            if axis not in set(whole.axis):
+                axis.dom = Range(*(guarded(limit) if limit.reads else limit for limit in axis.dom))
+        changes = {
+            "axis": limited,
+            "condition": conjoin([inside, whole.condition]),
+            "init": (*map(guarded, whole.init),),
+        }
+        body = [part.replace(**changes) for part in body]
+    else:
+        body = list(map(guarded, body))
+    cache = ComputeOp(name, axes, body, op.tag, op.attrs)
+    layout = derive_positions(relations, {axis: axis.var for axis in op.axis}, extents)
+    indices = tuple(simplify_index(layout[leaf], Facts()) for leaf in leaves)
+    return cache, op.with_body([ProducerLoad(part, indices) for part in cache.outputs])
+
+
+def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> tuple[ComputeOp, ComputeOp]:
+    """Partial results, with the reduce loop `axis` as their dimension `place`; and the reduction of those."""
+    _check_unmixed(stage, "rfactor")
+    assert op.reduction is not None
+    touched = {axis}
+    while (wider := descendants(stage.relations, ancestors(stage.relations, touched))) != touched:
+        touched = wider
+    relations = [x for x in stage.relations if x.results[0] in touched]
+    domains = {root: root.dom for root in op.reduce_axis}
+    roots = {root: root.dom for root in op.reduce_axis if root in touched}
+    for root, dom in roots.items():
+        if dom.extent.reads:
+            raise ScheduleError(
+                f"cannot rfactor {stage.name} along {axis.name}",
+                at=user_line(),
+                why=f"the extent of {root.name} is read from a tensor, so the partial results have no shape",
+            )
+    largest = largest_extents(op.axis, domains, Facts())
+    extents: AxisMap = derive_extents(relations, {root: largest[root] for root in roots}, Facts(), stage.bindings)
+
+    def sized(leaf: IterVar) -> IterVar:
+        is_same = leaf.dom.extent is extents[leaf]
+        return leaf if is_same else IterVar(Range(ZERO, extents[leaf]), leaf.var, leaf.kind)
+
+    leaves = [leaf for leaf in stage.leaf_iter_vars if leaf in touched]
+    positions = recover_positions(relations, {leaf: leaf.var for leaf in leaves}, extents)
+    values = axis_values(roots, positions)
+    factored = IterVar(Range(ZERO, extents[axis]), axis.var, AxisKind.SPATIAL)
+    remaining = _moved([root for root in op.reduce_axis if root not in touched], values)
+    remaining += tuple(sized(leaf) for leaf in leaves if leaf is not axis)
+    guards = tail_guards(relations, positions, extents) + limit_guards(roots, positions, values)
+    condition = conjoin([_inside(guards, [factored, *remaining]), with_values(op.reduction.condition, values)])
+    source = tuple(with_values(part, values) for part in op.reduction.source)
+    partial = ComputeOp(
+        f"{stage.name}.rf",
+        [*op.axis[:place], factored, *op.axis[place:]],
+        [part.replace(source=source, axis=remaining, condition=condition, init=()) for part in op.body],
+    )
+
+    axes, across = _fresh_axes(op.shape), new_axis(f"{axis.name}.v", factored.dom, AxisKind.REDUCE)
+    renamed: dict[Var, Expr] = {old.var: new.var for old, new in zip(op.axis, axes, strict=True)}
+    source = tuple(part(*axes[:place], across, *axes[place:]) for part in partial.outputs)
+    init = tuple(with_values(part, renamed) for part in op.reduction.init)
+    body = [part.replace(source=source, axis=(across,), condition=TRUE, init=init) for part in op.body]
+    total = op.with_body(body, axes)
+    total.name = f"{stage.name}.repl"
+    return partial, total

@@ -1,0 +1,131 @@
+"""A schedule: one stage for each operation, and the primitives that add stages."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tex.errors import ScheduleError, user_line
+from tex.schedule.rewrites import copy_of, factor_reduction, redirected, write_cache
+from tex.schedule.stage import Stage, Step, checked_scope
+from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
+from tex.tir.axis import AxisKind, IterVar
+
+
+def _operation(value: object) -> Operation:
+    if isinstance(value, Tensor):
+        return value.op
+    if isinstance(value, Operation):
+        return value
+    raise ScheduleError(f"expected a tensor or its operation, not {value!r}", at=user_line())
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
+    """The default schedule of these operations and all that they need: each in turn, with one loop for each axis."""
+    return Schedule(map(_operation, _several(ops)))
+
+
+class Schedule:
+    """`s[T]` is the stage of tensor `T`.
+
+    A rewrite gives a stage a new `op`, but every body goes on reading the tensors of the stages' `origin_op`s.
+    """
+
+    def __init__(self, outputs: Iterable[Operation]) -> None:
+        self.outputs = list(outputs)
+        self._stages = [Stage(op) for op in producers_first(self.outputs)]
+        self.stage_map = {stage.op: stage for stage in self._stages}
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Producers before their consumers."""
+        return list(self._stages)
+
+    def __getitem__(self, k: Operation | Tensor) -> Stage:
+        op = _operation(k)
+        if op not in self.stage_map:
+            raise ScheduleError(
+                f"{op.name} is not part of this schedule",
+                at=user_line(),
+                why=f"the schedule computes {', '.join(x.name for x in self.outputs)}, and they do not need this tensor",
+                fix=f"pass {op.name}.op to te.create_schedule too; if it was declared anew, create the schedule anew",
+            )
+        return self.stage_map[op]
+
+    def __repr__(self) -> str:
+        return f"schedule({', '.join(stage.name for stage in self._stages)})"
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Add a stage that copies `tensor` into `scope`, and make `readers` read the copy."""
+        scope, source = checked_scope(scope), self[tensor]
+        tensor = source.origin_op.output(getattr(tensor, "value_index", 0))
+        stages = [self[reader] for reader in _several(readers)]
+        for reader in stages:
+            if tensor not in reader.op.input_tensors:
+                actual = [stage.name for stage in self._stages if tensor in stage.op.input_tensors]
+                raise ScheduleError(
+                    f"cannot cache {tensor.name} for {reader.name}, which does not read it",
+                    at=user_line(),
+                    why=f"{reader.name} reads {', '.join(x.name for x in reader.op.input_tensors) or 'nothing'}",
+                    fix=f"give a stage that reads {tensor.name} itself: {', '.join(actual) or 'there is none'}",
+                )
+        cache = copy_of(tensor, f"{tensor.name}.{scope}")
+        self._insert(self._stages.index(source) + 1, Stage(cache, scope))
+        for reader in stages:
+            reader.op = redirected(self._compute_op(reader, "cache_read"), tensor, cache.output(0))
+            self.stage_map[reader.op] = reader
+        return cache.output(0)
+
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Move the computation of `tensor` to a new stage in `scope`, and leave its own stage to copy the result.
+
+        The cache has one dimension for each spatial loop that the stage has now. A list of tensors gives a list.
+        """
+        scope, tensors = checked_scope(scope), _several(tensor)
+        if len({self[x] for x in tensors}) != 1:
+            raise ScheduleError("cache_write takes the outputs of exactly one operation", at=user_line())
+        stage = self[tensors[0]]
+        cache, copy = write_cache(stage, self._compute_op(stage, "cache_write"), f"{stage.name}.{scope}")
+        advice = f"the computation moved to {cache.name}, so use s[{cache.name}].op.axis and .op.reduce_axis"
+        self._divide(stage, Stage(cache, scope), copy, "cache_write", advice)
+        outputs = [cache.output(getattr(x, "value_index", 0)) for x in tensors]
+        return outputs if isinstance(tensor, list | tuple) else outputs[0]
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """Split a reduction in two: partial results, one for each iteration of `axis`, and then their reduction.
+
+        `axis` becomes dimension `factor_axis` of the partial results, where it may run in parallel.
+        """
+        stage = self[tensor]
+        op = self._compute_op(stage, "rfactor")
+        stage.place_of(axis, "rfactor")
+        if axis.kind is not AxisKind.REDUCE:
+            raise ScheduleError(f"cannot rfactor {axis.name} of {stage.name}: it is not a reduce axis", at=user_line())
+        rank = len(op.axis) + 1
+        if not hasattr(factor_axis, "__index__") or not -rank <= operator.index(factor_axis) < rank:
+            raise ScheduleError(f"factor_axis must be from {-rank} to {rank - 1}, not {factor_axis!r}", at=user_line())
+        partial, total = factor_reduction(stage, op, axis, operator.index(factor_axis) % rank)
+        advice = f"use s[{stage.name}].op.axis and .op.reduce_axis, or those of s[{partial.name}]"
+        self._divide(stage, Stage(partial), total, "rfactor", advice)
+        return partial.output(0) if partial.num_outputs == 1 else list(partial.outputs)
+
+    def _compute_op(self, stage: Stage, primitive: str) -> ComputeOp:
+        if not isinstance(stage.op, ComputeOp):
+            raise ScheduleError(f"cannot {primitive} {stage.name}, which is an input", at=user_line())
+        return stage.op
+
+    def _insert(self, place: int, stage: Stage) -> None:
+        self._stages.insert(place, stage)
+        self.stage_map[stage.op] = stage
+
+    def _divide(self, stage: Stage, first: Stage, second: ComputeOp, primitive: str, advice: str) -> None:
+        """Hand part of a stage's work to a new stage before it."""
+        self._insert(self._stages.index(stage), first)
+        stage.history.append(Step(primitive, tuple(stage.all_iter_vars), user_line(), advice))
+        stage.restart(second)
+        self.stage_map[second] = stage

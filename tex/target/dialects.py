@@ -1,0 +1,110 @@
+"""What differs between the C-family languages. A dialect is data; `printer` does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tex.dtype import SCALAR_TYPES, DType
+
+
+def _types(names: str) -> dict[DType, str]:
+    """One name for each of SCALAR_TYPES, in order. A bool is stored as a byte."""
+    return dict(zip(SCALAR_TYPES, names.split(", "), strict=True))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    types: Mapping[DType, str]
+    inline: str  # what a helper function is declared with
+    restrict: str
+    float_suffix: str  # of the float32 math functions
+    long_suffix: str  # of 64-bit literals
+    infinity: str
+    nan: str
+    popcount: str  # of a 64-bit `a`
+    # The bodies of float16's conversions, given `a`.
+    half_to_float: str
+    float_to_half: str
+    double_to_half: str
+    pointer: Mapping[str, str] = field(default_factory=dict)  # the qualifier for each scope
+    needs: Mapping[str, str] = field(default_factory=dict)  # the line that a file starts with if it uses a dtype
+    math_header: str = ""
+    unroll: str = ""
+    # Kernels only.
+    kernel: str = ""
+    launch_bounds: str = ""
+    index: Mapping[str, str] = field(default_factory=dict)
+    shared: str = ""
+    barrier: str = ""
+    global_barrier: str = ""
+    dynamic_shared_declaration: str = ""
+    dynamic_shared_parameter: str = ""
+
+
+C = Dialect(
+    types=_types(
+        "uint8_t, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, _Float16, float, double"
+    ),
+    inline="static inline",
+    restrict="restrict",
+    float_suffix="f",
+    long_suffix="ll",
+    infinity="INFINITY",
+    nan="NAN",
+    popcount="__builtin_popcountll(a)",
+    half_to_float="return a;",
+    float_to_half="return a;",
+    double_to_half="return a;",
+    math_header="#include <math.h>",
+)
+
+CUDA = Dialect(
+    types=_types(
+        "unsigned char, signed char, short, int, long long, "
+        "unsigned char, unsigned short, unsigned, unsigned long long, half, float, double"
+    ),
+    inline="static __device__ __forceinline__",
+    restrict="__restrict__",
+    float_suffix="f",
+    long_suffix="ll",
+    infinity="__int_as_float(0x7f800000)",
+    nan="__int_as_float(0x7fc00000)",
+    popcount="__popcll(a)",
+    half_to_float="return __half2float(a);",
+    float_to_half="return __float2half(a);",
+    double_to_half="return __double2half(a);",
+    needs={"float16": "#include <cuda_fp16.h>"},
+    unroll="#pragma unroll",
+    kernel='extern "C" __global__ void',
+    launch_bounds="__launch_bounds__({threads})",
+    index={"blockIdx": "blockIdx.{axis}", "threadIdx": "threadIdx.{axis}"},
+    shared="__shared__",
+    barrier="__syncthreads();",
+    global_barrier="__syncthreads();",
+    dynamic_shared_declaration="extern __shared__ __align__(16) unsigned char tex_shared[];",
+)
+
+# Not every device has cl_khr_fp16, so float16 is kept as its bits.
+OPENCL = Dialect(
+    types=_types("uchar, char, short, int, long, uchar, ushort, uint, ulong, ushort, float, double"),
+    inline="static inline",
+    restrict="restrict",
+    float_suffix="",
+    long_suffix="l",
+    infinity="INFINITY",
+    nan="NAN",
+    popcount="popcount(a)",
+    half_to_float="return vload_half(0, (const half *)&a);",
+    float_to_half="ushort h; vstore_half(a, 0, (half *)&h); return h;",
+    double_to_half="ushort h; vstore_half(a, 0, (half *)&h); return h;",
+    pointer={"global": "__global ", "shared": "__local "},
+    needs={"float64": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"},
+    unroll="#pragma unroll",
+    kernel="__kernel void",
+    index={"blockIdx": "get_group_id({number})", "threadIdx": "get_local_id({number})"},
+    shared="__local",
+    barrier="barrier(CLK_LOCAL_MEM_FENCE);",
+    global_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    dynamic_shared_parameter="__local ulong *tex_shared",
+)

@@ -1,0 +1,82 @@
+"""A source file's helper functions: small definitions that are written out only if the code uses them."""
+
+from __future__ import annotations
+
+from tex.dtype import FLOAT16, FLOAT32, UINT64, DType, as_dtype
+from tex.target.dialects import Dialect
+
+# Bodies by operation and kind of type. {T} is the type and {U} its unsigned twin. None traps or is undefined.
+_BODIES = {
+    ("min", "float"): "return b < a || b != b ? b : a;",
+    ("max", "float"): "return b > a || b != b ? b : a;",
+    ("min", "int"): "return b < a ? b : a;",
+    ("max", "int"): "return b > a ? b : a;",
+    ("div", "int"): "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({U})a) : a / b;",
+    ("mod", "int"): "return b == 0 || b == -1 ? 0 : a % b;",
+    (
+        "floordiv",
+        "int",
+    ): "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({U})a) : a / b - (a % b != 0 && (a < 0) != (b < 0));",
+    ("floormod", "int"): "{T} r = b == 0 || b == -1 ? 0 : a % b; return r != 0 && (r < 0) != (b < 0) ? r + b : r;",
+    ("shl", "int"): "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
+    ("shr", "int"): "return a >> (({U})b < {bits} ? b : {bits} - 1);",
+    ("div", "uint"): "return b == 0 ? 0 : a / b;",
+    ("mod", "uint"): "return b == 0 ? 0 : a % b;",
+    ("shr", "uint"): "return b < {bits} ? a >> b : 0;",
+}
+
+
+def short_name(dtype: DType) -> str:
+    """Such as f32 or i8x16."""
+    return f"{dtype.kind[0]}{dtype.bits}" + (f"x{dtype.lanes}" if dtype.lanes > 1 else "")
+
+
+class Helpers:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self._directives: dict[str, None] = {}
+        self._definitions: dict[str, str] = {}
+
+    def lines(self) -> list[str]:
+        return [*filter(None, self._directives), *self._definitions.values()]
+
+    def require(self, directive: str) -> None:
+        self._directives[directive] = None
+
+    def define(self, name: str, text: str) -> str:
+        self._definitions.setdefault(name, text)
+        return name
+
+    def function(self, result: str, name: str, params: str, body: str) -> str:
+        head = f"{self.dialect.inline} {result} {name}({params})"
+        is_short = len(head) + len(body) < 112 and "\n" not in body
+        indented = body.replace("\n", "\n  ")
+        return self.define(name, f"{head} {{ {body} }}" if is_short else f"{head} {{\n  {indented}\n}}")
+
+    def type(self, dtype: DType) -> str:
+        if dtype in self.dialect.needs:
+            self.require(self.dialect.needs[dtype])
+        return self.dialect.types[dtype]
+
+    def binary(self, operation: str, dtype: DType) -> str:
+        if dtype.kind == "uint":
+            operation = operation.removeprefix("floor")
+        body = _BODIES.get((operation, dtype.kind)) or _BODIES[operation, "int"]
+        own, unsigned = self.type(dtype), self.type(as_dtype(f"uint{dtype.bits}"))
+        body = body.format(T=own, U=unsigned, bits=dtype.bits)
+        return self.function(own, f"{operation}_{short_name(dtype)}", f"{own} a, {own} b", body)
+
+    def call(self, name: str, dtype: DType) -> str:
+        """The function that computes a Call."""
+        if name != "popcount":
+            self.require(self.dialect.math_header)
+            return name + self.dialect.float_suffix * (dtype is FLOAT32)
+        own, unsigned = self.type(dtype), self.type(as_dtype(f"uint{dtype.bits}"))
+        body = f"{self.type(UINT64)} a = ({unsigned})x; return {self.dialect.popcount};"
+        return self.function(own, f"popcount_{short_name(dtype)}", f"{own} x", body)
+
+    def half_conversion(self, source: DType, result: DType) -> str:
+        narrowing = self.dialect.float_to_half if source is FLOAT32 else self.dialect.double_to_half
+        body = narrowing if result is FLOAT16 else self.dialect.half_to_float
+        name = f"{short_name(source)}_to_{short_name(result)}"
+        return self.function(self.type(result), name, f"{self.type(source)} a", body)

@@ -1,0 +1,119 @@
+"""The C functions that run on the CPU: a program's own loops, its parallel tasks, and its launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tex.dtype import INT64
+from tex.target.cpu import InstructionSet
+from tex.target.helpers import Helpers
+from tex.target.names import string_literal
+from tex.target.printer import indented, listed
+from tex.target.vectors import VectorPrinter
+from tex.tir.buffer import Buffer
+from tex.tir.expr import Var, cast
+from tex.tir.function import PrimFunc
+from tex.tir.stmt import Allocate, For, Launch, Stmt, buffers_written, statements
+
+RUNTIME = "const tex_runtime *runtime"
+
+# Out of line and marked as malloc, so that the compiler knows that nothing else points into the result.
+_SCRATCH = """\
+static __attribute__((malloc, noinline)) void *scratch(const tex_runtime *runtime, const char *name, int64_t bytes) {
+  return runtime->allocate(name, bytes);
+}"""
+
+
+def _heap_scope(function: PrimFunc) -> Allocate | None:
+    body = function.body
+    return body if isinstance(body, Allocate) and body.buffers[0].scope == "global" else None
+
+
+def can_fail(function: PrimFunc) -> bool:
+    """Such a function takes the runtime first, and returns a status."""
+    return _heap_scope(function) is not None or any(isinstance(stmt, Launch) for stmt in statements(function.body))
+
+
+def is_kernel(function: PrimFunc) -> bool:
+    return isinstance(function.body, For) and function.body.is_hardware
+
+
+def host_functions(
+    main: PrimFunc, launched: Sequence[PrimFunc], helpers: Helpers, instructions: InstructionSet
+) -> list[str]:
+    """`main`, after the tasks among the functions that it launches."""
+    callees = {function.name: function for function in launched}
+    tasks = [_HostPrinter(helpers, instructions, {}).task(task) for task in launched if not is_kernel(task)]
+    return ["\n".join(lines) for lines in (*tasks, _HostPrinter(helpers, instructions, callees).function(main))]
+
+
+class _HostPrinter(VectorPrinter):
+    def __init__(self, helpers: Helpers, instructions: InstructionSet, callees: Mapping[str, PrimFunc]) -> None:
+        super().__init__(helpers, instructions)
+        self.callees = callees
+        self.on_failure = "return -1;"
+        for name in callees:
+            for suffix in ("", "_args", "_share"):
+                self.names[name + suffix] = name + suffix
+
+    def _written(self, function: PrimFunc) -> list[Buffer]:
+        return [buffer for part in (function, *self.callees.values()) for buffer in buffers_written(part.body)]
+
+    def function(self, function: PrimFunc) -> Iterator[str]:
+        fails, params = can_fail(function), self.parameters(function, self._written(function))
+        yield from listed(f"static {'int' if fails else 'void'} {function.name}(", [RUNTIME] * fails + params, ") {")
+        if (heap := _heap_scope(function)) is not None:
+            yield from self._with_heap(heap)
+        else:
+            yield from indented([*self.statement(function.body), *["return 0;"] * fails])
+        yield "}"
+
+    def _with_heap(self, heap: Allocate) -> Iterator[str]:
+        self.on_failure, names = "goto done;", []
+        self.helpers.define("scratch", _SCRATCH)
+        for buffer, size in zip(heap.buffers, heap.sizes, strict=True):
+            lines, (size,) = self.prepare(cast(size, INT64))
+            names.append(self.names.declare(buffer, buffer.name))
+            request = f"runtime, {string_literal(buffer.name)}, {self.bare(size).above(12)} * sizeof *{names[-1]}"
+            yield from indented([*lines, f"{self.type(buffer.dtype)} *{names[-1]} = scratch({request});"])
+        yield "  int status = -1;"
+        yield f"  if ({' || '.join(f'!{name}' for name in names)}) goto done;"
+        yield from indented([*self.statement(heap.body), "status = 0;"])
+        yield "done:"
+        yield from indented([*(f"runtime->release({name});" for name in reversed(names)), "return status;"])
+
+    def task(self, task: PrimFunc) -> Iterator[str]:
+        """The task, the arguments that all its threads share, and the function that the pool calls."""
+        yield from self.function(task)
+        fails, written = can_fail(task), buffers_written(task.body)
+        fields = {"runtime": RUNTIME} if fails else {}
+        for param in task.params[:-2]:
+            kind = f"{self.type(param.dtype)} " if isinstance(param, Var) else f"{self.type(param.dtype)} *"
+            is_const = not isinstance(param, Var) and param not in written
+            fields[self.names[param]] = f"{'const ' * is_const}{kind}{self.names[param]}"
+        yield ""
+        yield from ["typedef struct {", *(f"  {field};" for field in fields.values()), f"}} {task.name}_args;", ""]
+        yield f"static int {task.name}_share(const void *closure, int64_t begin, int64_t end) {{"
+        yield f"  const {task.name}_args *args = closure;"
+        run = listed(f"{'return ' * fails}{task.name}(", [*(f"args->{name}" for name in fields), "begin", "end"], ");")
+        yield from indented([*run, *["return 0;"] * (not fails)])
+        yield "}"
+
+    def statement(self, stmt: Stmt) -> Iterator[str]:
+        if not isinstance(stmt, Launch):
+            yield from super().statement(stmt)
+            return
+        callee, args = self.callees[stmt.function], [self.names[arg] for arg in stmt.args]
+        lines, sizes = self.prepare(*stmt.sizes)
+        texts = [self.bare(size).text for size in sizes]
+        if is_kernel(callee):
+            number = list(self.callees).index(callee.name)
+            lines.append(f"// {callee.name}: the grid, the block, and the bytes of dynamic shared memory")
+            first, *rest = listed(f"if (runtime->launch({number}, (const int64_t[]){{", texts, "},")
+            pointers = listed("    (const void *const[]){", [f"&{arg}" for arg in args], f"}})) {self.on_failure}")
+            yield from [*lines, first, *rest, *pointers]
+        else:
+            head = f"if (runtime->parallel_for({callee.name}_share, &({callee.name}_args){{"
+            yield from lines + listed(
+                head, ["runtime"] * can_fail(callee) + args, f"}}, {texts[0]})) {self.on_failure}"
+            )

@@ -1,0 +1,71 @@
+"""Users' names as identifiers and string literals. Whatever text a name holds, it stays a name."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+_WORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const consteval
+    constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do double dynamic_cast
+    else enum explicit export extern false float for friend goto if inline int long mutable namespace new noexcept not
+    not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict return short
+    signed sizeof static static_assert static_cast struct switch template this thread_local throw true try typedef
+    typeid typename typeof typeof_unqual union unsigned using virtual void volatile while xor xor_eq
+    kernel global local constant generic pipe read_only write_only read_write uniform half uchar ushort uint ulong quad
+    complex imaginary vec_step barrier popcount vload_half vstore_half get_group_id get_local_id
+    threadIdx blockIdx blockDim gridDim warpSize linux unix i386 errno math_errhandling stdin stdout stderr
+    NAN INFINITY NULL EOF MAXFLOAT BUFSIZ runtime status done args count params layout closure scratch scalar
+    exp exp2 log log2 log10 log1p sqrt pow erf fabs fmod hypot copysign floor ceil trunc round rint
+    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+"""
+_RESERVED = frozenset(word + suffix for word in _WORDS.split() for suffix in ("", "f"))
+# The shapes of names that headers and helpers use: vector and other types, macros, and `load_f32x8` and its kin.
+_TAKEN_SHAPES = re.compile(
+    r"(u?(char|short|int|long|longlong)|float|double|half|bool)\d+|(\w+_)?[biuf](8|16|32|64)(x\d+)?|\w+_t"
+    r"|(tex|cl|cles|cuda)_\w*|cuda[A-Z]\w*|[A-Z][A-Z0-9]*_[A-Z0-9_]*[A-Z][A-Z0-9_]*[a-z]?\d*x?|M_\w*[A-Z]\w*|SNAN\w*"
+)
+
+
+def identifier(name: str) -> str:
+    """The nearest thing to `name` that is made of ASCII letters, digits and single underscores."""
+    letters = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
+    text = "_".join(re.findall("[A-Za-z0-9]+", letters))[:120]
+    return text if text[:1].isalpha() else f"v{text}"
+
+
+def string_literal(text: str) -> str:
+    plain = (chr(x) if 32 <= x < 127 and chr(x) not in '"\\?' else f"\\{x:03o}" for x in text.encode(errors="replace"))
+    return f'"{"".join(plain)}"'
+
+
+class Names:
+    """The identifiers in scope. No two things in it share one, and none collides with the language."""
+
+    def __init__(self) -> None:
+        self._of: dict[object, str] = {}
+        self._taken: set[str] = set()
+
+    def __getitem__(self, thing: object) -> str:
+        return self._of[thing]
+
+    def __setitem__(self, thing: object, text: str) -> None:
+        self._of[thing] = text
+        self._taken.add(text)
+
+    def declare(self, thing: object, name: str) -> str:
+        base = identifier(name)
+        if base in _RESERVED or _TAKEN_SHAPES.fullmatch(base):
+            base = f"{base}_v" if base in _RESERVED or base[0].isupper() else f"v_{base}_v"
+        options = (f"{base}_{n}" if n else base for n in count())
+        self[thing] = next(x for x in options if x not in self._taken)
+        return self[thing]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = dict(self._of), set(self._taken)
+        yield
+        self._of, self._taken = outer

@@ -1,0 +1,141 @@
+"""Targets: what to generate code for, parsed from strings such as "llvm -mcpu=core-avx2" or "cuda -arch=sm_80"."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tex.errors import TargetError, suggest, user_line
+from tex.target.cpu import InstructionSet, choose_instruction_set
+
+
+class TargetKind(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    device: str
+    options: tuple[str, ...]
+
+
+_COMMON = ("keys", "libs", "model", "device", "tag")
+_CPU = (*_COMMON, "mcpu", "march", "mattr", "mtriple", "target", "num-cores", "opt-level", "mfloat-abi", "system-lib")
+_GPU = (*_COMMON, "max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
+_KINDS = {
+    "c": TargetKind("c", ("cpu",), "cpu", _CPU),
+    "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU),
+    "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", (*_GPU, "arch", "registers_per_block")),
+    "opencl": TargetKind("opencl", ("opencl", "gpu"), "opencl", _GPU),
+}
+_NUMBERS = (*_GPU[len(_COMMON) :], "registers_per_block", "num-cores", "opt-level")
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+
+
+class Target:
+    """As a context manager, it is the default of `tex.build` and of the operator library's schedules."""
+
+    def __init__(self, target: Target | str | Mapping[str, Any], host: Target | str | None = None) -> None:
+        self.host: Target | None = Target(host) if host is not None else getattr(target, "host", None)
+        name, options = _parsed(str(target) if isinstance(target, Target) else target)
+        if name not in _KINDS:
+            raise TargetError(f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS))
+        self.kind = _KINDS[name]
+        self.attrs = {key: self._checked(key, value) for key, value in options.items()}
+        if self.host is not None and self.host.kind.device != "cpu":
+            raise TargetError(f"the host must be a CPU, not {self.host}", at=user_line(), fix='use "llvm"')
+
+    def _checked(self, key: str, value: Any) -> Any:
+        if key not in self.kind.options:
+            what = f"the target {self.kind.name} has no option -{key}"
+            raise TargetError(what, at=user_line(), fix=suggest(key, self.kind.options))
+        value = ",".join(value) if isinstance(value, list | tuple) else str(value)
+        if key in _NUMBERS and not value.isdecimal():
+            raise TargetError(f"-{key} must be a whole number, not {value!r}", at=user_line())
+        if key == "arch" and not re.fullmatch(r"sm_\d{2,3}[af]?", value):
+            raise TargetError(f"-arch must look like sm_80, not {value!r}", at=user_line())
+        return int(value) if key in _NUMBERS else value
+
+    def _list(self, key: str) -> list[str]:
+        return [word for word in self.attrs.get(key, "").split(",") if word]
+
+    @property
+    def keys(self) -> list[str]:
+        return self._list("keys") or list(self.kind.keys)
+
+    @property
+    def libs(self) -> list[str]:
+        return self._list("libs")
+
+    @property
+    def mattr(self) -> list[str]:
+        return self._list("mattr")
+
+    @property
+    def mcpu(self) -> str:
+        return str(self.attrs.get("mcpu") or self.attrs.get("march", ""))
+
+    @property
+    def arch(self) -> str:
+        return str(self.attrs.get("arch", ""))
+
+    @property
+    def max_num_threads(self) -> int:
+        """How many threads a schedule may put in a block on any device of this kind."""
+        return int(self.attrs.get("max_num_threads", 1024 if self.kind.name == "cuda" else 256))
+
+    @property
+    def thread_warp_size(self) -> int:
+        return int(self.attrs.get("thread_warp_size", 32 if self.kind.name == "cuda" else 1))
+
+    @cached_property
+    def instruction_set(self) -> InstructionSet:
+        """What CPU code may use: all that this machine has, unless the options ask for less."""
+        return choose_instruction_set(self.mcpu, self.mattr, self.attrs.get("mtriple") or self.attrs.get("target", ""))
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with` block."""
+        if not _entered.get() and not allow_none:
+            raise TargetError(
+                "no target is set", at=user_line(), fix='run this inside `with tex.target.Target("llvm"):`'
+            )
+        return _entered.get()[-1] if _entered.get() else None
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    def __str__(self) -> str:
+        return shlex.join([self.kind.name, *(f"-{key}={value}" for key, value in self.attrs.items())])
+
+    __repr__ = __str__
+
+
+def _parsed(target: object) -> tuple[str, dict[str, Any]]:
+    if isinstance(target, Mapping) and "kind" in target:
+        return str(target["kind"]), {key: value for key, value in target.items() if key != "kind"}
+    try:
+        name, *words = shlex.split(target) if isinstance(target, str) else []
+    except ValueError:
+        raise TargetError(f"{target!r} is not a target", at=user_line(), fix=suggest(target, _KINDS)) from None
+    options: dict[str, Any] = {}
+    for word in words:
+        key, has_value, value = word.lstrip("-").partition("=")
+        if word.startswith("-") or not options:
+            options[key] = value if has_value else "1"
+        else:  # "-mcpu skylake"
+            options[next(reversed(options))] = word
+    return name, options
+
+
+def cuda(model: str = "unknown", arch: str | None = None, options: str | list[str] | None = None) -> Target:
+    words = options.split() if isinstance(options, str) else options or []
+    return Target(
+        " ".join(["cuda", *[f"-model={model}"] * (model != "unknown"), *[f"-arch={arch}"] * bool(arch), *words])
+    )

@@ -1,0 +1,198 @@
+"""C with the vector types of GCC and Clang.
+
+A vector of bools is one of int32, with -1 for true. Masked accesses use the instructions that x86 has for them,
+and whatever has no vector form is a loop over the lanes in a helper.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tex.dtype import BOOL, INT32, DType, as_dtype
+from tex.target.cpu import InstructionSet
+from tex.target.helpers import Helpers, short_name
+from tex.target.printer import UNARY, Printer, call, combine, helper_for, operator_for
+from tex.tir import expr as e
+from tex.tir.buffer import Buffer
+from tex.tir.expr import Expr
+from tex.tir.stmt import BufferStore
+from tex.tir.text import Text
+
+
+def _mask_like(dtype: DType) -> DType:
+    """The integer vector that comparing two of these gives."""
+    return as_dtype(f"int{32 if dtype.kind == 'bool' else dtype.bits}").with_lanes(dtype.lanes)
+
+
+class VectorPrinter(Printer):
+    def __init__(self, helpers: Helpers, instructions: InstructionSet) -> None:
+        super().__init__(helpers)
+        self.instructions = instructions
+
+    def type(self, dtype: DType) -> str:
+        if dtype.lanes == 1:
+            return super().type(dtype)
+        dtype = _mask_like(dtype) if dtype.kind == "bool" else dtype
+        name, element = short_name(dtype), self.type(dtype.element)
+        return self.helpers.define(name, f"typedef {element} {name} __attribute__((vector_size({dtype.itemsize})));")
+
+    def array(self, buffer: Buffer, size: int) -> str:
+        is_wide = buffer.dtype.lanes == 1 and size * buffer.dtype.itemsize >= 64
+        return super().array(buffer, size) + " __attribute__((aligned(64)))" * is_wide
+
+    def spell(self, x: Expr) -> Text:
+        match x:
+            case e.Call(_, "any", (mask,)):
+                body = f"int32_t a = 0; {self._each_lane(mask.dtype)} a |= m[l]; return a != 0;"
+                return call(self._helper("int", "any", mask.dtype, f"{self.type(mask.dtype)} m", body), self.text(mask))
+            case _ if x.dtype.lanes == 1:
+                return super().spell(x)
+            case e.Broadcast(value):
+                element = "-x" if value.dtype is BOOL else "x"
+                body = f"return ({self.type(x.dtype)}){{{', '.join([element] * x.lanes)}}};"
+                param = f"{self.type(value.dtype)} x"
+                return call(self._helper(self.type(x.dtype), "broadcast", x.dtype, param, body), self.bare(value))
+            case e.Ramp():
+                return self._ramp(x)
+            case e.BufferLoad(buffer, (index,), mask) if index.dtype.lanes > 1:
+                return self._access(buffer, index, mask, None)
+            case e.Binary():
+                return self._lanewise_binary(x)
+            case e.Not(a):
+                return Text(f"~{self.text(a).above(UNARY)}", UNARY)
+            case e.Select(condition, yes, no) if condition.dtype.lanes > 1:
+                mask = self._converted(self.text(condition), condition.dtype, _mask_like(x.dtype))
+                return call(self._select(x.dtype), mask, self.text(yes), self.text(no))
+            case e.Cast(dtype, value) if dtype.kind == "bool":
+                return self._converted(combine(self.text(value), "!=", Text("0")), _mask_like(value.dtype), dtype)
+            case e.Cast(dtype, value) if value.dtype.kind == "bool":
+                return self._converted(Text(f"-{self.text(value).above(UNARY)}", UNARY), value.dtype, dtype)
+            case e.Cast(dtype, value):
+                return self._converted(self.text(value), value.dtype, dtype)
+            case e.Call(dtype, name, args):
+                return self._lane_by_lane(name, self.helpers.call(name, dtype.element), dtype, args)
+        return super().spell(x)
+
+    def store(self, stmt: BufferStore) -> Iterator[str]:
+        if stmt.indices[0].dtype.lanes == 1:
+            yield from super().store(stmt)
+            return
+        masks = [] if stmt.predicate is None else [stmt.predicate]
+        lines, (index, value, *masks) = self.prepare(stmt.indices[0], stmt.value, *masks)
+        yield from lines
+        yield f"{self._access(stmt.buffer, index, masks[0] if masks else None, value)};"
+
+    # Arithmetic
+
+    def _helper(self, result: str, operation: str, dtype: DType, params: str, body: str) -> str:
+        return self.helpers.function(result, f"{operation}_{short_name(dtype)}", params, body)
+
+    def _each_lane(self, dtype: DType) -> str:
+        return f"for (int l = 0; l < {dtype.lanes}; ++l)"
+
+    def _converted(self, value: Text, source: DType, result: DType) -> Text:
+        is_same = self.type(source) == self.type(result)
+        return value if is_same else call("__builtin_convertvector", value, self.type(result))
+
+    def _ramp(self, x: e.Ramp) -> Text:
+        step = x.stride.value if isinstance(x.stride, e.IntImm) else 1
+        steps = (self.bare(e.const(lane * step, x.base.dtype, wrap=True)).text for lane in range(x.lanes))
+        result = Text(f"({self.type(x.dtype)}){{{', '.join(steps)}}}", UNARY)
+        if not isinstance(x.stride, e.IntImm):
+            result = combine(result, "*", self.text(e.Broadcast(x.stride, x.lanes)))
+        is_zero = isinstance(x.base, e.IntImm) and x.base.value == 0
+        return result if is_zero else combine(self.text(e.Broadcast(x.base, x.lanes)), "+", result)
+
+    def _select(self, dtype: DType) -> str:
+        vector, mask = self.type(dtype), self.type(_mask_like(dtype))
+        body = f"return ({vector})((m & ({mask})a) | (~m & ({mask})b));"
+        return self._helper(vector, "select", dtype, f"{mask} m, {vector} a, {vector} b", body)
+
+    def _lanewise_binary(self, x: e.Binary) -> Text:
+        dtype, vector = x.a.dtype, self.type(x.a.dtype)
+        if isinstance(x, e.Min | e.Max):
+            takes_b = f"(b {'<' if isinstance(x, e.Min) else '>'} a)" + " | (b != b)" * dtype.is_float
+            body = f"return {self._select(dtype)}({takes_b}, b, a);"
+            return call(
+                self._helper(vector, x.symbol, dtype, f"{vector} a, {vector} b", body), *map(self.text, x.children)
+            )
+        if (symbol := operator_for(x)) is None:
+            return self._lane_by_lane(
+                helper_for(x), self.helpers.binary(helper_for(x), dtype.element), dtype, (x.a, x.b)
+            )
+        # C broadcasts a scalar operand by itself, if it is of a type that it does not promote.
+        takes_scalar = dtype.bits >= 32 and not (isinstance(x.a, e.Broadcast) and isinstance(x.b, e.Broadcast))
+        a, b = (self.bare(y.value) if takes_scalar and isinstance(y, e.Broadcast) else self.text(y) for y in (x.a, x.b))
+        result = combine(a, {"&&": "&", "||": "|"}.get(symbol, symbol), b)
+        return self._converted(result, _mask_like(dtype), x.dtype) if isinstance(x, e.Compare) else result
+
+    def _lane_by_lane(self, operation: str, scalar: str, dtype: DType, args: tuple[Expr, ...]) -> Text:
+        vector, names = self.type(dtype), "ab"[: len(args)]
+        body = f"{self._each_lane(dtype)} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
+        params = ", ".join(f"{vector} {name}" for name in names)
+        return call(self._helper(vector, operation, dtype, params, body), *map(self.text, args))
+
+    # Memory
+
+    def _access(self, buffer: Buffer, index: Expr, mask: Expr | None, value: Expr | None) -> Text:
+        """A load, or a store of `value`."""
+        dtype, name = buffer.dtype.with_lanes(index.dtype.lanes), self.names[buffer]
+        vector, is_store = self.type(dtype), value is not None
+        operation, place = "store" if is_store else "load", "p[l]"
+        args: dict[str, object] = {f"{'' if is_store else 'const '}{self.type(buffer.dtype)} *p": name}
+        if isinstance(index, e.Ramp):
+            args = dict.fromkeys(args, f"&{name}[{self.bare(index.base)}]")
+            if not (isinstance(index.stride, e.IntImm) and index.stride.value == 1):
+                operation, place, args["int64_t stride"] = (
+                    f"{operation}_strided",
+                    "p[l * stride]",
+                    self.bare(index.stride),
+                )
+        else:
+            operation, place = "scatter" if is_store else "gather", "p[at[l]]"
+            args[f"{self.type(index.dtype)} at"] = self.text(index)
+        if value is not None:
+            args[f"{vector} v"] = self.text(value)
+        if mask is not None:
+            operation, args[f"{self.type(mask.dtype)} m"] = f"{operation}_masked", self.text(mask)
+
+        body = self._one_instruction(dtype, is_store, mask is not None) if place == "p[l]" else None
+        if body is None:
+            lanes, sign = f"{self._each_lane(dtype)}{' if (m[l])' * (mask is not None)}", "-" * (dtype.kind == "bool")
+            stores, loads = (
+                f"{lanes} {place} = {sign}v[l];",
+                f"{vector} v = {{0}};\n{lanes} v[l] = {sign}{place};\nreturn v;",
+            )
+            body = stores if is_store else loads
+        return call(
+            self._helper("void" if is_store else vector, operation, dtype, ", ".join(args), body), *args.values()
+        )
+
+    def _one_instruction(self, dtype: DType, is_store: bool, is_masked: bool) -> str | None:
+        """The body of a contiguous access, if the machine can do it at once."""
+        vector, bits = self.type(dtype), dtype.bits * dtype.lanes
+        if dtype.kind == "bool":
+            return None
+        if not is_masked:  # arguments are aligned only to their elements
+            loose = self.helpers.define(
+                f"any_{vector}_t", f"typedef {vector} any_{vector}_t __attribute__((aligned(1)));"
+            )
+            return f"*({loose} *)p = v;" if is_store else f"return *(const {loose} *)p;"
+        if dtype.bits < 32 or not 128 <= bits <= self.instructions.vector_bits or self.instructions.vector_bits < 256:
+            return None
+        element = as_dtype(f"float{dtype.bits}")
+        floats, suffix = self.type(element.with_lanes(dtype.lanes)), "ps" if dtype.bits == 32 else "pd"
+        if self.instructions.name == "avx512" and dtype.lanes >= 4:
+            mask = f"__builtin_ia32_cvtd2mask{INT32.bits * dtype.lanes}(m)"
+            if is_store:
+                return f"__builtin_ia32_storeu{suffix}{bits}_mask((void *)p, ({floats})v, {mask});"
+            return (
+                f"return ({vector})__builtin_ia32_loadu{suffix}{bits}_mask((const void *)p, ({floats}){{0}}, {mask});"
+            )
+        suffix, mask = (
+            suffix + "256" * (bits == 256),
+            self._converted(Text("m"), BOOL.with_lanes(dtype.lanes), _mask_like(dtype)).text,
+        )
+        if is_store:
+            return f"__builtin_ia32_maskstore{suffix}((void *)p, {mask}, ({floats})v);"
+        return f"return ({vector})__builtin_ia32_maskload{suffix}((const void *)p, {mask});"

@@ -1,0 +1,151 @@
+"""Declaring a program: variables, axes, inputs and computed tensors."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify_index
+from tex.dtype import FLOAT32, INT32, as_dtype, promote
+from tex.errors import ExpressionError, ScheduleError, suggest, user_line
+from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, as_index
+from tex.tir import expr as e
+from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS, AxisKind, IterVar, Range
+from tex.tir.expr import Expr, Reduce, Var
+from tex.tir.node import find
+
+
+def var(name: str = "tindex", dtype: object = "int32") -> Var:
+    """A symbolic size, or a scalar argument."""
+    return Var(str(name), as_dtype(dtype))
+
+
+def size_var(name: str = "size", dtype: object = "int32") -> Var:
+    """A variable that is never negative."""
+    return e.SizeVar(str(name), as_dtype(dtype))
+
+
+def const(value: Any, dtype: object = "int32") -> e.Const:
+    return e.const(value, dtype)
+
+
+def as_extent(value: object, what: str) -> Expr:
+    """A size. A float counts as its whole part, as in TVM."""
+    if isinstance(value, numbers.Real) and abs(float(value)) < 2**63:
+        value = int(value)  # type: ignore[call-overload]
+    return as_index(value, what)
+
+
+def _shape(shape: object, name: str) -> list[Expr]:
+    is_sequence = isinstance(shape, Iterable) and not isinstance(shape, e.Operand | str)
+    extents = [as_extent(x, f"an extent of {name}") for x in (shape if is_sequence else [shape])]  # type: ignore
+    for extent in extents:
+        if extent.reads or (isinstance(extent, e.IntImm) and extent.value < 0):
+            raise ExpressionError(
+                f"{name} cannot have the extent {extent}",
+                at=user_line(),
+                why="an extent is never negative, and it is known before the kernel runs",
+            )
+    return extents
+
+
+def _range(dom: object, name: str) -> Range:
+    if isinstance(dom, Range):
+        return dom
+    if not isinstance(dom, tuple | list) or len(dom) != 2:
+        raise ExpressionError(f"the range of {name} must be a pair (begin, end), not {dom!r}", at=user_line())
+    begin, end = (as_extent(limit, f"a limit of {name}") for limit in dom)
+    extent = end if begin is e.ZERO else simplify_index(end - begin, Facts())
+    return Range(begin, e.ZERO if isinstance(extent, e.IntImm) and extent.value < 0 else extent)
+
+
+def new_axis(name: str, dom: Range, kind: AxisKind) -> IterVar:
+    return IterVar(dom, Var(name, promote(dom.min.dtype, dom.extent.dtype)), kind)
+
+
+def reduce_axis(dom: Sequence[Any], name: str = "rv") -> IterVar:
+    """An axis to reduce over, from `dom[0]` up to but not including `dom[1]`."""
+    return new_axis(str(name), _range(dom, name), AxisKind.REDUCE)
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+    """A hardware index to bind loops to, such as "threadIdx.x", or "vthread". The bound loop gives its extent."""
+    if isinstance(dom, str):
+        dom, tag = None, dom
+    tags = (*BLOCK_TAGS, *THREAD_TAGS, "vthread")
+    if tag not in tags and tag not in ("cthread", "vthread.x", "vthread.y", "vthread.z"):
+        raise ScheduleError(f"unknown thread tag {tag!r}", at=user_line(), fix=suggest(tag, tags))
+    index = e.ThreadVar(str(name or tag), INT32, tag if tag in tags else "vthread")
+    return IterVar(None if dom is None else _range(dom, tag), index, AxisKind.THREAD, tag)  # type: ignore[arg-type]
+
+
+def placeholder(shape: Any, dtype: object = None, name: str = "placeholder") -> Tensor:
+    """An input tensor, float32 by default."""
+    return PlaceholderOp(str(name), _shape(shape, name), FLOAT32 if dtype is None else as_dtype(dtype)).output(0)
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`. A tuple of results gives a tuple of tensors."""
+    name, extents = str(name), _shape(shape, name)
+    names = _axis_names(fcompute, len(extents), name, varargs_names)
+    axes = [new_axis(x, Range(e.ZERO, extent), AxisKind.SPATIAL) for x, extent in zip(names, extents, strict=True)]
+    token = e.traced_axes.set(frozenset(axis.var for axis in axes))
+    try:
+        result = fcompute(*(axis.var for axis in axes))
+    finally:
+        e.traced_axes.reset(token)
+    parts = result if isinstance(result, tuple | list) else [result]
+    if not parts or any(part is None for part in parts):
+        raise ExpressionError(f"the rule of {name} returns nothing", at=user_line(), fix="return the element's value")
+    body = [e.convert(part) for part in parts]
+    _check_reductions(body, name)
+    outputs = ComputeOp(name, axes, body, tag, attrs).outputs
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _axis_names(rule: Callable[..., Any], count: int, name: str, rest_names: Sequence[str] | None) -> list[str]:
+    """The rule's parameters name the axes. Those with defaults, past the last axis, keep them."""
+    if not callable(rule):
+        raise ExpressionError(f"the rule of {name} must be a function of the indices, not {rule!r}", at=user_line())
+    try:
+        signature = inspect.signature(rule)
+        signature.bind(*range(count))
+    except (TypeError, ValueError) as error:
+        raise ExpressionError(
+            f"{name} has {count} dimension(s), but its rule does not take {count} index(es)",
+            at=user_line(),
+            why=str(error),
+            fix="give the rule one parameter for each dimension, or *indices",
+        ) from None
+    named = [x.name for x in signature.parameters.values() if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    named += rest_names or []
+    return named[:count] + [f"i{position}" for position in range(len(named), count)]
+
+
+def _check_reductions(body: list[Expr], name: str) -> None:
+    """A reduction is the whole body, and several results are parts of a single one."""
+    for part in body:
+        if any(inner is not part for inner in find(part, Reduce)):
+            raise ExpressionError(
+                f"{name} has a reduction inside a larger expression",
+                at=user_line(),
+                why="a reduction must be the whole body of its compute",
+                fix=f"give the reduction a te.compute of its own, and read that tensor in {name}",
+            )
+    wholes = {part.replace(value_index=0) if isinstance(part, Reduce) else None for part in body}
+    if len(wholes) > 1:
+        raise ExpressionError(
+            f"the results of {name} are not parts of one reduction",
+            at=user_line(),
+            fix="give each a te.compute of its own, or reduce a tuple with te.comm_reducer",
+        )

@@ -1,0 +1,213 @@
+"""Tensors, and the operations that produce them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tex.dtype import INT32, INT64, DType
+from tex.errors import ExpressionError, user_line
+from tex.tir.axis import IterVar
+from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, cast, convert
+from tex.tir.node import Node, walk
+
+
+def as_index(value: object, what: str) -> Expr:
+    """`value` as an int32 or int64 expression."""
+    index = convert(value)
+    if index.dtype.is_float:
+        raise ExpressionError(
+            f"{what} must be an integer, but `{index}` is {index.dtype}",
+            at=user_line(),
+            fix='divide with //, or convert with .astype("int32")',
+        )
+    return cast(index, INT32 if all(map(INT32.holds, index.dtype.limits)) else INT64)
+
+
+class Operation:
+    """A step of a program: it produces one or more tensors of one shape."""
+
+    def __init__(
+        self, name: str, shape: Sequence[Expr], dtypes: Iterable[DType], tag: str, attrs: Mapping[str, Any] | None
+    ) -> None:
+        self.name, self.tag, self.attrs = name, tag, dict(attrs or {})
+        self.shape = tuple(shape)
+        self.outputs = tuple(Tensor(self, index, dtype) for index, dtype in enumerate(dtypes))
+        self.span = user_line()
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        if not 0 <= index < self.num_outputs:
+            raise ExpressionError(
+                f"{self.name} has {self.num_outputs} output(s), and no output {index}", at=user_line()
+            )
+        return self.outputs[index]
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return []
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+class PlaceholderOp(Operation):
+    """An input."""
+
+    def __init__(self, name: str, shape: Sequence[Expr], dtype: DType) -> None:
+        super().__init__(name, shape, [dtype], "", None)
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"placeholder({self.name}, shape={list(self.shape)}, dtype={self.dtype})"
+
+
+class ComputeOp(Operation):
+    """Each element is `body` at its own values of `axis`. In a reduction, each body is a part of one Reduce."""
+
+    def __init__(
+        self,
+        name: str,
+        axis: Sequence[IterVar],
+        body: Sequence[Expr],
+        tag: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, [x.dom.extent for x in axis], [part.dtype for part in body], tag, attrs)
+        self._axis, self._body = tuple(axis), tuple(body)
+        self.reduction = body[0] if isinstance(body[0], Reduce) else None
+
+    @property
+    def axis(self) -> list[IterVar]:
+        return list(self._axis)
+
+    @property
+    def reduce_axis(self) -> list[IterVar]:
+        return list(self.reduction.axis) if self.reduction is not None else []
+
+    @property
+    def body(self) -> list[Expr]:
+        return list(self._body)
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """All that is evaluated to compute an element: the body, and the limits of the reduce axes."""
+        return [*self._body, *(limit for axis in self.reduce_axis for limit in axis.dom)]
+
+    @cached_property
+    def _inputs(self) -> tuple[Tensor, ...]:
+        return tuple({read_tensor(read): None for part in self.expressions for read in reads_in(part)})
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return list(self._inputs)
+
+    def with_body(self, body: Sequence[Expr], axis: Sequence[IterVar] | None = None) -> ComputeOp:
+        """A rewritten copy, which still points at the line that declared this one."""
+        rewritten = ComputeOp(self.name, self._axis if axis is None else axis, body, self.tag, self.attrs)
+        rewritten.span = self.span
+        return rewritten
+
+    def __repr__(self) -> str:
+        return f"compute({self.name}, axis=[{', '.join(x.name for x in self._axis)}], body={self.body})"
+
+
+class Tensor(Operand):
+    """One output of an operation. There is one object for each, so tensors compare by identity."""
+
+    def __init__(self, op: Operation, value_index: int, dtype: DType) -> None:
+        self.op, self.value_index, self.dtype = op, value_index, dtype
+
+    @property
+    def name(self) -> str:
+        return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
+
+    @property
+    def shape(self) -> list[Expr]:
+        return list(self.op.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.op.shape)
+
+    def __call__(self, *indices: object) -> Expr:
+        if len(indices) != self.ndim:
+            raise ExpressionError(
+                f"{self.name} has {self.ndim} dimension(s), but it is read with {len(indices)} index(es)",
+                at=user_line(),
+                fix="give one index for each dimension",
+            )
+        if any(isinstance(index, slice) or index is None or index is ... for index in indices):
+            raise ExpressionError(
+                f"{self.name} cannot be sliced", at=user_line(), fix="read single elements inside te.compute"
+            )
+        return ProducerLoad(self, tuple(as_index(index, f"an index of {self.name}") for index in indices))
+
+    def __getitem__(self, indices: object) -> Any:
+        return TensorSlice(self, ())[indices]
+
+    def __iter__(self) -> Any:
+        raise ExpressionError(f"{self.name} is one tensor, not a sequence", at=user_line())
+
+    def as_expr(self) -> Expr:
+        return self()
+
+    def __eq__(self, other: object) -> Any:
+        return self is other if isinstance(other, Tensor) or self.ndim else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return self is not other if isinstance(other, Tensor) or self.ndim else super().__ne__(other)
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        return True
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, op.name={self.op.name})"
+
+
+class TensorSlice(Operand):
+    """`A[i]` on its way to `A[i][j]`."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[object, ...]) -> None:
+        self.tensor, self.indices, self.dtype = tensor, indices, tensor.dtype
+
+    def __getitem__(self, more: object) -> Any:
+        indices = (*self.indices, *(more if isinstance(more, tuple | list) else [more]))
+        return TensorSlice(self.tensor, indices) if len(indices) < self.tensor.ndim else self.tensor(*indices)
+
+    def __iter__(self) -> Any:
+        return iter(self.tensor)
+
+    def as_expr(self) -> Expr:
+        return self.tensor(*self.indices)
+
+
+def reads_in(root: Node) -> list[ProducerLoad]:
+    return [node for node in walk(root, lambda x: not x.reads) if isinstance(node, ProducerLoad)]
+
+
+def read_tensor(read: ProducerLoad) -> Tensor:
+    assert isinstance(read.producer, Tensor)
+    return read.producer
+
+
+def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
+    """The operations that `outputs` need, and themselves, each after all that it reads."""
+    order: dict[Operation, None] = {}
+    stack = [(op, False) for op in reversed(list(outputs))]
+    while stack:
+        op, expanded = stack.pop()
+        if expanded:
+            order[op] = None
+        elif op not in order:
+            stack += [(op, True), *((tensor.op, False) for tensor in reversed(op.input_tensors))]
+    return list(order)

@@ -1,0 +1,54 @@
+"""Axes: the loops of an operation, and those that a schedule derives from them."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+from tex.tir.expr import Expr, Operand, Var
+
+BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+
+
+class Range(NamedTuple):
+    """The integers from `min` up to, but not including, `min + extent`."""
+
+    min: Expr
+    extent: Expr
+
+
+class AxisKind(Enum):
+    SPATIAL = "spatial"  # each iteration has its own output elements
+    REDUCE = "reduce"  # the iterations are combined
+    MIXED = "mixed"  # a spatial and a reduce axis fused
+    THREAD = "thread"  # a hardware index, to which other axes are bound
+
+
+class IterVar(Operand):
+    """A variable with the range that it runs over. In an expression it stands for the variable."""
+
+    def __init__(self, dom: Range, var: Var, kind: AxisKind, thread_tag: str = "") -> None:
+        self.dom, self.var, self.kind, self.thread_tag = dom, var, kind, thread_tag
+
+    @property
+    def name(self) -> str:
+        return self.var.name
+
+    @property
+    def dtype(self) -> str:
+        return self.var.dtype
+
+    def as_expr(self) -> Expr:
+        return self.var
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        if self.kind is AxisKind.THREAD:
+            return f"thread_axis({self.thread_tag!r})"
+        return f"{self.kind.value}_axis({self.name}, min={self.dom.min}, extent={self.dom.extent})"

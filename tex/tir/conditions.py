@@ -1,0 +1,51 @@
+"""Conditions as lists of conjuncts, and the places where arithmetic is on indices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+from tex.dtype import INT32, INT64
+from tex.tir.expr import TRUE, And, Compare, Expr, Index, Read, fold
+from tex.tir.node import N, Node
+from tex.tir.stmt import Allocate, BufferStore, For
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The parts of `a and b and ...`, in the order of evaluation."""
+    parts, stack = [], [condition]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, And):
+            stack += [part.b, part.a]
+        elif part is not TRUE:
+            parts.append(part)
+    return parts
+
+
+def conjoin(parts: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: fold(And(a, b)), parts, TRUE)
+
+
+def compare_indices(kind: type[Compare], a: Expr, b: Expr) -> Expr:
+    """An exact comparison, even if a side reads a tensor."""
+    return kind(*(Index(side.dtype, side) if side.reads else side for side in (a, b)))
+
+
+def is_index_comparison(x: Node) -> bool:
+    return isinstance(x, Compare) and all(
+        isinstance(side, Index) or (not side.reads and (side.dtype is INT32 or side.dtype is INT64))
+        for side in (x.a, x.b)
+    )
+
+
+def map_indices(node: N, f: Callable[[Expr], Expr]) -> N:
+    """Apply `f` to the children of `node` that are index arithmetic."""
+    match node:
+        case Read() | BufferStore():
+            return node.replace(indices=tuple(map(f, vars(node)["indices"])))
+        case For(_, start, extent):
+            return node.replace(min=f(start), extent=f(extent))
+        case Allocate(_, sizes):
+            return node.replace(sizes=tuple(map(f, sizes)))
+    return node.map(f) if isinstance(node, Index) or is_index_comparison(node) else node

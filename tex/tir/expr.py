@@ -1,0 +1,679 @@
+"""Expressions: the grammar, and the Python operators that build it.
+
+Expressions are interned, so `a is b` compares structure. `a == b` builds a condition, whose truth value in Python is
+`a is b`. A node's own constructor builds just that node; the operators also promote and fold.
+
+Integer arithmetic is of two sorts. *Index* arithmetic is exact: subscripts, loop bounds, what an `Index` holds, and
+comparisons that read no tensor. Its widths mean nothing until a late pass picks one. All other arithmetic is on
+*values*, and wraps as NumPy's does.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
+
+from tex.dtype import BOOL, FLOAT32, INT32, INT64, UINT64, DType, as_dtype, promote
+from tex.errors import ExpressionError, user_line, warn
+from tex.tir.node import Node, substitute
+
+if TYPE_CHECKING:
+    from tex.tir.axis import IterVar
+    from tex.tir.buffer import Buffer
+
+ExprLike: TypeAlias = "Operand | float"
+
+# The axes of the compute rule that is being traced, if any.
+traced_axes: ContextVar[frozenset[Var] | None] = ContextVar("traced_axes", default=None)
+_serials = itertools.count(1)
+
+
+def _operators(kind: str) -> tuple[Callable[[Operand, ExprLike], Expr], Callable[[Operand, ExprLike], Expr]]:
+    """A Python operator and its reflection, which build the node class of that name."""
+
+    def apply(a: ExprLike, b: ExprLike) -> Any:
+        return binary(globals()[kind], a, b) if _is_operand(a) and _is_operand(b) else NotImplemented
+
+    return (lambda self, other: apply(self, other)), (lambda self, other: apply(other, self))
+
+
+class Operand:
+    """Anything that can stand in an expression: an expression itself, an axis, or a tensor with no dimensions."""
+
+    __array_ufunc__ = None  # NumPy's scalars then leave `np.float32(2) * x` to us
+
+    def as_expr(self) -> Expr:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operators("Add")
+    __sub__, __rsub__ = _operators("Sub")
+    __mul__, __rmul__ = _operators("Mul")
+    __floordiv__, __rfloordiv__ = _operators("FloorDiv")
+    __mod__, __rmod__ = _operators("FloorMod")
+    __and__, __rand__ = _operators("BitAnd")
+    __or__, __ror__ = _operators("BitOr")
+    __xor__, __rxor__ = _operators("BitXor")
+    __lshift__, __rlshift__ = _operators("ShiftLeft")
+    __rshift__, __rrshift__ = _operators("ShiftRight")
+    __lt__, __gt__ = _operators("LT")[0], _operators("GT")[0]
+    __le__, __ge__ = _operators("LE")[0], _operators("GE")[0]
+    __eq__, __ne__ = _operators("EQ")[0], _operators("NE")[0]  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __truediv__(self, other: ExprLike) -> Expr:
+        return _divide(self, other)
+
+    def __rtruediv__(self, other: ExprLike) -> Expr:
+        return _divide(other, self)
+
+    def __pow__(self, other: ExprLike) -> Expr:
+        return power(self, other)
+
+    def __rpow__(self, other: ExprLike) -> Expr:
+        return power(other, self)
+
+    def __neg__(self) -> Expr:
+        return self * const(-1, self.as_expr().dtype, wrap=True)
+
+    def __pos__(self) -> Expr:
+        return self.as_expr()
+
+    def __abs__(self) -> Expr:
+        x = self.as_expr()
+        if x.dtype.is_float:
+            return Call(x.dtype, "fabs", (x,))
+        return binary(Max, x, -x) if x.dtype.kind == "int" else x
+
+    def __invert__(self) -> Expr:
+        x = self.as_expr()
+        return negate(x) if x.dtype is BOOL else x ^ const(-1, x.dtype, wrap=True)
+
+    def equal(self, other: ExprLike) -> Expr:
+        return binary(EQ, self, other)
+
+    def astype(self, dtype: object) -> Expr:
+        return cast(self, as_dtype(dtype))
+
+    def __bool__(self) -> bool:
+        match x := self.as_expr():
+            case Const(_, value):
+                return bool(value)
+            case EQ(a, b) | NE(a, b) if a is b or not _varies_in_rule(x):
+                return (a is b) == isinstance(x, EQ)
+        raise ExpressionError(
+            f"`{x}` has no truth value until the kernel runs",
+            at=user_line(),
+            why="Python's if, and, or, not, min, max and chained comparisons all need one now",
+            fix="use te.if_then_else(condition, a, b), te.all, te.any, te.min or te.max",
+        )
+
+    def _refuse_number(self) -> NoReturn:
+        raise _NotANumber(
+            f"`{self.as_expr()}` is not a Python number: its value is known only when the kernel runs",
+            at=user_line(),
+            fix="use .astype(dtype) to convert it, te.exp and its kin for math, and te.reduce_axis to loop over it",
+        )
+
+    def __int__(self) -> int:
+        self._refuse_number()
+
+    def __float__(self) -> float:
+        self._refuse_number()
+
+
+class _NotANumber(ExpressionError, TypeError):
+    """Also what Python expects of a failed `int()`."""
+
+
+def _varies_in_rule(x: Expr) -> bool:
+    """Whether `x` differs from element to element of a compute rule, where `if i == 0` must not be quietly false."""
+    axes = traced_axes.get()
+    return axes is not None and (x.reads or not axes.isdisjoint(x.variables))
+
+
+class Expr(Node, Operand):
+    interned: ClassVar[bool] = True
+
+    if TYPE_CHECKING:
+
+        @property
+        def dtype(self) -> DType: ...
+
+    def _infer_dtype(self) -> DType:
+        return self.dtype
+
+    def _summarize(self, values: tuple[object, ...]) -> None:
+        super()._summarize(values)
+        vars(self)["dtype"] = self._infer_dtype()
+
+    def as_expr(self) -> Expr:
+        return self
+
+
+# Leaves
+
+
+class Var(Expr):
+    """A size, a scalar argument or a loop index. Two with one name are distinct."""
+
+    interned: ClassVar[bool] = False
+    name: str
+    dtype: DType
+
+    if TYPE_CHECKING:
+
+        @property
+        def serial(self) -> int:
+            """Grows with each variable made. It gives terms an order that is the same in every run."""
+
+    def _summarize(self, values: tuple[object, ...]) -> None:
+        dtype, variables = as_dtype(self.dtype), frozenset([self])
+        vars(self).update(dtype=dtype, serial=next(_serials), children=(), variables=variables, reads=False)
+
+
+class SizeVar(Var):
+    """A variable that is never negative."""
+
+
+class ThreadVar(Var):
+    """A hardware index such as threadIdx.x, or a virtual thread."""
+
+    tag: str
+
+    @property
+    def level(self) -> str:
+        """One of blockIdx, threadIdx and vthread."""
+        return self.tag.partition(".")[0]
+
+
+class Const(Expr):
+    """A number. It hashes, compares and converts by value."""
+
+    dtype: DType
+    value: Any
+
+    @staticmethod
+    def _converted(*values: Any) -> tuple[object, ...] | None:
+        return None if isinstance(values[0], DType) else tuple(const(values[1], values[0]).fields())
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+class IntImm(Const):
+    """An integer or a truth value."""
+
+    def __index__(self) -> int:
+        return int(self.value)
+
+
+class FloatImm(Const):
+    pass
+
+
+# Operations on two operands of one type
+
+
+class Binary(Expr):
+    a: Expr
+    b: Expr
+    symbol: ClassVar[str]
+    evaluate: ClassVar[Callable[[Any, Any], Any]]  # on Python numbers
+
+    @staticmethod
+    def _converted(*values: Any) -> tuple[object, ...] | None:
+        return None if isinstance(values[0], Expr) and isinstance(values[1], Expr) else unify(*values)
+
+    def _infer_dtype(self) -> DType:
+        return self.a.dtype
+
+
+def _truncated(a: Any, b: Any) -> Any:
+    if isinstance(a, float):
+        return a / b if b else a * math.copysign(math.inf, b)
+    return b and abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+class Add(Binary):
+    symbol, evaluate = "+", operator.add
+
+
+class Sub(Binary):
+    symbol, evaluate = "-", operator.sub
+
+
+class Mul(Binary):
+    symbol, evaluate = "*", operator.mul
+
+
+class Div(Binary):
+    """Division as in C. Like the three below, on integers it gives 0 for a divisor of 0, as NumPy does."""
+
+    symbol, evaluate = "/", _truncated
+
+
+class Mod(Binary):
+    symbol, evaluate = "truncmod", lambda a, b: b and a - b * _truncated(a, b)
+
+
+class PlainDiv(Div):
+    """Like PlainMod, proved to have a dividend of at least 0 and a divisor of at least 1: C's operator will do."""
+
+
+class PlainMod(Mod):
+    pass
+
+
+class FloorDiv(Binary):
+    symbol, evaluate = "//", lambda a, b: b and a // b
+
+
+class FloorMod(Binary):
+    symbol, evaluate = "%", lambda a, b: b and a % b
+
+
+class Min(Binary):
+    """Like Max, it is NaN if either operand is."""
+
+    symbol, evaluate = "min", lambda a, b: a if a < b or a != a else b
+
+
+class Max(Binary):
+    symbol, evaluate = "max", lambda a, b: a if a > b or a != a else b
+
+
+class Bitwise(Binary):
+    pass
+
+
+class BitAnd(Bitwise):
+    symbol, evaluate = "&", operator.and_
+
+
+class BitOr(Bitwise):
+    symbol, evaluate = "|", operator.or_
+
+
+class BitXor(Bitwise):
+    symbol, evaluate = "^", operator.xor
+
+
+class ShiftLeft(Bitwise):
+    """A count outside the type's width shifts every bit out, in both directions."""
+
+    symbol, evaluate = "<<", lambda a, b: a << (b if 0 <= b < 64 else 64)
+
+
+class ShiftRight(Bitwise):
+    symbol, evaluate = ">>", lambda a, b: a >> (b if 0 <= b < 64 else 64)
+
+
+class Compare(Binary):
+    def _infer_dtype(self) -> DType:
+        return BOOL.with_lanes(self.a.dtype.lanes)
+
+
+class EQ(Compare):
+    symbol, evaluate = "==", operator.eq
+
+
+class NE(Compare):
+    symbol, evaluate = "!=", operator.ne
+
+
+class LT(Compare):
+    symbol, evaluate = "<", operator.lt
+
+
+class LE(Compare):
+    symbol, evaluate = "<=", operator.le
+
+
+class GT(Compare):
+    symbol, evaluate = ">", operator.gt
+
+
+class GE(Compare):
+    symbol, evaluate = ">=", operator.ge
+
+
+class And(Binary):
+    """Like Or, it evaluates `b` only if `a` leaves the answer open."""
+
+    symbol, evaluate = "and", operator.and_
+
+
+class Or(Binary):
+    symbol, evaluate = "or", operator.or_
+
+
+# Other operations
+
+
+class Not(Expr):
+    a: Expr
+
+    def _infer_dtype(self) -> DType:
+        return self.a.dtype
+
+
+class Cast(Expr):
+    dtype: DType
+    value: Expr
+
+    @staticmethod
+    def _converted(*values: Any) -> tuple[object, ...] | None:
+        is_proper = isinstance(values[0], DType) and isinstance(values[1], Expr)
+        return None if is_proper else (as_dtype(values[0]), convert(values[1]))
+
+
+class Index(Expr):
+    """Index arithmetic used as a value. The result is known to fit `dtype`, though the steps to it may not."""
+
+    dtype: DType
+    value: Expr
+
+
+class Select(Expr):
+    """A choice. Only the chosen side is evaluated, so the condition may guard a read."""
+
+    condition: Expr
+    true_value: Expr
+    false_value: Expr
+
+    @staticmethod
+    def _converted(*values: Any) -> tuple[object, ...] | None:
+        condition, yes, no = values
+        if all(isinstance(x, Expr) for x in values) and condition.dtype.kind == "bool" and yes.dtype is no.dtype:
+            return None
+        return cast(condition, BOOL), *unify(yes, no)
+
+    def _infer_dtype(self) -> DType:
+        return self.true_value.dtype
+
+
+class Call(Expr):
+    """A pure function, by its name in C's math library or in `tex.target.helpers`."""
+
+    dtype: DType
+    name: str
+    args: tuple[Expr, ...]
+
+
+class Let(Expr):
+    """`body`, after each of `names` is given its value in turn."""
+
+    names: tuple[Var, ...]
+    values: tuple[Expr, ...]
+    body: Expr
+
+    def _infer_dtype(self) -> DType:
+        return self.body.dtype
+
+
+class Ramp(Expr):
+    """The vector (base, base + stride, base + 2 * stride, ...)."""
+
+    base: Expr
+    stride: Expr
+    lanes: int
+
+    def _infer_dtype(self) -> DType:
+        return self.base.dtype.with_lanes(self.lanes)
+
+
+class Broadcast(Expr):
+    value: Expr
+    lanes: int
+
+    def _infer_dtype(self) -> DType:
+        return self.value.dtype.with_lanes(self.lanes)
+
+
+# Reads
+
+
+class Producer(Protocol):
+    """What this layer knows of a tensor."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Read(Expr):
+    def _summarize(self, values: tuple[object, ...]) -> None:
+        super()._summarize(values)
+        vars(self)["reads"] = True
+
+
+class ProducerLoad(Read):
+    """An element of a tensor. Lowering turns it into a BufferLoad."""
+
+    producer: Producer
+    indices: tuple[Expr, ...]
+
+    def _infer_dtype(self) -> DType:
+        return self.producer.dtype
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise ExpressionError(f"`{self}` is one element of {self.producer.name}: it takes no index", at=user_line())
+
+
+class BufferLoad(Read):
+    """An element of a buffer, or a vector of them. Lanes whose `predicate` is false are not read."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    predicate: Expr | None = None
+
+    def _infer_dtype(self) -> DType:
+        lanes = self.indices[-1].dtype.lanes if self.indices else 1
+        return self.buffer.dtype.with_lanes(lanes * self.buffer.dtype.lanes)
+
+
+# Reductions
+
+
+@dataclass(frozen=True, eq=False)
+class CommReducer:
+    """A commutative, associative way to combine tuples: `result` in terms of `lhs` and `rhs`."""
+
+    name: str
+    lhs: tuple[Var, ...]
+    rhs: tuple[Var, ...]
+    result: tuple[Expr, ...]
+    identity_element: tuple[Expr, ...]
+
+    def combine(self, a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
+        operands = dict(zip(self.lhs + self.rhs, [*a, *b], strict=True))
+        return [substitute(part, operands) for part in self.result]
+
+
+class Reduce(Expr):
+    """Part `value_index` of `source` combined over `axis` where `condition` holds, from `init` if there is one."""
+
+    combiner: CommReducer
+    source: tuple[Expr, ...]
+    axis: tuple[IterVar, ...]
+    condition: Expr
+    init: tuple[Expr, ...]
+    value_index: int
+
+    def _infer_dtype(self) -> DType:
+        return self.source[self.value_index].dtype
+
+
+TRUE, FALSE = IntImm(BOOL, 1), IntImm(BOOL, 0)
+ZERO, ONE = IntImm(INT32, 0), IntImm(INT32, 1)
+
+
+# Building with conversion, promotion and folding
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) or type(value).__name__ in ("bool", "bool_")
+
+
+def _is_operand(value: object) -> bool:
+    return isinstance(value, Operand) or _is_number(value)
+
+
+def _natural_dtype(value: Any) -> DType:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return BOOL
+    if not isinstance(value, numbers.Integral):
+        return FLOAT32
+    return next((dtype for dtype in (INT32, INT64) if dtype.holds(int(value))), UINT64)
+
+
+def _rounded(value: float, dtype: DType) -> float:
+    code = {16: "<e", 32: "<f", 64: "<d"}[dtype.bits]
+    try:
+        return float(struct.unpack(code, struct.pack(code, float(value)))[0])
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
+    """A constant. Without a dtype, Python's ints are int32 (or wider, if they must be) and its floats are float32."""
+    if isinstance(value, Const):
+        value, dtype = value.value, dtype or value.dtype
+    if not _is_number(value):
+        raise ExpressionError(f"a constant must be a number, not {value!r}", at=user_line())
+    chosen = as_dtype(getattr(value, "dtype", None) or _natural_dtype(value) if dtype is None else dtype)
+    if chosen.is_float:
+        return FloatImm(chosen, _rounded(value, chosen))
+    if chosen is BOOL:
+        return TRUE if value else FALSE
+    if value != value or abs(value) == math.inf or not (wrap or chosen.holds(int(value))):
+        raise ExpressionError(f"{value} does not fit {chosen}", at=user_line())
+    return IntImm(chosen, chosen.wrap(int(value)))
+
+
+def convert(value: object) -> Expr:
+    """`value` as an expression. NumPy's scalars count as Python's."""
+    if isinstance(value, Operand):
+        return value.as_expr()
+    if not _is_number(value):
+        raise ExpressionError(f"expected a number or an expression, not {value!r}", at=user_line())
+    return const(value, _natural_dtype(value))
+
+
+def cast(value: ExprLike, dtype: DType) -> Expr:
+    if dtype.is_float and _is_number(value):
+        return const(value, dtype)  # straight there: 0.1 must not pass through float32 on its way to float64
+    x = convert(value)
+    if x.dtype is dtype:
+        return x
+    if isinstance(x, Const) and (dtype.is_float or math.isfinite(x.value)):
+        return const(x.value, dtype, wrap=True)
+    return Cast(dtype, x)
+
+
+def unify(a: ExprLike, b: ExprLike) -> tuple[Expr, Expr]:
+    """Both operands in the type in which they meet."""
+    dtype = promote(convert(a).dtype, convert(b).dtype)
+    return cast(a, dtype), cast(b, dtype)
+
+
+def binary(kind: type[Binary], left: ExprLike, right: ExprLike) -> Expr:
+    a, b = unify(left, right)
+    if a.dtype.is_float:
+        if issubclass(kind, Bitwise):
+            raise ExpressionError(f"`{a} {kind.symbol} {b}` needs integers, not {a.dtype}", at=user_line())
+        if kind in (Mod, FloorMod, FloorDiv):
+            return _float_division(kind, a, b)
+    elif a.dtype is BOOL and kind not in (EQ, NE):
+        if kind not in _ON_BOOLS:
+            return cast(binary(kind, cast(a, INT32), b), BOOL)
+        kind = _ON_BOOLS[kind]
+    elif kind in (Div, Mod, FloorDiv, FloorMod) and isinstance(b, IntImm) and b.value == 0:
+        raise ExpressionError(f"`{a}` is divided by zero", at=user_line())
+    elif kind in (Add, Sub, Mul) and a.dtype is INT32 and isinstance(a, IntImm) and isinstance(b, IntImm):
+        return const(kind.evaluate(a.value, b.value))  # a product of extents widens rather than wraps
+    return fold(kind(a, b))
+
+
+_ON_BOOLS: dict[type[Binary], type[Binary]] = {BitAnd: And, Mul: And, Min: And, BitOr: Or, Add: Or, Max: Or, BitXor: NE}
+
+
+def fold(x: Expr) -> Expr:
+    """`x` without the work that its constant operands make needless. The result is the same, bit for bit."""
+    match x:
+        case Binary(Const(_, a), Const(_, b)):
+            return const(type(x).evaluate(a, b), x.dtype, wrap=True)
+        case Add(y, IntImm(_, 0)) | Add(IntImm(_, 0), y) | Sub(y, IntImm(_, 0)):
+            return y
+        case Mul(y, Const(_, 1)) | Mul(Const(_, 1), y) | Div(y, Const(_, 1)) | FloorDiv(y, IntImm(_, 1)):
+            return y
+        case Mul(_, IntImm(_, 0)) | Mul(IntImm(_, 0), _) | FloorMod(_, IntImm(_, 1)):
+            return IntImm(x.dtype, 0)
+        case And(IntImm(_, known), y) | And(y, IntImm(_, known)):
+            return y if known else FALSE
+        case Or(IntImm(_, known), y) | Or(y, IntImm(_, known)):
+            return TRUE if known else y
+        case Not(IntImm(_, known)):
+            return FALSE if known else TRUE
+        case Not(Not(y)):
+            return y
+        case Select(IntImm(_, known), yes, no):
+            return yes if known else no
+        case Select(_, yes, no) if yes is no:
+            return yes
+        case Cast(dtype, Const() as y):
+            return cast(y, dtype)
+    return x
+
+
+def negate(condition: Expr) -> Expr:
+    return fold(Not(condition))
+
+
+def _divide(left: ExprLike, right: ExprLike) -> Expr:
+    quotient = binary(Div, left, right)
+    if not quotient.dtype.is_float:
+        warn(f"`{left} / {right}` divides integers and truncates; write // to round down, or cast one side to a float")
+    return quotient
+
+
+def _float_division(kind: type[Binary], a: Expr, b: Expr) -> Expr:
+    """Python's `%` and `//` on floats, from C's fmod."""
+    rest: Expr = Call(a.dtype, "fmod", (a, b))
+    if kind is Mod:
+        return rest
+    zero = const(0, a.dtype)
+    rest = Select(And(NE(rest, zero), NE(LT(rest, zero), LT(b, zero))), rest + b, rest)
+    return rest if kind is FloorMod else Select(EQ(b, zero), a / b, Call(a.dtype, "rint", ((a - rest) / b,)))
+
+
+def call_math(name: str, *operands: ExprLike) -> Expr:
+    """A function of floats. Integers become float32."""
+    dtype = max((convert(x).dtype for x in operands), key=lambda dtype: dtype.is_float * dtype.bits)
+    dtype = dtype if dtype.is_float else FLOAT32
+    return Call(dtype, name, tuple(cast(x, dtype) for x in operands))
+
+
+def power(x: ExprLike, y: ExprLike) -> Expr:
+    """`x` to the power `y`. An integer to a constant whole power stays an integer."""
+    base, exponent = unify(x, y)
+    if not isinstance(exponent, IntImm) or exponent.value < 0:
+        return call_math("pow", x, y)
+    result: Expr = const(1, base.dtype)
+    for bit in bin(exponent.value)[2:]:
+        result = result * result * base if bit == "1" else result * result
+    return result

@@ -1,0 +1,78 @@
+"""Functions, and the module that `tex.lower` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tex.errors import TexError
+from tex.tir.buffer import Buffer
+from tex.tir.expr import Expr, Var
+from tex.tir.node import show
+from tex.tir.stmt import Stmt
+
+
+class ArgumentExtent(Var):
+    """An extent of the array that a call is given."""
+
+    position: int
+    dimension: int
+
+
+class Requirement(NamedTuple):
+    """A condition that a call checks before any loop runs."""
+
+    condition: Expr
+    message: tuple[str | Expr, ...]  # text, and integers to be shown with their values at the call
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PrimFunc:
+    name: str
+    params: tuple[Buffer | Var, ...]
+    body: Stmt
+    # The sizes that are not parameters, each in terms of the arguments and of those before it.
+    sizes: Mapping[Var, Expr] = field(default_factory=dict)
+    requirements: tuple[Requirement, ...] = ()
+    # For an input that may be the very same array as an output, that output.
+    in_place: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    # Why it must not be built. `lower` draws an illegal schedule all the same.
+    problems: tuple[TexError, ...] = ()
+
+    @property
+    def assumptions(self) -> list[Expr]:
+        """What the requirements say of the sizes, which the body may take for granted."""
+        conditions = (requirement.condition for requirement in self.requirements)
+        return [x for x in conditions if not any(isinstance(var, ArgumentExtent) for var in x.variables)]
+
+    def with_body(self, body: Stmt) -> PrimFunc:
+        return replace(self, body=body)
+
+    def __repr__(self) -> str:
+        return show(self)
+
+
+class IRModule(Mapping[str, PrimFunc]):
+    """Functions by name."""
+
+    def __init__(self, functions: Mapping[str, PrimFunc]) -> None:
+        self.functions = dict(functions)
+
+    def __getitem__(self, name: str) -> PrimFunc:
+        return self.functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.functions)
+
+    def __len__(self) -> int:
+        return len(self.functions)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self.functions.values()))
+
+    def script(self) -> str:
+        return repr(self)
+
+    def show(self) -> None:
+        print(self)

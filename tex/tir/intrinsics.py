@@ -1,0 +1,141 @@
+"""The functions that users call on expressions. `te` and `tir` both offer them."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Callable
+from functools import reduce
+
+from tex.dtype import BOOL, DType, as_dtype
+from tex.errors import ExpressionError, user_line
+from tex.tir import expr as e
+from tex.tir.expr import Expr, ExprLike, binary, call_math, const, convert
+
+
+def as_condition(value: ExprLike) -> Expr:
+    """A number counts as true if it is not zero."""
+    return e.cast(value, BOOL)
+
+
+def if_then_else(cond: ExprLike, t: ExprLike, f: ExprLike) -> Expr:
+    """`t` where `cond` holds, else `f`. Only the chosen side is evaluated, so `cond` may guard a read."""
+    return e.fold(e.Select(as_condition(cond), *e.unify(t, f)))
+
+
+def _connect(kind: type[e.Binary], name: str, conditions: tuple[ExprLike, ...]) -> Expr:
+    if not conditions:
+        raise ExpressionError(f"te.{name} needs at least one condition", at=user_line())
+    return reduce(lambda a, b: e.fold(kind(a, b)), map(as_condition, conditions))
+
+
+def all(*args: ExprLike) -> Expr:
+    """Whether every condition holds. They are evaluated in order, until one fails."""
+    return _connect(e.And, "all", args)
+
+
+def any(*args: ExprLike) -> Expr:
+    """Whether some condition holds. They are evaluated in order, until one does."""
+    return _connect(e.Or, "any", args)
+
+
+def _finite_limits(dtype: DType) -> tuple[float, float]:
+    if not dtype.is_float:
+        return dtype.limits
+    largest = {16: 65504.0, 32: 3.4028234663852886e38, 64: sys.float_info.max}[dtype.bits]
+    return -largest, largest
+
+
+def min_value(dtype: object) -> Expr:
+    """The least finite value of a type."""
+    return const(_finite_limits(as_dtype(dtype))[0], dtype)
+
+
+def max_value(dtype: object) -> Expr:
+    """The greatest finite value of a type."""
+    return const(_finite_limits(as_dtype(dtype))[1], dtype)
+
+
+def floordiv(a: ExprLike, b: ExprLike) -> Expr:
+    return binary(e.FloorDiv, a, b)
+
+
+def floormod(a: ExprLike, b: ExprLike) -> Expr:
+    return binary(e.FloorMod, a, b)
+
+
+def truncdiv(a: ExprLike, b: ExprLike) -> Expr:
+    """Division as in C: integers round towards zero."""
+    return binary(e.Div, a, b)
+
+
+def truncmod(a: ExprLike, b: ExprLike) -> Expr:
+    """The remainder as in C, with the sign of `a`."""
+    return binary(e.Mod, a, b)
+
+
+def ceildiv(a: ExprLike, b: ExprLike) -> Expr:
+    """`a / b` rounded up, for a positive `b`."""
+    return floordiv(convert(a) + (convert(b) - 1), b)
+
+
+div, indexdiv, indexmod, power = truncdiv, floordiv, floormod, e.power
+
+
+def abs(x: ExprLike) -> Expr:
+    return builtins.abs(convert(x))
+
+
+def _of_one_float(name: str) -> Callable[[ExprLike], Expr]:
+    return lambda x: call_math(name, x)
+
+
+def _of_two_floats(name: str) -> Callable[[ExprLike, ExprLike], Expr]:
+    return lambda x, y: call_math(name, x, y)
+
+
+def _rounding(name: str) -> Callable[[ExprLike], Expr]:
+    return lambda x: call_math(name, x) if convert(x).dtype.is_float else convert(x)
+
+
+exp, exp2, log, log2, log10, log1p = map(_of_one_float, ["exp", "exp2", "log", "log2", "log10", "log1p"])
+sin, cos, tan, asin, acos, atan = map(_of_one_float, ["sin", "cos", "tan", "asin", "acos", "atan"])
+sinh, cosh, tanh, asinh, acosh, atanh = map(_of_one_float, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
+sqrt, erf = map(_of_one_float, ["sqrt", "erf"])
+fmod, atan2, hypot, copysign = map(_of_two_floats, ["fmod", "atan2", "hypot", "copysign"])
+# `round` takes halves away from zero, as in TVM and C; `nearbyint` takes them to the even neighbour, as NumPy does.
+floor, ceil, trunc, round, nearbyint = map(_rounding, ["floor", "ceil", "trunc", "round", "rint"])
+
+
+def exp10(x: ExprLike) -> Expr:
+    return call_math("pow", const(10, exp(x).dtype), x)
+
+
+def rsqrt(x: ExprLike) -> Expr:
+    root = sqrt(x)
+    return const(1, root.dtype) / root
+
+
+def sigmoid(x: ExprLike) -> Expr:
+    dtype = exp(x).dtype
+    return const(1, dtype) / (const(1, dtype) + exp(-e.cast(x, dtype)))
+
+
+def isnan(x: ExprLike) -> Expr:
+    return binary(e.NE, x, x)
+
+
+def isinf(x: ExprLike) -> Expr:
+    return abs(x).equal(float("inf")) if convert(x).dtype.is_float else e.FALSE
+
+
+def isfinite(x: ExprLike) -> Expr:
+    return abs(x) < float("inf") if convert(x).dtype.is_float else e.TRUE
+
+
+def popcount(x: ExprLike) -> Expr:
+    """How many bits are set."""
+    value = convert(x)
+    if not value.dtype.is_integer:
+        raise ExpressionError(f"popcount needs an integer, but `{value}` is {value.dtype}", at=user_line())
+    return e.Call(value.dtype, "popcount", (value,))

@@ -1,0 +1,97 @@
+"""Reducers: `sum`, `min`, `max`, and the means to make others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from tex.dtype import DType
+from tex.errors import ExpressionError, user_line
+from tex.tir.axis import AxisKind, IterVar
+from tex.tir.expr import (
+    TRUE,
+    Add,
+    CommReducer,
+    Expr,
+    ExprLike,
+    Max,
+    Min,
+    Reduce,
+    Var,
+    binary,
+    cast,
+    const,
+    convert,
+    traced_axes,
+)
+from tex.tir.intrinsics import as_condition
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class Reducer:
+    """Called with reduce axes, it reduces over them. Called with expressions, it combines them elementwise."""
+
+    def __init__(self, fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str) -> None:
+        self.fcombine, self.fidentity, self.name = fcombine, fidentity, name
+
+    def __call__(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None, *more: ExprLike) -> Any:
+        if isinstance(axis, IterVar | list | tuple):
+            return self._reduce(expr, _several(axis), where, init)
+        if axis is None:
+            raise ExpressionError(
+                f"te.{self.name} needs the axis to reduce over",
+                at=user_line(),
+                fix=f"declare k = te.reduce_axis((0, n)), and write te.{self.name}(..., axis=k)",
+            )
+        if self.name == "sum" and isinstance(axis, Var) and axis in (traced_axes.get() or ()):
+            raise self._not_a_reduce_axis(axis)
+        return reduce(self.fcombine, [x for x in (expr, axis, where, init, *more) if x is not None])
+
+    def _reduce(self, expr: Any, axes: Sequence[Any], where: Any, init: Any) -> Expr | tuple[Expr, ...]:
+        for axis in axes:
+            if not isinstance(axis, IterVar) or axis.kind is not AxisKind.REDUCE:
+                raise self._not_a_reduce_axis(axis)
+        if len(set(axes)) < len(axes):
+            raise ExpressionError(f"te.{self.name} is given one axis twice", at=user_line())
+        is_tuple = isinstance(expr, list | tuple)
+        source = tuple(map(convert, _several(expr)))
+        dtypes = [part.dtype for part in source]
+
+        def typed(what: str, values: Any) -> tuple[Expr, ...]:
+            if len(_several(values)) != len(dtypes):
+                raise ExpressionError(f"{what} of {self.name} must have {len(dtypes)} part(s)", at=user_line())
+            return tuple(map(cast, _several(values), dtypes))
+
+        lhs, rhs = (tuple(Var(side, dtype) for dtype in dtypes) for side in "xy")
+        result = typed("the result", self.fcombine(lhs, rhs) if is_tuple else self.fcombine(lhs[0], rhs[0]))
+        combiner = CommReducer(self.name, lhs, rhs, result, typed("the identity", self.fidentity(*dtypes)))
+        condition = TRUE if where is None else as_condition(where)
+        start = () if init is None else typed("the init", init)
+        parts = tuple(Reduce(combiner, source, tuple(axes), condition, start, index) for index in range(len(source)))
+        return parts if is_tuple else parts[0]
+
+    def _not_a_reduce_axis(self, axis: object) -> ExpressionError:
+        return ExpressionError(
+            f"te.{self.name} cannot reduce over {getattr(axis, 'name', axis)}, which is not a reduce axis",
+            at=user_line(),
+            fix="declare the axis with te.reduce_axis((0, n), name=...)",
+        )
+
+
+def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
+    """A reducer from a commutative, associative `fcombine(x, y)` and its `fidentity(dtype)`. Both may use tuples."""
+    return Reducer(fcombine, fidentity, name)
+
+
+def _extremes(dtype: DType) -> tuple[float, float]:
+    return (-math.inf, math.inf) if dtype.is_float else dtype.limits
+
+
+sum = comm_reducer(lambda x, y: binary(Add, x, y), lambda dtype: const(0, dtype), "sum")
+min = comm_reducer(lambda x, y: binary(Min, x, y), lambda dtype: const(_extremes(dtype)[1], dtype), "min")
+max = comm_reducer(lambda x, y: binary(Max, x, y), lambda dtype: const(_extremes(dtype)[0], dtype), "max")

@@ -1,0 +1,76 @@
+"""Name the subexpressions that a printer would otherwise repeat, or nest too deeply.
+
+    f(x) * f(x) + f(x)    =>    let t = f(x) in t * t + t
+
+A name is bound only where its value is sure to be evaluated, so no read leaves the condition that guards it.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from typing import NamedTuple
+
+from tex.tir.expr import And, Expr, Let, Or, Ramp, Read, Select, Var
+from tex.tir.node import Node, Recursion, descend, walk
+
+_WORTH_A_NAME = 12  # nodes; a shorter expression reads better written out twice
+_DEEPEST = 64  # compilers limit the nesting of brackets
+
+
+class _Written(NamedTuple):
+    expr: Expr
+    size: int
+    depth: int
+
+
+def _lazy_children(node: Node) -> tuple[Node, ...]:
+    return node.children[1:] if isinstance(node, Select | And | Or) else ()
+
+
+def name_shared(root: Expr) -> Expr:
+    """An equal expression whose text grows in step with the number of its distinct nodes."""
+    order = {id(node): position for position, node in enumerate(walk(root))}
+    if len(order) < _WORTH_A_NAME // 2:
+        return root
+    uses = Counter(id(child) for node in walk(root) for child in node.children)
+    certain: dict[int, dict[int, Node]] = {}
+
+    def always_evaluated(x: Node) -> Recursion[dict[int, Node]]:
+        """The nodes that `x` cannot avoid. That includes those which both sides of a choice need."""
+        if id(x) not in certain:
+            found = certain[id(x)] = {}
+            stack = [x]
+            while stack:
+                node = stack.pop()
+                if id(node) not in found:
+                    found[id(node)] = node
+                    stack += node.children[:1] if _lazy_children(node) else node.children
+                    if isinstance(node, Select):
+                        yes = yield always_evaluated(node.true_value)
+                        no = yield always_evaluated(node.false_value)
+                        stack += [part for key, part in yes.items() if key in no]
+        return certain[id(x)]
+
+    def region(x: Node, done: ChainMap[int, _Written]) -> Recursion[_Written]:
+        names: list[Var] = []
+        values: list[Expr] = []
+        nodes = yield always_evaluated(x)
+        for key in sorted((key for key in nodes if key not in done), key=order.__getitem__):
+            node, parts = nodes[key], []
+            for child in node.children:
+                parts.append(done[id(child)] if id(child) in done else (yield region(child, done.new_child())))
+            supply = iter(parts)
+            expr = node.map(lambda _, supply=supply: next(supply).expr)
+            size = (isinstance(node, Read) and 4) + 1 + sum(part.size for part in parts)
+            depth = 1 + max((part.depth for part in parts), default=0)
+            wants_name = depth > _DEEPEST or (uses[key] > 1 and size > _WORTH_A_NAME)
+            if wants_name and node is not x and not isinstance(node, Ramp):  # a Ramp is how an access is contiguous
+                names.append(Var("t", expr.dtype))
+                values.append(expr)
+                done[key] = _Written(names[-1], 1, 1)
+            else:
+                done[key] = _Written(expr, size, depth)
+        whole = done[id(x)]
+        return whole._replace(expr=Let(tuple(names), tuple(values), whole.expr)) if names else whole
+
+    return descend(region(root, ChainMap())).expr

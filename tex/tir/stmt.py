@@ -1,0 +1,228 @@
+"""Statements: the grammar of a loop nest. Unlike expressions, they are not interned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+
+from tex.tir.buffer import Buffer
+from tex.tir.expr import FALSE, TRUE, ZERO, BufferLoad, CommReducer, Expr, ThreadVar, Var
+from tex.tir.node import Node, rewrite, walk
+
+
+class Stmt(Node):
+    pass
+
+
+class ForKind(IntEnum):
+    SERIAL = 0
+    PARALLEL = 1
+    VECTORIZED = 2
+    UNROLLED = 3
+    THREAD_BINDING = 4  # the variable is a ThreadVar
+
+
+class For(Stmt):
+    loop_var: Var
+    min: Expr
+    extent: Expr
+    kind: ForKind
+    body: Stmt
+
+    @property
+    def level(self) -> str:
+        """For a loop over threads, one of blockIdx, threadIdx and vthread; otherwise empty."""
+        is_bound = self.kind is ForKind.THREAD_BINDING
+        return self.loop_var.level if is_bound and isinstance(self.loop_var, ThreadVar) else ""
+
+    @property
+    def is_hardware(self) -> bool:
+        """Whether blocks or threads run this loop. The outermost such loop starts a kernel."""
+        return self.level in ("blockIdx", "threadIdx")
+
+
+class BufferStore(Stmt):
+    """Lanes whose `predicate` is false are not written."""
+
+    buffer: Buffer
+    value: Expr
+    indices: tuple[Expr, ...]
+    predicate: Expr | None = None
+
+
+class IfThenElse(Stmt):
+    condition: Expr
+    then_case: Stmt
+    else_case: Stmt | None = None
+
+
+class SeqStmt(Stmt):
+    seq: tuple[Stmt, ...]
+
+
+class LetStmt(Stmt):
+    var: Var
+    value: Expr
+    body: Stmt
+
+
+class Allocate(Stmt):
+    """Uninitialized buffers that live while `body` runs. `sizes` counts their elements, where passes can reach it."""
+
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Expr, ...]
+    body: Stmt
+
+
+class Barrier(Stmt):
+    """Every thread of the block waits here, because of a hazard on `buffers`."""
+
+    buffers: tuple[Buffer, ...]
+
+
+class ThreadReduce(Stmt):
+    """Combine each thread's `accumulators` across `threads`, and leave the result in all of them."""
+
+    combiner: CommReducer
+    accumulators: tuple[BufferLoad, ...]
+    threads: tuple[Var, ...]
+
+
+class Launch(Stmt):
+    """Run an outlined function: a GPU kernel over a grid, or the body of a parallel loop on the thread pool."""
+
+    function: str
+    args: tuple[Buffer | Var, ...]
+    sizes: tuple[Expr, ...]  # a loop's extent; or a grid, a block and the bytes of dynamic shared memory
+
+    def _summarize(self, values: tuple[object, ...]) -> None:
+        super()._summarize((self.sizes,))  # `args` mirrors the function's parameters, so no pass may touch it
+
+
+NOTHING = SeqStmt(())
+
+
+def seq(parts: Iterable[Stmt]) -> Stmt:
+    """The statements in order, with nested sequences flattened."""
+    flat = [stmt for part in parts for stmt in parts_of(part)]
+    return NOTHING if not flat else flat[0] if len(flat) == 1 else SeqStmt(tuple(flat))
+
+
+def parts_of(stmt: Stmt) -> tuple[Stmt, ...]:
+    return stmt.seq if isinstance(stmt, SeqStmt) else (stmt,)
+
+
+def loop(var: Var, extent: Expr, body: Stmt, kind: ForKind = ForKind.SERIAL) -> For:
+    return For(var, ZERO, extent, kind, body)
+
+
+def guard(condition: Expr, body: Stmt) -> Stmt:
+    if condition is FALSE or body is NOTHING:
+        return NOTHING
+    return body if condition is TRUE else IfThenElse(condition, body)
+
+
+def allocate(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
+    return Allocate(tuple(buffers), tuple(buffer.size for buffer in buffers), body) if buffers else body
+
+
+def store_all(targets: Sequence[BufferLoad], values: Sequence[Expr]) -> Stmt:
+    """Give each element its value, all at once: no value sees another's store."""
+    if len(targets) == 1:
+        return BufferStore(targets[0].buffer, values[0], targets[0].indices)
+    names = [Var(f"{target.buffer.name}.next", target.dtype) for target in targets]
+    stmt = seq(BufferStore(target.buffer, name, target.indices) for target, name in zip(targets, names, strict=True))
+    for name, value in zip(reversed(names), reversed(values), strict=True):
+        stmt = LetStmt(name, value, stmt)
+    return stmt
+
+
+def is_expr(node: Node) -> bool:
+    return isinstance(node, Expr)
+
+
+def statements(root: Stmt) -> list[Stmt]:
+    """Every statement in `root`, inner ones first."""
+    return [node for node in walk(root, is_expr) if isinstance(node, Stmt)]
+
+
+def rewrite_statements(root: Stmt, rule: Callable[[Stmt], Stmt]) -> Stmt:
+    return rewrite(root, rule, is_expr)
+
+
+def map_bodies(stmt: Stmt, f: Callable[[Stmt], Stmt]) -> Stmt:
+    """`stmt` with `f` applied to the statements directly inside it. A pass that works from the top down uses this."""
+    mapped = stmt.map(lambda child: f(child) if isinstance(child, Stmt) else child)
+    return seq(mapped.seq) if isinstance(mapped, SeqStmt) else mapped
+
+
+def map_kernels(stmt: Stmt, f: Callable[[For], Stmt]) -> Stmt:
+    """Apply `f` to each GPU kernel, which is an outermost hardware loop."""
+    return f(stmt) if isinstance(stmt, For) and stmt.is_hardware else map_bodies(stmt, lambda x: map_kernels(x, f))
+
+
+def kernel_parts(kernel: For) -> tuple[list[For], Stmt]:
+    """The hardware loops at the top of a kernel, and what each thread runs."""
+    loops = [kernel]
+    while isinstance(body := loops[-1].body, For) and body.is_hardware:
+        loops.append(body)
+    return loops, body
+
+
+def nest(loops: Sequence[For], body: Stmt) -> Stmt:
+    """`body` inside copies of `loops`, outermost first."""
+    for outer in reversed(loops):
+        body = outer.replace(body=body)
+    return body
+
+
+def buffers_read(root: Node) -> dict[Buffer, None]:
+    """An ordered set, as are the two below."""
+    return {node.buffer: None for node in walk(root, lambda x: not x.reads) if isinstance(node, BufferLoad)}
+
+
+def buffers_written(root: Stmt) -> dict[Buffer, None]:
+    written: dict[Buffer, None] = {}
+    for stmt in statements(root):
+        if isinstance(stmt, BufferStore):
+            written[stmt.buffer] = None
+        elif isinstance(stmt, ThreadReduce):
+            written |= dict.fromkeys(part.buffer for part in stmt.accumulators)
+    return written
+
+
+def buffers_allocated(root: Stmt) -> dict[Buffer, None]:
+    return {buffer: None for stmt in statements(root) if isinstance(stmt, Allocate) for buffer in stmt.buffers}
+
+
+def move_buffers(
+    root: Stmt, moved: dict[Buffer, Buffer], reindex: Callable[[Buffer, tuple[Expr, ...]], tuple[Expr, ...]]
+) -> Stmt:
+    """Replace buffers by others of a new layout. `reindex` is given the old buffer and the old indices."""
+
+    def rule(node: Node) -> Node:
+        match node:
+            case BufferLoad(buffer=old, indices=indices) | BufferStore(buffer=old, indices=indices) if old in moved:
+                return node.replace(buffer=moved[old], indices=reindex(old, indices))
+            case Allocate(buffers, sizes, body):
+                sizes = tuple(moved[old].size if old in moved else n for old, n in zip(buffers, sizes, strict=True))
+                return Allocate(tuple(moved.get(old, old) for old in buffers), sizes, body)
+        return node
+
+    return rewrite(root, rule, lambda node: is_expr(node) and not node.reads) if moved else root
+
+
+def take_buffers(root: Stmt, wanted: Callable[[Buffer], bool]) -> tuple[list[Buffer], Stmt]:
+    """Some allocated buffers, and `root` without their allocations. Those of parallel loops stay with their threads."""
+    taken: dict[Buffer, None] = {}
+
+    def without(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL:
+            return stmt
+        if not isinstance(stmt, Allocate):
+            return map_bodies(stmt, without)
+        taken.update((buffer, None) for buffer in stmt.buffers if wanted(buffer))
+        return allocate([buffer for buffer in stmt.buffers if buffer not in taken], without(stmt.body))
+
+    rest = without(root)
+    return list(taken), rest

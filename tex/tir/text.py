@@ -1,0 +1,192 @@
+"""The text form of the IR: Python-like, with the user's names."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+from tex.dtype import BOOL, FLOAT32, INT32
+from tex.tir import expr as e
+from tex.tir import stmt as s
+from tex.tir.buffer import Buffer
+from tex.tir.function import PrimFunc
+from tex.tir.node import Node, show, walk
+from tex.tir.sharing import name_shared
+
+ATOM = 100
+_PRECEDENCE = {"or": 2, "and": 3, "|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10}
+_PRECEDENCE |= dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 5) | dict.fromkeys(["*", "/", "//", "%"], 11)
+_LOOPS = {
+    s.ForKind.SERIAL: "range",
+    s.ForKind.PARALLEL: "parallel",
+    s.ForKind.VECTORIZED: "vectorized",
+    s.ForKind.UNROLLED: "unrolled",
+}
+_THREAD_LOOPS = {"blockIdx": "blocks", "threadIdx": "threads", "vthread": "virtual_threads"}
+
+
+class Text(NamedTuple):
+    """An expression as written, and how tightly its outermost operator binds."""
+
+    text: str
+    precedence: int = ATOM
+
+    def __str__(self) -> str:
+        return self.text
+
+    def above(self, precedence: int) -> str:
+        """Bracketed, unless it binds more tightly than `precedence`."""
+        return self.text if self.precedence > precedence else f"({self.text})"
+
+
+def infix(a: Text, symbol: str, b: Text, precedence: int, chains: bool = True) -> Text:
+    return Text(f"{a.above(precedence - chains)} {symbol} {b.above(precedence)}", precedence)
+
+
+def shortest(x: e.Const) -> str:
+    """The shortest decimal that reads back as this float."""
+    if x.dtype.bits <= 32:
+        for digits in range(1, 10):
+            near = float(f"{x.value:.{digits}g}")
+            if abs(near) < 3.4028235677973366e38 and struct.pack("f", near) == struct.pack("f", x.value):
+                return repr(near)
+    return repr(x.value)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[e.Var, str] = {}  # the variables in scope
+
+    def declare(self, var: e.Var) -> str:
+        """A name that no other variable in scope has."""
+        taken = set(self.names.values())
+        options = (f"{var.name}_{n}" if n else var.name for n in count())
+        self.names[var] = next(name for name in options if name not in taken)
+        return self.names[var]
+
+    def expr(self, root: e.Expr) -> str:
+        root = name_shared(root)
+        outer, texts = dict(self.names), dict[int, Text]()
+        for node in walk(root):
+            if isinstance(node, e.Let):
+                for name in node.names:
+                    self.declare(name)
+        for node in walk(root):
+            texts[id(node)] = self.spell(node, [texts[id(child)] for child in node.children])
+        self.names = outer
+        return texts[id(root)].text
+
+    def spell(self, node: Node, parts: list[Text]) -> Text:
+        def call(name: str) -> Text:
+            return Text(f"{name}({', '.join(map(str, parts))})")
+
+        match node:
+            case e.Var(name):
+                return Text(self.names.get(node, name))
+            case e.Const(dtype, value):
+                number = shortest(node) if dtype.is_float else str(bool(value) if dtype is BOOL else value)
+                is_plain = dtype in (BOOL, INT32, FLOAT32) or not INT32.holds(value)
+                return Text(number if is_plain else f"{dtype}({number})")
+            case e.Mul(_, e.Const(_, -1)):
+                return Text(f"-{parts[0].above(12)}", 12)
+            case e.Binary() if node.symbol in _PRECEDENCE:
+                return infix(parts[0], node.symbol, parts[1], _PRECEDENCE[node.symbol], not isinstance(node, e.Compare))
+            case e.Binary():
+                return call(node.symbol)
+            case e.Not():
+                return Text(f"not {parts[0].above(5)}", 4)
+            case e.Index():
+                return parts[0]
+            case e.Cast(dtype):
+                return call(dtype)
+            case e.Select():
+                return Text(f"{parts[1].above(1)} if {parts[0].above(1)} else {parts[2]}", 1)
+            case e.Call(_, name):
+                return call(name)
+            case e.Let(names):
+                bindings = (f"{name} := {value}" for name, value in zip(parts, parts[len(names) : -1], strict=False))
+                return Text(f"({', '.join(bindings)}, {parts[-1]})[-1]")
+            case e.Ramp(lanes=lanes) | e.Broadcast(lanes=lanes):
+                parts.append(Text(str(lanes)))
+                return call(type(node).__name__.lower())
+            case e.ProducerLoad(source, indices) | e.BufferLoad(source, indices):
+                mask = "".join(f", where={part}" for part in parts[len(indices) :])
+                return Text(f"{source.name}[{', '.join(map(str, parts[: len(indices)])) or '()'}{mask}]")
+            case e.Reduce(combiner, source, axis, condition, init):
+                words = [*map(str, parts[: len(source)]), f"axis=[{', '.join(x.name for x in axis)}]"]
+                words += [f"where={parts[len(source)]}"] * (condition is not e.TRUE)
+                words += [f"init={part}" for part in parts[len(parts) - len(init) :]]
+                return Text(f"{combiner.name}({', '.join(words)})")
+        return call(type(node).__name__)
+
+    def block(self, header: str, body: s.Stmt) -> Iterator[str]:
+        yield header
+        yield from (f"    {line}" for line in list(self.lines(body)) or ["pass"])
+
+    def lines(self, stmt: s.Stmt) -> Iterator[str]:
+        match stmt:
+            case s.SeqStmt(parts):
+                for part in parts:
+                    yield from self.lines(part)
+            case s.For(var, start, extent, kind, body):
+                span = self.expr(extent) if start is e.ZERO else f"{self.expr(start)}, {self.expr(start + extent)}"
+                iterate = _THREAD_LOOPS.get(stmt.level) or _LOOPS[kind]
+                yield from self.block(f"for {self.declare(var)} in {iterate}({span}):", body)
+                del self.names[var]
+            case s.IfThenElse(condition, then_case, else_case):
+                yield from self.block(f"if {self.expr(condition)}:", then_case)
+                if else_case is not None:
+                    yield from self.block("else:", else_case)
+            case s.LetStmt(var, value, body):
+                yield f"{self.declare(var)} = {self.expr(value)}"
+                yield from self.lines(body)
+                del self.names[var]
+            case s.Allocate(buffers, _, body):
+                yield from (f"{buffer.name} = allocate({self.layout(buffer)}, {buffer.scope!r})" for buffer in buffers)
+                yield from self.lines(body)
+            case s.BufferStore(buffer, value, indices, predicate):
+                target = e.BufferLoad(buffer, indices, predicate)
+                adds = isinstance(value, e.Add) and value.a is target
+                yield f"{self.expr(target)} {'+=' if adds else '='} {self.expr(value.b if adds else value)}"
+            case s.Barrier(buffers):
+                yield f"barrier()  # for {', '.join(buffer.name for buffer in buffers)}"
+            case s.ThreadReduce(combiner, accumulators, threads):
+                values, across = ", ".join(map(self.expr, accumulators)), ", ".join(map(self.expr, threads))
+                yield f"{values} = {combiner.name}({values}, across=[{across}])"
+            case s.Launch(function, args, sizes):
+                yield f"launch({function}, [{', '.join(map(self.expr, sizes))}])({', '.join(x.name for x in args)})"
+
+    def layout(self, buffer: Buffer) -> str:
+        return f"{buffer.dtype}[{', '.join(map(self.expr, buffer.shape)) or '()'}]"
+
+    def signature(self, function: PrimFunc) -> str:
+        parts = [part for x in function.params for part in (x.shape if isinstance(x, Buffer) else [x])]
+        for var in dict.fromkeys(node for part in parts for node in walk(part) if isinstance(node, e.Var)):
+            self.declare(var)
+        params = (
+            f"{x.name}: {self.layout(x)}" if isinstance(x, Buffer) else f"{self.expr(x)}: {x.dtype}"
+            for x in function.params
+        )
+        return f"{function.name}({', '.join(params)})"
+
+
+def signature(function: PrimFunc) -> str:
+    return _Printer().signature(function)
+
+
+@show.register
+def _show_expr(node: e.Expr) -> str:
+    return _Printer().expr(node)
+
+
+@show.register
+def _show_stmt(node: s.Stmt) -> str:
+    return "\n".join(_Printer().lines(node))
+
+
+@show.register
+def _show_function(function: PrimFunc) -> str:
+    printer = _Printer()
+    return "\n".join(printer.block(f"def {printer.signature(function)}:", function.body))
