@@ -146,8 +146,6 @@ class Facts:
         def of(x: Expr) -> Interval:
             return self.interval(Poly.of(x))
 
-        if isinstance(atom, e.Div | e.Mod) and min(of(atom.a)[0], of(atom.b)[0]) >= 0:
-            atom = (e.FloorDiv if isinstance(atom, e.Div) else e.FloorMod)(atom.a, atom.b)
         match atom:
             case e.SizeVar():
                 return 0, atom.dtype.limits[1]

@@ -54,6 +54,7 @@ def build(
     if isinstance(inputs, IRModule | PrimFunc):
         target = args if target is None and isinstance(args, str | Target) else target
         function = _only_function(inputs)
+        function = function if name == "default_function" else replace(function, name=str(name))
     else:
         function = lower_schedule(inputs, args, runtime if isinstance(runtime, str) else name, binds)
     target = Target(Target.current() or "llvm" if target is None else target, target_host)

@@ -1,10 +1,10 @@
 """Put a barrier between a write of shared data and another stage's read of it, and before it is overwritten.
 
 for k in range(n):              for k in range(n):
-    S[tx] = A[k, tx]                barrier()
-    B[tx] += S[7 - tx]    =>        S[tx] = A[k, tx]
-                                    barrier()
+    S[tx] = A[k, tx]                S[tx] = A[k, tx]
+    B[tx] += S[7 - tx]    =>        barrier()
                                     B[tx] += S[7 - tx]
+                                    barrier()
 
 This runs on the nest as it was built, where guards cover single stores: a barrier never lands under one.
 """
@@ -62,7 +62,7 @@ def _guarded(stmt: Stmt) -> _Guarded:
         case For(_, _, extent, _, body):
             inside = _guarded(body)
             if extent is not ONE and not stmt.level and (carried := _hazards(inside.tail, inside.head)):
-                inside = _Guarded(seq([Barrier(carried), inside.stmt]), {}, inside.tail, True)
+                inside = _Guarded(seq([inside.stmt, Barrier(carried)]), inside.head, {}, True)
             runs = isinstance(extent, IntImm) and extent.value > 0
             return _Guarded(stmt.replace(body=inside.stmt), inside.head, inside.tail, inside.synchronizes and runs)
         case Allocate(body=body) | LetStmt(body=body) if isinstance(stmt, Allocate) or _has_loop(body):

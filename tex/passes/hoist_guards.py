@@ -37,7 +37,7 @@ def _hoisted(stmt: Stmt) -> Stmt:
         case For(var, body=body) if not stmt.level:
             if outer := {part: None for part in _movable(body) if var not in part.variables}:
                 return guard(conjoin(outer), stmt.replace(body=_without(body, outer)))
-        case Allocate(buffers, body=body) if all(buffer.scope != "shared" for buffer in buffers):
+        case Allocate(buffers, body=body) if all(buffer.scope == "local" for buffer in buffers):
             if outer := _movable(body):
                 return guard(conjoin(outer), stmt.replace(body=_without(body, outer)))
         case SeqStmt(parts):

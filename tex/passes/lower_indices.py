@@ -10,14 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tex.arith.facts import Facts, opposite
+from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.dtype import INT32, INT64, DType
+from tex.passes.context import map_in_context
 from tex.tir import expr as e
 from tex.tir.conditions import map_indices
 from tex.tir.expr import Expr
 from tex.tir.node import N, Node, rewrite, substitute
-from tex.tir.stmt import For, IfThenElse, Stmt, statements
+from tex.tir.stmt import For, Stmt, statements
 
 _EXACT = e.Add | e.Sub | e.Mul | e.Div | e.Mod | e.FloorDiv | e.FloorMod | e.Min | e.Max | e.Select | e.Index
 
@@ -48,25 +49,18 @@ class _Ranges:
             return map_indices(node, lambda index: _rewrite_steps(self._checked(index, facts), step))
 
         def step(x: Expr) -> Expr:
-            is_floor = isinstance(self._checked(x, facts), e.FloorDiv | e.FloorMod)
-            if is_floor and facts.is_nonnegative(Poly.of(x.a)) and facts.is_nonnegative(Poly.of(x.b) - 1):  # type: ignore
-                return (e.PlainDiv if isinstance(x, e.FloorDiv) else e.PlainMod)(*x.fields())
+            match self._checked(x, facts):
+                case e.FloorDiv(a, b) | e.FloorMod(a, b) if is_at_least(a, 0) and is_at_least(b, 1):
+                    return (e.PlainDiv if isinstance(x, e.FloorDiv) else e.PlainMod)(a, b)
             return x
 
-        def child(part: Node) -> Node:
-            if not isinstance(part, Stmt):
-                return rewrite(part, lowered)
-            if isinstance(stmt, For):
-                return self.visit(part, facts.within(stmt.loop_var, stmt.min, stmt.extent))
-            if isinstance(stmt, IfThenElse):
-                return self.visit(
-                    part, facts.assuming(stmt.condition if part is stmt.then_case else opposite(stmt.condition))
-                )
-            return self.visit(part, facts)
+        def is_at_least(x: Expr, least: int) -> bool:
+            return facts.is_nonnegative(Poly.of(x) - least)
 
+        stmt = map_in_context(stmt, facts, self.visit)
         if isinstance(stmt, For) and stmt.min is not e.ZERO:  # so that the printer finds the loop's end
             stmt = stmt.replace(extent=e.Sub((Poly.of(stmt.min) + Poly.of(stmt.extent)).expr(), stmt.min))
-        return lowered(stmt.map(child))  # type: ignore[return-value]
+        return rewrite(stmt, lowered, lambda node: isinstance(node, Stmt) and node is not stmt)
 
     def _checked(self, x: Expr, facts: Facts) -> Expr:
         self.fit_32_bits = self.fit_32_bits and all(map(INT32.holds, facts.interval(Poly.of(x))))

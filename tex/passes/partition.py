@@ -21,12 +21,13 @@ from tex.arith.extremes import highest, lowest
 from tex.arith.facts import Facts, opposite, slack
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, nonnegative, simplify
+from tex.passes.context import map_in_context
 from tex.passes.unroll import expands, unrolled_size
 from tex.tir import expr as e
 from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.expr import FALSE, TRUE, Expr, Var
 from tex.tir.node import Node, rewrite, walk
-from tex.tir.stmt import Allocate, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, map_bodies, seq, statements
+from tex.tir.stmt import Allocate, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, seq, statements
 
 _BUDGET = 512  # stores, after unrolling, that a border may hold and still be partitioned; each level has a quarter
 _SMALL_BODY = 8  # stores that are cheap to write out three times
@@ -42,11 +43,7 @@ class _Wish(NamedTuple):
 
 def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt:
     """`budget` is None in the interior of all enclosing loops, which is always worth its code."""
-    if isinstance(stmt, IfThenElse) and stmt.else_case is None:
-        facts = facts.assuming(stmt.condition)
-    if not isinstance(stmt, For):
-        return map_bodies(stmt, lambda part: partition_loops(part, facts, budget))
-    if stmt.kind is ForKind.VECTORIZED or expands(stmt):
+    if not isinstance(stmt, For) or stmt.kind is ForKind.VECTORIZED or expands(stmt):
         return _descend(stmt, facts, budget)
 
     loop = stmt if stmt.kind is ForKind.PARALLEL else _without_idle_iterations(stmt, facts)
@@ -75,8 +72,8 @@ def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt
     )
 
 
-def _descend(loop: For, facts: Facts, budget: int | None) -> For:
-    return loop.replace(body=partition_loops(loop.body, facts.within(loop.loop_var, loop.min, loop.extent), budget))
+def _descend(stmt: Stmt, facts: Facts, budget: int | None) -> Stmt:
+    return map_in_context(stmt, facts, lambda part, known: partition_loops(part, known, budget))
 
 
 def _over(loop: For, begin: Poly, end: Poly, body: Stmt) -> For:

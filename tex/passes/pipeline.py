@@ -16,7 +16,7 @@ from tex.passes.half_precision import widen_half_arithmetic
 from tex.passes.hoist_guards import hoist_guards
 from tex.passes.lower_indices import lower_indices
 from tex.passes.partition import partition_loops
-from tex.passes.registers import promote_to_registers
+from tex.passes.registers import promote_to_registers, unroll_small_tiles
 from tex.passes.simplify import simplify_statements
 from tex.passes.thread_reductions import lower_thread_reductions
 from tex.passes.unroll import unroll_loops
@@ -49,15 +49,16 @@ def for_cpu(facts: Facts, vector_bits: int) -> list[Pass]:
         partial(cut_vectors, vector_bits=vector_bits),  # while buffers have dimensions to pad
         flatten_buffers,
         simplify,
+        unroll_small_tiles,
         hoist_guards,
         partial(partition_loops, facts=facts),  # before unrolling multiplies the guards
         unroll_loops,
         place_cpu_buffers,  # after the passes that copy allocations
         simplify,  # folds what partitioning and unrolling decided
         hoist_guards,
-        partial(lower_indices, facts=facts, prefer_narrow=False),  # the last to need facts
+        partial(lower_indices, facts=facts, prefer_narrow=False),  # nothing is simplified after this
         widen_half_arithmetic,
-        vectorize_loops,
+        partial(vectorize_loops, facts=facts),
         promote_to_registers,
     ]
 

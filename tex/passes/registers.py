@@ -12,12 +12,45 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.arith.poly import integer
+from tex.passes.unroll import unrolled_size
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, IntImm, Ramp
 from tex.tir.node import Node, rewrite, walk
-from tex.tir.stmt import Allocate, BufferStore, For, LetStmt, Stmt, allocate, is_expr, rewrite_statements, statements
+from tex.tir.stmt import (
+    Allocate,
+    BufferStore,
+    For,
+    ForKind,
+    LetStmt,
+    Stmt,
+    allocate,
+    is_expr,
+    rewrite_statements,
+    statements,
+)
 
 Access = BufferLoad | BufferStore
+
+_MOST_VECTORS = 32
+
+
+def unroll_small_tiles(stmt: Stmt) -> Stmt:
+    """Mark the short loops that step through a small local tile of vectors, so that its places become constant."""
+
+    def marked(loop: Stmt) -> Stmt:
+        if not isinstance(loop, For) or loop.kind is not ForKind.SERIAL or not isinstance(loop.extent, IntImm):
+            return loop
+        kinds = {x.kind for x in statements(loop.body) if isinstance(x, For)}
+        if (
+            kinds - {ForKind.UNROLLED} != {ForKind.VECTORIZED}
+            or loop.extent.value * unrolled_size(loop.body) > _MOST_VECTORS
+        ):
+            return loop
+        accesses = (x for x in walk(loop.body, _has_no_access) if isinstance(x, Access) and x.buffer.scope == "local")
+        steps = any(loop.loop_var in access.indices[0].variables for access in accesses)
+        return loop.replace(kind=ForKind.UNROLLED) if steps else loop
+
+    return rewrite_statements(stmt, marked)
 
 
 def promote_to_registers(stmt: Stmt) -> Stmt:

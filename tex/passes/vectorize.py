@@ -10,7 +10,10 @@ from __future__ import annotations
 from collections import ChainMap
 from typing import NamedTuple
 
-from tex.dtype import BOOL, INT32, INT64
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
+from tex.dtype import BOOL, INT64
+from tex.passes.context import map_in_context
 from tex.tir import expr as e
 from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.expr import TRUE, Broadcast, Expr, Ramp, Var, const, fold
@@ -24,18 +27,14 @@ from tex.tir.stmt import (
     Stmt,
     guard,
     map_bodies,
-    rewrite_statements,
     seq,
 )
 
 
-def vectorize_loops(stmt: Stmt) -> Stmt:
-    def vectorized(node: Stmt) -> Stmt:
-        if not isinstance(node, For) or node.kind is not ForKind.VECTORIZED:
-            return node
-        return _Vectorizer(node).statement(node.body, _Lanes(None, TRUE, ChainMap()))
-
-    return rewrite_statements(stmt, vectorized)
+def vectorize_loops(stmt: Stmt, facts: Facts) -> Stmt:
+    if isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED:
+        return _Vectorizer(stmt, facts).statement(stmt.body, _Lanes(None, TRUE, ChainMap()))
+    return map_in_context(stmt, facts, vectorize_loops)
 
 
 class _Lanes(NamedTuple):
@@ -47,8 +46,8 @@ class _Lanes(NamedTuple):
 
 
 class _Vectorizer:
-    def __init__(self, loop: For) -> None:
-        self.lanes = int(loop.extent)
+    def __init__(self, loop: For, facts: Facts) -> None:
+        self.lanes, self.facts = int(loop.extent), facts
         dtype = loop.loop_var.dtype
         self.vectors: dict[Var, Expr] = {loop.loop_var: Ramp(const(0, dtype), const(1, dtype), self.lanes)}
 
@@ -60,7 +59,7 @@ class _Vectorizer:
 
     def _narrowed(self, active: _Lanes, condition: Expr) -> _Lanes:
         mask = condition if active.mask is None else e.And(active.mask, condition)
-        return _Lanes(mask, _any_lane(mask), active.done.new_child())
+        return _Lanes(mask, _any_lane(mask, self.facts), active.done.new_child())
 
     def statement(self, stmt: Stmt, active: _Lanes) -> Stmt:
         def translated(x: Expr) -> Expr:
@@ -121,7 +120,7 @@ class _Vectorizer:
             case e.Call(dtype, name):
                 return e.Call(dtype.with_lanes(self.lanes), name, wide)
             case e.PlainDiv() | e.PlainMod() if not isinstance(wide[1], Broadcast):  # an idle lane may hold a zero
-                return (e.Div if isinstance(x, e.Div) else e.Mod)(*wide)
+                return (e.Div if isinstance(x, e.PlainDiv) else e.Mod)(*wide)
         return type(x)(*wide)
 
     def _branch(self, x: Expr, condition: Expr, active: _Lanes) -> Recursion[Expr]:
@@ -151,20 +150,20 @@ def _affine(x: Expr, parts: list[Expr]) -> Expr | None:
             return Ramp(fold(e.Mul(*bases)), fold(e.Mul(*factors)), lanes)
         case e.Cast(dtype, value) if dtype.is_integer and dtype.bits <= value.dtype.bits:
             return Ramp(e.cast(bases[0], dtype), e.cast(strides[0], dtype), lanes)
-        case e.Compare(a) if a.dtype is INT64:
-            slope = fold(e.Sub(*strides))
-            if isinstance(slope, e.IntImm) and (reach := abs(slope.value) * lanes) < 1 << 30:
-                # Lanes differ only while the two sides are close, so their distance can be clamped to 32 bits.
-                distance = fold(e.Sub(bases[1], bases[0]))
-                near = fold(e.Min(fold(e.Max(distance, const(-reach - 1, INT64))), const(reach + 1, INT64)))
-                return type(x)(Ramp(e.ZERO, const(slope.value), lanes), Broadcast(e.cast(near, INT32), lanes))
+        case e.LT(a) | e.GE(a) if a.dtype is INT64:
+            slope, room = fold(e.Sub(*strides)), fold(e.Sub(bases[1], bases[0]))
+            if isinstance(slope, e.IntImm) and slope.value:  # a < b where slope * lane < room
+                rises, step = slope.value > 0, const(abs(slope.value), INT64)
+                count = (room + step - 1) // step if rises and slope.value > 1 else room if rises else -room // step + 1
+                first = e.Call(BOOL.with_lanes(lanes), "first_lanes", (count,))
+                return first if rises == isinstance(x, e.LT) else e.Not(first)
     return None
 
 
-def _any_lane(mask: Expr) -> Expr:
+def _any_lane(mask: Expr, facts: Facts) -> Expr:
     match mask:
-        case e.LT(Ramp(e.IntImm(_, 0), e.IntImm(_, slope), lanes), Broadcast(limit)):
-            return fold(e.GT(limit, const(min(0, slope * (lanes - 1)))))
-        case e.GE(Ramp(e.IntImm(_, 0), e.IntImm(_, slope), lanes), Broadcast(limit)):
-            return fold(e.LE(limit, const(max(0, slope * (lanes - 1)))))
+        case e.Call(_, "first_lanes", (count,)):
+            return TRUE if facts.is_nonnegative(Poly.of(count) - 1) else count > 0
+        case e.Not(e.Call(dtype, "first_lanes", (count,))):
+            return count < dtype.lanes
     return e.Call(BOOL, "any", (mask,))

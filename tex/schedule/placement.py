@@ -58,11 +58,12 @@ class Placed:
 
     @property
     def scope(self) -> str:
-        """Inside a kernel and unless the user chose: local under a thread's loop, and otherwise shared."""
-        if self.parent is None or self.stage.scope in ("shared", "local") or not self.root.stage.bindings:
+        """Unless the user chose: an attached stage is shared in a kernel but outside its threads' loops, or else local."""
+        if self.parent is None or self.stage.scope in ("shared", "local"):
             return self.stage.scope or "global"
         bound = (outer.stage.bindings.get(leaf) for outer, leaf in self.loops_around())
-        return "local" if any(x is not None and "block" not in x.thread_tag for x in bound) else "shared"
+        in_thread = any(thread is not None and "block" not in thread.thread_tag for thread in bound)
+        return "shared" if (self.root.stage.bindings or self.stage.bindings) and not in_thread else "local"
 
 
 def place_stages(schedule: Schedule, arguments: Collection[Operation]) -> list[Placed]:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from tex.arith.facts import opposite
 from tex.dtype import DEVICE_CODES, INT64
 from tex.target.helpers import Helpers
 from tex.target.host import RUNTIME, can_fail
 from tex.target.names import string_literal
 from tex.target.printer import Printer, indented, listed
 from tex.tir.buffer import Buffer
-from tex.tir.expr import GE, LE, And, Expr, Index, Not, Var, const
+from tex.tir.expr import GE, LE, ZERO, And, Expr, Index, IntImm, Var, const
 from tex.tir.function import ArgumentExtent, PrimFunc, Requirement
 from tex.tir.node import find
 from tex.tir.stmt import buffers_written
@@ -95,11 +96,19 @@ class EntryPrinter(Printer):
         yield f"const {self.type(var.dtype)} {self.names.declare(var, var.name)} = {self.bare(value)};"
 
     def _require(self, requirement: Requirement) -> Iterator[str]:
-        shown = [Index(INT64, part) for part in requirement.message if isinstance(part, Expr)]
-        lines, (failed, *values) = self._prepared(Not(requirement.condition), *shown)
-        message = "".join(part.replace("%", "%%") if isinstance(part, str) else "%lld" for part in requirement.message)
+        if self._is_implied(requirement.condition):
+            return
+        parts = [str(part.value) if isinstance(part, IntImm) else part for part in requirement.message]
+        shown = [Index(INT64, part) for part in parts if isinstance(part, Expr)]
+        lines, (failed, *values) = self._prepared(opposite(requirement.condition), *shown)
+        message = "".join(part.replace("%", "%%") if isinstance(part, str) else "%lld" for part in parts)
         args = [string_literal(message), *(f"(long long){self.bare(value).above(13)}" for value in values)]
         yield from [*lines, f"if ({self.text(failed)})", *indented(listed("return runtime->fail(", args, ");"))]
+
+    def _is_implied(self, condition: Expr) -> bool:
+        """An array's extent is never negative."""
+        is_sign = isinstance(condition, GE) and condition.b is ZERO
+        return is_sign and isinstance(self.function.sizes.get(condition.children[0]), ArgumentExtent)  # type: ignore[call-overload]
 
     def _run(self, version: PrimFunc, args: list[str]) -> list[str]:
         if can_fail(version):

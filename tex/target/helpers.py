@@ -28,7 +28,7 @@ _BODIES = {
 
 def short_name(dtype: DType) -> str:
     """Such as f32 or i8x16."""
-    return f"{dtype.kind[0]}{dtype.bits}" + (f"x{dtype.lanes}" if dtype.lanes > 1 else "")
+    return ("bool" if dtype.kind == "bool" else f"{dtype.kind[0]}{dtype.bits}") + (f"x{dtype.lanes}" if dtype.lanes > 1 else "")
 
 
 class Helpers:

@@ -25,7 +25,7 @@ _WORDS = """
 _RESERVED = frozenset(word + suffix for word in _WORDS.split() for suffix in ("", "f"))
 # The shapes of names that headers and helpers use: vector and other types, macros, and `load_f32x8` and its kin.
 _TAKEN_SHAPES = re.compile(
-    r"(u?(char|short|int|long|longlong)|float|double|half|bool)\d+|(\w+_)?[biuf](8|16|32|64)(x\d+)?|\w+_t"
+    r"(u?(char|short|int|long|longlong)|float|double|half|bool)\d+|(\w+_)?([iuf](8|16|32|64)|bool)(x\d+)?|\w+_t"
     r"|(tex|cl|cles|cuda)_\w*|cuda[A-Z]\w*|[A-Z][A-Z0-9]*_[A-Z0-9_]*[A-Z][A-Z0-9_]*[a-z]?\d*x?|M_\w*[A-Z]\w*|SNAN\w*"
 )
 
@@ -38,7 +38,8 @@ def identifier(name: str) -> str:
 
 
 def string_literal(text: str) -> str:
-    plain = (chr(x) if 32 <= x < 127 and chr(x) not in '"\\?' else f"\\{x:03o}" for x in text.encode(errors="replace"))
+    escaped = re.sub(r'["\\?]', r"\\\g<0>", text).encode(errors="replace")
+    plain = (chr(x) if 32 <= x < 127 else f"\\{x:03o}" for x in escaped)
     return f'"{"".join(plain)}"'
 
 

@@ -22,7 +22,7 @@ UNARY, CHOICE = 14, 3
 PRECEDENCE = {"*": 13, "/": 13, "%": 13, "+": 12, "-": 12, "&": 8, "^": 7, "|": 6, "&&": 5, "||": 4}
 PRECEDENCE |= dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 10) | dict.fromkeys(["<<", ">>"], 11)
 
-_SYMBOLS: dict[type, str] = {e.And: "&&", e.Or: "||", e.PlainMod: "%"}
+_SYMBOLS: dict[type, str] = {e.And: "&&", e.Or: "||"}
 _HELPERS: dict[type, str] = {e.Min: "min", e.Max: "max", e.Div: "div", e.Mod: "mod", e.ShiftLeft: "shl"}
 _HELPERS |= {e.FloorDiv: "floordiv", e.FloorMod: "floormod", e.ShiftRight: "shr"}
 

@@ -45,6 +45,10 @@ class VectorPrinter(Printer):
             case e.Call(_, "any", (mask,)):
                 body = f"int32_t a = 0; {self._each_lane(mask.dtype)} a |= m[l]; return a != 0;"
                 return call(self._helper("int", "any", mask.dtype, f"{self.type(mask.dtype)} m", body), self.text(mask))
+            case e.Call(dtype, "first_lanes", (count,)):
+                numbers, most = self._ramp(e.Ramp(e.ZERO, e.ONE, dtype.lanes)), dtype.lanes
+                body = f"return {numbers} < (int32_t)(n < 0 ? 0 : n < {most} ? n : {most});"
+                return call(self._helper(self.type(dtype), "first_lanes", dtype, "int64_t n", body), self.bare(count))
             case _ if x.dtype.lanes == 1:
                 return super().spell(x)
             case e.Broadcast(value):

@@ -269,20 +269,22 @@ class Mod(Binary):
     symbol, evaluate = "truncmod", lambda a, b: b and a - b * _truncated(a, b)
 
 
-class PlainDiv(Div):
-    """Like PlainMod, proved to have a dividend of at least 0 and a divisor of at least 1: C's operator will do."""
-
-
-class PlainMod(Mod):
-    pass
-
-
 class FloorDiv(Binary):
     symbol, evaluate = "//", lambda a, b: b and a // b
 
 
 class FloorMod(Binary):
     symbol, evaluate = "%", lambda a, b: b and a % b
+
+
+class PlainDiv(FloorDiv):
+    """Like PlainMod, proved to have a dividend of at least 0 and a divisor of at least 1: C's operator will do."""
+
+    symbol = "/"
+
+
+class PlainMod(FloorMod):
+    pass
 
 
 class Min(Binary):
