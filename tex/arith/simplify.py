@@ -54,7 +54,7 @@ def _normalized_atom(atom: Expr, facts: Facts) -> Poly | None:
 def _apply_rules(atom: Expr, facts: Facts) -> Poly:
     match atom:
         case e.ShiftLeft(x, e.IntImm(_, bits)) if 0 <= bits < 31 and not x.reads:
-            return normalize(x, facts) * (1 << bits)
+            return normalize(x, facts) * int(1 << bits)
         case e.ShiftRight(x, e.IntImm(_, bits)) if 0 <= bits < 31 and not x.reads:
             return floor_div(normalize(x, facts), Poly.number(1 << bits), facts)
         case e.BitAnd(x, e.IntImm(_, mask)) if mask >= 0 and mask & (mask + 1) == 0:

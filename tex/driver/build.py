@@ -33,8 +33,10 @@ from tex.tir.stmt import move_buffers
 from tex.tir.text import signature
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
-_C_FLAGS = ("-O3", "-std=gnu11", "-fwrapv", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
-_C_FLAGS += ("-fno-strict-aliasing", "-flax-vector-conversions", "-w")
+_C_FLAGS = (
+    "-O3 -std=gnu11 -w -fwrapv -ffp-contract=fast -fno-math-errno -fno-trapping-math "
+    "-fno-strict-aliasing -flax-vector-conversions"
+)
 _DIALECTS = {"cuda": dialects.CUDA, "opencl": dialects.OPENCL}
 
 
@@ -105,7 +107,7 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
     sections.append("\n".join(printer.entry(_entry_symbol(function), compact, strided)))
     source = "\n\n".join(filter(None, [abi_source().rstrip(), "\n".join(helpers.lines()), *sections])) + "\n"
-    return source, (*_C_FLAGS, *instructions.flags), device_code
+    return source, (*_C_FLAGS.split(), *instructions.flags), device_code
 
 
 def _with_strides(function: PrimFunc) -> PrimFunc | None:

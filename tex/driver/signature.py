@@ -136,7 +136,7 @@ class Signature:
                 yield ArgumentError(
                     f"{op.name} uses {var.name}, which no argument determines",
                     at=op.span,
-                    fix=f"if {var.name} is a te.var, add it to args; if it is a reduce axis, reduce over it with te.sum",
+                    fix=f"if {var.name} is a te.var, add it to args; if it is a reduce axis, give it to te.sum",
                 )
 
 
@@ -166,8 +166,8 @@ def find_in_place_pairs(stages: Sequence[Placed], buffers: dict[Tensor, Buffer])
         tensor = stage.tensors[0]
         sinks[tensor] = reached(tensor) if tensor not in buffers else {tensor if stage.parent is None else None}
     inputs = (tensor for tensor in buffers if isinstance(tensor.op, PlaceholderOp))
-    pairs = ((tensor, *found) for tensor in inputs if len(found := reached(tensor)) == 1)
-    return {buffers[x]: buffers[y] for x, y in pairs if y is not None and y.dtype is x.dtype}
+    outputs = {tensor: found.pop() for tensor in inputs if len(found := reached(tensor)) == 1}
+    return {buffers[x]: buffers[y] for x, y in outputs.items() if y is not None and y.dtype is x.dtype}
 
 
 def _is_pointwise(op: ComputeOp) -> bool:

@@ -39,14 +39,12 @@ def outline_launches(function: PrimFunc) -> tuple[PrimFunc, list[PrimFunc]]:
     def visit(stmt: Stmt) -> Stmt:
         if not isinstance(stmt, For) or not (stmt.is_hardware or stmt.kind is ForKind.PARALLEL):
             return map_bodies(stmt, visit)
-        if stmt.is_hardware:
-            body, extra, sizes = stmt, (), _launch_sizes(stmt)
-        else:
-            extra = Var("begin", INT64), Var("end", INT64)
-            body, sizes = _task(stmt, *extra), (stmt.extent,)
-        used = _free(body, function, extra)
+        share = () if stmt.is_hardware else (Var("begin", INT64), Var("end", INT64))
+        body = _task(stmt, *share) if share else stmt
+        sizes = (stmt.extent,) if share else _launch_sizes(stmt)
+        used = _free(body, function, share)
         name = f"{function.name}_{'kernel' if stmt.is_hardware else 'task'}{f'_{len(outlined)}' * bool(outlined)}"
-        outlined.append(replace(function, name=name, params=used + extra, body=body))
+        outlined.append(replace(function, name=name, params=used + share, body=body))
         return Launch(name, used, sizes)
 
     return function.with_body(visit(function.body)), outlined

@@ -14,7 +14,7 @@ from dataclasses import replace
 from tex.arith.poly import integer
 from tex.passes.unroll import unrolled_size
 from tex.tir.buffer import Buffer
-from tex.tir.expr import BufferLoad, Expr, IntImm, Ramp
+from tex.tir.expr import BufferLoad, Expr, IntImm, Ramp, Var
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.stmt import (
     Allocate,
@@ -89,7 +89,7 @@ def _promoted(scope: Allocate) -> Stmt:
     return Allocate(tuple(buffer for buffer, _ in kept), tuple(size for _, size in kept), body) if kept else body
 
 
-def _as_vectors(buffer: Buffer, accesses: list[Access], inner: list[Expr]) -> Buffer | None:
+def _as_vectors(buffer: Buffer, accesses: list[Access], inner: list[Var]) -> Buffer | None:
     masks: dict[tuple[int, int], set[Expr | None]] = {}
     for access in accesses:
         if (slot := _slot(access)) is None:

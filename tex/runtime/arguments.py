@@ -41,7 +41,7 @@ def _record(arg: object) -> tuple[bytes, object]:
     if not isinstance(arg, numbers.Number | np.generic) and (view := view_of(arg)) is not None:
         return view.record(), view if view.device.kind == "cpu" else from_dlpack(arg)
     if isinstance(arg, np.bool_) or hasattr(arg, "__index__"):
-        value = operator.index(bool(arg) if isinstance(arg, np.bool_) else arg)  # type: ignore[arg-type]
+        value = operator.index(bool(arg) if isinstance(arg, np.bool_) else arg)
         if not INT64.holds(value) and not UINT64.holds(value):
             raise ArgumentError(f"{value} does not fit 64 bits")
         return _scalar("q", value, INT64) if INT64.holds(value) else _scalar("Q", value, UINT64), None

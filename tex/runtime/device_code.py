@@ -128,7 +128,7 @@ def _launch(number: int, size_array: Any, pointers: Any) -> int:
         backend, kernel = _call.find_backend(), code.kernels[number]
         check_launch(kernel, sizes, backend.limits, backend.name)
         args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
-        code.program_for(backend).launch(kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args)  # type: ignore
+        code.program_for(backend).launch(kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args)
     return 0
 
 

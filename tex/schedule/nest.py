@@ -89,7 +89,7 @@ def _root(root: Placed, bounds: Mapping[Placed, Bounds], storage: _Storage, fact
             if stage is not root or leaf.kind is not AxisKind.SPATIAL:
                 extents[var].append(Poly.number(1))  # the root has work even if this loop is empty
     body = _StageNest(root, bounds, storage).build()
-    for var in reversed(sorted(extents, key=lambda var: _OUTERMOST_FIRST.index(var.tag))):
+    for var in sorted(extents, key=lambda var: _OUTERMOST_FIRST.index(var.tag))[::-1]:
         extent = reduce(lambda a, b: maximum(a, b, facts), extents[var])
         body = loop(var, extent.expr(), body, ForKind.THREAD_BINDING)
     return guard(bounds[root].precondition, body)
@@ -140,7 +140,8 @@ class _StageNest:
 
     def _runs_at(self, point: Point, threads: Mapping[ThreadVar, Expr | None]) -> Expr:
         """That this thread takes part, and the iteration is one of the tensor's. `threads` overrides `live`."""
-        live = {var: ONE for var in self.bounds.kernel.values() if var.level != "vthread"} | self.bounds.live | threads
+        hardware = [var for var in self.bounds.kernel.values() if var.level != "vthread"]
+        live = {**dict.fromkeys(hardware, ONE), **self.bounds.live, **threads}
         guards = [compare_indices(LT, var, extent) for var, extent in live.items() if extent is not None]
         guards += point.guards
         if self.stage.parent is not None:

@@ -58,7 +58,7 @@ class Placed:
 
     @property
     def scope(self) -> str:
-        """Unless the user chose: an attached stage is shared in a kernel but outside its threads' loops, or else local."""
+        """Unless the user chose: shared if attached in a kernel outside its threads' loops; otherwise local."""
         if self.parent is None or self.stage.scope in ("shared", "local"):
             return self.stage.scope or "global"
         bound = (outer.stage.bindings.get(leaf) for outer, leaf in self.loops_around())

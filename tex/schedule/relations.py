@@ -40,7 +40,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Fuse:
-    """fused = outer * extent(inner) + inner, where `sources` is (outer, inner). With no sources it has one iteration."""
+    """fused = outer * extent(inner) + inner, where `sources` is (outer, inner). With no sources, it runs once."""
 
     sources: tuple[IterVar, ...]
     fused: IterVar

@@ -52,7 +52,7 @@ class Schedule:
             raise ScheduleError(
                 f"{op.name} is not part of this schedule",
                 at=user_line(),
-                why=f"the schedule computes {', '.join(x.name for x in self.outputs)}, and they do not need this tensor",
+                why=f"the schedule computes {', '.join(x.name for x in self.outputs)}, which can do without it",
                 fix=f"pass {op.name}.op to te.create_schedule too; if it was declared anew, create the schedule anew",
             )
         return self.stage_map[op]

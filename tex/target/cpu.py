@@ -26,8 +26,10 @@ _X86 = (_SSE, _AVX2, _AVX512)
 _FEATURES = {_AVX2: {"avx2", "fma"}, _AVX512: {"avx512f", "avx512dq", "avx512vl", "avx512bw"}}
 # LLVM's names for processors.
 _MODELS = {
-    _SSE: r"generic|x86-64(-v2)?|core2|corei7(-avx)?|core-avx-i|nehalem|westmere|(sandy|ivy)bridge|atom|\w+mont.*|b.ver[123]",
-    _AVX2: r"core-avx2|x86-64-v3|haswell|broadwell|skylake|(alder|raptor|meteor|arrow|lunar)lake|kn[lm]|znver[123]|bdver4",
+    _SSE: r"generic|x86-64(-v2)?|core2|corei7(-avx)?|core-avx-i|nehalem|westmere|(sandy|ivy)bridge"
+    r"|atom|\w+mont.*|b.ver[123]",
+    _AVX2: r"core-avx2|x86-64-v3|haswell|broadwell|skylake|(alder|raptor|meteor|arrow|lunar)lake"
+    r"|kn[lm]|znver[123]|bdver4",
     _AVX512: r"x86-64-v4|skylake-avx512|skx|(cascade|cooper|cannon|ice|tiger|rocket)lake.*|\w+rapids.*|znver[4-9]",
 }
 

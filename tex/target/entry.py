@@ -21,7 +21,8 @@ from tex.tir.stmt import buffers_written
 
 _REAL = """\
 static double scalar(const tex_arg *arg) {
-  return arg->dtype >> 8 == 2 ? arg->real : arg->dtype >> 8 == 1 ? (double)(uint64_t)arg->integer : (double)arg->integer;
+  if (arg->dtype >> 8 == 2) return arg->real;
+  return arg->dtype >> 8 == 1 ? (double)(uint64_t)arg->integer : (double)arg->integer;
 }"""
 
 

@@ -16,7 +16,7 @@ _BODIES = {
     (
         "floordiv",
         "int",
-    ): "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({U})a) : a / b - (a % b != 0 && (a < 0) != (b < 0));",
+    ): "if (b == 0 || b == -1) return b ? ({T})(0 - ({U})a) : 0;\nreturn a / b - (a % b != 0 && (a < 0) != (b < 0));",
     ("floormod", "int"): "{T} r = b == 0 || b == -1 ? 0 : a % b; return r != 0 && (r < 0) != (b < 0) ? r + b : r;",
     ("shl", "int"): "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
     ("shr", "int"): "return a >> (({U})b < {bits} ? b : {bits} - 1);",
@@ -28,7 +28,9 @@ _BODIES = {
 
 def short_name(dtype: DType) -> str:
     """Such as f32 or i8x16."""
-    return ("bool" if dtype.kind == "bool" else f"{dtype.kind[0]}{dtype.bits}") + (f"x{dtype.lanes}" if dtype.lanes > 1 else "")
+    return ("bool" if dtype.kind == "bool" else f"{dtype.kind[0]}{dtype.bits}") + (
+        f"x{dtype.lanes}" if dtype.lanes > 1 else ""
+    )
 
 
 class Helpers:

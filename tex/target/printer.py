@@ -148,8 +148,8 @@ class Printer:
             case e.Not(a):
                 return Text(f"!{self.text(a).above(UNARY)}", UNARY)
             case e.Select(condition, yes, no):
-                a, b = self._pair(yes, no)
-                return Text(f"{self.text(condition).above(CHOICE)} ? {a.above(CHOICE)} : {b}", CHOICE)
+                first, second = self._pair(yes, no)
+                return Text(f"{self.text(condition).above(CHOICE)} ? {first.above(CHOICE)} : {second}", CHOICE)
             case e.Cast(dtype, value) if FLOAT16 in (dtype, value.dtype):
                 return call(self.helpers.half_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):

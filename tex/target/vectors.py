@@ -65,8 +65,8 @@ class VectorPrinter(Printer):
             case e.Not(a):
                 return Text(f"~{self.text(a).above(UNARY)}", UNARY)
             case e.Select(condition, yes, no) if condition.dtype.lanes > 1:
-                mask = self._converted(self.text(condition), condition.dtype, _mask_like(x.dtype))
-                return call(self._select(x.dtype), mask, self.text(yes), self.text(no))
+                picks = self._converted(self.text(condition), condition.dtype, _mask_like(x.dtype))
+                return call(self._select(x.dtype), picks, self.text(yes), self.text(no))
             case e.Cast(dtype, value) if dtype.kind == "bool":
                 return self._converted(combine(self.text(value), "!=", Text("0")), _mask_like(value.dtype), dtype)
             case e.Cast(dtype, value) if value.dtype.kind == "bool":

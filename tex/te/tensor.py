@@ -156,10 +156,10 @@ class Tensor(Operand):
     def as_expr(self) -> Expr:
         return self()
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: Any) -> Any:
         return self is other if isinstance(other, Tensor) or self.ndim else super().__eq__(other)
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: Any) -> Any:
         return self is not other if isinstance(other, Tensor) or self.ndim else super().__ne__(other)
 
     __hash__ = object.__hash__

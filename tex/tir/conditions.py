@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import reduce
 
 from tex.dtype import INT32, INT64
-from tex.tir.expr import TRUE, And, Compare, Expr, Index, Read, fold
+from tex.tir.expr import TRUE, And, Compare, Expr, Index, fold
 from tex.tir.node import N, Node
-from tex.tir.stmt import Allocate, BufferStore, For
+from tex.tir.stmt import Allocate, For
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
@@ -24,7 +23,10 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 
 def conjoin(parts: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: fold(And(a, b)), parts, TRUE)
+    whole: Expr = TRUE
+    for part in parts:
+        whole = fold(And(whole, part))
+    return whole
 
 
 def compare_indices(kind: type[Compare], a: Expr, b: Expr) -> Expr:
@@ -41,9 +43,9 @@ def is_index_comparison(x: Node) -> bool:
 
 def map_indices(node: N, f: Callable[[Expr], Expr]) -> N:
     """Apply `f` to the children of `node` that are index arithmetic."""
+    if "indices" in vars(node):  # a read or a store
+        return node.replace(indices=tuple(map(f, vars(node)["indices"])))
     match node:
-        case Read() | BufferStore():
-            return node.replace(indices=tuple(map(f, vars(node)["indices"])))
         case For(_, start, extent):
             return node.replace(min=f(start), extent=f(extent))
         case Allocate(_, sizes):

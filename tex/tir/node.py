@@ -40,7 +40,7 @@ class NodeType(type):
 
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         own = [field for field, hint in inspect.get_annotations(cls).items() if not hint.startswith("ClassVar")]
-        cls.__match_args__ = (*cls.__match_args__, *own)
+        type.__setattr__(cls, "__match_args__", (*cls.__match_args__, *own))
 
     def __call__(cls, *values: object, **named: object) -> Any:
         fields = cls.__match_args__

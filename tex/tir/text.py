@@ -148,8 +148,10 @@ class _Printer:
                 yield from self.lines(body)
             case s.BufferStore(buffer, value, indices, predicate):
                 target = e.BufferLoad(buffer, indices, predicate)
-                adds = isinstance(value, e.Add) and value.a is target
-                yield f"{self.expr(target)} {'+=' if adds else '='} {self.expr(value.b if adds else value)}"
+                if isinstance(value, e.Add) and value.a is target:
+                    yield f"{self.expr(target)} += {self.expr(value.b)}"
+                else:
+                    yield f"{self.expr(target)} = {self.expr(value)}"
             case s.Barrier(buffers):
                 yield f"barrier()  # for {', '.join(buffer.name for buffer in buffers)}"
             case s.ThreadReduce(combiner, accumulators, threads):
