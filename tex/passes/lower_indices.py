@@ -15,12 +15,10 @@ from tex.arith.poly import Poly
 from tex.dtype import INT32, INT64, DType
 from tex.passes.context import map_in_context
 from tex.tir import expr as e
-from tex.tir.conditions import map_indices
+from tex.tir.conditions import INDEX_STEPS, map_indices
 from tex.tir.expr import Expr
 from tex.tir.node import N, Node, rewrite, substitute
 from tex.tir.stmt import For, Stmt, statements
-
-_EXACT = e.Add | e.Sub | e.Mul | e.Div | e.Mod | e.FloorDiv | e.FloorMod | e.Min | e.Max | e.Select | e.Index
 
 
 def lower_indices(stmt: Stmt, facts: Facts, prefer_narrow: bool) -> Stmt:
@@ -35,7 +33,7 @@ def lower_indices(stmt: Stmt, facts: Facts, prefer_narrow: bool) -> Stmt:
 
 def _rewrite_steps(index: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to each step of an index's own arithmetic, but not inside the values that it uses."""
-    return rewrite(index, rule, lambda node: not isinstance(node, _EXACT))
+    return rewrite(index, rule, lambda node: not isinstance(node, INDEX_STEPS))
 
 
 class _Ranges:

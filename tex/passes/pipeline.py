@@ -22,6 +22,7 @@ from tex.passes.thread_reductions import lower_thread_reductions
 from tex.passes.unroll import unroll_loops
 from tex.passes.vectorize import vectorize_loops
 from tex.passes.virtual_threads import interleave_virtual_threads
+from tex.passes.wrap_integers import wrap_integers
 from tex.tir.stmt import Stmt
 
 Pass = Callable[[Stmt], Stmt]
@@ -84,6 +85,7 @@ def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
         flatten_buffers,
         partial(simplify_statements, facts=facts),
         hoist_guards,
+        wrap_integers,  # while indices can still be told from values
         partial(lower_indices, facts=facts, prefer_narrow=True),
         widen_half_arithmetic,
     ]

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from tex.dtype import FLOAT16, FLOAT32, UINT64, DType, as_dtype
+from tex.dtype import FLOAT16, FLOAT32, UINT32, UINT64, DType, as_dtype
 from tex.target.dialects import Dialect
 
-# Bodies by operation and kind of type. {T} is the type and {U} its unsigned twin. None traps or is undefined.
+# Bodies by operation and kind of type; unsigned types fall back on "int". None traps or is undefined.
+# {T} is the type, {U} its unsigned twin, and {W} an unsigned type that C does not promote to int.
 _BODIES = {
+    ("add", "int"): "return ({T})(({W})a + ({W})b);",
+    ("sub", "int"): "return ({T})(({W})a - ({W})b);",
+    ("mul", "int"): "return ({T})(({W})a * ({W})b);",
     ("min", "float"): "return b < a || b != b ? b : a;",
     ("max", "float"): "return b > a || b != b ? b : a;",
     ("min", "int"): "return b < a ? b : a;",
     ("max", "int"): "return b > a ? b : a;",
     ("div", "int"): "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({U})a) : a / b;",
     ("mod", "int"): "return b == 0 || b == -1 ? 0 : a % b;",
-    (
-        "floordiv",
-        "int",
-    ): "if (b == 0 || b == -1) return b ? ({T})(0 - ({U})a) : 0;\nreturn a / b - (a % b != 0 && (a < 0) != (b < 0));",
-    ("floormod", "int"): "{T} r = b == 0 || b == -1 ? 0 : a % b; return r != 0 && (r < 0) != (b < 0) ? r + b : r;",
+    ("floordiv", "int"): (
+        "if (b == 0 || b == -1) return b ? ({T})(0 - ({U})a) : 0;\nreturn a / b - (a % b != 0 && (a < 0) != (b < 0));"
+    ),
+    ("floormod", "int"): "{T} r = b == 0 || b == -1 ? 0 : a % b;\nreturn r != 0 && (r < 0) != (b < 0) ? r + b : r;",
     ("shl", "int"): "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
     ("shr", "int"): "return a >> (({U})b < {bits} ? b : {bits} - 1);",
     ("div", "uint"): "return b == 0 ? 0 : a / b;",
@@ -28,9 +31,8 @@ _BODIES = {
 
 def short_name(dtype: DType) -> str:
     """Such as f32 or i8x16."""
-    return ("bool" if dtype.kind == "bool" else f"{dtype.kind[0]}{dtype.bits}") + (
-        f"x{dtype.lanes}" if dtype.lanes > 1 else ""
-    )
+    element = "bool" if dtype.kind == "bool" else f"{dtype.kind[0]}{dtype.bits}"
+    return element if dtype.lanes == 1 else f"{element}x{dtype.lanes}"
 
 
 class Helpers:
@@ -49,8 +51,8 @@ class Helpers:
         self._definitions.setdefault(name, text)
         return name
 
-    def function(self, result: str, name: str, params: str, body: str) -> str:
-        head = f"{self.dialect.inline} {result} {name}({params})"
+    def function(self, result: str, name: str, params: str, body: str, inline: bool = True) -> str:
+        head = f"{self.dialect.inline if inline else 'static __attribute__((noinline))'} {result} {name}({params})"
         is_short = len(head) + len(body) < 112 and "\n" not in body
         indented = body.replace("\n", "\n  ")
         return self.define(name, f"{head} {{ {body} }}" if is_short else f"{head} {{\n  {indented}\n}}")
@@ -65,11 +67,13 @@ class Helpers:
             operation = operation.removeprefix("floor")
         body = _BODIES.get((operation, dtype.kind)) or _BODIES[operation, "int"]
         own, unsigned = self.type(dtype), self.type(as_dtype(f"uint{dtype.bits}"))
-        body = body.format(T=own, U=unsigned, bits=dtype.bits)
+        body = body.format(T=own, U=unsigned, W=unsigned if dtype.bits >= 32 else self.type(UINT32), bits=dtype.bits)
         return self.function(own, f"{operation}_{short_name(dtype)}", f"{own} a, {own} b", body)
 
     def call(self, name: str, dtype: DType) -> str:
         """The function that computes a Call."""
+        if (name, "int") in _BODIES:
+            return self.binary(name, dtype)
         if name != "popcount":
             self.require(self.dialect.math_header)
             return name + self.dialect.float_suffix * (dtype is FLOAT32)

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from tex.dtype import INT32, INT64
+from tex.tir import expr as e
 from tex.tir.expr import TRUE, And, Compare, Expr, Index, fold
 from tex.tir.node import N, Node
 from tex.tir.stmt import Allocate, For
+
+# The operations that are exact inside an index. Any other node there is a value, and so is all that it holds.
+INDEX_STEPS = e.Add | e.Sub | e.Mul | e.Div | e.Mod | e.FloorDiv | e.FloorMod | e.Min | e.Max | e.Select | Index
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
