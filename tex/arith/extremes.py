@@ -54,15 +54,18 @@ def _end_of_atom(atom: Expr, upper: bool, running: Set[Var], facts: Facts) -> Po
     def end(x: Poly) -> Poly:
         return (highest if upper else lowest)(x, running, facts)
 
-    constant = Poly.number(facts.atom_interval(atom)[upper])
+    constant, outermost = Poly.number(facts.atom_interval(atom)[upper]), maximum if upper else minimum
     match atom:
         case e.Var():
             first, last, _ = facts.loops[atom]
             return end(last if upper else first) if (last if upper else first).terms else constant
         case e.FloorDiv(a, b) if running.isdisjoint(b.variables) and facts.is_nonnegative(Poly.of(b)):
             return floor_div(end(Poly.of(a)), Poly.of(b), facts)
-        case e.FloorMod(_, b) if upper and not isinstance(b, e.IntImm) and facts.is_nonnegative(Poly.of(b)):
-            return maximum(end(Poly.of(b)) - 1, Poly.number(0), facts)
+        case e.FloorDiv(a, b) if running.isdisjoint(b.variables):  # whatever the sign of b, it is monotone in a
+            ends = (floor_div(side(Poly.of(a), running, facts), Poly.of(b), facts) for side in (lowest, highest))
+            return outermost(next(ends), next(ends), facts)
+        case e.FloorMod(_, b) if not isinstance(b, e.IntImm):  # it lies between 0 and b
+            return outermost(end(Poly.of(b)) + (-1 if upper else 1), Poly.number(0), facts)
         case e.Min(a, b) | e.Max(a, b) | e.Select(_, a, b):
             takes_larger = upper if isinstance(atom, e.Select) else isinstance(atom, e.Max)
             return (maximum if takes_larger else minimum)(end(Poly.of(a)), end(Poly.of(b)), facts)

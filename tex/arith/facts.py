@@ -17,6 +17,8 @@ from tex.tir.expr import Expr, Var
 
 Interval = tuple[int, int]  # both ends included
 
+UNBOUNDED = 1 << 30  # a limit beyond this comes from a type's width, not from the program
+
 _PROOF_DEPTH = 8
 _OPPOSITE: dict[type[Expr], type[e.Compare]] = {e.LT: e.GE, e.LE: e.GT, e.GT: e.LE, e.GE: e.LT, e.EQ: e.NE, e.NE: e.EQ}
 

@@ -6,12 +6,11 @@ contains every state that the program can reach, and perhaps more. Each question
 
 from __future__ import annotations
 
-from tex.arith.facts import Facts
+from tex.arith.facts import UNBOUNDED, Facts
 from tex.arith.poly import Monomial, Poly
 from tex.tir import expr as e
 
 _BUDGET = 200_000
-_UNBOUNDED = 1 << 30  # a limit beyond this comes from a type's width, not from the program
 
 
 class _Problem:
@@ -43,7 +42,7 @@ class _Problem:
             case [e.Min(a, b) | e.Max(a, b) as atom]:
                 return [f"{name} = {atom.symbol}({self.affine(Poly.of(a))}, {self.affine(Poly.of(b))})"]
         low, high = self.facts.interval(Poly({monomial: 1}))
-        return [f"{name} >= {low}"] * (low > -_UNBOUNDED) + [f"{name} <= {high}"] * (high < _UNBOUNDED)
+        return [f"{name} >= {low}"] * (low > -UNBOUNDED) + [f"{name} <= {high}"] * (high < UNBOUNDED)
 
 
 def constant_maximum(p: Poly, facts: Facts) -> int | None:

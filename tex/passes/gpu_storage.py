@@ -12,12 +12,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.arith.poly import Poly
-from tex.tir.expr import ONE, Max
+from tex.tir.conditions import conjoin
+from tex.tir.expr import LT, ONE, ZERO, Max
 from tex.tir.stmt import (
     For,
     Stmt,
     allocate,
     buffers_allocated,
+    guard,
     kernel_parts,
     map_kernels,
     move_buffers,
@@ -44,4 +46,6 @@ def _placed(kernel: For) -> Stmt:
         else:
             spilled[buffer] = replace(buffer, shape=buffer.shape + counts, scope="global")
     body = move_buffers(body, spilled, lambda _, indices: indices + threads)
-    return nest(loops, allocate(*take_buffers(body, lambda buffer: buffer.scope == "shared")))
+    placed = nest(loops, allocate(*take_buffers(body, lambda buffer: buffer.scope == "shared")))
+    # The host works out the shared sizes and the inner extents. They may divide by what is 0 in an empty launch.
+    return guard(conjoin(LT(ZERO, loop.extent) for loop in loops), placed)

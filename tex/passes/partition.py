@@ -13,7 +13,6 @@ bodies in each iteration. Borders are partitioned again, while the code stays sm
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import NamedTuple
 
 from tex.arith.division import floor_div
@@ -43,7 +42,9 @@ class _Wish(NamedTuple):
 
 def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt:
     """`budget` is None in the interior of all enclosing loops, which is always worth its code."""
-    if not isinstance(stmt, For) or stmt.kind is ForKind.VECTORIZED or expands(stmt):
+    if isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED:
+        return stmt  # the loops inside must run alike in all lanes
+    if not isinstance(stmt, For) or expands(stmt):
         return _descend(stmt, facts, budget)
 
     loop = stmt if stmt.kind is ForKind.PARALLEL else _without_idle_iterations(stmt, facts)
@@ -125,7 +126,8 @@ def _without_idle_iterations(loop: For, facts: Facts) -> For:
             case Allocate(body=body):
                 return needed(body, known)
             case SeqStmt(parts) if parts:
-                return reduce(lambda a, b: {x: a[x] for x in a if x in b}, (needed(part, known) for part in parts))
+                first, *others = (needed(part, known) for part in parts)
+                return {x: p for x, p in first.items() if all(x in y and (y[x] - p).value == 0 for y in others)}
             case IfThenElse(condition, body, None):
                 running = known.loops.keys() - inside.loops.keys()
                 slacks = {x: slack(x) for x in conjuncts(condition) if loop.loop_var in x.variables}

@@ -24,6 +24,7 @@ from tex.tir.stmt import (
     ThreadReduce,
     guard,
     map_bodies,
+    statements,
 )
 
 
@@ -60,4 +61,6 @@ def _simplified_loop(loop: For, facts: Facts) -> Stmt:
     if runs_once and not isinstance(start, IntImm):
         return simplify_statements(substitute(loop.body, {var: Index(var.dtype, start)}), facts)
     body = simplify_statements(loop.body, facts.within(var, start, extent))  # which replaces a variable with one value
+    if loop.is_hardware and not any(isinstance(part, BufferStore) for part in statements(body)):
+        return NOTHING  # only barriers are left
     return body if runs_once or body is NOTHING else For(var, start, extent, loop.kind, body)

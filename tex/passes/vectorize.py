@@ -150,7 +150,7 @@ def _affine(x: Expr, parts: list[Expr]) -> Expr | None:
             return Ramp(fold(e.Mul(*bases)), fold(e.Mul(*factors)), lanes)
         case e.Cast(dtype, value) if dtype.is_integer and dtype.bits <= value.dtype.bits:
             return Ramp(e.cast(bases[0], dtype), e.cast(strides[0], dtype), lanes)
-        case e.LT(a) | e.GE(a) if a.dtype is INT64:
+        case e.LT(a) | e.GE(a) if a.dtype is INT64 and not x.reads:  # the difference of two values could wrap
             slope, room = fold(e.Sub(*strides)), fold(e.Sub(bases[1], bases[0]))
             if isinstance(slope, e.IntImm) and slope.value:  # a < b where slope * lane < room
                 rises, step = slope.value > 0, const(abs(slope.value), INT64)

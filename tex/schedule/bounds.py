@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tex.arith.extremes import highest, invariant_bound, lowest
-from tex.arith.facts import Facts
+from tex.arith.facts import UNBOUNDED, Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
@@ -23,8 +23,8 @@ from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices, conjoin
-from tex.tir.expr import GE, LT, TRUE, ZERO, Expr, IntImm, ProducerLoad, Select, ThreadVar, Var, const
-from tex.tir.node import Node, rewrite
+from tex.tir.expr import GE, LT, ONE, TRUE, ZERO, Expr, IntImm, ProducerLoad, Select, ThreadVar, Var, const
+from tex.tir.node import Node, find, rewrite
 
 
 @dataclass(eq=False)
@@ -32,6 +32,8 @@ class Bounds:
     loops: Loops
     # The stage runs where each of these is below its extent, and every other hardware index of the kernel is 0.
     live: dict[ThreadVar, Expr]
+    # Where it reads. That is more than `live` if all threads take the result of a smaller team, and add the init to it.
+    reading: dict[ThreadVar, Expr]
     kernel: dict[object, ThreadVar]  # all indices of the root stage's kernel, by `thread_key`
     precondition: Expr  # without which the root stage is skipped
 
@@ -64,17 +66,21 @@ class _Inference:
             if can_bind(stage, leaf, thread)
         }
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
-        live |= {var: loops.extents[leaf] for leaf, var in threads.items()}
-        self.bounds[stage] = Bounds(loops, live, kernel, precondition)
+        own = {var: loops.extents[leaf] for leaf, var in threads.items()}
+        self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition)
 
     def _inherited_threads(self, stage: Placed) -> dict[ThreadVar, Expr]:
         """Each block computes its own copy of an attached stage, and each thread its own copy of a local one."""
-        live: dict[ThreadVar, Poly] = {}
-        for reader in stage.readers if stage.parent is not None else ():
-            for var, extent in self.bounds[reader].live.items():
-                if var.level == "blockIdx" or stage.scope == "local":
-                    live[var] = maximum(live.get(var, Poly.of(extent)), Poly.of(extent), self.facts)
-        return {var: extent.expr() for var, extent in live.items()}
+        reading = self._widest([self.bounds[reader].reading for reader in stage.readers if stage.parent is not None])
+        return {var: extent for var, extent in reading.items() if var.level == "blockIdx" or stage.scope == "local"}
+
+    def _widest(self, groups: Sequence[dict[ThreadVar, Expr]]) -> dict[ThreadVar, Expr]:
+        """The threads of all of `groups`. A group that lacks an index runs where that is 0."""
+        widest = {}
+        for var in {var: None for group in groups for var in group}:
+            extents = (Poly.of(group.get(var, ONE)) for group in groups)
+            widest[var] = reduce(lambda a, b: maximum(a, b, self.facts), extents).expr()
+        return widest
 
     def _facts_outside(self, stage: Placed, live: dict[ThreadVar, Expr]) -> Facts:
         root = self.bounds.get(stage.root)
@@ -101,7 +107,7 @@ class _Inference:
     def _boxes(self, reader: Placed, reads: list[ProducerLoad], outside: Facts) -> Iterator[list[tuple[Poly, Poly]]]:
         """For each read, its least and greatest index in each dimension while the loops inside `outside` run."""
         loops = self.bounds[reader].loops
-        facts = loops.enter(self._facts_outside(reader, self.bounds[reader].live))
+        facts = loops.enter(self._facts_outside(reader, self.bounds[reader].reading))
         # An axis whose loops all run covers just its own range, however it was split or fused.
         held = ancestors(loops.relations, (leaf for leaf, var in loops.variables.items() if var in outside.loops))
         positions: dict[IterVar, Expr] = dict(loops.variables)
@@ -153,9 +159,14 @@ def _fit(low: Poly, high: Poly, whole: Range, facts: Facts) -> Range:
     extent = invariant_bound(high - low + 1, facts)
     offset = low.expr()
     reads_computed = any(not isinstance(read_tensor(read).op, PlaceholderOp) for read in reads_in(offset))
-    if reads_computed or extent.expr().reads or facts.is_nonnegative(extent - size, 0):
+    if reads_computed or _is_unbounded(extent.expr()) or facts.is_nonnegative(extent - size, 0):
         return whole
     return Range(rewrite(offset, _guarded_read), maximum(extent, Poly.number(0), facts).expr())
+
+
+def _is_unbounded(extent: Expr) -> bool:
+    """Whether nothing limits it but the width of a type, as for a gathered index."""
+    return extent.reads or any(abs(x.value) >= UNBOUNDED for x in find(extent, IntImm))
 
 
 def _guarded_read(node: Node) -> Node:

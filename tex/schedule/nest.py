@@ -140,13 +140,18 @@ class _StageNest:
 
     def _runs_at(self, point: Point, threads: Mapping[ThreadVar, Expr | None]) -> Expr:
         """That this thread takes part, and the iteration is one of the tensor's. `threads` overrides `live`."""
-        hardware = [var for var in self.bounds.kernel.values() if var.level != "vthread"]
-        live = {**dict.fromkeys(hardware, ONE), **self.bounds.live, **threads}
+        indices = [var for var in self.bounds.kernel.values() if var.level != "vthread" or self._sees(self.stage, var)]
+        live = {**dict.fromkeys(indices, ONE), **self.bounds.live, **threads}
         guards = [compare_indices(LT, var, extent) for var, extent in live.items() if extent is not None]
         guards += point.guards
         if self.stage.parent is not None:
             guards.append(is_inside([point.values[axis.var] for axis in self.stage.op.axis], self.stage.op.shape))
         return self.storage.lower(conjoin(guards))
+
+    def _sees(self, stage: Placed, vthread: ThreadVar) -> bool:
+        """Whether `stage` reads a virtual thread's own data. If not, it runs just once without needing a guard."""
+        producers = [x for x in self.all_bounds if stage in x.readers and x.parent is not None and x.scope == "local"]
+        return any(vthread in self.all_bounds[x].live or self._sees(x, vthread) for x in producers)
 
     def _stores_at(self, point: Point) -> Expr:
         """`_runs_at`, with the user's predicate. Unless that picks one, the first of a team stores its result."""

@@ -139,11 +139,12 @@ def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> 
     guards = tail_guards(relations, positions, extents) + limit_guards(roots, positions, values)
     condition = conjoin([_inside(guards, [factored, *remaining]), with_values(op.reduction.condition, values)])
     source = tuple(with_values(part, values) for part in op.reduction.source)
-    partial = ComputeOp(
-        f"{stage.name}.rf",
-        [*op.axis[:place], factored, *op.axis[place:]],
-        [part.replace(source=source, axis=remaining, condition=condition, init=()) for part in op.body],
-    )
+    if remaining:
+        body = [part.replace(source=source, axis=remaining, condition=condition, init=()) for part in op.body]
+    else:  # each is a single term, so the stage can be inlined
+        identity = op.reduction.combiner.identity_element
+        body = [fold(Select(condition, term, nothing)) for term, nothing in zip(source, identity, strict=True)]
+    partial = ComputeOp(f"{stage.name}.rf", [*op.axis[:place], factored, *op.axis[place:]], body)
 
     axes, across = _fresh_axes(op.shape), new_axis(f"{axis.name}.v", factored.dom, AxisKind.REDUCE)
     renamed: dict[Var, Expr] = {old.var: new.var for old, new in zip(op.axis, axes, strict=True)}
