@@ -63,12 +63,15 @@ class DType(str):
         return (value - low) % (1 << self.bits) + low
 
 
+_made: dict[str, DType] = {}
+
+
 @cache
 def _make(kind: Kind, bits: int, lanes: int) -> DType:
     dtype = DType(("bool" if kind == "bool" else f"{kind}{bits}") + (f"x{lanes}" if lanes > 1 else ""))
     dtype.kind, dtype.bits, dtype.lanes = kind, bits, lanes
     dtype.is_float, dtype.is_integer = kind == "float", kind in ("int", "uint")
-    return dtype
+    return _made.setdefault(dtype, dtype)  # the cache alone would let two threads make two
 
 
 BOOL = _make("bool", 8, 1)

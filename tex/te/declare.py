@@ -39,9 +39,11 @@ def as_extent(value: object, what: str) -> Expr:
     return as_index(value, what)
 
 
-def _shape(shape: object, name: str) -> list[Expr]:
+def _shape(shape: Any, name: str) -> list[Expr]:
+    if hasattr(shape, "tolist"):  # NumPy's
+        shape = shape.tolist()
     is_sequence = isinstance(shape, Iterable) and not isinstance(shape, e.Operand | str)
-    extents = [as_extent(x, f"an extent of {name}") for x in (shape if is_sequence else [shape])]  # type: ignore
+    extents = [as_extent(x, f"an extent of {name}") for x in (shape if is_sequence else [shape])]
     for extent in extents:
         if extent.reads or (isinstance(extent, e.IntImm) and extent.value < 0):
             raise ExpressionError(
@@ -63,7 +65,7 @@ def _range(dom: object, name: str) -> Range:
 
 
 def new_axis(name: str, dom: Range, kind: AxisKind) -> IterVar:
-    return IterVar(dom, Var(name, promote(dom.min.dtype, dom.extent.dtype)), kind)
+    return IterVar(dom, e.AxisVar(name, promote(dom.min.dtype, dom.extent.dtype)), kind)
 
 
 def reduce_axis(dom: Sequence[Any], name: str = "rv") -> IterVar:
@@ -99,11 +101,11 @@ def compute(
     name, extents = str(name), _shape(shape, name)
     names = _axis_names(fcompute, len(extents), name, varargs_names)
     axes = [new_axis(x, Range(e.ZERO, extent), AxisKind.SPATIAL) for x, extent in zip(names, extents, strict=True)]
-    token = e.traced_axes.set(frozenset(axis.var for axis in axes))
+    token = e.is_in_rule.set(True)
     try:
         result = fcompute(*(axis.var for axis in axes))
     finally:
-        e.traced_axes.reset(token)
+        e.is_in_rule.reset(token)
     parts = result if isinstance(result, tuple | list) else [result]
     if not parts or any(part is None for part in parts):
         raise ExpressionError(f"the rule of {name} returns nothing", at=user_line(), fix="return the element's value")

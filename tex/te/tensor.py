@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from tex.dtype import INT32, INT64, DType
 from tex.errors import ExpressionError, user_line
 from tex.tir.axis import IterVar
-from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, cast, convert
+from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, cast, convert, is_in_rule
 from tex.tir.node import Node, walk
 
 
@@ -23,6 +24,10 @@ def as_index(value: object, what: str) -> Expr:
             fix='divide with //, or convert with .astype("int32")',
         )
     return cast(index, INT32 if all(map(INT32.holds, index.dtype.limits)) else INT64)
+
+
+class _NoSuchPart(ExpressionError, AttributeError):
+    """Also what `hasattr` expects."""
 
 
 class Operation:
@@ -50,6 +55,21 @@ class Operation:
     @property
     def input_tensors(self) -> list[Tensor]:
         return []
+
+    @property
+    def axis(self) -> list[IterVar]:
+        raise self._lacks("axis")
+
+    @property
+    def reduce_axis(self) -> list[IterVar]:
+        raise self._lacks("reduce_axis")
+
+    @property
+    def body(self) -> list[Expr]:
+        raise self._lacks("body")
+
+    def _lacks(self, part: str) -> ExpressionError:
+        return _NoSuchPart(f"{self.name} has no {part}, as it is not made by te.compute", at=user_line())
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -116,8 +136,45 @@ class ComputeOp(Operation):
         return f"compute({self.name}, axis=[{', '.join(x.name for x in self._axis)}], body={self.body})"
 
 
+def _elementwise(name: str, function: Callable[..., Any], *operands: Any) -> Any:
+    """On whole tensors, a new tensor. Inside a rule, or with no dimensions, a tensor stands for its one element."""
+    if is_in_rule.get() or not any(isinstance(x, Tensor) and x.ndim for x in operands):
+        return function(*(x.as_expr() if isinstance(x, Tensor) else x for x in operands))
+    from tex.te.broadcast import broadcast  # which declares tensors, and so imports this module
+
+    return broadcast(f"T_{name}", function, *operands)
+
+
+def _operator(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: _elementwise(name, function, *operands)
+
+
+def _operators(name: str, function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(name, function), lambda self, other: _elementwise(name, function, other, self)
+
+
 class Tensor(Operand):
-    """One output of an operation. There is one object for each, so tensors compare by identity."""
+    """One output of an operation. There is one object for each, so tensors compare by identity.
+
+    The other operators broadcast, and give a tensor.
+    """
+
+    __add__, __radd__ = _operators("add", operator.add)
+    __sub__, __rsub__ = _operators("subtract", operator.sub)
+    __mul__, __rmul__ = _operators("multiply", operator.mul)
+    __truediv__, __rtruediv__ = _operators("divide", operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators("floor_divide", operator.floordiv)
+    __mod__, __rmod__ = _operators("floor_mod", operator.mod)
+    __pow__, __rpow__ = _operators("power", operator.pow)
+    __and__, __rand__ = _operators("bitwise_and", operator.and_)
+    __or__, __ror__ = _operators("bitwise_or", operator.or_)
+    __xor__, __rxor__ = _operators("bitwise_xor", operator.xor)
+    __lshift__, __rlshift__ = _operators("left_shift", operator.lshift)
+    __rshift__, __rrshift__ = _operators("right_shift", operator.rshift)
+    __lt__, __le__ = _operator("less", operator.lt), _operator("less_equal", operator.le)
+    __gt__, __ge__ = _operator("greater", operator.gt), _operator("greater_equal", operator.ge)
+    __neg__, __pos__ = _operator("negative", operator.neg), _operator("positive", operator.pos)
+    __abs__, __invert__ = _operator("abs", abs), _operator("bitwise_not", operator.invert)
 
     def __init__(self, op: Operation, value_index: int, dtype: DType) -> None:
         self.op, self.value_index, self.dtype = op, value_index, dtype
@@ -150,11 +207,21 @@ class Tensor(Operand):
     def __getitem__(self, indices: object) -> Any:
         return TensorSlice(self, ())[indices]
 
+    def __setitem__(self, indices: object, value: object) -> NoReturn:
+        raise ExpressionError(
+            f"the elements of {self.name} cannot be assigned",
+            at=user_line(),
+            fix="declare a new tensor with te.compute, whose rule returns each element",
+        )
+
     def __iter__(self) -> Any:
         raise ExpressionError(f"{self.name} is one tensor, not a sequence", at=user_line())
 
     def as_expr(self) -> Expr:
         return self()
+
+    def astype(self, dtype: object) -> Any:
+        return _elementwise("cast", lambda x: x.astype(dtype), self)
 
     def __eq__(self, other: Any) -> Any:
         return self is other if isinstance(other, Tensor) or self.ndim else super().__eq__(other)
@@ -189,6 +256,9 @@ class TensorSlice(Operand):
 
     def as_expr(self) -> Expr:
         return self.tensor(*self.indices)
+
+    def __repr__(self) -> str:
+        return f"{self.tensor.name}{list(self.indices)}"
 
 
 def reads_in(root: Node) -> list[ProducerLoad]:

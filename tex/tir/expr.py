@@ -20,7 +20,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
 
-from tex.dtype import BOOL, FLOAT32, INT32, INT64, UINT64, DType, as_dtype, promote
+from tex.dtype import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, DType, as_dtype, promote
 from tex.errors import ExpressionError, user_line, warn
 from tex.tir.node import Node, substitute
 
@@ -29,17 +29,20 @@ if TYPE_CHECKING:
     from tex.tir.buffer import Buffer
 
 ExprLike: TypeAlias = "Operand | float"
+_Operator: TypeAlias = Callable[["Operand", ExprLike], "Expr"]
 
-# The axes of the compute rule that is being traced, if any.
-traced_axes: ContextVar[frozenset[Var] | None] = ContextVar("traced_axes", default=None)
+is_in_rule = ContextVar("is_in_rule", default=False)  # whether te.compute is calling the user's function
 _serials = itertools.count(1)
 
 
-def _operators(kind: str) -> tuple[Callable[[Operand, ExprLike], Expr], Callable[[Operand, ExprLike], Expr]]:
+def _operators(kind: str) -> tuple[_Operator, _Operator]:
     """A Python operator and its reflection, which build the node class of that name."""
+    return _both_ways(lambda a, b: binary(globals()[kind], a, b))
 
+
+def _both_ways(build: Callable[[ExprLike, ExprLike], Expr]) -> tuple[_Operator, _Operator]:
     def apply(a: ExprLike, b: ExprLike) -> Any:
-        return binary(globals()[kind], a, b) if _is_operand(a) and _is_operand(b) else NotImplemented
+        return build(a, b) if _is_element(a) and _is_element(b) else NotImplemented
 
     return (lambda self, other: apply(self, other)), (lambda self, other: apply(other, self))
 
@@ -55,6 +58,8 @@ class Operand:
     __add__, __radd__ = _operators("Add")
     __sub__, __rsub__ = _operators("Sub")
     __mul__, __rmul__ = _operators("Mul")
+    __truediv__, __rtruediv__ = _both_ways(lambda a, b: _divide(a, b))
+    __pow__, __rpow__ = _both_ways(lambda a, b: power(a, b))
     __floordiv__, __rfloordiv__ = _operators("FloorDiv")
     __mod__, __rmod__ = _operators("FloorMod")
     __and__, __rand__ = _operators("BitAnd")
@@ -66,18 +71,6 @@ class Operand:
     __le__, __ge__ = _operators("LE")[0], _operators("GE")[0]
     __eq__, __ne__ = _operators("EQ")[0], _operators("NE")[0]  # type: ignore[assignment]
     __hash__ = object.__hash__
-
-    def __truediv__(self, other: ExprLike) -> Expr:
-        return _divide(self, other)
-
-    def __rtruediv__(self, other: ExprLike) -> Expr:
-        return _divide(other, self)
-
-    def __pow__(self, other: ExprLike) -> Expr:
-        return power(self, other)
-
-    def __rpow__(self, other: ExprLike) -> Expr:
-        return power(other, self)
 
     def __neg__(self) -> Expr:
         return self * const(-1, self.as_expr().dtype, wrap=True)
@@ -127,6 +120,9 @@ class Operand:
     def __float__(self) -> float:
         self._refuse_number()
 
+    def __index__(self) -> int:
+        self._refuse_number()
+
 
 class _NotANumber(ExpressionError, TypeError):
     """Also what Python expects of a failed `int()`."""
@@ -134,8 +130,7 @@ class _NotANumber(ExpressionError, TypeError):
 
 def _varies_in_rule(x: Expr) -> bool:
     """Whether `x` differs from element to element of a compute rule, where `if i == 0` must not be quietly false."""
-    axes = traced_axes.get()
-    return axes is not None and (x.reads or not axes.isdisjoint(x.variables))
+    return is_in_rule.get() and (x.reads or any(isinstance(var, AxisVar) for var in x.variables))
 
 
 class Expr(Node, Operand):
@@ -180,6 +175,10 @@ class Var(Expr):
 
 class SizeVar(Var):
     """A variable that is never negative."""
+
+
+class AxisVar(Var):
+    """The index of a spatial or a reduce axis."""
 
 
 class ThreadVar(Var):
@@ -235,7 +234,11 @@ class Binary(Expr):
 
     @staticmethod
     def _converted(*values: Any) -> tuple[object, ...] | None:
-        return None if isinstance(values[0], Expr) and isinstance(values[1], Expr) else unify(*values)
+        a, b = values
+        if not isinstance(a, Expr) or not isinstance(b, Expr):
+            return unify(a, b)
+        # Index arithmetic mixes widths on purpose.
+        return unify(a, b) if a.dtype is not b.dtype and (a.dtype.is_float or b.dtype.is_float) else None
 
     def _infer_dtype(self) -> DType:
         return self.a.dtype
@@ -531,8 +534,9 @@ def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) or type(value).__name__ in ("bool", "bool_")
 
 
-def _is_operand(value: object) -> bool:
-    return isinstance(value, Operand) or _is_number(value)
+def _is_element(value: object) -> bool:
+    """A tensor with dimensions is not: it has operators of its own."""
+    return not getattr(value, "ndim", 0) if isinstance(value, Operand) else _is_number(value)
 
 
 def _natural_dtype(value: Any) -> DType:
@@ -655,12 +659,17 @@ def _divide(left: ExprLike, right: ExprLike) -> Expr:
 
 def _float_division(kind: type[Binary], a: Expr, b: Expr) -> Expr:
     """Python's `%` and `//` on floats, from C's fmod."""
+    if a.dtype is FLOAT16:  # which cannot hold the steps
+        return cast(_float_division(kind, cast(a, FLOAT32), cast(b, FLOAT32)), FLOAT16)
     rest: Expr = Call(a.dtype, "fmod", (a, b))
     if kind is Mod:
         return rest
     zero = const(0, a.dtype)
-    rest = Select(And(NE(rest, zero), NE(LT(rest, zero), LT(b, zero))), rest + b, rest)
-    return rest if kind is FloorMod else Select(EQ(b, zero), a / b, Call(a.dtype, "rint", ((a - rest) / b,)))
+    rounded_up = And(NE(rest, zero), NE(LT(rest, zero), LT(b, zero)))
+    if kind is FloorMod:
+        return Select(rounded_up, rest + b, rest)
+    quotient = Call(a.dtype, "rint", ((a - rest) / b,))
+    return Select(EQ(b, zero), a / b, quotient - cast(rounded_up, a.dtype))
 
 
 def call_math(name: str, *operands: ExprLike) -> Expr:

@@ -7,6 +7,8 @@ diamonds), so the traversals keep their own stack and visit each node once.
 from __future__ import annotations
 
 import inspect
+import os
+import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import singledispatch
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
@@ -19,6 +21,8 @@ N = TypeVar("N", bound="Node")
 T = TypeVar("T")
 
 _interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+_interning = threading.RLock()  # two threads that build one expression must get one object
+os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
 
 
 def _fingerprint(value: object) -> object:
@@ -55,7 +59,10 @@ class NodeType(type):
         node: Node = object.__new__(cast("type[Node]", cls))
         vars(node).update(zip(fields, values, strict=True))
         node._summarize(values)
-        return _interned.setdefault(key, node) if cls.interned else node
+        if not cls.interned:
+            return node
+        with _interning:
+            return _interned.setdefault(key, node)
 
 
 class Node(metaclass=NodeType):

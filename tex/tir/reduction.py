@@ -13,6 +13,7 @@ from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import (
     TRUE,
     Add,
+    AxisVar,
     CommReducer,
     Expr,
     ExprLike,
@@ -24,7 +25,6 @@ from tex.tir.expr import (
     cast,
     const,
     convert,
-    traced_axes,
 )
 from tex.tir.intrinsics import as_condition
 
@@ -39,23 +39,36 @@ class Reducer:
     def __init__(self, fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str) -> None:
         self.fcombine, self.fidentity, self.name = fcombine, fidentity, name
 
-    def __call__(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None, *more: ExprLike) -> Any:
-        if isinstance(axis, IterVar | list | tuple):
-            return self._reduce(expr, _several(axis), where, init)
-        if axis is None:
+    def __call__(self, expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+        """`axis`, `where` and `init` may also be given by position."""
+        if axis is None and more:
+            if not isinstance(more[0], IterVar | list | tuple):
+                return self._combine(expr, *more)
+            axis, more = more[0], more[1:]
+        if axis is None or len(more) > 2:
             raise ExpressionError(
-                f"te.{self.name} needs the axis to reduce over",
+                f"te.{self.name} needs the axis to reduce over, or a list of them",
                 at=user_line(),
                 fix=f"declare k = te.reduce_axis((0, n)), and write te.{self.name}(..., axis=k)",
             )
-        if self.name == "sum" and isinstance(axis, Var) and axis in (traced_axes.get() or ()):
-            raise self._not_a_reduce_axis(axis)
-        return reduce(self.fcombine, [x for x in (expr, axis, where, init, *more) if x is not None])
+        where, init = (*more, *(where, init)[len(more) :])
+        return self._reduce(expr, _several(axis), where, init)
+
+    def _combine(self, *operands: ExprLike) -> Any:
+        if self.name == "sum" and isinstance(
+            operands[1], AxisVar
+        ):  # te.max(x, i) has a use, but te.sum(x, i) is a slip
+            raise self._not_a_reduce_axis(operands[1])
+        return reduce(self.fcombine, operands)
 
     def _reduce(self, expr: Any, axes: Sequence[Any], where: Any, init: Any) -> Expr | tuple[Expr, ...]:
         for axis in axes:
             if not isinstance(axis, IterVar) or axis.kind is not AxisKind.REDUCE:
                 raise self._not_a_reduce_axis(axis)
+        if any(isinstance(x, IterVar) and x.kind is AxisKind.REDUCE for x in (where, init)):
+            raise ExpressionError(
+                f"te.{self.name} takes several axes as one list", at=user_line(), fix="write axis=[k, l]"
+            )
         if len(set(axes)) < len(axes):
             raise ExpressionError(f"te.{self.name} is given one axis twice", at=user_line())
         is_tuple = isinstance(expr, list | tuple)

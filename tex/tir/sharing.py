@@ -71,6 +71,9 @@ def name_shared(root: Expr) -> Expr:
             else:
                 done[key] = _Written(expr, size, depth)
         whole = done[id(x)]
-        return whole._replace(expr=Let(tuple(names), tuple(values), whole.expr)) if names else whole
+        if not names:
+            return whole
+        # Too long to repeat, whatever its body: two copies would assign the same names.
+        return _Written(Let(tuple(names), tuple(values), whole.expr), whole.size + _WORTH_A_NAME, whole.depth)
 
     return descend(region(root, ChainMap())).expr

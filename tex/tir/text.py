@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tex.tir import expr as e
 from tex.tir import stmt as s
 from tex.tir.buffer import Buffer
 from tex.tir.function import PrimFunc
-from tex.tir.node import Node, show, walk
+from tex.tir.node import Node, find, show, walk
 from tex.tir.sharing import name_shared
 
 ATOM = 100
@@ -55,19 +55,42 @@ def shortest(x: e.Const) -> str:
     return repr(x.value)
 
 
+def assignment(store: s.BufferStore) -> tuple[str, e.Expr]:
+    """Its operator, "=" or "+=", and what stands to the right of that."""
+    match store.value:
+        case e.Add(old, more) if old is e.BufferLoad(store.buffer, store.indices, store.predicate):
+            return "+=", more
+    return "=", store.value
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return next(option for n in count() if (option := f"{name}_{n}" if n else name) not in taken)
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """The names by which a signature and its messages tell parameters apart: A, A_1, A_2 ..."""
+    chosen: dict[str, None] = {}
+    for name in names:
+        chosen[_unused(name, chosen)] = None
+    return list(chosen)
+
+
 class _Printer:
     def __init__(self) -> None:
-        self.names: dict[e.Var, str] = {}  # the variables in scope
+        self.names: dict[object, str] = {}  # of the variables and buffers in scope
 
-    def declare(self, var: e.Var) -> str:
-        """A name that no other variable in scope has."""
-        taken = set(self.names.values())
-        options = (f"{var.name}_{n}" if n else var.name for n in count())
-        self.names[var] = next(name for name in options if name not in taken)
-        return self.names[var]
+    def declare(self, thing: e.Var | Buffer) -> str:
+        """A name that nothing else in scope has."""
+        self.names[thing] = _unused(thing.name, set(self.names.values()))
+        return self.names[thing]
+
+    def name(self, thing: e.Var | Buffer | e.Producer) -> str:
+        return self.names.get(thing, thing.name)
 
     def expr(self, root: e.Expr) -> str:
-        root = name_shared(root)
+        return self.written_out(name_shared(root))
+
+    def written_out(self, root: e.Expr) -> str:
         outer, texts = dict(self.names), dict[int, Text]()
         for node in walk(root):
             if isinstance(node, e.Let):
@@ -83,8 +106,8 @@ class _Printer:
             return Text(f"{name}({', '.join(map(str, parts))})")
 
         match node:
-            case e.Var(name):
-                return Text(self.names.get(node, name))
+            case e.Var():
+                return Text(self.name(node))
             case e.Const(dtype, value):
                 number = shortest(node) if dtype.is_float else str(bool(value) if dtype is BOOL else value)
                 is_plain = dtype in (BOOL, INT32, FLOAT32) or not INT32.holds(value)
@@ -113,7 +136,7 @@ class _Printer:
                 return call(type(node).__name__.lower())
             case e.ProducerLoad(source, indices) | e.BufferLoad(source, indices):
                 mask = "".join(f", where={part}" for part in parts[len(indices) :])
-                return Text(f"{source.name}[{', '.join(map(str, parts[: len(indices)])) or '()'}{mask}]")
+                return Text(f"{self.name(source)}[{', '.join(map(str, parts[: len(indices)])) or '()'}{mask}]")
             case e.Reduce(combiner, source, axis, condition, init):
                 words = [*map(str, parts[: len(source)]), f"axis=[{', '.join(x.name for x in axis)}]"]
                 words += [f"where={parts[len(source)]}"] * (condition is not e.TRUE)
@@ -144,33 +167,40 @@ class _Printer:
                 yield from self.lines(body)
                 del self.names[var]
             case s.Allocate(buffers, _, body):
-                yield from (f"{buffer.name} = allocate({self.layout(buffer)}, {buffer.scope!r})" for buffer in buffers)
+                yield from (f"{self.declare(x)} = allocate({self.layout(x)}, {x.scope!r})" for x in buffers)
                 yield from self.lines(body)
-            case s.BufferStore(buffer, value, indices, predicate):
-                target = e.BufferLoad(buffer, indices, predicate)
-                if isinstance(value, e.Add) and value.a is target:
-                    yield f"{self.expr(target)} += {self.expr(value.b)}"
-                else:
-                    yield f"{self.expr(target)} = {self.expr(value)}"
+                for buffer in buffers:
+                    del self.names[buffer]
+            case s.BufferStore():
+                yield from self.store(stmt)
             case s.Barrier(buffers):
-                yield f"barrier()  # for {', '.join(buffer.name for buffer in buffers)}"
+                yield f"barrier()  # for {', '.join(map(self.name, buffers))}"
             case s.ThreadReduce(combiner, accumulators, threads):
                 values, across = ", ".join(map(self.expr, accumulators)), ", ".join(map(self.expr, threads))
                 yield f"{values} = {combiner.name}({values}, across=[{across}])"
             case s.Launch(function, args, sizes):
-                yield f"launch({function}, [{', '.join(map(self.expr, sizes))}])({', '.join(x.name for x in args)})"
+                yield f"launch({function}, [{', '.join(map(self.expr, sizes))}])({', '.join(map(self.name, args))})"
+
+    def store(self, store: s.BufferStore) -> Iterator[str]:
+        """What the value uses more than once gets a line of its own first."""
+        symbol, value = assignment(store)
+        value, outer = name_shared(value), dict(self.names)
+        if isinstance(value, e.Let):
+            for name, part in zip(value.names, value.values, strict=True):
+                yield f"{self.declare(name)} = {self.written_out(part)}"
+            value = value.body
+        target = e.BufferLoad(store.buffer, store.indices, store.predicate)
+        yield f"{self.expr(target)} {symbol} {self.written_out(value)}"
+        self.names = outer
 
     def layout(self, buffer: Buffer) -> str:
         return f"{buffer.dtype}[{', '.join(map(self.expr, buffer.shape)) or '()'}]"
 
     def signature(self, function: PrimFunc) -> str:
         parts = [part for x in function.params for part in (x.shape if isinstance(x, Buffer) else [x])]
-        for var in dict.fromkeys(node for part in parts for node in walk(part) if isinstance(node, e.Var)):
-            self.declare(var)
-        params = (
-            f"{x.name}: {self.layout(x)}" if isinstance(x, Buffer) else f"{self.expr(x)}: {x.dtype}"
-            for x in function.params
-        )
+        for thing in dict.fromkeys([*function.params, *(var for part in parts for var in find(part, e.Var))]):
+            self.declare(thing)
+        params = (f"{self.name(x)}: {self.layout(x) if isinstance(x, Buffer) else x.dtype}" for x in function.params)
         return f"{function.name}({', '.join(params)})"
 
 
