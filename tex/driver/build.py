@@ -23,14 +23,14 @@ from tex.target.entry import EntryPrinter
 from tex.target.helpers import Helpers
 from tex.target.host import host_functions
 from tex.target.kernels import kernel_source
-from tex.target.names import identifier
+from tex.target.names import function_stem, identifier
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Var
 from tex.tir.function import IRModule, PrimFunc
 from tex.tir.stmt import move_buffers
-from tex.tir.text import signature
+from tex.tir.text import distinct_names, signature
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
 _C_FLAGS = (
@@ -64,9 +64,8 @@ def build(
         raise function.problems[0]
     check_fits_target(function, target)
     source, flags, device_code = generate(function, target)
-    entry = EntryPoint(
-        function.name, _entry_symbol(function), signature(function), tuple(x.name for x in function.params)
-    )
+    parameters = tuple(distinct_names(param.name for param in function.params))
+    entry = EntryPoint(function.name, _entry_symbol(function), signature(function), parameters)
     return Module(entry, source, flags, device_code)
 
 
@@ -88,7 +87,7 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     helpers, sections = Helpers(dialects.C), []
 
     def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
-        name = identifier(of.name) + suffix
+        name = function_stem(of.name) + suffix
         main, launched = outline_launches(replace(of, name=name, body=pipeline.run(passes, of.body)))
         main = replace(main, name=f"{name}_compute")
         sections.extend(host_functions(main, launched, helpers, instructions))

@@ -14,11 +14,13 @@ from tex.tir.expr import IntImm
 from tex.tir.function import PrimFunc
 from tex.tir.stmt import (
     NOTHING,
+    Allocate,
     Barrier,
     BufferStore,
     For,
     Launch,
     Stmt,
+    buffers_written,
     kernel_parts,
     map_kernels,
     statements,
@@ -32,28 +34,33 @@ def _result_of(stmt: Stmt) -> Buffer:
 
 def check_fits_target(function: PrimFunc, target: Target) -> None:
     if target.kind.device == "cpu":
-        for loop in reversed(statements(function.body)):
-            if isinstance(loop, For) and loop.is_hardware:
-                raise ScheduleError(
-                    f"{_result_of(loop).name} is bound to {loop.loop_var.name}, but the target is {target.kind.name}",
-                    at=_result_of(loop).span,
-                    why="a CPU has no blocks or GPU threads",
-                    fix='build for "cuda" or "opencl", or use parallel instead of bind',
-                )
-        return
-    on_host = [
-        x.buffer for x in statements(map_kernels(function.body, lambda _: NOTHING)) if isinstance(x, BufferStore)
-    ]
-    everywhere = [x.buffer for x in statements(function.body) if isinstance(x, BufferStore)]
-    roots = function.body.buffers if hasattr(function.body, "buffers") else ()
-    for buffer in (buffer for buffer in roots if buffer.scope != "global" and buffer in everywhere):
+        _check_nothing_is_bound(function.body, target)
+    else:
+        _check_roots_are_kernels(function.body, target)
+
+
+def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
+    for loop in reversed(statements(body)):
+        if isinstance(loop, For) and loop.is_hardware:
+            raise ScheduleError(
+                f"{_result_of(loop).name} is bound to {loop.loop_var.name}, but the target is {target.kind.name}",
+                at=_result_of(loop).span,
+                why="a CPU has no blocks or GPU threads",
+                fix='build for "cuda" or "opencl", or use parallel instead of bind',
+            )
+
+
+def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
+    roots, written = body.buffers if isinstance(body, Allocate) else (), buffers_written(body)
+    if buffer := next((x for x in roots if x.scope != "global" and x in written), None):
         raise ScheduleError(
             f"{buffer.name} is {buffer.scope}, but it is computed at the root",
             at=buffer.span,
             why=f"each root stage is a kernel of its own, and {buffer.scope} memory does not outlive a kernel",
             fix=f"call s[{buffer.name}].compute_at(s[reader], axis), with a loop of the stage that reads it",
         )
-    for buffer in (buffer for buffer in on_host if buffer.scope == "global"):
+    on_host = buffers_written(map_kernels(body, lambda _: NOTHING))
+    if buffer := next((x for x in on_host if x.scope == "global"), None):
         raise ScheduleError(
             f"{buffer.name} has no loop bound to a block or a thread, so it cannot run on {target.kind.name}",
             at=buffer.span,

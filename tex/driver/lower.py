@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tex.arith.facts import Facts
-from tex.driver.signature import Signature, as_buffer, checked_arguments, find_in_place_pairs
+from tex.driver.signature import Signature, as_buffer, checked_arguments, find_in_place_pairs, natural_arguments
 from tex.errors import ArgumentError, user_line, warn
 from tex.passes import pipeline
 from tex.passes.barriers import find_divergent_barriers
@@ -22,7 +22,7 @@ from tex.tir.stmt import NOTHING
 
 
 def lower(
-    inp: Schedule,
+    inp: Schedule | IRModule,
     args: Sequence[Tensor | Var] | None = None,
     name: str = "main",
     binds: None = None,
@@ -31,7 +31,12 @@ def lower(
     """The loops that a schedule means, for reading. `tex.build` takes the result too.
 
     What `build` would refuse is only a warning here, if the loops can be drawn at all. `simple_mode` has no effect.
+    Without `args`, the function takes the schedule's inputs, the variables that those leave open, and its outputs.
     """
+    if isinstance(inp, IRModule):
+        return inp
+    if args is None and isinstance(inp, Schedule):
+        args = natural_arguments(inp)
     function = lower_schedule(inp, args, name, binds)
     for problem in function.problems[:1]:
         warn(str(problem))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
 from tex.arith.solve import solve
-from tex.dtype import INT64
+from tex.dtype import FLOAT64, INT64
 from tex.errors import ArgumentError, TexError, user_line
 from tex.schedule.placement import Placed
 from tex.schedule.relations import Split
@@ -16,8 +20,10 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
 from tex.tir.function import ArgumentExtent, Requirement
 from tex.tir.node import find, walk
+from tex.tir.text import distinct_names
 
 MOST_DIMENSIONS = 16  # of an argument, as in the runtime's abi.h
+_MOST_BYTES = 1 << 62
 
 
 def checked_arguments(schedule: Schedule, args: object) -> list[Tensor | Var]:
@@ -40,6 +46,19 @@ def checked_arguments(schedule: Schedule, args: object) -> list[Tensor | Var]:
     return list(checked)
 
 
+def natural_arguments(schedule: Schedule) -> list[Tensor | Var]:
+    """The inputs, each variable that is not an extent of an input or an output, and the outputs."""
+    operations = [stage.origin_op for stage in schedule.stages]
+    inputs = [op.output(0) for op in operations if isinstance(op, PlaceholderOp)]
+    outputs = [tensor for op in schedule.outputs if isinstance(op, ComputeOp) for tensor in op.outputs]
+    parts = [extent for op in operations for extent in op.shape]
+    parts += [part for op in operations if isinstance(op, ComputeOp) for part in op.expressions]
+    parts += [x.size for stage in schedule.stages for x in stage.relations if isinstance(x, Split)]
+    extents = {extent for tensor in (*inputs, *outputs) for extent in tensor.shape}
+    variables = {var: None for part in parts for var in find(part, Var) if not isinstance(var, e.AxisVar)}
+    return [*inputs, *(var for var in variables if var not in extents), *outputs]
+
+
 def as_buffer(tensor: Tensor) -> Buffer:
     return Buffer(tensor.name, tensor.dtype, tensor.op.shape, span=tensor.op.span)
 
@@ -47,6 +66,7 @@ def as_buffer(tensor: Tensor) -> Buffer:
 class Signature:
     def __init__(self, args: Sequence[Tensor | Var], schedule: Schedule, stages: Sequence[Placed]) -> None:
         self._args, self._stages = args, stages
+        self._labels = dict(zip(args, distinct_names(arg.name for arg in args), strict=True))
         self._tensors = [arg for arg in args if isinstance(arg, Tensor)]
         self._extents = [
             (arg, extent, ArgumentExtent(f"{arg.name}.shape[{dimension}]", INT64, position, dimension))
@@ -59,7 +79,7 @@ class Signature:
         self._sources: dict[Var, Tensor] = {}
         self._solve_sizes()
         operations = [*(tensor.op for tensor in self._tensors), *(stage.origin_op for stage in schedule.stages)]
-        requirements = (*self._sizes_make_sense(operations), *self._shapes_match())
+        requirements = (*self._sizes_make_sense(operations), *self._shapes_match(), *self._temporaries_fit())
         first = {x.condition: x for x in reversed(requirements) if x.condition.variables <= self._known_to_call}
         self.requirements = tuple(x for x in requirements if first.get(x.condition) is x)
 
@@ -86,7 +106,7 @@ class Signature:
         """Such as " (n = 3 from A, pad = 1)"."""
         words: list[str | Expr] = []
         for var in (var for var in find(x, Var) if var.dtype.is_integer):
-            source = f" from {self._sources[var].name}" if var in self._sources else ""
+            source = f" from {self._labels[self._sources[var]]}" if var in self._sources else ""
             words += [", " if words else " (", f"{var.name} = ", var, source]
         return [*words, ")"] if words else []
 
@@ -109,9 +129,21 @@ class Signature:
     def _shapes_match(self) -> Iterator[Requirement]:
         for tensor, extent, actual in self._extents:
             if not (isinstance(extent, Var) and self.sizes.get(extent) is actual):
-                words: list[str | Expr] = [f"argument {tensor.name} must have shape {tensor.shape}, so its dimension "]
-                words += [f"{actual.dimension} must be ", extent, *self._values_of(extent), ", but it is ", actual]
-                yield Requirement(e.EQ(actual, extent), tuple(words))
+                shape = f"argument {self._labels[tensor]} must have shape {tensor.shape}"
+                wanted = f"{shape}, so its dimension {actual.dimension} must be "
+                yield Requirement(
+                    e.EQ(actual, extent), (wanted, extent, *self._values_of(extent), ", but it is ", actual)
+                )
+
+    def _temporaries_fit(self) -> Iterator[Requirement]:
+        """A count of bytes that overflowed would ask for too little memory, so this one is made in floats."""
+        for stage in (stage for stage in self._stages if stage.parent is None):
+            for tensor in (tensor for tensor in stage.tensors if tensor not in self._labels):
+                most = _MOST_BYTES // tensor.dtype.itemsize
+                if math.prod(Facts().interval(Poly.of(extent))[1] for extent in tensor.shape) > most:
+                    extents: list[Expr] = [e.Cast(FLOAT64, e.Index(INT64, extent)) for extent in tensor.shape]
+                    what = f"{tensor.name}, of shape {tensor.shape}, would not fit in any memory"
+                    yield Requirement(e.LE(reduce(e.Mul, extents), e.const(most, FLOAT64)), (what,))
 
     def find_problems(self) -> Iterator[TexError]:
         """What the program uses, and no argument provides."""

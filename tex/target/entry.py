@@ -18,7 +18,9 @@ from tex.tir.expr import GE, LE, ZERO, And, Expr, Index, IntImm, Var, const
 from tex.tir.function import ArgumentExtent, PrimFunc, Requirement
 from tex.tir.node import find
 from tex.tir.stmt import buffers_written
+from tex.tir.text import distinct_names
 
+_OWN_NAMES = ("args", "count", "params", "layout", "scalar")
 _REAL = """\
 static double scalar(const tex_arg *arg) {
   if (arg->dtype >> 8 == 2) return arg->real;
@@ -36,8 +38,7 @@ class EntryPrinter(Printer):
     def entry(self, symbol: str, compact: PrimFunc, strided: PrimFunc | None) -> Iterator[str]:
         """The two versions take the program's parameters and then its sizes; `strided` also takes the strides."""
         function, count = self.function, len(self.function.params)
-        for version in filter(None, (compact, strided)):
-            self.names[version.name] = version.name
+        self.names.reserve(*_OWN_NAMES, *(version.name for version in (compact, strided) if version))
         lines = ["static const tex_param params[] = {", *indented(self._table(strided)), "};"]
         lines.append(f"const int layout = runtime->check(params, {count}, {DEVICE_CODES[self.device]}, args, count);")
         lines.append("if (layout < 0) return layout;")
@@ -63,14 +64,15 @@ class EntryPrinter(Printer):
     def _table(self, strided: PrimFunc | None) -> Iterator[str]:
         function, outputs = self.function, buffers_written(self.function.body)
         places = {param: position for position, param in enumerate(function.params)}
-        for position, param in enumerate(function.params):
+        labels = map(string_literal, distinct_names(param.name for param in function.params))
+        for position, (param, label) in enumerate(zip(function.params, labels, strict=True)):
             if isinstance(param, Var):
-                yield f"{{{string_literal(param.name)}, {param.dtype.code:#x}, -1, 0, -1}},  // {param.dtype}"
+                yield f"{{{label}, {param.dtype.code:#x}, -1, 0, -1}},  // {param.dtype}"
                 continue
             takes_strides = strided is not None and getattr(strided.params[position], "strides", None) is not None
             flags = " | ".join(["TEX_OUTPUT"] * (param in outputs) + ["TEX_STRIDED"] * takes_strides) or "0"
             partner = places[function.in_place[param]] if param in function.in_place else -1
-            fields = f"{string_literal(param.name)}, {param.dtype.code:#x}, {len(param.shape)}, {flags}, {partner}"
+            fields = f"{label}, {param.dtype.code:#x}, {len(param.shape)}, {flags}, {partner}"
             yield f"{{{fields}}},  // {param.dtype}"
 
     def _scalars(self) -> Iterator[str]:
@@ -108,8 +110,10 @@ class EntryPrinter(Printer):
 
     def _is_implied(self, condition: Expr) -> bool:
         """An array's extent is never negative."""
-        is_sign = isinstance(condition, GE) and condition.b is ZERO
-        return is_sign and isinstance(self.function.sizes.get(condition.children[0]), ArgumentExtent)  # type: ignore[call-overload]
+        match condition:
+            case GE(Var() as size, limit) if limit is ZERO:
+                return isinstance(self.function.sizes.get(size), ArgumentExtent)
+        return False
 
     def _run(self, version: PrimFunc, args: list[str]) -> list[str]:
         if can_fail(version):

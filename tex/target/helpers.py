@@ -51,8 +51,8 @@ class Helpers:
         self._definitions.setdefault(name, text)
         return name
 
-    def function(self, result: str, name: str, params: str, body: str, inline: bool = True) -> str:
-        head = f"{self.dialect.inline if inline else 'static __attribute__((noinline))'} {result} {name}({params})"
+    def function(self, result: str, name: str, params: str, body: str) -> str:
+        head = f"{self.dialect.inline} {result} {name}({params})"
         is_short = len(head) + len(body) < 112 and "\n" not in body
         indented = body.replace("\n", "\n  ")
         return self.define(name, f"{head} {{ {body} }}" if is_short else f"{head} {{\n  {indented}\n}}")

@@ -52,9 +52,7 @@ class _HostPrinter(VectorPrinter):
         super().__init__(helpers, instructions)
         self.callees = callees
         self.on_failure = "return -1;"
-        for name in callees:
-            for suffix in ("", "_args", "_share"):
-                self.names[name + suffix] = name + suffix
+        self.names.reserve(*(name + suffix for name in callees for suffix in ("", "_args", "_share")))
 
     def _written(self, function: PrimFunc) -> list[Buffer]:
         return [buffer for part in (function, *self.callees.values()) for buffer in buffers_written(part.body)]
@@ -70,17 +68,18 @@ class _HostPrinter(VectorPrinter):
 
     def _with_heap(self, heap: Allocate) -> Iterator[str]:
         self.on_failure, names = "goto done;", []
+        status = self.names.declare(heap, "status")
         self.helpers.define("scratch", _SCRATCH)
         for buffer, size in zip(heap.buffers, heap.sizes, strict=True):
             lines, (size,) = self.prepare(cast(size, INT64))
             names.append(self.names.declare(buffer, buffer.name))
             request = f"runtime, {string_literal(buffer.name)}, {self.bare(size).above(12)} * sizeof *{names[-1]}"
             yield from indented([*lines, f"{self.type(buffer.dtype)} *{names[-1]} = scratch({request});"])
-        yield "  int status = -1;"
+        yield f"  int {status} = -1;"
         yield f"  if ({' || '.join(f'!{name}' for name in names)}) goto done;"
-        yield from indented([*self.statement(heap.body), "status = 0;"])
+        yield from indented([*self.statement(heap.body), f"{status} = 0;"])
         yield "done:"
-        yield from indented([*(f"runtime->release({name});" for name in reversed(names)), "return status;"])
+        yield from indented([*(f"runtime->release({name});" for name in reversed(names)), f"return {status};"])
 
     def task(self, task: PrimFunc) -> Iterator[str]:
         """The task, the arguments that all its threads share, and the function that the pool calls."""
@@ -114,6 +113,5 @@ class _HostPrinter(VectorPrinter):
             yield from [*lines, first, *rest, *pointers]
         else:
             head = f"if (runtime->parallel_for({callee.name}_share, &({callee.name}_args){{"
-            yield from lines + listed(
-                head, ["runtime"] * can_fail(callee) + args, f"}}, {texts[0]})) {self.on_failure}"
-            )
+            fields = ["runtime"] * can_fail(callee) + args
+            yield from lines + listed(head, fields, f"}}, {texts[0]})) {self.on_failure}")

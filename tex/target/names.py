@@ -18,23 +18,41 @@ _WORDS = """
     kernel global local constant generic pipe read_only write_only read_write uniform half uchar ushort uint ulong quad
     complex imaginary vec_step barrier popcount vload_half vstore_half get_group_id get_local_id
     threadIdx blockIdx blockDim gridDim warpSize linux unix i386 errno math_errhandling stdin stdout stderr
-    NAN INFINITY NULL EOF MAXFLOAT BUFSIZ runtime status done args count params layout closure scratch scalar
+    NAN INFINITY NULL EOF MAXFLOAT BUFSIZ NZERO NFDBITS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
+    L_tmpnam L_ctermid L_cuserid P_tmpdir runtime scratch
+"""
+_MATH = """
     exp exp2 log log2 log10 log1p sqrt pow erf fabs fmod hypot copysign floor ceil trunc round rint
     sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
 """
-_RESERVED = frozenset(word + suffix for word in _WORDS.split() for suffix in ("", "f"))
-# The shapes of names that headers and helpers use: vector and other types, macros, and `load_f32x8` and its kin.
-_TAKEN_SHAPES = re.compile(
-    r"(u?(char|short|int|long|longlong)|float|double|half|bool)\d+|(\w+_)?([iuf](8|16|32|64)|bool)(x\d+)?|\w+_t"
-    r"|(tex|cl|cles|cuda)_\w*|cuda[A-Z]\w*|[A-Z][A-Z0-9]*_[A-Z0-9_]*[A-Z][A-Z0-9_]*[a-z]?\d*x?|M_\w*[A-Z]\w*|SNAN\w*"
+_RESERVED = frozenset([*_WORDS.split(), *_MATH.split(), *(f"{name}f" for name in _MATH.split())])
+_RESERVED_SHAPES = re.compile(
+    r"""
+      (u?(char|short|int|long|longlong)|float|double|half|bool)\d+ | u?int\d+_t  # types
+    | [iuf]\d+x\d+ | [a-z][a-z0-9_]{2,}_([iuf](8|16|32|64)|bool)(x\d+)?           # tex's vectors and helpers
+    | (tex|cl|cles)_\w* | cuda[A-Z]\w*
+    | [A-Z][A-Z0-9]+_[A-Z0-9]{2}\w* | M_(E|LOG|LN|PI|SQRT|[12]_)\w* | SNAN\w*     # macros
+    """,
+    re.VERBOSE,
 )
 
 
 def identifier(name: str) -> str:
     """The nearest thing to `name` that is made of ASCII letters, digits and single underscores."""
     letters = unicodedata.normalize("NFKD", name.replace("ß", "ss")).encode("ascii", "ignore").decode()
-    text = "_".join(re.findall("[A-Za-z0-9]+", letters))[:120]
+    text = "_".join(re.findall("[A-Za-z0-9]+", letters))[:120].rstrip("_")
     return text if text[:1].isalpha() else f"v{text}"
+
+
+def function_stem(name: str) -> str:
+    """What the names of a program's functions start with. They end in `_compute`, `_task` or `_kernel`."""
+    stem = identifier(name)
+    return f"my_{stem}" if stem.partition("_")[0] in ("tex", "cl", "cles") else stem
+
+
+def _unreserved(name: str) -> str:
+    """No language, header or helper ends a name with an underscore, unless it starts with one too."""
+    return f"{name}_" if name in _RESERVED or _RESERVED_SHAPES.fullmatch(name) else name
 
 
 def string_literal(text: str) -> str:
@@ -57,11 +75,12 @@ class Names:
         self._of[thing] = text
         self._taken.add(text)
 
+    def reserve(self, *names: str) -> None:
+        self._taken.update(names)
+
     def declare(self, thing: object, name: str) -> str:
         base = identifier(name)
-        if base in _RESERVED or _TAKEN_SHAPES.fullmatch(base):
-            base = f"{base}_v" if base in _RESERVED or base[0].isupper() else f"v_{base}_v"
-        options = (f"{base}_{n}" if n else base for n in count())
+        options = (_unreserved(f"{base}_{n}" if n else base) for n in count())
         self[thing] = next(x for x in options if x not in self._taken)
         return self[thing]
 

@@ -16,7 +16,7 @@ from tex.tir.expr import Expr, Var
 from tex.tir.function import PrimFunc
 from tex.tir.node import Node, walk
 from tex.tir.sharing import name_shared
-from tex.tir.text import Text, infix, shortest
+from tex.tir.text import Text, assignment, infix, shortest
 
 UNARY, CHOICE = 14, 3
 PRECEDENCE = {"*": 13, "/": 13, "%": 13, "+": 12, "-": 12, "&": 8, "^": 7, "|": 6, "&&": 5, "||": 4}
@@ -40,6 +40,8 @@ def operator_for(x: e.Binary) -> str | None:
             return "/" if isinstance(x, e.FloorDiv) else "%"
         case e.ShiftRight() if 0 <= known < x.dtype.bits:
             return ">>"
+        case e.ShiftLeft() if 0 <= known < x.dtype.bits and x.dtype.kind == "uint":
+            return "<<"
     return None if type(x) in _HELPERS else _SYMBOLS.get(type(x), x.symbol)
 
 
@@ -81,6 +83,15 @@ def _is_narrow(x: Expr) -> bool:
     """Whether an int64 is really an int32, which C would widen by itself next to a true int64."""
     is_widened = isinstance(x, e.Cast) and x.value.dtype is INT32
     return x.dtype is INT64 and (is_widened or (isinstance(x, e.IntImm) and INT32.holds(x.value)))
+
+
+def _end_of(loop: s.For) -> Expr:
+    match loop.min, loop.extent:
+        case start, e.Sub(end, subtracted) if subtracted is start:
+            return end
+        case e.IntImm(_, 0), extent:
+            return extent
+    return e.Add(loop.min, loop.extent)
 
 
 class Printer:
@@ -147,6 +158,11 @@ class Printer:
                 return self._binary(x)
             case e.Not(a):
                 return Text(f"!{self.text(a).above(UNARY)}", UNARY)
+            case e.Select(condition, e.Select() as yes, no) if not isinstance(
+                no, e.Select
+            ):  # a chain needs no brackets
+                first, second = self._pair(no, yes)
+                return Text(f"!{self.text(condition).above(UNARY)} ? {first.above(CHOICE)} : {second}", CHOICE)
             case e.Select(condition, yes, no):
                 first, second = self._pair(yes, no)
                 return Text(f"{self.text(condition).above(CHOICE)} ? {first.above(CHOICE)} : {second}", CHOICE)
@@ -225,10 +241,7 @@ class Printer:
                 raise InternalError(f"{type(stmt).__name__} should have been lowered by now")
 
     def _loop(self, loop: s.For) -> Iterator[str]:
-        starts_at_zero = isinstance(loop.min, e.IntImm) and loop.min.value == 0
-        is_difference = isinstance(loop.extent, e.Sub) and loop.extent.b is loop.min
-        end = loop.extent.a if is_difference else loop.extent if starts_at_zero else e.Add(loop.min, loop.extent)  # type: ignore
-        lines, (start, end) = self.prepare(loop.min, end)
+        lines, (start, end) = self.prepare(loop.min, _end_of(loop))
         yield from lines
         if loop.kind is s.ForKind.UNROLLED and self.dialect.unroll:
             yield self.dialect.unroll
@@ -238,11 +251,10 @@ class Printer:
             yield from self.block(f"for ({first}; {var} < {self.bare(end).above(10)}; ++{var})", loop.body)
 
     def store(self, stmt: s.BufferStore) -> Iterator[str]:
-        value = stmt.value
-        adds = isinstance(value, e.Add) and value.a is e.BufferLoad(stmt.buffer, stmt.indices)
-        lines, (index, value) = self.prepare(stmt.indices[0], value.b if adds else value)  # type: ignore[attr-defined]
+        symbol, value = assignment(stmt)
+        lines, (index, value) = self.prepare(stmt.indices[0], value)
         yield from lines
-        yield f"{self.names[stmt.buffer]}[{self.bare(index)}] {'+=' if adds else '='} {self.bare(value)};"
+        yield f"{self.names[stmt.buffer]}[{self.bare(index)}] {symbol} {self.bare(value)};"
 
     def array(self, buffer: Buffer, size: int) -> str:
         return f"{self.type(buffer.dtype)} {self.names.declare(buffer, buffer.name)}[{max(size, 1)}]"

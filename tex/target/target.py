@@ -38,8 +38,9 @@ class Target:
     """As a context manager, it is the default of `tex.build` and of the operator library's schedules."""
 
     def __init__(self, target: Target | str | Mapping[str, Any], host: Target | str | None = None) -> None:
-        self.host: Target | None = Target(host) if host is not None else getattr(target, "host", None)
         name, options = _parsed(str(target) if isinstance(target, Target) else target)
+        own_host = target.host if isinstance(target, Target) else options.pop("host", None)
+        self.host: Target | None = Target(chosen) if (chosen := host or own_host) else None
         if name not in _KINDS:
             raise TargetError(f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS))
         self.kind = _KINDS[name]

@@ -18,6 +18,13 @@ from tex.tir.expr import Expr
 from tex.tir.stmt import BufferStore
 from tex.tir.text import Text
 
+# Loops over lanes that the C compiler may turn into a few instructions.
+_VECTORIZED_BY_CC = ("shl", "shr", "popcount", "sqrt", "fabs", "copysign", "floor", "ceil", "trunc", "round", "rint")
+
+
+def _is_constant(x: Expr) -> bool:
+    return isinstance(x, e.Broadcast) and isinstance(x.value, e.Const)
+
 
 def _mask_like(dtype: DType) -> DType:
     """The integer vector that comparing two of these gives."""
@@ -91,8 +98,9 @@ class VectorPrinter(Printer):
     def _helper(self, result: str, operation: str, dtype: DType, params: str, body: str) -> str:
         return self.helpers.function(result, f"{operation}_{short_name(dtype)}", params, body)
 
-    def _each_lane(self, dtype: DType) -> str:
-        return f"for (int l = 0; l < {dtype.lanes}; ++l)"
+    def _each_lane(self, dtype: DType, unrolled: bool = True) -> str:
+        """Left to itself, the C compiler unrolls this loop at each use, which takes long if it has branches."""
+        return "#pragma GCC unroll 1\n" * (not unrolled) + f"for (int l = 0; l < {dtype.lanes}; ++l)"
 
     def _converted(self, value: Text, source: DType, result: DType) -> Text:
         is_same = self.type(source) == self.type(result)
@@ -121,9 +129,8 @@ class VectorPrinter(Printer):
                 self._helper(vector, x.symbol, dtype, f"{vector} a, {vector} b", body), *map(self.text, x.children)
             )
         if (symbol := operator_for(x)) is None:
-            return self._lane_by_lane(
-                helper_for(x), self.helpers.binary(helper_for(x), dtype.element), dtype, (x.a, x.b)
-            )
+            scalar = self.helpers.binary(helper_for(x), dtype.element)
+            return self._lane_by_lane(helper_for(x), scalar, dtype, (x.a, x.b))
         # C broadcasts a scalar operand by itself, if it is of a type that it does not promote.
         takes_scalar = dtype.bits >= 32 and not (isinstance(x.a, e.Broadcast) and isinstance(x.b, e.Broadcast))
         a, b = (self.bare(y.value) if takes_scalar and isinstance(y, e.Broadcast) else self.text(y) for y in (x.a, x.b))
@@ -132,7 +139,8 @@ class VectorPrinter(Printer):
 
     def _lane_by_lane(self, operation: str, scalar: str, dtype: DType, args: tuple[Expr, ...]) -> Text:
         vector, names = self.type(dtype), "ab"[: len(args)]
-        body = f"{self._each_lane(dtype)} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
+        is_quick = operation in _VECTORIZED_BY_CC or (dtype.is_integer and _is_constant(args[-1]))
+        body = f"{self._each_lane(dtype, is_quick)} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
         params = ", ".join(f"{vector} {name}" for name in names)
         return call(self._helper(vector, operation, dtype, params, body), *map(self.text, args))
 
@@ -140,63 +148,58 @@ class VectorPrinter(Printer):
 
     def _access(self, buffer: Buffer, index: Expr, mask: Expr | None, value: Expr | None) -> Text:
         """A load, or a store of `value`."""
-        dtype, name = buffer.dtype.with_lanes(index.dtype.lanes), self.names[buffer]
-        vector, is_store = self.type(dtype), value is not None
-        operation, place = "store" if is_store else "load", "p[l]"
-        args: dict[str, object] = {f"{'' if is_store else 'const '}{self.type(buffer.dtype)} *p": name}
-        if isinstance(index, e.Ramp):
-            args = dict.fromkeys(args, f"&{name}[{self.bare(index.base)}]")
-            if not (isinstance(index.stride, e.IntImm) and index.stride.value == 1):
-                operation, place, args["int64_t stride"] = (
-                    f"{operation}_strided",
-                    "p[l * stride]",
-                    self.bare(index.stride),
-                )
-        else:
-            operation, place = "scatter" if is_store else "gather", "p[at[l]]"
-            args[f"{self.type(index.dtype)} at"] = self.text(index)
+        dtype, is_store = buffer.dtype.with_lanes(index.dtype.lanes), value is not None
+        vector, name = self.type(dtype), self.names[buffer]
+        operation, pointer = "store" if is_store else "load", f"{'const ' * (not is_store)}{self.type(buffer.dtype)} *p"
+        args: dict[str, object]  # by the declarations of their parameters
+        match index:
+            case e.Ramp(base, e.IntImm(_, 1)):
+                place, args = "p[l]", {pointer: f"&{name}[{self.bare(base)}]"}
+            case e.Ramp(base, stride):
+                operation, place = f"{operation}_strided", "p[l * stride]"
+                args = {pointer: f"&{name}[{self.bare(base)}]", "int64_t stride": self.bare(stride)}
+            case _:
+                operation, place = "scatter" if is_store else "gather", "p[at[l]]"
+                args = {pointer: name, f"{self.type(index.dtype)} at": self.text(index)}
         if value is not None:
             args[f"{vector} v"] = self.text(value)
         if mask is not None:
-            operation, args[f"{self.type(mask.dtype)} m"] = f"{operation}_masked", self.text(mask)
+            operation += "_masked"
+            args[f"{self.type(mask.dtype)} m"] = self.text(mask)
 
-        body = self._one_instruction(dtype, is_store, mask is not None) if place == "p[l]" else None
+        body = None
+        if place == "p[l]" and dtype.kind != "bool":
+            body = self._unmasked(dtype, is_store) if mask is None else self._masked(dtype, is_store)
         if body is None:
-            lanes, sign = f"{self._each_lane(dtype)}{' if (m[l])' * (mask is not None)}", "-" * (dtype.kind == "bool")
-            stores, loads = (
-                f"{lanes} {place} = {sign}v[l];",
-                f"{vector} v = {{0}};\n{lanes} v[l] = {sign}{place};\nreturn v;",
-            )
-            body = stores if is_store else loads
-        return call(
-            self._helper("void" if is_store else vector, operation, dtype, ", ".join(args), body), *args.values()
-        )
+            lanes = self._each_lane(dtype, mask is None or dtype.bits >= 32) + " if (m[l])" * (mask is not None)
+            sign = "-" * (dtype.kind == "bool")
+            if is_store:
+                body = f"{lanes} {place} = {sign}v[l];"
+            else:
+                body = f"{vector} v = {{0}};\n{lanes} v[l] = {sign}{place};\nreturn v;"
+        helper = self._helper("void" if is_store else vector, operation, dtype, ", ".join(args), body)
+        return call(helper, *args.values())
 
-    def _one_instruction(self, dtype: DType, is_store: bool, is_masked: bool) -> str | None:
-        """The body of a contiguous access, if the machine can do it at once."""
-        vector, bits = self.type(dtype), dtype.bits * dtype.lanes
-        if dtype.kind == "bool":
+    def _unmasked(self, dtype: DType, is_store: bool) -> str:
+        """The body of a contiguous access. Arguments are aligned only to their elements."""
+        vector = self.type(dtype)
+        loose = self.helpers.define(f"any_{vector}", f"typedef {vector} any_{vector} __attribute__((aligned(1)));")
+        return f"*({loose} *)p = v;" if is_store else f"return *(const {loose} *)p;"
+
+    def _masked(self, dtype: DType, is_store: bool) -> str | None:
+        """The body of a contiguous access under a mask, if the machine has an instruction for it."""
+        vector, bits, widest = self.type(dtype), dtype.bits * dtype.lanes, self.instructions.vector_bits
+        if dtype.bits < 32 or not 128 <= bits <= widest or widest < 256:
             return None
-        if not is_masked:  # arguments are aligned only to their elements
-            loose = self.helpers.define(
-                f"any_{vector}_t", f"typedef {vector} any_{vector}_t __attribute__((aligned(1)));"
-            )
-            return f"*({loose} *)p = v;" if is_store else f"return *(const {loose} *)p;"
-        if dtype.bits < 32 or not 128 <= bits <= self.instructions.vector_bits or self.instructions.vector_bits < 256:
-            return None
-        element = as_dtype(f"float{dtype.bits}")
-        floats, suffix = self.type(element.with_lanes(dtype.lanes)), "ps" if dtype.bits == 32 else "pd"
+        floats = self.type(as_dtype(f"float{dtype.bits}").with_lanes(dtype.lanes))
+        suffix = "ps" if dtype.bits == 32 else "pd"
         if self.instructions.name == "avx512" and dtype.lanes >= 4:
             mask = f"__builtin_ia32_cvtd2mask{INT32.bits * dtype.lanes}(m)"
-            if is_store:
-                return f"__builtin_ia32_storeu{suffix}{bits}_mask((void *)p, ({floats})v, {mask});"
-            return (
-                f"return ({vector})__builtin_ia32_loadu{suffix}{bits}_mask((const void *)p, ({floats}){{0}}, {mask});"
-            )
-        suffix, mask = (
-            suffix + "256" * (bits == 256),
-            self._converted(Text("m"), BOOL.with_lanes(dtype.lanes), _mask_like(dtype)).text,
-        )
-        if is_store:
-            return f"__builtin_ia32_maskstore{suffix}((void *)p, {mask}, ({floats})v);"
-        return f"return ({vector})__builtin_ia32_maskload{suffix}((const void *)p, {mask});"
+            store = f"storeu{suffix}{bits}_mask((void *)p, ({floats})v, {mask})"
+            load = f"loadu{suffix}{bits}_mask((const void *)p, ({floats}){{0}}, {mask})"
+        else:
+            suffix += "256" * (bits == 256)
+            mask = self._converted(Text("m"), BOOL.with_lanes(dtype.lanes), _mask_like(dtype)).text
+            store = f"maskstore{suffix}((void *)p, {mask}, ({floats})v)"
+            load = f"maskload{suffix}((const void *)p, {mask})"
+        return f"__builtin_ia32_{store};" if is_store else f"return ({vector})__builtin_ia32_{load};"
