@@ -6,11 +6,12 @@ import numbers
 import operator
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tex.dtype import FLOAT64, INT64, UINT64, DType
-from tex.errors import ArgumentError, TexError
+from tex.errors import ArgumentError, TexError, user_line
 from tex.runtime.ndarray import NDArray, from_dlpack
 from tex.runtime.views import MOST_DIMENSIONS, RECORD, view_of
 
@@ -25,7 +26,9 @@ def pack(args: Sequence[object], names: Sequence[str]) -> tuple[bytes, list[obje
             record, array = _record(arg)
         except TexError as error:
             name = names[position] if position < len(names) else position + 1
-            raise ArgumentError(f"argument {name}: {error.what}", why=error.why, fix=error.fix) from None
+            raise ArgumentError(
+                f"argument {name}: {error.what}", at=user_line(), why=error.why, fix=error.fix
+            ) from None
         records.append(record)
         arrays.append(array)
     return b"".join(records), arrays
@@ -35,13 +38,19 @@ def _scalar(layout: str, value: float, dtype: DType) -> bytes:
     return RECORD.pack(struct.pack(layout, value), dtype.code, -1, 0, 0, 0, 0, *_NO_SHAPE)
 
 
+def _as_integer(arg: Any) -> int | None:
+    try:
+        return int(arg) if isinstance(arg, np.bool_) else operator.index(arg)
+    except (TypeError, TexError):  # a tensor or a variable refuses with the latter
+        return None
+
+
 def _record(arg: object) -> tuple[bytes, object]:
     if isinstance(arg, NDArray):
         return arg._record, arg
     if not isinstance(arg, numbers.Number | np.generic) and (view := view_of(arg)) is not None:
         return view.record(), view if view.device.kind == "cpu" else from_dlpack(arg)
-    if isinstance(arg, np.bool_) or hasattr(arg, "__index__"):
-        value = operator.index(bool(arg) if isinstance(arg, np.bool_) else arg)
+    if (value := _as_integer(arg)) is not None:
         if not INT64.holds(value) and not UINT64.holds(value):
             raise ArgumentError(f"{value} does not fit 64 bits")
         return _scalar("q", value, INT64) if INT64.holds(value) else _scalar("Q", value, UINT64), None

@@ -40,6 +40,9 @@ class DeviceModule:
             self._programs[backend] = backend.load(self._source, self.kernels)
         return self._programs[backend]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceModule, (self.type_key, self._source, self.kernels, self._arch)
+
     def __repr__(self) -> str:
         return f"Module({self.type_key}, kernels={[kernel.name for kernel in self.kernels]})"
 
@@ -96,7 +99,11 @@ class _Workspace:
             self._backend.free(handle)
 
 
-_workspace = cache(_Workspace)
+_workspaces: dict[Backend, _Workspace] = {}
+
+
+def _workspace(backend: Backend) -> _Workspace:
+    return _workspaces.get(backend) or _workspaces.setdefault(backend, _Workspace(backend))
 
 
 class _Call(threading.local):
@@ -136,15 +143,18 @@ def _keep_error(_: object, error: BaseException, __: object) -> None:
     _call.error = _call.error or error
 
 
+# Made on import, which happens once however many threads call, and kept for as long as C points to them.
+_CALLBACKS = (
+    ffi.callback("void *(const char *, int64_t)", _allocate, onerror=_keep_error),
+    ffi.callback("void(void *)", _release, onerror=_keep_error),
+    ffi.callback("int(int, const int64_t *, char **)", _launch, error=-1, onerror=_keep_error),
+)
+
+
 @cache
-def _services() -> tuple[Any, list[Any]]:
-    """The table for generated code, and the callbacks that it points to."""
-    callbacks = [
-        ffi.callback("void *(const char *, int64_t)", _allocate, onerror=_keep_error),
-        ffi.callback("void(void *)", _release, onerror=_keep_error),
-        ffi.callback("int(int, const int64_t *, char **)", _launch, error=-1, onerror=_keep_error),
-    ]
-    return native().tex_device_runtime(*callbacks), callbacks
+def _services() -> Any:
+    """The table for generated code."""
+    return native().tex_device_runtime(*_CALLBACKS)
 
 
 def run_on_device(
@@ -156,7 +166,7 @@ def run_on_device(
     """
     _call.code, _call.find_backend = code, find_backend
     try:
-        status: int = entry(_services()[0], records, count)
+        status: int = entry(_services(), records, count)
     finally:
         error, _call.error = _call.error, None
         del _call.code, _call.find_backend

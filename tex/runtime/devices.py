@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import operator
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,10 +89,10 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     name, _, number = (name.split() or [""])[0].partition(":")
     if name not in _KINDS:
         raise DeviceError(f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS))
-    index = int(number) if number.isdecimal() else operator.index(dev_id) if hasattr(dev_id, "__index__") else -1
-    if not 0 <= index < 1 << 15:
-        raise DeviceError(f"{dev_id!r} is not the number of a device", at=user_line())
-    return Device(_KINDS[name], 0 if _KINDS[name] == "cpu" else index)
+    index = int(number) if number.isdecimal() else number or dev_id
+    if not isinstance(index, numbers.Integral) or not 0 <= int(index) < 1 << 15:
+        raise DeviceError(f"{index!r} is not the number of a device", at=user_line())
+    return Device(_KINDS[name], 0 if _KINDS[name] == "cpu" else int(index))
 
 
 def cpu(dev_id: int = 0) -> Device:

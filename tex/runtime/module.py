@@ -146,5 +146,9 @@ class Module:
 
         return self._backend_of(arrays).time(work)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is compiled anew from the source, or found in the cache."""
+        return Module, (self._point, self._source, self._flags, self._device_code)
+
     def __repr__(self) -> str:
         return f"Module({self._point.signature})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import weakref
-from collections.abc import Iterable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -116,6 +116,10 @@ class NDArray:
             raise AttributeError("only an array on a real GPU has __cuda_array_interface__")
         return {**self._interface(), "stream": 1}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles take the elements: an address would outlive its memory."""
+        return array, (self.numpy(), self.device)
+
     def __str__(self) -> str:
         return str(self.numpy())
 
@@ -133,12 +137,11 @@ def _as_numpy(source: Any, dtype: str | None = None) -> np.ndarray[Any, Any]:
 
 
 def _checked_shape(shape: Any) -> tuple[int, ...]:
-    extents = list(shape) if isinstance(shape, Iterable) else [shape]
-    if not all(hasattr(x, "__index__") and operator.index(x) >= 0 for x in extents):
-        raise ArgumentError(
-            f"a shape must be made of whole numbers that are not negative, not {shape!r}", at=user_line()
-        )
-    return tuple(map(operator.index, extents))
+    with suppress(TypeError):
+        extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        if all(extent >= 0 for extent in extents):
+            return extents
+    raise ArgumentError(f"a shape must be made of whole numbers that are not negative, not {shape!r}", at=user_line())
 
 
 def empty(shape: Any, dtype: object = "float32", device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
@@ -149,21 +152,22 @@ def empty(shape: Any, dtype: object = "float32", device: Device | None = None, *
             f"{device!r} is not a device", at=user_line(), fix="use tex.cpu(), tex.cuda() or tex.opencl()"
         )
     nbytes, strides = math.prod(shape) * dtype.itemsize, compact_strides(shape, dtype.itemsize)
-    too_large = DeviceError(f"cannot allocate {nbytes} bytes on {device}, for shape {shape}", at=user_line())
-    if max(nbytes, *shape, *strides, 0) >= 1 << 62:
-        raise too_large
-    if device.kind != "cpu":
-        backend = device.backend
-        result = NDArray(View(handle := backend.allocate(nbytes), dtype, shape, strides, device, False, None))
-        weakref.finalize(result, backend.free, handle).atexit = False
-        return result
-    try:
+    if max(nbytes, *shape, *strides, 0) < 1 << 62:
+        with suppress(MemoryError):
+            return _allocate(nbytes, View(0, dtype, shape, strides, device, False, None))
+    raise DeviceError(f"cannot allocate {nbytes} bytes on {device}, for shape {shape}", at=user_line())
+
+
+def _allocate(nbytes: int, layout: View) -> NDArray:
+    if layout.device.kind == "cpu":
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    except MemoryError:
-        raise too_large from None
-    return NDArray(
-        View(memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, dtype, shape, strides, device, False, memory)
-    )
+        start = memory.ctypes.data
+        return NDArray(layout._replace(address=start + -start % _ALIGNMENT, owner=memory))
+    backend = layout.device.backend
+    handle = backend.allocate(nbytes)
+    result = NDArray(layout._replace(address=handle))
+    weakref.finalize(result, backend.free, handle).atexit = False
+    return result
 
 
 def array(arr: Any, device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
