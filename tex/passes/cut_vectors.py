@@ -22,6 +22,7 @@ from tex.tir.stmt import (
     BufferStore,
     For,
     ForKind,
+    LetStmt,
     Stmt,
     buffers_allocated,
     guard,
@@ -78,7 +79,7 @@ def _widest_element(vector_loop: For) -> int:
         return isinstance(node, Read | Index) or is_index_comparison(node)
 
     bits = 8
-    for store in (stmt for stmt in statements(vector_loop) if isinstance(stmt, BufferStore)):
+    for store in (stmt for stmt in statements(vector_loop) if isinstance(stmt, BufferStore | LetStmt)):
         inner = [node for node in walk(store.value, is_addressing) if isinstance(node, Expr)]
         for x in (store.value, *(child for node in inner for child in node.children)):
             assert isinstance(x, Expr)
