@@ -14,6 +14,7 @@ from tex.passes.gpu_loops import serialize_thread_loops
 from tex.passes.gpu_storage import place_gpu_buffers
 from tex.passes.half_precision import widen_half_arithmetic
 from tex.passes.hoist_guards import hoist_guards
+from tex.passes.idle_guards import drop_idle_guards
 from tex.passes.lower_indices import lower_indices
 from tex.passes.partition import partition_loops
 from tex.passes.registers import promote_to_registers, unroll_small_tiles
@@ -78,6 +79,7 @@ def for_strided_arguments(facts: Facts) -> list[Pass]:
 
 def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
     return [
+        partial(drop_idle_guards, facts=facts),  # while an array's indices are bare loop variables
         interleave_virtual_threads,
         serialize_thread_loops,
         partial(lower_thread_reductions, most_threads=most_threads),

@@ -1,0 +1,85 @@
+"""Let threads past the edge of a tensor compute into their own arrays anyway, which is cheaper than asking.
+
+L = allocate([4], "local")
+for i in range(4):                        L = allocate([4], "local")
+    if tx * 4 + i < n:              =>    for i in range(4):
+        L[i] = S[tx * 4 + i]                  L[i] = S[tx * 4 + i]
+
+A guard can go if it depends only on which element is stored, and every store to the array has it: the elements that it
+excluded were never written, so nothing uses them. Each access must be proved inside its buffer without any guard.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
+from tex.passes.context import map_in_context
+from tex.tir.buffer import Buffer
+from tex.tir.conditions import conjoin, conjuncts
+from tex.tir.expr import BufferLoad, Expr
+from tex.tir.node import find
+from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, SeqStmt, Stmt, buffers_written, guard, map_bodies
+
+
+class _Site(NamedTuple):
+    """A statement that writes the array, with the guards and the loops between the allocation and it."""
+
+    stmt: Stmt
+    guards: list[Expr]
+    facts: Facts
+
+
+def drop_idle_guards(stmt: Stmt, facts: Facts) -> Stmt:
+    stmt = map_in_context(stmt, facts, drop_idle_guards)
+    if not isinstance(stmt, Allocate):
+        return stmt
+    body = stmt.body
+    for buffer in (buffer for buffer in stmt.buffers if buffer.scope == "local"):
+        if idle := _idle_guards(list(_sites(body, buffer, [], facts)), facts):
+            body = _without(body, buffer, idle, [])
+    return stmt.replace(body=body)
+
+
+def _sites(stmt: Stmt, buffer: Buffer, guards: list[Expr], facts: Facts) -> Iterator[_Site]:
+    match stmt:
+        case IfThenElse(condition, body, None):
+            yield from _sites(body, buffer, guards + conjuncts(condition), facts)
+        case For(var, start, extent, _, body):
+            yield from _sites(body, buffer, guards, facts.within(var, start, extent))
+        case SeqStmt() | Allocate():
+            parts = (part for part in stmt.children if isinstance(part, Stmt))
+            yield from (site for part in parts for site in _sites(part, buffer, guards, facts))
+        case _ if buffer in buffers_written(stmt):
+            yield _Site(stmt, guards, facts)
+
+
+def _idle_guards(sites: list[_Site], outside: Facts) -> set[Expr]:
+    stores = [site.stmt for site in sites if isinstance(site.stmt, BufferStore) and _is_harmless(site.stmt, site.facts)]
+    if not stores or len(stores) < len(sites) or len({tuple(map(id, store.indices)) for store in stores}) > 1:
+        return set()
+    shared = set.intersection(*(set(site.guards) for site in sites))
+    stepping = {var for site in sites for var in site.facts.loops} - outside.loops.keys() - set(stores[0].indices)
+    return {condition for condition in shared if not condition.reads and condition.variables.isdisjoint(stepping)}
+
+
+def _is_harmless(store: BufferStore, facts: Facts) -> bool:
+    return all(
+        not index.reads and facts.is_nonnegative(Poly.of(index)) and facts.proves_less(Poly.of(index), Poly.of(extent))
+        for access in (store, *find(store.value, BufferLoad))
+        if isinstance(access, BufferStore | BufferLoad)
+        for index, extent in zip(access.indices, access.buffer.shape, strict=True)
+    )
+
+
+def _without(stmt: Stmt, buffer: Buffer, idle: set[Expr], lifted: list[Expr]) -> Stmt:
+    """`lifted` holds the idle guards that were taken off the way here, which other buffers' stores still need."""
+    if buffer not in buffers_written(stmt):
+        return guard(conjoin(lifted), stmt)
+    if not isinstance(stmt, IfThenElse):
+        return map_bodies(stmt, lambda part: _without(part, buffer, idle, lifted))
+    parts = conjuncts(stmt.condition)
+    body = _without(stmt.then_case, buffer, idle, lifted + [x for x in parts if x in idle])
+    return guard(conjoin(x for x in parts if x not in idle), body)
