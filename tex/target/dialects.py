@@ -33,6 +33,7 @@ class Dialect:
     unroll: str = ""
     # Kernels only.
     kernel: str = ""
+    unrolls_nests: bool = True  # whether to ask it of loops that hold other loops or branches
     launch_bounds: str = ""
     index: Mapping[str, str] = field(default_factory=dict)
     shared: str = ""
@@ -102,6 +103,7 @@ OPENCL = Dialect(
     needs={"float64": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"},
     unroll="#pragma unroll",
     kernel="__kernel void",
+    unrolls_nests=False,  # PoCL can take hours over the result
     index={"blockIdx": "get_group_id({number})", "threadIdx": "get_local_id({number})"},
     shared="__local",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",

@@ -12,13 +12,17 @@ from tex.target.printer import Printer, indented, listed
 from tex.target.shared_memory import SharedLayout
 from tex.tir.expr import IntImm, ThreadVar
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import Barrier, For, Stmt, buffers_written, kernel_parts
+from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, parts_of
 
 
 def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect) -> str:
     helpers = Helpers(dialect)
     functions = ["\n".join(_KernelPrinter(helpers).kernel(kernel)) for kernel in kernels]
     return "\n\n".join(filter(None, ["\n".join(helpers.lines()), *functions])) + "\n"
+
+
+def _is_straight(body: Stmt) -> bool:
+    return all(isinstance(part, BufferStore) for part in parts_of(body))
 
 
 class _KernelPrinter(Printer):
@@ -60,5 +64,7 @@ class _KernelPrinter(Printer):
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers)
             wait = self.dialect.global_barrier if is_global else self.dialect.barrier
             yield f"{wait}  // for {', '.join(self.names[buffer] for buffer in stmt.buffers)}"
+        elif isinstance(stmt, For) and not self.dialect.unrolls_nests and not _is_straight(stmt.body):
+            yield from super().statement(stmt.replace(kind=ForKind.SERIAL))
         else:
             yield from super().statement(stmt)
