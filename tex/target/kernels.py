@@ -6,13 +6,24 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tex.dtype import UINT8
-from tex.target.dialects import Dialect
+from tex.target.dialects import OPENCL, Dialect
 from tex.target.helpers import Helpers
 from tex.target.printer import Printer, indented, listed
 from tex.target.shared_memory import SharedLayout
-from tex.tir.expr import IntImm, ThreadVar
+from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, parts_of
+from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, statements, parts_of
+
+# PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined
+# two tests of a thread index across a barrier, PoCL 3.1 aborts, hangs or computes nonsense. So each barrier is followed
+# by an empty instruction that may have changed the indices. (-cl-opt-disable cures it too, but runs 12 times slower.)
+_FORGET = """\
+// Keeps PoCL from carrying what it knows of a thread index across a barrier, which it miscompiles.
+#if defined(POCL_DEVICE_ADDRESS_BITS) && (defined(__x86_64__) || defined(__aarch64__))
+#define tex_forget(index) __asm__ volatile("" : "+r"(index))
+#else
+#define tex_forget(index)
+#endif"""
 
 
 def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect) -> str:
@@ -25,11 +36,19 @@ def _is_straight(body: Stmt) -> bool:
     return all(isinstance(part, BufferStore) for part in parts_of(body))
 
 
+def _has_barrier(body: Stmt) -> bool:
+    return any(isinstance(stmt, Barrier) for stmt in statements(body))
+
+
 class _KernelPrinter(Printer):
+    _forgotten: Sequence[Var] = ()  # after each barrier
+
     def kernel(self, function: PrimFunc) -> Iterator[str]:
         assert isinstance(function.body, For)
         loops, body = kernel_parts(function.body)
         shared = SharedLayout(body)
+        if self.dialect is OPENCL and _has_barrier(body):
+            self._forgotten = [x.loop_var for x in loops if x.level == "threadIdx" and x.loop_var in body.variables]
         params = self.parameters(function, buffers_written(body))
         if shared.dynamic and self.dialect.dynamic_shared_parameter:
             params.append(self.dialect.dynamic_shared_parameter)
@@ -45,7 +64,8 @@ class _KernelPrinter(Printer):
             if isinstance(var := loop.loop_var, ThreadVar) and var in body.variables:
                 axis = var.tag[-1]
                 value = self.dialect.index[var.level].format(axis=axis, number="xyz".index(axis))
-                yield f"const int {self.names.declare(var, var.level[0] + axis)} = {value};"
+                qualifier = "" if var in self._forgotten else "const "
+                yield f"{qualifier}int {self.names.declare(var, var.level[0] + axis)} = {value};"
 
     def _shared_buffers(self, shared: SharedLayout) -> Iterator[str]:
         yield from (f"{self.dialect.shared} {self.array(buffer, size)};" for buffer, size in shared.static.items())
@@ -63,8 +83,20 @@ class _KernelPrinter(Printer):
         if isinstance(stmt, Barrier):
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers)
             wait = self.dialect.global_barrier if is_global else self.dialect.barrier
-            yield f"{wait}  // for {', '.join(self.names[buffer] for buffer in stmt.buffers)}"
+            yield from self._barrier(wait, ", ".join(self.names[buffer] for buffer in stmt.buffers))
+        elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and _has_barrier(stmt):
+            # Where a barrier may be skipped, PoCL runs one thread ahead to see which way all go, and may then run it
+            # again. Between two more barriers, all that it can repeat is the loop's test.
+            yield from self._barrier(self.dialect.barrier, "PoCL")
+            yield from super().statement(stmt)
+            yield from self._barrier(self.dialect.barrier, "PoCL")
         elif isinstance(stmt, For) and not self.dialect.unrolls_nests and not _is_straight(stmt.body):
             yield from super().statement(stmt.replace(kind=ForKind.SERIAL))
         else:
             yield from super().statement(stmt)
+
+    def _barrier(self, wait: str, reason: str) -> Iterator[str]:
+        yield f"{wait}  // for {reason}"
+        if self._forgotten:
+            forget = self.helpers.define("tex_forget", _FORGET)
+            yield " ".join(f"{forget}({self.names[var]});" for var in self._forgotten)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tex.dtype import BOOL, INT32, DType, as_dtype
+from tex.dtype import BOOL, FLOAT16, FLOAT32, INT16, INT32, DType, as_dtype
 from tex.target.cpu import InstructionSet
 from tex.target.helpers import Helpers, short_name
 from tex.target.printer import UNARY, Printer, call, combine, helper_for, operator_for
@@ -35,12 +35,15 @@ class VectorPrinter(Printer):
     def __init__(self, helpers: Helpers, instructions: InstructionSet) -> None:
         super().__init__(helpers)
         self.instructions = instructions
+        self._oversized: set[str] = set()  # the vector types that are wider than a register
 
     def type(self, dtype: DType) -> str:
         if dtype.lanes == 1:
             return super().type(dtype)
         dtype = _mask_like(dtype) if dtype.kind == "bool" else dtype
         name, element = short_name(dtype), self.type(dtype.element)
+        if dtype.itemsize * 8 > self.instructions.vector_bits:
+            self._oversized.add(name)
         return self.helpers.define(name, f"typedef {element} {name} __attribute__((vector_size({dtype.itemsize})));")
 
     def array(self, buffer: Buffer, size: int) -> str:
@@ -78,6 +81,8 @@ class VectorPrinter(Printer):
                 return self._converted(combine(self.text(value), "!=", Text("0")), _mask_like(value.dtype), dtype)
             case e.Cast(dtype, value) if value.dtype.kind == "bool":
                 return self._converted(Text(f"-{self.text(value).above(UNARY)}", UNARY), value.dtype, dtype)
+            case e.Cast(dtype, value) if self._has_half_instruction(value.dtype, dtype):
+                return call(self._half_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):
                 return self._converted(self.text(value), value.dtype, dtype)
             case e.Call(dtype, name, args):
@@ -96,6 +101,8 @@ class VectorPrinter(Printer):
     # Arithmetic
 
     def _helper(self, result: str, operation: str, dtype: DType, params: str, body: str) -> str:
+        if not self._oversized.isdisjoint([result, *params.split()]):
+            result = f"__attribute__((always_inline)) {result}"  # GCC 12 can misalign these in a real call, and crash
         return self.helpers.function(result, f"{operation}_{short_name(dtype)}", params, body)
 
     def _each_lane(self, dtype: DType, unrolled: bool = True) -> str:
@@ -105,6 +112,23 @@ class VectorPrinter(Printer):
     def _converted(self, value: Text, source: DType, result: DType) -> Text:
         is_same = self.type(source) == self.type(result)
         return value if is_same else call("__builtin_convertvector", value, self.type(result))
+
+    def _has_half_instruction(self, source: DType, result: DType) -> bool:
+        fills_register = source.lanes >= 8 and 32 * source.lanes <= self.instructions.vector_bits
+        return fills_register and {source.element, result.element} == {FLOAT16, FLOAT32}
+
+    def _half_conversion(self, source: DType, result: DType) -> str:
+        """GCC would convert lane by lane. Clang needs no help, and has other builtins."""
+        vector, shorts = self.type(result), self.type(INT16.with_lanes(source.lanes))
+        instruction = {
+            (FLOAT32, 8): f"vcvtph2ps256(({shorts})a)",
+            (FLOAT16, 8): "vcvtps2ph256(a, 0)",
+            (FLOAT32, 16): f"vcvtph2ps512_mask(({shorts})a, ({vector}){{0}}, -1, 4)",
+            (FLOAT16, 16): f"vcvtps2ph512_mask(a, 0, ({shorts}){{0}}, -1)",
+        }[result.element, result.lanes]
+        body = f"#if defined __F16C__ && !defined __clang__\nreturn ({vector})__builtin_ia32_{instruction};\n#else\n"
+        body += f"return __builtin_convertvector(a, {vector});\n#endif"
+        return self._helper(vector, f"{short_name(source.element)}_to", result, f"{self.type(source)} a", body)
 
     def _ramp(self, x: e.Ramp) -> Text:
         step = x.stride.value if isinstance(x.stride, e.IntImm) else 1
@@ -140,7 +164,7 @@ class VectorPrinter(Printer):
     def _lane_by_lane(self, operation: str, scalar: str, dtype: DType, args: tuple[Expr, ...]) -> Text:
         vector, names = self.type(dtype), "ab"[: len(args)]
         is_quick = operation in _VECTORIZED_BY_CC or (dtype.is_integer and _is_constant(args[-1]))
-        body = f"{self._each_lane(dtype, is_quick)} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
+        body = f"{self._each_lane(dtype, is_quick and dtype.bits >= 32)} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
         params = ", ".join(f"{vector} {name}" for name in names)
         return call(self._helper(vector, operation, dtype, params, body), *map(self.text, args))
 

@@ -7,6 +7,7 @@ diamonds), so the traversals keep their own stack and visit each node once.
 from __future__ import annotations
 
 import inspect
+import operator
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -108,7 +109,7 @@ class Node(metaclass=NodeType):
     def map(self, f: Callable[[Any], Node]) -> Self:
         """This node with `f` applied to each child, in order. It is the same object if nothing changed."""
         new = [f(child) for child in self.children]
-        if all(a is b for a, b in zip(new, self.children, strict=True)):
+        if all(map(operator.is_, new, self.children)):
             return self
         supply = iter(new)
 

@@ -7,7 +7,7 @@ A name is bound only where its value is sure to be evaluated, so no read leaves 
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import Counter
 from typing import NamedTuple
 
 from tex.tir.expr import And, Expr, Let, Or, Ramp, Read, Select, Var
@@ -34,6 +34,7 @@ def name_shared(root: Expr) -> Expr:
         return root
     uses = Counter(id(child) for node in walk(root) for child in node.children)
     certain: dict[int, dict[int, Node]] = {}
+    done: dict[int, _Written] = {}  # in the regions that are open
 
     def always_evaluated(x: Node) -> Recursion[dict[int, Node]]:
         """The nodes that `x` cannot avoid. That includes those which both sides of a choice need."""
@@ -51,14 +52,16 @@ def name_shared(root: Expr) -> Expr:
                         stack += [part for key, part in yes.items() if key in no]
         return certain[id(x)]
 
-    def region(x: Node, done: ChainMap[int, _Written]) -> Recursion[_Written]:
+    def region(x: Node) -> Recursion[_Written]:
+        """`x` as the root, or as a branch. What it names is forgotten when it ends."""
         names: list[Var] = []
         values: list[Expr] = []
         nodes = yield always_evaluated(x)
-        for key in sorted((key for key in nodes if key not in done), key=order.__getitem__):
+        own = sorted((key for key in nodes if key not in done), key=order.__getitem__)
+        for key in own:
             node, parts = nodes[key], []
             for child in node.children:
-                parts.append(done[id(child)] if id(child) in done else (yield region(child, done.new_child())))
+                parts.append(done[id(child)] if id(child) in done else (yield region(child)))
             supply = iter(parts)
             expr = node.map(lambda _, supply=supply: next(supply).expr)
             size = (isinstance(node, Read) and 4) + 1 + sum(part.size for part in parts)
@@ -71,9 +74,11 @@ def name_shared(root: Expr) -> Expr:
             else:
                 done[key] = _Written(expr, size, depth)
         whole = done[id(x)]
+        for key in own:
+            del done[key]
         if not names:
             return whole
         # Too long to repeat, whatever its body: two copies would assign the same names.
         return _Written(Let(tuple(names), tuple(values), whole.expr), whole.size + _WORTH_A_NAME, whole.depth)
 
-    return descend(region(root, ChainMap())).expr
+    return descend(region(root)).expr
