@@ -23,8 +23,10 @@ from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices, conjoin
-from tex.tir.expr import GE, LT, ONE, TRUE, ZERO, Expr, IntImm, ProducerLoad, Select, ThreadVar, Var, const
+from tex.tir.expr import GE, LT, ONE, TRUE, ZERO, Expr, IntImm, Max, Min, ProducerLoad, Select, ThreadVar, Var, const
 from tex.tir.node import Node, find, rewrite
+
+_MOST_HEDGES = 3  # min and max in an extent; more would swell the code, and hardly shrink the region
 
 
 @dataclass(eq=False)
@@ -159,14 +161,15 @@ def _fit(low: Poly, high: Poly, whole: Range, facts: Facts) -> Range:
     extent = invariant_bound(high - low + 1, facts)
     offset = low.expr()
     reads_computed = any(not isinstance(read_tensor(read).op, PlaceholderOp) for read in reads_in(offset))
-    if reads_computed or _is_unbounded(extent.expr()) or facts.is_nonnegative(extent - size, 0):
+    if reads_computed or _is_vague(extent.expr()) or facts.is_nonnegative(extent - size, 0):
         return whole
     return Range(rewrite(offset, _guarded_read), maximum(extent, Poly.number(0), facts).expr())
 
 
-def _is_unbounded(extent: Expr) -> bool:
-    """Whether nothing limits it but the width of a type, as for a gathered index."""
-    return extent.reads or any(abs(x.value) >= UNBOUNDED for x in find(extent, IntImm))
+def _is_vague(extent: Expr) -> bool:
+    """Whether only the width of a type limits it, as for a gathered index, or it hedges against many unknown signs."""
+    is_unbounded = extent.reads or any(abs(x.value) >= UNBOUNDED for x in find(extent, IntImm))
+    return is_unbounded or len(find(extent, Min) + find(extent, Max)) > _MOST_HEDGES
 
 
 def _guarded_read(node: Node) -> Node:
