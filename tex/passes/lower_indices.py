@@ -47,6 +47,8 @@ class _Ranges:
             return map_indices(node, lambda index: _rewrite_steps(self._checked(index, facts), step))
 
         def step(x: Expr) -> Expr:
+            for operand in x.children:  # `key % 7` is small, but `key` may not be
+                self._checked(operand, facts)  # type: ignore[arg-type]
             match self._checked(x, facts):
                 case e.FloorDiv(a, b) | e.FloorMod(a, b) if is_at_least(a, 0) and is_at_least(b, 1):
                     return (e.PlainDiv if isinstance(x, e.FloorDiv) else e.PlainMod)(a, b)
