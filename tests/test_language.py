@@ -321,6 +321,15 @@ def test_gathers_and_guarded_reads(way):
 
 
 @pytest.mark.parametrize("way", WAYS)
+def test_a_small_index_made_from_large_numbers(way):
+    table, keys = np.arange(7, dtype="int32"), (np.arange(5) << 40) + 3
+    Table, Keys, seed = te.placeholder((7,), "int32"), te.placeholder((5,), "int64"), te.var("seed", "int64")
+    outputs = te.compute((5,), lambda i: (Table[Keys[i] % 7], Table[seed % 7]))
+    results = run(way, outputs, {Table: table, Keys: keys, seed: 1 << 40})
+    np.testing.assert_array_equal(results, [keys % 7, [(1 << 40) % 7] * 5])
+
+
+@pytest.mark.parametrize("way", WAYS)
 def test_scalar_arguments_of_every_dtype(way):
     values = {dtype: np.dtype(dtype).type(0.1) if dtype in FLOATS else awkward(dtype).max() for dtype in DTYPES}
     scalars = {te.var(dtype, dtype): value for dtype, value in values.items()}
@@ -405,6 +414,7 @@ def test_static_extents_act_as_ints():
     assert (rows.value, int(columns), hash(rows), bool(rows - 3)) == (3, 4, hash(3), False)
     assert (rows * columns, rows < columns, max(rows, columns), {3: "found"}[rows]) == (12, True, 4, "found")
     assert (list(range(rows)), np.zeros((rows, columns)).shape) == ([0, 1, 2], (3, 4))
+    assert f"{rows:3d}" == "  3"
     assert math.prod(te.placeholder((1 << 20, 1 << 20)).shape) == 1 << 40
 
 
@@ -479,6 +489,7 @@ MISTAKES = {
     "at least one condition": te.all,
     "`n` is not a Python number": lambda: range(N),
     "cannot broadcast V .* with M": lambda: V + M,
+    "expected a number or an expression": lambda: V + np.ones(4),
     "V has no axis": lambda: V.op.axis,
     "cannot be assigned": lambda: operator.setitem(V, 0, 1),
     "must be a function": declare(1.0),

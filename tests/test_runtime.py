@@ -466,6 +466,18 @@ def test_the_cache_spares_the_second_compilation(tmp_path, monkeypatch):
     assert made == {path: path.stat().st_ino for path in tmp_path.glob("*/*.so")}
 
 
+def test_a_compiler_that_crashes_is_asked_to_optimize_less(tmp_path, monkeypatch):
+    cc = tmp_path / "cc"
+    cc.write_text("""#!/bin/sh
+case "$*" in *--version*|*-fno-tree-vectorize*) exec cc "$@";; esac
+echo "internal compiler error" >&2; exit 1
+""")
+    cc.chmod(0o755)
+    monkeypatch.setenv("TEX_CC", str(cc))
+    transpose.__wrapped__()(a, 0, result := floats(3, 3))
+    np.testing.assert_array_equal(result, a.T)
+
+
 def test_an_unusable_cache_folder_only_warns(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TEX_CACHE_DIR", str(tmp_path / "file" / "cache"))

@@ -13,6 +13,7 @@ from tex.errors import DeviceError, suggest, user_line
 from tex.runtime.backend import Backend
 
 _KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
+_KINDS |= {str(code): kind for kind, code in DEVICE_CODES.items()}
 _DRIVERS = {"cuda": "tex.runtime.backends.cuda.devices", "opencl": "tex.runtime.backends.opencl"}
 
 
@@ -85,10 +86,9 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     """The device for a name, a whole target, or a DLPack device code."""
     if isinstance(dev_type, Device):
         return dev_type
-    name = next((kind for kind, code in DEVICE_CODES.items() if code == dev_type), None) or str(dev_type)
-    name, _, number = (name.split() or [""])[0].partition(":")
+    name, _, number = (str(dev_type).split() or [""])[0].partition(":")
     if name not in _KINDS:
-        raise DeviceError(f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS))
+        raise DeviceError(f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), DEVICE_CODES))
     index = int(number) if number.isdecimal() else number or dev_id
     if not isinstance(index, numbers.Integral) or not 0 <= int(index) < 1 << 15:
         raise DeviceError(f"{index!r} is not the number of a device", at=user_line())

@@ -55,23 +55,26 @@ class Compiler:
         def make(output: Path) -> None:
             name = "source" + self.source_suffix
             output.with_name(name).write_text(source, "utf-8")
-            try:
-                run([*self.command, name, "-o", output.name, *flags], output.parent)
-            except ToolchainError as error:
-                if re.search("error.*_Float16", error.why):
-                    raise self._lacks_float16() from None
-                raise
+            self._run([name, "-o", output.name, *flags], output.parent)
             if not output.exists():
                 raise ToolchainError(f"{self.command[0]} wrote no output", fix="name a C compiler in TEX_CC")
 
         return cached([source, *self.command, self.version, *flags, cpuinfo.fingerprint()], suffix, make)
 
-    def _lacks_float16(self) -> ToolchainError:
-        return ToolchainError(
-            f"{self.command[0]} has no float16 on this processor",
-            why=f"{self.version.splitlines()[0]} lacks the type _Float16",
-            fix="name GCC 12, Clang 15 or a later compiler in TEX_CC, or use float32",
-        )
+    def _run(self, arguments: Sequence[str], folder: Path) -> None:
+        try:
+            run([*self.command, *arguments], folder)
+        except ToolchainError as error:
+            if re.search("error.*_Float16", error.why):
+                raise ToolchainError(
+                    f"{self.command[0]} has no float16 on this processor",
+                    why=f"{self.version.splitlines()[0]} lacks the type _Float16",
+                    fix="name GCC 12, Clang 15 or a later compiler in TEX_CC, or use float32",
+                ) from None
+            if "internal compiler error" not in error.why:
+                raise
+            # GCC 12 can crash in its vectorizer, which code with explicit vectors has little need of.
+            run([*self.command, *arguments, "-O2", "-fno-tree-vectorize"], folder)
 
 
 def find_compiler(language: Language = "c") -> Compiler:

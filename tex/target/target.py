@@ -52,7 +52,7 @@ class Target:
         if key not in self.kind.options:
             what = f"the target {self.kind.name} has no option -{key}"
             raise TargetError(what, at=user_line(), fix=suggest(key, self.kind.options))
-        value = ",".join(value) if isinstance(value, list | tuple) else str(value)
+        value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         if key in _NUMBERS and not value.isdecimal():
             raise TargetError(f"-{key} must be a whole number, not {value!r}", at=user_line())
         if key == "arch" and not re.fullmatch(r"sm_\d{2,3}[af]?", value):

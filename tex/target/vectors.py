@@ -126,8 +126,8 @@ class VectorPrinter(Printer):
             (FLOAT32, 16): f"vcvtph2ps512_mask(({shorts})a, ({vector}){{0}}, -1, 4)",
             (FLOAT16, 16): f"vcvtps2ph512_mask(a, 0, ({shorts}){{0}}, -1)",
         }[result.element, result.lanes]
-        body = f"#if defined __F16C__ && !defined __clang__\nreturn ({vector})__builtin_ia32_{instruction};\n#else\n"
-        body += f"return __builtin_convertvector(a, {vector});\n#endif"
+        lines = ["#if defined __F16C__ && !defined __clang__", f"return ({vector})__builtin_ia32_{instruction};"]
+        body = "\n".join([*lines, "#else", f"return __builtin_convertvector(a, {vector});", "#endif"])
         return self._helper(vector, f"{short_name(source.element)}_to", result, f"{self.type(source)} a", body)
 
     def _ramp(self, x: e.Ramp) -> Text:
@@ -164,7 +164,8 @@ class VectorPrinter(Printer):
     def _lane_by_lane(self, operation: str, scalar: str, dtype: DType, args: tuple[Expr, ...]) -> Text:
         vector, names = self.type(dtype), "ab"[: len(args)]
         is_quick = operation in _VECTORIZED_BY_CC or (dtype.is_integer and _is_constant(args[-1]))
-        body = f"{self._each_lane(dtype, is_quick and dtype.bits >= 32)} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
+        lanes = self._each_lane(dtype, unrolled=is_quick and dtype.bits >= 32)
+        body = f"{lanes} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
         params = ", ".join(f"{vector} {name}" for name in names)
         return call(self._helper(vector, operation, dtype, params, body), *map(self.text, args))
 
@@ -178,10 +179,10 @@ class VectorPrinter(Printer):
         args: dict[str, object]  # by the declarations of their parameters
         match index:
             case e.Ramp(base, e.IntImm(_, 1)):
-                place, args = "p[l]", {pointer: f"&{name}[{self.bare(base)}]"}
+                place, args = "p[l]", {pointer: f"{name} + {self.bare(base).above(12)}"}
             case e.Ramp(base, stride):
                 operation, place = f"{operation}_strided", "p[l * stride]"
-                args = {pointer: f"&{name}[{self.bare(base)}]", "int64_t stride": self.bare(stride)}
+                args = {pointer: f"{name} + {self.bare(base).above(12)}", "int64_t stride": self.bare(stride)}
             case _:
                 operation, place = "scatter" if is_store else "gather", "p[at[l]]"
                 args = {pointer: name, f"{self.type(index.dtype)} at": self.text(index)}

@@ -9,11 +9,14 @@ from tex.arith.poly import Poly
 from tex.errors import ExpressionError, user_line
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
-from tex.tir.expr import ONE, Expr, IntImm
+from tex.tir.expr import ONE, Expr, IntImm, convert
 
 
 def broadcast(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
     """The tensor of `function` on the operands' elements. Numbers and expressions go to it as they are."""
+    for operand in operands:
+        if not isinstance(operand, Tensor):
+            convert(operand)  # only to refuse the rest: a number must keep its precision until it meets a dtype
     shape = _common_shape([x for x in operands if isinstance(x, Tensor)])
 
     def element(x: Any, indices: Sequence[Expr]) -> Any:

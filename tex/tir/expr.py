@@ -211,6 +211,9 @@ class Const(Expr):
     def __float__(self) -> float:
         return float(self.value)
 
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else str(self)
+
 
 class IntImm(Const):
     """An integer or a truth value."""
@@ -370,6 +373,10 @@ class Or(Binary):
 
 class Not(Expr):
     a: Expr
+
+    @staticmethod
+    def _converted(*values: Any) -> tuple[object, ...] | None:
+        return None if isinstance(values[0], Expr) and values[0].dtype.kind == "bool" else (cast(values[0], BOOL),)
 
     def _infer_dtype(self) -> DType:
         return self.a.dtype
