@@ -2,17 +2,24 @@ import os
 
 import pytest
 
+import tex
+
 # With a GPU the CUDA tests run on it. Without one they use the emulator, which is asked for so that it does not warn.
 if "TEX_CUDA" not in os.environ:
-    from tex.runtime.backends.cuda.devices import exists
-
-    os.environ["TEX_CUDA"] = "gpu" if exists(0) else "emulate"
+    os.environ["TEX_CUDA"] = "gpu" if tex.cuda().exist else "emulate"
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item):
-    """A test with "opencl" in its name or parameters needs a driver. CI has one, so it never skips."""
-    import tex
+    """A test with "opencl" in its name or its parameters needs a driver."""
+    if "opencl" in item.name and not tex.opencl().exist:
+        pytest.skip("there is no OpenCL driver (Debian's is pocl-opencl-icd)")
 
-    if "opencl" in item.name and not os.environ.get("CI") and not tex.opencl().exist:
-        pytest.skip("there is no OpenCL driver")
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI has everything but a GPU, so there any other skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("TEX_TEST_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"only a test that needs a GPU may skip: {report.longrepr}"
+    return report

@@ -1,12 +1,11 @@
 """Schedules for the CPU. Copy one and change it: they use nothing but the ordinary primitives.
 
-Both keep a tile of sums in vector registers, and feed it from a packed panel that stays in the cache. Tile sizes come
+Both keep a tile of sums in vector registers, and feed it from data that stays in the cache. Tile sizes come
 from the current target, or else from this machine.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tex.runtime.library import num_threads
@@ -14,6 +13,7 @@ from tex.schedule.schedule import Schedule
 from tex.target.cpu import InstructionSet
 from tex.target.target import Target
 from tex.te.tensor import Tensor
+from tex.tir.expr import ONE
 from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, packed_copy, prepare
 
 
@@ -66,7 +66,7 @@ def schedule_matmul(outs: Any) -> Schedule:
 
 
 def schedule_conv2d_nchw(outs: Any) -> Schedule:
-    """Vectors run across filters, which suits any width and stride; or along the rows, if a group has few filters."""
+    """Vectors run along the image's rows where those fill them well, and otherwise across the filters."""
     graph = prepare(outs, "conv2d_nchw")
     s, (image, _) = graph.schedule, graph.operands
     if graph.attrs["is_padded"]:  # once, so that the inner loops have no condition
@@ -74,12 +74,19 @@ def schedule_conv2d_nchw(outs: Any) -> Schedule:
         s[image].compute_root()
         s[image].parallel(s[image].fuse(n, c))
         s[image].vectorize(x)
-    filters, groups, lanes = estimate(graph.core.shape[1]), graph.attrs["groups"], _lanes(graph.core)
-    filter_tile = min(2 * lanes, filters) if groups == 1 else math.gcd(2 * lanes, filters // groups)
-    if filter_tile >= lanes // 2:
-        _across_filters(graph, filter_tile)
+    (_, filters, _, width), lanes = map(estimate, graph.core.shape), _lanes(graph.core)
+
+    def filter_tile(most: int) -> int:
+        """It must not straddle two groups, which read different channels."""
+        groups = graph.attrs["groups"]
+        return min(most, filters) if groups == 1 else max(n for n in range(1, most + 1) if filters // groups % n == 0)
+
+    rows_fill_vectors = graph.attrs["strides"][1] is ONE and width >= 0.85 * ceil_div(width, lanes) * lanes > lanes
+    if rows_fill_vectors or filter_tile(2 * lanes) < lanes // 2:
+        vectors = even_tile(ceil_div(width, lanes), _machine().registers // 8)
+        _along_rows(graph, filter_tile(_tile_rows(vectors)), vectors)
     else:
-        _along_rows(graph)
+        _across_filters(graph, filter_tile(2 * lanes))
     return s
 
 
@@ -109,17 +116,22 @@ def _across_filters(graph: Graph, filter_tile: int) -> None:
     s[sums].vectorize(f)
 
 
-def _along_rows(graph: Graph) -> None:
+def _along_rows(graph: Graph, filter_tile: int, vectors: int) -> None:
     s, out = graph.schedule, graph.output
     sums = accumulator(graph)
 
     n, f, y, x = s[out].op.axis
-    _, x_tile, y, x = s[out].tile(y, x, 4, 2 * _lanes(graph.core))
-    s[out].parallel(s[out].fuse(n, f))
+    f_tile, f = s[out].split(f, filter_tile)
+    y_tile, x_tile, y, x = s[out].tile(y, x, min(_tile_rows(vectors) // filter_tile, 4), vectors * _lanes(graph.core))
+    # Without groups every filter reads the same pixels, so those stay in the cache while the filters change.
+    outer = (n, y_tile, x_tile, f_tile) if graph.attrs["groups"] == 1 else (n, f_tile, y_tile, x_tile)
+    s[out].reorder(*outer, f, y, x)
+    s[out].parallel(s[out].fuse(*outer[:2]))
     s[out].vectorize(x)
 
-    s[sums].compute_at(s[out], x_tile)
-    _, _, y, x = s[sums].op.axis
-    s[sums].reorder(*s[sums].op.reduce_axis, y, x)
+    s[sums].compute_at(s[out], outer[-1])
+    _, f, y, x = s[sums].op.axis
+    s[sums].reorder(*s[sums].op.reduce_axis, f, y, x)
+    s[sums].unroll(f)
     s[sums].unroll(y)
     s[sums].vectorize(x)
