@@ -284,7 +284,7 @@ class Program:
     def limits(self, n, shape, earlier):
         """Those of a reduce axis within [0, n), given the point `i` of the output and the earlier reduce axes `k`."""
         m, options = self.m, [lambda i, k: (0, n)] * 6 + [lambda i, k: (1, n)]
-        if shape and self.chance(0.15):
+        if shape and self.chance(0.2):
             begins, ends = (self.new_input(shape[:1], "int32", 0, high) for high in (n // 2 + 1, n + 1))
             return lambda i, k: (m.read(begins, i[:1]), m.read(ends, i[:1]))
         if shape:

@@ -4,6 +4,7 @@ import random
 from itertools import takewhile
 
 from tex import te
+from tex.schedule.relations import descendants
 from tex.tir.axis import AxisKind
 from tex.tir.expr import IntImm, ProducerLoad
 from tex.tir.node import find
@@ -14,6 +15,16 @@ SPATIAL, REDUCE = AxisKind.SPATIAL, AxisKind.REDUCE
 def is_ragged(stage):
     """Whether a limit of its reduction is read from a tensor."""
     return any(axis.dom.extent.reads for axis in stage.op.reduce_axis)
+
+
+def limiting_axes(stage):
+    """Those on which the limits of its reduction depend."""
+    limits = [limit for axis in stage.op.reduce_axis for limit in axis.dom]
+    return [axis for axis in stage.op.axis + stage.op.reduce_axis if any(axis.var in x.variables for x in limits)]
+
+
+def in_ragged_loop(around):
+    return any(is_ragged(outer) and axis.kind is not SPATIAL for outer, axis in around)
 
 
 def read_before_the_loops(op):
@@ -83,8 +94,10 @@ class RandomSchedule:
     def reorder(self, stage):
         loops = stage.leaf_iter_vars
         self.rng.shuffle(loops)
-        if is_ragged(stage):  # its limits must be known before its reduce loops start
-            loops.sort(key=lambda axis: axis.kind is not SPATIAL)
+        if is_ragged(stage):  # a limit must be known before the loops that it limits
+            for axis in reversed(limiting_axes(stage)):
+                first = descendants(stage.relations, [axis])
+                loops.sort(key=lambda leaf, first=first: leaf not in first)
         self.do(stage, "reorder", *loops)
 
     def reshape(self, stage, count, may_mix=True):
@@ -97,7 +110,9 @@ class RandomSchedule:
             else:
                 place = self.rng.randrange(len(loops) - 1)
                 a, b = loops[place : place + 2]
-                if a.kind is b.kind or (may_mix and not is_ragged(stage)):
+                limiting = descendants(stage.relations, limiting_axes(stage) if is_ragged(stage) else [])
+                is_in_time = (a.kind is b.kind is SPATIAL and action == "fuse") or limiting.isdisjoint([a, b])
+                if is_in_time and (a.kind is b.kind or may_mix):
                     self.do(stage, action, a, b, *([self.size(), self.size()] if action == "tile" else []))
 
     def mark(self, stage):
@@ -135,10 +150,10 @@ class RandomSchedule:
 
     def bind_threads(self, stage):
         is_root, tags = not self.around[stage], self.tags.setdefault(self.root(stage), set())
-        if is_root and self.chance(0.25 if self.gpu else 0.1):
+        if (is_root or stage.scope == "shared") and self.chance(0.25 if self.gpu else 0.1):
             for _ in range(self.rng.randint(1, 2)):
                 self.bind(stage, SPATIAL, "vthread")
-        if not self.gpu or any(is_ragged(outer) and axis.kind is REDUCE for outer, axis in self.around[stage]):
+        if not self.gpu or in_ragged_loop(self.around[stage]):
             return
         threads = [f"threadIdx.{x}" for x in "xyz"]
         if self.chance(0.3):
@@ -172,8 +187,7 @@ class RandomSchedule:
         self.around[stage] = around
         if around:
             self.do(stage, "compute_at", *around[-1])
-            may_share = not any(is_ragged(outer) and axis.kind is REDUCE for outer, axis in around)
-            scopes = ["local", "shared", "shared", "global"] if may_share and self.gpu else ["local"]
+            scopes = ["local", "shared", "shared", "global"] if self.gpu and not in_ragged_loop(around) else ["local"]
             self.do(stage, "set_scope", self.rng.choice(scopes))
         elif stage.scope:
             self.do(stage, "set_scope", "global")

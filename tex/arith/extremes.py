@@ -9,12 +9,13 @@ from collections.abc import Set
 from functools import reduce
 
 from tex.arith.division import floor_div
-from tex.arith.facts import Facts
+from tex.arith.facts import UNBOUNDED, Facts
 from tex.arith.isl import constant_maximum
 from tex.arith.poly import Monomial, Poly
 from tex.arith.simplify import maximum, minimum
 from tex.tir import expr as e
 from tex.tir.expr import Expr, Var
+from tex.tir.node import find
 
 
 def lowest(p: Poly, running: Set[Var], facts: Facts) -> Poly:
@@ -80,6 +81,11 @@ def invariant_bound(p: Poly, facts: Facts) -> Poly:
     if p.mentions(loops) and (constant := constant_maximum(p, facts)) is not None:
         return Poly.number(constant)
     return highest(_without_sliding_quotients(p, facts), loops, facts)
+
+
+def is_unbounded(bound: Expr) -> bool:
+    """Whether a bound is of no use before the kernel runs: it reads a tensor, or is just the width of a type."""
+    return bound.reads or any(abs(x.value) >= UNBOUNDED for x in find(bound, e.IntImm))
 
 
 def _without_sliding_quotients(p: Poly, facts: Facts) -> Poly:

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from tex.arith.extremes import highest, invariant_bound, lowest
-from tex.arith.facts import UNBOUNDED, Facts
+from tex.arith.extremes import highest, invariant_bound, is_unbounded, lowest
+from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
@@ -168,8 +168,7 @@ def _fit(low: Poly, high: Poly, whole: Range, facts: Facts) -> Range:
 
 def _is_vague(extent: Expr) -> bool:
     """Whether only the width of a type limits it, as for a gathered index, or it hedges against many unknown signs."""
-    is_unbounded = extent.reads or any(abs(x.value) >= UNBOUNDED for x in find(extent, IntImm))
-    return is_unbounded or len(find(extent, Min) + find(extent, Max)) > _MOST_HEDGES
+    return is_unbounded(extent) or len(find(extent, Min) + find(extent, Max)) > _MOST_HEDGES
 
 
 def _guarded_read(node: Node) -> Node:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from tex.errors import ScheduleError, Span
 from tex.schedule.bounds import Bounds
+from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
-from tex.schedule.relations import ancestors, descendants
+from tex.schedule.relations import descendants
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import ONE
 from tex.tir.stmt import ForKind
@@ -74,18 +75,19 @@ def check_teams_agree(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:
 
 
 def check_dynamic_extents(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:
-    """An extent that is read from a tensor must be known before the reduce loops start, and not at the launch."""
+    """An extent that is read from a tensor must be known before its loops start, and not at the launch."""
     loops = bounds.loops
-    inside = ancestors(loops.relations, loops.leaves[loops.first_reduction :])
-    for axis, extent in loops.dynamic.items():
-        late = [x for x in loops.extents if x in inside and x.var in loops.reductions[axis].extent.variables]
+    starts = ((place, *entry) for place in range(len(loops.leaves)) for entry in loops.set_before(place).items())
+    for place, axis, extent in starts:
+        value = with_values(loops.reductions[axis].extent, loops.before(place).values)
+        late = [x for x in loops.extents if x.var in value.variables]
         bound = [x for x in loops.threads if x in descendants(loops.relations, [axis])]
         if late or any(extent in loops.extents[leaf].variables for leaf in bound):
             yield ScheduleError(
                 f"the extent of {axis.name} of {stage.name} is not known in time",
                 at=stage.op.span,
                 why=f"it is `{loops.reductions[axis].extent}`, which is read from a tensor as the kernel runs",
-                fix=f"keep the loops of {late[0].name} outside all reduce loops"
+                fix=f"keep the loops of {late[0].name} outside those of {axis.name}"
                 if late
                 else f"split {axis.name} by a constant factor, and bind the inner loop",
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tex.arith.extremes import invariant_bound
+from tex.arith.extremes import invariant_bound, is_unbounded
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import maximum, normalize
@@ -56,6 +56,11 @@ def largest_extents(spatial: Sequence[IterVar], reductions: Domains, facts: Fact
     return largest
 
 
+def is_ragged(dom: Range, largest: Expr) -> bool:
+    """Whether the extent of a reduce axis comes from a tensor, itself or through the limits of another axis."""
+    return dom.extent.reads or (is_unbounded(largest) and not is_unbounded(dom.extent))
+
+
 def limit_guards(domains: Domains, positions: AxisMap, values: Mapping[Var, Expr]) -> list[Expr]:
     """For loops that run to `largest_extents`, the conditions that each axis is within its own limits."""
     return [
@@ -82,8 +87,9 @@ class Loops:
         self.leaves, self.relations, self.threads = stage.leaf_iter_vars, stage.relations, threads
         self.region, self.reductions = region, reductions
         # An extent that is read from a tensor has no useful bound, so it gets a variable, set just before its loops.
-        self.dynamic = {x: Var(f"{x.name}.extent", INT32) for x, dom in reductions.items() if dom.extent.reads}
-        roots = {axis: dom.extent for axis, dom in region.items()} | largest_extents([*region], reductions, facts)
+        largest = largest_extents([*region], reductions, facts)
+        self.dynamic = {x: Var(f"{x.name}.extent", INT32) for x in reductions if is_ragged(reductions[x], largest[x])}
+        roots = {axis: dom.extent for axis, dom in region.items()} | largest
         self.extents = derive_extents(self.relations, roots | self.dynamic, facts, threads)
         self.variables = {leaf: threads[leaf] if leaf in threads else Var(leaf.name, INT32) for leaf in self.leaves}
         self.first_reduction = next(
@@ -97,10 +103,21 @@ class Loops:
         guards = tail_guards(self.relations, positions, self.extents) + limit_guards(self.reductions, positions, values)
         return Point(positions, values, guards)
 
+    def before(self, place: int) -> Point:
+        """What is known just outside loop `place`. A thread knows its own elements throughout."""
+        bound = [leaf for leaf in self.threads if leaf.kind is AxisKind.SPATIAL]
+        return self.at({leaf: self.variables[leaf] for leaf in self.leaves[:place] + bound})
+
+    def set_before(self, place: int) -> dict[IterVar, Var]:
+        """The dynamic extents that loop `place` is the first to need."""
+        earlier = {var for leaf in self.leaves[:place] for var in self.extents[leaf].variables}
+        needed = self.extents[self.leaves[place]].variables - earlier
+        return {axis: var for axis, var in self.dynamic.items() if var in needed}
+
     def enter(self, facts: Facts, depth: int | None = None) -> Facts:
         """`facts` inside the outermost `depth` loops. Those bound to threads are left to the caller."""
         for place, leaf in enumerate(self.leaves[:depth]):
-            for var in self.dynamic.values() if place == self.first_reduction else ():
+            for var in self.set_before(place).values():
                 facts = facts.within(var, ZERO, integer(1 << 31))
             if leaf not in self.threads:
                 facts = facts.within(self.variables[leaf], ZERO, self.extents[leaf])

@@ -35,7 +35,7 @@ from tex.tir.expr import (
     Var,
 )
 from tex.tir.node import Node, find, rewrite
-from tex.tir.stmt import ForKind, LetStmt, Stmt, ThreadReduce, allocate, guard, loop, seq, store_all
+from tex.tir.stmt import ForKind, LetStmt, Stmt, ThreadReduce, allocate, buffers_read, guard, loop, seq, store_all
 
 _OUTERMOST_FIRST = (*reversed(BLOCK_TAGS), *reversed(THREAD_TAGS), "vthread")
 
@@ -121,7 +121,20 @@ class _StageNest:
             leaf = self.loops.leaves[place]
             body = allocate(self.storage.temporaries(attached), seq([*producers, body]))
             body = self._loops({leaf: self.loops.variables[leaf]}, body)
+            for axis, var in self.loops.set_before(place).items():
+                body = LetStmt(var, self._dynamic_extent(axis, place), body)
         return body
+
+    def _dynamic_extent(self, axis: IterVar, place: int) -> Expr:
+        """It is 0 where the tensor that holds it must not be read."""
+        point = self.loops.before(place)
+        extent = Index(INT32, self._value(self.loops.reductions[axis].extent, point))
+        guards = conjuncts(self._runs_at(point, {}))
+        # Threads that read the same extent must all loop that often, as they may have to fetch together inside.
+        is_private = any(buffer.scope == "local" for buffer in buffers_read(extent))
+        others = {axis.var for axis in self.loops.extents} | (set() if is_private else {*self.bounds.kernel.values()})
+        guards = [x for x in guards if x.variables.isdisjoint(others - extent.variables)]
+        return Select(conjoin([*guards, LT(ZERO, extent)]), extent, ZERO)
 
     def _loops(self, axes: Mapping[IterVar, Var], body: Stmt) -> Stmt:
         for axis, var in reversed(list(axes.items())):
@@ -145,7 +158,7 @@ class _StageNest:
         guards = [compare_indices(LT, var, extent) for var, extent in live.items() if extent is not None]
         guards += point.guards
         if self.stage.parent is not None:
-            guards.append(is_inside([point.values[axis.var] for axis in self.stage.op.axis], self.stage.op.shape))
+            guards.append(is_inside([point.values.get(x.var, x.var) for x in self.stage.op.axis], self.stage.op.shape))
         return self.storage.lower(conjoin(guards))
 
     def _sees(self, stage: Placed, vthread: ThreadVar) -> bool:
@@ -206,10 +219,6 @@ class _StageNest:
         update = self._enclose(
             guard(runs, store_all(running, combiner.combine(running, terms))), first, len(loops.leaves)
         )
-        for axis, var in loops.dynamic.items():
-            extent = Index(INT32, self._value(loops.reductions[axis].extent, element))
-            wanted = conjoin([self._runs_at(element, dict.fromkeys(self.team)), LT(ZERO, extent)])
-            update = LetStmt(var, Select(wanted, extent, ZERO), update)
         if not is_private:
             return seq([self._loops(inner, start), update])
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify, simplify_index
 from tex.errors import ScheduleError, user_line
-from tex.schedule.loops import axis_values, largest_extents, limit_guards, with_values
+from tex.schedule.loops import axis_values, is_ragged, largest_extents, limit_guards, with_values
 from tex.schedule.relations import (
     AxisMap,
     ancestors,
@@ -116,14 +116,14 @@ def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> 
     relations = [x for x in stage.relations if x.results[0] in touched]
     domains = {root: root.dom for root in op.reduce_axis}
     roots = {root: root.dom for root in op.reduce_axis if root in touched}
+    largest = largest_extents(op.axis, domains, Facts())
     for root, dom in roots.items():
-        if dom.extent.reads:
+        if is_ragged(dom, largest[root]):
             raise ScheduleError(
                 f"cannot rfactor {stage.name} along {axis.name}",
                 at=user_line(),
                 why=f"the extent of {root.name} is read from a tensor, so the partial results have no shape",
             )
-    largest = largest_extents(op.axis, domains, Facts())
     extents: AxisMap = derive_extents(relations, {root: largest[root] for root in roots}, Facts(), stage.bindings)
 
     def sized(leaf: IterVar) -> IterVar:
