@@ -36,7 +36,8 @@ def schedule_matmul(outs: Any) -> Schedule:
     sums = accumulator(graph)
 
     # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
-    i_block, j_block, i, j = s[out].tile(*s[out].op.axis, 64 * patches, 64 * patches)
+    i, j = s[out].op.axis
+    i_block, j_block, i, j = s[out].tile(i, j, 64 * patches, 64 * patches)
     i_patch, j_patch, i, j = s[out].tile(i, j, 64, 64)
     i_thread, j_thread, i, j = s[out].tile(i, j, 4, 4)
     s[out].bind(s[out].fuse(i_block, j_block), thread_axis("blockIdx.x"))

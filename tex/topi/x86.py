@@ -46,7 +46,8 @@ def schedule_matmul(outs: Any) -> Schedule:
     sums = accumulator(graph)
     panel = packed_copy(s, right, sums, order=(1, 0) if graph.attrs["transpose_b"] else (0, 1))
 
-    i_tile, j_tile, i, j = s[out].tile(*s[out].op.axis, rows, columns)
+    i, j = s[out].op.axis
+    i_tile, j_tile, i, j = s[out].tile(i, j, rows, columns)
     strip, i_tile = s[out].split(i_tile, nparts=_strips(ceil_div(width, columns), ceil_div(height, rows)))
     s[out].reorder(j_tile, strip, i_tile)
     task = s[out].fuse(j_tile, strip)
