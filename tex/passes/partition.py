@@ -50,7 +50,9 @@ def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt
     loop = stmt if stmt.kind is ForKind.PARALLEL else _without_idle_iterations(stmt, facts)
     inside, size = facts.within(loop.loop_var, loop.min, loop.extent), unrolled_size(loop.body)
     wishes = _wishes(loop, inside) if budget is None or size <= budget else []
-    interior = simplify(conjoin(nonnegative(wish.slack, inside) for wish in wishes), inside)
+    if (interior := _interior(wishes, inside)) is FALSE:  # no iteration is clear of both ends, so cut off the last
+        wishes = _all_or_none(wishes, [wish for wish in wishes if (_slope(wish.slack, loop.loop_var) or 0) >= 0])
+        interior = _interior(wishes, inside)
     if not wishes or interior is FALSE:
         return _descend(loop, facts, budget)
     fast = _granted(loop.body, wishes)
@@ -71,6 +73,16 @@ def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt
     return loop.replace(
         body=IfThenElse(interior, fast, partition_loops(loop.body, inside.assuming(opposite(interior)), less))
     )
+
+
+def _interior(wishes: list[_Wish], inside: Facts) -> Expr:
+    return simplify(conjoin(dict.fromkeys(nonnegative(wish.slack, inside) for wish in wishes)), inside)
+
+
+def _all_or_none(wishes: list[_Wish], refused: list[_Wish]) -> list[_Wish]:
+    """A node is replaced everywhere, and so only if every wish about it is granted."""
+    kept = {wish.node for wish in refused}
+    return [wish for wish in wishes if wish.node not in kept]
 
 
 def _descend(stmt: Stmt, facts: Facts, budget: int | None) -> Stmt:
@@ -141,7 +153,7 @@ def _without_idle_iterations(loop: For, facts: Facts) -> For:
 
 def _wishes(loop: For, inside: Facts) -> list[_Wish]:
     """What an iteration could be spared, with each slack at its worst over the inner loops."""
-    var, wishes, refused = loop.loop_var, [], set()
+    var, wishes, refused = loop.loop_var, [], []
     for stmt, facts in _with_facts(loop.body, inside):
         running = facts.loops.keys() - inside.loops.keys()
         roots = [x for x in stmt.children if isinstance(x, Expr) and var in x.variables]
@@ -152,8 +164,8 @@ def _wishes(loop: For, inside: Facts) -> list[_Wish]:
             if _is_known_outside(worst, loop.body) and worst.mentions({var}) and not inside.is_nonnegative(-worst - 1):
                 wishes.append(wish._replace(slack=worst))
             else:
-                refused.add(wish.node)
-    return [wish for wish in wishes if wish.node not in refused]
+                refused.append(wish)
+    return _all_or_none(wishes, refused)
 
 
 def _choices(root: Expr, facts: Facts) -> Iterator[_Wish]:
@@ -167,9 +179,9 @@ def _choices(root: Expr, facts: Facts) -> Iterator[_Wish]:
                 while isinstance(atom, e.Min | e.Max) and facts.loops.keys().isdisjoint(atom.b.variables):
                     clamps.append(atom)
                     atom = atom.a
-                for clamp in clamps:  # the simplifier removes these, once it sees the loop's new range
+                for clamp in clamps:
                     room = Poly.of(atom) - Poly.of(clamp.b)
-                    yield _Wish(clamp, clamp, room if isinstance(clamp, e.Max) else -room)
+                    yield _Wish(clamps[0], atom, room if isinstance(clamp, e.Max) else -room)
 
 
 def _favouring(condition: Expr, wanted: bool) -> list[_Wish]:

@@ -99,7 +99,7 @@ class _Vectorizer:
             case e.Select(condition, yes, no):
                 condition = yield self.expression(condition, active)
                 yes = yield self._branch(yes, condition, active)
-                no = yield self._branch(no, e.Not(condition), active)
+                no = yield self._branch(no, e.negate(condition), active)
                 return e.Select(condition, self._wide(yes), self._wide(no))
             case e.And(a, b) | e.Or(a, b):
                 a = yield self.expression(a, active)
