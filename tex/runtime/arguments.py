@@ -15,6 +15,7 @@ from tex.errors import ArgumentError, TexError, user_line
 from tex.runtime.ndarray import NDArray, from_dlpack
 from tex.runtime.views import MOST_DIMENSIONS, RECORD, view_of
 
+_SCALARS = (int, float, np.generic)
 _NO_SHAPE = (0,) * (2 * MOST_DIMENSIONS)
 
 
@@ -48,7 +49,7 @@ def _as_integer(arg: Any) -> int | None:
 def _record(arg: object) -> tuple[bytes, object]:
     if isinstance(arg, NDArray):
         return arg._record, arg
-    if not isinstance(arg, numbers.Number | np.generic) and (view := view_of(arg)) is not None:
+    if not isinstance(arg, _SCALARS) and (view := view_of(arg)) is not None:
         return view.record(), view if view.device.kind == "cpu" else from_dlpack(arg)
     if (value := _as_integer(arg)) is not None:
         if not INT64.holds(value) and not UINT64.holds(value):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from cffi import FFI
 
 from tex import cpuinfo
 from tex.errors import ArgumentError, ToolchainError
+from tex.runtime.cache import directory
 from tex.runtime.toolchain import find_compiler
 
 _NATIVE = Path(__file__).with_name("native")
@@ -68,6 +71,16 @@ def native() -> Any:
     library = ffi.dlopen(str(find_compiler().shared_library("\n".join([abi_source(), *parts]), ["-O1", "-pthread"])))
     library.tex_set_threads(threads)
     return library
+
+
+def compile_and_load(source: str, flags: Sequence[str]) -> Library:
+    """A first build compiles the runtime library at the same time."""
+    compiler = find_compiler()
+    directory()  # settled here, so that a warning about it comes once and at the user's line
+    with ThreadPoolExecutor(1) as background:
+        if not native.cache_info().currsize:
+            background.submit(native)  # a failure is not cached, so its next caller meets it too
+        return Library(compiler.shared_library(source, flags))
 
 
 def last_error() -> str:

@@ -12,7 +12,7 @@ from tex.runtime.arguments import pack
 from tex.runtime.backend import Backend
 from tex.runtime.device_code import DeviceModule, run_on_device
 from tex.runtime.devices import Device
-from tex.runtime.library import Library, last_error, native
+from tex.runtime.library import compile_and_load, last_error, native
 from tex.runtime.ndarray import NDArray
 from tex.runtime.timing import BenchmarkResult, measure
 from tex.runtime.toolchain import find_compiler
@@ -37,8 +37,8 @@ class Module:
 
     def __init__(self, entry: EntryPoint, source: str, flags: Sequence[str], device_code: DeviceModule | None) -> None:
         self._point, self._source, self._flags, self._device_code = entry, source, flags, device_code
+        self._library = compile_and_load(source, flags)
         self._runtime = native().tex_cpu_runtime()
-        self._library = Library(find_compiler().shared_library(source, flags))
         self._entry = self._library.function(entry.symbol, "tex_entry")
 
     @property

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tex.dtype import SCALAR_TYPES, DType
+from tex.dtype import DEVICE_CODES, SCALAR_TYPES, DType
 from tex.errors import ArgumentError
 from tex.runtime.devices import Device, cpu, cuda
 
@@ -38,11 +40,19 @@ class View(NamedTuple):
 
     def record(self) -> bytes:
         """The array as generated code receives it."""
-        if (unused := MOST_DIMENSIONS - len(self.shape)) < 0:
-            raise ArgumentError(f"an array may have at most {MOST_DIMENSIONS} dimensions, not {len(self.shape)}")
-        padding, device = (0,) * unused, self.device
-        head = struct.pack("Q", self.address), self.dtype.code, len(self.shape), device.device_type, device.device_id
-        return RECORD.pack(*head, self.read_only, 0, *self.shape, *padding, *self.strides, *padding)
+        layout = _layout(self.dtype, self.shape, self.strides, self.device.kind, self.device.device_id, self.read_only)
+        return self.address.to_bytes(8, sys.byteorder) + layout
+
+
+@lru_cache(256)  # packing it takes longer than a small kernel runs
+def _layout(
+    dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], device: str, device_id: int, read_only: bool
+) -> bytes:
+    """All of a record that follows the address."""
+    if (unused := MOST_DIMENSIONS - len(shape)) < 0:
+        raise ArgumentError(f"an array may have at most {MOST_DIMENSIONS} dimensions, not {len(shape)}")
+    padding, head = (0,) * unused, (dtype.code, len(shape), DEVICE_CODES[device], device_id, read_only, 0)
+    return RECORD.pack(b"", *head, *shape, *padding, *strides, *padding)[8:]
 
 
 def compact_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -59,6 +59,8 @@ class _HostPrinter(VectorPrinter):
 
     def function(self, function: PrimFunc) -> Iterator[str]:
         fails, params = can_fail(function), self.parameters(function, self._written(function))
+        if any(isinstance(param, Buffer) and param.strides for param in function.params):
+            yield "__attribute__((cold))"  # the version for unusual strides is not worth the compiler's time
         yield from listed(f"static {'int' if fails else 'void'} {function.name}(", [RUNTIME] * fails + params, ") {")
         if (heap := _heap_scope(function)) is not None:
             yield from self._with_heap(heap)
