@@ -32,12 +32,12 @@ def bind(stage, axis, tag):
 
 def test_a_gathered_producer_is_no_larger_than_its_tensor():
     n = te.var("n")
-    X, at = te.placeholder((n - 1, 64), name="X"), te.placeholder((4,), "int32", name="at")
+    X, at = te.placeholder((n * n, 64), name="X"), te.placeholder((4,), "int32", name="at")
     T = te.compute(X.shape, lambda i, j: X[i, j] * 2, name="T")
     Y = te.compute((64, 4), lambda j, i: T[at[i] * 2, j], name="Y")
     s = te.create_schedule(Y.op)
     s[T].compute_at(s[Y], s[Y].split(Y.op.axis[0], nparts=1)[0])
-    x, places = ints(5, 64), np.array([2, 0, 1, 2], "int32")
+    x, places = ints(9, 64), np.array([2, 0, 1, 2], "int32")
     check(tex.build(s, [X, at, Y]), "c", [x, places], np.ascontiguousarray(x[places * 2].T * 2))
 
 
@@ -142,11 +142,11 @@ def test_lanes_compare_rightly_with_the_least_int64():
 
 @pytest.mark.parametrize("target", GPUS)
 def test_an_empty_launch_does_not_divide_by_its_size(target):
-    n = te.var("n")
-    X = te.placeholder((3, n), name="X")
-    Y = te.compute((3 * n,), lambda i: X[i // n, i % n], name="Y")
+    m, n = te.var("m"), te.var("n")
+    X = te.placeholder((m, n), name="X")
+    Y = te.compute((m * n,), lambda i: X[i // n, i % n], name="Y")
     s = te.create_schedule(Y.op)
-    block, thread = s[Y].split(Y.op.axis[0], 4)
+    block, thread = s[Y].split(Y.op.axis[0], 32)
     bind(s[Y], block, "blockIdx.x")
     bind(s[Y], thread, "threadIdx.x")
     s[s.cache_read(X, "shared", [Y])].compute_at(s[Y], block)
@@ -159,14 +159,15 @@ def test_a_kernel_with_nothing_to_store_is_dropped():
     X, k = te.placeholder((4, 4), name="X"), te.reduce_axis((0, 4), name="k")
     Y = te.compute((0,), lambda i: te.sum(X[i, k], axis=k), name="Y")
     s = te.create_schedule(Y.op)
-    s[Y].split(Y.op.axis[0], nparts=2)
+    s[Y].reorder(k, Y.op.axis[0])
+    s[s.cache_read(X, "shared", [Y])].compute_at(s[Y], k)
     bind(s[Y], k, "threadIdx.x")
     check(tex.build(s, [X, Y], "cuda"), "cuda", [ints(4, 4)], ints(0))
 
 
 def test_a_shared_sum_counts_once_under_virtual_threads():
-    X, k = te.placeholder((2, 4), name="X"), te.reduce_axis((0, 4), name="k")
-    T = te.compute((2, 4), lambda i, j: X[i, j] * 2, name="T")
+    X, k = te.placeholder((2, 9), name="X"), te.reduce_axis((4, 7), name="k")
+    T = te.compute((2, 9), lambda i, j: X[i, j] * 2, name="T")
     total = te.compute((2,), lambda i: te.sum(T[i, k], axis=k), name="total")
     Y = te.compute((2, 4), lambda i, j: total[i] - T[i, j], name="Y")
     s = te.create_schedule(Y.op)
@@ -175,8 +176,8 @@ def test_a_shared_sum_counts_once_under_virtual_threads():
     for tensor, scope in ((total, "shared"), (T, "local")):
         s[tensor].compute_at(s[Y], Y.op.axis[1])
         s[tensor].set_scope(scope)
-    x = ints(2, 4)
-    check(tex.build(s, [X, Y], "cuda"), "cuda", [x], 2 * (x.sum(axis=1, keepdims=True) - x))
+    x = ints(2, 9)
+    check(tex.build(s, [X, Y], "cuda"), "cuda", [x], 2 * (x[:, 4:7].sum(axis=1, keepdims=True) - x[:, :4]))
 
 
 def test_every_thread_has_the_init_of_a_smaller_team():
