@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tex.dtype import BOOL, FLOAT16, FLOAT32, INT16, INT32, DType, as_dtype
+from tex.dtype import BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, DType, as_dtype
 from tex.target.cpu import InstructionSet
 from tex.target.helpers import Helpers, short_name
 from tex.target.printer import UNARY, Printer, call, combine, helper_for, operator_for
@@ -155,8 +155,9 @@ class VectorPrinter(Printer):
         if (symbol := operator_for(x)) is None:
             scalar = self.helpers.binary(helper_for(x), dtype.element)
             return self._lane_by_lane(helper_for(x), scalar, dtype, (x.a, x.b))
-        # C broadcasts a scalar operand by itself, if it is of a type that it does not promote.
-        takes_scalar = dtype.bits >= 32 and not (isinstance(x.a, e.Broadcast) and isinstance(x.b, e.Broadcast))
+        # C broadcasts a scalar operand by itself, unless it promotes it, or may tell `long` from `long long`.
+        is_plain = dtype.bits == 32 or dtype.element is FLOAT64
+        takes_scalar = is_plain and not (isinstance(x.a, e.Broadcast) and isinstance(x.b, e.Broadcast))
         a, b = (self.bare(y.value) if takes_scalar and isinstance(y, e.Broadcast) else self.text(y) for y in (x.a, x.b))
         result = combine(a, {"&&": "&", "||": "|"}.get(symbol, symbol), b)
         return self._converted(result, _mask_like(dtype), x.dtype) if isinstance(x, e.Compare) else result
