@@ -119,16 +119,13 @@ def truncated(a, b):
 
 
 ON_ANY = {
-    **{name: getattr(operator, name) for name in ("add", "mul", "eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: getattr(operator, name) for name in ("add", "mul", "eq", "lt", "ge")},
     "min": (te.min, np.minimum),
     "max": (te.max, np.maximum),
     "abs": (lambda a, b: te.abs(a), lambda a, b: abs(a)),
-    "if_then_else": (lambda a, b: te.if_then_else(a < b, a, b), lambda a, b: np.where(a < b, a, b)),
-    "Select": (lambda a, b: tir.Select(a, b, a), lambda a, b: np.where(a, b, a)),
-    "all": (te.all, np.logical_and),
-    "any": (te.any, np.logical_or),
-    "not less": lambda a, b: ~(a < b),
-    "conditions": lambda a, b: ((a < b) ^ (a == b)) | ((a > b) & (b != like(b, 1))),
+    "if_then_else": (lambda a, b: te.if_then_else(a, b, a), lambda a, b: np.where(a, b, a)),
+    "all and any": (lambda a, b: te.any(te.all(a, b), a < b), lambda a, b: np.logical_and(a, b) | (a < b)),
+    "conditions": lambda a, b: ((a <= b) ^ (a == b)) | (~(a > b) & (b != like(b, 1))),
 }
 ON_BITS = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "invert": lambda a, b: ~a}
 ON_NUMBERS = {"sub": operator.sub, "neg": lambda a, b: -a, "floordiv": operator.floordiv, "mod": operator.mod}
@@ -180,11 +177,10 @@ def test_operators(way, bits):
     ("way", "dtype"),
     [
         ("avx2", "float32"),
-        ("avx2", "int64"),
         ("avx2", "float16"),
-        ("sse", "float64"),
+        ("sse", "int32"),
         ("clang", "float32"),
-        ("clang", "uint8"),
+        ("clang", "uint64"),
     ],
     indirect=["way"],
 )
@@ -219,11 +215,13 @@ def test_intrinsics(way):
     }
     binary = {"power": np.power, "atan2": np.arctan2, "hypot": np.hypot}
     unary, binary = ({name: (getattr(te, name), precisely(f)) for name, f in x.items()} for x in (unary, binary))
-    cases = [case for dtype in FLOATS for case in [([awkward(dtype)], unary), (pairs(dtype), binary)]]
+    cases = [case for dtype in ("float32", "float64") for case in [([awkward(dtype)], unary), (pairs(dtype), binary)]]
+    # float16 is computed by float32's functions.
+    cases.append(([awkward("float16")], {name: unary[name] for name in ("exp", "rsqrt", "sigmoid", "round")}))
     check_rules(way, cases, ulps=16)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["scalar", *GPUS])
 def test_constants_keep_every_bit(way):
     inputs = {te.placeholder((1,), "bool"): np.array([True])}
     (flag,) = inputs

@@ -368,7 +368,7 @@ def test_calls_and_builds_leave_nothing_behind():
 # Processes
 
 PROGRAM = """
-import os, numpy as np, tex
+import os, time, numpy as np, tex
 from tex import te
 B = te.compute((99,), lambda i: i * 2)
 s = te.create_schedule(B.op)
@@ -397,6 +397,8 @@ def finish(process):
 def test_the_pool_has_the_size_asked_for_and_survives_fork():
     forks = """
 threads = lambda: len(os.listdir("/proc/self/task"))
+for _ in range(1000):  # a thread that helped to build may linger for a moment
+    if threads() > 3: time.sleep(0.01)
 assert threads() == tex.runtime.num_threads() == 3
 if not os.fork():
     check()

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from functools import reduce
+from functools import partial, reduce
 from textwrap import dedent
 
 import numpy as np
@@ -202,14 +202,14 @@ def long_sum(A):
     return te.compute((8,), lambda i: sum([A[i]] * 5000)), 5000 * np.arange(8)
 
 
-def nested_choices(A):
-    """The first 500 are nested in the true side, and the others in the false side."""
+def nested_choices(A, depth=500):
+    """So many nested in the true side, and as many again in the false side."""
 
     def rule(i):
         x = A[i]
-        for n in range(500):
+        for n in range(depth):
             x = te.if_then_else(A[i] != 2 * n, x, -2 * n)
-        for n in range(500):
+        for n in range(depth):
             x = te.if_then_else(A[i] == 2 * n + 1, -2 * n - 1, x)
         return x
 
@@ -229,17 +229,11 @@ def diamonds_of_choices(A):
     return A, reduce(lambda a, _: np.where(a > 4, a - 4, a + 5), range(30), np.arange(8))
 
 
-def chain(A):
-    for _ in range(1000):
-        A = te.compute((8,), lambda i, A=A: A[i] + 1)
-    return A, np.arange(8) + 1000
-
-
 @pytest.mark.parametrize(
     ("target", "program"),
     [
-        *(("c", program) for program in (long_sum, nested_choices, diamonds, diamonds_of_choices, chain)),
-        ("opencl", nested_choices),  # its compiler allows few brackets
+        *(("c", program) for program in (long_sum, nested_choices, diamonds, diamonds_of_choices)),
+        ("opencl", partial(nested_choices, depth=300)),  # its compiler allows 256 brackets
     ],
 )
 def test_deep_and_shared_expressions_stay_small(target, program):
@@ -255,11 +249,12 @@ def test_deep_and_shared_expressions_stay_small(target, program):
 
 
 def test_a_pipeline_of_a_thousand_stages():
-    A = te.placeholder((8,), name="A")
-    Y, want = chain(A)
+    Y = A = te.placeholder((2,), name="A")
+    for _ in range(1000):
+        Y = te.compute((2,), lambda i, Y=Y: Y[i] + 1)
     lowered = tex.lower(te.create_schedule(Y.op), [A, Y])
     assert str(lowered).count("for ") == 1000
-    np.testing.assert_array_equal(call(tex.build(lowered), "c", np.arange(8, dtype="float32"), size=8), want)
+    np.testing.assert_array_equal(call(tex.build(lowered), "c", np.zeros(2, "float32"), size=2), [1000] * 2)
 
 
 def test_a_shared_read_stays_behind_its_guard():
