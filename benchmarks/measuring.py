@@ -20,7 +20,7 @@ def in_processes(main):
         subprocess.run([sys.executable, sys.argv[0], str(threads)], env=inherited | counts, check=True)
 
 
-def interleaved(contenders, rounds=7, calls=5, rest=0.15):
+def interleaved(contenders, rounds=15, calls=5, rest=0.15):
     """The median seconds of a call to each.
 
     They take turns, so that a change in the machine's speed falls on all alike. Before a turn comes a rest, in which
