@@ -30,6 +30,12 @@ from tex.tir.stmt import Allocate, For, ForKind, IfThenElse, LetStmt, SeqStmt, S
 
 _BUDGET = 512  # stores, after unrolling, that a border may hold and still be partitioned; each level has a quarter
 _SMALL_BODY = 8  # stores that are cheap to write out three times
+_MOST_GROWTH, _MOST_NEW_LOOPS = 4, 96
+
+
+class _Budget(NamedTuple):
+    stores: int
+    is_interior: bool = True  # of all enclosing loops, which is always worth its code
 
 
 class _Wish(NamedTuple):
@@ -40,8 +46,18 @@ class _Wish(NamedTuple):
     slack: Poly
 
 
-def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt:
-    """`budget` is None in the interior of all enclosing loops, which is always worth its code."""
+def partition_loops(stmt: Stmt, facts: Facts) -> Stmt:
+    """In a deep nest the borders of borders multiply, until the C compiler takes minutes. Then they are left whole."""
+    thorough = _partitioned(stmt, facts, _Budget(_BUDGET))
+    is_modest = _count_loops(thorough) <= _MOST_NEW_LOOPS + _count_loops(stmt) * _MOST_GROWTH
+    return thorough if is_modest else _partitioned(stmt, facts, _Budget(0))
+
+
+def _count_loops(stmt: Stmt) -> int:
+    return isinstance(stmt, For) + sum(_count_loops(x) for x in stmt.children if isinstance(x, Stmt))
+
+
+def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
     if isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED:
         return stmt  # the loops inside must run alike in all lanes
     if not isinstance(stmt, For) or expands(stmt):
@@ -49,7 +65,7 @@ def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt
 
     loop = stmt if stmt.kind is ForKind.PARALLEL else _without_idle_iterations(stmt, facts)
     inside, size = facts.within(loop.loop_var, loop.min, loop.extent), unrolled_size(loop.body)
-    wishes = _wishes(loop, inside) if budget is None or size <= budget else []
+    wishes = _wishes(loop, inside) if budget.is_interior or size <= budget.stores else []
     if (interior := _interior(wishes, inside)) is FALSE:  # no iteration is clear of both ends, so cut off the last
         wishes = _all_or_none(wishes, [wish for wish in wishes if (_slope(wish.slack, loop.loop_var) or 0) >= 0])
         interior = _interior(wishes, inside)
@@ -59,7 +75,7 @@ def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt
     if interior is TRUE:
         return _descend(loop.replace(body=fast), facts, budget)
 
-    less = (_BUDGET if budget is None else budget) // 4
+    less = _Budget(budget.stores // 4, is_interior=False)
     start, end = Poly.of(loop.min), Poly.of(loop.min) + Poly.of(loop.extent)
     slacks = [p for part in conjuncts(interior) if (p := slack(part)) is not None]
     begin, stop = _range_where(slacks, loop, facts)
@@ -69,9 +85,9 @@ def partition_loops(stmt: Stmt, facts: Facts, budget: int | None = None) -> Stmt
         return seq(_descend(_over(loop, a, b, body), facts, n) for a, b, body, n in pieces if (b - a).value != 0)
     if not any(isinstance(part, For) for part in statements(loop.body)):
         return loop  # choosing a body would cost as much as the guard
-    fast = partition_loops(fast, inside.assuming(interior), budget)
+    fast = _partitioned(fast, inside.assuming(interior), budget)
     return loop.replace(
-        body=IfThenElse(interior, fast, partition_loops(loop.body, inside.assuming(opposite(interior)), less))
+        body=IfThenElse(interior, fast, _partitioned(loop.body, inside.assuming(opposite(interior)), less))
     )
 
 
@@ -85,8 +101,8 @@ def _all_or_none(wishes: list[_Wish], refused: list[_Wish]) -> list[_Wish]:
     return [wish for wish in wishes if wish.node not in kept]
 
 
-def _descend(stmt: Stmt, facts: Facts, budget: int | None) -> Stmt:
-    return map_in_context(stmt, facts, lambda part, known: partition_loops(part, known, budget))
+def _descend(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
+    return map_in_context(stmt, facts, lambda part, known: _partitioned(part, known, budget))
 
 
 def _over(loop: For, begin: Poly, end: Poly, body: Stmt) -> For:
