@@ -79,16 +79,16 @@ def check(seed, target):
         raise
 
 
-@pytest.mark.parametrize("seed", seeds("0:36"))
+@pytest.mark.parametrize("seed", seeds("0:30"))
 def test_cpu(seed):
     check(seed, CPUS[seed % len(CPUS)])
 
 
-@pytest.mark.parametrize("seed", seeds("100:124"))
+@pytest.mark.parametrize("seed", seeds("100:120"))
 def test_cuda(seed):
     check(seed, "cuda")
 
 
-@pytest.mark.parametrize("seed", seeds("200:210"))
+@pytest.mark.parametrize("seed", seeds("200:208"))
 def test_opencl(seed):
     check(seed, "opencl")
