@@ -13,7 +13,10 @@ from typing import Any
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
+from tex.topi.convolution import conv2d_nchw
 from tex.topi.graphs import accumulator, ceil_div, estimate, even_tile, prepare
+
+__all__ = ["conv2d_nchw", "schedule_conv2d_nchw", "schedule_matmul"]  # TVM has the operator here too
 
 _ENOUGH_BLOCKS = 256  # to keep a large GPU busy
 
