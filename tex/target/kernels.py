@@ -12,7 +12,7 @@ from tex.target.printer import Printer, indented, listed
 from tex.target.shared_memory import SharedLayout
 from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, statements, parts_of
+from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, parts_of, statements
 
 # PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined
 # two tests of a thread index across a barrier, PoCL 3.1 aborts, hangs or computes nonsense. So each barrier is followed
