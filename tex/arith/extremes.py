@@ -10,7 +10,7 @@ from functools import reduce
 
 from tex.arith.division import floor_div
 from tex.arith.facts import UNBOUNDED, Facts
-from tex.arith.isl import constant_maximum
+from tex.arith.isl.maximum import constant_maximum
 from tex.arith.poly import Monomial, Poly
 from tex.arith.simplify import maximum, minimum
 from tex.tir import expr as e

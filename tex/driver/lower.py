@@ -7,17 +7,18 @@ from dataclasses import replace
 
 from tex.arith.facts import Facts
 from tex.driver.signature import Signature, as_buffer, checked_arguments, find_in_place_pairs, natural_arguments
-from tex.errors import ArgumentError, user_line, warn
+from tex.errors import ArgumentError, TexError, user_line, warn
 from tex.passes import pipeline
 from tex.passes.barriers import find_divergent_barriers
 from tex.schedule.bounds import infer_bounds
 from tex.schedule.checks import find_problems
+from tex.schedule.coverage import check_arguments_are_written, check_reads
 from tex.schedule.nest import build_nest
 from tex.schedule.placement import place_stages
 from tex.schedule.schedule import Schedule
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Var
-from tex.tir.function import IRModule, PrimFunc
+from tex.tir.function import IRModule, PrimFunc, Requirement
 from tex.tir.stmt import NOTHING
 
 
@@ -52,7 +53,8 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object) 
         raise ArgumentError("binds is not supported: every tensor has a row-major buffer", at=user_line())
     arguments = checked_arguments(schedule, args)
     buffers = {arg: as_buffer(arg) for arg in arguments if isinstance(arg, Tensor)}
-    stages = place_stages(schedule, {tensor.op for tensor in buffers})
+    given = {tensor.op for tensor in buffers}
+    stages = place_stages(schedule, given)
     signature = Signature(arguments, schedule, stages)
     params = tuple(buffers[arg] if isinstance(arg, Tensor) else arg for arg in arguments)
     in_place = find_in_place_pairs(stages, buffers)
@@ -63,5 +65,9 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object) 
     inputs = (stage.op.output(0) for stage in schedule.stages if isinstance(stage.op, PlaceholderOp))
     missing = {tensor: as_buffer(tensor) for tensor in inputs if tensor not in buffers}  # a problem, but drawable
     body = pipeline.run(pipeline.for_reading(facts), build_nest(bounds, buffers | missing, facts))
-    problems = (*signature.find_problems(), *find_problems(bounds), *find_divergent_barriers(body))
-    return replace(function, body=body, problems=problems)
+    problems = [*signature.find_problems(), *find_problems(bounds), *find_divergent_barriers(body)]
+    verdicts = [*check_reads(schedule.outputs, facts), *check_arguments_are_written(bounds, given, facts)]
+    problems += (x for x in verdicts if isinstance(x, TexError))
+    at_call = {x.condition: x for x in verdicts if isinstance(x, Requirement) and signature.can_check(x)}
+    requirements = (*function.requirements, *at_call.values())
+    return replace(function, body=body, requirements=requirements, problems=tuple(problems))

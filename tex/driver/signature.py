@@ -80,12 +80,13 @@ class Signature:
         self._solve_sizes()
         operations = [*(tensor.op for tensor in self._tensors), *(stage.origin_op for stage in schedule.stages)]
         requirements = (*self._sizes_make_sense(operations), *self._shapes_match(), *self._temporaries_fit())
-        first = {x.condition: x for x in reversed(requirements) if x.condition.variables <= self._known_to_call}
+        first = {x.condition: x for x in reversed(requirements) if self.can_check(x)}
         self.requirements = tuple(x for x in requirements if first.get(x.condition) is x)
 
-    @property
-    def _known_to_call(self) -> set[Var]:
-        return self._known | {actual for _, _, actual in self._extents}
+    def can_check(self, requirement: Requirement) -> bool:
+        """Whether a call knows all that it mentions."""
+        parts = (x for x in (requirement.condition, *requirement.message) if isinstance(x, Expr))
+        return all(var in self._known or isinstance(var, ArgumentExtent) for x in parts for var in x.variables)
 
     def _solve_sizes(self) -> None:
         """Extents that are one variable first; then any with a single unknown, for as long as there are such."""

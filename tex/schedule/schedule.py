@@ -91,6 +91,7 @@ class Schedule:
             raise ScheduleError("cache_write takes the outputs of exactly one operation", at=user_line())
         stage = self[tensors[0]]
         cache, copy = write_cache(stage, self._compute_op(stage, "cache_write"), f"{stage.name}.{scope}")
+        copy.reduction_moved = None if cache.reduction is None else (cache.name, user_line())
         advice = f"the computation moved to {cache.name}, so use s[{cache.name}].op.axis and .op.reduce_axis"
         self._divide(stage, Stage(cache, scope), copy, "cache_write", advice)
         outputs = [cache.output(getattr(x, "value_index", 0)) for x in tensors]

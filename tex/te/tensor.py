@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 from tex.dtype import INT32, INT64, DType
-from tex.errors import ExpressionError, user_line
+from tex.errors import ExpressionError, Span, user_line
+from tex.te.moved_axes import MovedAxes
 from tex.tir.axis import IterVar
 from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, cast, convert, is_in_rule
 from tex.tir.node import Node, walk
@@ -100,6 +101,7 @@ class ComputeOp(Operation):
         super().__init__(name, [x.dom.extent for x in axis], [part.dtype for part in body], tag, attrs)
         self._axis, self._body = tuple(axis), tuple(body)
         self.reduction = body[0] if isinstance(body[0], Reduce) else None
+        self.reduction_moved: tuple[str, Span] | None = None  # by cache_write: to which stage, and at which line
 
     @property
     def axis(self) -> list[IterVar]:
@@ -107,7 +109,9 @@ class ComputeOp(Operation):
 
     @property
     def reduce_axis(self) -> list[IterVar]:
-        return list(self.reduction.axis) if self.reduction is not None else []
+        if self.reduction is not None:
+            return list(self.reduction.axis)
+        return [] if self.reduction_moved is None else MovedAxes(self.name, *self.reduction_moved)
 
     @property
     def body(self) -> list[Expr]:

@@ -1,16 +1,15 @@
-"""The only bridge to isl, the integer set library.
+"""The largest value of an index.
 
 isl is affine. Any other atom becomes an unknown of its own, held only by its constant bounds, so a set here
-contains every state that the program can reach, and perhaps more. Each question has a budget of operations.
+contains every state that the program can reach, and perhaps more.
 """
 
 from __future__ import annotations
 
 from tex.arith.facts import UNBOUNDED, Facts
+from tex.arith.isl.budget import budgeted_context
 from tex.arith.poly import Monomial, Poly
 from tex.tir import expr as e
-
-_BUDGET = 200_000
 
 
 class _Problem:
@@ -52,10 +51,8 @@ def constant_maximum(p: Poly, facts: Facts) -> int | None:
     problem = _Problem(facts)
     goal = f"goal = {problem.affine(p)}"
     text = f"{{ [{', '.join(['goal', *problem.names.values()])}] : {' and '.join([goal, *problem.constraints])} }}"
-    context = islpy.Context()
-    context.set_max_operations(_BUDGET)
     try:
-        largest = islpy.Set.read_from_str(context, text).dim_max_val(0)
+        largest = islpy.Set.read_from_str(budgeted_context(), text).dim_max_val(0)
         return int(largest.to_python()) if largest.is_int() else None
     except islpy.Error:
         return None

@@ -1,0 +1,151 @@
+"""Exact questions about the points of a loop nest.
+
+A point that is found is real. Whatever does not depend on the points, affine or not, is a parameter. A term that does
+and is not affine, or a spent budget, leaves the question undecided.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.isl.budget import budgeted_context
+from tex.arith.poly import Monomial, Poly, integer
+from tex.dtype import BOOL
+from tex.tir import expr as e
+from tex.tir.conditions import is_index_comparison
+from tex.tir.expr import Expr, Var
+from tex.tir.node import find, rewrite
+
+_MOST_CHOICES = 4  # in one comparison, each of which doubles it
+
+
+class Points(NamedTuple):
+    """The values of `variables` for which all `conditions` hold."""
+
+    variables: Sequence[Var]
+    conditions: Sequence[Expr]
+
+
+class Failure(NamedTuple):
+    """`when` is the condition on the sizes under which a bad point exists; `example` is one, if one always does."""
+
+    when: Expr
+    example: dict[Expr, int] | None
+
+
+class _Undecided(Exception):
+    pass
+
+
+def _by_cases(comparison: Expr, choice: e.Select) -> Expr:
+    """The same condition, with the choice made outside it."""
+
+    def given(condition: Expr, value: Expr) -> Expr:
+        return e.And(condition, rewrite(comparison, lambda node: value if node is choice else node))
+
+    return e.Or(given(choice.condition, choice.true_value), given(e.Not(choice.condition), choice.false_value))
+
+
+class _Notation:
+    def __init__(self, variables: Sequence[Var]) -> None:
+        self.variables = {var: f"x{number}" for number, var in enumerate(dict.fromkeys(variables))}
+        self.parameters: dict[Monomial, str] = {}
+
+    def affine(self, x: Expr) -> str:
+        p = Poly.of(x)
+        terms = (f"{c} * {self._term(monomial)}" for monomial, c in p.terms.items())
+        return f"({' + '.join([*terms, str(p.constant)])})"
+
+    def _term(self, monomial: Monomial) -> str:
+        match monomial:
+            case [e.Var() as var] if var in self.variables:
+                return self.variables[var]
+            case [e.FloorDiv(a, e.IntImm(_, divisor))] if divisor > 0:
+                return f"floor({self.affine(a)} / {divisor})"
+            case [e.FloorMod(a, e.IntImm(_, divisor))] if divisor > 0:
+                return f"({self.affine(a)} mod {divisor})"
+            case [e.Min(a, b) | e.Max(a, b) as atom]:
+                return f"({atom.symbol}({self.affine(a)}, {self.affine(b)}))"
+        if any(atom.reads or not atom.variables.isdisjoint(self.variables) for atom in monomial):
+            raise _Undecided
+        return self.parameters.setdefault(monomial, f"p{len(self.parameters)}")
+
+    def formula(self, x: Expr) -> str:
+        match x:
+            case e.IntImm(_, value):
+                return "true" if value else "false"
+            case e.And(a, b) | e.Or(a, b):
+                return f"({self.formula(a)} {x.symbol} {self.formula(b)})"
+            case e.Not(a):
+                return f"(not {self.formula(a)})"
+            case e.Compare() if is_index_comparison(x) and 0 < len(choices := find(x, e.Select)) <= _MOST_CHOICES:
+                return self.formula(_by_cases(x, choices[-1]))
+            case e.Compare(a, b) if is_index_comparison(x):
+                return f"{self.affine(a)} {'=' if isinstance(x, e.EQ) else x.symbol} {self.affine(b)}"
+        raise _Undecided
+
+    def all_of(self, conditions: Sequence[Expr]) -> str:
+        return " and ".join(map(self.formula, [e.TRUE, *conditions]))
+
+    def exists(self, points: Points) -> str:
+        names = ", ".join(self.variables[var] for var in points.variables)
+        return f"exists ({names} : {self.all_of(points.conditions)})" if names else self.all_of(points.conditions)
+
+    def parameter_limits(self, facts: Facts) -> str:
+        limits = ((name, facts.interval(Poly({monomial: 1}))) for monomial, name in self.parameters.items())
+        return " and ".join(["true", *(f"{low} <= {name} <= {high}" for name, (low, high) in limits)])
+
+    def expression(self, ast: Any) -> Expr:
+        """isl's syntax tree for a condition on the parameters, as one of ours."""
+        if ast.get_type().name == "int":
+            return integer(ast.get_val().to_python())
+        if ast.get_type().name == "id":
+            return next(Poly({x: 1}).expr() for x, name in self.parameters.items() if name == ast.get_id().get_name())
+        operation = ast.get_op_type().name.rstrip("_")
+        args = [self.expression(ast.get_op_arg(number)) for number in range(ast.get_op_n_arg())]
+        if operation in ("cond", "select"):
+            return e.Select(*args)
+        if operation == "minus":
+            return e.Mul(args[0], integer(-1))
+        kind = _OPERATIONS[operation]
+        return reduce(kind, [e.cast(arg, BOOL) for arg in args] if kind in (e.And, e.Or) else args)
+
+
+_OPERATIONS: dict[str, type[e.Binary]] = {"and": e.And, "and_then": e.And, "or": e.Or, "or_else": e.Or}
+_OPERATIONS |= {"add": e.Add, "sub": e.Sub, "mul": e.Mul, "min": e.Min, "max": e.Max}
+_OPERATIONS |= {"div": e.FloorDiv, "fdiv_q": e.FloorDiv, "pdiv_q": e.FloorDiv, "pdiv_r": e.FloorMod, "zdiv_r": e.Mod}
+_OPERATIONS |= {"eq": e.EQ, "le": e.LE, "lt": e.LT, "ge": e.GE, "gt": e.GT}
+
+
+def find_failure(domain: Points, good: Points, facts: Facts) -> Failure | None:
+    """{ x in domain : no y makes (x, y) good }, where y are `good`'s own variables. None if it is empty or undecided.
+
+    The failure has an example if, whatever the sizes, a domain that has points has a bad one.
+    """
+    import islpy
+
+    notation, context = _Notation([*domain.variables, *good.variables]), budgeted_context()
+    try:
+        texts = notation.all_of(domain.conditions), notation.exists(good), notation.parameter_limits(facts)
+        parameters = ", ".join(notation.parameters.values())
+        variables = ", ".join(notation.variables[var] for var in domain.variables)
+        inside, fine, possible = (
+            islpy.Set.read_from_str(context, f"[{parameters}] -> {{ [{variables}] : {text} }}") for text in texts
+        )
+        inside = inside.intersect(possible)
+        if (bad := inside.subtract(fine)).is_empty():
+            return None
+        if not inside.params().is_subset(bad.params()):
+            sizes = bad.params().compute_divs().coalesce()
+            when = notation.expression(islpy.AstBuild.from_context(possible.params()).expr_from_set(sizes))
+            return Failure(e.cast(when, BOOL), None)
+        flat = bad.move_dims(islpy.dim_type.set, 0, islpy.dim_type.param, 0, len(notation.parameters))
+        point = flat.lexmin().sample_point()
+        things = [*(Poly({monomial: 1}).expr() for monomial in notation.parameters), *domain.variables]
+        values = (point.get_coordinate_val(islpy.dim_type.set, number).to_python() for number in range(len(things)))
+        return Failure(e.TRUE, dict(zip(things, values, strict=True)))
+    except (_Undecided, islpy.Error):
+        return None

@@ -1,0 +1,179 @@
+"""That every read is inside its tensor, and that every element of an argument is written.
+
+Each claim is proved, refuted by an example, left as a condition for the call to check, or undecided. An undecided one
+(a gathered index, say) builds, as in TVM. Reads are checked on the tensors as declared, so no schedule can hide one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, product
+from typing import NamedTuple
+
+from tex.arith.facts import Facts, opposite
+from tex.arith.isl.failures import Failure, Points, find_failure
+from tex.arith.poly import Poly, integer
+from tex.arith.simplify import normalize, simplify, simplify_index
+from tex.errors import ExpressionError, ScheduleError, TexError
+from tex.schedule.bounds import Bounds, is_inside
+from tex.schedule.loops import with_values
+from tex.schedule.placement import Placed
+from tex.te.tensor import ComputeOp, Operation, producers_first, read_tensor
+from tex.tir import expr as e
+from tex.tir.axis import Range
+from tex.tir.conditions import conjoin, conjuncts
+from tex.tir.expr import Expr, ProducerLoad, Var
+from tex.tir.function import Requirement
+from tex.tir.node import find
+
+Verdict = TexError | Requirement
+
+_MOST_VISITS = 20_000  # of one rule's nodes: shared ones are visited once for each set of conditions around them
+_DEEPEST_CONDITION = 32
+
+
+def _within(ranges: Mapping[Var, Range]) -> list[Expr]:
+    return [is_inside([e.Sub(var, dom.min)], [dom.extent]) for var, dom in ranges.items()]
+
+
+def _required(failure: Failure, what: str, involved: Iterable[Expr], axes: Iterable[Var]) -> Requirement:
+    sizes = {var: None for x in (failure.when, *involved) for var in find(x, Var) if var.dtype.is_integer}
+    shown = [var for var in sizes if var not in set(axes)]
+    values = [word for place, var in enumerate(shown) for word in (", " if place else " when ", f"{var.name} = ", var)]
+    return Requirement(opposite(failure.when), (what, *values))
+
+
+def _as_text(example: Mapping[Expr, object]) -> str:
+    return ", ".join(f"{thing} = {value}" for thing, value in example.items())
+
+
+# Reads
+
+
+class _Visit(NamedTuple):
+    """A node of a rule, where it is evaluated."""
+
+    node: Expr
+    ranges: Mapping[Var, Range]
+    conditions: tuple[Expr, ...]
+    known: Facts
+
+
+def check_reads(outputs: Iterable[Operation], facts: Facts) -> Iterator[Verdict]:
+    for op in producers_first(outputs):
+        for visit in islice(_visits(op, facts), _MOST_VISITS) if isinstance(op, ComputeOp) else ():
+            if isinstance(visit.node, ProducerLoad):
+                yield from _check_read(op, visit.node, visit, facts)
+
+
+def _roots(op: ComputeOp, facts: Facts) -> Iterator[_Visit]:
+    ranges = {axis.var: axis.dom for axis in op.axis}
+    for var, dom in ranges.items():
+        facts = facts.within(var, *dom)
+    if (reduction := op.reduction) is None:
+        yield from (_Visit(part, ranges, (), facts) for part in op.body)
+        return
+    yield from (_Visit(part, ranges, (), facts) for part in reduction.init)
+    for axis in sorted(reduction.axis, key=lambda axis: axis.var.serial):  # an axis's limits predate it
+        yield from (_Visit(limit, ranges, (), facts) for limit in axis.dom)
+        ranges, facts = ranges | {axis.var: axis.dom}, facts.within(axis.var, *axis.dom)
+    for term in reduction.source:
+        yield _Visit(e.Select(reduction.condition, term, e.const(0, term.dtype)), ranges, (), facts)
+
+
+def _visits(op: ComputeOp, facts: Facts) -> Iterator[_Visit]:
+    """Each node that reads, once for each set of conditions around it."""
+    stack = list(_roots(op, facts))[::-1]
+    seen: dict[tuple[int, int], _Visit] = {}  # holds the visits, so that their ids stay theirs
+    while stack:
+        x, ranges, conditions, known = visit = stack.pop()
+        if not x.reads or len(conditions) > _DEEPEST_CONDITION:
+            continue
+        if seen.setdefault((id(x), id(conditions)), visit) is visit:
+            yield visit
+            for child, condition in reversed(_with_conditions(x)):
+                if condition is e.TRUE:
+                    stack.append(_Visit(child, ranges, conditions, known))
+                elif child.reads and not condition.reads:  # a condition on data leaves its branches undecided
+                    stack.append(_Visit(child, ranges, (*conditions, condition), known.assuming(condition)))
+
+
+def _with_conditions(x: Expr) -> list[tuple[Expr, Expr]]:
+    match x:
+        case e.Select(condition, yes, no):
+            return [(condition, e.TRUE), (yes, condition), (no, opposite(condition))]
+        case e.And(a, b) | e.Or(a, b):
+            return [(a, e.TRUE), (b, a if isinstance(x, e.And) else opposite(a))]
+    return [(child, e.TRUE) for child in x.children if isinstance(child, Expr)]
+
+
+def _check_read(op: Operation, read: ProducerLoad, visit: _Visit, facts: Facts) -> Iterator[Verdict]:
+    _, ranges, conditions, known = visit
+    tensor = read_tensor(read)
+    for dimension, (index, extent) in enumerate(zip(read.indices, tensor.shape, strict=True)):
+        p = normalize(index, known)
+        if index.reads or (known.is_nonnegative(p) and known.proves_less(p, Poly.of(extent))):
+            continue
+        what = f"{op.name} reads {read}, outside the shape {tensor.shape} of {tensor.name}"
+        safe = e.Or(e.Not(conjoin(conditions)), is_inside([index], [extent]))
+        for ends in _endpoints(p, ranges):
+            *domain, good = (simplify(with_values(x, ends), facts) for x in (*_within(ranges), safe))
+            failure = find_failure(
+                Points([var for var in ranges if var not in ends], domain), Points([], [good]), facts
+            )
+            if failure is not None and failure.example is None:
+                yield _required(failure, f"{what}, in dimension {dimension}", [index, extent], ranges)
+            elif failure is not None and failure.example is not None:
+                numbers = {x: integer(value) for x, value in failure.example.items() if isinstance(x, Var)}
+                value, *others = (
+                    simplify_index(with_values(with_values(x, ends), numbers), facts) for x in (index, *ends)
+                )
+                example = _as_text({**failure.example, **dict(zip(ends, others, strict=True))})
+                why = f"index {dimension} is {value}" + f" when {example}" * bool(example)
+                fix = f"make the shape of {op.name} fit, or guard the read with te.if_then_else"
+                yield ExpressionError(what, at=op.span, why=why, fix=fix)
+                return
+
+
+def _endpoints(p: Poly, ranges: Mapping[Var, Range]) -> Iterator[dict[Var, Expr]]:
+    """An index such as `y * stride` is not affine, but it is at its extremes when `y` is at one end or the other."""
+    scaled = {atom for monomial in p.terms if len(monomial) > 1 for atom in monomial}
+    ends = {
+        var: (dom.min, e.Sub(e.Add(dom.min, dom.extent), e.ONE))
+        for var, dom in ranges.items()
+        if var in scaled and all(limit.variables.isdisjoint(ranges) for limit in dom)
+    }
+    return (dict(zip(ends, choice, strict=True)) for choice in islice(product(*ends.values()), 16))
+
+
+# Writes
+
+
+def check_arguments_are_written(
+    bounds: Mapping[Placed, Bounds], arguments: Iterable[Operation], facts: Facts
+) -> Iterator[Verdict]:
+    """An attached stage computes only what its readers need, which may not be all that its caller does."""
+    given = set(arguments)
+    for stage, known in bounds.items():
+        if stage.parent is None or stage.stage.origin_op not in given:
+            continue
+        loops: dict[Var, Range] = {var: Range(e.ZERO, extent) for var, extent in known.live.items()}
+        for outer, leaf in stage.loops_around():
+            around = bounds[outer].loops
+            if leaf not in around.threads:
+                loops[around.variables[leaf]] = Range(e.ZERO, around.extents[leaf])
+        element = {axis.var: axis.dom for axis in stage.op.axis}
+        region = {axis.var: dom for axis, dom in known.loops.region.items()}
+        written = Points([*loops], [*conjuncts(known.precondition), *_within(loops), *_within(region)])
+        if (failure := find_failure(Points([*element], _within(element)), written, facts)) is None:
+            continue
+        what = f"{stage.name} is an argument, but where it is computed, in {stage.parent.name}, only a part is needed"
+        if failure.example is None:
+            yield _required(failure, what, [], [])
+        else:
+            yield ScheduleError(
+                what,
+                at=stage.stage.attachment.span if stage.stage.attachment else None,
+                why=f"nothing writes its element at {_as_text(failure.example) or '()'}",
+                fix=f"compute {stage.name} at the root, or leave it out of args",
+            )
