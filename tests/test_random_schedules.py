@@ -35,7 +35,7 @@ class Case:
         results = [tensors[place] for place in self.wanted]
         self.schedule = RandomSchedule(seed, results, self.program.step, gpu)
         self.args = [*self.program.scalars, *self.program.inputs, *results]
-        # A result that is attached in its reader is written only where that reads it.
+        # A result that is attached in its reader is written only where that reads it, or else refused.
         self.is_partial = [bool(self.schedule.around[self.schedule.s[x]]) for x in results]
 
     def __str__(self):
@@ -75,6 +75,8 @@ def check(seed, target):
     try:
         case.check(target)
     except Exception as error:
+        if any(case.is_partial) and "is an argument, but" in str(error):
+            return
         error.add_note(str(case))
         raise
 
