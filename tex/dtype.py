@@ -90,7 +90,9 @@ def as_dtype(spelling: object) -> DType:
         return spelling
     name = spelling.__name__.rstrip("_") if isinstance(spelling, type) else str(spelling)
     if name not in _BY_NAME:
-        raise ExpressionError(f"unknown dtype {name!r}", at=user_line(), fix=suggest(name, map(str, SCALAR_TYPES)))
+        raise ExpressionError(
+            f"unknown dtype {name!r}", at=user_line(), fix=suggest(name, map(str, SCALAR_TYPES)), kind="unknown-name"
+        )
     return _BY_NAME[name]
 
 

@@ -8,9 +8,59 @@ import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+
+# Mistakes that are mended in the same way share a kind. These names are stable, and docs/errors.md explains each.
+Kind = Literal[
+    # Reductions
+    "reduction-moved",
+    "reduction-race",
+    "stray-reduce-axis",
+    "not-a-reduce-axis",
+    "nested-reduction",
+    "mixed-axis",
+    "inlined-reduction",
+    "bad-reduction",
+    # Expressions and tensors
+    "no-truth-value",
+    "not-a-number",
+    "index-count",
+    "wrong-type",
+    "bad-shape",
+    "read-out-of-bounds",
+    "unknown-name",
+    "bad-expression",
+    # Schedules
+    "axis-replaced",
+    "foreign-axis",
+    "not-in-schedule",
+    "not-adjacent",
+    "bad-attachment",
+    "partly-written",
+    "dynamic-extent",
+    "bad-schedule",
+    # Blocks and threads
+    "unbound-stage",
+    "bound-on-cpu",
+    "thread-conflict",
+    "wrong-scope",
+    "divergent-barrier",
+    "launch-limit",
+    # Arguments
+    "missing-argument",
+    "undetermined-variable",
+    "argument-mismatch",
+    "bad-argument",
+    # The machine
+    "bad-target",
+    "missing-compiler",
+    "compiler-failed",
+    "device-unavailable",
+    "out-of-memory",
+    "internal",
+]
 
 
 class Span(NamedTuple):
@@ -40,40 +90,65 @@ def user_line() -> Span:
 
 
 class TexError(RuntimeError):
-    """A refusal. It says what is wrong and, where they are known, where, why and how to fix it."""
+    """A refusal. It says what is wrong and, where they are known, where, why and how to fix it.
 
-    def __init__(self, what: str, *, at: Span | None = None, why: str = "", fix: str = "") -> None:
-        self.what, self.at, self.why, self.fix = what, at, why, fix
-        notes = {"at: ": at, "why:": why, "fix:": fix}
-        super().__init__("\n".join([what, *(f"  {label} {note}" for label, note in notes.items() if note)]))
+    Its `kind` is that of its class, unless it is given a more specific one.
+    """
+
+    kind: Kind | None = None
+
+    def __init__(
+        self, what: str, *, at: Span | None = None, why: str = "", fix: str = "", kind: Kind | None = None
+    ) -> None:
+        super().__init__(what)
+        self.what, self.at, self.why, self.fix, self.kind = what, at, why, fix, kind or self.kind
+        notes = {"at: ": at, "why:": why, "fix:": fix, "see:": self.kind and f"docs/errors.md#{self.kind}"}
+        self._message = "\n".join([what, *(f"  {label} {note}" for label, note in notes.items() if note)])
+
+    def __str__(self) -> str:
+        return self._message
 
 
 class ExpressionError(TexError):
     """An expression or a tensor is declared wrongly."""
 
+    kind = "bad-expression"
+
 
 class ScheduleError(TexError):
     """A schedule cannot compute what was declared."""
+
+    kind = "bad-schedule"
 
 
 class ArgumentError(TexError):
     """The arguments given to `build`, to a built function or to an array do not fit."""
 
+    kind = "bad-argument"
+
 
 class TargetError(TexError):
     """A target is unknown, or lacks what a program needs."""
+
+    kind = "bad-target"
 
 
 class ToolchainError(TexError):
     """A compiler is missing, or it failed."""
 
+    kind = "compiler-failed"
+
 
 class DeviceError(TexError):
     """A device or its driver is missing, or it failed."""
 
+    kind = "device-unavailable"
+
 
 class InternalError(TexError):
     """A fault in tex itself."""
+
+    kind = "internal"
 
 
 class TexWarning(UserWarning):

@@ -47,6 +47,7 @@ def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
                 at=_result_of(loop).span,
                 why="a CPU has no blocks or GPU threads",
                 fix='build for "cuda" or "opencl", or use parallel instead of bind',
+                kind="bound-on-cpu",
             )
 
 
@@ -58,6 +59,7 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             at=buffer.span,
             why=f"each root stage is a kernel of its own, and {buffer.scope} memory does not outlive a kernel",
             fix=f"call s[{buffer.name}].compute_at(s[reader], axis), with a loop of the stage that reads it",
+            kind="wrong-scope",
         )
     on_host = buffers_written(map_kernels(body, lambda _: NOTHING))
     if buffer := next((x for x in on_host if x.scope == "global"), None):
@@ -67,6 +69,7 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             why="each root stage is a kernel of its own",
             fix=f'bind its loops, as in s[{buffer.name}].bind(axis, te.thread_axis("blockIdx.x")), '
             "or put it in its reader with compute_inline or compute_at",
+            kind="unbound-stage",
         )
 
 

@@ -153,7 +153,7 @@ class Signature:
             for tensor in (read_tensor(read) for part in parts for read in reads_in(part)):
                 if isinstance(tensor.op, PlaceholderOp) and tensor not in self._tensors:
                     what = f"{stage.name} reads {tensor.name}, which is not in args"
-                    yield ArgumentError(what, at=user_line(), fix=f"add {tensor.name} to args")
+                    yield ArgumentError(what, at=user_line(), fix=f"add {tensor.name} to args", kind="missing-argument")
             sizes = [x.size for x in stage.stage.relations if isinstance(x, Split)]
             own = {axis.var for axis in (*stage.op.axis, *stage.op.reduce_axis)}
             yield from self._unknown_variables(stage.op, [*parts, *stage.op.shape, *sizes], own)
@@ -170,6 +170,7 @@ class Signature:
                     f"{op.name} uses {var.name}, which no argument determines",
                     at=op.span,
                     fix=f"if {var.name} is a te.var, add it to args; if it is a reduce axis, give it to te.sum",
+                    kind="undetermined-variable",
                 )
 
 

@@ -109,5 +109,6 @@ def find_divergent_barriers(stmt: Stmt) -> Iterator[ScheduleError]:
                     at=buffer.span,
                     why="that loop's extent is read from a tensor, and differs from thread to thread",
                     fix=f"compute {buffer.name} outside that loop, or make it local",
+                    kind="divergent-barrier",
                 )
                 return

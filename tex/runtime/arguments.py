@@ -28,7 +28,7 @@ def pack(args: Sequence[object], names: Sequence[str]) -> tuple[bytes, list[obje
         except TexError as error:
             name = names[position] if position < len(names) else position + 1
             raise ArgumentError(
-                f"argument {name}: {error.what}", at=user_line(), why=error.why, fix=error.fix
+                f"argument {name}: {error.what}", at=user_line(), why=error.why, fix=error.fix, kind="argument-mismatch"
             ) from None
         records.append(record)
         arrays.append(array)

@@ -32,7 +32,7 @@ class DeviceModule:
 
             return ptx(self._source, int(self._arch.removeprefix("sm_").rstrip("af") or _DEFAULT_ARCH))
         if fmt not in ("", "cu", "cl", "cuda", "opencl"):
-            raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}")
+            raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
         return self._source
 
     def program_for(self, backend: Backend) -> Program:
@@ -55,12 +55,19 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
             if extent > limit:
                 what = f"{kernel.stage} needs {extent} values of {level}.{axis}, but {device} has {limit}"
                 raise ScheduleError(
-                    what, at=at, fix="split that loop, and bind its parts to other axes or leave one serial"
+                    what,
+                    at=at,
+                    fix="split that loop, and bind its parts to other axes or leave one serial",
+                    kind="launch-limit",
                 )
     if math.prod(block) > limits.threads:
         what = f"{kernel.stage} needs {math.prod(block)} threads in a block, but {device} has {limits.threads}"
         raise ScheduleError(
-            what, at=at, why=f"its block is {' × '.join(map(str, block))}", fix="split by smaller factors"
+            what,
+            at=at,
+            why=f"its block is {' × '.join(map(str, block))}",
+            fix="split by smaller factors",
+            kind="launch-limit",
         )
     if shared > limits.shared_bytes:
         raise ScheduleError(
@@ -68,6 +75,7 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
             at=at,
             why=f"a block holds {', '.join(kernel.shared_buffers)}",
             fix="compute the shared stages at a deeper loop, or make the tiles smaller",
+            kind="launch-limit",
         )
 
 
@@ -121,7 +129,8 @@ def _allocate(name: Any, nbytes: int) -> Any:
     try:
         return ffi.cast("void *", _workspace(_call.find_backend()).take(max(nbytes, 0)))
     except DeviceError as error:
-        raise DeviceError(f"cannot allocate {ffi.string(name).decode(errors='replace')}", why=str(error)) from None
+        what = f"cannot allocate {ffi.string(name).decode(errors='replace')}"
+        raise DeviceError(what, why=": ".join(filter(None, [error.what, error.why])), kind=error.kind) from None
 
 
 def _release(memory: Any) -> None:

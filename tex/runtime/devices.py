@@ -88,7 +88,9 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
         return dev_type
     name, _, number = (str(dev_type).split() or [""])[0].partition(":")
     if name not in _KINDS:
-        raise DeviceError(f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), DEVICE_CODES))
+        raise DeviceError(
+            f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), DEVICE_CODES), kind="unknown-name"
+        )
     index = int(number) if number.isdecimal() else number or dev_id
     if not isinstance(index, numbers.Integral) or not 0 <= int(index) < 1 << 15:
         raise DeviceError(f"{index!r} is not the number of a device", at=user_line())

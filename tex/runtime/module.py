@@ -55,7 +55,9 @@ class Module:
         if fmt in ("asm", "s"):
             return find_compiler().assembly(self._source, self._flags)
         if fmt not in ("", "c"):
-            raise ArgumentError(f"there is no source format {fmt!r}", why="CPU code is C", fix='use "c" or "asm"')
+            raise ArgumentError(
+                f"there is no source format {fmt!r}", why="CPU code is C", fix='use "c" or "asm"', kind="unknown-name"
+            )
         return self._source
 
     def __call__(self, *args: Any) -> None:
@@ -84,12 +86,17 @@ class Module:
         return next(iter(backends)) if backends else Device(self._device_code.type_key, 0).backend
 
     def _refusal(self) -> ArgumentError:
-        return ArgumentError(last_error(), at=user_line(), why=f"the function is {self._point.signature}")
+        return ArgumentError(
+            last_error(), at=user_line(), why=f"the function is {self._point.signature}", kind="argument-mismatch"
+        )
 
     def get_function(self, name: str, query_imports: bool = False) -> Callable[..., None]:
         if name not in (self.entry_name, "__tvm_main__"):
             raise ArgumentError(
-                f"the module has no function {name!r}", at=user_line(), fix=suggest(name, [self.entry_name])
+                f"the module has no function {name!r}",
+                at=user_line(),
+                fix=suggest(name, [self.entry_name]),
+                kind="unknown-name",
             )
         return self.__call__
 

@@ -155,7 +155,9 @@ def empty(shape: Any, dtype: object = "float32", device: Device | None = None, *
     if max(nbytes, *shape, *strides, 0) < 1 << 62:
         with suppress(MemoryError):
             return _allocate(nbytes, View(0, dtype, shape, strides, device, False, None))
-    raise DeviceError(f"cannot allocate {nbytes} bytes on {device}, for shape {shape}", at=user_line())
+    raise DeviceError(
+        f"cannot allocate {nbytes} bytes on {device}, for shape {shape}", at=user_line(), kind="out-of-memory"
+    )
 
 
 def _allocate(nbytes: int, layout: View) -> NDArray:

@@ -33,7 +33,7 @@ def run(command: Sequence[str], folder: Path | None = None) -> str:
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
     except OSError as error:
-        raise ToolchainError(f"cannot run {command[0]}", why=str(error)) from None
+        raise ToolchainError(f"cannot run {command[0]}", why=str(error), kind="missing-compiler") from None
     if done.returncode:
         raise ToolchainError(f"{shlex.join(command)} failed with status {done.returncode}", why=done.stderr[:4000])
     return done.stdout + done.stderr
@@ -89,6 +89,7 @@ def find_compiler(language: Language = "c") -> Compiler:
     raise ToolchainError(
         f"no {language.upper()} compiler was found (looked for {', '.join(usual)})",
         fix=f"install one (`apt install build-essential`, `xcode-select --install`), or name it in {variables[0]}",
+        kind="missing-compiler",
     )
 
 
@@ -96,9 +97,13 @@ def _command(variable: str, setting: str) -> tuple[str, ...]:
     try:
         program, *options = [setting] if os.path.isfile(setting) else shlex.split(setting)
     except ValueError as error:
-        raise ToolchainError(f"cannot read {variable}={setting!r}", why=str(error)) from None
+        raise ToolchainError(f"cannot read {variable}={setting!r}", why=str(error), kind="missing-compiler") from None
     if not (path := shutil.which(program)):
-        raise ToolchainError(f"{variable} names the compiler {program!r}, which was not found", fix="mend or unset it")
+        raise ToolchainError(
+            f"{variable} names the compiler {program!r}, which was not found",
+            fix="mend or unset it",
+            kind="missing-compiler",
+        )
     return os.path.abspath(path), *options
 
 

@@ -44,6 +44,7 @@ def check_reductions_are_ordered(stage: Placed, bounds: Bounds) -> Iterator[Sche
             at=_line_of(stage, leaf),
             why=f"{leaf.name} is {sort}, so its iterations would update the same element of {stage.name} at once",
             fix=f"use a spatial axis; or call s.rfactor({stage.name}, axis) first, which makes a reduce axis spatial",
+            kind="reduction-race",
         )
 
 
@@ -59,6 +60,7 @@ def check_copies_are_whole(stage: Placed, bounds: Bounds) -> Iterator[ScheduleEr
                 why=f"{stage.name} is {stage.scope}: each {owner} has its own copy, and would fill only a part of it",
                 fix="remove this bind, or "
                 + ("compute the stage at the root" if is_block else f'call s[{stage.name}].set_scope("shared")'),
+                kind="wrong-scope",
             )
 
 
@@ -71,6 +73,7 @@ def check_teams_agree(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:
                 at=_line_of(stage, leaf),
                 why=f"its reader also binds {thread.tag}, so each of those threads wants different elements",
                 fix=f'bind {leaf.name} to another thread axis, or call s[{stage.name}].set_scope("shared")',
+                kind="thread-conflict",
             )
 
 
@@ -90,4 +93,5 @@ def check_dynamic_extents(stage: Placed, bounds: Bounds) -> Iterator[ScheduleErr
                 fix=f"keep the loops of {late[0].name} outside those of {axis.name}"
                 if late
                 else f"split {axis.name} by a constant factor, and bind the inner loop",
+                kind="dynamic-extent",
             )

@@ -131,7 +131,7 @@ def _check_read(op: Operation, read: ProducerLoad, visit: _Visit, facts: Facts) 
                 example = _as_text({**failure.example, **dict(zip(ends, others, strict=True))})
                 why = f"index {dimension} is {value}" + f" when {example}" * bool(example)
                 fix = f"make the shape of {op.name} fit, or guard the read with te.if_then_else"
-                yield ExpressionError(what, at=op.span, why=why, fix=fix)
+                yield ExpressionError(what, at=op.span, why=why, fix=fix, kind="read-out-of-bounds")
                 return
 
 
@@ -176,4 +176,5 @@ def check_arguments_are_written(
                 at=stage.stage.attachment.span if stage.stage.attachment else None,
                 why=f"nothing writes its element at {_as_text(failure.example) or '()'}",
                 fix=f"compute {stage.name} at the root, or leave it out of args",
+                kind="partly-written",
             )

@@ -93,12 +93,12 @@ def _attach(child: Placed, consumers: dict[Stage, Placed]) -> None:
     what = f"cannot compute {child.name} at {axis.name} of {stage.name}"
     if stage not in consumers or not child.readers or consumers[stage] is child:
         why = f"{stage.name} is inlined, so it has no loops" if stage.is_inlined else f"{stage.name} does not need it"
-        raise ScheduleError(what, at=span, why=why, fix=_legal_places(child))
+        raise ScheduleError(what, at=span, why=why, fix=_legal_places(child), kind="bad-attachment")
     parent, depth = consumers[stage], stage.place_of(axis, f"compute {child.name} at", span) + 1
     for reader in child.readers:
         if depth > _reach(child, reader).get(parent, 0):
             why = f"{reader.name} reads {child.name} outside that loop, where it has not been computed"
-            raise ScheduleError(what, at=span, why=why, fix=_legal_places(child))
+            raise ScheduleError(what, at=span, why=why, fix=_legal_places(child), kind="bad-attachment")
     child.parent, child.depth = parent, depth
     parent.children.insert(0, child)
 

@@ -69,6 +69,7 @@ def _check_unmixed(stage: Stage, primitive: str) -> None:
                 f"cannot {primitive} {stage.name}, whose loop {axis.name} is part spatial and part reduction",
                 at=user_line(),
                 fix=f"call {primitive} before that fuse",
+                kind="mixed-axis",
             )
 
 
@@ -123,6 +124,7 @@ def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> 
                 f"cannot rfactor {stage.name} along {axis.name}",
                 at=user_line(),
                 why=f"the extent of {root.name} is read from a tensor, so the partial results have no shape",
+                kind="dynamic-extent",
             )
     extents: AxisMap = derive_extents(relations, {root: largest[root] for root in roots}, Facts(), stage.bindings)
 

@@ -54,6 +54,7 @@ class Schedule:
                 at=user_line(),
                 why=f"the schedule computes {', '.join(x.name for x in self.outputs)}, which can do without it",
                 fix=f"pass {op.name}.op to te.create_schedule too; if it was declared anew, create the schedule anew",
+                kind="not-in-schedule",
             )
         return self.stage_map[op]
 
@@ -106,7 +107,11 @@ class Schedule:
         op = self._compute_op(stage, "rfactor")
         stage.place_of(axis, "rfactor")
         if axis.kind is not AxisKind.REDUCE:
-            raise ScheduleError(f"cannot rfactor {axis.name} of {stage.name}: it is not a reduce axis", at=user_line())
+            raise ScheduleError(
+                f"cannot rfactor {axis.name} of {stage.name}: it is not a reduce axis",
+                at=user_line(),
+                kind="not-a-reduce-axis",
+            )
         rank = len(op.axis) + 1
         if not hasattr(factor_axis, "__index__") or not -rank <= operator.index(factor_axis) < rank:
             raise ScheduleError(f"factor_axis must be from {-rank} to {rank - 1}, not {factor_axis!r}", at=user_line())

@@ -45,7 +45,9 @@ def checked_scope(scope: object) -> str:
     if scope == "shared.dyn":  # tex decides by itself which shared memory is dynamic
         return "shared"
     if not isinstance(scope, str) or scope not in SCOPES:
-        raise ScheduleError(f"unknown storage scope {scope!r}", at=user_line(), fix=suggest(scope, SCOPES))
+        raise ScheduleError(
+            f"unknown storage scope {scope!r}", at=user_line(), fix=suggest(scope, SCOPES), kind="unknown-name"
+        )
     return scope
 
 
@@ -128,6 +130,7 @@ class Stage:
                 at=user_line(),
                 why=f"its loops are {names(self._leaves)}",
                 fix=f"call reorder first, to move {names(x for x in span if x not in set(args))} out from between them",
+                kind="not-adjacent",
             )
 
         def fuse_pair(outer: IterVar, inner: IterVar) -> IterVar:
@@ -198,6 +201,7 @@ class Stage:
                     at=user_line(),
                     why="one index cannot take two values at once",
                     fix="fuse the two loops and bind the result, or bind this one to another thread axis",
+                    kind="thread-conflict",
                 )
         self.bindings[ivar] = thread_ivar
         self.history.append(Step("bind", (ivar,), user_line()))
@@ -212,6 +216,7 @@ class Stage:
                 f"compute_at needs another stage to put {self.name} in, not {parent!r}",
                 at=user_line(),
                 fix="write s[producer].compute_at(s[consumer], axis)",
+                kind="bad-attachment",
             )
         parent.place_of(scope, f"compute {self.name} at")
         self.is_inlined, self.attachment = False, Attachment(parent, scope, user_line())
@@ -224,6 +229,7 @@ class Stage:
                 at=user_line(),
                 why="a reduction needs loops of its own, and a place to accumulate",
                 fix=f"use s[{self.name}].compute_at(s[consumer], axis) with the consumer's innermost axis",
+                kind="inlined-reduction",
             )
         self.is_inlined, self.attachment = True, None
 
@@ -261,8 +267,14 @@ class Stage:
         what = f"cannot {action} {axis.name}, which is not a loop of {self.name}"
         if (step := self.last_step(axis)) is not None:
             why = f"{step.primitive} replaced it, at {step.span}"
-            raise ScheduleError(what, at=at, why=why, fix=f"{step.advice}; {loops}")
-        raise ScheduleError(what, at=at, why="it belongs to another stage", fix=f"{loops}, from s[{self.name}].op.axis")
+            raise ScheduleError(what, at=at, why=why, fix=f"{step.advice}; {loops}", kind="axis-replaced")
+        raise ScheduleError(
+            what,
+            at=at,
+            why="it belongs to another stage",
+            fix=f"{loops}, from s[{self.name}].op.axis",
+            kind="foreign-axis",
+        )
 
     def last_step(self, axis: IterVar) -> Step | None:
         return next((step for step in reversed(self.history) if any(x is axis for x in step.axes)), None)

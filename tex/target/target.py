@@ -42,7 +42,9 @@ class Target:
         own_host = target.host if isinstance(target, Target) else options.pop("host", None)
         self.host: Target | None = Target(chosen) if (chosen := host or own_host) else None
         if name not in _KINDS:
-            raise TargetError(f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS))
+            raise TargetError(
+                f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS), kind="unknown-name"
+            )
         self.kind = _KINDS[name]
         self.attrs = {key: self._checked(key, value) for key, value in options.items()}
         if self.host is not None and self.host.kind.device != "cpu":
@@ -51,7 +53,7 @@ class Target:
     def _checked(self, key: str, value: Any) -> Any:
         if key not in self.kind.options:
             what = f"the target {self.kind.name} has no option -{key}"
-            raise TargetError(what, at=user_line(), fix=suggest(key, self.kind.options))
+            raise TargetError(what, at=user_line(), fix=suggest(key, self.kind.options), kind="unknown-name")
         value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         if key in _NUMBERS and not value.isdecimal():
             raise TargetError(f"-{key} must be a whole number, not {value!r}", at=user_line())

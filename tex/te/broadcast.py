@@ -47,5 +47,6 @@ def _common_shape(tensors: Sequence[Tensor]) -> list[Expr]:
                     f"cannot broadcast {' with '.join(f'{x.name} {x.shape}' for x in tensors)}",
                     at=user_line(),
                     why=f"the extents {shape[dimension]} and {extent} are not known to be equal, and neither is 1",
+                    kind="bad-shape",
                 )
     return shape

@@ -50,6 +50,7 @@ def _shape(shape: Any, name: str) -> list[Expr]:
                 f"{name} cannot have the extent {extent}",
                 at=user_line(),
                 why="an extent is never negative, and it is known before the kernel runs",
+                kind="bad-shape",
             )
     return extents
 
@@ -58,7 +59,9 @@ def _range(dom: object, name: str) -> Range:
     if isinstance(dom, Range):
         return dom
     if not isinstance(dom, tuple | list) or len(dom) != 2:
-        raise ExpressionError(f"the range of {name} must be a pair (begin, end), not {dom!r}", at=user_line())
+        raise ExpressionError(
+            f"the range of {name} must be a pair (begin, end), not {dom!r}", at=user_line(), kind="bad-shape"
+        )
     begin, end = (as_extent(limit, f"a limit of {name}") for limit in dom)
     extent = end if begin is e.ZERO else simplify_index(end - begin, Facts())
     return Range(begin, e.ZERO if isinstance(extent, e.IntImm) and extent.value < 0 else extent)
@@ -79,7 +82,7 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
         dom, tag = None, dom
     tags = (*BLOCK_TAGS, *THREAD_TAGS, "vthread")
     if tag not in tags and tag not in ("cthread", "vthread.x", "vthread.y", "vthread.z"):
-        raise ScheduleError(f"unknown thread tag {tag!r}", at=user_line(), fix=suggest(tag, tags))
+        raise ScheduleError(f"unknown thread tag {tag!r}", at=user_line(), fix=suggest(tag, tags), kind="unknown-name")
     index = e.ThreadVar(str(name or tag), INT32, tag if tag in tags else "vthread")
     return IterVar(None if dom is None else _range(dom, tag), index, AxisKind.THREAD, tag)  # type: ignore[arg-type]
 
@@ -128,6 +131,7 @@ def _axis_names(rule: Callable[..., Any], count: int, name: str, rest_names: Seq
             at=user_line(),
             why=str(error),
             fix="give the rule one parameter for each dimension, or *indices",
+            kind="index-count",
         ) from None
     named = [x.name for x in signature.parameters.values() if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
     named += rest_names or []
@@ -143,6 +147,7 @@ def _check_reductions(body: list[Expr], name: str) -> None:
                 at=user_line(),
                 why="a reduction must be the whole body of its compute",
                 fix=f"give the reduction a te.compute of its own, and read that tensor in {name}",
+                kind="nested-reduction",
             )
     wholes = {part.replace(value_index=0) if isinstance(part, Reduce) else None for part in body}
     if len(wholes) > 1:
@@ -150,4 +155,5 @@ def _check_reductions(body: list[Expr], name: str) -> None:
             f"the results of {name} are not parts of one reduction",
             at=user_line(),
             fix="give each a te.compute of its own, or reduce a tuple with te.comm_reducer",
+            kind="bad-reduction",
         )

@@ -36,4 +36,5 @@ class MovedAxes(list[IterVar]):
             at=user_line(),
             why=f"cache_write moved its reduction to {self._home}, at {self._span}",
             fix=f"use s[{self._home}].op.reduce_axis, with the tensor that cache_write returned",
+            kind="reduction-moved",
         )

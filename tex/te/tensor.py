@@ -23,6 +23,7 @@ def as_index(value: object, what: str) -> Expr:
             f"{what} must be an integer, but `{index}` is {index.dtype}",
             at=user_line(),
             fix='divide with //, or convert with .astype("int32")',
+            kind="wrong-type",
         )
     return cast(index, INT32 if all(map(INT32.holds, index.dtype.limits)) else INT64)
 
@@ -201,6 +202,7 @@ class Tensor(Operand):
                 f"{self.name} has {self.ndim} dimension(s), but it is read with {len(indices)} index(es)",
                 at=user_line(),
                 fix="give one index for each dimension",
+                kind="index-count",
             )
         if any(isinstance(index, slice) or index is None or index is ... for index in indices):
             raise ExpressionError(

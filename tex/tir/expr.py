@@ -105,6 +105,7 @@ class Operand:
             at=user_line(),
             why="Python's if, and, or, not, min, max and chained comparisons all need one now",
             fix="use te.if_then_else(condition, a, b), te.all, te.any, te.min or te.max",
+            kind="no-truth-value",
         )
 
     def _refuse_number(self) -> NoReturn:
@@ -112,6 +113,7 @@ class Operand:
             f"`{self.as_expr()}` is not a Python number: its value is known only when the kernel runs",
             at=user_line(),
             fix="use .astype(dtype) to convert it, te.exp and its kin for math, and te.reduce_axis to loop over it",
+            kind="not-a-number",
         )
 
     def __int__(self) -> int:
@@ -483,7 +485,9 @@ class ProducerLoad(Read):
         return self.producer.dtype
 
     def __getitem__(self, index: object) -> NoReturn:
-        raise ExpressionError(f"`{self}` is one element of {self.producer.name}: it takes no index", at=user_line())
+        raise ExpressionError(
+            f"`{self}` is one element of {self.producer.name}: it takes no index", at=user_line(), kind="index-count"
+        )
 
 
 class BufferLoad(Read):
@@ -567,14 +571,14 @@ def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
     if isinstance(value, Const):
         value, dtype = value.value, dtype or value.dtype
     if not _is_number(value):
-        raise ExpressionError(f"a constant must be a number, not {value!r}", at=user_line())
+        raise ExpressionError(f"a constant must be a number, not {value!r}", at=user_line(), kind="wrong-type")
     chosen = as_dtype(getattr(value, "dtype", None) or _natural_dtype(value) if dtype is None else dtype)
     if chosen.is_float:
         return FloatImm(chosen, _rounded(value, chosen))
     if chosen is BOOL:
         return TRUE if value else FALSE
     if value != value or abs(value) == math.inf or not (wrap or chosen.holds(int(value))):
-        raise ExpressionError(f"{value} does not fit {chosen}", at=user_line())
+        raise ExpressionError(f"{value} does not fit {chosen}", at=user_line(), kind="wrong-type")
     return IntImm(chosen, chosen.wrap(int(value)))
 
 
@@ -583,7 +587,7 @@ def convert(value: object) -> Expr:
     if isinstance(value, Operand):
         return value.as_expr()
     if not _is_number(value):
-        raise ExpressionError(f"expected a number or an expression, not {value!r}", at=user_line())
+        raise ExpressionError(f"expected a number or an expression, not {value!r}", at=user_line(), kind="wrong-type")
     return const(value, _natural_dtype(value))
 
 
@@ -608,7 +612,9 @@ def binary(kind: type[Binary], left: ExprLike, right: ExprLike) -> Expr:
     a, b = unify(left, right)
     if a.dtype.is_float:
         if issubclass(kind, Bitwise):
-            raise ExpressionError(f"`{a} {kind.symbol} {b}` needs integers, not {a.dtype}", at=user_line())
+            raise ExpressionError(
+                f"`{a} {kind.symbol} {b}` needs integers, not {a.dtype}", at=user_line(), kind="wrong-type"
+            )
         if kind in (Mod, FloorMod, FloorDiv):
             return _float_division(kind, a, b)
     elif a.dtype is BOOL and kind not in (EQ, NE):

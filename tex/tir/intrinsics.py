@@ -137,5 +137,7 @@ def popcount(x: ExprLike) -> Expr:
     """How many bits are set."""
     value = convert(x)
     if not value.dtype.is_integer:
-        raise ExpressionError(f"popcount needs an integer, but `{value}` is {value.dtype}", at=user_line())
+        raise ExpressionError(
+            f"popcount needs an integer, but `{value}` is {value.dtype}", at=user_line(), kind="wrong-type"
+        )
     return e.Call(value.dtype, "popcount", (value,))

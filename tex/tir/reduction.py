@@ -50,6 +50,7 @@ class Reducer:
                 f"te.{self.name} needs the axis to reduce over, or a list of them",
                 at=user_line(),
                 fix=f"declare k = te.reduce_axis((0, n)), and write te.{self.name}(..., axis=k)",
+                kind="bad-reduction",
             )
         where, init = (*more, *(where, init)[len(more) :])
         return self._reduce(expr, _several(axis), where, init)
@@ -67,17 +68,22 @@ class Reducer:
                 raise self._not_a_reduce_axis(axis)
         if any(isinstance(x, IterVar) and x.kind is AxisKind.REDUCE for x in (where, init)):
             raise ExpressionError(
-                f"te.{self.name} takes several axes as one list", at=user_line(), fix="write axis=[k, l]"
+                f"te.{self.name} takes several axes as one list",
+                at=user_line(),
+                fix="write axis=[k, l]",
+                kind="bad-reduction",
             )
         if len(set(axes)) < len(axes):
-            raise ExpressionError(f"te.{self.name} is given one axis twice", at=user_line())
+            raise ExpressionError(f"te.{self.name} is given one axis twice", at=user_line(), kind="bad-reduction")
         is_tuple = isinstance(expr, list | tuple)
         source = tuple(map(convert, _several(expr)))
         dtypes = [part.dtype for part in source]
 
         def typed(what: str, values: Any) -> tuple[Expr, ...]:
             if len(_several(values)) != len(dtypes):
-                raise ExpressionError(f"{what} of {self.name} must have {len(dtypes)} part(s)", at=user_line())
+                raise ExpressionError(
+                    f"{what} of {self.name} must have {len(dtypes)} part(s)", at=user_line(), kind="bad-reduction"
+                )
             return tuple(map(cast, _several(values), dtypes))
 
         lhs, rhs = (tuple(Var(side, dtype) for dtype in dtypes) for side in "xy")
@@ -93,6 +99,7 @@ class Reducer:
             f"te.{self.name} cannot reduce over {getattr(axis, 'name', axis)}, which is not a reduce axis",
             at=user_line(),
             fix="declare the axis with te.reduce_axis((0, n), name=...)",
+            kind="not-a-reduce-axis",
         )
 
 

@@ -39,7 +39,7 @@ def conv2d_nchw(
     room_y, room_x = height + top + bottom - reach_y, width + left + right - reach_x
     if any(isinstance(room, IntImm) and room.value < 0 for room in (room_y, room_x)):
         what = f"the filter reaches over {reach_y} × {reach_x}, which is more than {Input.name} with its padding"
-        raise ExpressionError(what, at=user_line())
+        raise ExpressionError(what, at=user_line(), kind="bad-shape")
 
     image = _padded(Input, top, left, bottom, right)
     dtype = out_dtype or Input.dtype
@@ -67,15 +67,20 @@ def group_conv2d_nchw(
 def _check_groups(image: Tensor, weights: Tensor, groups: int) -> None:
     filters, group_channels = weights.shape[:2]
     if not hasattr(groups, "__index__") or groups < 1:
-        raise ExpressionError(f"groups must be a whole number of at least 1, not {groups!r}", at=user_line())
+        raise ExpressionError(
+            f"groups must be a whole number of at least 1, not {groups!r}", at=user_line(), kind="bad-shape"
+        )
     if differ(image.shape[1], group_channels * groups):
         raise ExpressionError(
             f"{image.name} has {image.shape[1]} channels, but {weights.name} expects {group_channels * groups}",
             at=user_line(),
             why=f"it has {group_channels} in each of {groups} group(s)",
+            kind="bad-shape",
         )
     if isinstance(filters, IntImm) and filters.value % groups:
-        raise ExpressionError(f"the {filters} filters of {weights.name} do not make {groups} groups", at=user_line())
+        raise ExpressionError(
+            f"the {filters} filters of {weights.name} do not make {groups} groups", at=user_line(), kind="bad-shape"
+        )
 
 
 def _paddings(padding: Any, reach_y: Expr, reach_x: Expr) -> list[Expr]:
@@ -83,7 +88,9 @@ def _paddings(padding: Any, reach_y: Expr, reach_x: Expr) -> list[Expr]:
     if not isinstance(padding, str):
         return per_direction(padding, "the padding", 0, (1, 2, 4))
     if padding.upper() not in ("SAME", "VALID"):
-        raise ExpressionError(f"unknown padding {padding!r}", at=user_line(), fix='use numbers, "SAME" or "VALID"')
+        raise ExpressionError(
+            f"unknown padding {padding!r}", at=user_line(), fix='use numbers, "SAME" or "VALID"', kind="unknown-name"
+        )
     same = [reach_y // 2, reach_x // 2, (reach_y - 1) // 2, (reach_x - 1) // 2]
     return same if padding.upper() == "SAME" else [ZERO] * 4
 

@@ -30,7 +30,7 @@ def nn_matmul(
     check_rank("matmul", bias, "[n]")
     if differ(bias.shape[0], result.shape[1]):
         what = f"matmul gives rows of {result.shape[1]}, but {bias.name} has shape {bias.shape}"
-        raise ExpressionError(what, at=user_line())
+        raise ExpressionError(what, at=user_line(), kind="bad-shape")
     biased: Tensor = compute(result.shape, lambda i, j: result[i, j] + bias[j].astype(result.dtype), "T_bias_add")
     return biased
 
@@ -45,6 +45,7 @@ def product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: s
             f"cannot multiply {a.name} {a.shape} by {b.name} {b.shape}",
             at=user_line(),
             why=f"the extents to sum over are {depth} and {other_depth}",
+            kind="bad-shape",
         )
     k = reduce_axis((0, depth), "k")
 

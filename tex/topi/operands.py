@@ -15,7 +15,9 @@ def check_rank(operator: str, tensor: object, layout: str) -> None:
     """`layout` names the dimensions, as in "[m, k]"."""
     if not isinstance(tensor, Tensor) or tensor.ndim != layout.count(",") + 1:
         given = f"{tensor.name} has shape {tensor.shape}" if isinstance(tensor, Tensor) else f"it is given {tensor!r}"
-        raise ExpressionError(f"{operator} needs a tensor of shape {layout}, but {given}", at=user_line())
+        raise ExpressionError(
+            f"{operator} needs a tensor of shape {layout}, but {given}", at=user_line(), kind="bad-shape"
+        )
 
 
 def differ(a: Expr, b: Expr) -> bool:

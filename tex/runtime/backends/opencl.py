@@ -129,7 +129,9 @@ class _Device(Backend):
         cl, most = self._driver.cl, self._device.max_mem_alloc_size
         action = f"allocate {nbytes:,} bytes on {self.name}"
         if nbytes > most:
-            raise DeviceError(f"cannot {action}", why=f"one buffer there holds at most {most:,} bytes")
+            raise DeviceError(
+                f"cannot {action}", why=f"one buffer there holds at most {most:,} bytes", kind="out-of-memory"
+            )
         with self._driver.trying(action):
             buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
         self._owned[buffer.int_ptr] = buffer

@@ -58,7 +58,9 @@ def _find_compiler() -> _Nvrtc | _Nvcc:
     for program in ("nvcc", *_in_toolkits("bin/nvcc")):
         if path := shutil.which(program):
             return _identify_nvcc(path)
-    raise ToolchainError("no CUDA compiler was found (looked for NVRTC and nvcc)", fix=_INSTALL)
+    raise ToolchainError(
+        "no CUDA compiler was found (looked for NVRTC and nvcc)", fix=_INSTALL, kind="missing-compiler"
+    )
 
 
 def _in_toolkits(relative: str) -> Iterator[str]:

@@ -67,7 +67,7 @@ def _driver_choice() -> str:
 def _setting(variable: str, *choices: str) -> str:
     value = os.environ.get(variable, "").strip() or "auto"
     if value not in choices:
-        raise DeviceError(f"{variable} cannot be {value!r}", fix=suggest(value.lower(), choices))
+        raise DeviceError(f"{variable} cannot be {value!r}", fix=suggest(value.lower(), choices), kind="unknown-name")
     return value
 
 

@@ -58,7 +58,9 @@ class Emulator(Backend):
         try:
             memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
-            raise DeviceError(f"cannot allocate {nbytes:,} bytes on the CUDA emulator", why="out of memory") from None
+            raise DeviceError(
+                f"cannot allocate {nbytes:,} bytes on the CUDA emulator", why="out of memory", kind="out-of-memory"
+            ) from None
         address = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
         self._memory[address] = memory
         return address
@@ -96,7 +98,9 @@ class _Program(Program):
         slots = b"".join([value.ljust(8, b"\0") for value in args])
         status = self._launch(self._parallel_for, self._entries[kernel.name], kernel.has_barrier, grid, block, slots)
         if status < 0:
-            raise DeviceError(f"cannot launch {kernel.name}", why="there is no memory for its threads' stacks")
+            raise DeviceError(
+                f"cannot launch {kernel.name}", why="there is no memory for its threads' stacks", kind="out-of-memory"
+            )
         if status > 0:
             stage = f" (stage {kernel.stage})" if kernel.stage else ""
             raise DeviceError(

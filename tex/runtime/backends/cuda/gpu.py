@@ -64,7 +64,9 @@ class Gpu(Backend):
 
     def allocate(self, nbytes: int) -> int:
         if nbytes >> 63:
-            raise DeviceError(f"cannot allocate {nbytes:,} bytes ({self.name})", why="out of memory")
+            raise DeviceError(
+                f"cannot allocate {nbytes:,} bytes ({self.name})", why="out of memory", kind="out-of-memory"
+            )
         return self.call(f"allocate {nbytes:,} bytes", self._allocate, max(nbytes, 1))
 
     def free(self, handle: int) -> None:
