@@ -30,6 +30,7 @@ Kind = Literal[
     "wrong-type",
     "bad-shape",
     "read-out-of-bounds",
+    "index-out-of-bounds",
     "unknown-name",
     "bad-expression",
     # Schedules

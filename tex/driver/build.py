@@ -14,9 +14,12 @@ from tex.errors import ArgumentError, user_line
 from tex.passes import pipeline
 from tex.passes.lower_indices import with_index_width
 from tex.passes.outline import outline_launches
+from tex.passes.record_faults import record_faults
+from tex.runtime.checked import CheckedModule
 from tex.runtime.device_code import DeviceModule
 from tex.runtime.library import abi_source
 from tex.runtime.module import EntryPoint, Module
+from tex.schedule.checked_reads import CheckedReads
 from tex.schedule.schedule import Schedule
 from tex.target import dialects
 from tex.target.entry import EntryPrinter
@@ -27,8 +30,9 @@ from tex.target.names import function_stem, identifier
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Var
+from tex.tir.expr import Fault, Var, const
 from tex.tir.function import IRModule, PrimFunc
+from tex.tir.node import find
 from tex.tir.stmt import move_buffers
 from tex.tir.text import distinct_names, signature
 
@@ -48,25 +52,35 @@ def build(
     runtime: str | None = None,
     name: str = "default_function",
     binds: None = None,
+    *,
+    checked: bool = False,
 ) -> Module:
     """Compile a schedule, or what `tex.lower` made of one. `args` are the function's inputs, scalars and outputs.
 
     The target is "c" (also called "llvm"), "cuda" or "opencl". By default it is the current one, or else "llvm".
+    With `checked`, the reads that cannot be proved inside their tensors are tested as they run.
     """
+    reads = CheckedReads()
     if isinstance(inputs, IRModule | PrimFunc):
+        if checked:
+            raise ArgumentError("checked=True needs the schedule itself, not what lower made of it", at=user_line())
         target = args if target is None and isinstance(args, str | Target) else target
         function = _only_function(inputs)
         function = function if name == "default_function" else replace(function, name=str(name))
     else:
-        function = lower_schedule(inputs, args, runtime if isinstance(runtime, str) else name, binds)
+        name = runtime if isinstance(runtime, str) else name
+        function = lower_schedule(inputs, args, name, binds, reads.guard if checked else lambda _, x: x)
     target = Target(Target.current() or "llvm" if target is None else target, target_host)
     if function.problems:
         raise function.problems[0]
     check_fits_target(function, target)
-    source, flags, device_code = generate(function, target)
     parameters = tuple(distinct_names(param.name for param in function.params))
     entry = EntryPoint(function.name, _entry_symbol(function), signature(function), parameters)
-    return Module(entry, source, flags, device_code)
+    if not checked or not find(function.body, Fault):
+        return Module(entry, *generate(function, target))
+    log = Buffer("faults", INT64, (const(len(reads.sites)), const(2)))
+    logging = replace(function, params=(*function.params, log), body=record_faults(function.body, log))
+    return CheckedModule(entry, *generate(logging, target), reads.sites)
 
 
 def _only_function(lowered: IRModule | PrimFunc) -> PrimFunc:

@@ -13,6 +13,7 @@ from tex.passes.barriers import find_divergent_barriers
 from tex.schedule.bounds import infer_bounds
 from tex.schedule.checks import find_problems
 from tex.schedule.coverage import check_arguments_are_written, check_reads
+from tex.schedule.inline import Prepare
 from tex.schedule.nest import build_nest
 from tex.schedule.placement import place_stages
 from tex.schedule.schedule import Schedule
@@ -44,7 +45,9 @@ def lower(
     return IRModule({function.name: function})
 
 
-def lower_schedule(schedule: object, args: object, name: object, binds: object) -> PrimFunc:
+def lower_schedule(
+    schedule: object, args: object, name: object, binds: object, prepare: Prepare = lambda _, x: x
+) -> PrimFunc:
     if not isinstance(schedule, Schedule):
         raise ArgumentError(
             f"expected a schedule, not {schedule!r}", at=user_line(), fix="use te.create_schedule(C.op)"
@@ -54,7 +57,7 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object) 
     arguments = checked_arguments(schedule, args)
     buffers = {arg: as_buffer(arg) for arg in arguments if isinstance(arg, Tensor)}
     given = {tensor.op for tensor in buffers}
-    stages = place_stages(schedule, given)
+    stages = place_stages(schedule, given, prepare)
     signature = Signature(arguments, schedule, stages)
     params = tuple(buffers[arg] if isinstance(arg, Tensor) else arg for arg in arguments)
     in_place = find_in_place_pairs(stages, buffers)

@@ -132,13 +132,16 @@ class Module:
             raise ArgumentError(f"min_repeat_ms must be a number of at least 0, not {min_repeat_ms!r}", at=user_line())
 
         def evaluate(*args: Any) -> BenchmarkResult:
-            records, arrays = pack(args, self._point.parameters)
+            records, arrays = self._pack(args)
             run = partial(self._time_on_device if self._device_code else self._time_on_cpu, records, arrays)
             self(*args)  # warms up, and refuses bad arguments before any device is opened
             results = measure(run, int(number), int(repeat), min_repeat_ms / 1e3)
             return BenchmarkResult(results, emulated=bool(self._device_code) and self._backend_of(arrays).emulated)
 
         return evaluate
+
+    def _pack(self, args: Sequence[object]) -> tuple[bytes, list[object]]:
+        return pack(args, self._point.parameters)
 
     def _time_on_cpu(self, records: bytes, arrays: list[object], number: int) -> float:
         seconds: float = native().tex_time(self._entry, records, len(arrays), number)

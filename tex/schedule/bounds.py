@@ -23,7 +23,24 @@ from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices, conjoin
-from tex.tir.expr import GE, LT, ONE, TRUE, ZERO, Expr, IntImm, Max, Min, ProducerLoad, Select, ThreadVar, Var, const
+from tex.tir.expr import (
+    FALSE,
+    GE,
+    LT,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+    Fault,
+    IntImm,
+    Max,
+    Min,
+    ProducerLoad,
+    Select,
+    ThreadVar,
+    Var,
+    const,
+)
 from tex.tir.node import Node, find, rewrite
 
 _MOST_HEDGES = 3  # min and max in an extent; more would swell the code, and hardly shrink the region
@@ -174,7 +191,7 @@ def _is_vague(extent: Expr) -> bool:
 def _guarded_read(node: Node) -> Node:
     """An offset such as `idx[i]` is evaluated outside the guards of the reader that it came from."""
     if not isinstance(node, ProducerLoad):
-        return node
+        return FALSE if isinstance(node, Fault) else node
     return Select(is_inside(node.indices, read_tensor(node).shape), node, const(0, node.dtype))
 
 

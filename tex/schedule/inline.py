@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.dtype import INT32, INT64
 from tex.schedule.loops import with_values
 from tex.schedule.stage import Stage
-from tex.te.tensor import ComputeOp, read_tensor
+from tex.te.tensor import ComputeOp, Operation, read_tensor
 from tex.tir.expr import Cast, Expr, ProducerLoad
 from tex.tir.node import Node, Recursion, descend
+
+Prepare = Callable[[Operation, Expr], Expr]  # rewrites a part of an operation's rule, before inlining erases its reads
 
 
 class Inliner:
     """Works from the consumer down and expands each distinct read once, so chains and diamonds cost linear time."""
 
-    def __init__(self, stages: Iterable[Stage]) -> None:
+    def __init__(self, stages: Iterable[Stage], prepare: Prepare) -> None:
+        self._prepare = cache(prepare)
         self._rules = {x.origin_op: x.op for x in stages if x.is_inlined and isinstance(x.op, ComputeOp)}
         self._done: dict[Node, Node] = {}
         self._facts = Facts()
 
-    def __call__(self, x: Expr) -> Expr:
+    def __call__(self, op: Operation, x: Expr) -> Expr:
+        """`x` is a part of the rule of `op`."""
+        x = self._prepare(op, x) if x.reads else x
         return descend(self._expand(x)) if self._rules else x  # type: ignore[return-value]
 
     def _expand(self, x: Node) -> Recursion[Node]:
@@ -40,6 +46,8 @@ class Inliner:
         tensor = read_tensor(read)
         op = self._rules[tensor.op]
         indices = (simplify_index(index, self._facts) for index in read.indices)
-        body = with_values(op.body[tensor.value_index], dict(zip((axis.var for axis in op.axis), indices, strict=True)))
+        rule = op.body[tensor.value_index]
+        rule = self._prepare(op, rule) if rule.reads else rule
+        body = with_values(rule, dict(zip((axis.var for axis in op.axis), indices, strict=True)))
         # The stored value would have wrapped. This cast keeps it so, even inside a subscript or a comparison.
         return Cast(body.dtype, body) if body.dtype in (INT32, INT64) else body

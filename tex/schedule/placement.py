@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from tex.errors import ScheduleError
-from tex.schedule.inline import Inliner
+from tex.schedule.inline import Inliner, Prepare
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage, names
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
@@ -66,17 +66,17 @@ class Placed:
         return "shared" if (self.root.stage.bindings or self.stage.bindings) and not in_thread else "local"
 
 
-def place_stages(schedule: Schedule, arguments: Collection[Operation]) -> list[Placed]:
+def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: Prepare) -> list[Placed]:
     """The stages that run, producers first. An inlined stage also runs at the root if it is itself a result."""
-    inline = Inliner(schedule.stages)
+    inline = Inliner(schedule.stages, prepare)
     results = {*arguments, *(schedule[op].origin_op for op in schedule.outputs)}
     reads: dict[Operation, dict[Placed, list[ProducerLoad]]] = {}
     placed: dict[Stage, Placed] = {}
     for stage in reversed(schedule.stages):
         op, is_result = stage.op, stage.origin_op in results
         if isinstance(op, ComputeOp) and (is_result or stage.origin_op in reads):
-            body = list(map(inline, op.body))
-            reductions = {axis: Range(*map(inline, axis.dom)) for axis in op.reduce_axis}
+            body = [inline(op, part) for part in op.body]
+            reductions = {axis: Range(*(inline(op, limit) for limit in axis.dom)) for axis in op.reduce_axis}
             readers = reads.get(stage.origin_op, {})
             placed[stage] = new = Placed(stage, op.with_body(body), reductions, is_result, readers)
             _attach(new, placed)

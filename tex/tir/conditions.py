@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from tex.dtype import INT32, INT64
 from tex.tir import expr as e
-from tex.tir.expr import TRUE, And, Compare, Expr, Index, fold
+from tex.tir.expr import TRUE, And, Compare, Expr, Index, Or, Select, fold, negate
 from tex.tir.node import N, Node
 from tex.tir.stmt import Allocate, For
 
@@ -55,3 +55,13 @@ def map_indices(node: N, f: Callable[[Expr], Expr]) -> N:
         case Allocate(_, sizes):
             return node.replace(sizes=tuple(map(f, sizes)))
     return node.map(f) if isinstance(node, Index) or is_index_comparison(node) else node
+
+
+def evaluated_children(x: Expr) -> list[tuple[Expr, Expr]]:
+    """Each child of `x`, with the condition under which it is evaluated."""
+    match x:
+        case Select(condition, yes, no):
+            return [(condition, TRUE), (yes, condition), (no, negate(condition))]
+        case And(a, b) | Or(a, b):
+            return [(a, TRUE), (b, a if isinstance(x, And) else negate(a))]
+    return [(child, TRUE) for child in x.children if isinstance(child, Expr)]

@@ -427,6 +427,16 @@ class Call(Expr):
     args: tuple[Expr, ...]
 
 
+class Fault(Expr):
+    """False. Evaluating it reports that `index` was outside a tensor, at the read numbered `site`."""
+
+    site: int
+    index: Expr
+
+    def _infer_dtype(self) -> DType:
+        return BOOL
+
+
 class Let(Expr):
     """`body`, after each of `names` is given its value in turn."""
 
