@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import linecache
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Literal, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, functools.__file__)  # these two stand between frames of tex
 
 # Mistakes that are mended in the same way share a kind. These names are stable, and docs/errors.md explains each.
 Kind = Literal[
     # Reductions
     "reduction-moved",
     "reduction-race",
-    "stray-reduce-axis",
+    "stray-axis",
     "not-a-reduce-axis",
     "nested-reduction",
     "mixed-axis",
@@ -31,6 +35,7 @@ Kind = Literal[
     "bad-shape",
     "read-out-of-bounds",
     "index-out-of-bounds",
+    "program-too-large",
     "unknown-name",
     "bad-expression",
     # Schedules
@@ -79,7 +84,7 @@ class Span(NamedTuple):
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside tex, and how far it is above the caller of this function."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -93,7 +98,8 @@ def user_line() -> Span:
 class TexError(RuntimeError):
     """A refusal. It says what is wrong and, where they are known, where, why and how to fix it.
 
-    Its `kind` is that of its class, unless it is given a more specific one.
+    Its `kind` is that of its class, unless it is given a more specific one. One that has a kind quotes the
+    user's current line, unless it is given another.
     """
 
     kind: Kind | None = None
@@ -102,8 +108,9 @@ class TexError(RuntimeError):
         self, what: str, *, at: Span | None = None, why: str = "", fix: str = "", kind: Kind | None = None
     ) -> None:
         super().__init__(what)
-        self.what, self.at, self.why, self.fix, self.kind = what, at, why, fix, kind or self.kind
-        notes = {"at: ": at, "why:": why, "fix:": fix, "see:": self.kind and f"docs/errors.md#{self.kind}"}
+        self.what, self.why, self.fix, self.kind = what, why, fix, kind or self.kind
+        self.at = at or (user_line() if self.kind else None)
+        notes = {"at: ": self.at, "why:": why, "fix:": fix, "see:": self.kind and f"docs/errors.md#{self.kind}"}
         self._message = "\n".join([what, *(f"  {label} {note}" for label, note in notes.items() if note)])
 
     def __str__(self) -> str:
@@ -154,6 +161,20 @@ class InternalError(TexError):
 
 class TexWarning(UserWarning):
     """Something ran, though perhaps not as its author meant."""
+
+
+def too_large(why: str, fix: str = "give some of its parts a stage of their own at the root") -> TexError:
+    """The refusal of a program that is past one of the compiler's limits."""
+    return TexError("the program is too large to compile", at=user_line(), why=why, fix=fix, kind="program-too-large")
+
+
+@contextmanager
+def limited_depth() -> Iterator[None]:
+    """Values may nest without limit, but loops and subscripts only as deeply as Python's stack allows."""
+    try:
+        yield
+    except RecursionError:
+        raise too_large("its loops or its subscripts are nested too deeply") from None
 
 
 def warn(message: str) -> None:

@@ -11,7 +11,7 @@ from math import gcd
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
-from tex.tir.expr import FloorDiv, FloorMod, IntImm
+from tex.tir.expr import Expr, FloorDiv, FloorMod, IntImm
 
 
 def floor_div(a: Poly, b: Poly, facts: Facts) -> Poly:
@@ -68,7 +68,17 @@ def _divmod_by_constant(a: Poly, c: int, facts: Facts) -> tuple[Poly, Poly]:
             quotient, remainder = _divmod_by_constant(Poly.of(x), c, facts)
             return whole + _divmod_by_constant(quotient, d // c, facts)[1], remainder
     quotient, remainder = _opaque(rest, Poly.number(c))
+    if (unwrapped := rest.replace(lambda atom: _dividend_modulo(atom, c))) is not rest:
+        remainder = _divmod_by_constant(unwrapped, c, facts)[1]
     return whole + quotient, remainder
+
+
+def _dividend_modulo(atom: Expr, c: int) -> Poly | None:
+    """Modulo c, `x % d` is x, if c divides d."""
+    match atom:
+        case FloorMod(x, IntImm(_, d)) if d > 0 and d % c == 0:
+            return Poly.of(x)
+    return None
 
 
 def split_off_small_terms(p: Poly, multiple: int, facts: Facts) -> tuple[int, Poly, Poly] | None:

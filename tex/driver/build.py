@@ -10,7 +10,7 @@ from tex.arith.facts import Facts
 from tex.driver.devices import check_fits_target, describe_kernels, launch_limits
 from tex.driver.lower import lower_schedule
 from tex.dtype import INT64
-from tex.errors import ArgumentError, user_line
+from tex.errors import ArgumentError, limited_depth, user_line
 from tex.passes import pipeline
 from tex.passes.lower_indices import with_index_width
 from tex.passes.outline import outline_launches
@@ -94,6 +94,7 @@ def _entry_symbol(function: PrimFunc) -> str:
     return f"tex_call_{identifier(function.name)}"
 
 
+@limited_depth()
 def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], DeviceModule | None]:
     """The host's C source with its compiler flags, and the device's code if there is a device."""
     device, facts = target.kind.device, Facts(function.assumptions)

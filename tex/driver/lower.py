@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tex.arith.facts import Facts
 from tex.driver.signature import Signature, as_buffer, checked_arguments, find_in_place_pairs, natural_arguments
-from tex.errors import ArgumentError, TexError, user_line, warn
+from tex.errors import ArgumentError, TexError, limited_depth, user_line, warn
 from tex.passes import pipeline
 from tex.passes.barriers import find_divergent_barriers
 from tex.schedule.bounds import infer_bounds
@@ -45,6 +45,7 @@ def lower(
     return IRModule({function.name: function})
 
 
+@limited_depth()
 def lower_schedule(
     schedule: object, args: object, name: object, binds: object, prepare: Prepare = lambda _, x: x
 ) -> PrimFunc:

@@ -8,11 +8,14 @@ from functools import cache
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.dtype import INT32, INT64
+from tex.errors import too_large
 from tex.schedule.loops import with_values
 from tex.schedule.stage import Stage
 from tex.te.tensor import ComputeOp, Operation, read_tensor
 from tex.tir.expr import Cast, Expr, ProducerLoad
 from tex.tir.node import Node, Recursion, descend
+
+_MOST_NODES = 50_000
 
 Prepare = Callable[[Operation, Expr], Expr]  # rewrites a part of an operation's rule, before inlining erases its reads
 
@@ -43,6 +46,8 @@ class Inliner:
         return self._done[x] if x.reads else x
 
     def _body(self, read: ProducerLoad) -> Expr:
+        if len(self._done) > _MOST_NODES:
+            raise too_large(f"inlining makes an expression of more than {_MOST_NODES:,} distinct parts")
         tensor = read_tensor(read)
         op = self._rules[tensor.op]
         indices = (simplify_index(index, self._facts) for index in read.indices)

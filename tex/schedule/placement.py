@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from tex.errors import ScheduleError
+from tex.errors import ScheduleError, too_large
 from tex.schedule.inline import Inliner, Prepare
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage, names
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.expr import Expr, ProducerLoad
+
+_DEEPEST = 40  # stages inside one another
 
 
 @dataclass(eq=False)
@@ -94,6 +96,8 @@ def _attach(child: Placed, consumers: dict[Stage, Placed]) -> None:
     if stage not in consumers or not child.readers or consumers[stage] is child:
         why = f"{stage.name} is inlined, so it has no loops" if stage.is_inlined else f"{stage.name} does not need it"
         raise ScheduleError(what, at=span, why=why, fix=_legal_places(child), kind="bad-attachment")
+    if len(consumers[stage].path()) >= _DEEPEST:
+        raise too_large(f"{child.name} is attached more than {_DEEPEST} stages deep")
     parent, depth = consumers[stage], stage.place_of(axis, f"compute {child.name} at", span) + 1
     for reader in child.readers:
         if depth > _reach(child, reader).get(parent, 0):

@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from tex.errors import too_large
 from tex.tir.expr import And, Expr, Let, Or, Ramp, Read, Select, Var
 from tex.tir.node import Node, Recursion, descend, walk
 
 _WORTH_A_NAME = 12  # nodes; a shorter expression reads better written out twice
+_SPARE_NODES = 20_000  # how much repeating is put up with
 _DEEPEST = 64  # compilers limit the nesting of brackets
 
 
@@ -35,6 +37,7 @@ def name_shared(root: Expr) -> Expr:
     uses = Counter(id(child) for node in walk(root) for child in node.children)
     certain: dict[int, dict[int, Node]] = {}
     done: dict[int, _Written] = {}  # in the regions that are open
+    room = 20 * len(order) + _SPARE_NODES
 
     def always_evaluated(x: Node) -> Recursion[dict[int, Node]]:
         """The nodes that `x` cannot avoid. That includes those which both sides of a choice need."""
@@ -58,6 +61,9 @@ def name_shared(root: Expr) -> Expr:
         values: list[Expr] = []
         nodes = yield always_evaluated(x)
         own = sorted((key for key in nodes if key not in done), key=order.__getitem__)
+        nonlocal room
+        if (room := room - len(own)) < 0:
+            raise too_large("values that are shared between different conditions must be written out under each")
         for key in own:
             node, parts = nodes[key], []
             for child in node.children:

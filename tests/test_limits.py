@@ -1,0 +1,89 @@
+"""Below the compiler's limits a program builds and is right. Past them it is refused."""
+
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import tex
+from tex import te
+
+A = te.placeholder((16,), name="A")
+VALUES = np.arange(16, dtype="float32")
+
+
+def pipeline(length, rule):
+    stages = [A]
+    for _ in range(length):
+        stages.append(te.compute((16,), lambda i: rule(stages[-1], i)))
+    return te.create_schedule(stages[-1].op), stages[1:]
+
+
+def run(s, last):
+    out = np.empty(16, "float32")
+    tex.build(s, [A, last])(VALUES, out)
+    return out
+
+
+def attached_chain(length):
+    s, stages = pipeline(length, lambda T, i: T[i] + 1)
+    for producer, consumer in pairwise(stages):
+        s[producer].compute_at(s[consumer], consumer.op.axis[0])
+    return s, stages[-1]
+
+
+def nested(step, start, depth):
+    s, (last,) = pipeline(1, lambda T, i: reduce(lambda x, k: step(x, i, k), range(depth), start(i)))
+    return s, last
+
+
+def test_forty_stages_may_stand_inside_one_another():
+    np.testing.assert_array_equal(run(*attached_chain(41)), VALUES + 41)
+
+
+def test_thirty_inlined_stencils_on_a_ring():
+    s, stages = pipeline(30, lambda T, i: te.max(T[(i + 1) % 16], T[(i + 15) % 16]))
+    for stage in stages[:-1]:
+        s[stage].compute_inline()
+    want = reduce(lambda x, _: np.maximum(np.roll(x, 1), np.roll(x, -1)), range(30), VALUES)
+    np.testing.assert_array_equal(run(s, stages[-1]), want)
+
+
+def test_a_huge_unroll_stays_a_loop():
+    B = te.compute((100_000,), lambda i: i * 3)
+    s, out = te.create_schedule(B.op), np.empty(100_000, "int32")
+    s[B].unroll(B.op.axis[0])
+    func = tex.build(s, [B])
+    func(out)
+    np.testing.assert_array_equal(out, np.arange(100_000) * 3)
+    assert len(func.get_source()) < 10_000
+
+
+def test_a_local_cache_of_64_megabytes_in_each_thread():
+    X = te.placeholder((2, 1 << 24), name="X")
+    Y = te.compute(X.shape, lambda i, j: X[i, j] + 1)
+    s = te.create_schedule(Y.op)
+    s[s.cache_read(X, "local", [Y])].compute_at(s[Y], Y.op.axis[0])
+    s[Y].parallel(Y.op.axis[0])
+    x, y = np.ones((2, 1 << 24), "float32"), np.zeros((2, 1 << 24), "float32")
+    tex.build(s, [X, Y])(x, y)
+    assert y.min() == y.max() == 2
+
+
+def shared_between_conditions(x, i, k):
+    return te.if_then_else(A[i] > k, x, 0.0) + te.if_then_else(A[i] < -k, x, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("program", "why"),
+    [
+        (lambda: attached_chain(42), "more than 40 stages deep"),
+        (lambda: nested(lambda x, i, k: A[x.astype("int32")], lambda i: A[i], 1000), "nested too deeply"),
+        (lambda: nested(shared_between_conditions, lambda i: A[15 - i], 30), "shared between different conditions"),
+    ],
+)
+def test_past_a_limit_comes_a_refusal(program, why):
+    with pytest.raises(tex.TexError, match=why) as refusal:
+        run(*program())
+    assert refusal.value.kind == "program-too-large"
