@@ -223,3 +223,15 @@ def test_opencl_work_before_a_loop_of_barriers_is_done_once():
     bind(s[Y], k, "threadIdx.y")
     x = ints(3, 2, 5)
     check(tex.build(s, [X, Y], "opencl"), "opencl", [x], x.sum(axis=(1, 2)))
+
+
+@pytest.mark.parametrize(("tag", "value", "why"), [("y", 0, "threadIdx.y = 1"), ("x", 8, "threadIdx.y = 0")])
+def test_a_store_predicate_must_leave_a_thread_for_each_element(tag, value, why):
+    A, k = te.placeholder((4, 8), name="A"), te.reduce_axis((0, 8), name="k")
+    B = te.compute((4,), lambda i: te.sum(A[i, k], axis=k), name="B")
+    s = te.create_schedule(B.op)
+    s[B].bind(B.op.axis[0], te.thread_axis("threadIdx.y"))
+    s[B].bind(k, te.thread_axis("threadIdx.x"))
+    s[B].set_store_predicate(te.thread_axis(f"threadIdx.{tag}").var.equal(value))
+    with pytest.raises(tex.TexError, match=f"(?s)leaves part of B uncomputed.*{why}"):
+        tex.build(s, [A, B], "cuda")

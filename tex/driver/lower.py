@@ -16,6 +16,7 @@ from tex.schedule.coverage import check_arguments_are_written, check_reads
 from tex.schedule.inline import Prepare
 from tex.schedule.nest import build_nest
 from tex.schedule.placement import place_stages
+from tex.schedule.predicates import check_store_predicates
 from tex.schedule.schedule import Schedule
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Var
@@ -70,6 +71,7 @@ def lower_schedule(
     missing = {tensor: as_buffer(tensor) for tensor in inputs if tensor not in buffers}  # a problem, but drawable
     body = pipeline.run(pipeline.for_reading(facts), build_nest(bounds, buffers | missing, facts))
     problems = [*signature.find_problems(), *find_problems(bounds), *find_divergent_barriers(body)]
+    problems += check_store_predicates(bounds, facts)
     verdicts = [*check_reads(schedule.outputs, facts), *check_arguments_are_written(bounds, given, facts)]
     problems += (x for x in verdicts if isinstance(x, TexError))
     at_call = {x.condition: x for x in verdicts if isinstance(x, Requirement) and signature.can_check(x)}

@@ -16,6 +16,7 @@ from tex.dtype import INT32
 from tex.schedule.bounds import Bounds, is_inside
 from tex.schedule.loops import Point, with_values
 from tex.schedule.placement import Placed
+from tex.schedule.predicates import store_predicate
 from tex.te.tensor import Tensor, read_tensor
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS, AxisKind, IterVar
 from tex.tir.buffer import Buffer
@@ -34,7 +35,7 @@ from tex.tir.expr import (
     ThreadVar,
     Var,
 )
-from tex.tir.node import Node, find, rewrite
+from tex.tir.node import Node, rewrite
 from tex.tir.stmt import ForKind, LetStmt, Stmt, ThreadReduce, allocate, buffers_read, guard, loop, seq, store_all
 
 _OUTERMOST_FIRST = (*reversed(BLOCK_TAGS), *reversed(THREAD_TAGS), "vthread")
@@ -168,24 +169,10 @@ class _StageNest:
 
     def _stores_at(self, point: Point) -> Expr:
         """`_runs_at`, with the user's predicate. Unless that picks one, the first of a team stores its result."""
-        predicate = self._store_predicate(point)
+        predicate = store_predicate(self.stage, self.bounds, point)
         everyone = self.stage.scope == "local"
         team = {var: None if everyone or var in predicate.variables else ONE for var in self.team}
         return conjoin([self._runs_at(point, team), predicate])
-
-    def _store_predicate(self, point: Point) -> Expr:
-        """The parts that `point` can decide. Those on a thread index that the stage does not use are left out: they
-        choose among threads that would all store the same, and `live` has chosen already."""
-        if (predicate := self.stage.stage.store_predicate) is None:
-            return conjoin([])
-        values = {axis.var: position for axis, position in point.positions.items()} | point.values
-        for var in find(predicate, ThreadVar):
-            index = self.bounds.kernel.get(id(var) if var.tag == "vthread" else var.tag)
-            if index is not None and index in self.bounds.live:
-                values[var] = index
-        open_axes = {axis.var for axis in self.loops.extents} | set(find(predicate, ThreadVar))
-        parts = (part for part in conjuncts(predicate) if part.variables.isdisjoint(open_axes - values.keys()))
-        return with_values(conjoin(parts), values)
 
     # Reductions
 
