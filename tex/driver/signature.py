@@ -169,7 +169,9 @@ class Signature:
                 yield ArgumentError(
                     f"{op.name} uses {var.name}, which no argument determines",
                     at=op.span,
-                    fix=f"if {var.name} is a te.var, add it to args; if it is a reduce axis, give it to te.sum",
+                    fix="use only the stage's own axes here"
+                    if isinstance(var, e.AxisVar | e.ThreadVar)
+                    else f"add {var.name} to args, and pass its value in the call",
                     kind="undetermined-variable",
                 )
 

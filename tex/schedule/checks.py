@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from tex.arith.facts import Facts
+from tex.arith.poly import integer
+from tex.arith.simplify import simplify, simplify_index
 from tex.errors import ScheduleError, Span
 from tex.schedule.bounds import Bounds
-from tex.schedule.loops import with_values
+from tex.schedule.loops import Loops, with_values
 from tex.schedule.placement import Placed
 from tex.schedule.relations import descendants
 from tex.tir.axis import AxisKind, IterVar
-from tex.tir.expr import ONE
+from tex.tir.conditions import conjoin
+from tex.tir.expr import FALSE, LT, ONE, ZERO, IntImm
 from tex.tir.stmt import ForKind
 
 
@@ -38,14 +42,38 @@ def check_reductions_are_ordered(stage: Placed, bounds: Bounds) -> Iterator[Sche
             what = f"cannot vectorize {leaf.name} of {stage.name}"
         else:
             continue
-        sort = "a reduce axis" if leaf.kind is AxisKind.REDUCE else "partly a reduce axis"
-        yield ScheduleError(
-            what,
-            at=_line_of(stage, leaf),
-            why=f"{leaf.name} is {sort}, so its iterations would update the same element of {stage.name} at once",
-            fix=f"use a spatial axis; or call s.rfactor({stage.name}, axis) first, which makes a reduce axis spatial",
-            kind="reduction-race",
-        )
+        at, clash = _line_of(stage, leaf), _clash(stage, bounds.loops, leaf)
+        if leaf.kind is AxisKind.MIXED:
+            why = f"{leaf.name} is partly a reduce axis, so {clash}"
+            fix = "leave the reduce axes out of the fuse, and use the spatial loop that it then gives"
+            yield ScheduleError(what, at=at, why=why, fix=fix, kind="mixed-axis")
+        else:
+            why = f"{leaf.name} is a reduce axis, so {clash}"
+            fix = "use a spatial axis; " + "or a threadIdx, whose threads can share a reduction; " * (
+                thread is not None
+            )
+            fix += f"or call s.rfactor({stage.name}, {leaf.name}) first, whose result has it as a spatial axis"
+            yield ScheduleError(what, at=at, why=why, fix=fix, kind="reduction-race")
+
+
+def _clash(stage: Placed, loops: Loops, leaf: IterVar) -> str:
+    """Two iterations of `leaf` that update one element, with the other loops at 0. Failing that, the general fact."""
+
+    def iteration(position: int) -> tuple[str, str] | None:
+        point = loops.at(dict.fromkeys(loops.leaves, ZERO) | {leaf: integer(position)})
+        if simplify(conjoin([LT(integer(position), loops.extents[leaf]), *point.guards]), Facts()) is FALSE:
+            return None
+        value = simplify_index(point.values.get(leaf.var, integer(position)), Facts())
+        element = ", ".join(str(simplify_index(point.values[axis.var], Facts())) for axis in stage.op.axis)
+        return f"{leaf.name}={value}", f"{stage.name}[{element or '()'}]"
+
+    # A fused loop comes back to an element after one step, or after a whole pass of one of its parts.
+    steps = [1, *(extent.value for extent in loops.extents.values() if isinstance(extent, IntImm) and extent.value > 1)]
+    if first := iteration(0):
+        for second in filter(None, map(iteration, steps)):
+            if second[1] == first[1]:
+                return f"{first[0]} and {second[0]} both update {first[1]}"
+    return f"its iterations may update the same element of {stage.name} at once"
 
 
 def check_copies_are_whole(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:

@@ -18,7 +18,7 @@ def _operation(value: object) -> Operation:
         return value.op
     if isinstance(value, Operation):
         return value
-    raise ScheduleError(f"expected a tensor or its operation, not {value!r}", at=user_line())
+    raise ScheduleError(f"expected a tensor or its operation, not {value!r}", fix="pass what te.compute returned")
 
 
 def _several(value: Any) -> list[Any]:
@@ -109,6 +109,7 @@ class Schedule:
         if axis.kind is not AxisKind.REDUCE:
             raise ScheduleError(
                 f"cannot rfactor {axis.name} of {stage.name}: it is not a reduce axis",
+                fix=f"give one of s[{stage.name}].op.reduce_axis, or a part of one; a spatial axis needs no rfactor",
                 at=user_line(),
                 kind="not-a-reduce-axis",
             )

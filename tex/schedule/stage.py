@@ -17,7 +17,7 @@ from tex.te.declare import as_extent, new_axis
 from tex.te.tensor import ComputeOp, Operation
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.buffer import SCOPES
-from tex.tir.expr import ONE, ZERO, Expr, ExprLike, IntImm, Mul
+from tex.tir.expr import ONE, ZERO, AxisVar, Expr, ExprLike, IntImm, Mul, ThreadVar
 from tex.tir.intrinsics import as_condition
 from tex.tir.stmt import ForKind
 
@@ -108,11 +108,12 @@ class Stage:
 
     def _split_size(self, parent: IterVar, value: object) -> Expr:
         size = as_extent(value, f"the size of a split of {parent.name}")
-        if size.reads or (isinstance(size, IntImm) and size.value < 1):
+        varies = size.reads or any(isinstance(var, AxisVar | ThreadVar) for var in size.variables)
+        if varies or (isinstance(size, IntImm) and size.value < 1):
             raise ScheduleError(
                 f"cannot split {parent.name} of {self.name} by {size}",
                 at=user_line(),
-                why="the size must be at least 1",
+                why="the size must be at least 1, and known before the kernel runs",
             )
         return size
 
@@ -181,7 +182,7 @@ class Stage:
         self._mark(var, ForKind.PARALLEL, "parallel")
 
     def _mark(self, axis: IterVar, kind: ForKind, primitive: str) -> None:
-        self.place_of(axis, primitive)
+        self.place_of(axis, "parallelize" if kind is ForKind.PARALLEL else primitive)
         self.marks[axis] = kind
         self.history.append(Step(primitive, (axis,), user_line()))
 
@@ -263,18 +264,16 @@ class Stage:
                 return place
         at, loops = at or user_line(), f"the loops of {self.name} are {names(self._leaves) or 'none'}"
         if not isinstance(axis, IterVar):
-            raise ScheduleError(f"cannot {action} {axis!r}, which is not an axis", at=at, fix=loops)
+            is_several = isinstance(axis, list | tuple)
+            fix = "pass axes one by one, as in *axes" if is_several else f"take one from s[{self.name}].op.axis"
+            raise ScheduleError(f"cannot {action} {axis!r}, which is not an axis", at=at, fix=f"{fix}; {loops}")
         what = f"cannot {action} {axis.name}, which is not a loop of {self.name}"
         if (step := self.last_step(axis)) is not None:
             why = f"{step.primitive} replaced it, at {step.span}"
             raise ScheduleError(what, at=at, why=why, fix=f"{step.advice}; {loops}", kind="axis-replaced")
-        raise ScheduleError(
-            what,
-            at=at,
-            why="it belongs to another stage",
-            fix=f"{loops}, from s[{self.name}].op.axis",
-            kind="foreign-axis",
-        )
+        has_namesake = any(leaf.name == axis.name for leaf in self._leaves)
+        why = "it belongs to another stage" + f", and only shares its name with a loop of {self.name}" * has_namesake
+        raise ScheduleError(what, at=at, why=why, fix=f"{loops}, from s[{self.name}].op.axis", kind="foreign-axis")
 
     def last_step(self, axis: IterVar) -> Step | None:
         return next((step for step in reversed(self.history) if any(x is axis for x in step.axes)), None)

@@ -114,8 +114,11 @@ def compute(
         raise ExpressionError(f"the rule of {name} returns nothing", at=user_line(), fix="return the element's value")
     body = [e.convert(part) for part in parts]
     _check_reductions(body, name)
-    outputs = ComputeOp(name, axes, body, tag, attrs).outputs
-    return outputs[0] if len(outputs) == 1 else outputs
+    if not isinstance(attrs, Mapping | None):
+        raise ExpressionError(f"the attrs of {name} must be a dict, not {attrs!r}")
+    op = ComputeOp(name, axes, body, tag, attrs)
+    _check_axes_are_its_own(op)
+    return op.outputs[0] if op.num_outputs == 1 else op.outputs
 
 
 def _axis_names(rule: Callable[..., Any], count: int, name: str, rest_names: Sequence[str] | None) -> list[str]:
@@ -136,6 +139,22 @@ def _axis_names(rule: Callable[..., Any], count: int, name: str, rest_names: Seq
     named = [x.name for x in signature.parameters.values() if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
     named += rest_names or []
     return named[:count] + [f"i{position}" for position in range(len(named), count)]
+
+
+def _check_axes_are_its_own(op: ComputeOp) -> None:
+    """An axis has a value only inside its loop, and a reduction's `init` is evaluated before its loops."""
+    spatial = {axis.var for axis in op.axis}
+    every = spatial | {axis.var for axis in op.reduce_axis}
+    init = op.reduction.init if op.reduction is not None else ()
+    for part, own in [*((x, spatial) for x in init), *((x, every) for x in op.expressions)]:
+        if strays := [x for x in part.variables - own if isinstance(x, e.AxisVar)]:
+            axis = min(strays, key=lambda x: x.serial).name
+            raise ExpressionError(
+                f"{op.name} uses the axis {axis} outside a reduction over it",
+                why=f"{axis} is not an index of {op.name}, so it has no value there",
+                fix=f"keep a reduce axis inside te.sum(..., axis={axis}); otherwise use the rule's own indices",
+                kind="stray-axis",
+            )
 
 
 def _check_reductions(body: list[Expr], name: str) -> None:

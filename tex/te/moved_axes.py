@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from tex.errors import ScheduleError, Span, user_line
 from tex.tir.axis import IterVar
@@ -12,8 +13,8 @@ from tex.tir.axis import IterVar
 _UNPACKING = {dis.opmap.get("UNPACK_SEQUENCE"), dis.opmap.get("UNPACK_EX")}
 
 
-class MovedAxesError(ScheduleError, ValueError):
-    """Also what Python raises when there are too few values to unpack."""
+class MovedAxesError(ScheduleError, ValueError, IndexError):
+    """Also what Python raises when there are too few values to unpack, or to index."""
 
 
 class MovedAxes(list[IterVar]):
@@ -29,6 +30,11 @@ class MovedAxes(list[IterVar]):
         if opcode in _UNPACKING and count:
             raise self._explained()
         return super().__iter__()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return []
+        raise self._explained()
 
     def _explained(self) -> MovedAxesError:
         return MovedAxesError(

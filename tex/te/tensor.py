@@ -17,6 +17,8 @@ from tex.tir.node import Node, walk
 
 def as_index(value: object, what: str) -> Expr:
     """`value` as an int32 or int64 expression."""
+    if value is None or isinstance(value, str | list | tuple):
+        raise ExpressionError(f"{what} must be an integer, not {value!r}", kind="wrong-type")
     index = convert(value)
     if index.dtype.is_float:
         raise ExpressionError(
@@ -30,6 +32,10 @@ def as_index(value: object, what: str) -> Expr:
 
 class _NoSuchPart(ExpressionError, AttributeError):
     """Also what `hasattr` expects."""
+
+
+class _NoLength(ExpressionError, TypeError):
+    """Also what Python expects of a failed `len()`."""
 
 
 class Operation:
@@ -48,9 +54,9 @@ class Operation:
         return len(self.outputs)
 
     def output(self, index: int) -> Tensor:
-        if not 0 <= index < self.num_outputs:
+        if index not in range(self.num_outputs):
             raise ExpressionError(
-                f"{self.name} has {self.num_outputs} output(s), and no output {index}", at=user_line()
+                f"{self.name} has {self.num_outputs} output(s), and no output {index!r}", at=user_line()
             )
         return self.outputs[index]
 
@@ -201,6 +207,7 @@ class Tensor(Operand):
             raise ExpressionError(
                 f"{self.name} has {self.ndim} dimension(s), but it is read with {len(indices)} index(es)",
                 at=user_line(),
+                why=f"its shape is {self.shape}",
                 fix="give one index for each dimension",
                 kind="index-count",
             )
@@ -222,6 +229,9 @@ class Tensor(Operand):
 
     def __iter__(self) -> Any:
         raise ExpressionError(f"{self.name} is one tensor, not a sequence", at=user_line())
+
+    def __len__(self) -> NoReturn:
+        raise _NoLength(f"{self.name} is a tensor, and has no len()", fix=f"use {self.name}.shape[0]")
 
     def as_expr(self) -> Expr:
         return self()

@@ -15,7 +15,7 @@ import math
 import numbers
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
@@ -42,9 +42,34 @@ def _operators(kind: str) -> tuple[_Operator, _Operator]:
 
 def _both_ways(build: Callable[[ExprLike, ExprLike], Expr]) -> tuple[_Operator, _Operator]:
     def apply(a: ExprLike, b: ExprLike) -> Any:
-        return build(a, b) if _is_element(a) and _is_element(b) else NotImplemented
+        if _is_element(a) and _is_element(b):
+            return build(a, b)
+        _check_may_meet(a, b)
+        _check_may_meet(b, a)
+        return NotImplemented
 
     return (lambda self, other: apply(self, other)), (lambda self, other: apply(other, self))
+
+
+def _equality(kind: str) -> _Operator:
+    """`==` or `!=`, which must accept anything, as in `x in [None, y]`."""
+
+    def apply(a: ExprLike, b: ExprLike) -> Any:
+        return binary(globals()[kind], a, b) if _is_element(a) and _is_element(b) else NotImplemented
+
+    return apply
+
+
+def _check_may_meet(x: object, other: object) -> None:
+    """None and containers have no operators for expressions, but for `[0] * extent`. Other classes may."""
+    if isinstance(other, Operand) or (isinstance(x, IntImm) and isinstance(other, Sequence)):
+        return
+    if other is None or isinstance(other, Sized):
+        raise _NotANumber(
+            f"cannot combine `{x}` with {'None' if other is None else f'this {type(other).__name__}'}",
+            fix="use a number or an expression; an array enters a program as a te.placeholder",
+            kind="wrong-type",
+        )
 
 
 class Operand:
@@ -69,7 +94,7 @@ class Operand:
     __rshift__, __rrshift__ = _operators("ShiftRight")
     __lt__, __gt__ = _operators("LT")[0], _operators("GT")[0]
     __le__, __ge__ = _operators("LE")[0], _operators("GE")[0]
-    __eq__, __ne__ = _operators("EQ")[0], _operators("NE")[0]  # type: ignore[assignment]
+    __eq__, __ne__ = _equality("EQ"), _equality("NE")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __neg__(self) -> Expr:
@@ -124,6 +149,9 @@ class Operand:
 
     def __index__(self) -> int:
         self._refuse_number()
+
+    def __round__(self, ndigits: int | None = None) -> float:
+        return round(float(self), ndigits)
 
 
 class _NotANumber(ExpressionError, TypeError):
@@ -496,7 +524,9 @@ class ProducerLoad(Read):
 
     def __getitem__(self, index: object) -> NoReturn:
         raise ExpressionError(
-            f"`{self}` is one element of {self.producer.name}: it takes no index", at=user_line(), kind="index-count"
+            f"`{self}` is one element of {self.producer.name}: it takes no index",
+            fix="give one index for each dimension; to reduce, use te.sum, te.min or te.max and not Python's",
+            kind="index-count",
         )
 
 

@@ -15,6 +15,8 @@ from functools import singledispatch
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 from weakref import WeakValueDictionary
 
+from tex.errors import ExpressionError
+
 if TYPE_CHECKING:
     from tex.tir.expr import Expr, Var
 
@@ -50,6 +52,8 @@ class NodeType(type):
     def __call__(cls, *values: object, **named: object) -> Any:
         fields = cls.__match_args__
         if len(values) < len(fields):
+            if missing := [x for x in fields[len(values) :] if x not in named and not hasattr(cls, x)]:
+                raise ExpressionError(f"{cls.__name__} needs its {missing[0]}", fix=f"give its {', '.join(fields)}")
             values += tuple(named[field] if field in named else getattr(cls, field) for field in fields[len(values) :])
         if cls.interned:
             key = (cls, *map(_fingerprint, values))

@@ -105,6 +105,8 @@ class Reducer:
 
 def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
     """A reducer from a commutative, associative `fcombine(x, y)` and its `fidentity(dtype)`. Both may use tuples."""
+    if not callable(fcombine) or not callable(fidentity):
+        raise ExpressionError(f"fcombine and fidentity of {name} must both be functions", kind="bad-reduction")
     return Reducer(fcombine, fidentity, name)
 
 
