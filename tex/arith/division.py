@@ -104,8 +104,10 @@ def recombine(p: Poly, facts: Facts) -> Poly:
             a, b = Poly.of(atom.a), Poly.of(atom.b)
             if facts.is_nonnegative(b - 1, 0):
                 factor, rest = p.split(atom)
-                joined = factor * (a - b * floor_div(a, b, facts)) + rest
-                if _divisions(joined) < _divisions(p) and len(joined.atoms) <= len(p.atoms) + len(a.atoms):
+                quotient = floor_div(a, b, facts)
+                joined = factor * (a - b * quotient) + rest
+                cancels = set(joined.atoms).isdisjoint(set(quotient.atoms) - set(a.atoms))
+                if cancels and _divisions(joined) < _divisions(p):
                     return recombine(joined, facts)
     return p
 
