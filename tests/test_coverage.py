@@ -21,6 +21,8 @@ A = te.placeholder((12,), name="A")
         (lambda i: A[i - 1], "index 0 is -1 when i = 0"),
         (lambda i: A[12], "index 0 is 12"),
         (lambda i: A[i * 7 % 13], "index 0 is 12 when i = 11"),
+        (lambda i: A[tex.tir.truncdiv(i - 1, 2) + 7], "index 0 is 12 when i = 11"),
+        (lambda i: A[tex.tir.truncmod(i - 1, 4)], "index 0 is -1 when i = 0"),
         (lambda i: A[te.min(i + 3, 12)], "index 0 is 12 when i = 9"),
         (lambda i: te.if_then_else(i < 11, A[i + 2], 0.0), "index 0 is 12 when i = 10"),
         (lambda i: te.if_then_else(te.any(i < 1, i > 11), 0.0, A[i + 1]), "index 0 is 12 when i = 11"),
@@ -43,6 +45,7 @@ def test_a_read_outside_is_refused_with_an_example(rule, why):
         (lambda i: te.if_then_else(i % 4 < 3, A[i + 1], 0.0), [1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11, 0]),
         (lambda i: te.if_then_else(te.all(i < 11, A[i + 1] > 10), 1.0, 0.0), [*[0] * 10, 1, 0]),
         (lambda i: te.if_then_else(A[i] < 11, A[i + 1], 0.0), [*range(1, 12), 0]),
+        (lambda i: A[tex.tir.truncdiv(i - 1, 2)], [0, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5]),
         (lambda i: te.if_then_else(i * i < 12, A[i * i], 0.0), [0, 1, 4, 9, *[0] * 8]),
     ],
 )
@@ -96,6 +99,33 @@ def test_an_attached_argument_must_be_wholly_written():
     s[Mid].compute_at(s[B], B.op.axis[0])
     with pytest.raises(tex.TexError, match=r"(?s)Mid is an argument.*compute_at.*element at i = 1"):
         tex.build(s, [A, Mid, B])
+
+
+@pytest.mark.parametrize("how", ["gathered", "strided", "ragged"])
+def test_an_attached_argument_that_may_be_left_unwritten_is_refused(how):
+    Table, stride = te.placeholder((3,), "int32", name="Table"), te.var("stride")
+    Mid = te.compute((12,), lambda i: A[i] + 1, name="Mid")
+
+    def ragged(i):
+        k = te.reduce_axis((0, Table[i]), "k")
+        return te.sum(Mid[k], axis=k)
+
+    B = te.compute((3,), {"gathered": lambda i: Mid[Table[i]], "strided": lambda i: Mid[i * stride]}.get(how, ragged))
+    s = te.create_schedule(B.op)
+    s[Mid].compute_at(s[B], s[B].leaf_iter_vars[-1])
+    with pytest.raises(tex.TexError, match=r"(?s)Mid is an argument.*may be left unwritten"):
+        tex.build(s, [A, Table, stride, Mid, B])
+
+
+def test_an_attached_argument_that_is_wholly_read_may_be_in_any_loops():
+    n, m, factor = te.var("n"), te.var("m"), te.var("factor")
+    Mid = te.compute((n, m), lambda i, j: i * m + j, name="Mid")
+    B = te.compute((m, n), lambda j, i: Mid[i, j], name="B")
+    s = te.create_schedule(B.op)
+    s[Mid].compute_at(s[B], s[B].split(s[B].fuse(*B.op.axis), factor)[1])
+    mid, b = np.full((3, 5), -1, "int32"), np.full((5, 3), -1, "int32")
+    tex.build(s, [factor, Mid, B])(4, mid, b)
+    np.testing.assert_array_equal([mid, b.T], [np.arange(15).reshape(3, 5)] * 2)
 
 
 def test_moved_reduce_axes_explain_themselves_only_when_unpacked():

@@ -1,17 +1,19 @@
 """That every read is inside its tensor, and that every element of an argument is written.
 
-Each claim is proved, refuted by an example, left as a condition for the call to check, or undecided. An undecided one
-(a gathered index, say) builds, as in TVM. Reads are checked on the tensors as declared, so no schedule can hide one.
+Each claim is proved, refuted by an example, left as a condition for the call to check, or undecided. An undecided read
+(a gathered index, say) builds, as in TVM, but an argument that may be left partly unwritten is refused. Reads are
+checked on the tensors as declared, so no schedule can hide one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 from itertools import islice, product
 from typing import NamedTuple
 
 from tex.arith.facts import Facts, opposite
-from tex.arith.isl.failures import Failure, Points, find_failure
+from tex.arith.isl.failures import Failure, Points, find_failure, never_fails
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify, simplify_index
 from tex.errors import ExpressionError, ScheduleError, TexError
@@ -21,7 +23,7 @@ from tex.schedule.placement import Placed
 from tex.te.tensor import ComputeOp, Operation, producers_first, read_tensor
 from tex.tir import expr as e
 from tex.tir.axis import Range
-from tex.tir.conditions import conjoin, conjuncts
+from tex.tir.conditions import compare_indices, conjoin, conjuncts
 from tex.tir.expr import Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
 from tex.tir.node import find
@@ -154,27 +156,54 @@ def check_arguments_are_written(
 ) -> Iterator[Verdict]:
     """An attached stage computes only what its readers need, which may not be all that its caller does."""
     given = set(arguments)
-    for stage, known in bounds.items():
-        if stage.parent is None or stage.stage.origin_op not in given:
+    for stage in bounds:
+        if stage.stage.attachment is None or stage.stage.origin_op not in given:
             continue
-        loops: dict[Var, Range] = {var: Range(e.ZERO, extent) for var, extent in known.live.items()}
-        for outer, leaf in stage.loops_around():
-            around = bounds[outer].loops
-            if leaf not in around.threads:
-                loops[around.variables[leaf]] = Range(e.ZERO, around.extents[leaf])
-        element = {axis.var: axis.dom for axis in stage.op.axis}
-        region = {axis.var: dom for axis, dom in known.loops.region.items()}
-        written = Points([*loops], [*conjuncts(known.precondition), *_within(loops), *_within(region)])
-        if (failure := find_failure(Points([*element], _within(element)), written, facts)) is None:
+        axes = {axis.var: axis.dom for axis in stage.op.axis}
+        elements = Points([*axes], _within(axes))
+        whole_readers = (reader for reader in stage.readers if reader.stage.origin_op in given)
+        covers = [_written(stage, bounds), *(_read(stage, reader) for reader in whole_readers)]
+        if any(never_fails(elements, cover, facts) for cover in covers):
             continue
-        what = f"{stage.name} is an argument, but where it is computed, in {stage.parent.name}, only a part is needed"
-        if failure.example is None:
-            yield _required(failure, what, [], [])
+        parent, _, span = stage.stage.attachment
+        what = f"{stage.name} is an argument, but where it is computed, in {parent.name}, only a part is needed"
+        exact, *sufficient = (find_failure(elements, cover, facts) for cover in covers)
+        ragged = {var for outer, _ in stage.path() for var in bounds[outer].loops.dynamic.values()}
+        by_size = [x for x in (exact, *sufficient) if x and x.example is None and x.when.variables.isdisjoint(ragged)]
+        if exact and exact.example is not None:
+            why = f"nothing writes its element at {_as_text(exact.example) or '()'}"
+        elif by_size:
+            yield _required(by_size[0], what, [], [])
+            continue
         else:
-            yield ScheduleError(
-                what,
-                at=stage.stage.attachment.span if stage.stage.attachment else None,
-                why=f"nothing writes its element at {_as_text(failure.example) or '()'}",
-                fix=f"compute {stage.name} at the root, or leave it out of args",
-                kind="partly-written",
-            )
+            why = "which part depends on data or on an index that is not affine, so elements may be left unwritten"
+        fix = f"compute {stage.name} at the root, or leave it out of args"
+        yield ScheduleError(what, at=span, why=why, fix=fix, kind="partly-written")
+
+
+def _written(stage: Placed, bounds: Mapping[Placed, Bounds]) -> Points:
+    """The iterations of the loops around `stage` whose region holds a given element."""
+    known = bounds[stage]
+    loops: dict[Var, Range] = {var: Range(e.ZERO, extent) for var, extent in known.live.items()}
+    for outer, leaf in stage.loops_around():
+        around = bounds[outer].loops
+        if leaf not in around.threads:
+            loops[around.variables[leaf]] = Range(e.ZERO, around.extents[leaf])
+    region = {axis.var: dom for axis, dom in known.loops.region.items()}
+    return Points([*loops], [*conjuncts(known.precondition), *_within(loops), *_within(region)])
+
+
+def _read(stage: Placed, reader: Placed) -> Points:
+    """The points of `reader` that read a given element, which is therefore written.
+
+    That is less than `_written` finds, but it stays affine when loops are split or fused by variables.
+    """
+    ranges = {axis.var: axis.dom for axis in reader.op.axis} | {x.var: dom for x, dom in reader.reductions.items()}
+    own = {var: Var(var.name, var.dtype) for var in ranges}  # two stages may share an axis
+
+    def is_element(read: ProducerLoad) -> Expr:
+        pairs = zip(stage.op.axis, read.indices, strict=True)
+        return conjoin(compare_indices(e.EQ, axis.var, with_values(index, own)) for axis, index in pairs)
+
+    is_read = reduce(e.Or, map(is_element, stage.readers[reader]))
+    return Points([*own.values()], [*(with_values(x, own) for x in _within(ranges)), is_read])

@@ -67,6 +67,11 @@ class _Notation:
                 return f"floor({self.affine(a)} / {divisor})"
             case [e.FloorMod(a, e.IntImm(_, divisor))] if divisor > 0:
                 return f"({self.affine(a)} mod {divisor})"
+            case [e.Div(a, e.IntImm(_, divisor) as b)] if divisor > 0:  # it rounds towards zero
+                above, below = (e.FloorDiv(e.Max(x, e.ZERO), b) for x in (a, e.Sub(e.ZERO, a)))
+                return self.affine(e.Sub(above, below))
+            case [e.Mod(a, e.IntImm(_, divisor) as b)] if divisor > 0:
+                return self.affine(e.Sub(a, e.Mul(e.Div(a, b), b)))
             case [e.Min(a, b) | e.Max(a, b) as atom]:
                 return f"({atom.symbol}({self.affine(a)}, {self.affine(b)}))"
         if any(atom.reads or not atom.variables.isdisjoint(self.variables) for atom in monomial):
@@ -125,6 +130,21 @@ def find_failure(domain: Points, good: Points, facts: Facts) -> Failure | None:
 
     The failure has an example if, whatever the sizes, a domain that has points has a bad one.
     """
+    try:
+        return _decide(domain, good, facts)
+    except _Undecided:
+        return None
+
+
+def never_fails(domain: Points, good: Points, facts: Facts) -> bool:
+    """Whether that same set is proved to be empty."""
+    try:
+        return _decide(domain, good, facts) is None
+    except _Undecided:
+        return False
+
+
+def _decide(domain: Points, good: Points, facts: Facts) -> Failure | None:
     import islpy
 
     notation, context = _Notation([*domain.variables, *good.variables]), budgeted_context()
@@ -147,5 +167,5 @@ def find_failure(domain: Points, good: Points, facts: Facts) -> Failure | None:
         things = [*(Poly({monomial: 1}).expr() for monomial in notation.parameters), *domain.variables]
         values = (point.get_coordinate_val(islpy.dim_type.set, number).to_python() for number in range(len(things)))
         return Failure(e.TRUE, dict(zip(things, values, strict=True)))
-    except (_Undecided, islpy.Error):
-        return None
+    except islpy.Error:
+        raise _Undecided from None
