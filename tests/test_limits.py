@@ -50,6 +50,31 @@ def test_thirty_inlined_stencils_on_a_ring():
     np.testing.assert_array_equal(run(s, stages[-1]), want)
 
 
+@pytest.mark.parametrize("target", ["c", "opencl", "cuda"])
+def test_thirty_inlined_stencils_with_padding(target):
+    s, stages = pipeline(30, lambda T, i: te.if_then_else(i > 0, T[i - 1], 1) - te.if_then_else(i < 15, T[i + 1], 2))
+    for stage in stages[:-1]:
+        s[stage].compute_inline()
+    last, (axis,) = stages[-1], stages[-1].op.axis
+    s[last].vectorize(axis) if target == "c" else s[last].bind(axis, te.thread_axis("threadIdx.x"))
+    want = VALUES
+    for _ in stages:
+        want = np.insert(want[:-1], 0, 1) - np.insert(want[1:], 15, 2)
+    a, out = (tex.nd.array(VALUES, tex.device(target)) for _ in range(2))
+    tex.build(s, [A, last], target)(a, out)
+    np.testing.assert_array_equal(out.numpy(), want)
+
+
+def test_a_value_shared_between_conditions_on_data():
+    def step(x, i, k):
+        return te.if_then_else(A[i] > k, x, 0.0) + te.if_then_else(A[i] < 2 * k, x, 1.0)
+
+    want = VALUES[::-1]
+    for k in range(30):
+        want = np.where(k < VALUES, want, 0) + np.where(2 * k > VALUES, want, 1)
+    np.testing.assert_array_equal(run(*nested(step, lambda i: A[15 - i], 30)), want)
+
+
 def test_a_huge_unroll_stays_a_loop():
     B = te.compute((100_000,), lambda i: i * 3)
     s, out = te.create_schedule(B.op), np.empty(100_000, "int32")
@@ -71,16 +96,11 @@ def test_a_local_cache_of_64_megabytes_in_each_thread():
     assert y.min() == y.max() == 2
 
 
-def shared_between_conditions(x, i, k):
-    return te.if_then_else(A[i] > k, x, 0.0) + te.if_then_else(A[i] < -k, x, 1.0)
-
-
 @pytest.mark.parametrize(
     ("program", "why"),
     [
         (lambda: attached_chain(42), "more than 40 stages deep"),
         (lambda: nested(lambda x, i, k: A[x.astype("int32")], lambda i: A[i], 1000), "nested too deeply"),
-        (lambda: nested(shared_between_conditions, lambda i: A[15 - i], 30), "shared between different conditions"),
     ],
 )
 def test_past_a_limit_comes_a_refusal(program, why):

@@ -19,6 +19,7 @@ from tex.passes.lower_indices import lower_indices
 from tex.passes.partition import partition_loops
 from tex.passes.registers import promote_to_registers, unroll_small_tiles
 from tex.passes.simplify import simplify_statements
+from tex.passes.speculate import speculate_shared_values
 from tex.passes.thread_reductions import lower_thread_reductions
 from tex.passes.unroll import unroll_loops
 from tex.passes.vectorize import vectorize_loops
@@ -39,6 +40,7 @@ def for_reading(facts: Facts) -> list[Pass]:
     """From the loop nest to what `tex.lower` shows, which is the same for every target."""
     return [
         insert_barriers,  # while each guard covers a single store
+        speculate_shared_values,  # before the simplifier visits each branch by itself
         partial(simplify_statements, facts=facts),
         hoist_guards,
     ]

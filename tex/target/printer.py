@@ -163,7 +163,7 @@ class Printer:
             ):  # a chain needs no brackets
                 first, second = self._pair(no, yes)
                 return Text(f"!{self.text(condition).above(UNARY)} ? {first.above(CHOICE)} : {second}", CHOICE)
-            case e.Select(condition, yes, no):
+            case e.Select(condition, yes, no) | e.Blend(condition, yes, no):
                 first, second = self._pair(yes, no)
                 return Text(f"{self.text(condition).above(CHOICE)} ? {first.above(CHOICE)} : {second}", CHOICE)
             case e.Cast(dtype, value) if FLOAT16 in (dtype, value.dtype):

@@ -74,7 +74,7 @@ class VectorPrinter(Printer):
                 return self._lanewise_binary(x)
             case e.Not(a):
                 return Text(f"~{self.text(a).above(UNARY)}", UNARY)
-            case e.Select(condition, yes, no) if condition.dtype.lanes > 1:
+            case e.Select(condition, yes, no) | e.Blend(condition, yes, no) if condition.dtype.lanes > 1:
                 picks = self._converted(self.text(condition), condition.dtype, _mask_like(x.dtype))
                 return call(self._select(x.dtype), picks, self.text(yes), self.text(no))
             case e.Cast(dtype, value) if dtype.kind == "bool":

@@ -447,6 +447,17 @@ class Select(Expr):
         return self.true_value.dtype
 
 
+class Blend(Expr):
+    """A choice whose sides are both safe to evaluate, whatever the condition."""
+
+    condition: Expr
+    true_value: Expr
+    false_value: Expr
+
+    def _infer_dtype(self) -> DType:
+        return self.true_value.dtype
+
+
 class Call(Expr):
     """A pure function, by its name in C's math library or in `tex.target.helpers`."""
 
@@ -690,7 +701,7 @@ def fold(x: Expr) -> Expr:
             return FALSE if known else TRUE
         case Not(Not(y)):
             return y
-        case Select(IntImm(_, known), yes, no):
+        case Select(IntImm(_, known), yes, no) | Blend(IntImm(_, known), yes, no):
             return yes if known else no
         case Select(_, yes, no) if yes is no:
             return yes

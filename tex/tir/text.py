@@ -124,7 +124,7 @@ class _Printer:
                 return parts[0]
             case e.Cast(dtype):
                 return call(dtype)
-            case e.Select():
+            case e.Select() | e.Blend():
                 return Text(f"{parts[1].above(1)} if {parts[0].above(1)} else {parts[2]}", 1)
             case e.Call(_, name):
                 return call(name)
