@@ -235,3 +235,33 @@ def test_a_store_predicate_must_leave_a_thread_for_each_element(tag, value, why)
     s[B].set_store_predicate(te.thread_axis(f"threadIdx.{tag}").var.equal(value))
     with pytest.raises(tex.TexError, match=f"(?s)leaves part of B uncomputed.*{why}"):
         tex.build(s, [A, B], "cuda")
+
+
+@pytest.mark.parametrize("around", ["a vector", "a guard"])
+def test_virtual_threads_see_what_the_others_wrote(around):
+    A = te.placeholder((4, 3), name="A")
+    Mid = te.compute((4, 3), lambda i, j: A[i, j] + 1, name="Mid")
+    B = te.compute((4, 3), lambda i, j: Mid[i, 2 - j], name="B")
+    s, vthread = te.create_schedule(B.op), te.thread_axis("vthread")
+    s[Mid].compute_at(s[B], B.op.axis[0])
+    s[Mid].set_scope("shared")
+    for stage in (s[Mid], s[B]):
+        column = stage.op.axis[1]
+        stage.bind(stage.split(column, nparts=4)[0] if around == "a guard" else column, vthread)
+    if around == "a vector":
+        s[B].vectorize(B.op.axis[0])
+    a, b = np.arange(12, dtype="float32").reshape(4, 3), np.full((4, 3), np.nan, "float32")
+    tex.build(s, [A, B])(a, b)
+    np.testing.assert_array_equal(b, a[:, ::-1] + 1)
+
+
+def test_virtual_threads_cannot_work_together_in_a_ragged_loop():
+    A, Length = te.placeholder((4, 2), name="A"), te.placeholder((1,), "int32", name="Length")
+    Mid = te.compute((4, 2), lambda i, j: A[i, j] + 1, name="Mid")
+    k = te.reduce_axis((0, Length[0]), "k")
+    B = te.compute((1,), lambda _: te.sum(Mid[k, 0] * Mid[k, 1], axis=k), name="B")
+    s = te.create_schedule(B.op)
+    s[Mid].compute_at(s[B], k)
+    s[Mid].bind(Mid.op.axis[1], te.thread_axis("vthread"))
+    with pytest.raises(tex.TexError, match="virtual threads cannot compute Mid together"):
+        tex.build(s, [A, Length, B])

@@ -14,21 +14,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tex.errors import ScheduleError
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Expr, Var
+from tex.tir.expr import And, Expr, Var
 from tex.tir.stmt import (
     Allocate,
     For,
     ForKind,
     IfThenElse,
+    LetStmt,
     SeqStmt,
     Stmt,
     buffers_allocated,
     buffers_read,
     buffers_written,
+    guard,
     map_bodies,
     move_buffers,
     rewrite_statements,
+    statements,
 )
 
 
@@ -38,6 +42,7 @@ def interleave_virtual_threads(stmt: Stmt) -> Stmt:
 
 def _interleaved(loop: For) -> Stmt:
     var = loop.loop_var
+    loop = loop.replace(body=_opened(loop.body, var))
     copies = {buffer: replace(buffer, shape=(loop.extent, *buffer.shape)) for buffer in _varying_buffers(loop)}
 
     def sunk(stmt: Stmt) -> Stmt:
@@ -46,6 +51,50 @@ def _interleaved(loop: For) -> Stmt:
         return map_bodies(stmt, sunk) if _is_uniform(stmt, var) else loop.replace(kind=ForKind.UNROLLED, body=stmt)
 
     return sunk(move_buffers(loop.body, copies, lambda _, indices: (var, *indices)))
+
+
+def _opened(stmt: Stmt, var: Var) -> Stmt:
+    """Where virtual threads read what others wrote, none may run ahead: so make the way to those stores uniform."""
+    if not (exchanged := _exchanged(stmt, var)):
+        return stmt
+    match stmt:
+        case IfThenElse(condition, IfThenElse(inner, body, None), None):
+            return _opened(guard(And(condition, inner), body), var)
+        case IfThenElse(condition, body, None) if not _is_uniform(stmt, var):
+            return _opened(map_bodies(body, lambda part: guard(condition, part)), var)
+        case For(kind=ForKind.VECTORIZED):
+            stmt = stmt.replace(kind=ForKind.SERIAL)
+        case LetStmt():
+            name = exchanged[0].name
+            raise ScheduleError(
+                f"virtual threads cannot compute {name} together inside a loop whose extent is read from a tensor",
+                at=exchanged[0].span,
+                why="each runs through such a loop by itself, and would miss what the others compute",
+                fix=f"compute {name} outside that loop, or make it local and bind none of its loops",
+                kind="divergent-barrier",
+            )
+    return map_bodies(stmt, lambda part: _opened(part, var))
+
+
+def _exchanged(stmt: Stmt, var: Var) -> list[Buffer]:
+    """The buffers that the virtual threads fill between them in `stmt`, and that another stage reads there."""
+    filled: dict[Buffer, None] = {}
+    read: set[Buffer] = set()
+    for store, varies in _stores(stmt, var, varies=False):
+        written = buffers_written(store)
+        filled |= {buffer: None for buffer in written if varies and buffer.scope != "local"}
+        read.update(buffer for buffer in buffers_read(store) if buffer not in written)
+    return [buffer for buffer in filled if buffer in read]
+
+
+def _stores(stmt: Stmt, var: Var, varies: bool) -> Iterator[tuple[Stmt, bool]]:
+    """Each stage's store, and whether it or the way to it depends on the virtual thread."""
+    is_ragged = isinstance(stmt, LetStmt) and any(isinstance(part, For) for part in statements(stmt))
+    if is_ragged or isinstance(stmt, SeqStmt | Allocate | IfThenElse | For):
+        varies |= isinstance(stmt, IfThenElse) and var in stmt.condition.variables
+        yield from (x for part in stmt.children if isinstance(part, Stmt) for x in _stores(part, var, varies))
+    else:
+        yield stmt, varies or var in stmt.variables
 
 
 def _is_uniform(stmt: Stmt, var: Var) -> bool:
