@@ -6,13 +6,16 @@ READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
 EXTRAS := opencl,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test sanitize lint bench gpu
 
 demo: $(READY)
 	$(BIN)/python tutorials/conv2d_baseline.py
 
 test: $(READY)
 	$(BIN)/python -m pytest -n auto
+
+sanitize: $(READY)
+	$(BIN)/python tests/sanitize.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

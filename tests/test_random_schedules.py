@@ -1,11 +1,7 @@
 """Any legal schedule of any program gives NumPy's numbers.
 
 `TEX_TEST_SEEDS=1000:3000` runs those seeds on every target instead of the usual few. Guard zones show stray writes on
-the CPU. To see every stray access, and races, run under a sanitizer or Oclgrind (which only prints what it finds):
-
-    export TEX_CC="gcc -fsanitize=address,undefined" TEX_CXX="g++ -fsanitize=address,undefined"
-    LD_PRELOAD=$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 pytest -s -k "not opencl" THIS_FILE
-    oclgrind --data-races pytest -s -k opencl THIS_FILE
+the CPU. To see every stray access, and races, run `make sanitize`, which heeds the same variable.
 """
 
 import os
@@ -35,8 +31,8 @@ class Case:
         results = [tensors[place] for place in self.wanted]
         self.schedule = RandomSchedule(seed, results, self.program.step, gpu)
         self.args = [*self.program.scalars, *self.program.inputs, *results]
-        # A result that is attached in its reader is written only where that reads it, or else refused.
-        self.is_partial = [bool(self.schedule.around[self.schedule.s[x]]) for x in results]
+        # A result that is attached in its reader is refused, unless all of it is written.
+        self.may_be_partial = any(self.schedule.around[self.schedule.s[x]] for x in results)
 
     def __str__(self):
         ops = {x.op: None for x in self.program.inputs + self.program.tensors}
@@ -50,8 +46,7 @@ class Case:
             wanted = [reference.tensors[place] for place in self.wanted]
             arrays = reference.inputs + [np.full_like(x, UNWRITTEN) for x in wanted]
             outputs = call(func, target, reference.scalars, arrays)[len(reference.inputs) :]
-            for got, want, is_partial in zip(outputs, wanted, self.is_partial, strict=True):
-                want = np.where(got == UNWRITTEN, got, want) if is_partial else want
+            for got, want in zip(outputs, wanted, strict=True):
                 np.testing.assert_array_equal(got, want, f"with step, n, m = {reference.scalars}")
 
 
@@ -75,7 +70,7 @@ def check(seed, target):
     try:
         case.check(target)
     except Exception as error:
-        if any(case.is_partial) and "is an argument, but" in str(error):
+        if case.may_be_partial and "is an argument, but" in str(error):
             return
         error.add_note(str(case))
         raise
