@@ -327,6 +327,28 @@ def test_a_divergent_barrier_is_an_error(emulator, body):
     check_row_sums(load(emulator, ROW_SUMS, "pointer", "pointer"), 50, 8)
 
 
+@linux_only
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        ("S[t] = t; C[t] = S[7 - t];", r"\(4, 0, 0\) writes what thread \(3, 0, 0\) reads"),
+        ("S[t / 2] = t; BARRIER; C[t] = S[0];", r"\(0, 0, 0\) writes what thread \(1, 0, 0\) writes"),
+        ("S[t] = t; BARRIER; C[t] = S[0]; S[t] = 0;", r"\(0, 0, 0\) writes what thread \(1, 0, 0\) reads"),
+        (
+            "DYNAMIC_DECLARATION tex_shared[t] = t; BARRIER; C[t] = tex_shared[7]; if (t == 7) tex_shared[7] = 0;",
+            r"\(7, 0, 0\) writes what thread \(0, 0, 0\) reads",
+        ),
+    ],
+)
+def test_a_race_for_shared_memory_is_an_error_on_request(emulator, monkeypatch, body, why):
+    monkeypatch.setenv("TEX_CUDA_RACES", "1")
+    run = load(emulator, f"KERNEL k(int *C) {{ SHARED int S[8]; const int t = threadIdx.x; {body} }}", "pointer")
+    with pytest.raises(DeviceError, match=rf"(?s)race for shared memory in k \(stage Out\).*{why}"):
+        run(ONE, (8, 1, 1), np.zeros(8, "int32"), shared_bytes=8)
+    run((50, 1, 1), ONE, np.zeros(8, "int32"), shared_bytes=8)  # nor does a block race with the one before it
+    check_row_sums(load(emulator, ROW_SUMS, "pointer", "pointer"), 50, 100)
+
+
 def test_each_fiber_has_room_for_64_kb(emulator):
     text = """KERNEL k(int *C) {
       volatile int own[16384];

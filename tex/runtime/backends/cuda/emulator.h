@@ -25,10 +25,18 @@ typedef struct tex_block {
 static thread_local tex_dim3 threadIdx, blockIdx, blockDim, gridDim;
 static thread_local tex_block *tex_running;
 
+#ifdef TEX_FIND_RACES /* Thread 0 is the first into a block, and the first past each barrier. */
+static thread_local unsigned tex_phase;
+#define tex_begin_phase(thread) (tex_phase += !(thread.x | thread.y | thread.z))
+#else
+#define tex_begin_phase(thread)
+#endif
+
 static __forceinline__ void __syncthreads(int line = __builtin_LINE()) {
   const tex_dim3 own = threadIdx;
   tex_running->barrier(tex_running, line);
   threadIdx = own;
+  tex_begin_phase(own);
 }
 
 /* ---- Entering a kernel ---- */
@@ -55,6 +63,7 @@ static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, Kernel 
   __builtin_memcpy(args, block->args, count * sizeof *args);
   const tex_dim3 size = tex_small(block->size);
   tex_running = block, blockIdx = block->index, blockDim = size, gridDim = block->grid;
+  tex_begin_phase(thread);
   if constexpr (has_barrier) {
     threadIdx = tex_small(thread);
     kernel(args);

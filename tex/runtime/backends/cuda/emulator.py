@@ -1,12 +1,14 @@
 """A CUDA device without a GPU: the very text that a GPU would get is compiled as C++, and runs on the CPU.
 
 `emulator.h` supplies CUDA's vocabulary and `emulator.c` runs the blocks. A launch is over when it returns.
+Under `TEX_CUDA_RACES=1`, `races.h` watches shared memory.
 """
 
 from __future__ import annotations
 
 import ctypes
 import math
+import os
 import platform
 import time
 from collections.abc import Callable, Sequence
@@ -43,6 +45,8 @@ _FLAGS = (
     "-fvisibility=hidden",  # or shared arrays become GNU unique symbols, and the library can never be unloaded
     "-w",
 )
+# The optimizer would move accesses from one thread to another. ThreadSanitizer's own library is left out.
+_RACE_FLAGS = ("-DTEX_FIND_RACES", "-O0", "-fsanitize=thread", "-nodefaultlibs", "-lc", "-lgcc")
 
 
 class Emulator(Backend):
@@ -88,7 +92,11 @@ class Emulator(Backend):
 
 class _Program(Program):
     def __init__(self, source: str, kernels: Sequence[KernelInfo]) -> None:
-        self._library = Library(find_compiler("c++").shared_library(_as_cpp(source, kernels), _FLAGS))
+        text, flags = _as_cpp(source, kernels), [*_FLAGS]
+        if finds_races := os.environ.get("TEX_CUDA_RACES", "").strip() not in ("", "0"):
+            text, flags = f"{text}\n{_read('races.h')}", [*flags, *_RACE_FLAGS]
+        self._library = Library(find_compiler("c++").shared_library(text, flags))
+        self._take_race = self._library.function("tex_take_race", "int (*)(void)") if finds_races else lambda: 0
         self._entries = {kernel.name: self._library.function(f"tex_run_{kernel.name}", "void *") for kernel in kernels}
         self._launch, self._parallel_for = _scheduler().tex_launch, native().tex_parallel_for
 
@@ -97,17 +105,33 @@ class _Program(Program):
             raise InternalError(f"a launch of {kernel.name} is beyond the device's limits, and was not refused")
         slots = b"".join([value.ljust(8, b"\0") for value in args])
         status = self._launch(self._parallel_for, self._entries[kernel.name], kernel.has_barrier, grid, block, slots)
+        race = self._take_race()
         if status < 0:
             raise DeviceError(
                 f"cannot launch {kernel.name}", why="there is no memory for its threads' stacks", kind="out-of-memory"
             )
         if status > 0:
-            stage = f" (stage {kernel.stage})" if kernel.stage else ""
             raise DeviceError(
-                f"only some threads of a block reach a barrier in {kernel.name}{stage}",
+                f"only some threads of a block reach a barrier in {_label(kernel)}",
                 why=f"while one waits at line {status} of the CUDA source, another has left or waits elsewhere; "
                 "a GPU could hang or compute nonsense",
             )
+        if race:
+            writer, other = (_thread_index(number - 1, block) for number in (race >> 12, race >> 1 & 0x7FF))
+            raise DeviceError(
+                f"threads race for shared memory in {_label(kernel)}",
+                why=f"thread {writer} writes what thread {other} {'writes' if race & 1 else 'reads'}, "
+                "with no barrier between them",
+                kind="thread-conflict",
+            )
+
+
+def _label(kernel: KernelInfo) -> str:
+    return f"{kernel.name} (stage {kernel.stage})" if kernel.stage else kernel.name
+
+
+def _thread_index(number: int, block: Dim3) -> Dim3:
+    return number % block[0], number // block[0] % block[1], number // block[0] // block[1]
 
 
 def _as_cpp(source: str, kernels: Sequence[KernelInfo]) -> str:
