@@ -3,6 +3,7 @@
 `TEX_TEST_WILD=5000` draws that many new cases for each test, instead of the usual fixed few.
 """
 
+import copy
 import os
 import random
 
@@ -139,6 +140,18 @@ class WildSteps:
     def loops(self):
         return str(attempt(tex.lower, self.s, self.case.args))
 
+    def take_if_accepted(self):
+        """Most steps spoil a schedule. Undoing those leads deep among the strange ones that tex accepts."""
+        saved = [
+            (x, {name: copy.copy(y) if type(y) in (list, dict) else y for name, y in vars(x).items()})
+            for x in (self.s, *self.s.stages)
+        ]
+        self.take()
+        if is_refusal(lowered := attempt(tex.lower, self.s, self.case.args)) or lowered["main"].problems:
+            note("  was undone")
+            for owner, state in saved:
+                vars(owner).update(state)
+
     def take(self):
         owner, primitive, *args = self.draw()
         words = (getattr(x, "thread_tag", "") or getattr(x, "name", repr(x)) for x in args)
@@ -153,8 +166,9 @@ def check_wild_schedule(seed, rng, target):
     is_gpu = target not in CPUS
     case = Case(seed, Declared(), rng, gpu=rng.choice([None, not is_gpu, *[is_gpu] * 5]))
     steps = WildSteps(case)
-    for _ in range(rng.choice([1, 2, 3, 5, 8])):
-        steps.take()
+    take, most = (steps.take_if_accepted, 16) if rng.random() < 0.6 else (steps.take, 6)
+    for _ in range(rng.randint(1, most)):
+        take()
     if rng.random() < 0.05:
         attempt(tex.build, case.s, rng.sample(case.args, len(case.args) - 1), target)
     if is_refusal(func := attempt(tex.build, case.s, case.args, target)):
