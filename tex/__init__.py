@@ -7,16 +7,18 @@ from tex.errors import TexError as TVMError
 from tex.face import lazy
 
 if TYPE_CHECKING:
-    from tex import nd, runtime, target, te, tir, topi
+    from tex import contrib, nd, runtime, target, te, tir, topi
     from tex.driver.build import build
     from tex.driver.lower import lower
     from tex.runtime.devices import cpu, cuda, device, opencl
     from tex.runtime.devices import opencl as cl
+    from tex.runtime.packed import get_global_func, register_func
     from tex.tir.function import IRModule
 else:
     __getattr__, __dir__ = lazy(
         __name__,
         {
+            "contrib": "tex.contrib",
             "nd": "tex.nd",
             "runtime": "tex.runtime",
             "target": "tex.target",
@@ -30,6 +32,8 @@ else:
             "cuda": "tex.runtime.devices:cuda",
             "device": "tex.runtime.devices:device",
             "opencl": "tex.runtime.devices:opencl",
+            "get_global_func": "tex.runtime.packed:get_global_func",
+            "register_func": "tex.runtime.packed:register_func",
             "cl": "tex.runtime.devices:opencl",
         },
     )
@@ -42,12 +46,15 @@ __all__ = [
     "TexWarning",
     "build",
     "cl",
+    "contrib",
     "cpu",
     "cuda",
     "device",
+    "get_global_func",
     "lower",
     "nd",
     "opencl",
+    "register_func",
     "runtime",
     "target",
     "te",

@@ -4,44 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-from tex.arith.facts import Facts
-from tex.driver.devices import check_fits_target, describe_kernels, launch_limits
+from tex.driver.devices import check_fits_target
+from tex.driver.generate import entry_symbol, generate
 from tex.driver.lower import lower_schedule
 from tex.dtype import INT64
-from tex.errors import ArgumentError, limited_depth, user_line
-from tex.passes import pipeline
-from tex.passes.lower_indices import with_index_width
-from tex.passes.outline import outline_launches
+from tex.errors import ArgumentError, user_line
 from tex.passes.record_faults import record_faults
 from tex.runtime.checked import CheckedModule
-from tex.runtime.device_code import DeviceModule
-from tex.runtime.library import abi_source
 from tex.runtime.module import EntryPoint, Module
 from tex.schedule.checked_reads import CheckedReads
 from tex.schedule.schedule import Schedule
-from tex.target import dialects
-from tex.target.entry import EntryPrinter
-from tex.target.helpers import Helpers
-from tex.target.host import host_functions
-from tex.target.kernels import kernel_source
-from tex.target.names import function_stem, identifier
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Fault, Var, const
 from tex.tir.function import IRModule, PrimFunc
 from tex.tir.node import find
-from tex.tir.stmt import move_buffers
 from tex.tir.text import distinct_names, signature
-
-# Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
-_C_FLAGS = (
-    "-O3 -std=gnu11 -w -fwrapv -ffp-contract=fast -fno-math-errno -fno-trapping-math "
-    "-fno-strict-aliasing -flax-vector-conversions"
-)
-_DIALECTS = {"cuda": dialects.CUDA, "opencl": dialects.OPENCL}
 
 
 def build(
@@ -75,12 +55,12 @@ def build(
         raise function.problems[0]
     check_fits_target(function, target)
     parameters = tuple(distinct_names(param.name for param in function.params))
-    entry = EntryPoint(function.name, _entry_symbol(function), signature(function), parameters)
+    entry = EntryPoint(function.name, entry_symbol(function), signature(function), parameters)
     if not checked or not find(function.body, Fault):
-        return Module(entry, *generate(function, target))
+        return Module(entry, *generate(function, target), function.imports)
     log = Buffer("faults", INT64, (const(len(reads.sites)), const(2)))
     logging = replace(function, params=(*function.params, log), body=record_faults(function.body, log))
-    return CheckedModule(entry, *generate(logging, target), reads.sites)
+    return CheckedModule(entry, *generate(logging, target), function.imports, reads.sites)
 
 
 def _only_function(lowered: IRModule | PrimFunc) -> PrimFunc:
@@ -88,55 +68,3 @@ def _only_function(lowered: IRModule | PrimFunc) -> PrimFunc:
     if len(functions) != 1:
         raise ArgumentError(f"build takes one function, but the module has {len(functions)}", at=user_line())
     return functions[0]
-
-
-def _entry_symbol(function: PrimFunc) -> str:
-    return f"tex_call_{identifier(function.name)}"
-
-
-@limited_depth()
-def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], DeviceModule | None]:
-    """The host's C source with its compiler flags, and the device's code if there is a device."""
-    device, facts = target.kind.device, Facts(function.assumptions)
-    instructions = (target if device == "cpu" else target.host or Target("c")).instruction_set
-    helpers, sections = Helpers(dialects.C), []
-
-    def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
-        name = function_stem(of.name) + suffix
-        main, launched = outline_launches(replace(of, name=name, body=pipeline.run(passes, of.body)))
-        main = replace(main, name=f"{name}_compute")
-        sections.extend(host_functions(main, launched, helpers, instructions))
-        return main, launched
-
-    sized = replace(function, params=(*function.params, *function.sizes))
-    strided, device_code = None, None
-    if device == "cpu":
-        compact, _ = version(sized, pipeline.for_cpu(facts, instructions.vector_bits), "")
-        if (general := _with_strides(sized)) is not None:
-            strided, _ = version(general, pipeline.for_strided_arguments(facts), "_strided")
-    else:
-        compact, kernels = version(sized, pipeline.for_gpu(facts, launch_limits(target).threads), "")
-        source = kernel_source(kernels, _DIALECTS[device])
-        device_code = DeviceModule(device, source, describe_kernels(compact, kernels, target), target.arch)
-    printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
-    sections.append("\n".join(printer.entry(_entry_symbol(function), compact, strided)))
-    source = "\n\n".join(filter(None, [abi_source().rstrip(), "\n".join(helpers.lines()), *sections])) + "\n"
-    return source, (*_C_FLAGS.split(), *instructions.flags), device_code
-
-
-def _with_strides(function: PrimFunc) -> PrimFunc | None:
-    """As in TVM, an argument that has a variable for an extent may have any strides."""
-    strided = {
-        x: replace(x, strides=tuple(Var(f"{x.name}.stride{n}", INT64) for n in range(len(x.shape))))
-        for x in function.params
-        if isinstance(x, Buffer) and any(isinstance(extent, Var) for extent in x.shape)
-    }
-    if not strided:
-        return None
-    strides = [stride for buffer in strided.values() for stride in buffer.strides or () if isinstance(stride, Var)]
-    return replace(
-        function,
-        params=(*(strided.get(x, x) if isinstance(x, Buffer) else x for x in function.params), *strides),
-        body=move_buffers(function.body, strided, lambda _, indices: indices),
-        in_place={strided.get(x, x): strided.get(y, y) for x, y in function.in_place.items()},
-    )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tex.errors import ArgumentError, Span, user_line
+from tex.imports import Import
 from tex.runtime.arguments import pack
 from tex.runtime.device_code import DeviceModule
 from tex.runtime.devices import Device
@@ -24,9 +25,10 @@ class CheckedModule(Module):
         source: str,
         flags: Sequence[str],
         device_code: DeviceModule | None,
+        imports: Sequence[Import],
         sites: Sequence[tuple[str, Span]],
     ) -> None:
-        super().__init__(entry, source, flags, device_code)
+        super().__init__(entry, source, flags, device_code, imports)
         self._sites = sites
 
     def _with_log(self, args: Sequence[object]) -> list[Any]:

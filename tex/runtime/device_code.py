@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
 from tex.runtime.backend import Backend, KernelInfo, Limits, Program
+from tex.runtime.calls import callback, caller, cpu_services, on_device
+from tex.runtime.devices import Device
 from tex.runtime.library import ffi, native
+from tex.runtime.ndarray import NDArray
 
 _DEFAULT_ARCH = 80
 _KEPT_BLOCKS = 16
@@ -114,20 +117,35 @@ def _workspace(backend: Backend) -> _Workspace:
     return _workspaces.get(backend) or _workspaces.setdefault(backend, _Workspace(backend))
 
 
-class _Call(threading.local):
-    """The call that this thread is making."""
+class DeviceCall:
+    """A running call. Its device is opened only once the host function has accepted the arguments."""
 
-    code: DeviceModule
-    find_backend: Callable[[], Backend]
-    error: BaseException | None = None
+    def __init__(self, code: DeviceModule, args: Sequence[object]) -> None:
+        self.code, self._arrays = code, [x for x in args if isinstance(x, NDArray) and x._backend]
 
+    @property
+    def device(self) -> Device:
+        return self._arrays[0].device if self._arrays else Device(self.code.type_key, 0)
 
-_call = _Call()
+    @property
+    def backend(self) -> Backend:
+        backends = {x._backend: None for x in self._arrays if x._backend}
+        if len(backends) > 1:
+            raise ArgumentError("the arrays were made under different settings of TEX_CUDA or TEX_CUDA_DRIVER")
+        return next(iter(backends)) if backends else self.device.backend
+
+    def run(self, entry: Any, records: bytes, count: int) -> int:
+        """Call a host function and return its status. What a callback raised is left for `take_error`."""
+        on_device[own := caller()] = self
+        try:
+            return int(entry(_services(), records, count))
+        finally:
+            del on_device[own]
 
 
 def _allocate(name: Any, nbytes: int) -> Any:
     try:
-        return ffi.cast("void *", _workspace(_call.find_backend()).take(max(nbytes, 0)))
+        return ffi.cast("void *", _workspace(on_device[caller()].backend).take(max(nbytes, 0)))
     except DeviceError as error:
         what = f"cannot allocate {ffi.string(name).decode(errors='replace')}"
         raise DeviceError(what, why=": ".join(filter(None, [error.what, error.why])), kind=error.kind) from None
@@ -135,50 +153,29 @@ def _allocate(name: Any, nbytes: int) -> Any:
 
 def _release(memory: Any) -> None:
     if memory:
-        _workspace(_call.find_backend()).give_back(int(ffi.cast("uintptr_t", memory)))
+        _workspace(on_device[caller()].backend).give_back(int(ffi.cast("uintptr_t", memory)))
 
 
 def _launch(number: int, size_array: Any, pointers: Any) -> int:
-    sizes, code = ffi.unpack(size_array, 7), _call.code
+    sizes, call = ffi.unpack(size_array, 7), on_device[caller()]
     if min(sizes[:6]) > 0:
-        backend, kernel = _call.find_backend(), code.kernels[number]
+        code, backend, kernel = call.code, call.backend, call.code.kernels[number]
         check_launch(kernel, sizes, backend.limits, backend.name)
         args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
         code.program_for(backend).launch(kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args)
     return 0
 
 
-def _keep_error(_: object, error: BaseException, __: object) -> None:
-    _call.error = _call.error or error
-
-
 # Made on import, which happens once however many threads call, and kept for as long as C points to them.
 _CALLBACKS = (
-    ffi.callback("void *(const char *, int64_t)", _allocate, onerror=_keep_error),
-    ffi.callback("void(void *)", _release, onerror=_keep_error),
-    ffi.callback("int(int, const int64_t *, char **)", _launch, error=-1, onerror=_keep_error),
+    callback("void *(const char *, int64_t)", _allocate),
+    callback("void(void *)", _release),
+    callback("int(int, const int64_t *, char **)", _launch, -1),
 )
 
 
 @cache
 def _services() -> Any:
     """The table for generated code."""
+    cpu_services()
     return native().tex_device_runtime(*_CALLBACKS)
-
-
-def run_on_device(
-    entry: Any, records: bytes, count: int, code: DeviceModule, find_backend: Callable[[], Backend]
-) -> int:
-    """Call a host function and return its status. What goes wrong on the device is raised.
-
-    The device is opened only once the host function has accepted the arguments.
-    """
-    _call.code, _call.find_backend = code, find_backend
-    try:
-        status: int = entry(_services(), records, count)
-    finally:
-        error, _call.error = _call.error, None
-        del _call.code, _call.find_backend
-    if error is not None:
-        raise error
-    return status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,9 @@ from cffi import FFI
 
 from tex import cpuinfo
 from tex.errors import ArgumentError, ToolchainError
+from tex.imports import Import
 from tex.runtime.cache import directory
-from tex.runtime.toolchain import find_compiler
+from tex.runtime.toolchain import find_compiler, link_with_imports
 
 _NATIVE = Path(__file__).with_name("native")
 _MOST_THREADS = 4096
@@ -31,6 +33,10 @@ ffi.cdef("""
     typedef int (*tex_task)(const void *closure, int64_t begin, int64_t end);
     const char *tex_last_error(void);
     void tex_set_threads(int threads);
+    void tex_set_packed_handler(void *handler);
+    int64_t tex_caller(void);
+    int64_t tex_begin_nested_calls(void);
+    void tex_end_nested_calls(int64_t outer);
     int tex_parallel_for(tex_task task, const void *closure, int64_t extent);
     const void *tex_cpu_runtime(void);
     const void *tex_device_runtime(void *allocate, void *release, void *launch);
@@ -46,7 +52,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._handle = _loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
         if not self._handle:
-            raise ToolchainError(f"cannot load {path}", why=os.fsdecode(ffi.string(_loader_error())))
+            raise _load_failure(path, os.fsdecode(ffi.string(_loader_error())))
         weakref.finalize(self, _loader.dlclose, self._handle).atexit = False
 
     def function(self, name: str, c_type: str) -> Any:
@@ -55,6 +61,17 @@ class Library:
         if not address:
             raise ToolchainError(f"the compiled library has no function {name}")
         return ffi.cast(c_type, address)
+
+
+def _load_failure(path: Path, reason: str) -> ToolchainError:
+    if missing := re.search(r"undefined symbol: ([^\s,]+)", reason):
+        return ToolchainError(
+            f"the program calls {missing[1]}, which nothing defines",
+            fix='give its source with s[stage].pragma(axis, "import_c", text) or "import_llvm"; '
+            'it must not be static, and in C++ it must be extern "C"',
+            kind="unknown-name",
+        )
+    return ToolchainError(f"cannot load {path}", why=reason)
 
 
 @cache
@@ -73,14 +90,14 @@ def native() -> Any:
     return library
 
 
-def compile_and_load(source: str, flags: Sequence[str]) -> Library:
+def compile_and_load(source: str, flags: Sequence[str], imports: Sequence[Import] = ()) -> Library:
     """A first build compiles the runtime library at the same time."""
     compiler = find_compiler()
     directory()  # settled here, so that a warning about it comes once and at the user's line
     with ThreadPoolExecutor(1) as background:
         if not native.cache_info().currsize:
             background.submit(native)  # a failure is not cached, so its next caller meets it too
-        return Library(compiler.shared_library(source, flags))
+        return Library(link_with_imports(source, flags, imports) if imports else compiler.shared_library(source, flags))
 
 
 def last_error() -> str:

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tex.errors import ArgumentError, suggest, user_line
+from tex.imports import Import
 from tex.runtime.arguments import pack
 from tex.runtime.backend import Backend
-from tex.runtime.device_code import DeviceModule, run_on_device
+from tex.runtime.calls import cpu_services, take_error
+from tex.runtime.device_code import DeviceCall, DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.library import compile_and_load, last_error, native
-from tex.runtime.ndarray import NDArray
 from tex.runtime.timing import BenchmarkResult, measure
 from tex.runtime.toolchain import find_compiler
 
@@ -35,10 +36,17 @@ class Module:
 
     type_key = "c"
 
-    def __init__(self, entry: EntryPoint, source: str, flags: Sequence[str], device_code: DeviceModule | None) -> None:
+    def __init__(
+        self,
+        entry: EntryPoint,
+        source: str,
+        flags: Sequence[str],
+        device_code: DeviceModule | None,
+        imports: Sequence[Import] = (),
+    ) -> None:
         self._point, self._source, self._flags, self._device_code = entry, source, flags, device_code
-        self._library = compile_and_load(source, flags)
-        self._runtime = native().tex_cpu_runtime()
+        self._library, self._imports = compile_and_load(source, flags, imports), imports
+        self._runtime = cpu_services()
         self._entry = self._library.function(entry.symbol, "tex_entry")
 
     @property
@@ -75,17 +83,16 @@ class Module:
 
     def _run_on_device(self, records: bytes, arrays: list[object]) -> None:
         assert self._device_code
-        if run_on_device(self._entry, records, len(arrays), self._device_code, partial(self._backend_of, arrays)):
+        if DeviceCall(self._device_code, arrays).run(self._entry, records, len(arrays)):
             raise self._refusal()
 
     def _backend_of(self, arrays: list[object]) -> Backend:
         assert self._device_code
-        backends = {x._backend: None for x in arrays if isinstance(x, NDArray) and x._backend}
-        if len(backends) > 1:
-            raise ArgumentError("the arrays were made under different settings of TEX_CUDA or TEX_CUDA_DRIVER")
-        return next(iter(backends)) if backends else Device(self._device_code.type_key, 0).backend
+        return DeviceCall(self._device_code, arrays).backend
 
-    def _refusal(self) -> ArgumentError:
+    def _refusal(self) -> BaseException:
+        if (error := take_error()) is not None:
+            return error
         return ArgumentError(
             last_error(), at=user_line(), why=f"the function is {self._point.signature}", kind="argument-mismatch"
         )
@@ -158,7 +165,7 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is compiled anew from the source, or found in the cache."""
-        return Module, (self._point, self._source, self._flags, self._device_code)
+        return Module, (self._point, self._source, self._flags, self._device_code, self._imports)
 
     def __repr__(self) -> str:
         return f"Module({self._point.signature})"

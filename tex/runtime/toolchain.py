@@ -7,7 +7,9 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,14 +17,17 @@ from typing import Literal
 
 from tex import cpuinfo
 from tex.errors import ToolchainError
+from tex.imports import Import
 from tex.runtime.cache import cached
+from tex.runtime.files import AnyPath, as_path, replacing
 
-Language = Literal["c", "c++"]
+Language = Literal["c", "c++", "llvm"]
 
 # For each language: the variables that may name its compiler, the usual commands, and the suffix of its sources.
 _LANGUAGES = {
     "c": (("TEX_CC", "CC"), ("cc", "gcc", "clang"), ".c"),
     "c++": (("TEX_CXX", "CXX"), ("c++", "g++", "clang++"), ".cpp"),
+    "llvm": (("TEX_CLANG",), ("clang",), ".ll"),
 }
 
 
@@ -47,6 +52,18 @@ class Compiler:
 
     def shared_library(self, source: str, flags: Sequence[str]) -> Path:
         return self._compile(source, [*flags, "-fPIC", "-shared", "-lm"], ".so")
+
+    def object_file(self, source: str, flags: Sequence[str]) -> Path:
+        return self._compile(source, [*flags, "-fPIC", "-c"], ".o")
+
+    def link(self, objects: Sequence[Path], flags: Sequence[str], suffix: str = ".so") -> Path:
+        """`objects` are entries of the cache, so their names stand for their contents."""
+        arguments = [*map(str, objects), *flags]
+        return cached(
+            [*self.command, self.version, *arguments],
+            suffix,
+            lambda output: run([*self.command, "-o", output.name, *arguments], output.parent),
+        )
 
     def assembly(self, source: str, flags: Sequence[str]) -> str:
         return self._compile(source, [*flags, "-fPIC", "-S"], ".s").read_text()
@@ -86,11 +103,61 @@ def find_compiler(language: Language = "c") -> Compiler:
     for program in usual:
         if path := shutil.which(program):
             return _identify((path,), suffix)
+    if language == "llvm":
+        fix = "install it (`apt install clang`) or name it in TEX_CLANG; or import C or C++ instead"
+        raise ToolchainError("imported LLVM IR needs clang, which was not found", fix=fix, kind="missing-compiler")
     raise ToolchainError(
         f"no {language.upper()} compiler was found (looked for {', '.join(usual)})",
         fix=f"install one (`apt install build-essential`, `xcode-select --install`), or name it in {variables[0]}",
         kind="missing-compiler",
     )
+
+
+def compile_import(unit: Import, flags: Sequence[str]) -> Path:
+    """`flags` are those of the generated code. An import keeps their optimization and their instruction set."""
+    kept = [flag for flag in flags if flag.startswith(("-O", "-m"))]
+    compiler = find_compiler(unit.language)
+    try:
+        return compiler.object_file(unit.text, [*kept, "-w", "-fvisibility=hidden"])
+    except ToolchainError as error:
+        what = f"the imported {unit.language.upper()} does not compile"
+        raise ToolchainError(what, why=error.why or error.what, fix=error.fix, kind=error.kind) from None
+
+
+def linker_for(imports: Sequence[Import]) -> Compiler:
+    return find_compiler("c++" if any(unit.language == "c++" for unit in imports) else "c")
+
+
+def link_with_imports(source: str, flags: Sequence[str], imports: Sequence[Import]) -> Path:
+    """A library of generated code and its imports, whose functions win over any of the same name in the process."""
+    objects = [find_compiler().object_file(source, flags), *(compile_import(x, flags) for x in dict.fromkeys(imports))]
+    return linker_for(imports).link(objects, ["-shared", "-lm", *["-Wl,-Bsymbolic"] * (sys.platform == "linux")])
+
+
+def link_files(
+    output: AnyPath,
+    inputs: AnyPath | Sequence[AnyPath],
+    flags: Sequence[str],
+    options: str | Sequence[str] | None = None,
+    cc: str | None = None,
+    cwd: AnyPath | None = None,
+) -> None:
+    """Compile and link users' files. The C++ library is linked if there is one, since any object may need it."""
+    paths = [as_path(x, cwd or "") for x in (inputs if isinstance(inputs, list | tuple) else [inputs])]
+    libraries = ["-pthread", "-lm", "-ldl"]
+    compiler = named_compiler(cc) if cc else find_compiler()
+    with suppress(ToolchainError):
+        libraries += ["-lstdc++" if sys.platform == "linux" else "-lc++"] * bool(find_compiler("c++"))
+    if sys.platform == "linux":
+        libraries.insert(0, "-Wl,--as-needed")
+    words = shlex.split(options) if isinstance(options, str) else map(str, options or ())
+    with replacing(as_path(output, cwd or "")) as draft:
+        command = [*compiler.command, *flags, "-o", str(draft), *map(str, paths), *words, *libraries]
+        run(command, as_path(cwd) if cwd else None)
+
+
+def named_compiler(command: str) -> Compiler:
+    return _identify(_command("cc", os.fspath(command)), ".c")
 
 
 def _command(variable: str, setting: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tex.errors import TexError
+from tex.imports import Import
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
 from tex.tir.node import show
@@ -39,6 +40,8 @@ class PrimFunc:
     in_place: Mapping[Buffer, Buffer] = field(default_factory=dict)
     # Why it must not be built. `lower` draws an illegal schedule all the same.
     problems: tuple[TexError, ...] = ()
+    # Other people's code, which is linked with this function's.
+    imports: tuple[Import, ...] = ()
 
     @property
     def assumptions(self) -> list[Expr]:

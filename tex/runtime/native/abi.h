@@ -7,6 +7,7 @@ typedef struct {            /* an array, or a scalar if ndim is -1 */
   int16_t device, device_id, read_only, unused;
   int64_t shape[16], strides[16]; /* strides are in bytes */
 } tex_arg;
+enum { TEX_TEXT = 3 * 256 + 8, TEX_HANDLE = 3 * 256 + 64 }; /* scalars whose data is a C string, or any pointer */
 
 typedef struct {
   const char *name;
@@ -23,4 +24,5 @@ typedef struct {            /* a nonzero result is a failure, except TEX_STRIDED
   void *(*allocate)(const char *name, int64_t bytes);
   void (*release)(void *memory);
   int (*launch)(int kernel, const int64_t grid_block_shared[7], const void *const args[]);
+  int (*call)(const char *name, const tex_arg *args, int count, tex_arg *result);
 } tex_runtime;

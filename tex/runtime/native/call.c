@@ -2,8 +2,17 @@
 
 typedef int (*tex_entry)(const tex_runtime *runtime, const tex_arg *args, int count);
 
-static const tex_runtime cpu_runtime = {check, fail, tex_parallel_for, allocate, release, NULL};
-static tex_runtime device_runtime = {check, fail, tex_parallel_for, NULL, NULL, NULL};
+static int (*packed_handler)(const char *name, const tex_arg *args, int count, tex_arg *result);
+
+void tex_set_packed_handler(int (*handler)(const char *, const tex_arg *, int, tex_arg *)) { packed_handler = handler; }
+
+static int call(const char *name, const tex_arg *args, int count, tex_arg *result) {
+  if (!packed_handler) return fail("the packed function %s is not in this library; supply it with tex_set_packed_handler", name);
+  return packed_handler(name, args, count, result) ? fail("the packed function %s failed", name) : 0;
+}
+
+static const tex_runtime cpu_runtime = {check, fail, tex_parallel_for, allocate, release, NULL, call};
+static tex_runtime device_runtime = {check, fail, tex_parallel_for, NULL, NULL, NULL, call};
 
 const tex_runtime *tex_cpu_runtime(void) { return &cpu_runtime; }
 

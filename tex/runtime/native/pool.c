@@ -16,7 +16,8 @@ typedef struct {
   tex_task task;
   const void *closure;
   int64_t extent, chunk;
-  char *message; /* the caller's */
+  char *message; /* the calling thread's */
+  int64_t caller;
   atomic_int status;
   _Alignas(64) _Atomic int64_t next;
 } job;
@@ -30,6 +31,20 @@ static struct {
   _Alignas(64) atomic_int visiting; /* workers that may hold `current` */
   atomic_int sleeping;
 } pool = {.threads = 1};
+
+/* Names the call that this thread works for. Workers take their job's, and a callback a new one for its own calls. */
+static _Thread_local int64_t caller;
+static _Atomic int64_t callers;
+
+int64_t tex_caller(void) { return caller ? caller : (caller = ++callers); }
+
+int64_t tex_begin_nested_calls(void) {
+  int64_t outer = tex_caller();
+  caller = 0;
+  return outer;
+}
+
+void tex_end_nested_calls(int64_t outer) { caller = outer; }
 
 static double now(void) {
   struct timespec t;
@@ -47,7 +62,8 @@ static void relax(unsigned spins) {
 }
 
 static void work_on(job *j) {
-  for (int64_t begin; (begin = atomic_fetch_add(&j->next, j->chunk)) < j->extent;) {
+  caller = j->caller;
+  for (int64_t begin; !j->status && (begin = atomic_fetch_add(&j->next, j->chunk)) < j->extent;) {
     int status = j->task(j->closure, begin, begin + j->chunk < j->extent ? begin + j->chunk : j->extent);
     if (status && !atomic_exchange(&j->status, status) && j->message != message) memcpy(j->message, message, sizeof message);
   }
@@ -100,7 +116,7 @@ int tex_parallel_for(tex_task task, const void *closure, int64_t extent) {
   if (extent == 1 || pool.threads == 1 || pthread_mutex_trylock(&pool.busy)) return task(closure, 0, extent);
   if (pool.workers < pool.threads - 1) start_workers();
   int64_t chunk = extent / (pool.threads * CHUNKS_PER_THREAD);
-  job j = {task, closure, extent, chunk ? chunk : 1, message};
+  job j = {task, closure, extent, chunk ? chunk : 1, message, tex_caller()};
   pool.current = &j;
   ++pool.published;
   if (pool.sleeping) {

@@ -1,0 +1,30 @@
+"""Linking with the system's compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tex.runtime.files import AnyPath
+from tex.runtime.toolchain import link_files
+
+
+def create_shared(
+    output: AnyPath,
+    objects: AnyPath | Sequence[AnyPath],
+    options: Sequence[str] | None = None,
+    cc: str | None = None,
+    cwd: AnyPath | None = None,
+) -> None:
+    """Make a shared library of object files and sources."""
+    link_files(output, objects, ["-shared", "-fPIC"], options, cc, cwd)
+
+
+def create_executable(
+    output: AnyPath,
+    objects: AnyPath | Sequence[AnyPath],
+    options: Sequence[str] | None = None,
+    cc: str | None = None,
+    cwd: AnyPath | None = None,
+) -> None:
+    """Make a program of object files, libraries and sources."""
+    link_files(output, objects, [], options, cc, cwd)

@@ -1,0 +1,43 @@
+"""Users' files. A path stays a path whatever it is called, and a file is replaced whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tex.errors import ArgumentError
+
+AnyPath = str | os.PathLike[str]
+
+
+def as_path(path: object, folder: AnyPath = "") -> Path:
+    """Absolute, so that no command takes it for an option."""
+    if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or "\0" in name:
+        raise ArgumentError(f"{path!r} is not the path of a file")
+    return Path(folder, name).absolute()
+
+
+def read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}", why=error.strerror or str(error)) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path`. A process that has loaded the old one keeps it."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tex-") as folder:
+            yield (draft := Path(folder, path.name))
+            draft.replace(path)
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}", why=error.strerror or str(error)) from None
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)

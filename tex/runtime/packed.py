@@ -1,0 +1,109 @@
+"""Packed functions: Python functions that generated code calls by name, as `tir.call_packed` asks."""
+
+from __future__ import annotations
+
+import ctypes
+import numbers
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from tex.dtype import BOOL, DEVICE_CODES, FLOAT64, SCALAR_TYPES, UINT64
+from tex.errors import ArgumentError, suggest
+from tex.runtime.calls import on_device
+from tex.runtime.devices import cpu
+from tex.runtime.library import ffi
+from tex.runtime.ndarray import LentArray
+from tex.runtime.views import MOST_DIMENSIONS, RECORD, View
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TEXT, _HANDLE = 3 * 256 + 8, 3 * 256 + 64  # as in native/abi.h
+_DTYPES = {dtype.code: dtype for dtype in SCALAR_TYPES}
+_functions: dict[str, Callable[..., Any]] = {}
+
+
+@overload
+def register_func(func_name: F, f: None = None, override: bool = False) -> F: ...
+@overload
+def register_func(func_name: str, f: F, override: bool = False) -> F: ...
+@overload
+def register_func(func_name: str, f: None = None, override: bool = False) -> Callable[[F], F]: ...
+def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
+    """Give a function a global name. It is also a decorator, which without a name takes the function's own."""
+    if callable(func_name) and f is None:
+        func_name, f = getattr(func_name, "__name__", None), func_name
+    if not isinstance(func_name, str):
+        raise ArgumentError(
+            f"a function's name must be a string, not {func_name!r}", fix='call tex.register_func("name", function)'
+        )
+    if f is None:
+        return partial(register_func, func_name, override=override)
+    if not callable(f):
+        raise ArgumentError(f"cannot register {f!r} as {func_name!r}: it is not a function")
+    if func_name in _functions and not override:
+        raise ArgumentError(f"a function is already registered as {func_name!r}", fix="pass override=True")
+    _functions[func_name] = f
+    return f
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
+    """The function that is registered under `name`."""
+    return None if allow_missing and name not in _functions else _registered(name)
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    if name not in _functions:
+        nearest = suggest(name, _functions)
+        raise ArgumentError(
+            f"no function is registered as {name!r}",
+            fix=nearest if nearest.endswith("?") else f"define it under @tex.register_func({name!r}) before the call",
+            kind="unknown-name",
+        )
+    return _functions[name]
+
+
+def serve(caller: int, name: str, records: Any, count: int, result: Any) -> None:
+    """Run a packed function for generated code. `records` and `result` point to `tex_arg`s."""
+    function = _registered(name)
+    args = [_value(caller, *fields) for fields in RECORD.iter_unpack(ffi.unpack(records, count * RECORD.size))]
+    try:
+        returned = function(*args)
+    finally:
+        for arg in args:
+            if isinstance(arg, LentArray):
+                arg.expire()
+    if result:
+        ffi.memmove(result, _as_result(name, returned, RECORD.unpack(ffi.unpack(result, RECORD.size))[1]), 8)
+
+
+def _value(caller: int, payload: bytes, code: int, ndim: int, device: int, *rest: int) -> object:
+    (bits,) = struct.unpack("Q", payload)
+    if ndim >= 0:
+        _, read_only, _, *layout = rest
+        shape, strides = tuple(layout[:ndim]), tuple(layout[MOST_DIMENSIONS:][:ndim])
+        place = cpu() if device == DEVICE_CODES["cpu"] else on_device[caller].device
+        return LentArray(View(bits, _DTYPES[code], shape, strides, place, bool(read_only), None))
+    if code == _TEXT:
+        return ctypes.string_at(bits).decode(errors="replace")
+    if code == _HANDLE:
+        return ctypes.c_void_p(bits)
+    if code == BOOL.code:
+        return bool(bits)
+    return struct.unpack({FLOAT64.code: "d", UINT64.code: "Q"}.get(code, "q"), payload)[0]
+
+
+def _as_result(name: str, returned: Any, code: int) -> bytes:
+    """A function that returns nothing gives 0."""
+    dtype, value = _DTYPES[code], 0 if returned is None else returned
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    if dtype.is_float and isinstance(value, numbers.Real):
+        return struct.pack("d", value)
+    if not dtype.is_float and isinstance(value, int) and dtype.holds(value):
+        return struct.pack("q" if value < 0 else "Q", value)
+    shown = repr(value) if isinstance(value, numbers.Real) else f"a {type(value).__name__}"
+    raise ArgumentError(f"{name} returned {shown}, but its caller needs a number of type {dtype}")
