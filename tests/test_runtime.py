@@ -278,7 +278,7 @@ MISUSES = {
     "read-only array": lambda: tex.nd.from_dlpack(read_only(floats(1))).copyfrom([1]),
     "can only be set whole": lambda: tex.nd.array(a).__setitem__(0, 1),
     # Devices and targets
-    "unknown device 'metal'": lambda: tex.device("metal"),
+    "unknown device 'tpu'": lambda: tex.device("tpu"),
     "'x' is not the number of a device": lambda: tex.device("cuda:x"),
     "-1 is not the number of a device": lambda: tex.cuda(-1),
     "999": lambda: tex.nd.array(a, tex.cuda(999)),

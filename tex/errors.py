@@ -37,6 +37,7 @@ Kind = Literal[
     "index-out-of-bounds",
     "program-too-large",
     "unknown-name",
+    "not-supported",
     "bad-expression",
     # Schedules
     "axis-replaced",

@@ -14,6 +14,7 @@ from tex.runtime.backend import Backend
 
 _KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
 _KINDS |= {str(code): kind for kind, code in DEVICE_CODES.items()}
+_FOREIGN = ("metal", "vulkan", "rocm", "nvptx", "opengl", "webgpu", "hexagon", "sdaccel", "vpi", "ext_dev")
 _DRIVERS = {"cuda": "tex.runtime.backends.cuda.devices", "opencl": "tex.runtime.backends.opencl"}
 
 
@@ -82,11 +83,25 @@ class Device:
         return f"{self.kind}({self.device_id})"
 
 
+class _ForeignDevice(Device):
+    """One that only TVM has. Programs name it to ask whether it exists."""
+
+    exist = False
+
+    def _refuse(self) -> Any:
+        fix = "use tex.cpu(), tex.cuda() or tex.opencl()"
+        raise DeviceError(f"tex does not have the device {self.kind}", fix=fix, kind="not-supported")
+
+    device_type = _driver = property(_refuse)
+
+
 def device(dev_type: object, dev_id: int = 0) -> Device:
     """The device for a name, a whole target, or a DLPack device code."""
     if isinstance(dev_type, Device):
         return dev_type
     name, _, number = (str(dev_type).split() or [""])[0].partition(":")
+    if name in _FOREIGN:
+        return _ForeignDevice(name, dev_id)
     if name not in _KINDS:
         raise DeviceError(
             f"unknown device {name!r}", at=user_line(), fix=suggest(name.lower(), DEVICE_CODES), kind="unknown-name"
