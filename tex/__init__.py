@@ -1,13 +1,14 @@
 """tex: a TVM-compatible tensor-expression compiler. Its parts are imported when they are first used."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from tex.errors import TexError, TexWarning
 from tex.errors import TexError as TVMError
-from tex.face import lazy
+from tex.face import OtherSpellings, lazy
 
 if TYPE_CHECKING:
-    from tex import contrib, nd, runtime, target, te, tir, topi
+    from tex import arith, compat, contrib, nd, runtime, target, te, testing, tir, topi
     from tex.driver.build import build
     from tex.driver.lower import lower
     from tex.runtime.devices import cpu, cuda, device, opencl
@@ -18,11 +19,14 @@ else:
     __getattr__, __dir__ = lazy(
         __name__,
         {
+            "arith": "tex.arith",
+            "compat": "tex.compat",
             "contrib": "tex.contrib",
             "nd": "tex.nd",
             "runtime": "tex.runtime",
             "target": "tex.target",
             "te": "tex.te",
+            "testing": "tex.testing",
             "tir": "tex.tir",
             "topi": "tex.topi",
             "build": "tex.driver.build:build",
@@ -38,14 +42,18 @@ else:
         },
     )
 
+sys.meta_path.append(OtherSpellings())
+
 __version__ = "0.1.0"
 __all__ = [
     "IRModule",
     "TVMError",
     "TexError",
     "TexWarning",
+    "arith",
     "build",
     "cl",
+    "compat",
     "contrib",
     "cpu",
     "cuda",
@@ -58,6 +66,7 @@ __all__ = [
     "runtime",
     "target",
     "te",
+    "testing",
     "tir",
     "topi",
 ]

@@ -1,5 +1,11 @@
 """Targets, and the printers that write their source."""
 
+from typing import TYPE_CHECKING
+
+from tex.face import lazy
 from tex.target.target import Target, cuda
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {})
 
 __all__ = ["Target", "cuda"]

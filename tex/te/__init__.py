@@ -71,6 +71,7 @@ else:
             "create_schedule": "tex.schedule.schedule:create_schedule",
             "Stage": "tex.schedule.stage:Stage",
         },
+        inner=["tensor"],
     )
 
 

@@ -1,6 +1,9 @@
 """The intermediate representation: immutable expressions and statements, their traversal, and their text."""
 
+from typing import TYPE_CHECKING
+
 import tex.tir.text  # noqa: F401  (it gives the nodes their text form)
+from tex.face import lazy
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import (
@@ -91,6 +94,9 @@ from tex.tir.intrinsics import (
 )
 from tex.tir.reduction import comm_reducer, max, min, sum
 from tex.tir.stmt import Allocate, BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {}, inner=["expr", "stmt"])
 
 __all__ = [
     "EQ",

@@ -15,8 +15,11 @@ from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
 from tex.topi.convolution import conv2d_nchw
 from tex.topi.graphs import accumulator, ceil_div, estimate, even_tile, prepare
+from tex.topi.plain import for_gpu
 
 __all__ = ["conv2d_nchw", "schedule_conv2d_nchw", "schedule_matmul"]  # TVM has the operator here too
+
+schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_softmax = for_gpu
 
 _ENOUGH_BLOCKS = 256  # to keep a large GPU busy
 

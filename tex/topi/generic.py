@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tex.topi.cuda as gpu
 import tex.topi.x86 as cpu
+from tex.face import lazy
 from tex.schedule.schedule import Schedule
 from tex.target.target import Target
+from tex.topi.plain import for_cpu, for_gpu
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {})
 
 
 def _is_gpu() -> bool:
@@ -21,3 +26,10 @@ def schedule_matmul(outs: Any) -> Schedule:
 
 def schedule_conv2d_nchw(outs: Any) -> Schedule:
     return gpu.schedule_conv2d_nchw(outs) if _is_gpu() else cpu.schedule_conv2d_nchw(outs)
+
+
+def schedule_injective(outs: Any) -> Schedule:
+    return for_gpu(outs) if _is_gpu() else for_cpu(outs)
+
+
+schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_softmax = schedule_conv2d_hwcn = schedule_injective

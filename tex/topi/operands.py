@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 from tex.arith.poly import Poly
 from tex.errors import ExpressionError, user_line
 from tex.te.tensor import Tensor, as_index
-from tex.tir.expr import Expr, IntImm
+from tex.tir.expr import ZERO, Expr, IntImm
+
+
+def check_tensor(operator: str, tensor: object) -> None:
+    if not isinstance(tensor, Tensor):
+        fix = "an array enters a program as a te.placeholder; for single elements, use the functions of te"
+        raise ExpressionError(f"{operator} needs a tensor, not {type(tensor).__name__}", fix=fix, kind="wrong-type")
+
+
+def dimension_of(tensor: Tensor, axis: Any) -> int:
+    """The number of a dimension, which may be given counting back from the end."""
+    if not isinstance(axis, Integral | IntImm) or not -tensor.ndim <= int(axis) < tensor.ndim:
+        what = f"{tensor.name} has {tensor.ndim} dimension(s), and no axis {axis!r}"
+        raise ExpressionError(what, fix="give the number of a dimension, from 0 or back from -1", kind="bad-shape")
+    return int(axis) % tensor.ndim
 
 
 def check_rank(operator: str, tensor: object, layout: str) -> None:
@@ -31,7 +46,7 @@ def per_direction(value: Any, what: str, least: int, lengths: tuple[int, ...] = 
     if len(parts) not in lengths or any(isinstance(x, IntImm) and x.value < least for x in parts):
         wanted = f"{' or '.join(map(str, lengths))} number(s) of at least {least}"
         raise ExpressionError(f"{what} must be {wanted}, not {value!r}", at=user_line())
-    return parts * (max(lengths) // len(parts))
+    return parts * (max(lengths) // max(len(parts), 1))
 
 
 def get_const_int(expr: Any) -> int:
@@ -42,3 +57,20 @@ def get_const_int(expr: Any) -> int:
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     """A shape with its constant extents as Python ints. Symbolic ones stay as they are."""
     return tuple(x.value if isinstance(x, IntImm) else x for x in in_tuple)
+
+
+def ravel_index(indices: Sequence[Any], shape: Sequence[Any]) -> Expr:
+    """An element's position in row-major order."""
+    position: Expr = ZERO
+    for index, extent in zip(indices, shape, strict=True):
+        position = position * extent + index
+    return position
+
+
+def unravel_index(idx: Any, shape: Sequence[Any]) -> list[Any]:
+    """The indices of the element at a position in row-major order."""
+    inner = []
+    for extent in reversed(shape[1:]):
+        idx, index = idx // extent, idx % extent
+        inner.append(index)
+    return [idx, *reversed(inner)] if shape else []

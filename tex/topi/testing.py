@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from tex.face import lazy
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {})
 
 
 def conv2d_nchw_python(

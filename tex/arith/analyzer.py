@@ -1,0 +1,82 @@
+"""The simplifier and the prover, behind TVM's `arith.Analyzer`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import normalize, simplify, simplify_index
+from tex.errors import ExpressionError
+from tex.tir.axis import Range
+from tex.tir.expr import TRUE, Expr, ExprLike, Index, Var, cast, convert
+from tex.tir.node import rewrite, substitute
+
+
+class ConstIntBound(NamedTuple):
+    """Both ends are included."""
+
+    min_value: int
+    max_value: int
+
+
+class Analyzer:
+    """Integers that read no tensor are taken to be exact, as indices are."""
+
+    def __init__(self) -> None:
+        self._values: dict[Var, Expr] = {}
+        self._ranges: dict[Var, Range] = {}
+        self._constraints: list[Expr] = []
+
+    def bind(self, var: Var, expr: ExprLike | Range) -> None:
+        """Let a variable have this value, or any in this range."""
+        if not isinstance(var, Var):
+            raise ExpressionError(f"only a variable can be bound, not {var!r}", kind="wrong-type")
+        if isinstance(expr, Range):
+            self._ranges[var] = expr
+        else:
+            self._values[var] = cast(self._known(expr), var.dtype)
+
+    @contextmanager
+    def constraint_scope(self, constraint: ExprLike) -> Iterator[None]:
+        """Take a condition for granted inside a `with` block."""
+        self._constraints.append(convert(constraint))
+        try:
+            yield
+        finally:
+            self._constraints.pop()
+
+    def _known(self, expr: ExprLike) -> Expr:
+        return substitute(convert(expr), self._values)
+
+    def _facts(self) -> Facts:
+        facts = Facts()
+        for var, (start, extent) in self._ranges.items():
+            facts = facts.within(var, self._known(start), self._known(extent))
+        for constraint in self._constraints:
+            facts = facts.assuming(self._known(constraint))
+        return facts
+
+    def simplify(self, expr: ExprLike, steps: int = 2) -> Expr:
+        """There is one normal form, which one step reaches."""
+        x = self._known(expr)
+        if x.dtype.kind == "int" and x.dtype.bits >= 32 and not x.reads:
+            return cast(simplify_index(x, self._facts()), x.dtype)
+        simpler = simplify(x, self._facts())
+        return rewrite(simpler, lambda node: cast(node.value, node.dtype) if isinstance(node, Index) else node)
+
+    rewrite_simplify = canonical_simplify = simplify
+
+    def can_prove(self, expr: ExprLike) -> bool:
+        """False if it is not known."""
+        return self.simplify(expr) is TRUE
+
+    def can_prove_equal(self, lhs: ExprLike, rhs: ExprLike) -> bool:
+        return self.simplify(lhs) is self.simplify(rhs) or self.can_prove(convert(lhs).equal(rhs))
+
+    def const_int_bound(self, expr: ExprLike) -> ConstIntBound:
+        x, facts = self._known(expr), self._facts()
+        if not x.dtype.is_integer:
+            raise ExpressionError(f"`{x}` is {x.dtype}, and only integers have bounds", kind="wrong-type")
+        return ConstIntBound(*(x.dtype.limits if x.reads else facts.interval(normalize(x, facts))))

@@ -1,0 +1,5 @@
+import sys
+
+from tex.compat.runner import main
+
+main(sys.argv[1:])

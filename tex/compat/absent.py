@@ -1,0 +1,82 @@
+"""The parts of TVM that tex does not have. Programs import names that they never call, so only using one raises."""
+
+from __future__ import annotations
+
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import NoReturn
+
+from tex.errors import TexError
+
+_BY_HAND = "write the schedule with te.create_schedule, or use one of topi's"
+_IN_TE = "declare the computation with te.compute or te.hybrid.script, and schedule it with te.create_schedule"
+_GRAPHS = "compose the operators of topi, and build them with tex.build"
+_TARGETS = 'use the target "llvm", "cuda" or "opencl"'
+_REMOTE = "write the function out with export_library, and load it on the other machine"
+_PASSES = "tex.build runs all the passes that a program needs; add your own with tir.transform.prim_func_pass"
+_LIBRARIES = "use the operators of topi, or call the library from te.extern"
+_NODES = "tex's loop nests have no such node; print(tex.lower(...)) shows what they have"
+_PLAIN_LOOPS = "write the computation with te.compute, and vectorize it"
+
+_TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation ConvertBlocksToOpaque FlattenBuffer
+    HoistIfThenElse InjectCopyIntrin InjectDoubleBuffer InjectPrefetch InjectVirtualThread InstrumentBoundCheckers
+    LiftAttrScope LoopPartition LowerIntrin LowerThreadAllreduce LowerTVMBuiltin LowerWarpMemory MakePackedAPI
+    NarrowDataType RemoveNoOp RewriteUnsafeSelect SplitHostDevice StorageFlatten StorageRewrite ThreadSync UnrollLoop
+    VectorizeLoop VerifyGPUCode VerifyMemory"""
+
+# A face, some names in it, and what to do instead. A name that the face itself has is never looked up here.
+_TABLE = [
+    ("tex", "autotvm auto_scheduler", _BY_HAND),
+    ("tex", "relay", _GRAPHS),
+    ("tex.contrib", "graph_executor graph_runtime", _GRAPHS),
+    ("tex.contrib", "tedd", "print(tex.lower(s, args)) shows the loops of a schedule"),
+    ("tex.te", "gradient", "declare the derivative with te.compute"),
+    ("tex.tir", "tvm_fill_fragment tvm_load_matrix_sync tvm_mma_sync tvm_store_matrix_sync", _PLAIN_LOOPS),
+    # The rest are out of scope.
+    ("tex", "script parser", _IN_TE),
+    ("tex", "relax", _GRAPHS),
+    ("tex", "meta_schedule dlight", _BY_HAND),
+    ("tex", "rpc micro", _REMOTE),
+    ("tex", "call_llvm_intrin", "call a C function with call_extern, and supply it with the pragma import_c"),
+    ("tex.te", "create_prim_func extern_primfunc", "use te.create_schedule, and give that to tex.lower or tex.build"),
+    ("tex.tir", "Schedule schedule TensorIntrin tensor_intrin Block BlockRealize", _IN_TE),
+    ("tex.tir", "vscale get_active_lane_mask", "vectorize a loop of any extent: tex cuts it to the machine's width"),
+    ("tex.tir", "call_llvm_intrin call_llvm_pure_intrin", "use call_extern, with the pragma import_c"),
+    ("tex.tir", "ProducerConsumer ProducerRealize BufferRealize Realize Prefetch Shuffle", _NODES),
+    ("tex.tir.transform", _TVM_PASSES, _PASSES),
+    ("tex.ir_pass", _TVM_PASSES + " Inline MakeAPI", _PASSES),
+    ("tex.make", "Load Store Provide Allocate Call", "write the statement with tir.ir_builder"),
+    ("tex.target", "arm_cpu bifrost hexagon intel_graphics mali rasp riscv_cpu rocm stm32 vta", _TARGETS),
+    ("tex.contrib", "cublas cudnn cutlass dnnl miopen mkl mps nnpack rocblas thrust", _LIBRARIES),
+    ("tex.contrib", "emcc hexagon ndk rocm spirv xcode", _TARGETS),
+    ("tex.contrib", "download", "fetch the file with urllib.request"),
+    ("tex.contrib", "debugger", "time a function with its module's time_evaluator"),
+    ("tex.topi", "arm_cpu bifrost hexagon intel_graphics mali rocm", "use topi.x86, topi.cuda or topi.generic"),
+    ("tex", "vta", _TARGETS),
+]
+ADVICE = {f"{face}.{name}": advice for face, names, advice in _TABLE for name in names.split()}
+
+
+class Absent(ModuleType):
+    """Stands for a missing module, class or function, and for everything inside it."""
+
+    def __init__(self, name: str, part: str | None = None) -> None:
+        super().__init__(name)
+        self._part = part or name
+        self.__path__, self.__spec__ = [], ModuleSpec(name, None)
+
+    def __getattr__(self, name: str) -> Absent:
+        if name.startswith("_"):  # tools probe objects for such names
+            raise AttributeError(name)
+        vars(self)[name] = inner = Absent(f"{self.__name__}.{name}", self._part)
+        return inner
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        part, used = self._part.removeprefix("tex."), self.__name__.removeprefix("tex.")
+        what = f"tex does not have {part}" + f", so {used} cannot be used" * (used != part)
+        raise TexError(what, fix=ADVICE[self._part], kind="not-supported")
+
+    __call__ = __getitem__ = __iter__ = __enter__ = __exit__ = __instancecheck__ = __mro_entries__ = _refuse
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}, which tex does not have>"

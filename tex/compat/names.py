@@ -1,0 +1,154 @@
+"""Where each of TVM's other spellings leads. A face asks here for any name that it does not have itself."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+
+from tex.compat.absent import ADVICE, Absent
+from tex.errors import TexError, suggest
+from tex.face import fetch, lazy
+
+
+def _from(module: str, names: str) -> dict[str, str]:
+    return {name: f"{module}:{name}" for name in names.split()}
+
+
+def _all_mean(home: str, names: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), home)
+
+
+_DEVICES = {
+    "gpu": "tex.runtime:cuda",
+    "context": "tex.runtime:device",
+    **_from("tex.compat.devices", "ext_dev hexagon metal mtl opengl rocm vpi vulkan"),
+}
+_ARITHMETIC = _from("tex.compat.functions", "add subtract multiply")
+_ERROR = "tex.errors:TexError"
+
+# For each face, its other names. A key that is no module of tex's is a module that has just these names.
+HOMES: dict[str, dict[str, str]] = {
+    "tex": {
+        **_from("tex.te", "var size_var placeholder compute scan extern reduce_axis thread_axis create_schedule"),
+        **_from("tex.te", "comm_reducer sum min max decl_tensor_intrin tag_scope hybrid"),
+        **_from("tex.te", "if_then_else all any min_value max_value div indexdiv indexmod floordiv floormod truncdiv"),
+        **_from("tex.te", "truncmod abs exp log sqrt rsqrt power sigmoid tanh erf sin cos atan floor ceil round trunc"),
+        **_from("tex.te", "nearbyint isnan fmod popcount"),
+        **_from("tex.tir", "const decl_buffer call_packed call_extern call_pure_extern call_intrin ir_builder"),
+        **_from("tex.compat.lowering", "build_config call_pure_intrin register_intrin_rule"),
+        **_from("tex.compat.functions", "int8 int32 float32 handle"),
+        **_DEVICES,
+        **_all_mean("tex.dtype:as_dtype", "DataType TVMType"),
+        **_all_mean("tex.tir", "expr stmt intrin"),
+        **_all_mean("tex.te", "tensor tensor_intrin tag"),
+        "convert": "tex.runtime:convert",
+        "select": "tex.te:if_then_else",
+        "TVMContext": "tex.runtime:Device",
+        "ndarray": "tex.nd",
+        "api": "tex",
+    },
+    "tex._ffi": _from("tex", "register_func get_global_func"),
+    "tex._ffi.base": {"TVMError": _ERROR},
+    "tex.build_module": _from("tex", "build lower build_config"),
+    "tex.container": {"Array": "builtins:list", "Map": "builtins:dict", "Range": "tex.ir:Range"},
+    "tex.contrib": {"util": "tex.contrib.utils"},
+    "tex.driver": {"build_module": "tex:build_module"},
+    "tex.error": _all_mean(_ERROR, "TVMError InternalError DiagnosticError"),
+    "tex.generic": {**_ARITHMETIC, **_from("tex.compat.functions", "cast")},
+    "tex.ir": {
+        **_from("tex", "container transform"),
+        **_from("tex.compat.equality", "structural_equal assert_structural_equal"),
+        **_all_mean("tex.ir", "base expr module op"),
+        "Array": "builtins:list",
+        "Map": "builtins:dict",
+        "PrimExpr": "tex.tir:PrimExpr",
+    },
+    "tex.ir_pass": {
+        **_from("tex.compat.lowering", "IRTransform Simplify"),
+        "CanonicalSimplify": "tex.compat.lowering:Simplify",
+        "PostOrderVisit": "tex.tir.stmt_functor:post_order_visit",
+        "Substitute": "tex.tir.stmt_functor:substitute",
+        "Equal": "tex.compat.equality:structural_equal",
+    },
+    "tex.make": {
+        **_from("tex.tir", "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or Not Select Cast"),
+        **_from("tex.tir", "IntImm FloatImm StringImm Ramp Broadcast IfThenElse LetStmt AttrStmt Evaluate"),
+        **_from("tex.compat.functions", "For range_by_min_extent"),
+        "Block": "tex.compat.functions:stmt_seq",
+    },
+    "tex.module": {**_from("tex.runtime", "Module enabled"), "load": "tex.runtime:load_module"},
+    "tex.nd": _DEVICES,
+    "tex.runtime": {
+        **_DEVICES,
+        "convert": "tex.compat.functions:convert_all",
+        "enabled": "tex.compat.devices:enabled",
+        "cl": "tex.runtime:opencl",
+        "const": "tex.tir:const",
+        "DataType": "tex.dtype:as_dtype",
+        "String": "builtins:str",
+    },
+    "tex.schedule": {
+        **_from("tex.te", "create_schedule Schedule Stage"),
+        **_from("tex.tir", "IterVar Buffer"),
+        **_from("tex.te.schedule", "AutoInlineInjective AutoInlineElemWise InferBound ScheduleOps"),
+    },
+    "tex.target": {"create": "tex.target:Target", "current_target": "tex.compat.functions:current_target"},
+    "tex.te": {**_ARITHMETIC, **_all_mean("tex.te", "operation tag tensor_intrin")},
+    "tex.tir": {
+        **_ARITHMETIC,
+        **_from("tex.tir.expr", "Ramp Broadcast CommReducer Expr"),
+        **_from("tex.compat.functions", "bitwise_and bitwise_or bitwise_xor bitwise_not shift_left shift_right"),
+        **_from("tex.compat.functions", "infinity likely stmt_seq stmt_list"),
+        **_from("tex", "call_pure_intrin generic ir_pass"),
+        **_all_mean("tex.tir:BufferStore", "Store Provide ProducerStore"),
+        "Load": "tex.tir:BufferLoad",
+        "UIntImm": "tex.tir:IntImm",
+        "ConstExpr": "tex.tir.expr:Const",
+        "BinaryOpExpr": "tex.tir.expr:Binary",
+        "CmpExpr": "tex.tir.expr:Compare",
+        "pow": "tex.tir:power",
+        "op": "tex.tir",
+    },
+    "tex.topi": {
+        **_all_mean("tex.topi", "broadcast math reduction tensor transform"),
+        "util": "tex.topi.utils",
+        "gpu": "tex.topi.cuda",
+    },
+    "tex.topi.generic": _all_mean("tex.topi.generic", "nn injective"),
+    "tex.topi.nn": {
+        **_from("tex.compat.operators", "conv2d pool"),
+        **_all_mean("tex.topi.nn", "depthwise_conv2d elemwise pooling util utils"),
+    },
+}
+
+
+class UnknownNameError(TexError, AttributeError):
+    """Also what `hasattr` expects."""
+
+
+def find(face: ModuleType, name: str) -> object:
+    """What `face.name` means in TVM, given that the face does not say."""
+    homes, path = HOMES.get(face.__name__, {}), f"{face.__name__}.{name}"
+    if name in homes:
+        return fetch(homes[name])
+    if path in HOMES:
+        return sys.modules.get(path) or _new_face(path)
+    if path in ADVICE:
+        return Absent(path)
+    parts = [key.removeprefix(f"{face.__name__}.") for key in (*HOMES, *ADVICE)]
+    known = [x for x in (*getattr(face, "__all__", dir(face)), *homes, *parts) if "." not in x and x[0] != "_"]
+    fix = suggest(name, known)
+    error = UnknownNameError(
+        f"module {face.__name__!r} has no attribute {name!r}",
+        fix=fix if fix.endswith("?") else "docs/compatibility.md lists the parts of TVM that tex has",
+        kind="unknown-name",
+    )
+    error.name = ""  # or Python appends a guess of its own
+    raise error
+
+
+def _new_face(name: str) -> ModuleType:
+    face = sys.modules[name] = ModuleType(name)
+    resolve, names = lazy(name, HOMES[name])
+    vars(face).update(__getattr__=resolve, __dir__=names, __all__=list(HOMES[name]))
+    return face

@@ -1,0 +1,53 @@
+"""Comparisons, and the targets to test on."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from tex.errors import TexError
+from tex.face import fetch
+from tex.runtime.devices import Device, device
+
+
+def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
+    """NumPy's, but the shapes must be equal rather than broadcast, and there is an absolute tolerance by default."""
+    actual, desired = np.asanyarray(actual), np.asanyarray(desired)
+    if actual.shape != desired.shape:
+        raise AssertionError(f"the shape is {actual.shape}, but it should be {desired.shape}")
+    np.testing.assert_allclose(actual, desired, rtol, atol)
+
+
+def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
+    if not fetch("tex.arith.analyzer:Analyzer")().can_prove_equal(lhs, rhs):
+        raise AssertionError(f"`{lhs}` and `{rhs}` cannot be proved equal")
+
+
+def kind_of(target: object) -> str:
+    return str(target).strip().partition(" ")[0]
+
+
+def wanted_targets() -> list[str]:
+    """Those in TVM_TEST_TARGETS, separated by semicolons, or else all."""
+    listed = [target.strip() for target in os.environ.get("TVM_TEST_TARGETS", "").split(";")]
+    return list(dict.fromkeys(filter(None, listed))) or ["llvm", "cuda", "opencl"]
+
+
+def _device_of(target: object) -> Device | None:
+    try:
+        return device(target)
+    except TexError:
+        return None
+
+
+def device_enabled(target: object) -> bool:
+    """Whether a target's device is wanted and present."""
+    own = _device_of(target)
+    return own is not None and own in map(_device_of, wanted_targets()) and own.exist
+
+
+def enabled_targets() -> list[tuple[str, Device]]:
+    """Each target that is wanted and present, with its device."""
+    return [(target, device(target)) for target in wanted_targets() if device_enabled(target)]

@@ -1,0 +1,111 @@
+"""Operators that compute each element from those in the same place. Shapes meet as NumPy's do."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from tex.dtype import as_dtype
+from tex.errors import ExpressionError
+from tex.te.broadcast import broadcast
+from tex.te.declare import compute
+from tex.te.tensor import Tensor
+from tex.tir import expr as e
+from tex.tir import intrinsics as scalar
+from tex.tir.expr import Expr
+from tex.topi.operands import check_tensor, differ
+from tex.topi.tag import ELEMWISE
+
+
+def each(name: str, function: Callable[[Expr], Any], x: Tensor) -> Tensor:
+    """The tensor of `function` on each element of `x`."""
+    check_tensor(name, x)
+    result: Tensor = compute(x.shape, lambda *i: function(x(*i)), f"T_{name}", ELEMWISE)
+    return result
+
+
+def _unary(name: str, function: Callable[[Expr], Any]) -> Callable[[Tensor], Tensor]:
+    return lambda x: each(name, function, x)
+
+
+def _math(names: str) -> list[Callable[[Tensor], Tensor]]:
+    return [_unary(name, getattr(scalar, name)) for name in names.split()]
+
+
+def _binary(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Either side may be a number or an expression. If both are, so is the result."""
+
+    def apply(lhs: Any, rhs: Any) -> Any:
+        is_tensor = isinstance(lhs, Tensor) or isinstance(rhs, Tensor)
+        return broadcast(f"T_{name}", function, lhs, rhs) if is_tensor else function(lhs, rhs)
+
+    return apply
+
+
+def _node(name: str, kind: type[e.Binary]) -> Callable[[Any, Any], Any]:
+    return _binary(name, lambda a, b: e.binary(kind, a, b))
+
+
+add, subtract, multiply = _node("add", e.Add), _node("subtract", e.Sub), _node("multiply", e.Mul)
+divide, mod = _node("divide", e.Div), _node("mod", e.Mod)  # as in C, integers round towards zero
+floor_divide, floor_mod = _node("floor_divide", e.FloorDiv), _node("floor_mod", e.FloorMod)
+maximum, minimum, power = _node("maximum", e.Max), _node("minimum", e.Min), _binary("power", e.power)
+left_shift, right_shift = _node("left_shift", e.ShiftLeft), _node("right_shift", e.ShiftRight)
+bitwise_and, bitwise_or = _node("bitwise_and", e.BitAnd), _node("bitwise_or", e.BitOr)
+bitwise_xor, bitwise_not = _node("bitwise_xor", e.BitXor), _unary("bitwise_not", operator.invert)
+equal, less, less_equal = _node("equal", e.EQ), _node("less", e.LT), _node("less_equal", e.LE)
+not_equal, greater, greater_equal = _node("not_equal", e.NE), _node("greater", e.GT), _node("greater_equal", e.GE)
+logical_and, logical_or = _binary("logical_and", scalar.all), _binary("logical_or", scalar.any)
+logical_xor = _binary("logical_xor", lambda a, b: scalar.as_condition(a) != scalar.as_condition(b))
+logical_not = _unary("logical_not", e.Not)
+
+identity, negative = _unary("identity", operator.pos), _unary("negative", operator.neg)
+sign = _unary("sign", lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype))
+abs, floor, ceil, trunc, round, isnan, isinf, isfinite = _math("abs floor ceil trunc round isnan isinf isfinite")
+exp, log, log2, log10, sqrt, rsqrt, sigmoid, erf = _math("exp log log2 log10 sqrt rsqrt sigmoid erf")
+sin, cos, tan, asin, acos, atan = _math("sin cos tan asin acos atan")
+sinh, cosh, tanh, asinh, acosh, atanh = _math("sinh cosh tanh asinh acosh atanh")
+
+
+def cast(x: Any, dtype: object) -> Any:
+    if isinstance(x, Tensor):
+        return each("cast", lambda element: element.astype(dtype), x)
+    return e.convert(x).astype(dtype)
+
+
+def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
+    """The limits are converted to the type of `x`."""
+
+    def clipped(element: Expr) -> Expr:
+        return e.binary(e.Max, e.binary(e.Min, element, e.cast(a_max, x.dtype)), e.cast(a_min, x.dtype))
+
+    return each("clip", clipped, x)
+
+
+def where(condition: Tensor, x: Any, y: Any) -> Tensor:
+    check_tensor("where", condition)
+    return broadcast("T_where", scalar.if_then_else, condition, x, y)
+
+
+def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
+    """The sum of tensors of one shape."""
+    if not isinstance(xs, list | tuple) or not xs:
+        raise ExpressionError(f"elemwise_sum needs a list of one or more tensors, not {xs!r}", kind="wrong-type")
+    for x in xs:
+        check_tensor("elemwise_sum", x)
+        if x.ndim != xs[0].ndim or any(map(differ, x.shape, xs[0].shape)):
+            what = f"elemwise_sum cannot add {xs[0].name} {xs[0].shape} and {x.name} {x.shape}"
+            raise ExpressionError(what, fix="use topi.add, which broadcasts", kind="bad-shape")
+    total: Tensor = compute(xs[0].shape, lambda *i: reduce(add, (x(*i) for x in xs)), "T_elemwise_sum", ELEMWISE)
+    return total
+
+
+def full(shape: Any, dtype: object, fill_value: Any) -> Tensor:
+    result: Tensor = compute(shape, lambda *_: e.cast(fill_value, as_dtype(dtype)), "T_full", ELEMWISE)
+    return result
+
+
+def full_like(x: Tensor, fill_value: Any) -> Tensor:
+    return each("full_like", lambda _: e.cast(fill_value, x.dtype), x)

@@ -1,0 +1,103 @@
+"""Operators that move elements and do no arithmetic on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tex.errors import ExpressionError, suggest
+from tex.te.declare import as_extent, compute
+from tex.te.tensor import Tensor, as_index
+from tex.tir.expr import ONE, ZERO, Expr, Max, Min, binary, cast
+from tex.tir.intrinsics import all, if_then_else
+from tex.topi.operands import check_tensor, differ, dimension_of, per_direction, ravel_index, unravel_index
+from tex.topi.tag import BROADCAST, INJECTIVE
+
+
+def broadcast_to(data: Tensor, shape: Sequence[Any]) -> Tensor:
+    check_tensor("broadcast_to", data)
+    extents = [as_extent(x, "an extent") for x in shape]
+    new = len(extents) - data.ndim
+    if new < 0 or any(a is not ONE and differ(a, b) for a, b in zip(data.shape, extents[new:], strict=True)):
+        raise ExpressionError(f"cannot broadcast {data.name} {data.shape} to {extents}", kind="bad-shape")
+
+    def element(*indices: Expr) -> Expr:
+        return data(*(0 if extent is ONE else i for extent, i in zip(data.shape, indices[new:], strict=True)))
+
+    result: Tensor = compute(extents, element, "T_broadcast_to", BROADCAST)
+    return result
+
+
+def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """Dimension n of the result is `axes[n]` of `a`. By default they are reversed."""
+    check_tensor("transpose", a)
+    every = list(range(a.ndim))
+    order = [dimension_of(a, axis) for axis in axes] if axes else every[::-1]
+    if sorted(order) != every:
+        raise ExpressionError(f"{axes!r} does not name each dimension of {a.name} once", kind="bad-shape")
+    shape = [a.shape[dimension] for dimension in order]
+    result: Tensor = compute(shape, lambda *i: a(*(i[order.index(n)] for n in every)), "T_transpose", INJECTIVE)
+    return result
+
+
+def reshape(a: Tensor, newshape: Sequence[Any]) -> Tensor:
+    """The same elements, in row-major order."""
+    check_tensor("reshape", a)
+    shape = [as_extent(x, "an extent") for x in newshape]
+    if differ(math.prod(a.shape, start=ONE), math.prod(shape, start=ONE)):
+        raise ExpressionError(f"cannot reshape {a.name} {a.shape} to {shape}, of another size", kind="bad-shape")
+    result: Tensor = compute(
+        shape, lambda *i: a(*unravel_index(ravel_index(i, shape), a.shape)), "T_reshape", INJECTIVE
+    )
+    return result
+
+
+def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0, mode: str = "clip") -> Tensor:
+    """Gather along `axis`, or from the flattened tensor. The first `batch_dims` dimensions are common to both.
+
+    An index outside the range is moved to its nearer end ("clip"), wrapped around ("wrap"), or not allowed ("fast").
+    """
+    check_tensor("take", a)
+    check_tensor("take", indices)
+    if mode not in (modes := ("clip", "wrap", "fast")):
+        raise ExpressionError(f"unknown mode {mode!r}", fix=suggest(mode, modes), kind="unknown-name")
+    first, end = (0, a.ndim) if axis is None else (dimension_of(a, axis), dimension_of(a, axis) + 1)
+    if batch_dims not in range(min(first, indices.ndim) + 1):
+        raise ExpressionError(f"batch_dims must be from 0 to {min(first, indices.ndim)}, not {batch_dims!r}")
+    extents, after = a.shape[first:end], first + indices.ndim - batch_dims
+    count = math.prod(extents, start=ONE)
+
+    def element(*i: Expr) -> Expr:
+        index = as_index(indices(*i[:batch_dims], *i[first:after]), "an index of take")
+        if mode != "fast":
+            index = index % count if mode == "wrap" else binary(Min, binary(Max, index, 0), count - 1)
+        return a(*i[:first], *unravel_index(index, extents), *i[after:])
+
+    shape = [*a.shape[:first], *indices.shape[batch_dims:], *a.shape[end:]]
+    result: Tensor = compute(shape, element, "T_take", INJECTIVE)
+    return result
+
+
+def pad(
+    data: Tensor,
+    pad_before: Sequence[Any],
+    pad_after: Sequence[Any] | None = None,
+    pad_value: Any = 0.0,
+    name: str = "PadInput",
+) -> Tensor:
+    """Add a margin to each dimension. By default the one after is as wide as the one before."""
+    check_tensor("pad", data)
+    before = per_direction(pad_before, "pad_before", 0, (data.ndim,))
+    after = per_direction(pad_after, "pad_after", 0, (data.ndim,)) if pad_after else before
+
+    def element(*indices: Expr) -> Expr:
+        inside = []
+        for i, extent, low, high in zip(indices, data.shape, before, after, strict=True):
+            inside += [i >= low] * (low is not ZERO) + [i < extent + low] * (high is not ZERO)
+        value = data(*(i - low for i, low in zip(indices, before, strict=True)))
+        return if_then_else(all(True, *inside), value, cast(pad_value, data.dtype))
+
+    shape = [extent + low + high for extent, low, high in zip(data.shape, before, after, strict=True)]
+    result: Tensor = compute(shape, element, name, f"{INJECTIVE},pad")
+    return result
