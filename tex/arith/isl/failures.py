@@ -36,7 +36,7 @@ class Failure(NamedTuple):
     example: dict[Expr, int] | None
 
 
-class _Undecided(Exception):
+class Undecided(Exception):
     pass
 
 
@@ -49,7 +49,7 @@ def _by_cases(comparison: Expr, choice: e.Select) -> Expr:
     return e.Or(given(choice.condition, choice.true_value), given(e.Not(choice.condition), choice.false_value))
 
 
-class _Notation:
+class Notation:
     def __init__(self, variables: Sequence[Var]) -> None:
         self.variables = {var: f"x{number}" for number, var in enumerate(dict.fromkeys(variables))}
         self.parameters: dict[Monomial, str] = {}
@@ -75,7 +75,7 @@ class _Notation:
             case [e.Min(a, b) | e.Max(a, b) as atom]:
                 return f"({atom.symbol}({self.affine(a)}, {self.affine(b)}))"
         if any(atom.reads or not atom.variables.isdisjoint(self.variables) for atom in monomial):
-            raise _Undecided
+            raise Undecided
         return self.parameters.setdefault(monomial, f"p{len(self.parameters)}")
 
     def formula(self, x: Expr) -> str:
@@ -90,7 +90,7 @@ class _Notation:
                 return self.formula(_by_cases(x, choices[-1]))
             case e.Compare(a, b) if is_index_comparison(x):
                 return f"{self.affine(a)} {'=' if isinstance(x, e.EQ) else x.symbol} {self.affine(b)}"
-        raise _Undecided
+        raise Undecided
 
     def all_of(self, conditions: Sequence[Expr]) -> str:
         return " and ".join(map(self.formula, [e.TRUE, *conditions]))
@@ -132,7 +132,7 @@ def find_failure(domain: Points, good: Points, facts: Facts) -> Failure | None:
     """
     try:
         return _decide(domain, good, facts)
-    except _Undecided:
+    except Undecided:
         return None
 
 
@@ -140,14 +140,14 @@ def never_fails(domain: Points, good: Points, facts: Facts) -> bool:
     """Whether that same set is proved to be empty."""
     try:
         return _decide(domain, good, facts) is None
-    except _Undecided:
+    except Undecided:
         return False
 
 
 def _decide(domain: Points, good: Points, facts: Facts) -> Failure | None:
     import islpy
 
-    notation, context = _Notation([*domain.variables, *good.variables]), budgeted_context()
+    notation, context = Notation([*domain.variables, *good.variables]), budgeted_context()
     try:
         texts = notation.all_of(domain.conditions), notation.exists(good), notation.parameter_limits(facts)
         parameters = ", ".join(notation.parameters.values())
@@ -168,4 +168,4 @@ def _decide(domain: Points, good: Points, facts: Facts) -> Failure | None:
         values = (point.get_coordinate_val(islpy.dim_type.set, number).to_python() for number in range(len(things)))
         return Failure(e.TRUE, dict(zip(things, values, strict=True)))
     except islpy.Error:
-        raise _Undecided from None
+        raise Undecided from None
