@@ -42,6 +42,11 @@ def host_instruction_set() -> InstructionSet:
     return best._replace(flags=("-march=native",))
 
 
+def portable_instruction_set(name: str) -> InstructionSet:
+    """For code that is exported: its flags ask for nothing beyond the set, whatever else this machine has."""
+    return next((x for x in _X86 if x.name == name), host_instruction_set())
+
+
 def choose_instruction_set(mcpu: str, mattr: Sequence[str], triple: str) -> InstructionSet:
     """Never more than this machine has, as the code is built in order to run here."""
     host = host_instruction_set()
