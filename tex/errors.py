@@ -60,6 +60,7 @@ Kind = Literal[
     "undetermined-variable",
     "argument-mismatch",
     "bad-argument",
+    "bad-file",
     # The machine
     "bad-target",
     "missing-compiler",

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import Context, copy_context
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from tex.driver.devices import check_fits_target
 from tex.driver.generate import entry_symbol, generate
 from tex.driver.lower import lower_schedule
+from tex.driver.prototype import prototype
 from tex.dtype import INT64
-from tex.errors import ArgumentError, user_line
+from tex.errors import ArgumentError, Span, user_line, warn
 from tex.passes.record_faults import record_faults
-from tex.runtime.checked import CheckedModule
-from tex.runtime.module import EntryPoint, Module
+from tex.runtime.checked import CheckedFunction
+from tex.runtime.function import EntryPoint, Function
+from tex.runtime.host_code import HostCode, Variant
+from tex.runtime.module import Module
 from tex.schedule.checked_reads import CheckedReads
 from tex.schedule.schedule import Schedule
+from tex.target.cpu import portable_instruction_set
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.buffer import Buffer
@@ -23,9 +30,11 @@ from tex.tir.function import IRModule, PrimFunc
 from tex.tir.node import find
 from tex.tir.text import distinct_names, signature
 
+Lowered = IRModule | PrimFunc
+
 
 def build(
-    inputs: Schedule | IRModule | PrimFunc,
+    inputs: Schedule | Lowered | Sequence[Lowered] | Mapping[Any, Lowered | Sequence[Lowered]],
     args: Sequence[Tensor | Var] | None = None,
     target: Target | str | None = None,
     target_host: Target | str | None = None,
@@ -38,33 +47,84 @@ def build(
     """Compile a schedule, or what `tex.lower` made of one. `args` are the function's inputs, scalars and outputs.
 
     The target is "c" (also called "llvm"), "cuda" or "opencl". By default it is the current one, or else "llvm".
+    A list of lowered modules, or a dict of them by target, gives one module with all their functions.
     With `checked`, the reads that cannot be proved inside their tensors are tested as they run.
     """
     reads = CheckedReads()
-    if isinstance(inputs, IRModule | PrimFunc):
-        if checked:
-            raise ArgumentError("checked=True needs the schedule itself, not what lower made of it", at=user_line())
-        target = args if target is None and isinstance(args, str | Target) else target
-        function = _only_function(inputs)
-        function = function if name == "default_function" else replace(function, name=str(name))
-    else:
+    if not isinstance(inputs, PrimFunc | Mapping | list | tuple):
         name = runtime if isinstance(runtime, str) else name
-        function = lower_schedule(inputs, args, name, binds, reads.guard if checked else lambda _, x: x)
-    target = Target(Target.current() or "llvm" if target is None else target, target_host)
-    if function.problems:
-        raise function.problems[0]
-    check_fits_target(function, target)
-    parameters = tuple(distinct_names(param.name for param in function.params))
-    entry = EntryPoint(function.name, entry_symbol(function), signature(function), parameters)
-    if not checked or not find(function.body, Fault):
-        return Module(entry, *generate(function, target), function.imports)
-    log = Buffer("faults", INT64, (const(len(reads.sites)), const(2)))
-    logging = replace(function, params=(*function.params, log), body=record_faults(function.body, log))
-    return CheckedModule(entry, *generate(logging, target), function.imports, reads.sites)
+        jobs = [(lower_schedule(inputs, args, name, binds, reads.guard if checked else lambda _, x: x), target)]
+    elif checked:
+        raise ArgumentError("checked=True needs the schedule itself, not what lower made of it", at=user_line())
+    else:
+        jobs = list(_lowered_functions(inputs, args if target is None and isinstance(args, str | Target) else target))
+        if not jobs:
+            raise ArgumentError("there is no function to build", fix="give build what tex.lower returns")
+        if len(jobs) == 1 and name != "default_function":
+            jobs = [(replace(function, name=str(name)), own) for function, own in jobs]
+    default = Target.current() or "llvm"
+    return Module(_compile(f, Target(default if own is None else own, target_host), reads.sites) for f, own in jobs)
 
 
-def _only_function(lowered: IRModule | PrimFunc) -> PrimFunc:
-    functions = list(lowered.values()) if isinstance(lowered, IRModule) else [lowered]
-    if len(functions) != 1:
-        raise ArgumentError(f"build takes one function, but the module has {len(functions)}", at=user_line())
-    return functions[0]
+def _lowered_functions(lowered: object, target: Any) -> Iterator[tuple[PrimFunc, Any]]:
+    """Each with its target. In a module, a function's name is its key."""
+    if isinstance(lowered, PrimFunc):
+        yield lowered, target
+    elif isinstance(lowered, IRModule):
+        yield from ((replace(function, name=name), target) for name, function in lowered.items())
+    elif isinstance(lowered, Mapping | list | tuple):
+        for own, part in lowered.items() if isinstance(lowered, Mapping) else ((target, x) for x in lowered):
+            yield from _lowered_functions(part, own)
+    else:
+        fix = 'lower each schedule first, as in tex.build([tex.lower(s, args, name="add"), ...], target="llvm")'
+        raise ArgumentError(f"expected what tex.lower returns, not a {type(lowered).__name__}", fix=fix)
+
+
+def _compile(declared: PrimFunc, target: Target, sites: Sequence[tuple[str, Span]]) -> Function:
+    if declared.problems:
+        raise declared.problems[0]
+    check_fits_target(declared, target)
+    _warn_of_unused_libraries(target)
+    function, checked_reads = declared, tuple(sites) if sites and find(declared.body, Fault) else ()
+    if checked_reads:
+        log = Buffer("faults", INT64, (const(len(sites)), const(2)))
+        function = replace(declared, params=(*declared.params, log), body=record_faults(declared.body, log))
+    source, flags, device_code = generate(function, target)
+    entry = EntryPoint(
+        name=declared.name,
+        symbol=entry_symbol(function),
+        signature=signature(declared),
+        parameters=tuple(distinct_names(param.name for param in declared.params)),
+        device=device_code.type_key if device_code else "cpu",
+        device_code_id=device_code.id if device_code else "",
+        checked_reads=checked_reads,
+    )
+    own = _processor(target).instruction_set
+    code = HostCode(
+        source=source,
+        flags=flags,
+        imports=function.imports,
+        prototype=prototype(declared),
+        instruction_set=own.name,
+        portable_flags=(*(x for x in flags if x not in own.flags), *portable_instruction_set(own.name).flags),
+        regenerate=partial(_regenerate, function, target, copy_context()),
+    )
+    return (CheckedFunction if checked_reads else Function)(entry, code, device_code)
+
+
+def _processor(target: Target) -> Target:
+    return target if target.kind.device == "cpu" else target.host or Target("c")
+
+
+def _regenerate(function: PrimFunc, target: Target, settings: Context, instruction_set: str) -> Variant:
+    """The host's code for other processors, under the settings of the build. This one may be unable to run it."""
+    other = Target(target, None if target.kind.device == "cpu" else _processor(target))
+    _processor(other).instruction_set = portable_instruction_set(instruction_set)
+    return Variant(*settings.copy().run(generate, function, other)[:2])
+
+
+def _warn_of_unused_libraries(target: Target) -> None:
+    known = ["cblas"] if target.kind.device == "cpu" else []
+    for library in (library for library in target.libs if library not in known):
+        knows = "the only library that tex calls is cblas, on the CPU"
+        warn(f"-libs={library} has no effect on {target.kind.name}: {knows}")

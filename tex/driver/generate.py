@@ -12,7 +12,7 @@ from tex.errors import limited_depth
 from tex.passes import pipeline
 from tex.passes.lower_indices import with_index_width
 from tex.passes.outline import outline_launches
-from tex.runtime.device_code import DeviceModule
+from tex.runtime.device_module import DeviceModule
 from tex.runtime.library import abi_source
 from tex.target import dialects
 from tex.target.entry import EntryPrinter

@@ -7,6 +7,7 @@ from tex.face import lazy
 if TYPE_CHECKING:
     from tex.runtime.devices import Device, cpu, cuda, device, opencl
     from tex.runtime.library import num_threads
+    from tex.runtime.load import load_module
     from tex.runtime.module import Module
     from tex.runtime.ndarray import NDArray
     from tex.runtime.timing import BenchmarkResult
@@ -22,9 +23,21 @@ else:
             "NDArray": "tex.runtime.ndarray:NDArray",
             "Module": "tex.runtime.module:Module",
             "BenchmarkResult": "tex.runtime.timing:BenchmarkResult",
+            "load_module": "tex.runtime.load:load_module",
             "num_threads": "tex.runtime.library:num_threads",
         },
     )
 
 
-__all__ = ["BenchmarkResult", "Device", "Module", "NDArray", "cpu", "cuda", "device", "num_threads", "opencl"]
+__all__ = [
+    "BenchmarkResult",
+    "Device",
+    "Module",
+    "NDArray",
+    "cpu",
+    "cuda",
+    "device",
+    "load_module",
+    "num_threads",
+    "opencl",
+]

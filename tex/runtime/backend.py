@@ -84,6 +84,10 @@ class Backend(ABC):
     def load(self, source: str, kernels: Sequence[KernelInfo]) -> Program:
         """Compile source for this device."""
 
+    def load_either(self, source: str, ptx: str, kernels: Sequence[KernelInfo]) -> Program:
+        """`ptx`, if not empty, was made from `source`. A GPU takes it on a machine that cannot compile the source."""
+        return self.load(source, kernels)
+
     @abstractmethod
     def time(self, work: Callable[[], None]) -> float:
         """The seconds that the device spends from the first to the last kernel that `work` launches."""

@@ -1,4 +1,4 @@
-"""A module built with `checked=True`, whose code writes down each read that it found to be outside its tensor."""
+"""A function built with `checked=True`, whose code writes down each read that it found to be outside its tensor."""
 
 from __future__ import annotations
 
@@ -7,46 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from tex.errors import ArgumentError, Span, user_line
-from tex.imports import Import
+from tex.errors import ArgumentError, user_line
 from tex.runtime.arguments import pack
-from tex.runtime.device_code import DeviceModule
 from tex.runtime.devices import Device
-from tex.runtime.module import EntryPoint, Module
+from tex.runtime.function import Function
 from tex.runtime.ndarray import NDArray, array
 
 
-class CheckedModule(Module):
-    """The code takes one more array, the log, with a row for each of `sites`: whether it faulted, and the index."""
-
-    def __init__(
-        self,
-        entry: EntryPoint,
-        source: str,
-        flags: Sequence[str],
-        device_code: DeviceModule | None,
-        imports: Sequence[Import],
-        sites: Sequence[tuple[str, Span]],
-    ) -> None:
-        super().__init__(entry, source, flags, device_code, imports)
-        self._sites = sites
+class CheckedFunction(Function):
+    """The code takes one more array, the log, with a row for each checked read: whether it faulted, and the index."""
 
     def _with_log(self, args: Sequence[object]) -> list[Any]:
-        if len(args) != len(self._point.parameters):
-            what = f"{len(self._point.parameters)} argument(s) are needed, but {len(args)} were given"
-            raise ArgumentError(what, at=user_line(), why=f"the function is {self._point.signature}")
-        kind = self._device_code.type_key if self._device_code else "cpu"
-        given = (x.device for x in pack(args, self._point.parameters)[1] if isinstance(x, NDArray))
-        device = next((x for x in given if x.kind == kind), Device(kind, 0))
-        return [*args, array(np.zeros((len(self._sites), 2), "int64"), device)]
+        entry = self.entry
+        if len(args) != len(entry.parameters):
+            what = f"{len(entry.parameters)} argument(s) are needed, but {len(args)} were given"
+            raise ArgumentError(what, at=user_line(), why=f"the function is {entry.signature}")
+        given = (x.device for x in pack(args, entry.parameters)[1] if isinstance(x, NDArray))
+        device = next((x for x in given if x.kind == entry.device), Device(entry.device, 0))
+        return [*args, array(np.zeros((len(entry.checked_reads), 2), "int64"), device)]
 
     def _pack(self, args: Sequence[object]) -> tuple[bytes, list[object]]:
-        return pack(self._with_log(args), self._point.parameters)
+        return super()._pack(self._with_log(args))
 
-    def __call__(self, *args: Any) -> None:
+    def run(self, args: Sequence[Any]) -> None:
         *_, log = everything = self._with_log(args)
-        super().__call__(*everything)
-        for (what, span), (faulted, index) in zip(self._sites, log.numpy(), strict=True):
+        super().run(everything)
+        for (what, span), (faulted, index) in zip(self.entry.checked_reads, log.numpy(), strict=True):
             if faulted:
                 raise ArgumentError(
                     f"{what} {index}",
@@ -55,6 +41,3 @@ class CheckedModule(Module):
                     fix="mend the indices, or guard the read with te.if_then_else",
                     kind="index-out-of-bounds",
                 )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CheckedModule, (*super().__reduce__()[1], self._sites)

@@ -1,4 +1,4 @@
-"""Kernels for a device, and the services through which generated host code launches them."""
+"""The services through which generated host code launches kernels, and keeps its temporaries on their device."""
 
 from __future__ import annotations
 
@@ -8,46 +8,15 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from tex.dtype import as_dtype
 from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
-from tex.runtime.backend import Backend, KernelInfo, Limits, Program
+from tex.runtime.backend import Backend, KernelInfo, Limits
 from tex.runtime.calls import callback, caller, cpu_services, on_device
+from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.library import ffi, native
 from tex.runtime.ndarray import NDArray
 
-_DEFAULT_ARCH = 80
 _KEPT_BLOCKS = 16
-
-
-class DeviceModule:
-    """`imported_modules[0]` of a module. It is compiled for a device when it first runs there."""
-
-    def __init__(self, kind: str, source: str, kernels: Sequence[KernelInfo], arch: str) -> None:
-        self.type_key, self._source, self.kernels, self._arch = kind, source, tuple(kernels), arch
-        self.argument_sizes = [[8 if x == "pointer" else as_dtype(x).itemsize for x in k.params] for k in kernels]
-        self._programs: dict[Backend, Program] = {}
-
-    def get_source(self, fmt: str = "") -> str:
-        """The kernels as generated. For CUDA, `fmt="ptx"` compiles them for the target's architecture, or sm_80."""
-        if fmt == "ptx" and self.type_key == "cuda":
-            from tex.runtime.backends.cuda.compiler import ptx
-
-            return ptx(self._source, int(self._arch.removeprefix("sm_").rstrip("af") or _DEFAULT_ARCH))
-        if fmt not in ("", "cu", "cl", "cuda", "opencl"):
-            raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
-        return self._source
-
-    def program_for(self, backend: Backend) -> Program:
-        if backend not in self._programs:
-            self._programs[backend] = backend.load(self._source, self.kernels)
-        return self._programs[backend]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceModule, (self.type_key, self._source, self.kernels, self._arch)
-
-    def __repr__(self) -> str:
-        return f"Module({self.type_key}, kernels={[kernel.name for kernel in self.kernels]})"
 
 
 def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, device: str, at: Span | None = None) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,14 @@ from tex import cpuinfo
 from tex.errors import ArgumentError, ToolchainError
 from tex.imports import Import
 from tex.runtime.cache import directory
+from tex.runtime.files import write
 from tex.runtime.toolchain import find_compiler, link_with_imports
 
 _NATIVE = Path(__file__).with_name("native")
 _MOST_THREADS = 4096
+RUNTIME_FLAGS = ("-O1", "-pthread", "-D_GNU_SOURCE")
+INSTRUCTION_SETS = ("sse", "avx2", "avx512")  # by their levels in native/processor.c
+_offered: list[bytes] = []
 
 ffi: Any = FFI()
 ffi.cdef("""
@@ -34,6 +40,7 @@ ffi.cdef("""
     const char *tex_last_error(void);
     void tex_set_threads(int threads);
     void tex_set_packed_handler(void *handler);
+    int tex_processor_level(void);
     int64_t tex_caller(void);
     int64_t tex_begin_nested_calls(void);
     void tex_end_nested_calls(int64_t outer);
@@ -75,19 +82,52 @@ def _load_failure(path: Path, reason: str) -> ToolchainError:
 
 
 @cache
+def native_file(name: str) -> str:
+    return (_NATIVE / name).read_text()
+
+
 def abi_source() -> str:
     """The declarations that generated host code starts with."""
-    return (_NATIVE / "abi.h").read_text()
+    return native_file("abi.h")
+
+
+def runtime_source() -> str:
+    """Argument checks, scratch memory, the thread pool and the timing loop. Exported libraries hold them too."""
+    return "\n".join(map(native_file, ("abi.h", "check.c", "workspace.c", "processor.c", "pool.c", "call.c")))
 
 
 @cache
 def native() -> Any:
-    """The runtime library: argument checks, scratch memory, the thread pool and the timing loop."""
+    """The runtime library."""
     threads = num_threads()
-    parts = [(_NATIVE / name).read_text() for name in ("check.c", "workspace.c", "pool.c", "call.c")]
-    library = ffi.dlopen(str(find_compiler().shared_library("\n".join([abi_source(), *parts]), ["-O1", "-pthread"])))
+    try:
+        library = ffi.dlopen(str(find_compiler().shared_library(runtime_source(), RUNTIME_FLAGS)))
+    except ToolchainError:
+        if not _offered:
+            raise
+        with private_copy(_offered[0]) as path:
+            library = ffi.dlopen(str(path))
     library.tex_set_threads(threads)
+    library.tex_cpu_runtime()  # starts it
     return library
+
+
+def offer_runtime(library: bytes) -> None:
+    """An exported library that holds this very runtime can stand in for it, on a machine that has no compiler."""
+    if not native.cache_info().currsize:
+        _offered[:] = [library]
+
+
+@contextmanager
+def private_copy(library: bytes) -> Iterator[Path]:
+    """A file to load.
+
+    The system's loader would answer a path that it has seen with the code that was there before, and would crash if
+    someone wrote over the file.
+    """
+    with tempfile.TemporaryDirectory(dir=directory()) as folder:
+        write(path := Path(folder, "library.so"), library)
+        yield path
 
 
 def compile_and_load(source: str, flags: Sequence[str], imports: Sequence[Import] = ()) -> Library:

@@ -1,117 +1,136 @@
-"""Modules: compiled functions that can be called, read and timed."""
+"""Modules: compiled functions by name, which can be called, read, timed and written to files."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tex.errors import ArgumentError, suggest, user_line
-from tex.imports import Import
-from tex.runtime.arguments import pack
-from tex.runtime.backend import Backend
-from tex.runtime.calls import cpu_services, take_error
-from tex.runtime.device_code import DeviceCall, DeviceModule
+from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
-from tex.runtime.library import compile_and_load, last_error, native
-from tex.runtime.timing import BenchmarkResult, measure
+from tex.runtime.export import generated_code, header, object_file, write_library
+from tex.runtime.files import AnyPath, as_path, write
+from tex.runtime.function import Function
+from tex.runtime.timing import BenchmarkResult
 from tex.runtime.toolchain import find_compiler
 
-
-class EntryPoint(NamedTuple):
-    """A generated function, as its callers see it."""
-
-    name: str
-    symbol: str  # in the library
-    signature: str  # for messages
-    parameters: tuple[str, ...]
+_MAIN = "__tvm_main__"  # TVM's name for whichever function a call of the module runs
 
 
 class Module:
-    """What `tex.build` returns. Calling it checks the arguments and runs the function, which writes to its outputs.
-
-    A call on a GPU returns once its kernels are queued; reading an array waits for them.
-    """
+    """What `tex.build` and `load_module` return. Calling it calls its only function, or the one named "main"."""
 
     type_key = "c"
 
-    def __init__(
-        self,
-        entry: EntryPoint,
-        source: str,
-        flags: Sequence[str],
-        device_code: DeviceModule | None,
-        imports: Sequence[Import] = (),
-    ) -> None:
-        self._point, self._source, self._flags, self._device_code = entry, source, flags, device_code
-        self._library, self._imports = compile_and_load(source, flags, imports), imports
-        self._runtime = cpu_services()
-        self._entry = self._library.function(entry.symbol, "tex_entry")
+    def __init__(self, functions: Iterable[Function]) -> None:
+        self._functions = _by_name(functions)
+        self._imports: list[Module] = []
+        only, *others = self._functions.values()
+        self._main = self._functions.get("main", self._functions.get("default_function")) if others else only
+
+    def __call__(self, *args: Any) -> None:
+        (self._main or self.entry_func).run(args)
 
     @property
     def entry_name(self) -> str:
-        return self._point.name
+        return self._main.entry.name if self._main else _MAIN
 
     @property
-    def imported_modules(self) -> list[DeviceModule]:
-        """The device's code, on a GPU target."""
-        return [self._device_code] if self._device_code else []
+    def entry_func(self) -> Function:
+        if self._main is None:
+            raise ArgumentError(
+                f"the module has several functions: {', '.join(self._functions)}",
+                fix=f"choose one, as in module[{next(iter(self._functions))!r}]",
+            )
+        return self._main
+
+    def _all_functions(self) -> dict[str, Function]:
+        imported = (function for module in self._imports for function in module._all_functions().values())
+        return _by_name(dict.fromkeys([*self._functions.values(), *imported]))
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return name in (self._all_functions() if query_imports else self._functions)
+
+    def get_function(self, name: str, query_imports: bool = False) -> Function:
+        functions = self._all_functions() if query_imports else self._functions
+        if name == _MAIN:
+            return self.entry_func
+        if not isinstance(name, str) or name not in functions:
+            raise ArgumentError(
+                f"the module has no function {name!r}", fix=suggest(name, functions), kind="unknown-name"
+            )
+        return functions[name]
+
+    def __getitem__(self, name: str) -> Function:
+        return self.get_function(name)
+
+    @property
+    def imported_modules(self) -> list[Any]:
+        """The device code of each function that has any, and then the modules given to `import_module`."""
+        return [*(x.device_code for x in self._functions.values() if x.device_code), *self._imports]
+
+    def import_module(self, module: Module | DeviceModule) -> None:
+        """Give a function its kernels, which were saved apart from it; or take another module along in exports."""
+        if isinstance(module, DeviceModule):
+            if not (owners := [x for x in self._functions.values() if x.entry.device_code_id == module.id]):
+                raise ArgumentError(
+                    f"these {module.type_key} kernels were not built with {', '.join(self._functions)}",
+                    why="the host's code decides the arguments and the sizes of each launch",
+                    fix="save the module and its imported_modules[0] from the same build",
+                )
+            for function in owners:
+                function.device_code = module
+        elif not isinstance(module, Module):
+            raise ArgumentError(f"cannot import {module!r}: it is not a module", fix="load it with load_module")
+        elif not set(self._functions.values()).isdisjoint(module._all_functions().values()):
+            raise ArgumentError("a module cannot import itself, or one that imports it")
+        else:
+            _by_name(dict.fromkeys([*self._all_functions().values(), *module._all_functions().values()]))
+            self._imports.append(module)
 
     def get_source(self, fmt: str = "") -> str:
-        """The C that runs on the CPU, or with `fmt="asm"` its assembly."""
-        if fmt in ("asm", "s"):
-            return find_compiler().assembly(self._source, self._flags)
-        if fmt not in ("", "c"):
+        """The C that runs on the CPU, or with `fmt="asm"` its assembly. Each function is a translation unit."""
+        if fmt not in ("", "c", "asm", "s"):
             raise ArgumentError(
                 f"there is no source format {fmt!r}", why="CPU code is C", fix='use "c" or "asm"', kind="unknown-name"
             )
-        return self._source
+        codes = map(generated_code, self._functions.values())
+        return "\n".join(x.source if fmt in ("", "c") else find_compiler().assembly(x.source, x.flags) for x in codes)
 
-    def __call__(self, *args: Any) -> None:
-        if self._device_code:
-            self._run_on_device(*pack(args, self._point.parameters))
-            return
-        try:
-            records = b"".join([arg._record for arg in args])
-        except AttributeError:
-            records = b""
-        if not records:
-            records, _arrays = pack(args, self._point.parameters)
-        if self._entry(self._runtime, records, len(args)):
-            raise self._refusal()
+    def save(self, file_name: AnyPath, fmt: str = "", *, instruction_sets: Sequence[str] | None = None) -> None:
+        """Write the host's code without the device's: an object (.o), its header (.h), or its source (.c, .s)."""
+        path, functions = as_path(file_name), list(self._functions.values())
+        match fmt or path.suffix[1:]:
+            case "o" | "obj":
+                write(path, object_file(functions, instruction_sets, with_kernels=False))
+            case "h":
+                write(path, header(functions))
+            case "c" | "s" | "asm" if len(functions) > 1:
+                raise ArgumentError("the source of several functions is not one file", fix="save an object, with .o")
+            case "c" | "s" | "asm" as chosen:
+                write(path, self.get_source(chosen))
+            case other:
+                fix = "use .o, .h, .c or .s; export_library writes .so and .tar, and imported_modules[0] saves kernels"
+                raise ArgumentError(f"cannot save a module in the format {other!r}", fix=fix, kind="unknown-name")
 
-    def _run_on_device(self, records: bytes, arrays: list[object]) -> None:
-        assert self._device_code
-        if DeviceCall(self._device_code, arrays).run(self._entry, records, len(arrays)):
-            raise self._refusal()
+    def export_library(
+        self,
+        file_name: AnyPath,
+        fcompile: Callable[..., object] | None = None,
+        addons: Sequence[AnyPath] | None = None,
+        *,
+        instruction_sets: Sequence[str] | None = None,
+        workspace_dir: AnyPath | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Write everything as one shared library, with a C header beside it, or as a .tar that holds the object.
 
-    def _backend_of(self, arrays: list[object]) -> Backend:
-        assert self._device_code
-        return DeviceCall(self._device_code, arrays).backend
-
-    def _refusal(self) -> BaseException:
-        if (error := take_error()) is not None:
-            return error
-        return ArgumentError(
-            last_error(), at=user_line(), why=f"the function is {self._point.signature}", kind="argument-mismatch"
-        )
-
-    def get_function(self, name: str, query_imports: bool = False) -> Callable[..., None]:
-        if name not in (self.entry_name, "__tvm_main__"):
-            raise ArgumentError(
-                f"the module has no function {name!r}",
-                at=user_line(),
-                fix=suggest(name, [self.entry_name]),
-                kind="unknown-name",
-            )
-        return self.__call__
-
-    __getitem__ = get_function
-
-    @property
-    def entry_func(self) -> Callable[..., None]:
-        return self.__call__
+        `instruction_sets` may list "sse", "avx2" and "avx512"; the best that a processor has is picked at load.
+        `addons` are more files to link. `fcompile(output, files, **kwargs)` links, as `cc.create_shared` does.
+        """
+        functions = list(self._all_functions().values())
+        write_library(as_path(file_name), functions, instruction_sets, fcompile, addons or (), kwargs)
 
     def time_evaluator(
         self,
@@ -123,13 +142,13 @@ class Module:
         *,
         ctx: Device | None = None,
     ) -> Callable[..., BenchmarkResult]:
-        """A function that takes the same arguments as this module's, and times it.
+        """A function that takes the same arguments as the named one, and times it.
 
         After one call to warm up, it makes `repeat` measurements of `number` calls each, or of as many more as fill
         `min_repeat_ms`. The CPU's loop is in C; a GPU is timed by its own events.
         """
-        self.get_function(func_name)
-        dev, kind = dev or ctx, self._device_code.type_key if self._device_code else "cpu"
+        function = self.get_function(func_name, query_imports=True)
+        dev, kind = dev or ctx, function.entry.device
         if not isinstance(dev, Device) or (dev.kind != kind and dev.kind != "cpu"):
             raise ArgumentError(f"a function built for {kind} cannot be timed on {dev!r}", at=user_line())
         for name, count in (("number", number), ("repeat", repeat)):
@@ -137,35 +156,18 @@ class Module:
                 raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}", at=user_line())
         if not isinstance(min_repeat_ms, numbers.Real) or not 0 <= min_repeat_ms < float("inf"):
             raise ArgumentError(f"min_repeat_ms must be a number of at least 0, not {min_repeat_ms!r}", at=user_line())
-
-        def evaluate(*args: Any) -> BenchmarkResult:
-            records, arrays = self._pack(args)
-            run = partial(self._time_on_device if self._device_code else self._time_on_cpu, records, arrays)
-            self(*args)  # warms up, and refuses bad arguments before any device is opened
-            results = measure(run, int(number), int(repeat), min_repeat_ms / 1e3)
-            return BenchmarkResult(results, emulated=bool(self._device_code) and self._backend_of(arrays).emulated)
-
-        return evaluate
-
-    def _pack(self, args: Sequence[object]) -> tuple[bytes, list[object]]:
-        return pack(args, self._point.parameters)
-
-    def _time_on_cpu(self, records: bytes, arrays: list[object], number: int) -> float:
-        seconds: float = native().tex_time(self._entry, records, len(arrays), number)
-        if seconds < 0:
-            raise self._refusal()
-        return seconds
-
-    def _time_on_device(self, records: bytes, arrays: list[object], number: int) -> float:
-        def work() -> None:
-            for _ in range(number):
-                self._run_on_device(records, arrays)
-
-        return self._backend_of(arrays).time(work)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is compiled anew from the source, or found in the cache."""
-        return Module, (self._point, self._source, self._flags, self._device_code, self._imports)
+        return lambda *args: function.time(args, int(number), int(repeat), min_repeat_ms / 1e3)
 
     def __repr__(self) -> str:
-        return f"Module({self._point.signature})"
+        return f"Module({', '.join(function.entry.signature for function in self._functions.values())})"
+
+
+def _by_name(functions: Iterable[Function]) -> dict[str, Function]:
+    named: dict[str, Function] = {}
+    for function in functions:
+        if named.setdefault(function.entry.name, function) is not function:
+            raise ArgumentError(
+                f"two functions are named {function.entry.name!r}",
+                fix='give each its own, as in lower(..., name="add")',
+            )
+    return named

@@ -51,7 +51,7 @@ class Compiler:
     source_suffix: str
 
     def shared_library(self, source: str, flags: Sequence[str]) -> Path:
-        return self._compile(source, [*flags, "-fPIC", "-shared", "-lm"], ".so")
+        return self._compile(source, [*flags, "-fPIC", "-shared", "-lm", "-ldl"], ".so")
 
     def object_file(self, source: str, flags: Sequence[str]) -> Path:
         return self._compile(source, [*flags, "-fPIC", "-c"], ".o")

@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Every exported library holds this runtime. Those in one program then share the first one's, with its pool. */
+#define PUBLIC __attribute__((weak))
+
 enum { INT_CODE = 0, UINT_CODE = 1, FLOAT_CODE = 2, BOOL_CODE = 6 };
 enum { CPU = 1, CUDA = 2, OPENCL = 4 };
 
 static _Thread_local char message[2048];
 
-const char *tex_last_error(void) { return message; }
+PUBLIC const char *tex_last_error(void) { return message; }
 
 static int fail(const char *format, ...) {
   va_list values;
@@ -78,7 +81,10 @@ static int check_array(const tex_param *param, const tex_arg *arg, int device) {
     return fail("argument %s is on %s(%d), but the function was built for %s; copy it with tex.nd.array(x, tex.%s())",
                 param->name, device_name(arg->device), arg->device_id, device_name(device), device_name(device));
   if (param->flags & TEX_OUTPUT && arg->read_only) return fail("argument %s is an output, but it is read-only", param->name);
+  for (int d = 0; d < arg->ndim; ++d)
+    if (arg->shape[d] < 0) return fail("argument %s has the negative extent %lld", param->name, (long long)arg->shape[d]);
   if (is_empty(arg)) return 0;
+  if (!arg->data) return fail("argument %s is a null pointer", param->name);
   if (!is_aligned(arg)) return fail("argument %s is not aligned to the size of its elements; pass a copy", param->name);
   if (is_compact(arg)) return 0;
   if (!(param->flags & TEX_STRIDED))

@@ -30,21 +30,21 @@ static struct {
   atomic_uint published;
   _Alignas(64) atomic_int visiting; /* workers that may hold `current` */
   atomic_int sleeping;
-} pool = {.threads = 1};
+} pool;
 
 /* Names the call that this thread works for. Workers take their job's, and a callback a new one for its own calls. */
 static _Thread_local int64_t caller;
 static _Atomic int64_t callers;
 
-int64_t tex_caller(void) { return caller ? caller : (caller = ++callers); }
+PUBLIC int64_t tex_caller(void) { return caller ? caller : (caller = ++callers); }
 
-int64_t tex_begin_nested_calls(void) {
+PUBLIC int64_t tex_begin_nested_calls(void) {
   int64_t outer = tex_caller();
   caller = 0;
   return outer;
 }
 
-void tex_end_nested_calls(int64_t outer) { caller = outer; }
+PUBLIC void tex_end_nested_calls(int64_t outer) { caller = outer; }
 
 static double now(void) {
   struct timespec t;
@@ -111,7 +111,7 @@ static void start_workers(void) {
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-int tex_parallel_for(tex_task task, const void *closure, int64_t extent) {
+PUBLIC int tex_parallel_for(tex_task task, const void *closure, int64_t extent) {
   if (extent <= 0) return 0;
   if (extent == 1 || pool.threads == 1 || pthread_mutex_trylock(&pool.busy)) return task(closure, 0, extent);
   if (pool.workers < pool.threads - 1) start_workers();
@@ -142,9 +142,10 @@ static void reset_pool(void) {
   pool.sleeping = 0;
 }
 
-__attribute__((constructor)) static void create_pool(void) {
+static void create_pool(void) {
+  if (!pool.threads) pool.threads = default_threads();
   reset_pool();
   pthread_atfork(NULL, NULL, reset_pool);
 }
 
-void tex_set_threads(int threads) { pool.threads = threads; }
+PUBLIC void tex_set_threads(int threads) { pool.threads = threads > 1 ? threads : 1; }

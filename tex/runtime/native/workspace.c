@@ -19,7 +19,7 @@ static void free_blocks(void *list) {
   }
 }
 
-__attribute__((constructor)) static void create_key(void) { pthread_key_create(&spare_blocks, free_blocks); }
+static void create_key(void) { pthread_key_create(&spare_blocks, free_blocks); }
 
 /* The size of a buffer that no loop will touch may be negative. */
 static void *allocate(const char *name, int64_t bytes) {

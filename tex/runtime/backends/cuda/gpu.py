@@ -84,7 +84,15 @@ class Gpu(Backend):
 
     def load(self, source: str, kernels: Sequence[KernelInfo]) -> Program:
         # A cubin, since a driver refuses PTX from a compiler newer than itself.
-        module = self.call("load a program", self._load, compiler.cubin(source, self._arch))
+        return self._program(compiler.cubin(source, self._arch), kernels)
+
+    def load_either(self, source: str, ptx: str, kernels: Sequence[KernelInfo]) -> Program:
+        if ptx and not compiler.available():
+            return self._program(ptx.encode() + b"\0", kernels)
+        return self.load(source, kernels)
+
+    def _program(self, image: bytes, kernels: Sequence[KernelInfo]) -> Program:
+        module = self.call("load a program", self._load, image)
         program = _Program(self)
         weakref.finalize(program, self._discard, module).atexit = False
         for kernel in kernels:

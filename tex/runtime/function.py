@@ -1,0 +1,106 @@
+"""One compiled function: calling it, and timing it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tex.errors import ArgumentError, Span, user_line
+from tex.runtime.arguments import pack
+from tex.runtime.calls import cpu_services, take_error
+from tex.runtime.device_code import DeviceCall
+from tex.runtime.device_module import DeviceModule
+from tex.runtime.host_code import HostCode, LibraryImage
+from tex.runtime.library import last_error, native
+from tex.runtime.timing import BenchmarkResult, measure
+
+
+class EntryPoint(NamedTuple):
+    """A generated function, as its callers see it."""
+
+    name: str
+    symbol: str  # in the library
+    signature: str  # for messages
+    parameters: tuple[str, ...]
+    device: str
+    device_code_id: str  # which device code it launches; empty on the CPU
+    checked_reads: tuple[tuple[str, Span], ...]  # under `checked=True`, a message and a line for each
+
+
+class Function:
+    """Calling it checks the arguments and runs the code, which writes to the outputs.
+
+    A call on a GPU returns once its kernels are queued; reading an array waits for them.
+    """
+
+    def __init__(self, entry: EntryPoint, code: HostCode | LibraryImage, device_code: DeviceModule | None) -> None:
+        self.entry, self.code, self.device_code = entry, code, device_code
+        self._library = code.load()
+        self._services, self._on_cpu = cpu_services(), entry.device == "cpu"
+        self._pointer = self._library.function(entry.symbol, "tex_entry")
+
+    def __call__(self, *args: Any) -> None:
+        self.run(args)
+
+    def run(self, args: Sequence[Any]) -> None:
+        if not self._on_cpu:
+            self._run_on_device(*pack(args, self.entry.parameters))
+            return
+        try:
+            records = b"".join([arg._record for arg in args])
+        except AttributeError:
+            records = b""
+        if not records:
+            records, _arrays = pack(args, self.entry.parameters)
+        if self._pointer(self._services, records, len(args)):
+            raise self._failure()
+
+    def _run_on_device(self, records: bytes, arrays: list[object]) -> None:
+        if self._device_call(arrays).run(self._pointer, records, len(arrays)):
+            raise self._failure()
+
+    def _device_call(self, arrays: list[object]) -> DeviceCall:
+        if self.device_code is None:
+            raise ArgumentError(
+                f"{self.entry.name} was loaded without its {self.entry.device} kernels",
+                why="save writes the host's code and the device's to different files",
+                fix="join them with module.import_module(tex.runtime.load_module(path)), or use export_library",
+            )
+        return DeviceCall(self.device_code, arrays)
+
+    def _failure(self) -> BaseException:
+        if (error := take_error()) is not None:
+            return error
+        why = f"the function is {self.entry.signature}"
+        return ArgumentError(last_error(), at=user_line(), why=why, kind="argument-mismatch")
+
+    def time(self, args: Sequence[object], number: int, repeat: int, least_seconds: float) -> BenchmarkResult:
+        records, arrays = self._pack(args)
+        self.run(args)  # warms up, and refuses bad arguments before any device is opened
+        run = partial(self._time_on_cpu if self._on_cpu else self._time_on_device, records, arrays)
+        results = measure(run, number, repeat, least_seconds)
+        return BenchmarkResult(results, emulated=not self._on_cpu and self._device_call(arrays).backend.emulated)
+
+    def _pack(self, args: Sequence[object]) -> tuple[bytes, list[object]]:
+        return pack(args, self.entry.parameters)
+
+    def _time_on_cpu(self, records: bytes, arrays: list[object], number: int) -> float:
+        seconds: float = native().tex_time(self._pointer, records, len(arrays), number)
+        if seconds < 0:
+            raise self._failure()
+        return seconds
+
+    def _time_on_device(self, records: bytes, arrays: list[object], number: int) -> float:
+        def work() -> None:
+            for _ in range(number):
+                self._run_on_device(records, arrays)
+
+        return self._device_call(arrays).backend.time(work)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is compiled anew from the source, or found in the cache."""
+        return type(self), (self.entry, self.code, self.device_code)
+
+    def __repr__(self) -> str:
+        return f"Function({self.entry.signature})"

@@ -1,0 +1,104 @@
+"""Modules from the files that `export_library` and `save` wrote. This needs nothing of the compiler."""
+
+from __future__ import annotations
+
+import io
+import os
+import platform
+import struct
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tex.errors import Span, TargetError, ToolchainError, suggest
+from tex.runtime.checked import CheckedFunction
+from tex.runtime.device_module import DeviceModule
+from tex.runtime.files import AnyPath, as_path, read, write
+from tex.runtime.function import EntryPoint, Function
+from tex.runtime.host_code import LibraryImage
+from tex.runtime.library import INSTRUCTION_SETS, native, offer_runtime, runtime_source
+from tex.runtime.manifest import bad_file, digest, reading, unseal
+from tex.runtime.module import Module
+from tex.runtime.toolchain import link_files
+
+_ELF = struct.Struct("=16sHHIQQQIHHHHHH")
+_ELF_OBJECT = 1
+
+
+def load_module(path: AnyPath, fmt: str = "") -> Any:
+    """A `Module` from a library, an object or a .tar; or kernels, for `import_module`. The contents tell the format.
+
+    A library is code: load only those that you would run.
+    """
+    content = read(path := as_path(path))
+    _check_whole(content, path)
+    descriptions = unseal(content, path)
+    with reading(path):
+        if "functions" not in descriptions[-1]:
+            return DeviceModule.from_file(content, descriptions[-1], path)
+        for machine in {x["machine"] for x in descriptions} - {platform.machine()}:
+            raise bad_file(path, f"it is for {machine}, and this is {platform.machine()}", "export it on this machine")
+        image = LibraryImage(_as_library(content, path))
+        if all(x["runtime"] == digest(runtime_source()) for x in descriptions):
+            offer_runtime(image.content)
+        functions = [function for description in descriptions for function in description["functions"]]
+        for function in functions:
+            _check_processor(function["instruction_sets"], path)
+        try:
+            image.load()
+        except ToolchainError as error:
+            raise bad_file(path, error.why or error.what) from None
+        return Module(_function(function, image) for function in functions)
+
+
+def _check_whole(content: bytes, path: Path) -> None:
+    """The system's loader crashes on a truncated library. Linkers write the table of sections last."""
+    if content.startswith(b"\x7fELF\x02"):
+        *_, table, _, _, _, _, entry_size, entries, _ = _ELF.unpack(content[: _ELF.size].ljust(_ELF.size, b"\xff"))
+        if table + entry_size * entries > len(content):
+            raise bad_file(path, "its end is missing")
+
+
+def _as_library(content: bytes, path: Path) -> bytes:
+    if content[257:262] == b"ustar":
+        members = _members(content, path)
+    elif content.startswith(b"\x7fELF") and _ELF.unpack_from(content)[1] == _ELF_OBJECT:
+        members = [(".o", content)]
+    else:
+        return content
+    with tempfile.TemporaryDirectory() as folder:
+        files = {Path(folder, f"{number}{suffix}"): member for number, (suffix, member) in enumerate(members)}
+        for file, member in files.items():
+            write(file, member)
+        link_files(library := Path(folder, "library.so"), list(files), ["-shared", "-fPIC"])
+        return read(library)
+
+
+def _members(content: bytes, path: Path) -> list[tuple[str, bytes]]:
+    """What there is to link in an archive. Of its names, only the suffixes are used."""
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+            files = [(Path(x.name).suffix, archive.extractfile(x)) for x in archive if x.isfile()]
+            return [(suffix, file.read()) for suffix, file in files if file and suffix != ".h"]
+    except tarfile.TarError as error:
+        raise bad_file(path, f"it is damaged ({error})") from None
+
+
+def _check_processor(instruction_sets: list[str], path: Path) -> None:
+    if (limit := os.environ.get("TEX_INSTRUCTION_SET")) and limit not in INSTRUCTION_SETS:
+        fix = suggest(limit.lower(), INSTRUCTION_SETS)
+        raise TargetError(f"TEX_INSTRUCTION_SET cannot be {limit!r}", fix=fix, kind="unknown-name")
+    oldest, level = instruction_sets[0], native().tex_processor_level()
+    if oldest in INSTRUCTION_SETS[level + 1 :]:
+        raise TargetError(
+            f"{path} needs a processor with {oldest}, and this one has only {INSTRUCTION_SETS[level]}",
+            fix=f"export it with instruction_sets={[INSTRUCTION_SETS[level], *instruction_sets]}",
+        )
+
+
+def _function(description: dict[str, Any], image: LibraryImage) -> Function:
+    entry, kernels = EntryPoint(**description["entry"]), description["device_code"]
+    reads = tuple((what, Span(*span)) for what, span in entry.checked_reads)
+    entry = entry._replace(parameters=tuple(entry.parameters), checked_reads=reads)
+    return (CheckedFunction if reads else Function)(entry, image, kernels and DeviceModule.from_description(kernels))
