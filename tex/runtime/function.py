@@ -13,6 +13,7 @@ from tex.runtime.device_code import DeviceCall
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.host_code import HostCode, LibraryImage
 from tex.runtime.library import last_error, native
+from tex.runtime.loans import keep_for_overdue_views, overdue
 from tex.runtime.timing import BenchmarkResult, measure
 
 
@@ -52,13 +53,12 @@ class Function:
         except AttributeError:
             records = b""
         if not records:
-            records, _arrays = pack(args, self.entry.parameters)
-        if self._pointer(self._services, records, len(args)):
-            raise self._failure()
+            records, args = pack(args, self.entry.parameters)
+        if (failed := self._pointer(self._services, records, len(args))) or overdue:
+            self._settle(failed, args)
 
     def _run_on_device(self, records: bytes, arrays: list[object]) -> None:
-        if self._device_call(arrays).run(self._pointer, records, len(arrays)):
-            raise self._failure()
+        self._settle(self._device_call(arrays).run(self._pointer, records, len(arrays)), arrays)
 
     def _device_call(self, arrays: list[object]) -> DeviceCall:
         if self.device_code is None:
@@ -68,6 +68,11 @@ class Function:
                 fix="join them with module.import_module(tex.runtime.load_module(path)), or use export_library",
             )
         return DeviceCall(self.device_code, arrays)
+
+    def _settle(self, failed: int, args: Sequence[object]) -> None:
+        keep_for_overdue_views(args)
+        if failed:
+            raise self._failure()
 
     def _failure(self) -> BaseException:
         if (error := take_error()) is not None:
@@ -87,8 +92,7 @@ class Function:
 
     def _time_on_cpu(self, records: bytes, arrays: list[object], number: int) -> float:
         seconds: float = native().tex_time(self._pointer, records, len(arrays), number)
-        if seconds < 0:
-            raise self._failure()
+        self._settle(seconds < 0, arrays)
         return seconds
 
     def _time_on_device(self, records: bytes, arrays: list[object], number: int) -> float:

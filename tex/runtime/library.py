@@ -40,6 +40,7 @@ ffi.cdef("""
     const char *tex_last_error(void);
     void tex_set_threads(int threads);
     void tex_set_packed_handler(void *handler);
+    void tex_hold_scratch(int change);
     int tex_processor_level(void);
     int64_t tex_caller(void);
     int64_t tex_begin_nested_calls(void);

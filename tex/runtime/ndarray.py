@@ -127,24 +127,6 @@ class NDArray:
         return f"<tex.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
 
 
-class LentArray(NDArray):
-    """What a packed function is given: its caller's memory, for as long as the function runs."""
-
-    def expire(self) -> None:
-        del self._view, self._record
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("_view", "_record"):
-            raise ArgumentError(
-                "this array was lent to a packed function, which has returned",
-                fix="keep a copy instead: call .numpy() inside the function",
-            )
-        raise AttributeError(f"'NDArray' object has no attribute {name!r}")
-
-    def __repr__(self) -> str:
-        return super().__repr__() if "_view" in vars(self) else "<tex.nd.NDArray of a call that has returned>"
-
-
 def _as_numpy(source: Any, dtype: str | None = None) -> np.ndarray[Any, Any]:
     try:
         return np.asarray(source, dtype)

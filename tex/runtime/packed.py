@@ -13,17 +13,22 @@ import numpy as np
 
 from tex.dtype import BOOL, DEVICE_CODES, FLOAT64, SCALAR_TYPES, UINT64
 from tex.errors import ArgumentError, suggest
+from tex.runtime.blas import batch_matmul, matmul
 from tex.runtime.calls import on_device
 from tex.runtime.devices import cpu
 from tex.runtime.library import ffi
-from tex.runtime.ndarray import LentArray
+from tex.runtime.loans import LentArray
 from tex.runtime.views import MOST_DIMENSIONS, RECORD, View
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TEXT, _HANDLE = 3 * 256 + 8, 3 * 256 + 64  # as in native/abi.h
 _DTYPES = {dtype.code: dtype for dtype in SCALAR_TYPES}
-_functions: dict[str, Callable[..., Any]] = {}
+_functions: dict[str, Callable[..., Any]] = {
+    "tvm.contrib.cblas.matmul": matmul,
+    "tvm.contrib.cblas.batch_matmul": batch_matmul,
+    "tvm.contrib.cblas.batch_matmul_iterative": batch_matmul,
+}
 
 
 @overload
@@ -75,7 +80,7 @@ def serve(caller: int, name: str, records: Any, count: int, result: Any) -> None
     finally:
         for arg in args:
             if isinstance(arg, LentArray):
-                arg.expire()
+                arg.expire(caller)
     if result:
         ffi.memmove(result, _as_result(name, returned, RECORD.unpack(ffi.unpack(result, RECORD.size))[1]), 8)
 

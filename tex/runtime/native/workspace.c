@@ -1,5 +1,6 @@
 /* Scratch memory for temporaries. Each thread keeps its last few blocks, so a steady caller never reaches malloc. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -12,6 +13,11 @@ typedef struct block { /* the header, one cache line before the memory */
 
 static pthread_key_t spare_blocks; /* this thread's list, the most recently released first */
 
+static atomic_int holds;
+
+/* While there is a hold, blocks are used again but never freed, as someone may still read one that was released. */
+PUBLIC void tex_hold_scratch(int change) { holds += change; }
+
 static void free_blocks(void *list) {
   for (block *next, *b = list; b; b = next) {
     next = b->next;
@@ -19,7 +25,11 @@ static void free_blocks(void *list) {
   }
 }
 
-static void create_key(void) { pthread_key_create(&spare_blocks, free_blocks); }
+static void leave_thread(void *list) {
+  if (!holds) free_blocks(list);
+}
+
+static void create_key(void) { pthread_key_create(&spare_blocks, leave_thread); }
 
 /* The size of a buffer that no loop will touch may be negative. */
 static void *allocate(const char *name, int64_t bytes) {
@@ -54,7 +64,9 @@ static void release(void *memory) {
   size_t bytes = 0;
   for (int count = 0; *link && count < KEPT_BLOCKS && (bytes += (*link)->capacity) <= KEPT_BYTES; ++count)
     link = &(*link)->next;
-  free_blocks(*link);
-  *link = NULL;
+  if (!holds) {
+    free_blocks(*link);
+    *link = NULL;
+  }
   pthread_setspecific(spare_blocks, list);
 }
