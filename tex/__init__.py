@@ -22,6 +22,8 @@ else:
             "arith": "tex.arith",
             "compat": "tex.compat",
             "contrib": "tex.contrib",
+            "ir": "tex.ir",
+            "transform": "tex.transform",
             "nd": "tex.nd",
             "runtime": "tex.runtime",
             "target": "tex.target",
@@ -59,6 +61,7 @@ __all__ = [
     "cuda",
     "device",
     "get_global_func",
+    "ir",
     "lower",
     "nd",
     "opencl",
@@ -69,4 +72,5 @@ __all__ = [
     "testing",
     "tir",
     "topi",
+    "transform",
 ]

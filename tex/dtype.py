@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from tex.errors import ExpressionError, suggest, user_line
 
-Kind = Literal["bool", "int", "uint", "float"]
+Kind = Literal["bool", "int", "uint", "float", "handle"]
 
 # DLPack's numbers, which the C interface uses too.
-_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "bool": 6}
+_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "bool": 6}
 DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4}
 
 
@@ -68,7 +68,7 @@ _made: dict[str, DType] = {}
 
 @cache
 def _make(kind: Kind, bits: int, lanes: int) -> DType:
-    dtype = DType(("bool" if kind == "bool" else f"{kind}{bits}") + (f"x{lanes}" if lanes > 1 else ""))
+    dtype = DType((kind if kind in ("bool", "handle") else f"{kind}{bits}") + (f"x{lanes}" if lanes > 1 else ""))
     dtype.kind, dtype.bits, dtype.lanes = kind, bits, lanes
     dtype.is_float, dtype.is_integer = kind == "float", kind in ("int", "uint")
     return _made.setdefault(dtype, dtype)  # the cache alone would let two threads make two
@@ -78,6 +78,7 @@ BOOL = _make("bool", 8, 1)
 INT8, INT16, INT32, INT64 = (_make("int", bits, 1) for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (_make("uint", bits, 1) for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (_make("float", bits, 1) for bits in (16, 32, 64))
+HANDLE = _make("handle", 64, 1)  # a pointer, which only external code can follow
 
 SCALAR_TYPES = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64)
 _BY_NAME: dict[str, DType] = {str(dtype): dtype for dtype in SCALAR_TYPES}
@@ -96,6 +97,18 @@ def as_dtype(spelling: object) -> DType:
     return _BY_NAME[name]
 
 
+def as_vector_dtype(spelling: object) -> DType:
+    """As `as_dtype`, but also a vector such as "float32x4"."""
+    if isinstance(spelling, DType):
+        return spelling
+    element, _, lanes = str(spelling).rpartition("x")
+    return as_dtype(element).with_lanes(int(lanes)) if element and lanes.isdecimal() else as_dtype(spelling)
+
+
 def promote(a: DType, b: DType) -> DType:
     """The type in which `a` and `b` meet: float beats integer, wider beats narrower, unsigned wins a tie."""
-    return max(a, b, key=lambda dtype: (dtype.is_float, dtype.is_integer, dtype.bits, dtype.kind == "uint"))
+    if a is HANDLE or b is HANDLE:
+        fix = "to reach another element, write buffer.access_ptr(mode, offset=...)"
+        raise ExpressionError("a pointer or a text is no number", fix=fix, kind="wrong-type")
+    element = max(a, b, key=lambda dtype: (dtype.is_float, dtype.is_integer, dtype.bits, dtype.kind == "uint"))
+    return element if a.lanes == b.lanes else element.with_lanes(max(a.lanes, b.lanes))

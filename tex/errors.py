@@ -38,6 +38,8 @@ Kind = Literal[
     "program-too-large",
     "unknown-name",
     "not-supported",
+    "bad-scan",
+    "undefined-name",
     "bad-expression",
     # Schedules
     "axis-replaced",
@@ -47,6 +49,8 @@ Kind = Literal[
     "bad-attachment",
     "partly-written",
     "dynamic-extent",
+    "intrinsic-mismatch",
+    "bad-layout",
     "bad-schedule",
     # Blocks and threads
     "unbound-stage",

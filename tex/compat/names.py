@@ -90,7 +90,6 @@ HOMES: dict[str, dict[str, str]] = {
     "tex.schedule": {
         **_from("tex.te", "create_schedule Schedule Stage"),
         **_from("tex.tir", "IterVar Buffer"),
-        **_from("tex.te.schedule", "AutoInlineInjective AutoInlineElemWise InferBound ScheduleOps"),
     },
     "tex.target": {"create": "tex.target:Target", "current_target": "tex.compat.functions:current_target"},
     "tex.te": {**_ARITHMETIC, **_all_mean("tex.te", "operation tag tensor_intrin")},

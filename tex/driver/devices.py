@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tex.errors import ScheduleError
+from tex.dtype import UINT8
+from tex.errors import ExpressionError, ScheduleError
 from tex.runtime.backend import KernelInfo, Limits
 from tex.runtime.device_code import check_launch
 from tex.target.shared_memory import SharedLayout
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
-from tex.tir.expr import IntImm
+from tex.tir.expr import BufferLoad, IntImm
+from tex.tir.external import Address, PackedCall
 from tex.tir.function import PrimFunc
+from tex.tir.node import find
+from tex.tir.scopes import free_names
 from tex.tir.stmt import (
     NOTHING,
     Allocate,
@@ -29,14 +33,29 @@ from tex.tir.stmt import (
 
 def _result_of(stmt: Stmt) -> Buffer:
     """The buffer of a root stage, which is the last that its nest stores to."""
-    return [part.buffer for part in statements(stmt) if isinstance(part, BufferStore)][-1]
+    results = [buffer for buffer in buffers_written(stmt) if buffer.scope == "global"]
+    return results[-1] if results else Buffer("a kernel", UINT8, ())
 
 
 def check_fits_target(function: PrimFunc, target: Target) -> None:
+    _check_all_is_defined(function)
     if target.kind.device == "cpu":
         _check_nothing_is_bound(function.body, target)
     else:
         _check_roots_are_kernels(function.body, target)
+        _check_kernels_call_only_their_own(function, target)
+
+
+def _check_all_is_defined(function: PrimFunc) -> None:
+    """Statements that users write, in an ir_builder or in a pass, can name anything."""
+    defined = {*function.params, *function.sizes}
+    for name in (name for name in free_names(function.body) if name not in defined):
+        if isinstance(name, Buffer):
+            fix = "use only the buffers in ins and outs, and those of ib.allocate inside their own block"
+        else:
+            fix = "add it to args; or if it belongs to a loop or a thread, use it only inside that block"
+        what = f"{function.name} uses {name.name} where nothing defines it"
+        raise ExpressionError(what, at=getattr(name, "span", None), fix=fix, kind="undefined-name")
 
 
 def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
@@ -49,6 +68,12 @@ def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
                 fix='build for "cuda" or "opencl", or use parallel instead of bind',
                 kind="bound-on-cpu",
             )
+    if any(isinstance(stmt, Barrier) for stmt in statements(body)):
+        raise ScheduleError(
+            f"the program has a barrier, but the target is {target.kind.name}",
+            fix="remove it, or env_threads",
+            kind="bound-on-cpu",
+        )
 
 
 def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
@@ -61,8 +86,10 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             fix=f"call s[{buffer.name}].compute_at(s[reader], axis), with a loop of the stage that reads it",
             kind="wrong-scope",
         )
-    on_host = buffers_written(map_kernels(body, lambda _: NOTHING))
-    if buffer := next((x for x in on_host if x.scope == "global"), None):
+    host = map_kernels(body, lambda _: NOTHING)
+    loads = [x for x in find(host, BufferLoad) if not isinstance(x, Address)]  # a pointer may be passed on
+    touched = [x.buffer for x in find(host, BufferStore)] + [x.buffer for x in loads]
+    if buffer := min(touched, key=lambda x: x.scope != "global", default=None):
         raise ScheduleError(
             f"{buffer.name} has no loop bound to a block or a thread, so it cannot run on {target.kind.name}",
             at=buffer.span,
@@ -71,6 +98,15 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             "or put it in its reader with compute_inline or compute_at",
             kind="unbound-stage",
         )
+
+
+def _check_kernels_call_only_their_own(function: PrimFunc, target: Target) -> None:
+    for kernel in (x for x in statements(function.body) if isinstance(x, For) and x.is_hardware and x.calls_out):
+        for call in find(kernel, PackedCall):
+            what = f"a kernel on {target.kind.name} cannot call the registered function {call.name}"
+            raise ScheduleError(
+                what, at=_result_of(kernel).span, fix="call it from a te.extern of its own, outside all threads"
+            )
 
 
 def launch_limits(target: Target) -> Limits:

@@ -24,7 +24,7 @@ from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import move_buffers
+from tex.tir.stmt import buffers_exposed, move_buffers
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
 _C_FLAGS = (
@@ -43,13 +43,14 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     """The host's C source with its compiler flags, and the device's code if there is a device."""
     device, facts = target.kind.device, Facts(function.assumptions)
     instructions = (target if device == "cpu" else target.host or Target("c")).instruction_set
-    helpers, sections = Helpers(dialects.C), []
+    helpers, sections = Helpers(dialects.C, function.included if device == "cpu" else ()), []
+    function = function.with_body(pipeline.run(pipeline.for_target(target), function.body))
 
     def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
         name = function_stem(of.name) + suffix
         main, launched = outline_launches(replace(of, name=name, body=pipeline.run(passes, of.body)))
         main = replace(main, name=f"{name}_compute")
-        sections.extend(host_functions(main, launched, helpers, instructions))
+        sections.extend(host_functions(main, launched, helpers, instructions, device, is_cold=bool(suffix)))
         return main, launched
 
     sized = replace(function, params=(*function.params, *function.sizes))
@@ -60,7 +61,7 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
             strided, _ = version(general, pipeline.for_strided_arguments(facts), "_strided")
     else:
         compact, kernels = version(sized, pipeline.for_gpu(facts, launch_limits(target).threads), "")
-        source = kernel_source(kernels, _DIALECTS[device])
+        source = kernel_source(kernels, _DIALECTS[device], function.included)
         device_code = DeviceModule(device, source, describe_kernels(compact, kernels, target), target.arch)
     printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
     sections.append("\n".join(printer.entry(entry_symbol(function), compact, strided)))
@@ -69,11 +70,15 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
 
 
 def _with_strides(function: PrimFunc) -> PrimFunc | None:
-    """As in TVM, an argument that has a variable for an extent may have any strides."""
+    """As in TVM, an argument that has a variable for an extent may have any strides, unless external code sees it."""
+    exposed = buffers_exposed(function.body)
     strided = {
         x: replace(x, strides=tuple(Var(f"{x.name}.stride{n}", INT64) for n in range(len(x.shape))))
         for x in function.params
-        if isinstance(x, Buffer) and any(isinstance(extent, Var) for extent in x.shape)
+        if isinstance(x, Buffer)
+        and x.strides is None
+        and x not in exposed
+        and any(isinstance(extent, Var) for extent in x.shape)
     }
     if not strided:
         return None

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tex.arith.facts import Facts
-from tex.driver.signature import Signature, as_buffer, checked_arguments, find_in_place_pairs, natural_arguments
-from tex.errors import ArgumentError, TexError, limited_depth, user_line, warn
+from tex.driver.in_place import find_in_place_pairs
+from tex.driver.parameters import as_buffer, find_parameters, free_inputs, natural_arguments
+from tex.driver.signature import Signature
+from tex.errors import ArgumentError, TexError, limited_depth, warn
 from tex.passes import pipeline
 from tex.passes.barriers import find_divergent_barriers
+from tex.passes.pragmas import find_imports, warn_of_unknown_pragmas
 from tex.schedule.bounds import infer_bounds
 from tex.schedule.checks import find_problems
-from tex.schedule.coverage import check_arguments_are_written, check_reads
+from tex.schedule.coverage import Verdict, check_arguments_are_written, check_reads
 from tex.schedule.inline import Prepare
-from tex.schedule.nest import build_nest
+from tex.schedule.nest import Nest
 from tex.schedule.placement import place_stages
 from tex.schedule.predicates import check_store_predicates
 from tex.schedule.schedule import Schedule
-from tex.te.tensor import PlaceholderOp, Tensor
-from tex.tir.expr import Var
+from tex.schedule.storage import Storage
+from tex.te.tensor import Operation, Tensor
+from tex.tir.axis import IterVar, Range
+from tex.tir.buffer import Buffer
+from tex.tir.expr import ZERO, Expr, Var
 from tex.tir.function import IRModule, PrimFunc, Requirement
-from tex.tir.stmt import NOTHING
+from tex.tir.stmt import NOTHING, Stmt
+from tex.tir.transform import PassContext
 
 
 def lower(
     inp: Schedule | IRModule,
-    args: Sequence[Tensor | Var] | None = None,
+    args: Sequence[Tensor | Var | Buffer] | None = None,
     name: str = "main",
-    binds: None = None,
+    binds: Mapping[Tensor, Buffer] | None = None,
     simple_mode: bool = False,
 ) -> IRModule:
     """The loops that a schedule means, for reading. `tex.build` takes the result too.
@@ -46,34 +53,72 @@ def lower(
     return IRModule({function.name: function})
 
 
+def InferBound(sch: Schedule) -> dict[IterVar, Range]:
+    """The range of every axis of every stage that has loops."""
+    ranges: dict[IterVar, Range] = {}
+    for known in infer_bounds(place_stages(_checked(sch), (), _unchanged).stages, Facts()).values():
+        ranges |= {axis: Range(ZERO, extent) for axis, extent in known.loops.extents.items()}
+        ranges |= {**known.loops.region, **known.loops.reductions}
+    return ranges
+
+
+def ScheduleOps(sch: Schedule, bounds: object = None) -> Stmt:
+    """The statement that `lower` would show. It infers the bounds anew."""
+    return lower(_checked(sch))["main"].body
+
+
+def _checked(schedule: object) -> Schedule:
+    if not isinstance(schedule, Schedule):
+        raise ArgumentError(f"expected a schedule, not {schedule!r}", fix="use te.create_schedule(C.op)")
+    return schedule
+
+
+def _unchanged(op: Operation, x: Expr) -> Expr:
+    return x
+
+
 @limited_depth()
 def lower_schedule(
-    schedule: object, args: object, name: object, binds: object, prepare: Prepare = lambda _, x: x
+    schedule: object, args: object, name: object, binds: object, prepare: Prepare = _unchanged
 ) -> PrimFunc:
-    if not isinstance(schedule, Schedule):
-        raise ArgumentError(
-            f"expected a schedule, not {schedule!r}", at=user_line(), fix="use te.create_schedule(C.op)"
-        )
-    if binds:
-        raise ArgumentError("binds is not supported: every tensor has a row-major buffer", at=user_line())
-    arguments = checked_arguments(schedule, args)
-    buffers = {arg: as_buffer(arg) for arg in arguments if isinstance(arg, Tensor)}
+    schedule = _checked(schedule)
+    parameters = find_parameters(schedule, args, binds)
+    buffers = {x: buffer for x, buffer in parameters.items() if isinstance(x, Tensor) and isinstance(buffer, Buffer)}
     given = {tensor.op for tensor in buffers}
-    stages = place_stages(schedule, given, prepare)
-    signature = Signature(arguments, schedule, stages)
-    params = tuple(buffers[arg] if isinstance(arg, Tensor) else arg for arg in arguments)
-    in_place = find_in_place_pairs(stages, buffers)
-    function = PrimFunc(str(name), params, NOTHING, signature.sizes, signature.requirements, in_place)
+    program = place_stages(schedule, given, prepare)
+    signature = Signature(parameters, schedule, program)
+    in_place = find_in_place_pairs(schedule, program, buffers)
+    function = PrimFunc(str(name), (*parameters.values(),), NOTHING, signature.sizes, signature.requirements, in_place)
 
     facts = Facts(function.assumptions)
-    bounds = infer_bounds(stages, facts)
-    inputs = (stage.op.output(0) for stage in schedule.stages if isinstance(stage.op, PlaceholderOp))
-    missing = {tensor: as_buffer(tensor) for tensor in inputs if tensor not in buffers}  # a problem, but drawable
-    body = pipeline.run(pipeline.for_reading(facts), build_nest(bounds, buffers | missing, facts))
-    problems = [*signature.find_problems(), *find_problems(bounds), *find_divergent_barriers(body)]
-    problems += check_store_predicates(bounds, facts)
-    verdicts = [*check_reads(schedule.outputs, facts), *check_arguments_are_written(bounds, given, facts)]
-    problems += (x for x in verdicts if isinstance(x, TexError))
+    bounds = infer_bounds(program.stages, facts)
+    missing = {x: as_buffer(x, schedule) for x in free_inputs(schedule) if x not in buffers}  # a problem, but drawable
+    storage = Storage(schedule, program, bounds, buffers | missing)
+    nest = Nest(program, bounds, storage, facts)
+    body = pipeline.run(pipeline.for_reading(facts, nest.unwatched), nest.body)
+
+    verdicts: list[Verdict] = [
+        *signature.find_problems(),
+        *find_problems(bounds),
+        *find_divergent_barriers(body),
+        *check_store_predicates(bounds, facts),
+        *check_reads(schedule, buffers, facts),
+        *check_arguments_are_written(bounds, given, facts),
+        *nest.requirements,
+    ]
+    problems = tuple(x for x in verdicts if isinstance(x, TexError))
     at_call = {x.condition: x for x in verdicts if isinstance(x, Requirement) and signature.can_check(x)}
     requirements = (*function.requirements, *at_call.values())
-    return replace(function, body=body, requirements=requirements, problems=tuple(problems))
+    return _customized(replace(function, body=body, requirements=requirements, problems=problems), facts)
+
+
+def _customized(function: PrimFunc, facts: Facts) -> PrimFunc:
+    """Run the user's own passes, and then carry out the pragmas that those may have read."""
+    context = PassContext.current()
+    if context.lower_passes.passes:
+        (function,) = context.lower_passes(IRModule({function.name: function})).values()
+    else:
+        warn_of_unknown_pragmas(function.body)
+    body = pipeline.run(pipeline.after_user_passes(facts, context), function.body)
+    imports, included = find_imports(function.body)
+    return replace(function, body=body, imports=imports, included=included)

@@ -3,77 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.solve import solve
+from tex.driver.parameters import Parameters, free_inputs
 from tex.dtype import FLOAT64, INT64
 from tex.errors import ArgumentError, TexError, user_line
-from tex.schedule.placement import Placed
+from tex.schedule.placement import Program
 from tex.schedule.relations import Split
 from tex.schedule.schedule import Schedule
-from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import Operation, Tensor, read_tensor, reads_in
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
+from tex.tir.conditions import conjoin
 from tex.tir.expr import Expr, Var
-from tex.tir.function import ArgumentExtent, Requirement
+from tex.tir.function import ArgumentExtent, ArgumentStride, Requirement
 from tex.tir.node import find, walk
 from tex.tir.text import distinct_names
 
-MOST_DIMENSIONS = 16  # of an argument, as in the runtime's abi.h
 _MOST_BYTES = 1 << 62
 
 
-def checked_arguments(schedule: Schedule, args: object) -> list[Tensor | Var]:
-    """The arguments, each tensor as the one that its stage's readers know."""
-    if not isinstance(args, list | tuple):
-        what = f"args must be a list of the function's tensors and variables, not {args!r}"
-        raise ArgumentError(what, at=user_line(), fix="list the inputs and the outputs, as in tex.build(s, [A, B, C])")
-    checked: dict[Tensor | Var, None] = {}
-    for arg in args:
-        if not isinstance(arg, Tensor | Var):
-            fix = "pass tensors from te.placeholder and te.compute, and variables from te.var"
-            raise ArgumentError(f"{arg!r} cannot be an argument", at=user_line(), fix=fix)
-        if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp):
-            arg = schedule[arg].origin_op.output(arg.value_index)
-        if arg in checked:
-            raise ArgumentError(f"{arg.name} is in args twice", at=user_line())
-        if isinstance(arg, Tensor) and arg.ndim > MOST_DIMENSIONS:
-            raise ArgumentError(f"{arg.name} has more than {MOST_DIMENSIONS} dimensions", at=arg.op.span)
-        checked[arg] = None
-    return list(checked)
-
-
-def natural_arguments(schedule: Schedule) -> list[Tensor | Var]:
-    """The inputs, each variable that is not an extent of an input or an output, and the outputs."""
-    operations = [stage.origin_op for stage in schedule.stages]
-    inputs = [op.output(0) for op in operations if isinstance(op, PlaceholderOp)]
-    outputs = [tensor for op in schedule.outputs if isinstance(op, ComputeOp) for tensor in op.outputs]
-    parts = [extent for op in operations for extent in op.shape]
-    parts += [part for op in operations if isinstance(op, ComputeOp) for part in op.expressions]
-    parts += [x.size for stage in schedule.stages for x in stage.relations if isinstance(x, Split)]
-    extents = {extent for tensor in (*inputs, *outputs) for extent in tensor.shape}
-    variables = {var: None for part in parts for var in find(part, Var) if not isinstance(var, e.AxisVar)}
-    return [*inputs, *(var for var in variables if var not in extents), *outputs]
-
-
-def as_buffer(tensor: Tensor) -> Buffer:
-    return Buffer(tensor.name, tensor.dtype, tensor.op.shape, span=tensor.op.span)
-
-
 class Signature:
-    def __init__(self, args: Sequence[Tensor | Var], schedule: Schedule, stages: Sequence[Placed]) -> None:
-        self._args, self._stages = args, stages
+    def __init__(self, parameters: Parameters, schedule: Schedule, program: Program) -> None:
+        args = list(parameters)
+        self._args, self._stages, self._program = args, program.stages, program
+        self._inputs = set(free_inputs(schedule))
         self._labels = dict(zip(args, distinct_names(arg.name for arg in args), strict=True))
         self._tensors = [arg for arg in args if isinstance(arg, Tensor)]
-        self._extents = [
-            (arg, extent, ArgumentExtent(f"{arg.name}.shape[{dimension}]", INT64, position, dimension))
-            for position, arg in enumerate(args)
-            if isinstance(arg, Tensor)
-            for dimension, extent in enumerate(arg.shape)
-        ]
+        self._buffers = {x: buffer for x, buffer in parameters.items() if isinstance(buffer, Buffer)}
+        self._extents: list[tuple[Tensor, Expr, ArgumentExtent]] = []  # as declared, and as given; strides too
+        for position, (arg, buffer) in enumerate(parameters.items()):
+            if isinstance(arg, Tensor) and isinstance(buffer, Buffer):
+                layout = schedule.layout_of(arg)
+                own = () if buffer.broadcasts else arg.shape if layout is None else layout.shape(arg.shape)
+                for dimension, extent in dict.fromkeys([*enumerate(buffer.shape), *enumerate(own)]):
+                    actual = ArgumentExtent(f"{arg.name}.shape[{dimension}]", INT64, position, dimension)
+                    self._extents.append((arg, extent, actual))
+                for dimension, stride in enumerate(buffer.strides or ()):
+                    actual = ArgumentStride(f"{arg.name}.strides[{dimension}]", INT64, position, dimension)
+                    self._extents.append((arg, stride, actual))
         self._known = {arg for arg in args if isinstance(arg, Var)}
         self.sizes: dict[Var, Expr] = {}
         self._sources: dict[Var, Tensor] = {}
@@ -113,15 +86,20 @@ class Signature:
 
     def _sizes_make_sense(self, operations: list[Operation]) -> Iterator[Requirement]:
         for op in operations:
-            for part in (part for extent in op.shape for part in walk(extent)):
+            shape = [extent for tensor in op.outputs for extent in tensor.shape]
+            for part in (part for extent in shape for part in walk(extent)):
                 if isinstance(part, e.FloorDiv | e.FloorMod | e.Div | e.Mod) and part.b.variables:
                     what = f"the shape of {op.name} divides by {part.b}, which must be at least 1 but is "
                     yield Requirement(e.GE(part.b, e.ONE), (what, part.b))
-            for extent in (extent for extent in op.shape if extent.variables):
+            for extent in (extent for extent in shape if extent.variables):
                 what = f"{op.name} would have the negative extent {extent} = "
                 yield Requirement(e.GE(extent, e.ZERO), (what, extent, *self._values_of(extent)))
-        for stage in self._stages:
-            for split in (x for x in stage.stage.relations if isinstance(x, Split) and x.size.variables):
+            if isinstance(op, ScanOp) and (steps := op.scan_axis.dom.extent).variables:
+                yield Requirement(
+                    e.GE(steps, e.ZERO), (f"{op.name} has fewer rows than its init", *self._values_of(steps))
+                )
+        for stage in (*(x.stage for x in self._stages), *self._program.composites):
+            for split in (x for x in stage.relations if isinstance(x, Split) and x.size.variables):
                 what = f"{split.parent.name} of {stage.name} is split by {split.size}, which must be at least 1 but is "
                 yield Requirement(e.GE(split.size, e.ONE), (what, split.size))
         for var in (x for x in (*self._args, *self.sizes) if isinstance(x, e.SizeVar)):
@@ -129,8 +107,15 @@ class Signature:
 
     def _shapes_match(self) -> Iterator[Requirement]:
         for tensor, extent, actual in self._extents:
-            if not (isinstance(extent, Var) and self.sizes.get(extent) is actual):
-                shape = f"argument {self._labels[tensor]} must have shape {tensor.shape}"
+            if isinstance(extent, Var) and self.sizes.get(extent) is actual:
+                continue
+            declared = list(self._buffers[tensor].shape)
+            if isinstance(actual, ArgumentStride):  # which means nothing where no step is ever taken
+                idle = e.Or(e.EQ(declared[actual.dimension], e.ONE), e.Not(conjoin(e.NE(x, e.ZERO) for x in declared)))
+                wanted = f"argument {self._labels[tensor]} must have in dimension {actual.dimension} a stride of "
+                yield Requirement(e.Or(e.EQ(actual, extent), idle), (wanted, extent, " elements, but it has ", actual))
+            else:
+                shape = f"argument {self._labels[tensor]} must have shape {declared}"
                 wanted = f"{shape}, so its dimension {actual.dimension} must be "
                 yield Requirement(
                     e.EQ(actual, extent), (wanted, extent, *self._values_of(extent), ", but it is ", actual)
@@ -138,8 +123,8 @@ class Signature:
 
     def _temporaries_fit(self) -> Iterator[Requirement]:
         """A count of bytes that overflowed would ask for too little memory, so this one is made in floats."""
-        for stage in (stage for stage in self._stages if stage.parent is None):
-            for tensor in (tensor for tensor in stage.tensors if tensor not in self._labels):
+        for stage in (*(x.stage for x in self._stages if not x.is_inside_loops), *self._program.composites):
+            for tensor in (tensor for tensor in stage.origin_op.outputs if tensor not in self._labels):
                 most = _MOST_BYTES // tensor.dtype.itemsize
                 if math.prod(Facts().interval(Poly.of(extent))[1] for extent in tensor.shape) > most:
                     extents: list[Expr] = [e.Cast(FLOAT64, e.Index(INT64, extent)) for extent in tensor.shape]
@@ -150,18 +135,24 @@ class Signature:
         """What the program uses, and no argument provides."""
         for stage in self._stages:
             parts = [*stage.op.body, *(limit for dom in stage.reductions.values() for limit in dom)]
-            for tensor in (read_tensor(read) for part in parts for read in reads_in(part)):
-                if isinstance(tensor.op, PlaceholderOp) and tensor not in self._tensors:
-                    what = f"{stage.name} reads {tensor.name}, which is not in args"
-                    yield ArgumentError(what, at=user_line(), fix=f"add {tensor.name} to args", kind="missing-argument")
+            yield from self._missing_inputs(
+                stage.name, [read_tensor(read) for part in parts for read in reads_in(part)]
+            )
             sizes = [x.size for x in stage.stage.relations if isinstance(x, Split)]
             own = {axis.var for axis in (*stage.op.axis, *stage.op.reduce_axis)}
             yield from self._unknown_variables(stage.op, [*parts, *stage.op.shape, *sizes], own)
             if (predicate := stage.stage.store_predicate) is not None:
                 own = {axis.var for axis in stage.stage.all_iter_vars} | set(find(predicate, e.ThreadVar))
                 yield from self._unknown_variables(stage.op, [predicate], own)
-        for tensor in self._tensors:
+        for composite in self._program.composites:
+            yield from self._missing_inputs(composite.name, composite.op.input_tensors)
+        for tensor in (*self._tensors, *(x for stage in self._program.composites for x in stage.origin_op.outputs)):
             yield from self._unknown_variables(tensor.op, tensor.shape, set())
+
+    def _missing_inputs(self, reader: str, tensors: list[Tensor]) -> Iterator[TexError]:
+        for tensor in (tensor for tensor in tensors if tensor in self._inputs and tensor not in self._labels):
+            what = f"{reader} reads {tensor.name}, which is not in args"
+            yield ArgumentError(what, at=user_line(), fix=f"add {tensor.name} to args", kind="missing-argument")
 
     def _unknown_variables(self, op: Operation, parts: list[Expr], own: set[Var]) -> Iterator[TexError]:
         for part in (part for part in parts if not part.variables <= own | self._known):
@@ -174,37 +165,3 @@ class Signature:
                     else f"add {var.name} to args, and pass its value in the call",
                     kind="undetermined-variable",
                 )
-
-
-def find_in_place_pairs(stages: Sequence[Placed], buffers: dict[Tensor, Buffer]) -> dict[Buffer, Buffer]:
-    """The inputs that may be the same array as an output: those that reach just that one, element by element.
-
-    Each element of the input is then last needed by the very store that overwrites it, whatever the schedule.
-    """
-    readers: dict[Tensor, dict[Placed, bool]] = {}  # and whether they read only their own position
-    for stage in stages:
-        own = tuple(axis.var for axis in stage.op.axis)
-        limits = [limit for dom in stage.reductions.values() for limit in dom]
-        for read in (read for part in (*stage.op.body, *limits) for read in reads_in(part)):
-            is_own = len(own) == len(read.indices) and all(a is b for a, b in zip(own, read.indices, strict=False))
-            entry = readers.setdefault(read_tensor(read), {})
-            entry[stage] = entry.get(stage, True) and is_own and _is_pointwise(stage.op)
-    sinks: dict[Tensor, set[Tensor | None]] = {}  # the arguments that a tensor reaches; None if not element by element
-
-    def reached(tensor: Tensor) -> set[Tensor | None]:
-        return {
-            x
-            for stage, is_own in readers.get(tensor, {}).items()
-            for x in (sinks[stage.tensors[0]] if is_own else [None])
-        }
-
-    for stage in reversed(stages):
-        tensor = stage.tensors[0]
-        sinks[tensor] = reached(tensor) if tensor not in buffers else {tensor if stage.parent is None else None}
-    inputs = (tensor for tensor in buffers if isinstance(tensor.op, PlaceholderOp))
-    outputs = {tensor: found.pop() for tensor in inputs if len(found := reached(tensor)) == 1}
-    return {buffers[x]: buffers[y] for x, y in outputs.items() if y is not None and y.dtype is x.dtype}
-
-
-def _is_pointwise(op: ComputeOp) -> bool:
-    return op.reduction is None and op.num_outputs == 1

@@ -11,24 +11,30 @@ This runs on the nest as it was built, where guards cover single stores: a barri
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tex.errors import ScheduleError
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, IntImm, Var
+from tex.tir.expr import ONE, BufferLoad, Expr, IntImm, Var
+from tex.tir.node import find
 from tex.tir.stmt import (
+    NOTHING,
     Allocate,
+    AttrStmt,
     Barrier,
+    BufferStore,
+    Evaluate,
     For,
+    IfThenElse,
     LetStmt,
     SeqStmt,
     Stmt,
     ThreadReduce,
-    buffers_read,
     buffers_written,
     kernel_parts,
     map_kernels,
+    parts_of,
     seq,
     statements,
 )
@@ -43,10 +49,10 @@ class _Guarded(NamedTuple):
     synchronizes: bool  # whether it is sure to pass a barrier
 
 
-def insert_barriers(stmt: Stmt) -> Stmt:
+def insert_barriers(stmt: Stmt, unwatched: Collection[Buffer]) -> Stmt:
     def in_kernel(kernel: For) -> Stmt:
-        has_threads = any(loop.level == "threadIdx" for loop in kernel_parts(kernel)[0])
-        return _guarded(kernel).stmt if has_threads else kernel
+        threads = {loop.loop_var for loop in kernel_parts(kernel)[0] if loop.level == "threadIdx"}
+        return _guarded(kernel, threads, unwatched).stmt if threads else kernel
 
     return map_kernels(stmt, in_kernel)
 
@@ -55,28 +61,55 @@ def _hazards(earlier: Accesses, later: Accesses) -> tuple[Buffer, ...]:
     return tuple({x: None for x, mode in later if (x, "read" if mode == "write" else "write") in earlier})
 
 
-def _guarded(stmt: Stmt) -> _Guarded:
+def _guarded(stmt: Stmt, threads: set[Var], unwatched: Collection[Buffer]) -> _Guarded:
+    def inside_of(part: Stmt) -> _Guarded:
+        return _guarded(part, threads, unwatched)
+
     match stmt:
         case SeqStmt(parts):
-            return _in_order(list(map(_guarded, parts)))
+            return _in_order(list(map(inside_of, parts)))
+        case Barrier():
+            return _Guarded(stmt, {}, {}, True)
         case For(_, _, extent, _, body):
-            inside = _guarded(body)
+            inside = inside_of(body)
             if extent is not ONE and not stmt.level and (carried := _hazards(inside.tail, inside.head)):
                 inside = _Guarded(seq([inside.stmt, Barrier(carried)]), inside.head, {}, True)
             runs = isinstance(extent, IntImm) and extent.value > 0
             return _Guarded(stmt.replace(body=inside.stmt), inside.head, inside.tail, inside.synchronizes and runs)
-        case Allocate(body=body) | LetStmt(body=body) if isinstance(stmt, Allocate) or _has_loop(body):
-            inside = _guarded(body)
-            return inside._replace(stmt=stmt.replace(body=inside.stmt))
-    # One stage's store. What it reads of its own buffers, the same thread wrote.
-    written = buffers_written(stmt)
-    modes = {**dict.fromkeys(buffers_read(stmt), "read"), **dict.fromkeys(written, "write")}
-    accesses: Accesses = {(buffer, mode): None for buffer, mode in modes.items() if buffer.scope != "local"}
+        case Allocate(body=body) | AttrStmt(body=body) | LetStmt(body=body) if not _is_one_store(stmt):
+            inside = inside_of(body)
+            inside = inside._replace(stmt=stmt.replace(body=inside.stmt))
+            return _after_reads(stmt.value, inside, unwatched) if isinstance(stmt, LetStmt) else inside
+        case IfThenElse(condition, yes, no) if not (
+            condition.reads or threads & condition.variables or _is_one_store(yes)
+        ):
+            first, second = inside_of(yes), inside_of(NOTHING if no is None else no)
+            both = IfThenElse(condition, first.stmt, None if no is None else second.stmt)
+            return _Guarded(both, first.head | second.head, first.tail | second.tail, False)
+    accesses = _accesses(stmt, unwatched)
     return _Guarded(stmt, accesses, accesses, False)
 
 
-def _has_loop(stmt: Stmt) -> bool:
-    return any(isinstance(part, For) for part in statements(stmt))
+def _accesses(stmt: Stmt, unwatched: Collection[Buffer]) -> Accesses:
+    """An element that a store also reads is the thread's own."""
+    own = {BufferLoad(x.buffer, x.indices) for x in statements(stmt) if isinstance(x, BufferStore)}
+    modes = [(x.buffer, "read") for x in find(stmt, BufferLoad) if x not in own]
+    modes += [(buffer, "write") for buffer in buffers_written(stmt)]
+    return {(buffer, mode): None for buffer, mode in modes if buffer.scope != "local" and buffer not in unwatched}
+
+
+def _after_reads(value: Expr, inside: _Guarded, unwatched: Collection[Buffer]) -> _Guarded:
+    reads = _accesses(Evaluate(value), unwatched)
+    return inside._replace(head=reads | inside.head, tail=inside.tail if inside.synchronizes else reads | inside.tail)
+
+
+def _is_one_store(stmt: Stmt) -> bool:
+    """Or those of a tuple, which `store_all` names first."""
+    while isinstance(stmt, LetStmt):
+        stmt = stmt.body
+    return all(isinstance(part, BufferStore) and isinstance(part.value, Var) for part in parts_of(stmt)) or isinstance(
+        stmt, BufferStore
+    )
 
 
 def _in_order(parts: list[_Guarded]) -> _Guarded:
@@ -96,19 +129,23 @@ def _in_order(parts: list[_Guarded]) -> _Guarded:
 
 
 def find_divergent_barriers(stmt: Stmt) -> Iterator[ScheduleError]:
-    """Only a loop whose extent is read from a tensor can run differently in two threads of a block."""
+    """In a schedule, only a loop whose extent is read from a tensor can run differently in two threads of a block."""
     everything = statements(stmt)
-    threads = {x.loop_var for x in everything if isinstance(x, For) and x.level == "threadIdx"}
-    varying: set[Var] = {x.var for x in everything if isinstance(x, LetStmt) and threads & x.value.variables}
-    for loop in everything:
-        if isinstance(loop, For) and varying & loop.extent.variables:
-            for wait in (part for part in statements(loop) if isinstance(part, Barrier | ThreadReduce)):
-                buffer = wait.buffers[0] if isinstance(wait, Barrier) else wait.accumulators[0].buffer
+    varying = {x.loop_var for x in everything if isinstance(x, For) and x.level == "threadIdx"}
+    for named in (x for x in reversed(everything) if isinstance(x, LetStmt) and varying & x.value.variables):
+        varying.add(named.var)
+    for outer in (x for x in everything if isinstance(x, For | IfThenElse)):
+        if varying & (control := outer.extent if isinstance(outer, For) else outer.condition).variables:
+            for wait in (part for part in statements(outer) if isinstance(part, Barrier | ThreadReduce)):
+                buffers = wait.buffers if isinstance(wait, Barrier) else [wait.accumulators[0].buffer]
+                place = outer.loop_var.name if isinstance(outer, For) else f"`if {control}`"
                 yield ScheduleError(
-                    f"the threads cannot wait for {buffer.name} inside {loop.loop_var.name}",
-                    at=buffer.span,
-                    why="that loop's extent is read from a tensor, and differs from thread to thread",
-                    fix=f"compute {buffer.name} outside that loop, or make it local",
+                    f"the threads cannot wait for {buffers[0].name if buffers else 'each other'} inside {place}",
+                    at=buffers[0].span if buffers else None,
+                    why=f"`{control}` differs from thread to thread, so some would never come",
+                    fix=f"compute {buffers[0].name} outside it, or make it local"
+                    if buffers
+                    else "move the barrier out",
                     kind="divergent-barrier",
                 )
                 return

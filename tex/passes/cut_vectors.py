@@ -23,8 +23,10 @@ from tex.tir.stmt import (
     For,
     ForKind,
     LetStmt,
+    Prefetch,
     Stmt,
     buffers_allocated,
+    buffers_exposed,
     guard,
     loop,
     move_buffers,
@@ -52,13 +54,16 @@ def cut_vectors(stmt: Stmt, vector_bits: int) -> Stmt:
         return _cut(node, lanes)
 
     stmt = rewrite_statements(stmt, cut)
-    return move_buffers(stmt, _padded(buffers_allocated(stmt), widths), lambda _, indices: indices)
+    movable = buffers_allocated(stmt).keys() - buffers_exposed(stmt)
+    return move_buffers(stmt, _padded(movable, widths), lambda _, indices: indices)
 
 
 def _runs_as_vectors(vector_loop: For) -> bool:
     """All lanes must take the same way through inner loops, and each must store to its own place."""
     var, private = vector_loop.loop_var, buffers_allocated(vector_loop)
     for stmt in statements(vector_loop.body):
+        if stmt.calls_out or isinstance(stmt, Prefetch):
+            return False
         if isinstance(stmt, For) and (stmt.kind is ForKind.VECTORIZED or _may_vary(stmt.extent, vector_loop)):
             return False
         is_outside = isinstance(stmt, BufferStore) and stmt.buffer not in private
@@ -106,7 +111,7 @@ def _is_parallel(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL
 
 
-def _padded(temporaries: dict[Buffer, None], widths: dict[Buffer, int]) -> dict[Buffer, Buffer]:
+def _padded(temporaries: set[Buffer], widths: dict[Buffer, int]) -> dict[Buffer, Buffer]:
     """Make the rows of small tiles whole numbers of vectors, so that they can live in registers."""
     padded = {}
     for buffer, lanes in widths.items():

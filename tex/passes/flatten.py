@@ -5,8 +5,10 @@ A[i, j]    =>    A[i * 8 + j]        for A of shape [4, 8]
 
 from __future__ import annotations
 
-from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, Add, BufferLoad, Expr, Mul
+from functools import reduce
+
+from tex.tir.buffer import Buffer, row_major
+from tex.tir.expr import Add, BufferLoad, Expr, Mul
 from tex.tir.node import Node, rewrite
 from tex.tir.stmt import BufferStore, Stmt, is_expr
 
@@ -21,10 +23,7 @@ def flatten_buffers(stmt: Stmt) -> Stmt:
 
 
 def _offset(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
-    offset: Expr = ZERO
-    for dimension, index in enumerate(indices):
-        if buffer.strides is None:
-            offset = Add(Mul(offset, buffer.shape[dimension]), index)
-        else:
-            offset = Add(offset, Mul(index, buffer.strides[dimension]))
-    return offset
+    if buffer.strides is None:
+        return row_major(indices, buffer.shape)
+    steps: list[Expr] = [*map(Mul, indices, buffer.strides)]
+    return reduce(Add, steps)

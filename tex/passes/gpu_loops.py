@@ -7,7 +7,7 @@ for i in parallel(n):              for i in range(n):
 from __future__ import annotations
 
 from tex.tir.expr import IntImm
-from tex.tir.stmt import For, ForKind, Stmt, rewrite_statements
+from tex.tir.stmt import NOTHING, For, ForKind, Prefetch, Stmt, rewrite_statements
 
 _LONGEST_UNROLL = 1024
 
@@ -17,6 +17,8 @@ def serialize_thread_loops(stmt: Stmt) -> Stmt:
 
 
 def _serialized(stmt: Stmt) -> Stmt:
+    if isinstance(stmt, Prefetch):
+        return NOTHING
     if not isinstance(stmt, For) or stmt.level or stmt.kind is ForKind.SERIAL:
         return stmt
     is_short = isinstance(stmt.extent, IntImm) and stmt.extent.value <= _LONGEST_UNROLL

@@ -12,13 +12,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.arith.poly import Poly
+from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
-from tex.tir.expr import LT, ONE, ZERO, Max
+from tex.tir.expr import LT, ONE, ZERO, Expr, Max
 from tex.tir.stmt import (
     For,
     Stmt,
     allocate,
     buffers_allocated,
+    buffers_exposed,
     guard,
     kernel_parts,
     map_kernels,
@@ -38,14 +40,18 @@ def place_gpu_buffers(stmt: Stmt) -> Stmt:
 def _placed(kernel: For) -> Stmt:
     loops, body = kernel_parts(kernel)
     threads, counts = tuple(loop.loop_var for loop in loops), tuple(Max(loop.extent, ONE) for loop in loops)
-    spilled, room = {}, _LOCAL_BYTES
+    spilled, room, exposed = {}, _LOCAL_BYTES, buffers_exposed(body)
+
+    def per_thread(buffer: Buffer, own: tuple[Expr, ...], more: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return more + own if buffer in exposed else own + more
+
     for buffer in (buffer for buffer in buffers_allocated(body) if buffer.scope != "shared"):
         count = Poly.of(buffer.size).value
         if count is not None and count * buffer.dtype.itemsize <= room:
             room -= count * buffer.dtype.itemsize
         else:
-            spilled[buffer] = replace(buffer, shape=buffer.shape + counts, scope="global")
-    body = move_buffers(body, spilled, lambda _, indices: indices + threads)
+            spilled[buffer] = replace(buffer, shape=per_thread(buffer, buffer.shape, counts), scope="global")
+    body = move_buffers(body, spilled, lambda buffer, indices: per_thread(buffer, indices, threads))
     placed = nest(loops, allocate(*take_buffers(body, lambda buffer: buffer.scope == "shared")))
     # The host works out the shared sizes and the inner extents. They may divide by what is 0 in an empty launch.
     return guard(conjoin(LT(ZERO, loop.extent) for loop in loops), placed)

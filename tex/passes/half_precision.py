@@ -30,7 +30,7 @@ def _widened(node: Node) -> Node:
             return node.map(_single)
         case Binary(a) if a.dtype is FLOAT16:
             return Cast(FLOAT16, node.map(_single))
-        case Call(dtype, name, args) if dtype is FLOAT16:
+        case Call(dtype, name, args) if dtype is FLOAT16 and type(node) is Call:
             return Cast(FLOAT16, Call(FLOAT32, name, tuple(map(_single, args))))
         case Cast(dtype, x) if x.dtype is FLOAT16 and dtype is not FLOAT32:
             return Cast(dtype, _single(x))

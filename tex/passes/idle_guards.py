@@ -66,7 +66,7 @@ def _idle_guards(sites: list[_Site], outside: Facts) -> set[Expr]:
 
 
 def _is_harmless(store: BufferStore, facts: Facts) -> bool:
-    return all(
+    return not store.calls_out and all(
         not index.reads and facts.is_nonnegative(Poly.of(index)) and facts.proves_less(Poly.of(index), Poly.of(extent))
         for access in (store, *find(store.value, BufferLoad))
         if isinstance(access, BufferStore | BufferLoad)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from tex.arith.facts import Facts
@@ -15,8 +15,10 @@ from tex.passes.gpu_storage import place_gpu_buffers
 from tex.passes.half_precision import widen_half_arithmetic
 from tex.passes.hoist_guards import hoist_guards
 from tex.passes.idle_guards import drop_idle_guards
+from tex.passes.intrinsics import lower_intrinsics
 from tex.passes.lower_indices import lower_indices
 from tex.passes.partition import partition_loops
+from tex.passes.pragmas import apply_pragmas
 from tex.passes.registers import promote_to_registers, unroll_small_tiles
 from tex.passes.simplify import simplify_statements
 from tex.passes.speculate import speculate_shared_values
@@ -25,7 +27,10 @@ from tex.passes.unroll import unroll_loops
 from tex.passes.vectorize import vectorize_loops
 from tex.passes.virtual_threads import interleave_virtual_threads
 from tex.passes.wrap_integers import wrap_integers
+from tex.target.target import Target
+from tex.tir.buffer import Buffer
 from tex.tir.stmt import Stmt
+from tex.tir.transform import PassContext
 
 Pass = Callable[[Stmt], Stmt]
 
@@ -36,13 +41,27 @@ def run(passes: Iterable[Pass], stmt: Stmt) -> Stmt:
     return stmt
 
 
-def for_reading(facts: Facts) -> list[Pass]:
+def for_reading(facts: Facts, unwatched: Collection[Buffer]) -> list[Pass]:
     """From the loop nest to what `tex.lower` shows, which is the same for every target."""
     return [
-        insert_barriers,  # while each guard covers a single store
+        partial(insert_barriers, unwatched=unwatched),  # while each guard covers a single store
         speculate_shared_values,  # before the simplifier visits each branch by itself
         partial(simplify_statements, facts=facts),
         hoist_guards,
+    ]
+
+
+def after_user_passes(facts: Facts, context: PassContext) -> list[Pass]:
+    tidying = [partial(simplify_statements, facts=facts)] if context.lower_passes.passes else []
+    return [*tidying, partial(apply_pragmas, config=context.config), hoist_guards]
+
+
+def for_target(target: Target) -> list[Pass]:
+    """What comes before each of the lists below."""
+    return [
+        partial(apply_pragmas, config={}),  # a pass that the user ran by hand may have added some
+        *target.kind.passes,
+        partial(lower_intrinsics, targets=target.kind.lineage),
     ]
 
 

@@ -11,15 +11,18 @@ from __future__ import annotations
 from tex.arith.facts import Facts, opposite
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify, simplify_index
-from tex.tir.expr import FALSE, ONE, TRUE, Index, IntImm
+from tex.tir.expr import FALSE, ONE, TRUE, ZERO, Add, Index, IntImm
 from tex.tir.node import substitute
 from tex.tir.stmt import (
     NOTHING,
     Allocate,
     BufferStore,
+    Evaluate,
     For,
+    ForKind,
     IfThenElse,
     LetStmt,
+    Prefetch,
     Stmt,
     ThreadReduce,
     guard,
@@ -43,6 +46,10 @@ def simplify_statements(stmt: Stmt, facts: Facts) -> Stmt:
             return IfThenElse(condition, yes, None if no is NOTHING else no)
         case BufferStore(buffer, value, indices):
             return BufferStore(buffer, simplify(value, facts), tuple(simplify_index(x, facts) for x in indices))
+        case Evaluate(value):
+            return Evaluate(simplify(value, facts)) if value.calls_out else NOTHING
+        case Prefetch(element):
+            return stmt.replace(element=simplify(element, facts))
         case LetStmt(var, value, body):
             return LetStmt(var, simplify(value, facts), simplify_statements(body, facts))
         case Allocate(buffers, sizes, body):
@@ -57,10 +64,13 @@ def _simplified_loop(loop: For, facts: Facts) -> Stmt:
     var, start, extent = loop.loop_var, simplify_index(loop.min, facts), simplify_index(loop.extent, facts)
     if facts.is_nonnegative(-Poly.of(extent), 0):
         return NOTHING
+    if loop.kind is ForKind.PARALLEL and start is not ZERO:  # the pool counts from 0
+        body = substitute(loop.body, {var: Index(var.dtype, Add(start, var))})
+        return _simplified_loop(For(var, ZERO, extent, loop.kind, body), facts)
     runs_once = extent is ONE and not loop.is_hardware
     if runs_once and not isinstance(start, IntImm):
         return simplify_statements(substitute(loop.body, {var: Index(var.dtype, start)}), facts)
     body = simplify_statements(loop.body, facts.within(var, start, extent))  # which replaces a variable with one value
-    if loop.is_hardware and not any(isinstance(part, BufferStore) for part in statements(body)):
+    if loop.is_hardware and not any(isinstance(part, BufferStore | Evaluate) for part in statements(body)):
         return NOTHING  # only barriers are left
     return body if runs_once or body is NOTHING else For(var, start, extent, loop.kind, body)

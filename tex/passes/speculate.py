@@ -9,8 +9,8 @@ every stage. Here each read guards itself instead, and the choices above it eval
 
 from __future__ import annotations
 
-from tex.schedule.bounds import is_inside
 from tex.tir import expr as e
+from tex.tir.conditions import is_inside
 from tex.tir.expr import Expr
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.stmt import BufferStore, LetStmt, Stmt, rewrite_statements
@@ -34,7 +34,8 @@ def _swells(value: Expr) -> bool:
         sizes[id(node)] = 1 + sum(sizes[id(child)] for child in node.children if child.reads)
         kinds.add(type(node))
     # A Fault must be met only where its read would have been made.
-    return e.Select in kinds and e.Fault not in kinds and sizes[id(value)] > _MOST_REPETITION * len(sizes)
+    is_movable = e.Fault not in kinds and not value.calls_out
+    return e.Select in kinds and is_movable and sizes[id(value)] > _MOST_REPETITION * len(sizes)
 
 
 def _eager(node: Node) -> Node:

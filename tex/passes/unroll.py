@@ -11,7 +11,7 @@ from __future__ import annotations
 from tex.arith.poly import integer
 from tex.tir.expr import Add, Index, IntImm
 from tex.tir.node import substitute
-from tex.tir.stmt import BufferStore, For, ForKind, Stmt, rewrite_statements, seq
+from tex.tir.stmt import BufferStore, Evaluate, For, ForKind, Stmt, rewrite_statements, seq
 
 _MOST_STORES = 1024
 
@@ -38,5 +38,7 @@ def _copies(loop: For, size: int) -> int:
 
 def unrolled_size(stmt: Stmt) -> int:
     """How many stores `stmt` will have once it is unrolled."""
-    size = isinstance(stmt, BufferStore) + sum(unrolled_size(x) for x in stmt.children if isinstance(x, Stmt))
+    size = isinstance(stmt, BufferStore | Evaluate) + sum(
+        unrolled_size(x) for x in stmt.children if isinstance(x, Stmt)
+    )
     return size * _copies(stmt, size) if isinstance(stmt, For) else size

@@ -32,7 +32,7 @@ def _wrapping(node: Node) -> Node:
 
 def _exact(index: Expr) -> Expr:
     def is_wrapping(node: Node) -> bool:
-        return isinstance(node, Call) and node.name in _KINDS
+        return type(node) is Call and node.name in _KINDS
 
     return rewrite(
         index,

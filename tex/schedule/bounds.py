@@ -17,7 +17,7 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
 from tex.schedule.loops import Loops, with_values
-from tex.schedule.placement import Placed
+from tex.schedule.placement import Placed, with_guarded_reads
 from tex.schedule.relations import Fuse, ancestors
 from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
@@ -25,7 +25,6 @@ from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices, conjoin
 from tex.tir.expr import (
     FALSE,
-    GE,
     LT,
     ONE,
     TRUE,
@@ -36,12 +35,10 @@ from tex.tir.expr import (
     Max,
     Min,
     ProducerLoad,
-    Select,
     ThreadVar,
     Var,
-    const,
 )
-from tex.tir.node import Node, find, rewrite
+from tex.tir.node import find, rewrite
 
 _MOST_HEDGES = 3  # min and max in an extent; more would swell the code, and hardly shrink the region
 
@@ -55,6 +52,7 @@ class Bounds:
     reading: dict[ThreadVar, Expr]
     kernel: dict[object, ThreadVar]  # all indices of the root stage's kernel, by `thread_key`
     precondition: Expr  # without which the root stage is skipped
+    outside: Facts  # what holds where the stage stands
 
 
 def infer_bounds(stages: Sequence[Placed], facts: Facts) -> dict[Placed, Bounds]:
@@ -86,7 +84,7 @@ class _Inference:
         }
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
         own = {var: loops.extents[leaf] for leaf, var in threads.items()}
-        self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition)
+        self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition, outside)
 
     def _inherited_threads(self, stage: Placed) -> dict[ThreadVar, Expr]:
         """Each block computes its own copy of an attached stage, and each thread its own copy of a local one."""
@@ -104,6 +102,8 @@ class _Inference:
     def _facts_outside(self, stage: Placed, live: dict[ThreadVar, Expr]) -> Facts:
         root = self.bounds.get(stage.root)
         facts = self.facts.assuming(root.precondition) if root else self.facts
+        if (scan := stage.root.scan) is not None:
+            facts = facts.within(scan.scan_axis.var, *scan.scan_axis.dom)
         for var, extent in live.items():
             facts = facts.within(var, ZERO, extent)
         for outer, depth in stage.path():
@@ -113,9 +113,9 @@ class _Inference:
     def _region(self, stage: Placed, outside: Facts) -> list[Range]:
         whole = [axis.dom for axis in stage.op.axis]
         if stage.parent is None and stage.is_result:
-            return whole
+            return whole if stage.scan is None else [Range(stage.scan.scan_axis.var, ONE), *whole[1:]]
         boxes = [box for reader in stage.readers for box in self._boxes(reader, stage.readers[reader], outside)]
-        fit = _fit_at_root if stage.parent is None else _fit
+        fit = _fit if stage.is_inside_loops else _fit_at_root
         region = []
         for dom, spans in zip(whole, zip(*boxes, strict=True), strict=True):
             low = reduce(lambda a, b: minimum(a, b, outside), (low for low, _ in spans))
@@ -180,7 +180,7 @@ def _fit(low: Poly, high: Poly, whole: Range, facts: Facts) -> Range:
     reads_computed = any(not isinstance(read_tensor(read).op, PlaceholderOp) for read in reads_in(offset))
     if reads_computed or _is_vague(extent.expr()) or facts.is_nonnegative(extent - size, 0):
         return whole
-    return Range(rewrite(offset, _guarded_read), maximum(extent, Poly.number(0), facts).expr())
+    return Range(_anywhere(offset), maximum(extent, Poly.number(0), facts).expr())
 
 
 def _is_vague(extent: Expr) -> bool:
@@ -188,13 +188,6 @@ def _is_vague(extent: Expr) -> bool:
     return is_unbounded(extent) or len(find(extent, Min) + find(extent, Max)) > _MOST_HEDGES
 
 
-def _guarded_read(node: Node) -> Node:
+def _anywhere(offset: Expr) -> Expr:
     """An offset such as `idx[i]` is evaluated outside the guards of the reader that it came from."""
-    if not isinstance(node, ProducerLoad):
-        return FALSE if isinstance(node, Fault) else node
-    return Select(is_inside(node.indices, read_tensor(node).shape), node, const(0, node.dtype))
-
-
-def is_inside(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
-    pairs = zip(indices, shape, strict=True)
-    return conjoin(x for i, extent in pairs for x in (compare_indices(GE, i, ZERO), compare_indices(LT, i, extent)))
+    return with_guarded_reads(rewrite(offset, lambda node: FALSE if isinstance(node, Fault) else node))

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from tex.dtype import INT64
 from tex.errors import Span
-from tex.schedule.bounds import is_inside
 from tex.te.tensor import Operation, read_tensor
-from tex.tir.conditions import conjoin
+from tex.tir.conditions import conjoin, is_inside
 from tex.tir.expr import Expr, Fault, Index, Or, ProducerLoad, Select, const
 from tex.tir.node import Node, rewrite
 

@@ -7,8 +7,8 @@ checked on the tensors as declared, so no schedule can hide one.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -17,13 +17,17 @@ from tex.arith.isl.failures import Failure, Points, find_failure, never_fails
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify, simplify_index
 from tex.errors import ExpressionError, ScheduleError, TexError
-from tex.schedule.bounds import Bounds, is_inside
+from tex.schedule.bounds import Bounds
 from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
-from tex.te.tensor import ComputeOp, Operation, producers_first, read_tensor
+from tex.schedule.scans import find_feeders
+from tex.schedule.schedule import Schedule
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor
 from tex.tir import expr as e
 from tex.tir.axis import Range
-from tex.tir.conditions import compare_indices, conjoin, conjuncts
+from tex.tir.buffer import Buffer
+from tex.tir.conditions import compare_indices, conjoin, conjuncts, evaluated_children, is_inside
 from tex.tir.expr import Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
 from tex.tir.node import find
@@ -53,66 +57,99 @@ def _as_text(example: Mapping[Expr, object]) -> str:
 
 
 class _Visit(NamedTuple):
-    """A node of a rule, where it is evaluated."""
+    """A node of the rule of `op`, where it is evaluated."""
 
+    op: ComputeOp
     node: Expr
     ranges: Mapping[Var, Range]
     conditions: tuple[Expr, ...]
     known: Facts
 
-
-def check_reads(outputs: Iterable[Operation], facts: Facts) -> Iterator[Verdict]:
-    for op in producers_first(outputs):
-        for visit in islice(_visits(op, facts), _MOST_VISITS) if isinstance(op, ComputeOp) else ():
-            if isinstance(visit.node, ProducerLoad):
-                yield from _check_read(op, visit.node, visit, facts)
+    def within(self, var: Var, dom: Range) -> _Visit:
+        return self._replace(ranges={**self.ranges, var: dom}, known=self.known.within(var, *dom))
 
 
-def _roots(op: ComputeOp, facts: Facts) -> Iterator[_Visit]:
-    ranges = {axis.var: axis.dom for axis in op.axis}
-    for var, dom in ranges.items():
-        facts = facts.within(var, *dom)
-    if (reduction := op.reduction) is None:
-        yield from (_Visit(part, ranges, (), facts) for part in op.body)
-        return
-    yield from (_Visit(part, ranges, (), facts) for part in reduction.init)
-    for axis in sorted(reduction.axis, key=lambda axis: axis.var.serial):  # an axis's limits predate it
-        yield from (_Visit(limit, ranges, (), facts) for limit in axis.dom)
-        ranges, facts = ranges | {axis.var: axis.dom}, facts.within(axis.var, *axis.dom)
-    for term in reduction.source:
-        yield _Visit(e.Select(reduction.condition, term, e.const(0, term.dtype)), ranges, (), facts)
+def check_reads(schedule: Schedule, arguments: Mapping[Tensor, Buffer], facts: Facts) -> Iterator[Verdict]:
+    """A scan's update is checked at the steps that it takes, and its feeders at the elements that it then needs."""
+    ops = producers_first(schedule.outputs)
+    feeders = find_feeders({op: op for op in ops}, {*schedule.outputs, *(tensor.op for tensor in arguments)})
+    scans = {tensor.op: op for op in ops if isinstance(op, ScanOp) for tensor in op.update}
+    for op in (op for op in ops if isinstance(op, ComputeOp) and op not in feeders):
+        start, rows = _Visit(op, e.TRUE, {}, (), facts), dict[Tensor, Expr]()
+        for axis in op.axis:
+            start = start.within(axis.var, scans[op].scan_axis.dom if op in scans and not start.ranges else axis.dom)
+        if op in scans:  # of a scan's own tensors, only some rows exist yet
+            rows = dict.fromkeys(scans[op].state_placeholder, op.axis[0].var) | dict.fromkeys(
+                scans[op].update, op.axis[0] + 1
+            )
+        for visit in islice(_visits(start, feeders), _MOST_VISITS):
+            if isinstance(read := visit.node, ProducerLoad):
+                yield from _check_read(read, visit, _limits(read_tensor(read), arguments), facts)
+                if (done := rows.get(read_tensor(read))) is not None:
+                    yield from map(partial(_too_early, visit), _check_read(read, visit, [done], facts))
 
 
-def _visits(op: ComputeOp, facts: Facts) -> Iterator[_Visit]:
+def _limits(tensor: Tensor, arguments: Mapping[Tensor, Buffer]) -> list[Expr]:
+    if tensor not in arguments or not arguments[tensor].broadcasts:
+        return tensor.shape
+    return [
+        e.Select(e.EQ(extent, e.ONE), e.const(2**31 - 1, extent.dtype), extent) for extent in arguments[tensor].shape
+    ]
+
+
+def _too_early(visit: _Visit, verdict: Verdict) -> Verdict:
+    what = f"{visit.op.name} reads {visit.node}, a row that its scan has not computed yet"
+    if isinstance(verdict, Requirement):
+        return verdict._replace(message=(what, *verdict.message[1:]))
+    fix = "at step t, read the state at t - 1 or earlier; for this step's row of another state, read its update"
+    return ExpressionError(what, at=visit.op.span, why=verdict.why, fix=fix, kind="bad-scan")
+
+
+def _roots(at: _Visit, values: Mapping[Var, Expr]) -> Iterator[_Visit]:
+    """The parts of the rule of `at.op`, where its spatial axes have these values, or else stand for themselves."""
+    reduction = at.op.reduction
+    yield from (at._replace(node=with_values(x, values)) for x in (at.op.body if reduction is None else reduction.init))
+    for axis in sorted(at.op.reduce_axis, key=lambda axis: axis.var.serial):  # an axis's limits predate it
+        dom = Range(*(with_values(limit, values) for limit in axis.dom))
+        yield from (at._replace(node=limit) for limit in dom)
+        var = Var(axis.name, axis.var.dtype) if axis.var in at.ranges else axis.var  # two stages may share an axis
+        at, values = at.within(var, dom), {**values, axis.var: var}
+    for term in () if reduction is None else reduction.source:
+        yield at._replace(node=with_values(e.Select(reduction.condition, term, e.const(0, term.dtype)), values))  # type: ignore[union-attr]
+
+
+def _visits(start: _Visit, feeders: Collection[Operation]) -> Iterator[_Visit]:
     """Each node that reads, once for each set of conditions around it."""
-    stack = list(_roots(op, facts))[::-1]
+    stack = list(_roots(start, {}))[::-1]
     seen: dict[tuple[int, int], _Visit] = {}  # holds the visits, so that their ids stay theirs
     while stack:
-        x, ranges, conditions, known = visit = stack.pop()
-        if not x.reads or len(conditions) > _DEEPEST_CONDITION:
+        _, x, _, conditions, known = visit = stack.pop()
+        if (
+            not x.reads
+            or len(conditions) > _DEEPEST_CONDITION
+            or seen.setdefault((id(x), id(conditions)), visit) is not visit
+        ):
             continue
-        if seen.setdefault((id(x), id(conditions)), visit) is visit:
-            yield visit
-            for child, condition in reversed(_with_conditions(x)):
-                if condition is e.TRUE:
-                    stack.append(_Visit(child, ranges, conditions, known))
-                elif child.reads and not condition.reads:  # a condition on data leaves its branches undecided
-                    stack.append(_Visit(child, ranges, (*conditions, condition), known.assuming(condition)))
+        yield visit
+        if isinstance(x, ProducerLoad) and isinstance(op := read_tensor(x).op, ComputeOp) and op in feeders:
+            stack += _roots(visit._replace(op=op), {axis.var: i for axis, i in zip(op.axis, x.indices, strict=True)})
+        for child, condition in reversed(_with_conditions(x)):
+            if condition is e.TRUE:
+                stack.append(visit._replace(node=child))
+            elif child.reads and not condition.reads:  # a condition on data leaves its branches undecided
+                stack.append(
+                    visit._replace(node=child, conditions=(*conditions, condition), known=known.assuming(condition))
+                )
 
 
 def _with_conditions(x: Expr) -> list[tuple[Expr, Expr]]:
-    match x:
-        case e.Select(condition, yes, no):
-            return [(condition, e.TRUE), (yes, condition), (no, opposite(condition))]
-        case e.And(a, b) | e.Or(a, b):
-            return [(a, e.TRUE), (b, a if isinstance(x, e.And) else opposite(a))]
-    return [(child, e.TRUE) for child in x.children if isinstance(child, Expr)]
+    return [(child, opposite(y.a) if isinstance(y, e.Not) else y) for child, y in evaluated_children(x)]
 
 
-def _check_read(op: Operation, read: ProducerLoad, visit: _Visit, facts: Facts) -> Iterator[Verdict]:
-    _, ranges, conditions, known = visit
+def _check_read(read: ProducerLoad, visit: _Visit, limits: Sequence[Expr], facts: Facts) -> Iterator[Verdict]:
+    op, _, ranges, conditions, known = visit
     tensor = read_tensor(read)
-    for dimension, (index, extent) in enumerate(zip(read.indices, tensor.shape, strict=True)):
+    for dimension, (index, extent) in enumerate(zip(read.indices, limits, strict=False)):
         p = normalize(index, known)
         if index.reads or (known.is_nonnegative(p) and known.proves_less(p, Poly.of(extent))):
             continue
@@ -157,7 +194,7 @@ def check_arguments_are_written(
     """An attached stage computes only what its readers need, which may not be all that its caller does."""
     given = set(arguments)
     for stage in bounds:
-        if stage.stage.attachment is None or stage.stage.origin_op not in given:
+        if stage.parent is None or (attachment := stage.stage.position) is None or stage.stage.origin_op not in given:
             continue
         axes = {axis.var: axis.dom for axis in stage.op.axis}
         elements = Points([*axes], _within(axes))
@@ -165,7 +202,7 @@ def check_arguments_are_written(
         covers = [_written(stage, bounds), *(_read(stage, reader) for reader in whole_readers)]
         if any(never_fails(elements, cover, facts) for cover in covers):
             continue
-        parent, _, span = stage.stage.attachment
+        parent, _, span = attachment
         what = f"{stage.name} is an argument, but where it is computed, in {parent.name}, only a part is needed"
         exact, *sufficient = (find_failure(elements, cover, facts) for cover in covers)
         ragged = {var for outer, _ in stage.path() for var in bounds[outer].loops.dynamic.values()}

@@ -15,12 +15,12 @@ from tex.schedule.stage import Stage
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices
 from tex.tir.expr import LT, ZERO, Add, Expr, Index, ThreadVar, Var
-from tex.tir.node import substitute
+from tex.tir.node import N, substitute
 
 Domains = Mapping[IterVar, Range]
 
 
-def with_values(x: Expr, values: Mapping[Var, Expr]) -> Expr:
+def with_values(x: N, values: Mapping[Var, Expr]) -> N:
     """`x` with each variable replaced by index arithmetic, which stays exact even where `x` uses it as a value."""
 
     def as_value(var: Var, index: Expr) -> Expr:

@@ -6,99 +6,124 @@ every thread reaches every barrier. Later passes move guards outwards where they
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import reduce
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
-from tex.arith.simplify import maximum
 from tex.dtype import INT32
-from tex.schedule.bounds import Bounds, is_inside
-from tex.schedule.loops import Point, with_values
-from tex.schedule.placement import Placed
+from tex.schedule.bounds import Bounds
+from tex.schedule.kernels import as_one_kernel, within_threads
+from tex.schedule.loops import Loops, Point, with_values
+from tex.schedule.opaque import lower_opaque
+from tex.schedule.placement import Placed, Program
 from tex.schedule.predicates import store_predicate
-from tex.te.tensor import Tensor, read_tensor
-from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS, AxisKind, IterVar
+from tex.schedule.prefetch import prefetch
+from tex.schedule.stage import Lookahead, Pragma, Stage
+from tex.schedule.storage import Storage
+from tex.schedule.tensorize import Tile
+from tex.te.recurrence import ScanOp
+from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import Buffer
-from tex.tir.conditions import compare_indices, conjoin, conjuncts
+from tex.tir.conditions import compare_indices, conjoin, conjuncts, is_inside
 from tex.tir.expr import (
     LT,
     ONE,
+    TRUE,
     ZERO,
     BufferLoad,
     Expr,
     Index,
-    ProducerLoad,
     Reduce,
     Select,
-    Sub,
     ThreadVar,
     Var,
 )
-from tex.tir.node import Node, rewrite
-from tex.tir.stmt import ForKind, LetStmt, Stmt, ThreadReduce, allocate, buffers_read, guard, loop, seq, store_all
-
-_OUTERMOST_FIRST = (*reversed(BLOCK_TAGS), *reversed(THREAD_TAGS), "vthread")
-
-
-def build_nest(bounds: Mapping[Placed, Bounds], arguments: Mapping[Tensor, Buffer], facts: Facts) -> Stmt:
-    storage = _Storage(bounds, arguments)
-    roots = [stage for stage in reversed(list(bounds)) if stage.parent is None]
-    return allocate(storage.temporaries(roots), seq(_root(stage, bounds, storage, facts) for stage in roots))
-
-
-class _Storage:
-    """The buffer of each tensor. An argument has all of its own; a temporary holds just its stage's region."""
-
-    def __init__(self, bounds: Mapping[Placed, Bounds], arguments: Mapping[Tensor, Buffer]) -> None:
-        self.arguments = arguments
-        self.buffers = dict(arguments)
-        self.offsets: dict[Tensor, list[Expr]] = {}
-        for stage, known in bounds.items():
-            region = known.loops.region.values()
-            for tensor in (tensor for tensor in stage.tensors if tensor not in arguments):
-                shape = tuple(dom.extent for dom in region)
-                self.buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, stage.scope, span=tensor.op.span)
-                self.offsets[tensor] = [dom.min for dom in region]
-
-    def temporaries(self, stages: Sequence[Placed]) -> list[Buffer]:
-        return [self.buffers[x] for stage in stages for x in stage.tensors if x not in self.arguments]
-
-    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> BufferLoad:
-        if tensor in self.offsets:
-            indices = [Sub(index, self.lower(x)) for index, x in zip(indices, self.offsets[tensor], strict=True)]
-        return BufferLoad(self.buffers[tensor], tuple(indices))
-
-    def lower(self, x: Expr) -> Expr:
-        """Read buffers instead of tensors."""
-
-        def rule(node: Node) -> Node:
-            return self.element(read_tensor(node), node.indices) if isinstance(node, ProducerLoad) else node
-
-        return rewrite(x, rule, lambda node: not node.reads)
+from tex.tir.function import Requirement
+from tex.tir.stmt import (
+    AttrStmt,
+    Barrier,
+    ForKind,
+    LetStmt,
+    Stmt,
+    ThreadReduce,
+    allocate,
+    buffers_read,
+    buffers_written,
+    guard,
+    loop,
+    seq,
+    store_all,
+)
 
 
-def _root(root: Placed, bounds: Mapping[Placed, Bounds], storage: _Storage, facts: Facts) -> Stmt:
-    """A root stage with all that is attached in it, inside one loop for each thread index that any of them binds."""
-    facts = facts.assuming(bounds[root].precondition)
-    extents: dict[ThreadVar, list[Poly]] = {}
-    family = [root]
-    for stage in family:
-        family += stage.children
-        for leaf, var in bounds[stage].loops.threads.items():
-            extents.setdefault(var, []).append(Poly.of(bounds[stage].loops.extents[leaf]))
-            if stage is not root or leaf.kind is not AxisKind.SPATIAL:
-                extents[var].append(Poly.number(1))  # the root has work even if this loop is empty
-    body = _StageNest(root, bounds, storage).build()
-    for var in sorted(extents, key=lambda var: _OUTERMOST_FIRST.index(var.tag))[::-1]:
-        extent = reduce(lambda a, b: maximum(a, b, facts), extents[var])
-        body = loop(var, extent.expr(), body, ForKind.THREAD_BINDING)
-    return guard(bounds[root].precondition, body)
+class Nest:
+    """The `body` of a program, and the `requirements` that it makes of the sizes."""
+
+    def __init__(self, program: Program, bounds: Mapping[Placed, Bounds], storage: Storage, facts: Facts) -> None:
+        self.program, self.bounds, self.storage, self.facts = program, bounds, storage, facts
+        self.requirements: list[Requirement] = []
+        at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
+        self.body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
+
+    @property
+    def unwatched(self) -> set[Buffer]:
+        """What opaque operations write. Their threads share that only at barriers of their own."""
+        stages = (stage for stage in self.program.composites if not isinstance(stage.op, ScanOp))
+        return {self.storage.buffers[tensor] for stage in stages for tensor in stage.origin_op.outputs}
+
+    def _root(self, root: Placed | Stage) -> Stmt:
+        if isinstance(root, Placed):
+            return self._kernel(root)
+        return (
+            self._scan(root, root.op) if isinstance(root.op, ScanOp) else lower_opaque(root, self.storage, self.facts)
+        )
+
+    def _kernel(self, root: Placed) -> Stmt:
+        """A root stage with all that is attached in it, inside a loop for each thread index that any of them binds."""
+        extents: dict[ThreadVar, list[Expr]] = {}
+        family = [root]
+        for stage in family:
+            family += stage.children
+            for leaf, var in self.bounds[stage].loops.threads.items():
+                extents.setdefault(var, []).append(self.bounds[stage].loops.extents[leaf])
+                if stage is not root or leaf.kind is not AxisKind.SPATIAL:
+                    extents[var].append(ONE)  # the root has work even if this loop is empty
+        precondition = self.bounds[root].precondition
+        return guard(
+            precondition, within_threads(extents, _StageNest(root, self).build(), self.facts.assuming(precondition))
+        )
+
+    def _scan(self, stage: Stage, scan: ScanOp) -> Stmt:
+        """One loop over the steps, which holds each stage of the cell."""
+        parts = [self._kernel(root) for root in self.program.cell_of(scan)]
+        if stage.is_one_kernel:
+            parts = [
+                x
+                for part in parts
+                for x in (part, Barrier(tuple(y for y in buffers_written(part) if y.scope == "global")))
+            ]
+        loops = Loops(stage, {scan.scan_axis: scan.scan_axis.dom}, {}, {}, self.facts)
+        step = loops.at(loops.variables)
+        body = guard(conjoin(step.guards), with_values(seq(parts), step.values))
+        for leaf in reversed(loops.leaves):
+            body = _with_pragmas(
+                stage,
+                leaf,
+                loop(loops.variables[leaf], loops.extents[leaf], body, stage.marks.get(leaf, ForKind.SERIAL)),
+            )
+        return as_one_kernel(body, stage.name, scan.span) if stage.is_one_kernel else body
+
+
+def _with_pragmas(stage: Stage, leaf: IterVar, body: Stmt) -> Stmt:
+    for hint in stage.hints.get(leaf, ()):
+        body = AttrStmt(leaf, f"pragma_{hint.name}", hint.value, body) if isinstance(hint, Pragma) else body
+    return body
 
 
 class _StageNest:
-    def __init__(self, stage: Placed, bounds: Mapping[Placed, Bounds], storage: _Storage) -> None:
-        self.stage, self.all_bounds, self.storage = stage, bounds, storage
+    def __init__(self, stage: Placed, nest: Nest) -> None:
+        bounds = nest.bounds
+        self.stage, self.nest, self.storage = stage, nest, nest.storage
         self.bounds, self.loops = bounds[stage], bounds[stage].loops
         self.point = self.loops.at(self.loops.variables)
         # The threads that share the reduction.
@@ -107,6 +132,8 @@ class _StageNest:
         ]
 
     def build(self) -> Stmt:
+        if tensorized := [place for place, leaf in enumerate(self.loops.leaves) if leaf in self.stage.stage.intrinsics]:
+            return self._tensorized(Tile(self.stage, self.bounds, tensorized[0]))
         if (reduction := self.stage.op.reduction) is not None:
             body = self._reduction(reduction)
         else:
@@ -118,13 +145,19 @@ class _StageNest:
         """Put loops `begin` to `end` around `body`, each starting with the stages attached to it."""
         for place in reversed(range(begin, end)):
             attached = [child for child in self.stage.children if child.depth == place + 1]
-            producers = [_StageNest(child, self.all_bounds, self.storage).build() for child in attached]
+            producers = [_StageNest(child, self.nest).build() for child in attached]
             leaf = self.loops.leaves[place]
-            body = allocate(self.storage.temporaries(attached), seq([*producers, body]))
-            body = self._loops({leaf: self.loops.variables[leaf]}, body)
+            body = allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
+            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), body]))
+            body = _with_pragmas(self.stage.stage, leaf, body)
             for axis, var in self.loops.set_before(place).items():
                 body = LetStmt(var, self._dynamic_extent(axis, place), body)
         return body
+
+    def _prefetches(self, leaf: IterVar, body: Stmt) -> Iterator[Stmt]:
+        for hint in self.stage.stage.hints.get(leaf, ()):
+            if isinstance(hint, Lookahead) and hint.tensor in self.storage.buffers:
+                yield prefetch(self.storage.buffers[hint.tensor], self.loops.variables[leaf], hint.distance, body)
 
     def _dynamic_extent(self, axis: IterVar, place: int) -> Expr:
         """It is 0 where the tensor that holds it must not be read."""
@@ -158,14 +191,14 @@ class _StageNest:
         live = {**dict.fromkeys(indices, ONE), **self.bounds.live, **threads}
         guards = [compare_indices(LT, var, extent) for var, extent in live.items() if extent is not None]
         guards += point.guards
-        if self.stage.parent is not None:
+        if self.stage.is_inside_loops:
             guards.append(is_inside([point.values.get(x.var, x.var) for x in self.stage.op.axis], self.stage.op.shape))
         return self.storage.lower(conjoin(guards))
 
     def _sees(self, stage: Placed, vthread: ThreadVar) -> bool:
         """Whether `stage` reads a virtual thread's own data. If not, it runs just once without needing a guard."""
-        producers = [x for x in self.all_bounds if stage in x.readers and x.parent is not None and x.scope == "local"]
-        return any(vthread in self.all_bounds[x].live or self._sees(x, vthread) for x in producers)
+        producers = [x for x in self.nest.bounds if stage in x.readers and x.parent is not None and x.scope == "local"]
+        return any(vthread in self.nest.bounds[x].live or self._sees(x, vthread) for x in producers)
 
     def _stores_at(self, point: Point) -> Expr:
         """`_runs_at`, with the user's predicate. Unless that picks one, the first of a team stores its result."""
@@ -179,11 +212,9 @@ class _StageNest:
     def _reduction(self, reduction: Reduce) -> Stmt:
         """All that stands inside the loops before the first reduce loop."""
         loops, combiner, first = self.loops, reduction.combiner, self.loops.first_reduction
-        inner = self._spatial_axes_inside()
-        element = loops.at({leaf: loops.variables[leaf] for leaf in loops.leaves[:first]} | inner)
+        inner, element = self._elements()
         init = [self._value(part, element) for part in reduction.init]
-        # Where iterations or threads may come upon one element at once, each sums privately and stores just the total.
-        is_private = self.team or (self.stage.parent is not None and self.stage.tensors[0] in self.storage.arguments)
+        is_private = self._sums_privately()
         if is_private:
             serial = [axis for axis in inner if axis not in loops.threads]
             shape = tuple(loops.extents[axis] for axis in serial)
@@ -196,9 +227,6 @@ class _StageNest:
             runs = self._runs_at(self.point, {})
         else:
             running = self._outputs(self.point)
-            start = guard(
-                self._stores_at(element), store_all(self._outputs(element), init or combiner.identity_element)
-            )
             runs = self._stores_at(self.point)
 
         terms = [self._value(part, self.point) for part in reduction.source]
@@ -207,15 +235,24 @@ class _StageNest:
             guard(runs, store_all(running, combiner.combine(running, terms))), first, len(loops.leaves)
         )
         if not is_private:
-            return seq([self._loops(inner, start), update])
+            return seq([self._start(reduction), update])
 
         across = [ThreadReduce(combiner, tuple(sums), tuple(self.team))] if self.team else []
         total = combiner.combine(init, sums) if init else sums
         finish = seq([*across, guard(self._stores_at(element), store_all(self._outputs(element), total))])
         return allocate(partial, seq([self._loops(inner, start), update, self._loops(inner, finish)]))
 
-    def _spatial_axes_inside(self) -> dict[IterVar, Var]:
-        """The spatial loops within the first reduce loop, counting those that were fused with a reduce axis."""
+    def _sums_privately(self) -> bool:
+        """Where iterations or threads may come upon one element at once, each stores just its total."""
+        return bool(self.team) or (self.stage.parent is not None and self.stage.tensors[0] in self.storage.arguments)
+
+    def _start(self, reduction: Reduce) -> Stmt:
+        inner, element = self._elements()
+        values = [self._value(part, element) for part in reduction.init] or reduction.combiner.identity_element
+        return self._loops(inner, guard(self._stores_at(element), store_all(self._outputs(element), values)))
+
+    def _elements(self) -> tuple[dict[IterVar, Var], Point]:
+        """The spatial loops within the first reduce loop, even those fused with a reduce axis; and their element."""
         loops = self.loops
         fused = [
             x for relation in loops.relations if relation.results[0].kind is AxisKind.MIXED for x in relation.sources
@@ -223,4 +260,47 @@ class _StageNest:
         axes = {axis: Var(axis.name, INT32) for axis in fused} | {
             leaf: loops.variables[leaf] for leaf in loops.leaves[loops.first_reduction :]
         }
-        return {axis: var for axis, var in axes.items() if axis.kind is AxisKind.SPATIAL}
+        inner = {axis: var for axis, var in axes.items() if axis.kind is AxisKind.SPATIAL}
+        return inner, loops.at({leaf: loops.variables[leaf] for leaf in loops.leaves[: loops.first_reduction]} | inner)
+
+    # Intrinsics
+
+    def _tensorized(self, tile: Tile) -> Stmt:
+        loops, reduction, intrinsic = self.loops, self.stage.op.reduction, tile.intrinsic
+        outer = {leaf: loops.variables[leaf] for leaf in loops.leaves[: tile.place]}
+        point = loops.at({**outer, **tile.positions})
+        element = loops.at({x: at for x, at in {**outer, **tile.positions}.items() if x.kind is AxisKind.SPATIAL})
+        terms = self.stage.op.body if reduction is None else reduction.source
+        tile.match(self._outputs(point), [self._value(term, point) for term in terms])
+        condition = TRUE if reduction is None else self._value(reduction.condition, point)
+        starts, runs = (
+            tile.uniform(self._stores_at(element)),
+            tile.uniform(conjoin([self._stores_at(point), condition])),
+        )
+        self.nest.requirements += tile.requirements
+        first = min(loops.first_reduction, tile.place)
+        steps = [x for x in outer if x.kind is AxisKind.REDUCE and loops.extents[x] is not ONE]
+
+        def call(condition: Expr, statement: Stmt) -> Stmt:
+            called = guard(condition, tile.call(statement))
+            return reduce(
+                lambda body, leaf: _with_pragmas(self.stage.stage, leaf, body), loops.leaves[tile.place :], called
+            )
+
+        if intrinsic.body is not None and (reduction is None or not (steps or reduction.init or runs is not starts)):
+            return self._enclose(call(runs, intrinsic.body), 0, tile.place)
+        if reduction is None or intrinsic.reduce_update is None:
+            why = f"the reduction goes on in {steps[0].name}" if steps else "a call may have to add to a result"
+            raise tile.refusal(
+                f"{why}, and the intrinsic cannot do that", "return (body, reset, update) from its function"
+            )
+        if self._sums_privately():
+            raise tile.refusal(f"{self.stage.name} is an argument that is attached", "compute it at the root")
+        if intrinsic.reduce_init is None or reduction.init:
+            spatial = {x: loops.variables[x] for x in loops.leaves[first : loops.first_reduction]}
+            start = self._loops(spatial, self._start(reduction))
+        else:
+            spatial = {x: var for x, var in list(outer.items())[first:] if x.kind is AxisKind.SPATIAL}
+            start = self._loops(spatial, call(starts, intrinsic.reduce_init))
+        update = self._enclose(call(runs, intrinsic.reduce_update), first, tile.place)
+        return self._enclose(seq([start, update]), 0, first)

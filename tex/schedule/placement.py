@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tex.errors import ScheduleError, too_large
 from tex.schedule.inline import Inliner, Prepare
+from tex.schedule.scans import find_cells, find_feeders
 from tex.schedule.schedule import Schedule
-from tex.schedule.stage import Stage, names
-from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
+from tex.schedule.stage import Attachment, Stage, names
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
-from tex.tir.expr import Expr, ProducerLoad
+from tex.tir.conditions import is_inside
+from tex.tir.expr import Expr, ProducerLoad, Select, const
+from tex.tir.node import Node, rewrite
 
 _DEEPEST = 40  # stages inside one another
 
@@ -28,6 +33,7 @@ class Placed:
     parent: Placed | None = None
     depth: int = 0  # how many of the parent's loops enclose it
     children: list[Placed] = field(default_factory=list)
+    scan: ScanOp | None = None  # for a root stage, the scan in each of whose steps it runs
 
     @property
     def name(self) -> str:
@@ -55,6 +61,11 @@ class Placed:
         return ((outer, leaf) for outer, depth in self.path() for leaf in outer.stage.leaf_iter_vars[:depth])
 
     @property
+    def is_inside_loops(self) -> bool:
+        """If so, its region moves with them, and may reach past the tensor's edges."""
+        return self.parent is not None or self.scan is not None
+
+    @property
     def root(self) -> Placed:
         return self if self.parent is None else self.path()[0][0]
 
@@ -68,42 +79,99 @@ class Placed:
         return "shared" if (self.root.stage.bindings or self.stage.bindings) and not in_thread else "local"
 
 
-def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: Prepare) -> list[Placed]:
-    """The stages that run, producers first. An inlined stage also runs at the root if it is itself a result."""
+class Program(NamedTuple):
+    """What runs, producers first."""
+
+    stages: list[Placed]
+    roots: list[Placed | Stage]  # at the top: a plain Stage is a scan or an opaque operation
+
+    @property
+    def composites(self) -> list[Stage]:
+        return [root for root in self.roots if isinstance(root, Stage)]
+
+    def cell_of(self, scan: ScanOp) -> list[Placed]:
+        return [stage for stage in self.stages if stage.scan is scan]
+
+
+def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: Prepare) -> Program:
+    """An inlined stage also runs at the root if all of it is wanted."""
     inline = Inliner(schedule.stages, prepare)
     results = {*arguments, *(schedule[op].origin_op for op in schedule.outputs)}
+    cells = find_cells(schedule.stages, results)
+    feeders = find_feeders({stage.origin_op: stage.op for stage in schedule.stages}, results)
+
+    def expand(stage: Stage, part: Expr) -> Expr:
+        """A feeder's region may reach past the steps at which its rule makes sense."""
+        expanded = inline(stage.op, part)
+        return with_guarded_reads(expanded) if stage.origin_op in feeders else expanded
+
+    wholes: dict[Operation, Stage] = {}  # what a scan or an opaque stage takes whole
     reads: dict[Operation, dict[Placed, list[ProducerLoad]]] = {}
     placed: dict[Stage, Placed] = {}
+    roots: list[Placed | Stage] = []
     for stage in reversed(schedule.stages):
-        op, is_result = stage.op, stage.origin_op in results
-        if isinstance(op, ComputeOp) and (is_result or stage.origin_op in reads):
-            body = [inline(op, part) for part in op.body]
-            reductions = {axis: Range(*(inline(op, limit) for limit in axis.dom)) for axis in op.reduce_axis}
-            readers = reads.get(stage.origin_op, {})
-            placed[stage] = new = Placed(stage, op.with_body(body), reductions, is_result, readers)
-            _attach(new, placed)
-            parts = [*body, *(limit for dom in reductions.values() for limit in dom)]
-            for read in dict.fromkeys(read for part in parts for read in reads_in(part)):
-                reads.setdefault(read_tensor(read).op, {}).setdefault(new, []).append(read)
-    return list(reversed(placed.values()))
+        op, origin = stage.op, stage.origin_op
+        is_result = origin in results or origin in wholes
+        if isinstance(op, PlaceholderOp) or not (is_result or origin in reads):
+            continue
+        if not isinstance(op, ComputeOp):
+            wholes |= {tensor.op: stage for tensor in op.input_tensors}
+            roots.append(stage)
+            continue
+
+        body = [expand(stage, part) for part in op.body]
+        reductions = {axis: Range(*(expand(stage, limit) for limit in axis.dom)) for axis in op.reduce_axis}
+        placed[stage] = new = Placed(stage, op.with_body(body), reductions, is_result, reads.get(origin, {}))
+        new.scan = cells.get(origin)
+        if (attachment := stage.position) is not None:
+            _attach(new, attachment, placed, wholes.get(origin))
+        roots += [new] * (new.parent is None and new.scan is None)
+        parts = [*body, *(limit for dom in reductions.values() for limit in dom)]
+        for read in dict.fromkeys(read for part in parts for read in reads_in(part)):
+            reads.setdefault(read_tensor(read).op, {}).setdefault(new, []).append(read)
+    return Program(list(reversed(placed.values())), roots[::-1])
 
 
-def _attach(child: Placed, consumers: dict[Stage, Placed]) -> None:
-    if child.stage.attachment is None:
+def with_guarded_reads(x: Expr) -> Expr:
+    """`x`, safe to evaluate where its value is not wanted: a read outside a tensor gives 0."""
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, ProducerLoad):
+            return node
+        return Select(is_inside(node.indices, read_tensor(node).shape), node, const(0, node.dtype))
+
+    return rewrite(x, rule, lambda node: not node.reads)
+
+
+def _attach(child: Placed, attachment: Attachment, consumers: dict[Stage, Placed], whole_for: Stage | None) -> None:
+    stage, axis, span = attachment
+
+    def refusal(why: str, fix: str = "") -> ScheduleError:
+        what = f"cannot compute {child.name} at {axis.name} of {stage.name}"
+        return ScheduleError(what, at=span, why=why, fix=fix or _legal_places(child), kind="bad-attachment")
+
+    if whole_for is not None and not (whole_for is stage and child.scan is stage.op):
+        raise refusal(f"{whole_for.name} needs all of it", "compute it at the root")
+    if isinstance(stage.op, ScanOp):
+        if outsiders := [reader for reader in child.readers if reader.root.scan is not stage.op]:
+            raise refusal(f"{outsiders[0].name} reads {child.name} outside the steps of {stage.name}")
+        if child.is_result and whole_for is None:
+            raise refusal(
+                "it is an argument or an output, and the steps may need only a part", "compute it at the root"
+            )
+        child.scan = stage.op
         return
-    stage, axis, span = child.stage.attachment
-    what = f"cannot compute {child.name} at {axis.name} of {stage.name}"
     if stage not in consumers or not child.readers or consumers[stage] is child:
-        why = f"{stage.name} is inlined, so it has no loops" if stage.is_inlined else f"{stage.name} does not need it"
-        raise ScheduleError(what, at=span, why=why, fix=_legal_places(child), kind="bad-attachment")
+        raise refusal(
+            f"{stage.name} is inlined, so it has no loops" if stage.is_inlined else f"{stage.name} does not need it"
+        )
     if len(consumers[stage].path()) >= _DEEPEST:
         raise too_large(f"{child.name} is attached more than {_DEEPEST} stages deep")
     parent, depth = consumers[stage], stage.place_of(axis, f"compute {child.name} at", span) + 1
     for reader in child.readers:
         if depth > _reach(child, reader).get(parent, 0):
-            why = f"{reader.name} reads {child.name} outside that loop, where it has not been computed"
-            raise ScheduleError(what, at=span, why=why, fix=_legal_places(child), kind="bad-attachment")
-    child.parent, child.depth = parent, depth
+            raise refusal(f"{reader.name} reads {child.name} outside that loop, where it has not been computed")
+    child.parent, child.depth, child.scan = parent, depth, None
     parent.children.insert(0, child)
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from tex.arith.facts import Facts
 from tex.arith.isl.failures import Points, find_failure
 from tex.errors import ScheduleError
-from tex.schedule.bounds import Bounds, is_inside
+from tex.schedule.bounds import Bounds
 from tex.schedule.loops import Point, with_values
 from tex.schedule.placement import Placed
 from tex.tir.axis import AxisKind
-from tex.tir.conditions import conjoin, conjuncts
+from tex.tir.conditions import conjoin, conjuncts, is_inside
 from tex.tir.expr import TRUE, Expr, ThreadVar, Var
 from tex.tir.node import find
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tex.errors import ScheduleError, user_line
+from tex.schedule.layouts import Layout
 from tex.schedule.rewrites import copy_of, factor_reduction, redirected, write_cache
-from tex.schedule.stage import Stage, Step, checked_scope
+from tex.schedule.stage import Group, Stage, Step
+from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
+from tex.tir.buffer import checked_scope
 
 
 def _operation(value: object) -> Operation:
@@ -23,6 +26,13 @@ def _operation(value: object) -> Operation:
 
 def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _groups_around(stage: Stage) -> Iterator[Group]:
+    group = stage.group
+    while group is not None:
+        yield group
+        group = group.group
 
 
 def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
@@ -61,6 +71,38 @@ class Schedule:
     def __repr__(self) -> str:
         return f"schedule({', '.join(stage.name for stage in self._stages)})"
 
+    def layout_of(self, tensor: Tensor) -> Layout | None:
+        return self.stage_map[tensor.op].layout if tensor.op in self.stage_map else None
+
+    def normalize(self) -> Schedule:
+        """TVM needs this step before it infers bounds. tex's schedules are always ready."""
+        return self
+
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Group:
+        """The stages on the ways from `inputs` to `outputs`, which `compute_at` can then place all at once."""
+        sources, wanted = ({self[x] for x in _several(tensors)} for tensors in (inputs, outputs))
+        reached = set(sources)
+        for stage in self._stages:
+            if any(self[x] in reached for x in stage.op.input_tensors):
+                reached.add(stage)
+        for stage in reversed(self._stages):
+            if stage in wanted and stage not in sources:
+                wanted.update(self[x] for x in stage.op.input_tensors)
+        members = [x for x in self._stages if x in reached & wanted and (include_inputs or x not in sources)]
+        # Groups nest: each older one is wholly inside the new one, or around it, or apart from it.
+        chains = {stage: list(_groups_around(stage)) for stage in self._stages}
+        inside = {x for stage in members for x in chains[stage]}
+        inside -= {x for stage in self._stages if stage not in members for x in chains[stage]}
+        parents = {next((x for x in chains[stage] if x not in inside), None) for stage in members}
+        if len(parents) != 1:
+            why = "it would cut through an earlier group" if parents else "no stage lies between those tensors"
+            raise ScheduleError("cannot create this group", why=why)
+        group = Group(parents.pop())
+        for stage in members:
+            outermost: Stage | Group = next((x for x in reversed(chains[stage]) if x in inside), stage)
+            outermost.group = group
+        return group
+
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """Add a stage that copies `tensor` into `scope`, and make `readers` read the copy."""
         scope, source = checked_scope(scope), self[tensor]
@@ -76,11 +118,16 @@ class Schedule:
                     fix=f"give a stage that reads {tensor.name} itself: {', '.join(actual) or 'there is none'}",
                 )
         cache = copy_of(tensor, f"{tensor.name}.{scope}")
-        self._insert(self._stages.index(source) + 1, Stage(cache, scope))
-        for reader in stages:
-            reader.op = redirected(self._compute_op(reader, "cache_read"), tensor, cache.output(0))
-            self.stage_map[reader.op] = reader
+        rewritten = {reader: self._redirected(reader, tensor, cache.output(0)) for reader in stages}
+        self._insert(self._stages.index(source) + 1, Stage(cache, scope), source.group)
+        for reader, op in rewritten.items():
+            reader.op, self.stage_map[op] = op, reader
         return cache.output(0)
+
+    def _redirected(self, reader: Stage, old: Tensor, new: Tensor) -> Operation:
+        if isinstance(reader.op, OpaqueOp):
+            return reader.op.redirected(old, new)
+        return redirected(self._compute_op(reader, "cache_read for"), old, new)
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """Move the computation of `tensor` to a new stage in `scope`, and leave its own stage to copy the result.
@@ -123,16 +170,17 @@ class Schedule:
 
     def _compute_op(self, stage: Stage, primitive: str) -> ComputeOp:
         if not isinstance(stage.op, ComputeOp):
-            raise ScheduleError(f"cannot {primitive} {stage.name}, which is an input", at=user_line())
+            raise ScheduleError(f"cannot {primitive} {stage.name}, which is not made by te.compute", at=user_line())
         return stage.op
 
-    def _insert(self, place: int, stage: Stage) -> None:
+    def _insert(self, place: int, stage: Stage, group: Group | None) -> None:
+        stage.group = group
         self._stages.insert(place, stage)
         self.stage_map[stage.op] = stage
 
     def _divide(self, stage: Stage, first: Stage, second: ComputeOp, primitive: str, advice: str) -> None:
         """Hand part of a stage's work to a new stage before it."""
-        self._insert(self._stages.index(stage), first)
+        self._insert(self._stages.index(stage), first, stage.group)
         stage.history.append(Step(primitive, tuple(stage.all_iter_vars), user_line(), advice))
         stage.restart(second)
         self.stage_map[second] = stage

@@ -5,19 +5,23 @@ Each primitive checks all that it needs before it changes anything, so one that 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.errors import ScheduleError, Span, suggest, user_line
+from tex.errors import ScheduleError, Span, user_line
+from tex.schedule.layouts import Layout
 from tex.schedule.relations import Fuse, Relation, Split, ceil_div
-from tex.te.declare import as_extent, new_axis
-from tex.te.tensor import ComputeOp, Operation
+from tex.te.declare import new_axis
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from tex.te.tensor_intrin import TensorIntrin
 from tex.tir.axis import AxisKind, IterVar, Range
-from tex.tir.buffer import SCOPES
-from tex.tir.expr import ONE, ZERO, AxisVar, Expr, ExprLike, IntImm, Mul, ThreadVar
+from tex.tir.buffer import checked_scope
+from tex.tir.expr import ONE, ZERO, AxisVar, Expr, ExprLike, IntImm, Mul, StringImm, ThreadVar, convert
+from tex.tir.indices import as_extent
 from tex.tir.intrinsics import as_condition
 from tex.tir.stmt import ForKind
 
@@ -37,18 +41,45 @@ class Attachment(NamedTuple):
     span: Span
 
 
+class Pragma(NamedTuple):
+    name: str
+    value: Expr
+
+
+class Lookahead(NamedTuple):
+    """What `prefetch` asks for."""
+
+    tensor: Tensor
+    distance: Expr
+
+
+class Group:
+    """Stages that are placed together. Those that have no place of their own take the group's."""
+
+    def __init__(self, group: Group | None) -> None:
+        self.group, self.attachment = group, cast("Attachment | None", None)
+
+    def compute_at(self, parent: Stage, scope: IterVar) -> None:
+        self.attachment = _attachment("the group", parent, scope)
+
+    def compute_root(self) -> None:
+        self.attachment = None
+
+
+def _attachment(name: str, parent: object, axis: IterVar) -> Attachment:
+    if not isinstance(parent, Stage):
+        raise ScheduleError(
+            f"compute_at needs another stage to put {name} in, not {parent!r}",
+            at=user_line(),
+            fix="write s[producer].compute_at(s[consumer], axis)",
+            kind="bad-attachment",
+        )
+    parent.place_of(axis, f"compute {name} at")
+    return Attachment(parent, axis, user_line())
+
+
 def names(axes: Iterable[IterVar]) -> str:
     return ", ".join(axis.name for axis in axes)
-
-
-def checked_scope(scope: object) -> str:
-    if scope == "shared.dyn":  # tex decides by itself which shared memory is dynamic
-        return "shared"
-    if not isinstance(scope, str) or scope not in SCOPES:
-        raise ScheduleError(
-            f"unknown storage scope {scope!r}", at=user_line(), fix=suggest(scope, SCOPES), kind="unknown-name"
-        )
-    return scope
 
 
 class Stage:
@@ -60,16 +91,30 @@ class Stage:
         self.is_inlined = False
         self.attachment: Attachment | None = None
         self.store_predicate: Expr | None = None
+        self.group: Group | None = None
+        self.layout: Layout | None = None
+        self.alignments: dict[int, tuple[int, int]] = {}  # for a dimension, the factor and the offset of its stride
+        self.is_one_kernel = False  # for a scan, whether all steps run in a single launch
         self.history: list[Step] = []
         self.restart(op)
 
     def restart(self, op: Operation) -> None:
         """Compute `op` from now on, with its own axes for loops."""
         self.op = op
-        self._leaves = op.axis + op.reduce_axis if isinstance(op, ComputeOp) else []
+        self._leaves = op.root_axes
         self.relations: list[Relation] = []
         self.marks: dict[IterVar, ForKind] = {}
         self.bindings: dict[IterVar, IterVar] = {}
+        self.intrinsics: dict[IterVar, TensorIntrin] = {}
+        self.hints: dict[IterVar, tuple[Pragma | Lookahead, ...]] = {}
+
+    @property
+    def position(self) -> Attachment | None:
+        """Its own attachment, or else that of the nearest group that has one."""
+        holder: Stage | Group = self
+        while holder.attachment is None and holder.group is not None and not self.is_inlined:
+            holder = holder.group
+        return holder.attachment
 
     @property
     def name(self) -> str:
@@ -81,8 +126,7 @@ class Stage:
 
     @property
     def all_iter_vars(self) -> list[IterVar]:
-        roots = self.op.axis + self.op.reduce_axis if isinstance(self.op, ComputeOp) else []
-        return roots + [axis for relation in self.relations for axis in relation.results]
+        return self.op.root_axes + [axis for relation in self.relations for axis in relation.results]
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -145,7 +189,10 @@ class Stage:
 
     def reorder(self, *args: IterVar) -> None:
         """Put these loops in this order, in the places that they hold between them."""
-        for place, axis in zip(sorted(self._places_of(args, "reorder")), args, strict=True):
+        places = self._places_of(args, "reorder")
+        if places != sorted(places):
+            self._check_is_unordered(args[0], "reorder")
+        for place, axis in zip(sorted(places), args, strict=True):
             self._leaves[place] = axis
 
     def tile(
@@ -153,6 +200,7 @@ class Stage:
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Split two loops, and order the four as they are returned: x.outer, y.outer, x.inner, y.inner."""
         self._places_of((x_parent, y_parent), "tile")
+        self._check_is_unordered(x_parent, "tile")
         x_size, y_size = self._split_size(x_parent, x_factor), self._split_size(y_parent, y_factor)
         (x_outer, x_inner), (y_outer, y_inner) = self.split(x_parent, x_size), self.split(y_parent, y_size)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -161,11 +209,16 @@ class Stage:
     def _replace(self, place: int, relation: Relation, primitive: str) -> None:
         self._leaves[place : place + len(relation.sources)] = relation.results
         self.relations.append(relation)
-        for axis in relation.sources:
+        self._retire(relation.sources, relation.results, primitive)
+
+    def _retire(self, axes: Sequence[IterVar], heirs: Sequence[IterVar], primitive: str) -> None:
+        for axis in axes:
             self.marks.pop(axis, None)
             self.bindings.pop(axis, None)
-        advice = f"use what {primitive} returned: {names(relation.results)}"
-        self.history.append(Step(primitive, relation.sources, user_line(), advice))
+            self.intrinsics.pop(axis, None)
+            for hint in self.hints.pop(axis, ()):
+                self._hint(heirs[0], hint)
+        self.history.append(Step(primitive, tuple(axes), user_line(), f"use what {primitive} returned: {names(heirs)}"))
 
     # Saying how a loop runs
 
@@ -182,13 +235,16 @@ class Stage:
         self._mark(var, ForKind.PARALLEL, "parallel")
 
     def _mark(self, axis: IterVar, kind: ForKind, primitive: str) -> None:
-        self.place_of(axis, "parallelize" if kind is ForKind.PARALLEL else primitive)
+        self.place_of(axis, action := "parallelize" if kind is ForKind.PARALLEL else primitive)
+        if kind is not ForKind.UNROLLED:
+            self._check_is_unordered(axis, action)
         self.marks[axis] = kind
         self.history.append(Step(primitive, (axis,), user_line()))
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
         """Give each iteration of a loop to its own block, thread or virtual thread."""
         self.place_of(ivar, "bind")
+        self._check_is_unordered(ivar, "bind")
         if not isinstance(thread_ivar, IterVar) or thread_ivar.kind is not AxisKind.THREAD:
             raise ScheduleError(
                 f"cannot bind {ivar.name} of {self.name} to {thread_ivar!r}, which is not a thread axis",
@@ -207,23 +263,109 @@ class Stage:
         self.bindings[ivar] = thread_ivar
         self.history.append(Step("bind", (ivar,), user_line()))
 
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Replace this loop and those inside it with an intrinsic. Lowering checks that both compute the same."""
+        self.place_of(var, "tensorize")
+        self._check_is_unordered(var, "tensorize")
+        if not isinstance(tensor_intrin, TensorIntrin):
+            raise ScheduleError(f"tensorize needs what te.decl_tensor_intrin returns, not {tensor_intrin!r}")
+        self.intrinsics[var] = tensor_intrin
+        self.history.append(Step("tensorize", (var,), user_line()))
+
+    def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
+        """Run all steps of a scan in one kernel, with barriers between. Each block must keep to its own part."""
+        axes = threads if isinstance(threads, list | tuple) else [threads]
+        if not isinstance(self.op, ScanOp) or not all(getattr(x, "kind", None) is AxisKind.THREAD for x in axes):
+            raise ScheduleError(f"env_threads takes thread axes, and applies only to a scan, not to {self.op!r}")
+        self.is_one_kernel = True
+
+    def _check_is_unordered(self, axis: IterVar, action: str) -> None:
+        if axis.kind is AxisKind.ORDERED:
+            raise ScheduleError(
+                f"cannot {action} {axis.name}, which counts the steps of {self.name}",
+                why="each step reads what the one before it wrote",
+                fix="schedule the loops of the update, other than its first",
+                kind="bad-scan",
+            )
+
+    # Hints, which change no number
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """A note on a loop and all inside it: "auto_unroll_max_step", "import_c", or a word for your own pass."""
+        if pragma_type in ("unroll", "vectorize"):
+            return self.unroll(var) if pragma_type == "unroll" else self.vectorize(var)
+        self.place_of(var, "put a pragma on")
+        value = (
+            StringImm(pragma_value)
+            if isinstance(pragma_value, str)
+            else convert(1 if pragma_value is None else pragma_value)
+        )
+        return self._hint(var, Pragma(str(pragma_type), value))
+
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: ExprLike) -> None:
+        """In each iteration of a loop, ask the CPU's cache for what the one `offset` later will read of `tensor`."""
+        self.place_of(var, "prefetch at")
+        if not isinstance(tensor, Tensor):
+            raise ScheduleError(f"prefetch needs a tensor, not {tensor!r}")
+        self._hint(var, Lookahead(tensor, self._split_size(var, offset)))
+
+    def _hint(self, axis: IterVar, hint: Pragma | Lookahead) -> None:
+        self.hints[axis] = (*self.hints.get(axis, ()), hint)
+
+    def double_buffer(self) -> None:
+        """Accepted, and has no effect."""
+        self._check_has_loops("double_buffer")
+
+    # Saying how the result is stored
+
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """Pad a temporary until the stride of `axis` is `offset` more than a multiple of `factor`."""
+        dimensions = [place for place, x in enumerate(self.op.root_axes[: len(self.op.shape)]) if x is axis]
+        if not dimensions or not isinstance(self.op, ComputeOp):
+            fix = f"give one of s[{self.name}].op.axis, as it was before any split or fuse"
+            raise ScheduleError(
+                f"cannot align {getattr(axis, 'name', axis)}, which is no dimension of {self.name}",
+                fix=fix,
+                kind="bad-layout",
+            )
+        numbers = [as_extent(x, f"the alignment of {self.name}") for x in (factor, offset)]
+        if not all(isinstance(x, IntImm) for x in numbers) or int(numbers[0]) < 1:
+            raise ScheduleError(
+                "storage_align needs a constant factor of at least 1, and a constant offset", kind="bad-layout"
+            )
+        self.alignments[dimensions[0]] = int(numbers[0]), int(numbers[1])
+
+    def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
+        """Store each element at the indices that the function gives, as in `lambda i, j: [j // 4, i, j % 4]`.
+
+        An argument must then be given in that layout. A computed tensor gets one loop for each new dimension, and
+        those are returned.
+        """
+        if not isinstance(self.op, ComputeOp | PlaceholderOp):
+            raise ScheduleError(f"transform_layout needs an input or a te.compute, not {self.op!r}", kind="bad-layout")
+        old = self.layout or Layout.of(self.op)
+        places = self._places_of(tuple(old.axes), "transform") if isinstance(self.op, ComputeOp) else None
+        self.layout = new = old.transformed(mapping_function, self.name)
+        if places is None:
+            return None
+        others = [leaf for place, leaf in enumerate(self._leaves) if place not in places]
+        self._leaves = [*others[: min(places, default=0)], *new.axes, *others[min(places, default=0) :]]
+        self.relations += new.relations[len(old.relations) :]
+        self._retire([axis for axis in old.axes if axis not in set(new.axes)], new.axes, "transform_layout")
+        return list(new.axes)
+
     # Saying where the stage runs
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Compute, inside loop `scope` of `parent`, just the region that one iteration of that loop reads."""
         self._check_has_loops("compute_at")
-        if not isinstance(parent, Stage) or parent is self:
-            raise ScheduleError(
-                f"compute_at needs another stage to put {self.name} in, not {parent!r}",
-                at=user_line(),
-                fix="write s[producer].compute_at(s[consumer], axis)",
-                kind="bad-attachment",
-            )
-        parent.place_of(scope, f"compute {self.name} at")
-        self.is_inlined, self.attachment = False, Attachment(parent, scope, user_line())
+        self.attachment = _attachment(self.name, repr(self) if parent is self else parent, scope)
+        self.is_inlined = False
 
     def compute_inline(self) -> None:
         """Store nothing: put the rule itself wherever the tensor is read."""
+        if not isinstance(self.op, PlaceholderOp):
+            self._check_has_loops("compute_inline")
         if isinstance(self.op, ComputeOp) and self.op.reduction is not None:
             raise ScheduleError(
                 f"cannot inline {self.name}, which is a reduction",
@@ -258,7 +400,8 @@ class Stage:
 
     def place_of(self, axis: object, action: str, at: Span | None = None) -> int:
         """Where a loop stands among the leaves. If it is none of them, the error says what became of it."""
-        self._check_has_loops(action)
+        if not isinstance(self.op, ScanOp):
+            self._check_has_loops(action)
         for place, leaf in enumerate(self._leaves):
             if leaf is axis:
                 return place
@@ -286,8 +429,9 @@ class Stage:
 
     def _check_has_loops(self, action: str) -> None:
         if not isinstance(self.op, ComputeOp):
+            nature = "an input and has no loops" if isinstance(self.op, PlaceholderOp) else "not made by te.compute"
             raise ScheduleError(
-                f"{action} does not apply to {self.name}, which is an input and has no loops",
+                f"{action} does not apply to {self.name}, which is {nature}",
                 at=user_line(),
                 fix=f"schedule a copy of it, made with s.cache_read({self.name}, scope, readers)",
             )

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from tex.face import lazy
-from tex.target.target import Target, cuda
+from tex.target.target import Target, cuda, register_target
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy(__name__, {})
 
-__all__ = ["Target", "cuda"]
+__all__ = ["Target", "cuda", "register_target"]

@@ -31,6 +31,7 @@ class Dialect:
     needs: Mapping[str, str] = field(default_factory=dict)  # the line that a file starts with if it uses a dtype
     math_header: str = ""
     unroll: str = ""
+    declares_externs: bool = False  # whether they are linked; if not, they are built in or imported
     # Kernels only.
     kernel: str = ""
     unrolls_nests: bool = True  # whether to ask it of loops that hold other loops or branches
@@ -58,6 +59,7 @@ C = Dialect(
     float_to_half="return a;",
     double_to_half="return a;",
     math_header="#include <math.h>",
+    declares_externs=True,
 )
 
 CUDA = Dialect(

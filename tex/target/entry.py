@@ -15,7 +15,7 @@ from tex.target.names import string_literal
 from tex.target.printer import Printer, indented, listed
 from tex.tir.buffer import Buffer
 from tex.tir.expr import GE, LE, ZERO, And, Expr, Index, IntImm, Var, const
-from tex.tir.function import ArgumentExtent, PrimFunc, Requirement
+from tex.tir.function import ArgumentExtent, ArgumentStride, PrimFunc, Requirement
 from tex.tir.node import find
 from tex.tir.stmt import buffers_written
 from tex.tir.text import distinct_names
@@ -53,7 +53,7 @@ class EntryPrinter(Printer):
             strides = [
                 f"args[{position}].strides[{dimension}] / {param.dtype.itemsize}"
                 for position, param in enumerate(strided.params)
-                if isinstance(param, Buffer)
+                if isinstance(param, Buffer) and param not in compact.params
                 for dimension in range(len(param.strides or ()))
             ]
             lines += ["if (layout == TEX_STRIDED) {", *indented(self._run(strided, args + strides)), "}"]
@@ -69,7 +69,7 @@ class EntryPrinter(Printer):
             if isinstance(param, Var):
                 yield f"{{{label}, {param.dtype.code:#x}, -1, 0, -1}},  // {param.dtype}"
                 continue
-            takes_strides = strided is not None and getattr(strided.params[position], "strides", None) is not None
+            takes_strides = getattr((strided or function).params[position], "strides", None) is not None
             flags = " | ".join(["TEX_OUTPUT"] * (param in outputs) + ["TEX_STRIDED"] * takes_strides) or "0"
             partner = places[function.in_place[param]] if param in function.in_place else -1
             fields = f"{label}, {param.dtype.code:#x}, {len(param.shape)}, {flags}, {partner}"
@@ -86,12 +86,15 @@ class EntryPrinter(Printer):
     def _prepared(self, *roots: Expr) -> tuple[list[str], tuple[Expr, ...]]:
         for extent in (extent for root in roots for extent in find(root, ArgumentExtent)):
             self.names[extent] = f"args[{extent.position}].shape[{extent.dimension}]"
+            if isinstance(extent, ArgumentStride):
+                itemsize = self.function.params[extent.position].dtype.itemsize
+                self.names[extent] = f"(args[{extent.position}].strides[{extent.dimension}] / {itemsize})"
         return self.prepare(*map(self.widen, roots))
 
     def _size(self, var: Var, value: Expr) -> Iterator[str]:
         low, high = (const(limit, INT64) for limit in (var.dtype.limits[0], min(var.dtype.limits[1], INT64.limits[1])))
         if var.dtype.bits < 64:
-            fits = LE(value, high) if isinstance(value, ArgumentExtent) else And(GE(value, low), LE(value, high))
+            fits = LE(value, high) if type(value) is ArgumentExtent else And(GE(value, low), LE(value, high))
             advice = f', which does not fit {var.dtype}; declare it with te.var("{var.name}", "int64")'
             yield from self._require(Requirement(fits, (f"the arguments make {var.name} = ", value, advice)))
         lines, (value,) = self._prepared(Index(INT64, value))
@@ -112,7 +115,7 @@ class EntryPrinter(Printer):
         """An array's extent is never negative."""
         match condition:
             case GE(Var() as size, limit) if limit is ZERO:
-                return isinstance(self.function.sizes.get(size), ArgumentExtent)
+                return type(self.function.sizes.get(size)) is ArgumentExtent
         return False
 
     def _run(self, version: PrimFunc, args: list[str]) -> list[str]:

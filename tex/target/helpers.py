@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from tex.dtype import FLOAT16, FLOAT32, UINT32, UINT64, DType, as_dtype
+import re
+from collections.abc import Sequence
+from textwrap import dedent
+
+from tex.dtype import FLOAT16, FLOAT32, HANDLE, UINT32, UINT64, DType, as_dtype
 from tex.target.dialects import Dialect
+from tex.tir.rules import MATH
 
 # Bodies by operation and kind of type; unsigned types fall back on "int". None traps or is undefined.
 # {T} is the type, {U} its unsigned twin, and {W} an unsigned type that C does not promote to int.
@@ -36,13 +41,15 @@ def short_name(dtype: DType) -> str:
 
 
 class Helpers:
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    """`imported` is the user's own code, which the file includes as it is."""
+
+    def __init__(self, dialect: Dialect, imported: Sequence[str] = ()) -> None:
+        self.dialect, self._imported = dialect, [dedent(text).strip() for text in imported]
         self._directives: dict[str, None] = {}
         self._definitions: dict[str, str] = {}
 
     def lines(self) -> list[str]:
-        return [*filter(None, self._directives), *self._definitions.values()]
+        return [*filter(None, self._directives), *self._imported, *self._definitions.values()]
 
     def require(self, directive: str) -> None:
         self._directives[directive] = None
@@ -60,7 +67,7 @@ class Helpers:
     def type(self, dtype: DType) -> str:
         if dtype in self.dialect.needs:
             self.require(self.dialect.needs[dtype])
-        return self.dialect.types[dtype]
+        return "void *" if dtype is HANDLE else self.dialect.types[dtype]
 
     def binary(self, operation: str, dtype: DType) -> str:
         if dtype.kind == "uint":
@@ -80,6 +87,16 @@ class Helpers:
         own, unsigned = self.type(dtype), self.type(as_dtype(f"uint{dtype.bits}"))
         body = f"{self.type(UINT64)} a = ({unsigned})x; return {self.dialect.popcount};"
         return self.function(own, f"popcount_{short_name(dtype)}", f"{own} x", body)
+
+    def extern(self, name: str, result: str, params: Sequence[str]) -> None:
+        """Declare a C function by the types of its first call, unless a header, the compiler or imported code does."""
+        if name in MATH or name.removesuffix("f") in MATH:
+            self.require(self.dialect.math_header)
+        elif self.dialect.declares_externs and not name.startswith("__builtin_"):
+            if name in ("printf", "puts", "putchar"):
+                self.require("#include <stdio.h>")
+            elif not any(re.search(rf"\b{name}\b", text) for text in self._imported):
+                self.define(f"extern {name}", f"{result} {name}({', '.join(params) or 'void'});")
 
     def half_conversion(self, source: DType, result: DType) -> str:
         narrowing = self.dialect.float_to_half if source is FLOAT32 else self.dialect.double_to_half

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
-from tex.dtype import INT64
+from tex.dtype import BOOL, DEVICE_CODES, FLOAT64, HANDLE, INT64, UINT64
 from tex.target.cpu import InstructionSet
 from tex.target.helpers import Helpers
 from tex.target.names import string_literal
 from tex.target.printer import indented, listed
 from tex.target.vectors import VectorPrinter
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Var, cast
+from tex.tir.expr import Expr, StringImm, Var, cast
+from tex.tir.external import ArrayView, PackedCall
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import Allocate, For, Launch, Stmt, buffers_written, statements
+from tex.tir.node import find
+from tex.tir.stmt import Allocate, Evaluate, For, Launch, Stmt, buffers_written, statements
+from tex.tir.text import Text
 
 RUNTIME = "const tex_runtime *runtime"
 
@@ -31,7 +35,10 @@ def _heap_scope(function: PrimFunc) -> Allocate | None:
 
 def can_fail(function: PrimFunc) -> bool:
     """Such a function takes the runtime first, and returns a status."""
-    return _heap_scope(function) is not None or any(isinstance(stmt, Launch) for stmt in statements(function.body))
+    calls_back = function.body.calls_out and bool(find(function.body, PackedCall))
+    return (
+        calls_back or _heap_scope(function) is not None or any(isinstance(x, Launch) for x in statements(function.body))
+    )
 
 
 def is_kernel(function: PrimFunc) -> bool:
@@ -39,18 +46,30 @@ def is_kernel(function: PrimFunc) -> bool:
 
 
 def host_functions(
-    main: PrimFunc, launched: Sequence[PrimFunc], helpers: Helpers, instructions: InstructionSet
+    main: PrimFunc,
+    launched: Sequence[PrimFunc],
+    helpers: Helpers,
+    instructions: InstructionSet,
+    device: str,
+    is_cold: bool,
 ) -> list[str]:
-    """`main`, after the tasks among the functions that it launches."""
-    callees = {function.name: function for function in launched}
-    tasks = [_HostPrinter(helpers, instructions, {}).task(task) for task in launched if not is_kernel(task)]
-    return ["\n".join(lines) for lines in (*tasks, _HostPrinter(helpers, instructions, callees).function(main))]
+    """`main`, after the tasks among the functions that it launches. Cold ones are not worth the compiler's time."""
+    printer = partial(_HostPrinter, helpers, instructions, device, is_cold)
+    tasks = [printer({}).task(task) for task in launched if not is_kernel(task)]
+    return ["\n".join(lines) for lines in (*tasks, printer({x.name: x for x in launched}).function(main))]
 
 
 class _HostPrinter(VectorPrinter):
-    def __init__(self, helpers: Helpers, instructions: InstructionSet, callees: Mapping[str, PrimFunc]) -> None:
+    def __init__(
+        self,
+        helpers: Helpers,
+        instructions: InstructionSet,
+        device: str,
+        is_cold: bool,
+        callees: Mapping[str, PrimFunc],
+    ) -> None:
         super().__init__(helpers, instructions)
-        self.callees = callees
+        self.device, self.is_cold, self.callees = device, is_cold, callees
         self.on_failure = "return -1;"
         self.names.reserve(*(name + suffix for name in callees for suffix in ("", "_args", "_share")))
 
@@ -59,8 +78,8 @@ class _HostPrinter(VectorPrinter):
 
     def function(self, function: PrimFunc) -> Iterator[str]:
         fails, params = can_fail(function), self.parameters(function, self._written(function))
-        if any(isinstance(param, Buffer) and param.strides for param in function.params):
-            yield "__attribute__((cold))"  # the version for unusual strides is not worth the compiler's time
+        if self.is_cold:
+            yield "__attribute__((cold))"
         yield from listed(f"static {'int' if fails else 'void'} {function.name}(", [RUNTIME] * fails + params, ") {")
         if (heap := _heap_scope(function)) is not None:
             yield from self._with_heap(heap)
@@ -100,7 +119,36 @@ class _HostPrinter(VectorPrinter):
         yield from indented([*run, *["return 0;"] * (not fails)])
         yield "}"
 
+    def spell(self, x: Expr) -> Text:
+        if not isinstance(x, PackedCall):
+            return super().spell(x)
+        call = " ".join(map(str.strip, self._call_back(x, "&tex_result")))
+        return Text(f"({{ tex_arg tex_result = {{.dtype = {INT64.code:#x}}}; {call} (int32_t)tex_result.integer; }})")
+
+    def _call_back(self, call: PackedCall, result: str) -> list[str]:
+        records = [f"    {{{self._record(arg)}}}," for arg in call.args] or ["    {0},"]
+        head = f"if (runtime->call({string_literal(call.name)}, (const tex_arg[]){{"
+        return [head, *records, f"  }}, {len(call.args)}, {result})) {self.on_failure}"]
+
+    def _record(self, x: Expr) -> str:
+        """The fields of an argument's tex_arg."""
+        if isinstance(x, ArrayView):
+            dtype = x.start.buffer.dtype
+            shape = ", ".join(self.bare(extent).text for extent in x.shape) or "0"
+            strides = ", ".join(self.bare(stride * dtype.itemsize).text for stride in x.strides) or "0"
+            memory = f".data = {self.text(x.start)}, .dtype = {dtype.code:#x}, .device = {DEVICE_CODES[self.device]}"
+            return f"{memory}, .ndim = {len(x.shape)}, .shape = {{{shape}}}, .strides = {{{strides}}}"
+        if x.dtype is HANDLE:
+            kind = "TEX_TEXT" if isinstance(x, StringImm) else "TEX_HANDLE"
+            return f".data = (void *){self.text(x)}, .dtype = {kind}, .ndim = -1"
+        widest = FLOAT64 if x.dtype.is_float else x.dtype if x.dtype in (BOOL, UINT64) else INT64
+        return f".{'real' if widest.is_float else 'integer'} = {self.bare(x)}, .dtype = {widest.code:#x}, .ndim = -1"
+
     def statement(self, stmt: Stmt) -> Iterator[str]:
+        if isinstance(stmt, Evaluate) and isinstance(stmt.value, PackedCall):
+            lines, values = self.prepare(*stmt.value.args)
+            yield from [*lines, *self._call_back(stmt.value.replace(args=values), "0")]
+            return
         if not isinstance(stmt, Launch):
             yield from super().statement(stmt)
             return

@@ -26,8 +26,8 @@ _FORGET = """\
 #endif"""
 
 
-def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect) -> str:
-    helpers = Helpers(dialect)
+def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect, imported: Sequence[str] = ()) -> str:
+    helpers = Helpers(dialect, imported)
     functions = ["\n".join(_KernelPrinter(helpers).kernel(kernel)) for kernel in kernels]
     return "\n\n".join(filter(None, ["\n".join(helpers.lines()), *functions])) + "\n"
 
@@ -81,7 +81,7 @@ class _KernelPrinter(Printer):
 
     def statement(self, stmt: Stmt) -> Iterator[str]:
         if isinstance(stmt, Barrier):
-            is_global = any(buffer.scope == "global" for buffer in stmt.buffers)
+            is_global = any(buffer.scope == "global" for buffer in stmt.buffers) or not stmt.buffers
             wait = self.dialect.global_barrier if is_global else self.dialect.barrier
             yield from self._barrier(wait, ", ".join(self.names[buffer] for buffer in stmt.buffers))
         elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and _has_barrier(stmt):
@@ -96,7 +96,7 @@ class _KernelPrinter(Printer):
             yield from super().statement(stmt)
 
     def _barrier(self, wait: str, reason: str) -> Iterator[str]:
-        yield f"{wait}  // for {reason}"
+        yield f"{wait}  // for {reason}" if reason else wait
         if self._forgotten:
             forget = self.helpers.define("tex_forget", _FORGET)
             yield " ".join(f"{forget}({self.names[var]});" for var in self._forgotten)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
+from tex.tir.rules import MATH
+
 _WORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const consteval
     constexpr constinit const_cast continue co_await co_return co_yield decltype default delete do double dynamic_cast
@@ -21,11 +23,7 @@ _WORDS = """
     NAN INFINITY NULL EOF MAXFLOAT BUFSIZ NZERO NFDBITS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
     L_tmpnam L_ctermid L_cuserid P_tmpdir runtime scratch
 """
-_MATH = """
-    exp exp2 log log2 log10 log1p sqrt pow erf fabs fmod hypot copysign floor ceil trunc round rint
-    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
-"""
-_RESERVED = frozenset([*_WORDS.split(), *_MATH.split(), *(f"{name}f" for name in _MATH.split())])
+_RESERVED = frozenset([*_WORDS.split(), *MATH, *(f"{name}f" for name in MATH)])
 _RESERVED_SHAPES = re.compile(
     r"""
       (u?(char|short|int|long|longlong)|float|double|half|bool)\d+ | u?int\d+_t  # types

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from tex.dtype import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType
 from tex.errors import InternalError
 from tex.target.helpers import Helpers
-from tex.target.names import Names
+from tex.target.names import Names, string_literal
 from tex.tir import expr as e
 from tex.tir import stmt as s
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
+from tex.tir.external import Address, ArrayView, ExternCall
 from tex.tir.function import PrimFunc
-from tex.tir.node import Node, walk
+from tex.tir.node import Node, find, walk
 from tex.tir.sharing import name_shared
 from tex.tir.text import Text, assignment, infix, shortest
 
@@ -119,7 +120,7 @@ class Printer:
         assert isinstance(body, e.Call)
         for root in (*outer.values(), *body.args):
             for node in walk(root, self._texts.__contains__):
-                if not isinstance(node, e.Ramp | e.Broadcast | e.Const):  # these often go unwritten
+                if not isinstance(node, e.Ramp | e.Broadcast | e.Const | ArrayView):  # these often go unwritten
                     self.text(node)
         lines += [f"const {self.type(name.dtype)} {self.names[name]} = {self.bare(x)};" for name, x in outer.items()]
         return lines, body.args
@@ -152,6 +153,16 @@ class Printer:
                 return Text(self.names[x])
             case e.Const():
                 return self._constant(x)
+            case e.StringImm(value):
+                return Text(string_literal(value))
+            case Address(buffer, (index,), _, access):
+                pointer = Text(f"&{self.names[buffer]}[{self.bare(index)}]", UNARY)
+                return (
+                    Text(f"({self._argument_type(x)}){pointer}", UNARY) if access == "r" else pointer
+                )  # it may be const
+            case ExternCall(dtype, name, args):
+                self.helpers.extern(name, self.type(dtype), list(map(self._argument_type, args)))
+                return call(name, *map(self.text, args))
             case e.BufferLoad(buffer, (index,)):
                 return Text(f"{self.names[buffer]}[{self.bare(index)}]")
             case e.Binary():
@@ -178,6 +189,11 @@ class Printer:
                 steps = (f"{self.names[name]} = {self.bare(value)}" for name, value in zip(names, values, strict=True))
                 return call("", *steps, self.text(body))
         raise InternalError(f"{type(x).__name__} should have been lowered by now: {x}")
+
+    def _argument_type(self, x: Expr) -> str:
+        if isinstance(x, Address):
+            return f"{self.dialect.pointer.get(x.buffer.scope, '')}{self.type(x.buffer.dtype)} *"
+        return "const char *" if isinstance(x, e.StringImm) else self.type(x.dtype)
 
     def _binary(self, x: e.Binary) -> Text:
         if (symbol := operator_for(x)) is None:
@@ -237,6 +253,12 @@ class Printer:
                 yield from self.statement(body)
             case s.BufferStore():
                 yield from self.store(stmt)
+            case s.Evaluate(value):
+                lines, (value,) = self.prepare(value)
+                yield from [*lines, f"{self.text(value)};"]
+            case s.Prefetch(element):
+                lines, (element,) = self.prepare(element)  # type: ignore[assignment]
+                yield from [*lines, f"__builtin_prefetch(&{self.text(element)});"]
             case _:
                 raise InternalError(f"{type(stmt).__name__} should have been lowered by now")
 
@@ -264,6 +286,7 @@ class Printer:
     def parameters(self, function: PrimFunc, written: Iterable[Buffer]) -> list[str]:
         """Declare them. Pointers are `restrict`, but for those of which the call lets two be the same array."""
         written, may_coincide = set(written), {*function.in_place, *function.in_place.values()}
+        self.names.reserve(*(x.name for x in find(function.body, ExternCall)) if function.body.calls_out else ())
         declarations = []
         for param in function.params:
             name = self.names.declare(param, param.name)

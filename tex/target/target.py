@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from tex.errors import TargetError, suggest, user_line
 from tex.target.cpu import InstructionSet, choose_instruction_set
+from tex.tir.function import PrimFunc
+from tex.tir.stmt import Stmt
 
 
 class TargetKind(NamedTuple):
@@ -18,16 +20,19 @@ class TargetKind(NamedTuple):
     keys: tuple[str, ...]
     device: str
     options: tuple[str, ...]
+    lineage: tuple[str, ...]  # the names under which it looks for the rules of intrinsics
+    passes: tuple[Callable[[Stmt], Stmt], ...] = ()
+    build: Callable[[PrimFunc, Target], Any] | None = None  # instead of tex's own code generation
 
 
 _COMMON = ("keys", "libs", "model", "device", "tag")
 _CPU = (*_COMMON, "mcpu", "march", "mattr", "mtriple", "target", "num-cores", "opt-level", "mfloat-abi", "system-lib")
 _GPU = (*_COMMON, "max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
 _KINDS = {
-    "c": TargetKind("c", ("cpu",), "cpu", _CPU),
-    "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU),
-    "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", (*_GPU, "arch", "registers_per_block")),
-    "opencl": TargetKind("opencl", ("opencl", "gpu"), "opencl", _GPU),
+    "c": TargetKind("c", ("cpu",), "cpu", _CPU, ("llvm", "default")),
+    "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
+    "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", (*_GPU, "arch", "registers_per_block"), ("cuda", "default")),
+    "opencl": TargetKind("opencl", ("opencl", "gpu"), "opencl", _GPU, ("opencl", "default")),
 }
 _NUMBERS = (*_GPU[len(_COMMON) :], "registers_per_block", "num-cores", "opt-level")
 
@@ -87,11 +92,11 @@ class Target:
     @property
     def max_num_threads(self) -> int:
         """How many threads a schedule may put in a block on any device of this kind."""
-        return int(self.attrs.get("max_num_threads", 1024 if self.kind.name == "cuda" else 256))
+        return int(self.attrs.get("max_num_threads", 1024 if self.kind.device == "cuda" else 256))
 
     @property
     def thread_warp_size(self) -> int:
-        return int(self.attrs.get("thread_warp_size", 32 if self.kind.name == "cuda" else 1))
+        return int(self.attrs.get("thread_warp_size", 32 if self.kind.device == "cuda" else 1))
 
     @cached_property
     def instruction_set(self) -> InstructionSet:
@@ -118,6 +123,29 @@ class Target:
         return shlex.join([self.kind.name, *(f"-{key}={value}" for key, value in self.attrs.items())])
 
     __repr__ = __str__
+
+
+def register_target(
+    name: str,
+    like: str = "llvm",
+    *,
+    options: Iterable[str] = (),
+    passes: Iterable[Callable[[Stmt], Stmt]] = (),
+    build: Callable[[PrimFunc, Target], Any] | None = None,
+) -> None:
+    """Add a kind of target. It is `like` another, but for its own `options`, `passes` and rules for intrinsics.
+
+    With `build`, that is given the checked loops and the target, and `tex.build` returns whatever it does.
+    """
+    base, own = Target(like).kind, tuple(passes)
+    if not isinstance(name, str) or not name.isidentifier() or name in ("c", "llvm", "cuda", "opencl", "default"):
+        raise TargetError(f"{name!r} cannot be the name of a new target", fix="choose a word that is not yet in use")
+    if not all(map(callable, own if build is None else (*own, build))):
+        raise TargetError(f"the passes and the build of {name} must be functions")
+    keys, lineage = (name, *base.keys), (name, *base.lineage)
+    _KINDS[name] = TargetKind(
+        name, keys, base.device, (*base.options, *options), lineage, own + base.passes, build or base.build
+    )
 
 
 def _parsed(target: object) -> tuple[str, dict[str, Any]]:

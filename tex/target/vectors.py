@@ -52,6 +52,8 @@ class VectorPrinter(Printer):
 
     def spell(self, x: Expr) -> Text:
         match x:
+            case _ if x.calls_out:
+                return super().spell(x)
             case e.Call(_, "any", (mask,)):
                 body = f"int32_t a = 0; {self._each_lane(mask.dtype)} a |= m[l]; return a != 0;"
                 return call(self._helper("int", "any", mask.dtype, f"{self.type(mask.dtype)} m", body), self.text(mask))

@@ -4,7 +4,11 @@ from typing import TYPE_CHECKING
 
 from tex.face import lazy
 from tex.te.declare import compute, const, placeholder, reduce_axis, size_var, thread_axis, var
+from tex.te.opaque import ExternOp, extern
+from tex.te.recurrence import ScanOp, scan
+from tex.te.tags import tag_scope
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
+from tex.te.tensor_intrin import TensorIntrin, decl_tensor_intrin
 from tex.tir.intrinsics import (
     abs,
     acos,
@@ -61,12 +65,16 @@ from tex.tir.intrinsics import (
 from tex.tir.reduction import comm_reducer, max, min, sum
 
 if TYPE_CHECKING:
+    from tex import schedule
+    from tex.schedule.layouts import AXIS_SEPARATOR
     from tex.schedule.schedule import Schedule, create_schedule
     from tex.schedule.stage import Stage
 else:
     __getattr__, __dir__ = lazy(
         __name__,
         {
+            "schedule": "tex.schedule",
+            "AXIS_SEPARATOR": "tex.schedule.layouts:AXIS_SEPARATOR",
             "Schedule": "tex.schedule.schedule:Schedule",
             "create_schedule": "tex.schedule.schedule:create_schedule",
             "Stage": "tex.schedule.stage:Stage",
@@ -76,12 +84,16 @@ else:
 
 
 __all__ = [
+    "AXIS_SEPARATOR",
     "ComputeOp",
+    "ExternOp",
     "Operation",
     "PlaceholderOp",
+    "ScanOp",
     "Schedule",
     "Stage",
     "Tensor",
+    "TensorIntrin",
     "TensorSlice",
     "abs",
     "acos",
@@ -102,11 +114,13 @@ __all__ = [
     "cos",
     "cosh",
     "create_schedule",
+    "decl_tensor_intrin",
     "div",
     "erf",
     "exp",
     "exp2",
     "exp10",
+    "extern",
     "floor",
     "floordiv",
     "floormod",
@@ -133,12 +147,15 @@ __all__ = [
     "reduce_axis",
     "round",
     "rsqrt",
+    "scan",
+    "schedule",
     "sigmoid",
     "sin",
     "sinh",
     "size_var",
     "sqrt",
     "sum",
+    "tag_scope",
     "tan",
     "tanh",
     "thread_axis",

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import inspect
-import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.dtype import FLOAT32, INT32, as_dtype, promote
+from tex.dtype import FLOAT32, HANDLE, INT32, SCALAR_TYPES, as_dtype, promote
 from tex.errors import ExpressionError, ScheduleError, suggest, user_line
-from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, as_index
+from tex.te.tags import checked_labels
+from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tex.tir import expr as e
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS, AxisKind, IterVar, Range
 from tex.tir.expr import Expr, Reduce, Var
+from tex.tir.indices import as_extent, as_shape
 from tex.tir.node import find
 
 
 def var(name: str = "tindex", dtype: object = "int32") -> Var:
     """A symbolic size, or a scalar argument."""
-    return Var(str(name), as_dtype(dtype))
+    return Var(str(name), HANDLE if dtype == "handle" else as_dtype(dtype))
 
 
 def size_var(name: str = "size", dtype: object = "int32") -> Var:
@@ -30,29 +31,6 @@ def size_var(name: str = "size", dtype: object = "int32") -> Var:
 
 def const(value: Any, dtype: object = "int32") -> e.Const:
     return e.const(value, dtype)
-
-
-def as_extent(value: object, what: str) -> Expr:
-    """A size. A float counts as its whole part, as in TVM."""
-    if isinstance(value, numbers.Real) and abs(float(value)) < 2**63:
-        value = int(value)  # type: ignore[call-overload]
-    return as_index(value, what)
-
-
-def _shape(shape: Any, name: str) -> list[Expr]:
-    if hasattr(shape, "tolist"):  # NumPy's
-        shape = shape.tolist()
-    is_sequence = isinstance(shape, Iterable) and not isinstance(shape, e.Operand | str)
-    extents = [as_extent(x, f"an extent of {name}") for x in (shape if is_sequence else [shape])]
-    for extent in extents:
-        if extent.reads or (isinstance(extent, e.IntImm) and extent.value < 0):
-            raise ExpressionError(
-                f"{name} cannot have the extent {extent}",
-                at=user_line(),
-                why="an extent is never negative, and it is known before the kernel runs",
-                kind="bad-shape",
-            )
-    return extents
 
 
 def _range(dom: object, name: str) -> Range:
@@ -89,7 +67,7 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
 
 def placeholder(shape: Any, dtype: object = None, name: str = "placeholder") -> Tensor:
     """An input tensor, float32 by default."""
-    return PlaceholderOp(str(name), _shape(shape, name), FLOAT32 if dtype is None else as_dtype(dtype)).output(0)
+    return PlaceholderOp(str(name), as_shape(shape, name), FLOAT32 if dtype is None else as_dtype(dtype)).output(0)
 
 
 def compute(
@@ -101,7 +79,7 @@ def compute(
     varargs_names: Sequence[str] | None = None,
 ) -> Any:
     """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`. A tuple of results gives a tuple of tensors."""
-    name, extents = str(name), _shape(shape, name)
+    name, extents = str(name), as_shape(shape, name)
     names = _axis_names(fcompute, len(extents), name, varargs_names)
     axes = [new_axis(x, Range(e.ZERO, extent), AxisKind.SPATIAL) for x, extent in zip(names, extents, strict=True)]
     token = e.is_in_rule.set(True)
@@ -114,9 +92,9 @@ def compute(
         raise ExpressionError(f"the rule of {name} returns nothing", at=user_line(), fix="return the element's value")
     body = [e.convert(part) for part in parts]
     _check_reductions(body, name)
-    if not isinstance(attrs, Mapping | None):
-        raise ExpressionError(f"the attrs of {name} must be a dict, not {attrs!r}")
-    op = ComputeOp(name, axes, body, tag, attrs)
+    if odd := [part for part in body if part.dtype not in SCALAR_TYPES]:
+        raise ExpressionError(f"an element of {name} must be one number, not a {odd[0].dtype}", kind="wrong-type")
+    op = ComputeOp(name, axes, body, *checked_labels(name, tag, attrs))
     _check_axes_are_its_own(op)
     return op.outputs[0] if op.num_outputs == 1 else op.outputs
 

@@ -7,27 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
-from tex.dtype import INT32, INT64, DType
+from tex.dtype import DType
 from tex.errors import ExpressionError, Span, user_line
 from tex.te.moved_axes import MovedAxes
 from tex.tir.axis import IterVar
-from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, cast, convert, is_in_rule
+from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, is_in_rule
+from tex.tir.indices import as_index
 from tex.tir.node import Node, walk
-
-
-def as_index(value: object, what: str) -> Expr:
-    """`value` as an int32 or int64 expression."""
-    if value is None or isinstance(value, str | list | tuple):
-        raise ExpressionError(f"{what} must be an integer, not {value!r}", kind="wrong-type")
-    index = convert(value)
-    if index.dtype.is_float:
-        raise ExpressionError(
-            f"{what} must be an integer, but `{index}` is {index.dtype}",
-            at=user_line(),
-            fix='divide with //, or convert with .astype("int32")',
-            kind="wrong-type",
-        )
-    return cast(index, INT32 if all(map(INT32.holds, index.dtype.limits)) else INT64)
 
 
 class _NoSuchPart(ExpressionError, AttributeError):
@@ -39,15 +25,19 @@ class _NoLength(ExpressionError, TypeError):
 
 
 class Operation:
-    """A step of a program: it produces one or more tensors of one shape."""
+    """A step of a program. `layouts` has the shape and the dtype of each tensor that it produces."""
 
     def __init__(
-        self, name: str, shape: Sequence[Expr], dtypes: Iterable[DType], tag: str, attrs: Mapping[str, Any] | None
+        self, name: str, layouts: Iterable[tuple[Sequence[Expr], DType]], tag: str, attrs: Mapping[str, Any] | None
     ) -> None:
         self.name, self.tag, self.attrs = name, tag, dict(attrs or {})
-        self.shape = tuple(shape)
-        self.outputs = tuple(Tensor(self, index, dtype) for index, dtype in enumerate(dtypes))
+        self.outputs = tuple(Tensor(self, index, *layout) for index, layout in enumerate(layouts))
         self.span = user_line()
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        """That of its first output."""
+        return tuple(self.outputs[0].shape)
 
     @property
     def num_outputs(self) -> int:
@@ -62,6 +52,11 @@ class Operation:
 
     @property
     def input_tensors(self) -> list[Tensor]:
+        return []
+
+    @property
+    def root_axes(self) -> list[IterVar]:
+        """The loops that a schedule starts from."""
         return []
 
     @property
@@ -87,7 +82,7 @@ class PlaceholderOp(Operation):
     """An input."""
 
     def __init__(self, name: str, shape: Sequence[Expr], dtype: DType) -> None:
-        super().__init__(name, shape, [dtype], "", None)
+        super().__init__(name, [(shape, dtype)], "", None)
         self.dtype = dtype
 
     def __repr__(self) -> str:
@@ -105,7 +100,8 @@ class ComputeOp(Operation):
         tag: str = "",
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(name, [x.dom.extent for x in axis], [part.dtype for part in body], tag, attrs)
+        shape = [x.dom.extent for x in axis]
+        super().__init__(name, [(shape, part.dtype) for part in body], tag, attrs)
         self._axis, self._body = tuple(axis), tuple(body)
         self.reduction = body[0] if isinstance(body[0], Reduce) else None
         self.reduction_moved: tuple[str, Span] | None = None  # by cache_write: to which stage, and at which line
@@ -123,6 +119,10 @@ class ComputeOp(Operation):
     @property
     def body(self) -> list[Expr]:
         return list(self._body)
+
+    @property
+    def root_axes(self) -> list[IterVar]:
+        return self.axis + self.reduce_axis
 
     @property
     def expressions(self) -> list[Expr]:
@@ -187,8 +187,8 @@ class Tensor(Operand):
     __neg__, __pos__ = _operator("negative", operator.neg), _operator("positive", operator.pos)
     __abs__, __invert__ = _operator("abs", abs), _operator("bitwise_not", operator.invert)
 
-    def __init__(self, op: Operation, value_index: int, dtype: DType) -> None:
-        self.op, self.value_index, self.dtype = op, value_index, dtype
+    def __init__(self, op: Operation, value_index: int, shape: Sequence[Expr], dtype: DType) -> None:
+        self.op, self.value_index, self._shape, self.dtype = op, value_index, tuple(shape), dtype
 
     @property
     def name(self) -> str:
@@ -196,11 +196,11 @@ class Tensor(Operand):
 
     @property
     def shape(self) -> list[Expr]:
-        return list(self.op.shape)
+        return list(self._shape)
 
     @property
     def ndim(self) -> int:
-        return len(self.op.shape)
+        return len(self._shape)
 
     def __call__(self, *indices: object) -> Expr:
         if len(indices) != self.ndim:

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import tex.tir.text  # noqa: F401  (it gives the nodes their text form)
 from tex.face import lazy
+from tex.tir import ir_builder, stmt_functor, transform
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
+from tex.tir.declared_buffer import decl_buffer
 from tex.tir.expr import (
     EQ,
     GE,
@@ -33,11 +35,13 @@ from tex.tir.expr import (
     Reduce,
     Select,
     SizeVar,
+    StringImm,
     Sub,
     Var,
     const,
 )
 from tex.tir.expr import Expr as PrimExpr
+from tex.tir.external import address_of, call_extern, call_packed, call_pure_extern
 from tex.tir.function import PrimFunc
 from tex.tir.intrinsics import (
     abs,
@@ -93,7 +97,8 @@ from tex.tir.intrinsics import (
     truncmod,
 )
 from tex.tir.reduction import comm_reducer, max, min, sum
-from tex.tir.stmt import Allocate, BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt
+from tex.tir.rules import CallEffectKind, call_intrin
+from tex.tir.stmt import Allocate, AttrStmt, BufferStore, Evaluate, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy(__name__, {}, inner=["expr", "stmt"])
@@ -108,12 +113,15 @@ __all__ = [
     "Add",
     "Allocate",
     "And",
+    "AttrStmt",
     "Buffer",
     "BufferLoad",
     "BufferStore",
     "Call",
+    "CallEffectKind",
     "Cast",
     "Div",
+    "Evaluate",
     "FloatImm",
     "FloorDiv",
     "FloorMod",
@@ -137,11 +145,13 @@ __all__ = [
     "SeqStmt",
     "SizeVar",
     "Stmt",
+    "StringImm",
     "Sub",
     "Var",
     "abs",
     "acos",
     "acosh",
+    "address_of",
     "all",
     "any",
     "asin",
@@ -149,6 +159,10 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "call_extern",
+    "call_intrin",
+    "call_packed",
+    "call_pure_extern",
     "ceil",
     "ceildiv",
     "comm_reducer",
@@ -156,6 +170,7 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "decl_buffer",
     "div",
     "erf",
     "exp",
@@ -169,6 +184,7 @@ __all__ = [
     "if_then_else",
     "indexdiv",
     "indexmod",
+    "ir_builder",
     "isfinite",
     "isinf",
     "isnan",
@@ -189,9 +205,11 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "stmt_functor",
     "sum",
     "tan",
     "tanh",
+    "transform",
     "trunc",
     "truncdiv",
     "truncmod",

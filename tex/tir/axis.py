@@ -22,6 +22,7 @@ class AxisKind(Enum):
     SPATIAL = "spatial"  # each iteration has its own output elements
     REDUCE = "reduce"  # the iterations are combined
     MIXED = "mixed"  # a spatial and a reduce axis fused
+    ORDERED = "ordered"  # each iteration reads what earlier ones wrote
     THREAD = "thread"  # a hardware index, to which other axes are bound
 
 

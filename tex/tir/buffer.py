@@ -2,14 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from tex.dtype import DType
-from tex.errors import Span
-from tex.tir.expr import ONE, Expr, Mul
+from tex.errors import ScheduleError, Span, suggest
+from tex.tir.expr import ONE, ZERO, Add, Expr, Mul
 
 SCOPES = ("global", "shared", "local")
+# tex decides by itself which shared memory is dynamic; and the lanes of a warp can exchange values through any.
+_ALSO_SHARED = ("shared.dyn", "warp")
+
+
+def checked_scope(scope: object) -> str:
+    if scope in _ALSO_SHARED:
+        return "shared"
+    if not isinstance(scope, str) or scope not in SCOPES:
+        fix = "tex has no tensor cores" if str(scope).startswith("wmma.") else suggest(scope, (*SCOPES, "warp"))
+        raise ScheduleError(f"unknown storage scope {scope!r}", fix=fix, kind="unknown-name")
+    return scope
+
+
+def product(extents: Sequence[Expr]) -> Expr:
+    return reduce(Mul, extents) if extents else ONE
+
+
+def row_major(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The offset of an element."""
+    offset: Expr = ZERO
+    for index, extent in zip(indices, shape, strict=True):
+        offset = Add(Mul(offset, extent), index)
+    return offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +46,17 @@ class Buffer:
     scope: str = "global"
     strides: tuple[Expr, ...] | None = None
     span: Span | None = None  # the line that made the tensor
+    broadcasts: bool = False  # whether a dimension of extent 1 may be read at any index
 
     @property
     def size(self) -> Expr:
         """The number of elements, as index arithmetic."""
-        return reduce(Mul, self.shape) if self.shape else ONE
+        return product(self.shape)
+
+    @property
+    def element_strides(self) -> tuple[Expr, ...]:
+        """`strides`, or those that row-major order implies."""
+        return self.strides or tuple(product(self.shape[n + 1 :]) for n in range(len(self.shape)))
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from tex.dtype import INT32, INT64
 from tex.tir import expr as e
@@ -36,6 +36,13 @@ def conjoin(parts: Iterable[Expr]) -> Expr:
 def compare_indices(kind: type[Compare], a: Expr, b: Expr) -> Expr:
     """An exact comparison, even if a side reads a tensor."""
     return kind(*(Index(side.dtype, side) if side.reads else side for side in (a, b)))
+
+
+def is_inside(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    pairs = zip(indices, shape, strict=True)
+    return conjoin(
+        x for i, extent in pairs for x in (compare_indices(e.GE, i, e.ZERO), compare_indices(e.LT, i, extent))
+    )
 
 
 def is_index_comparison(x: Node) -> bool:

@@ -20,7 +20,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
 
-from tex.dtype import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, DType, as_dtype, promote
+from tex.dtype import BOOL, FLOAT16, FLOAT32, HANDLE, INT32, INT64, UINT64, DType, as_dtype, as_vector_dtype, promote
 from tex.errors import ExpressionError, user_line, warn
 from tex.tir.node import Node, substitute
 
@@ -117,7 +117,7 @@ class Operand:
         return binary(EQ, self, other)
 
     def astype(self, dtype: object) -> Expr:
-        return cast(self, as_dtype(dtype))
+        return cast(self, as_vector_dtype(dtype))
 
     def __bool__(self) -> bool:
         match x := self.as_expr():
@@ -200,7 +200,9 @@ class Var(Expr):
 
     def _summarize(self, values: tuple[object, ...]) -> None:
         dtype, variables = as_dtype(self.dtype), frozenset([self])
-        vars(self).update(dtype=dtype, serial=next(_serials), children=(), variables=variables, reads=False)
+        vars(self).update(
+            dtype=dtype, serial=next(_serials), children=(), variables=variables, reads=False, calls_out=False
+        )
 
 
 class SizeVar(Var):
@@ -228,8 +230,8 @@ class Const(Expr):
     dtype: DType
     value: Any
 
-    @staticmethod
-    def _converted(*values: Any) -> tuple[object, ...] | None:
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         return None if isinstance(values[0], DType) else tuple(const(values[1], values[0]).fields())
 
     def __hash__(self) -> int:
@@ -256,6 +258,15 @@ class FloatImm(Const):
     pass
 
 
+class StringImm(Expr):
+    """Text, for external code and pragmas."""
+
+    value: str
+
+    def _infer_dtype(self) -> DType:
+        return HANDLE
+
+
 # Operations on two operands of one type
 
 
@@ -265,8 +276,8 @@ class Binary(Expr):
     symbol: ClassVar[str]
     evaluate: ClassVar[Callable[[Any, Any], Any]]  # on Python numbers
 
-    @staticmethod
-    def _converted(*values: Any) -> tuple[object, ...] | None:
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         a, b = values
         if not isinstance(a, Expr) or not isinstance(b, Expr):
             return unify(a, b)
@@ -404,8 +415,8 @@ class Or(Binary):
 class Not(Expr):
     a: Expr
 
-    @staticmethod
-    def _converted(*values: Any) -> tuple[object, ...] | None:
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         return None if isinstance(values[0], Expr) and values[0].dtype.kind == "bool" else (cast(values[0], BOOL),)
 
     def _infer_dtype(self) -> DType:
@@ -416,8 +427,8 @@ class Cast(Expr):
     dtype: DType
     value: Expr
 
-    @staticmethod
-    def _converted(*values: Any) -> tuple[object, ...] | None:
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         is_proper = isinstance(values[0], DType) and isinstance(values[1], Expr)
         return None if is_proper else (as_dtype(values[0]), convert(values[1]))
 
@@ -436,8 +447,8 @@ class Select(Expr):
     true_value: Expr
     false_value: Expr
 
-    @staticmethod
-    def _converted(*values: Any) -> tuple[object, ...] | None:
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         condition, yes, no = values
         if all(isinstance(x, Expr) for x in values) and condition.dtype.kind == "bool" and yes.dtype is no.dtype:
             return None
@@ -458,12 +469,38 @@ class Blend(Expr):
         return self.true_value.dtype
 
 
+@dataclass(frozen=True)
+class Op:
+    """An intrinsic by its full name, such as "tir.exp"."""
+
+    name: str
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        return Op(op_name)
+
+    def same_as(self, other: object) -> bool:
+        return self == other
+
+
 class Call(Expr):
-    """A pure function, by its name in C's math library or in `tex.target.helpers`."""
+    """A pure function, by its name in C's math library, in `tex.target.helpers`, or among the user's intrinsics."""
 
     dtype: DType
     name: str
     args: tuple[Expr, ...]
+
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
+        dtype, name, args, *rest = values
+        if isinstance(dtype, DType) and type(args) is tuple and all(isinstance(x, Expr) for x in args):
+            return None
+        operands = tuple(StringImm(x) if isinstance(x, str) else convert(x) for x in args)
+        return as_dtype(dtype or INT32), str(getattr(name, "name", name)).removeprefix("tir."), operands, *rest
+
+    @property
+    def op(self) -> Op:
+        return Op(f"tir.{self.name}")
 
 
 class Fault(Expr):
@@ -548,6 +585,12 @@ class BufferLoad(Read):
     indices: tuple[Expr, ...]
     predicate: Expr | None = None
 
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
+        buffer, indices, *rest = values
+        is_proper = type(indices) is tuple and all(isinstance(index, Expr) for index in indices)
+        return None if is_proper else (buffer, tuple(map(convert, indices)), *rest)
+
     def _infer_dtype(self) -> DType:
         lanes = self.indices[-1].dtype.lanes if self.indices else 1
         return self.buffer.dtype.with_lanes(lanes * self.buffer.dtype.lanes)
@@ -623,7 +666,9 @@ def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
         value, dtype = value.value, dtype or value.dtype
     if not _is_number(value):
         raise ExpressionError(f"a constant must be a number, not {value!r}", at=user_line(), kind="wrong-type")
-    chosen = as_dtype(getattr(value, "dtype", None) or _natural_dtype(value) if dtype is None else dtype)
+    chosen = as_vector_dtype(getattr(value, "dtype", None) or _natural_dtype(value) if dtype is None else dtype)
+    if chosen.lanes > 1:  # only a user's statements ask for one
+        return Broadcast(const(value, chosen.element), chosen.lanes)  # type: ignore[return-value]
     if chosen.is_float:
         return FloatImm(chosen, _rounded(value, chosen))
     if chosen is BOOL:
@@ -643,6 +688,8 @@ def convert(value: object) -> Expr:
 
 
 def cast(value: ExprLike, dtype: DType) -> Expr:
+    if dtype.lanes > 1 and convert(value).dtype.lanes == 1:
+        return Broadcast(cast(value, dtype.element), dtype.lanes)
     if dtype.is_float and _is_number(value):
         return const(value, dtype)  # straight there: 0.1 must not pass through float32 on its way to float64
     x = convert(value)

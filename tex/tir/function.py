@@ -21,6 +21,10 @@ class ArgumentExtent(Var):
     dimension: int
 
 
+class ArgumentStride(ArgumentExtent):
+    """A stride of that array, in elements."""
+
+
 class Requirement(NamedTuple):
     """A condition that a call checks before any loop runs."""
 
@@ -42,6 +46,8 @@ class PrimFunc:
     problems: tuple[TexError, ...] = ()
     # Other people's code, which is linked with this function's.
     imports: tuple[Import, ...] = ()
+    # And that which goes into the source of its loops, where the compiler can inline it.
+    included: tuple[str, ...] = ()
 
     @property
     def assumptions(self) -> list[Expr]:

@@ -101,24 +101,10 @@ def _rounding(name: str) -> Callable[[ExprLike], Expr]:
 exp, exp2, log, log2, log10, log1p = map(_of_one_float, ["exp", "exp2", "log", "log2", "log10", "log1p"])
 sin, cos, tan, asin, acos, atan = map(_of_one_float, ["sin", "cos", "tan", "asin", "acos", "atan"])
 sinh, cosh, tanh, asinh, acosh, atanh = map(_of_one_float, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
-sqrt, erf = map(_of_one_float, ["sqrt", "erf"])
+sqrt, rsqrt, exp10, erf, sigmoid = map(_of_one_float, ["sqrt", "rsqrt", "exp10", "erf", "sigmoid"])
 fmod, atan2, hypot, copysign = map(_of_two_floats, ["fmod", "atan2", "hypot", "copysign"])
 # `round` takes halves away from zero, as in TVM and C; `nearbyint` takes them to the even neighbour, as NumPy does.
 floor, ceil, trunc, round, nearbyint = map(_rounding, ["floor", "ceil", "trunc", "round", "rint"])
-
-
-def exp10(x: ExprLike) -> Expr:
-    return call_math("pow", const(10, exp(x).dtype), x)
-
-
-def rsqrt(x: ExprLike) -> Expr:
-    root = sqrt(x)
-    return const(1, root.dtype) / root
-
-
-def sigmoid(x: ExprLike) -> Expr:
-    dtype = exp(x).dtype
-    return const(1, dtype) / (const(1, dtype) + exp(-e.cast(x, dtype)))
 
 
 def isnan(x: ExprLike) -> Expr:

@@ -43,11 +43,13 @@ class NodeType(type):
     """Turns annotations into fields, and builds each distinct node of an interned class only once."""
 
     __match_args__: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()  # each field's annotation, as written
     interned: bool
 
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
-        own = [field for field, hint in inspect.get_annotations(cls).items() if not hint.startswith("ClassVar")]
+        own = {field: hint for field, hint in inspect.get_annotations(cls).items() if not hint.startswith("ClassVar")}
         type.__setattr__(cls, "__match_args__", (*cls.__match_args__, *own))
+        cls.hints = (*cls.hints, *own.values())
 
     def __call__(cls, *values: object, **named: object) -> Any:
         fields = cls.__match_args__
@@ -55,12 +57,14 @@ class NodeType(type):
             if missing := [x for x in fields[len(values) :] if x not in named and not hasattr(cls, x)]:
                 raise ExpressionError(f"{cls.__name__} needs its {missing[0]}", fix=f"give its {', '.join(fields)}")
             values += tuple(named[field] if field in named else getattr(cls, field) for field in fields[len(values) :])
-        if cls.interned:
-            key = (cls, *map(_fingerprint, values))
-            if (known := _interned.get(key)) is not None:
-                return known
-            if (converted := cls._converted(*values)) is not None:  # type: ignore[attr-defined]
-                return cls(*converted)
+        elif len(values) > len(fields):  # TVM's nodes end in optional fields, such as a span
+            if any(extra is not None for extra in values[len(fields) :]):
+                raise ExpressionError(f"{cls.__name__} has {len(fields)} fields", fix=f"give its {', '.join(fields)}")
+            values = values[: len(fields)]
+        if cls.interned and (known := _interned.get(key := (cls, *map(_fingerprint, values)))) is not None:
+            return known
+        if (converted := cls._converted(*values)) is not None:  # type: ignore[attr-defined]
+            return cls(*converted)
         node: Node = object.__new__(cast("type[Node]", cls))
         vars(node).update(zip(fields, values, strict=True))
         node._summarize(values)
@@ -85,10 +89,14 @@ class Node(metaclass=NodeType):
 
         @property
         def reads(self) -> bool:
-            """Whether anything below reads a tensor or a buffer."""
+            """Whether anything below reads a tensor or a buffer, or may have effects."""
 
-    @staticmethod
-    def _converted(*values: Any) -> tuple[object, ...] | None:
+        @property
+        def calls_out(self) -> bool:
+            """Whether anything below calls external code, or makes a pointer for it."""
+
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         """The fields in their proper types, if a user wrote `Select(c, 1, 0)` or `IntImm("int32", 1)`."""
         return None
 
@@ -100,12 +108,13 @@ class Node(metaclass=NodeType):
             elif type(value) is tuple and value and isinstance(value[0], Node):
                 children += value
         variables: frozenset[Var] = frozenset()
-        reads = False
+        reads = calls_out = False
         for child in children:
             if not child.variables <= variables:
                 variables = child.variables | variables if variables else child.variables
             reads |= child.reads
-        vars(self).update(children=tuple(children), variables=variables, reads=reads)
+            calls_out |= child.calls_out
+        vars(self).update(children=tuple(children), variables=variables, reads=reads, calls_out=calls_out)
 
     def fields(self) -> list[Any]:
         return [vars(self)[field] for field in type(self).__match_args__]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from tex.dtype import HANDLE
 from tex.errors import too_large
 from tex.tir.expr import And, Expr, Let, Or, Ramp, Read, Select, Var
 from tex.tir.node import Node, Recursion, descend, walk
@@ -73,7 +74,8 @@ def name_shared(root: Expr) -> Expr:
             size = (isinstance(node, Read) and 4) + 1 + sum(part.size for part in parts)
             depth = 1 + max((part.depth for part in parts), default=0)
             wants_name = depth > _DEEPEST or (uses[key] > 1 and size > _WORTH_A_NAME)
-            if wants_name and node is not x and not isinstance(node, Ramp):  # a Ramp is how an access is contiguous
+            # A Ramp is how an access is contiguous, and a pointer has its type from where it stands.
+            if wants_name and node is not x and not isinstance(node, Ramp) and expr.dtype is not HANDLE:
                 names.append(Var("t", expr.dtype))
                 values.append(expr)
                 done[key] = _Written(names[-1], 1, 1)

@@ -2,16 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from typing import Any
 
+from tex.errors import ExpressionError
 from tex.tir.buffer import Buffer
-from tex.tir.expr import FALSE, TRUE, ZERO, BufferLoad, CommReducer, Expr, ThreadVar, Var
+from tex.tir.expr import FALSE, TRUE, ZERO, BufferLoad, Call, CommReducer, Expr, StringImm, ThreadVar, Var, convert
+from tex.tir.external import Address
 from tex.tir.node import Node, rewrite, walk
 
 
 class Stmt(Node):
-    pass
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
+        """Users' passes write `For(i, 0, 8, ...)`, and lists for tuples."""
+        proper = tuple(map(_as_field, cls.hints, values))
+        return None if all(map(operator.is_, proper, values)) else proper
+
+
+def _as_field(hint: str, value: Any) -> object:
+    if value is None and hint.endswith("None"):
+        return None
+    if hint.startswith("tuple[") and isinstance(value, list | tuple):
+        parts = tuple(_as_field(hint.removeprefix("tuple["), part) for part in value)
+        return value if type(value) is tuple and all(map(operator.is_, parts, value)) else parts
+    if hint.startswith("Expr"):
+        return value if isinstance(value, Expr) else StringImm(value) if isinstance(value, str) else convert(value)
+    if hint.startswith("Stmt"):
+        return as_stmt(value)
+    if hint.startswith("tuple[") or (hint == "ForKind" and value not in list(ForKind)):
+        raise ExpressionError(f"expected a {hint.partition('[')[0]}, not {value!r}", kind="wrong-type")
+    return ForKind(value) if hint == "ForKind" else value
+
+
+def as_stmt(value: object) -> Stmt:
+    """A call may stand for a statement. TVM's way to write a barrier is such a call."""
+    if isinstance(value, Stmt):
+        return value
+    if not isinstance(value, Expr):
+        fix = "return the statement, such as ib.get() or a call_extern"
+        raise ExpressionError(f"expected a statement or a call, not {value!r}", fix=fix, kind="wrong-type")
+    return Barrier(()) if isinstance(value, Call) and value.name == "tvm_storage_sync" else Evaluate(value)
 
 
 class ForKind(IntEnum):
@@ -74,8 +107,29 @@ class Allocate(Stmt):
     body: Stmt
 
 
+class Evaluate(Stmt):
+    """A call, made for its effects."""
+
+    value: Expr
+
+
+class Prefetch(Stmt):
+    """Ask the cache for an element, which need not exist."""
+
+    element: BufferLoad
+
+
+class AttrStmt(Stmt):
+    """A note on `body`, such as a pragma. Users' passes may read it, and none is left when code is generated."""
+
+    node: object
+    attr_key: str
+    value: Expr
+    body: Stmt
+
+
 class Barrier(Stmt):
-    """Every thread of the block waits here, because of a hazard on `buffers`."""
+    """Every thread of the block waits here: because of a hazard on `buffers`, or with none, because the user asked."""
 
     buffers: tuple[Buffer, ...]
 
@@ -176,19 +230,30 @@ def nest(loops: Sequence[For], body: Stmt) -> Stmt:
     return body
 
 
+def _loads(root: Node) -> Iterator[BufferLoad]:
+    return (node for node in walk(root, lambda x: not x.reads) if isinstance(node, BufferLoad))
+
+
 def buffers_read(root: Node) -> dict[Buffer, None]:
-    """An ordered set, as are the two below."""
-    return {node.buffer: None for node in walk(root, lambda x: not x.reads) if isinstance(node, BufferLoad)}
+    """An ordered set, as are those below."""
+    return {load.buffer: None for load in _loads(root)}
 
 
 def buffers_written(root: Stmt) -> dict[Buffer, None]:
     written: dict[Buffer, None] = {}
     for stmt in statements(root):
+        for value in (x for x in stmt.children if isinstance(x, Expr) and x.calls_out):
+            written |= {x.buffer: None for x in _loads(value) if isinstance(x, Address) and x.access != "r"}
         if isinstance(stmt, BufferStore):
             written[stmt.buffer] = None
         elif isinstance(stmt, ThreadReduce):
             written |= dict.fromkeys(part.buffer for part in stmt.accumulators)
     return written
+
+
+def buffers_exposed(root: Stmt) -> dict[Buffer, None]:
+    """Those that external code gets a pointer into. It knows their strides, so no pass may change those."""
+    return {node.buffer: None for node in walk(root, lambda x: not x.calls_out) if isinstance(node, Address)}
 
 
 def buffers_allocated(root: Stmt) -> dict[Buffer, None]:

@@ -11,6 +11,7 @@ from tex.dtype import BOOL, FLOAT32, INT32
 from tex.tir import expr as e
 from tex.tir import stmt as s
 from tex.tir.buffer import Buffer
+from tex.tir.external import Address, ArrayView, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.node import Node, find, show, walk
 from tex.tir.sharing import name_shared
@@ -126,6 +127,15 @@ class _Printer:
                 return call(dtype)
             case e.Select() | e.Blend():
                 return Text(f"{parts[1].above(1)} if {parts[0].above(1)} else {parts[2]}", 1)
+            case e.StringImm(value):
+                return Text(repr(value if len(value) < 40 else f"{value.strip()[:36]}..."))
+            case Address(buffer):
+                return Text(f"address({self.name(buffer)}[{', '.join(map(str, parts)) or '()'}])")
+            case ArrayView(_, shape):
+                return Text(f"array({parts[0]}, [{', '.join(map(str, parts[1 : 1 + len(shape)]))}])")
+            case PackedCall(_, name):
+                parts.insert(0, Text(repr(name)))
+                return call("call_packed")
             case e.Call(_, name):
                 return call(name)
             case e.Let(names):
@@ -173,8 +183,14 @@ class _Printer:
                     del self.names[buffer]
             case s.BufferStore():
                 yield from self.store(stmt)
+            case s.Evaluate(value):
+                yield self.expr(value)
+            case s.Prefetch(element):
+                yield f"prefetch({self.expr(element)})"
+            case s.AttrStmt(_, key, value, body):
+                yield from self.block(f"with attribute({key!r}, {self.expr(value)}):", body)
             case s.Barrier(buffers):
-                yield f"barrier()  # for {', '.join(map(self.name, buffers))}"
+                yield "barrier()" + f"  # for {', '.join(map(self.name, buffers))}" * bool(buffers)
             case s.ThreadReduce(combiner, accumulators, threads):
                 values, across = ", ".join(map(self.expr, accumulators)), ", ".join(map(self.expr, threads))
                 yield f"{values} = {combiner.name}({values}, across=[{across}])"

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tex.errors import ExpressionError, suggest
-from tex.te.declare import as_extent, compute
-from tex.te.tensor import Tensor, as_index
+from tex.te.declare import compute
+from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, ZERO, Expr, Max, Min, binary, cast
+from tex.tir.indices import as_extent, as_index
 from tex.tir.intrinsics import all, if_then_else
 from tex.topi.operands import check_tensor, differ, dimension_of, per_direction, ravel_index, unravel_index
 from tex.topi.tag import BROADCAST, INJECTIVE

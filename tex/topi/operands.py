@@ -8,8 +8,9 @@ from typing import Any
 
 from tex.arith.poly import Poly
 from tex.errors import ExpressionError, user_line
-from tex.te.tensor import Tensor, as_index
+from tex.te.tensor import Tensor
 from tex.tir.expr import ZERO, Expr, IntImm
+from tex.tir.indices import as_index
 
 
 def check_tensor(operator: str, tensor: object) -> None:

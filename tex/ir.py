@@ -1,0 +1,15 @@
+"""Modules, and the registry of intrinsics: TVM's name for parts of `tex.tir`."""
+
+from typing import TYPE_CHECKING
+
+from tex.face import lazy
+from tex.tir.axis import Range
+from tex.tir.expr import Expr as PrimExpr
+from tex.tir.expr import Op
+from tex.tir.function import IRModule
+from tex.tir.rules import register_intrin_lowering, register_op_attr
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {})
+
+__all__ = ["IRModule", "Op", "PrimExpr", "Range", "register_intrin_lowering", "register_op_attr"]

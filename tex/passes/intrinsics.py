@@ -1,0 +1,33 @@
+"""Apply the rules that say what each intrinsic becomes on this target.
+
+sigmoid(x)    =>    1 / (1 + exp(-x))
+exp(x)        =>    __expf(x)            if the user registered that
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tex.errors import TargetError
+from tex.tir.expr import Call, Expr, cast
+from tex.tir.node import Node, rewrite
+from tex.tir.rules import MATH, rules_for
+from tex.tir.stmt import Stmt
+
+
+def lower_intrinsics(stmt: Stmt, targets: Sequence[str]) -> Stmt:
+    def lowered(node: Node, open_names: tuple[str, ...] = ()) -> Node:
+        """A rule's result is lowered in its turn, but for the intrinsics whose rules led to it."""
+        if type(node) is not Call:
+            return node
+        for rule in rules_for(node.name, targets) if node.name not in open_names else ():
+            if (result := rule(node)) is not node and result is not None:
+                done: set[Expr] = set(node.args)
+                inner = (*open_names, node.name)
+                return rewrite(cast(result, node.dtype), lambda x: lowered(x, inner), done.__contains__)  # noqa: B023
+        if node.name not in MATH and node.name != "popcount":
+            fix = f'call tex.ir.register_intrin_lowering("{node.op.name}", "{targets[0]}", f=rule)'
+            raise TargetError(f"{targets[0]} has no rule for the intrinsic {node.name} on {node.dtype}", fix=fix)
+        return node
+
+    return rewrite(stmt, lowered)

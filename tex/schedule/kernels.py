@@ -1,0 +1,117 @@
+"""Give statements that users wrote the form of a kernel: all hardware loops at the top, each index once.
+
+for bx in blocks(n):                     for bx in blocks(n):
+    B[bx, 0] = 0                             for tx in threads(8):
+    for tx in threads(8):         =>             if tx < 1: B[bx, 0] = 0
+        C[bx, tx] = 0                            C[bx, tx] = 0
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import reduce
+
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
+from tex.arith.simplify import maximum
+from tex.dtype import INT32
+from tex.errors import ScheduleError, Span
+from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
+from tex.tir.buffer import Buffer
+from tex.tir.conditions import compare_indices, conjoin
+from tex.tir.expr import LT, ONE, ZERO, Add, Expr, Index, ThreadVar
+from tex.tir.node import substitute
+from tex.tir.scopes import free_names
+from tex.tir.stmt import (
+    Allocate,
+    Barrier,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    Stmt,
+    ThreadReduce,
+    allocate,
+    buffers_allocated,
+    buffers_read,
+    buffers_written,
+    guard,
+    loop,
+    map_bodies,
+    move_buffers,
+    statements,
+)
+
+_OUTERMOST_FIRST = (*reversed(BLOCK_TAGS), *reversed(THREAD_TAGS), "vthread")
+
+
+def within_threads(extents: Mapping[ThreadVar, Collection[Expr]], body: Stmt, facts: Facts) -> Stmt:
+    """`body` inside one loop for each index, over the largest of its extents."""
+    for var in sorted(extents, key=lambda var: _OUTERMOST_FIRST.index(var.tag))[::-1]:
+        extent = reduce(lambda a, b: maximum(a, b, facts), map(Poly.of, extents[var]))
+        body = loop(var, extent.expr(), body, ForKind.THREAD_BINDING)
+    return body
+
+
+def _hardware_loops(stmt: Stmt) -> list[For]:
+    return [part for part in statements(stmt) if isinstance(part, For) and part.is_hardware]
+
+
+def gather_kernels(stmt: Stmt, name: str, at: Span, waiting: tuple[Buffer, ...] = ()) -> Stmt:
+    """Each outermost loop over threads starts a kernel. Shared and local buffers move into those that use them."""
+    if isinstance(stmt, For) and stmt.level and _hardware_loops(stmt):
+        used = free_names(stmt)
+        return as_one_kernel(allocate([buffer for buffer in waiting if buffer in used], stmt), name, at)
+    if isinstance(stmt, Allocate) and _hardware_loops(stmt):
+        on_chip = tuple(buffer for buffer in stmt.buffers if buffer.scope != "global")
+        rest = gather_kernels(stmt.body, name, at, waiting + on_chip)
+        return allocate([buffer for buffer in stmt.buffers if buffer in free_names(rest)], rest)
+    return map_bodies(stmt, lambda part: gather_kernels(part, name, at, waiting))
+
+
+def as_one_kernel(stmt: Stmt, name: str, at: Span) -> Stmt:
+    indices: dict[str, ThreadVar] = {}
+    extents: dict[ThreadVar, list[Expr]] = {}
+    outside = free_names(stmt)
+    for threads in _hardware_loops(stmt):
+        assert isinstance(threads.loop_var, ThreadVar)
+        if threads.extent.reads or not all(var in outside for var in threads.extent.variables):
+            raise ScheduleError(
+                f"the extent of {threads.loop_var.tag} in {name} is not known at the launch",
+                at=at,
+                why=f"it is `{threads.extent}`",
+                fix="launch the most threads that are needed, and guard the rest with a condition",
+                kind="dynamic-extent",
+            )
+        index = indices.setdefault(threads.loop_var.tag, ThreadVar(threads.loop_var.tag, INT32, threads.loop_var.tag))
+        extents.setdefault(index, []).append(threads.extent)
+
+    def flattened(part: Stmt, live: dict[ThreadVar, Expr]) -> Stmt:
+        """`live` has the extents of the loops around `part`. Of any other index, only 0 stores what others can see."""
+        if isinstance(part, For) and isinstance(var := part.loop_var, ThreadVar) and part.is_hardware:
+            index = indices[var.tag]
+            value = index if part.min is ZERO else Index(var.dtype, Add(part.min, index))
+            return flattened(substitute(part.body, {var: value}), live | {index: part.extent})
+        if isinstance(part, Barrier | ThreadReduce):
+            return part
+        scopes = {buffer.scope for buffer in buffers_written(part)}
+        runs = conjoin(compare_indices(LT, index, extent) for index, extent in live.items())
+        is_leaf = not any(isinstance(child, Stmt) for child in part.children)
+        if is_leaf or (len(live) == len(indices) and not _must_be_reached(part)):
+            own = {"blockIdx", "threadIdx"} if "global" in scopes else {"threadIdx"} if "shared" in scopes else set()
+            elected = (compare_indices(LT, x, ONE) for x in indices.values() if x not in live and x.level in own)
+            return guard(conjoin([runs, *elected]), part)
+        inside = map_bodies(part, lambda child: flattened(child, live))
+        reads = isinstance(part, IfThenElse | LetStmt) and any(x.reads for x in part.children if isinstance(x, Expr))
+        return guard(runs, inside) if reads else inside
+
+    private = {x: replace(x, scope="local") for x in buffers_allocated(stmt) if x.scope == "global"}
+    return within_threads(extents, flattened(move_buffers(stmt, private, lambda _, at: at), {}), Facts())
+
+
+def _must_be_reached(stmt: Stmt) -> bool:
+    """Whether `stmt` holds a barrier or may be given one, which the threads past its extent must pass too."""
+    has_barrier = any(isinstance(part, Barrier | ThreadReduce) for part in statements(stmt))
+    shares = any(buffer.scope == "shared" for buffer in buffers_read(stmt) | buffers_written(stmt))
+    return has_barrier or shares or bool(_hardware_loops(stmt))

@@ -1,0 +1,57 @@
+"""Which stages a scan computes anew in each step."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from tex.errors import ExpressionError, ScheduleError
+from tex.schedule.stage import Stage
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import ComputeOp, Operation
+
+
+def find_cells(stages: Sequence[Stage], results: Collection[Operation]) -> dict[Operation, ScanOp]:
+    """For each operation that is an update of a scan or needs its state, that scan."""
+    scans = [stage.op for stage in stages if isinstance(stage.op, ScanOp)]
+    cells: dict[Operation, ScanOp] = {}
+    homes: dict[Operation, ScanOp] = {}
+    for scan in scans:
+        for part in scan.parts:
+            if homes.setdefault(part.op, scan) is not scan or part.op in results:
+                why = (
+                    "it is also a part of another scan" if homes[part.op] is not scan else "it is also wanted by itself"
+                )
+                what = f"{part.name} cannot be computed into {scan.name}"
+                fix = f"take its rows from {scan.name}, or declare a second tensor like it"
+                raise ScheduleError(what, at=part.op.span, why=why, fix=fix, kind="bad-scan")
+        cells |= {part.op: scan for part in (*scan.state_placeholder, *scan.update)}
+    for stage in stages if scans else ():
+        op = stage.origin_op
+        needed = {cells[x.op] for x in stage.op.input_tensors if x.op in cells} - {op}
+        for scan in needed:
+            is_init = op in homes and op not in cells
+            if cells.setdefault(op, scan) is not scan or is_init or op in results or not isinstance(op, ComputeOp):
+                raise ExpressionError(
+                    f"{op.name} needs the state of {scan.name}, which exists only while that scan runs",
+                    at=op.span,
+                    why="only its updates, and the te.compute stages on the way to them, can read it",
+                    fix=f"read the result, {scan.name}, instead",
+                    kind="bad-scan",
+                )
+    return cells
+
+
+def find_feeders(ops: Mapping[Operation, Operation], results: Collection[Operation]) -> set[Operation]:
+    """The computes that only updates need, directly or not. `ops` maps each original to its form now, producers first.
+
+    As their rule need make sense only at the steps that the scan takes, `state[t - 1]` is no mistake for t = 0.
+    """
+    updates = {x.op for op in ops if isinstance(op, ScanOp) for x in op.update}
+    feeders: set[Operation] = set()
+    wanted = set(results)
+    for original, op in reversed(list(ops.items())) if updates else ():
+        if isinstance(op, ComputeOp) and original not in wanted:
+            feeders.add(original)
+        elif original not in updates:
+            wanted.update(x.op for x in op.input_tensors)
+    return feeders

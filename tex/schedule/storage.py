@@ -1,0 +1,99 @@
+"""The buffer of each tensor, and where in it each element is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tex.arith.facts import Facts
+from tex.arith.poly import integer
+from tex.arith.simplify import simplify_index
+from tex.schedule.bounds import Bounds
+from tex.schedule.layouts import Layout
+from tex.schedule.placement import Placed, Program
+from tex.schedule.schedule import Schedule
+from tex.schedule.stage import Stage
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import Tensor, read_tensor
+from tex.tir.axis import Range
+from tex.tir.buffer import Buffer, product, row_major
+from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, ProducerLoad, Select, Sub
+from tex.tir.node import Node, rewrite
+
+
+@dataclass
+class _Arrangement:
+    """The steps from a tensor's indices to those of its memory."""
+
+    region: Sequence[Range]  # what the memory holds
+    layout: Layout | None = None
+    alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+
+    def apply(self, indices: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+        """The indices in memory, and its shape. `indices` count from the start of the region."""
+        indices, shape = list(indices), [dom.extent for dom in self.region]
+        if self.layout is not None:
+            return self.layout.place(indices, shape), self.layout.shape(shape)
+        for dimension, (factor, offset) in sorted(self.alignments.items(), reverse=True):
+            inner = slice(dimension + 1, None)
+            stride, flat = product(shape[inner]), row_major(indices[inner], shape[inner])
+            padded = Add(stride, FloorMod(Sub(integer(offset), stride), integer(factor)))
+            indices[inner], shape[inner] = [flat], [simplify_index(padded, Facts())]
+        return indices, shape
+
+
+class Storage:
+    """An argument has all of its own buffer; a temporary holds just its stage's region."""
+
+    def __init__(
+        self, schedule: Schedule, program: Program, bounds: Mapping[Placed, Bounds], arguments: Mapping[Tensor, Buffer]
+    ) -> None:
+        self.arguments, self.buffers = arguments, dict(arguments)
+        self._arrangements = {x: _Arrangement(_whole(x), schedule.layout_of(x)) for x in arguments}
+        composites = program.composites
+        self._homes = {
+            x: home for root in composites if isinstance(root.op, ScanOp) for x, home in root.op.parts.items()
+        }
+        for root in composites:
+            for tensor in root.origin_op.outputs:
+                self._add(tensor, _Arrangement(_whole(tensor)), "global")
+        for placed, known in bounds.items():
+            arrangement = _Arrangement(list(known.loops.region.values()), placed.stage.layout, placed.stage.alignments)
+            for tensor in placed.tensors:
+                self._add(tensor, arrangement, placed.scope)
+
+    def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str) -> None:
+        if tensor not in self.arguments and tensor not in self._homes:
+            _, shape = arrangement.apply([ZERO] * tensor.ndim)
+            self.buffers[tensor] = Buffer(tensor.name, tensor.dtype, tuple(shape), scope, span=tensor.op.span)
+            self._arrangements[tensor] = arrangement
+
+    def temporaries(self, stages: Iterable[Stage]) -> list[Buffer]:
+        tensors = (tensor for stage in stages for tensor in stage.origin_op.outputs)
+        return [self.buffers[x] for x in tensors if x not in self.arguments and x not in self._homes]
+
+    def is_rearranged(self, tensor: Tensor) -> bool:
+        arrangement = self._arrangements[self._homes.get(tensor, tensor)]
+        return arrangement.layout is not None or any(x < tensor.ndim - 2 for x in arrangement.alignments)
+
+    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> BufferLoad:
+        tensor = self._homes.get(tensor, tensor)
+        buffer, arrangement = self.buffers[tensor], self._arrangements[tensor]
+        starts = (dom.min for dom in arrangement.region)
+        indices = [i if start is ZERO else Sub(i, self.lower(start)) for i, start in zip(indices, starts, strict=True)]
+        indices, _ = arrangement.apply(indices)
+        if buffer.broadcasts:
+            indices = [Select(EQ(extent, ONE), ZERO, i) for i, extent in zip(indices, buffer.shape, strict=True)]
+        return BufferLoad(buffer, tuple(indices))
+
+    def lower(self, x: Expr) -> Expr:
+        """Read buffers instead of tensors."""
+
+        def rule(node: Node) -> Node:
+            return self.element(read_tensor(node), node.indices) if isinstance(node, ProducerLoad) else node
+
+        return rewrite(x, rule, lambda node: not node.reads)
+
+
+def _whole(tensor: Tensor) -> list[Range]:
+    return [Range(ZERO, extent) for extent in tensor.shape]

@@ -1,0 +1,194 @@
+"""Buffers that users declare. Each stands in for real memory, and lowering rebinds its accesses to that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+from tex.dtype import FLOAT32, INT32, as_dtype, as_vector_dtype
+from tex.errors import ExpressionError, user_line
+from tex.tir import expr as e
+from tex.tir.buffer import Buffer
+from tex.tir.expr import ZERO, BufferLoad, Expr, Var
+from tex.tir.external import Address
+from tex.tir.indices import as_index, as_shape
+from tex.tir.node import Node, rewrite, substitute
+from tex.tir.stmt import BufferStore, ForKind, Stmt, loop
+
+_ACCESS = {"r": "r", "w": "w", "rw": "rw", "wr": "rw", "": "", 1: "r", 2: "w", 3: "rw"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DeclaredBuffer(Buffer):
+    """One index into a buffer of several dimensions counts its elements in row-major order."""
+
+    elem_offset: Expr = ZERO  # of its first element, from `data`
+    offset_factor: int = 0
+    data_alignment: int = -1
+    base: Address | None = None  # the start of another buffer, of which this one is a second view
+
+    READ, WRITE = 1, 2
+
+    @property
+    def data(self) -> Expr:
+        return self.access_ptr("", offset=-self.elem_offset)
+
+    def access_ptr(
+        self,
+        access_mask: str | int,
+        ptr_type: str = "handle",
+        content_lanes: int = 1,
+        offset: Any = 0,
+        extent: Any = None,
+    ) -> Address:
+        """A pointer to the first element, or `offset` past it, for external code to read ("r") or write ("w")."""
+        if not isinstance(access_mask, str | int) or access_mask not in _ACCESS:
+            raise ExpressionError(f'the access must be "r", "w" or "rw", not {access_mask!r}')
+        start, step = self.base, as_index(offset, f"an offset into {self.name}") * content_lanes
+        if start is None:
+            start = Address(self, (ZERO,) * len(self.shape))
+        else:
+            step += self.elem_offset
+        return start.replace(
+            indices=(*start.indices[:-1], *(x + step for x in start.indices[-1:])), access=_ACCESS[access_mask]
+        )
+
+    def vload(self, begin: Any, dtype: object = None) -> Expr:
+        """The element at `begin`; or with a dtype such as "float32x4", the vector that starts there."""
+        wanted = as_vector_dtype(dtype or self.dtype)
+        if wanted.element is not self.dtype:
+            raise ExpressionError(
+                f"{self.name} holds {self.dtype}, not {wanted.element}", fix="use .astype", kind="wrong-type"
+            )
+        return self._element(begin, wanted.lanes)
+
+    def vstore(self, begin: Any, value: Any) -> Stmt:
+        """The statement that stores an element, or a vector, at `begin`."""
+        lanes = e.convert(value).dtype.lanes
+        target, value = self._element(begin, lanes), e.cast(value, self.dtype.with_lanes(lanes))
+        if lanes == 1:
+            return BufferStore(target.buffer, value, target.indices)
+        lane = Var("lane", INT32)
+        store = BufferStore(target.buffer, _lane_of(value, lane), tuple(_lane_of(x, lane) for x in target.indices))
+        return loop(lane, e.const(lanes), store, ForKind.VECTORIZED)
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return self.vload(indices)
+
+    def __iter__(self) -> Any:
+        raise ExpressionError(f"{self.name} is one buffer, not a sequence")
+
+    def _element(self, begin: Any, lanes: int) -> BufferLoad:
+        indices = [
+            as_index(x, f"an index of {self.name}") for x in (begin if isinstance(begin, list | tuple) else [begin])
+        ]
+        if len(indices) not in (1, len(self.shape)):
+            what = f"{self.name} has {len(self.shape)} dimension(s), but it is given {len(indices)} indices"
+            raise ExpressionError(what, fix="give one index for each dimension, or a single one", kind="index-count")
+        buffer: Buffer = self
+        if len(indices) != len(self.shape):
+            indices = _unravel(indices[0], self.shape)
+        if self.base is not None:
+            buffer, offsets = self.base.buffer, map(e.Mul, indices, self.element_strides)
+            indices = _unravel(reduce(e.Add, offsets, self.elem_offset), buffer.shape)
+        if lanes > 1 and indices:
+            indices[-1] = e.Ramp(indices[-1], e.ONE, lanes)
+        return BufferLoad(buffer, tuple(indices))
+
+
+def _unravel(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
+    indices: list[Expr] = []
+    for extent in reversed(shape[1:]):
+        flat, indices = e.fold(e.FloorDiv(flat, extent)), [e.fold(e.FloorMod(flat, extent)), *indices]
+    return [flat, *indices] if shape else []
+
+
+def _lane_of(vector: Expr, lane: Var) -> Expr:
+    """Vectors are made late, for each target by itself. So a user's vector statement becomes a vectorized loop."""
+
+    def rule(node: Node) -> Node:
+        match node:
+            case e.Ramp(base, stride):
+                return base + lane * stride
+            case e.Broadcast(value):
+                return value
+            case e.Cast(dtype) | e.Call(dtype):
+                return node.replace(dtype=dtype.element)
+        return node
+
+    return rewrite(vector, rule)
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: object = None,
+    name: str = "buffer",
+    data: Expr | None = None,
+    strides: Sequence[Any] | None = None,
+    elem_offset: Any = None,
+    scope: str = "",
+    data_alignment: int = -1,
+    offset_factor: int = 0,
+    buffer_type: str = "",
+    axis_separators: object = None,
+) -> DeclaredBuffer:
+    """How a tensor lies in memory: for `binds`, `te.extern` and `te.decl_tensor_intrin`.
+
+    A variable among the strides takes whatever stride the memory has. With `buffer_type="auto_broadcast"`, a
+    dimension of extent 1 may be read at any index. `data=other.data` makes a second view of another buffer.
+    """
+    extents, element = tuple(as_shape(shape, name)), FLOAT32 if dtype is None else as_dtype(dtype)
+    steps = None if strides is None else tuple(as_shape(strides, name)) or None
+    if steps is not None and len(steps) != len(extents):
+        raise ExpressionError(f"{name} has {len(extents)} dimension(s), but {len(steps)} stride(s)", kind="bad-shape")
+    if buffer_type not in ("", "default", "auto_broadcast"):
+        raise ExpressionError(f"unknown buffer_type {buffer_type!r}", fix='use "auto_broadcast"', kind="unknown-name")
+    if not isinstance(offset_factor, int | e.IntImm) or offset_factor < 0:
+        raise ExpressionError(f"the offset_factor of {name} must be a whole number, not {offset_factor!r}")
+    base = data.replace(indices=(ZERO,) * len(data.indices)) if isinstance(data, Address) else None
+    if base is not None and base.buffer.dtype is not element:
+        raise ExpressionError(
+            f"{name} cannot view the {base.buffer.dtype} of {base.buffer.name} as {element}", kind="wrong-type"
+        )
+    if elem_offset is None:
+        elem_offset = Var(f"{name}.elem_offset", INT32) if offset_factor and base is None else 0
+    offset = as_index(elem_offset, f"the elem_offset of {name}")
+    return DeclaredBuffer(
+        str(name),
+        element,
+        extents,
+        scope or "global",
+        steps,
+        user_line(),
+        buffer_type == "auto_broadcast",
+        offset,
+        int(offset_factor),
+        data_alignment,
+        base,
+    )
+
+
+class View(NamedTuple):
+    """The real memory behind a stand-in."""
+
+    buffer: Buffer
+    place: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]  # from the stand-in's indices to its own
+    is_input: bool
+
+
+def rebind(body: Stmt, views: Mapping[Buffer, View], values: Mapping[Var, Expr]) -> Stmt:
+    """`body` on real memory, with the values of the stand-ins' sizes, strides and offsets."""
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, BufferLoad | BufferStore) or (view := views.get(node.buffer)) is None:
+            return node
+        if not isinstance(node, Address):
+            return node.replace(buffer=view.buffer, indices=view.place(node.indices))
+        # The last index of a pointer counts elements of memory, whatever the last stride.
+        *outer, last = view.place((*node.indices[:-1], ZERO)[: len(node.indices)]) or (ZERO,)
+        indices = (*outer, e.Add(last, node.indices[-1]) if node.indices else last)[: len(view.buffer.shape)]
+        return Address(view.buffer, indices, None, node.access or ("r" if view.is_input else "rw"))
+
+    return rewrite(substitute(body, values), rule)

@@ -1,0 +1,104 @@
+"""What a program says to code outside it: calls of C and of registered Python functions, and pointers into buffers."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tex.dtype import HANDLE, INT32, INT64, DType, as_dtype
+from tex.errors import ExpressionError
+from tex.tir.expr import BufferLoad, Call, Expr, Index, Op, StringImm, convert
+
+
+class Address(BufferLoad):
+    """A pointer to an element. It is a load to the passes, so that it follows its buffer wherever that moves."""
+
+    access: str = "rw"  # what its holder may do: "r", "w" or "rw"; empty until the buffer is known to be an input
+
+    def _infer_dtype(self) -> DType:
+        return HANDLE
+
+    def _summarize(self, values: tuple[object, ...]) -> None:
+        super()._summarize(values)
+        vars(self)["calls_out"] = True
+
+
+class ArrayView(Expr):
+    """An array as a registered function is given it. The strides count elements."""
+
+    start: Address
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+
+    def _infer_dtype(self) -> DType:
+        return HANDLE
+
+
+class ExternCall(Call):
+    """A call of a C function. Unless it is pure, it counts as a read, which no pass moves or drops."""
+
+    is_pure: bool = False
+
+    def _summarize(self, values: tuple[object, ...]) -> None:
+        super()._summarize(values)
+        vars(self).update(reads=self.reads or not self.is_pure, calls_out=True)
+
+    @property
+    def op(self) -> Op:
+        return Op("tir.call_pure_extern" if self.is_pure else "tir.call_extern")
+
+
+class PackedCall(ExternCall):
+    """A call of the function that is registered under this name when the program runs."""
+
+    @property
+    def op(self) -> Op:
+        return Op("tir.tvm_call_packed")
+
+
+def _argument(value: Any) -> Expr:
+    if isinstance(value, str):
+        return StringImm(value)
+    if hasattr(value, "access_ptr"):
+        return value.access_ptr("")  # type: ignore[no-any-return]
+    if hasattr(value, "op") and hasattr(value, "ndim") and value.ndim:
+        fix = "use te.extern, whose function is given a buffer for each tensor"
+        raise ExpressionError(f"the tensor {value.name} has no memory to pass", fix=fix, kind="wrong-type")
+    return convert(value)
+
+
+def _extern(dtype: object, name: object, args: tuple[Any, ...], is_pure: bool) -> Expr:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", name, re.ASCII):
+        fix = 'the dtype of the result comes first, as in call_extern("int32", "my_function", ...)'
+        raise ExpressionError(f"{name!r} is not the name of a C function", fix=fix, kind="wrong-type")
+    result = HANDLE if dtype == "handle" else INT32 if dtype in ("", "void", None) else as_dtype(dtype)
+    return ExternCall(result, name, tuple(map(_argument, args)), is_pure)
+
+
+def call_extern(dtype: object, func_name: str, *args: Any) -> Expr:
+    """Call a C function that returns `dtype`. The pragmas import_c and import_llvm bring in its code."""
+    return _extern(dtype, func_name, args, is_pure=False)
+
+
+def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
+    """As `call_extern`, for a function whose result depends on its arguments alone."""
+    return _extern(dtype, func_name, args, is_pure=True)
+
+
+def call_packed(name: str, *args: Any) -> Expr:
+    """Call a function from `tex.register_func`. It is given an array for each buffer."""
+    if not isinstance(name, str):
+        raise ExpressionError(f"call_packed takes a registered name first, not {name!r}", kind="wrong-type")
+    return PackedCall(INT32, name, tuple(_array(x) if hasattr(x, "access_ptr") else _argument(x) for x in args), False)
+
+
+def _array(buffer: Any) -> ArrayView:
+    shape, strides = (tuple(Index(INT64, x) for x in part) for part in (buffer.shape, buffer.element_strides))
+    return ArrayView(buffer.access_ptr(""), shape, strides)
+
+
+def address_of(element: Any) -> Expr:
+    """A pointer to an element of a buffer, as in `address_of(A[i])`."""
+    if not isinstance(element, BufferLoad):
+        raise ExpressionError(f"{element!r} is not an element of a buffer", kind="wrong-type")
+    return Address(element.buffer, element.indices, None, "")

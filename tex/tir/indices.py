@@ -1,0 +1,49 @@
+"""What users give as an index, an extent or a shape, as expressions."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from tex.dtype import BOOL, INT32, INT64
+from tex.errors import ExpressionError, user_line
+from tex.tir.expr import Expr, IntImm, Operand, cast, convert
+
+
+def as_index(value: object, what: str) -> Expr:
+    """`value` as an int32 or int64 expression."""
+    if value is None or isinstance(value, str | list | tuple):
+        raise ExpressionError(f"{what} must be an integer, not {value!r}", kind="wrong-type")
+    index = convert(value)
+    if not (index.dtype.is_integer or index.dtype is BOOL) or index.dtype.lanes > 1:
+        raise ExpressionError(
+            f"{what} must be an integer, but `{index}` is {index.dtype}",
+            at=user_line(),
+            fix='divide with //, or convert with .astype("int32")',
+            kind="wrong-type",
+        )
+    return cast(index, INT32 if all(map(INT32.holds, index.dtype.limits)) else INT64)
+
+
+def as_extent(value: object, what: str) -> Expr:
+    """A size. A float counts as its whole part, as in TVM."""
+    if isinstance(value, numbers.Real) and abs(float(value)) < 2**63:
+        value = int(value)  # type: ignore[call-overload]
+    return as_index(value, what)
+
+
+def as_shape(shape: Any, name: str) -> list[Expr]:
+    if hasattr(shape, "tolist"):  # NumPy's
+        shape = shape.tolist()
+    is_sequence = isinstance(shape, Iterable) and not isinstance(shape, Operand | str)
+    extents = [as_extent(x, f"an extent of {name}") for x in (shape if is_sequence else [shape])]
+    for extent in extents:
+        if extent.reads or (isinstance(extent, IntImm) and extent.value < 0):
+            raise ExpressionError(
+                f"{name} cannot have the extent {extent}",
+                at=user_line(),
+                why="an extent is never negative, and it is known before the kernel runs",
+                kind="bad-shape",
+            )
+    return extents
