@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tex
+from tex import te, topi
+from tex.contrib import cblas
 from tex.runtime import blas
 
 TRANSPOSES = [(False, False), (False, True), (True, False), (True, True)]
@@ -44,6 +46,52 @@ def test_the_packed_function_scales_and_takes_strides_and_overlap():
 def test_the_packed_function_checks_its_arguments(shapes, dtype, message):
     with pytest.raises(tex.TexError, match=message):
         blas.matmul(*(tex.nd.empty(shape, dtype) for shape in shapes))
+
+
+def run(s, tensors, a, b, expected, target="c"):
+    tex.build(s, tensors, target)(a, b, c := np.full_like(expected, np.nan))
+    np.testing.assert_allclose(c, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("transa", "transb"), TRANSPOSES[1:3])
+def test_matmul_is_a_stage_like_any_other(dtype, transa, transb):
+    a, b, expected = operands((5, 7), (7, 3), transa, transb, dtype)
+    A, B = te.placeholder(a.shape, dtype), te.placeholder(b.shape, dtype)
+    C = cblas.matmul(A, B, transa, transb)
+    D = te.compute(C.shape, lambda i, j: C[i, j] + 1)
+    run(te.create_schedule(D.op), [A, B, D], a, b, expected + 1)
+
+
+@pytest.mark.parametrize("batches", [(4, 4), (1, 4), (4, 1)])
+def test_batch_matmul_broadcasts(batches):
+    a, b, expected = operands((batches[0], 5, 7), (batches[1], 7, 3), False, True)
+    A, B = te.placeholder((te.var("p"), 5, 7)), te.placeholder((te.var("q"), 3, 7))
+    C = cblas.batch_matmul(A, B, transb=True)
+    run(te.create_schedule(C.op), [A, B, C], a, b, expected)
+
+
+@pytest.mark.parametrize(("dtype", "uses_blas"), [("float32", True), ("float16", False)])
+def test_topi_follows_the_targets_libs(dtype, uses_blas):
+    A, B = te.placeholder((5, 7), dtype), te.placeholder((7, 3), dtype)
+    with tex.target.Target("llvm -libs=cblas") as target:
+        C = topi.matmul(A, B) + A[0, 0]
+        s = topi.generic.schedule_matmul([C])
+    assert ("cblas" in str(tex.lower(s, [A, B, C]))) == uses_blas
+    run(s, [A, B, C], np.ones((5, 7), dtype), np.ones((7, 3), dtype), np.full((5, 3), 8, dtype), target)
+
+
+def test_a_library_that_tex_does_not_call_is_not_passed_over_in_silence():
+    C = te.compute((1,), lambda i: i)
+    with pytest.warns(tex.TexWarning, match="-libs=mkl has no effect"):
+        tex.build(te.create_schedule(C.op), [C], "llvm -libs=cblas,mkl")
+
+
+def test_operands_that_do_not_fit_are_refused_at_once():
+    with pytest.raises(tex.TexError, match="the extents to sum over are 3 and 4"):
+        cblas.matmul(te.placeholder((2, 3)), te.placeholder((4, 5)))
+    with pytest.raises(tex.TexError, match="two tensors of float32"):
+        cblas.matmul(te.placeholder((2, 2)), te.placeholder((2, 2), "float64"))
 
 
 def test_a_missing_blas_is_explained(monkeypatch):

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from tex.face import lazy
 
 if TYPE_CHECKING:
-    from tex.contrib import cc, clang, nvcc, utils
+    from tex.contrib import cblas, cc, clang, nvcc, utils
 else:
-    __getattr__, __dir__ = lazy(__name__, {name: f"tex.contrib.{name}" for name in ("cc", "clang", "nvcc", "utils")})
+    __getattr__, __dir__ = lazy(
+        __name__, {name: f"tex.contrib.{name}" for name in ("cblas", "cc", "clang", "nvcc", "utils")}
+    )
 
-__all__ = ["cc", "clang", "nvcc", "utils"]
+__all__ = ["cblas", "cc", "clang", "nvcc", "utils"]

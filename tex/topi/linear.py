@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from tex.contrib.cblas import can_multiply
+from tex.contrib.cblas import matmul as blas_matmul
 from tex.errors import ExpressionError, user_line
+from tex.target.target import Target
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.expr import Expr
@@ -11,7 +14,10 @@ from tex.topi.operands import check_rank, differ
 
 
 def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
-    """The product of two matrices, either of which may be given transposed."""
+    """The product of two matrices, either of which may be given transposed. Under `-libs=cblas`, a BLAS computes it."""
+    target = Target.current()
+    if target and target.kind.device == "cpu" and "cblas" in target.libs and can_multiply(a, b):
+        return blas_matmul(a, b, transp_a, transp_b, name="T_matmul")
     return product(a, b, transp_a, transp_b, None, "T_matmul")
 
 
