@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tex.runtime.library import num_threads
-from tex.schedule.schedule import Schedule
+from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.cpu import InstructionSet
 from tex.target.target import Target
 from tex.te.tensor import Tensor
@@ -41,6 +41,8 @@ def _strips(panels: int, rows: int) -> int:
 
 def schedule_matmul(outs: Any) -> Schedule:
     """Each task packs a panel of the right operand's columns, and passes the left one's rows over it."""
+    if any(stage.op.tag == "cblas" for stage in create_schedule(outs).stages):
+        return for_cpu(outs)  # what is left is elementwise
     graph = prepare(outs, "matmul")
     s, out, (_, right) = graph.schedule, graph.output, graph.operands
     height, width = map(estimate, out.shape)
