@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tex.runtime.device_code import DeviceCall
 
 on_device: dict[int, DeviceCall] = {}
-_errors: dict[int, BaseException] = {}
+errors: dict[int, BaseException] = {}
 
 
 def caller() -> int:
@@ -29,12 +29,12 @@ def callback(c_type: str, function: Callable[..., Any], failure: Any = None) -> 
 
 
 def _keep_error(_: object, error: BaseException, traceback: Any) -> None:
-    _errors.setdefault(caller(), error.with_traceback(traceback))
+    errors.setdefault(caller(), error.with_traceback(traceback))
 
 
 def take_error() -> BaseException | None:
     """The first exception that a callback raised during this thread's last call."""
-    return _errors.pop(caller(), None)
+    return errors.pop(caller(), None)
 
 
 def _call_packed(name: Any, records: Any, count: int, result: Any) -> int:

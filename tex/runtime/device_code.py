@@ -10,7 +10,7 @@ from typing import Any
 
 from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
 from tex.runtime.backend import Backend, KernelInfo, Limits
-from tex.runtime.calls import callback, caller, cpu_services, on_device
+from tex.runtime.calls import callback, caller, cpu_services, errors, on_device
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.library import ffi, native
@@ -103,11 +103,11 @@ class DeviceCall:
             raise ArgumentError("the arrays were made under different settings of TEX_CUDA or TEX_CUDA_DRIVER")
         return next(iter(backends)) if backends else self.device.backend
 
-    def run(self, entry: Any, records: bytes, count: int) -> int:
-        """Call a host function and return its status. What a callback raised is left for `take_error`."""
+    def run(self, entry: Any, records: bytes, count: int) -> bool:
+        """Call a host function and say whether it failed. What a callback raised is left for `take_error`."""
         on_device[own := caller()] = self
         try:
-            return int(entry(_services(), records, count))
+            return bool(entry(_services(), records, count)) or own in errors  # a release cannot report one
         finally:
             del on_device[own]
 
