@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
+from tex.arith.simplify import normalize
 from tex.errors import ScheduleError
 from tex.schedule.kernels import gather_kernels
 from tex.schedule.stage import Stage
@@ -59,7 +59,9 @@ def _view(tensor: Tensor, storage: Storage, is_input: bool) -> View:
 
 def _misfit(stand_in: Buffer, tensor: Tensor, unknowns: Unknowns) -> str:
     fits = stand_in.dtype is tensor.dtype and len(stand_in.shape) == tensor.ndim
-    if fits and all(unknowns.agree(a, Poly.of(b)) for a, b in zip(stand_in.shape, tensor.shape, strict=True)):
+    if fits and all(
+        unknowns.agree(a, normalize(b, unknowns.facts)) for a, b in zip(stand_in.shape, tensor.shape, strict=True)
+    ):
         return ""
     return f"it is {tensor.dtype}{tensor.shape}, and its buffer is declared as {stand_in}"
 
