@@ -123,7 +123,7 @@ class _HostPrinter(VectorPrinter):
         if not isinstance(x, PackedCall):
             return super().spell(x)
         call = " ".join(map(str.strip, self._call_back(x, "&tex_result")))
-        return Text(f"({{ tex_arg tex_result = {{.dtype = {INT64.code:#x}}}; {call} (int32_t)tex_result.integer; }})")
+        return Text(f"({{ tex_arg tex_result = {{.dtype = {x.dtype.code:#x}}}; {call} (int32_t)tex_result.integer; }})")
 
     def _call_back(self, call: PackedCall, result: str) -> list[str]:
         records = [f"    {{{self._record(arg)}}}," for arg in call.args] or ["    {0},"]
