@@ -14,6 +14,8 @@ from dataclasses import replace
 
 from tex.arith.poly import Poly
 from tex.tir.buffer import Buffer
+from tex.tir.external import ArrayView
+from tex.tir.node import find
 from tex.tir.stmt import For, ForKind, Stmt, allocate, buffers_allocated, map_bodies, move_buffers, take_buffers
 
 _LARGEST_ON_STACK = 32 << 10
@@ -22,10 +24,11 @@ _STACK_BYTES = 128 << 10  # for all of them: the caller's thread may have little
 
 def place_cpu_buffers(stmt: Stmt) -> Stmt:
     sizes = {buffer: _bytes(buffer) for buffer in buffers_allocated(stmt)}
+    lent = {view.start.buffer for view in find(stmt, ArrayView)} if stmt.calls_out else ()  # Python may keep a view
     placed, room = {}, _STACK_BYTES
     for buffer in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[buffer]
-        on_stack = sizes[buffer] <= _LARGEST_ON_STACK and room >= 0
+        on_stack = sizes[buffer] <= _LARGEST_ON_STACK and room >= 0 and buffer not in lent
         placed[buffer] = replace(buffer, scope="local" if on_stack else "global")
     return _hoisted(_per_thread(move_buffers(stmt, placed, lambda _, indices: indices)))
 
