@@ -111,7 +111,7 @@ def test_a_parallel_loop_gets_results_and_passes_on_any_threads_exception():
         with pytest.raises(ZeroDivisionError):
             calling_in_parallel(lambda i, bad=bad: 1 // (i - bad))(b)
     for wrong in (0.5, 2**40, "text"):
-        with pytest.raises(tex.TexError, match=r"test\.element returned .* needs a number of type int32"):
+        with pytest.raises(tex.TexError, match=r"test\.element returned .* type int32\n.*test_packed.py"):
             calling_in_parallel(lambda i, wrong=wrong: wrong)(b)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tex.errors import ArgumentError
 from tex.runtime.library import ffi, native
 
 if TYPE_CHECKING:
@@ -34,7 +35,10 @@ def _keep_error(_: object, error: BaseException, traceback: Any) -> None:
 
 def take_error() -> BaseException | None:
     """The first exception that a callback raised during this thread's last call."""
-    return errors.pop(caller(), None)
+    error = errors.pop(caller(), None)
+    if isinstance(error, ArgumentError) and error.at and error.at.filename == __file__:  # a worker has no user's line
+        return ArgumentError(error.what, why=error.why, fix=error.fix, kind=error.kind)
+    return error
 
 
 def _call_packed(name: Any, records: Any, count: int, result: Any) -> int:
