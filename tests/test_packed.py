@@ -184,6 +184,14 @@ CPP = '#include <string>\nextern "C" int thrice(int x) { return std::string(3 * 
 LLVM = "define i32 @thrice(i32 %x) {\n  %y = mul i32 %x, 3\n  ret i32 %y\n}"
 
 
+def test_two_imports_may_define_one_function(tmp_path):
+    built = importing(Import("c", C), Import("c", C + "int twice(int x) { return 2 * x; }"))
+    built.export_library(tmp_path / "thrice.so")
+    for module in (built, tex.runtime.load_module(tmp_path / "thrice.so")):
+        module(b := np.empty(4, "int32"))
+        assert b.tolist() == [0, 3, 6, 9]
+
+
 @pytest.mark.parametrize("unit", [Import("c", C), *map(Import.from_llvm_pragma, (CPP, LLVM))], ids=lambda x: x.language)
 def test_imported_code_is_linked_into_a_module_and_its_export(unit, tmp_path):
     importing(unit, unit).export_library(tmp_path / "thrice.so", instruction_sets=["sse", "avx2"])

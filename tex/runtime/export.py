@@ -25,7 +25,7 @@ from tex.runtime.function import Function
 from tex.runtime.host_code import HostCode, Variant
 from tex.runtime.library import INSTRUCTION_SETS, RUNTIME_FLAGS, runtime_source
 from tex.runtime.manifest import digest, seal
-from tex.runtime.toolchain import compile_import, find_compiler, link_files
+from tex.runtime.toolchain import REPEATED_DEFINITIONS, compile_import, find_compiler, link_files
 
 
 def generated_code(function: Function) -> HostCode:
@@ -67,7 +67,8 @@ def object_file(functions: Sequence[Function], instruction_sets: object, with_ke
     jobs += (partial(compile_import, unit, flags) for unit, flags in imports.items())
     with ThreadPoolExecutor(cpuinfo.cores()) as pool:
         objects = list(pool.map(lambda job: job(), jobs))
-    return read(compiler.link(objects, ["-r", "-nostdlib"], ".o"))
+    repeats = REPEATED_DEFINITIONS * (len(functions) == 1)  # two functions may mean different things by one name
+    return read(compiler.link(objects, ["-r", "-nostdlib", *repeats], ".o"))
 
 
 def _variants(function: Function, wanted: object) -> dict[str, Variant]:

@@ -30,6 +30,9 @@ _LANGUAGES = {
     "llvm": (("TEX_CLANG",), ("clang",), ".ll"),
 }
 
+# Two imports of one function may both define a symbol, as when a schedule gives a pragma again. As in TVM, one holds.
+REPEATED_DEFINITIONS = ["-Wl,--allow-multiple-definition"] * (sys.platform == "linux")
+
 
 def run(command: Sequence[str], folder: Path | None = None) -> str:
     """Run a compiler and return what it printed."""
@@ -131,7 +134,8 @@ def linker_for(imports: Sequence[Import]) -> Compiler:
 def link_with_imports(source: str, flags: Sequence[str], imports: Sequence[Import]) -> Path:
     """A library of generated code and its imports, whose functions win over any of the same name in the process."""
     objects = [find_compiler().object_file(source, flags), *(compile_import(x, flags) for x in dict.fromkeys(imports))]
-    return linker_for(imports).link(objects, ["-shared", "-lm", *["-Wl,-Bsymbolic"] * (sys.platform == "linux")])
+    own_symbols_first = ["-Wl,-Bsymbolic"] * (sys.platform == "linux")
+    return linker_for(imports).link(objects, ["-shared", "-lm", *own_symbols_first, *REPEATED_DEFINITIONS])
 
 
 def link_files(
