@@ -73,6 +73,10 @@ class Target:
     def keys(self) -> list[str]:
         return self._list("keys") or list(self.kind.keys)
 
+    target_name = property(lambda self: self.kind.name)
+    model = property(lambda self: self.attrs.get("model", "unknown"))
+    device_name = property(lambda self: self.attrs.get("device", ""))
+
     @property
     def libs(self) -> list[str]:
         return self._list("libs")

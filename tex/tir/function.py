@@ -61,6 +61,12 @@ class PrimFunc:
     def __repr__(self) -> str:
         return show(self)
 
+    def script(self) -> str:
+        return repr(self)
+
+    def show(self) -> None:
+        print(self)
+
 
 class IRModule(Mapping[str, PrimFunc]):
     """Functions by name."""
@@ -85,3 +91,10 @@ class IRModule(Mapping[str, PrimFunc]):
 
     def show(self) -> None:
         print(self)
+
+    def astext(self, show_meta_data: bool = True) -> str:
+        return repr(self)
+
+    @staticmethod
+    def from_expr(expr: PrimFunc) -> IRModule:
+        return IRModule({expr.name: expr})

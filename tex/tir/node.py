@@ -57,10 +57,8 @@ class NodeType(type):
             if missing := [x for x in fields[len(values) :] if x not in named and not hasattr(cls, x)]:
                 raise ExpressionError(f"{cls.__name__} needs its {missing[0]}", fix=f"give its {', '.join(fields)}")
             values += tuple(named[field] if field in named else getattr(cls, field) for field in fields[len(values) :])
-        elif len(values) > len(fields):  # TVM's nodes end in optional fields, such as a span
-            if any(extra is not None for extra in values[len(fields) :]):
-                raise ExpressionError(f"{cls.__name__} has {len(fields)} fields", fix=f"give its {', '.join(fields)}")
-            values = values[: len(fields)]
+        elif len(values) > len(fields):
+            values = cls._without_extras(values)  # type: ignore[attr-defined]
         if cls.interned and (known := _interned.get(key := (cls, *map(_fingerprint, values)))) is not None:
             return known
         if (converted := cls._converted(*values)) is not None:  # type: ignore[attr-defined]
@@ -94,6 +92,14 @@ class Node(metaclass=NodeType):
         @property
         def calls_out(self) -> bool:
             """Whether anything below calls external code, or makes a pointer for it."""
+
+    @classmethod
+    def _without_extras(cls, values: tuple[object, ...]) -> tuple[object, ...]:
+        """TVM's nodes end in optional fields, such as a span."""
+        fields = cls.__match_args__
+        if any(extra is not None for extra in values[len(fields) :]):
+            raise ExpressionError(f"{cls.__name__} has {len(fields)} fields", fix=f"give its {', '.join(fields)}")
+        return values[: len(fields)]
 
     @classmethod
     def _converted(cls, *values: Any) -> tuple[object, ...] | None:

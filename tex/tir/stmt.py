@@ -62,6 +62,14 @@ class For(Stmt):
     kind: ForKind
     body: Stmt
 
+    Serial, Parallel, Vectorized, Unrolled = list(ForKind)[:4]
+    for_type = property(lambda self: self.kind)
+
+    @classmethod
+    def _without_extras(cls, values: tuple[object, ...]) -> tuple[object, ...]:
+        """Until TVM 0.7, an unused number stood before the body."""
+        return super()._without_extras(values[:4] + values[5:] if isinstance(values[4], int) else values)
+
     @property
     def level(self) -> str:
         """For a loop over threads, one of blockIdx, threadIdx and vthread; otherwise empty."""

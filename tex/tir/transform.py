@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tex.errors import ArgumentError, suggest
+from tex.face import lazy
 from tex.tir.function import IRModule, PrimFunc
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {})
 
 __all__ = ["Apply", "Pass", "PassContext", "PrimFuncPass", "Sequential", "prim_func_pass"]
 
