@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from tex.face import lazy
-from tex.tir.axis import Range
 from tex.tir.expr import Expr as PrimExpr
 from tex.tir.expr import Op
 from tex.tir.function import IRModule
@@ -12,4 +11,4 @@ from tex.tir.rules import register_intrin_lowering, register_op_attr
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy(__name__, {})
 
-__all__ = ["IRModule", "Op", "PrimExpr", "Range", "register_intrin_lowering", "register_op_attr"]
+__all__ = ["IRModule", "Op", "PrimExpr", "register_intrin_lowering", "register_op_attr"]

@@ -50,7 +50,7 @@ class Analyzer:
     def _known(self, expr: ExprLike) -> Expr:
         return substitute(convert(expr), self._values)
 
-    def _facts(self) -> Facts:
+    def facts(self) -> Facts:
         facts = Facts()
         for var, (start, extent) in self._ranges.items():
             facts = facts.within(var, self._known(start), self._known(extent))
@@ -62,8 +62,8 @@ class Analyzer:
         """There is one normal form, which one step reaches."""
         x = self._known(expr)
         if x.dtype.kind == "int" and x.dtype.bits >= 32 and not x.reads:
-            return cast(simplify_index(x, self._facts()), x.dtype)
-        simpler = simplify(x, self._facts())
+            return cast(simplify_index(x, self.facts()), x.dtype)
+        simpler = simplify(x, self.facts())
         return rewrite(simpler, lambda node: cast(node.value, node.dtype) if isinstance(node, Index) else node)
 
     rewrite_simplify = canonical_simplify = simplify
@@ -76,7 +76,7 @@ class Analyzer:
         return self.simplify(lhs) is self.simplify(rhs) or self.can_prove(convert(lhs).equal(rhs))
 
     def const_int_bound(self, expr: ExprLike) -> ConstIntBound:
-        x, facts = self._known(expr), self._facts()
+        x, facts = self._known(expr), self.facts()
         if not x.dtype.is_integer:
             raise ExpressionError(f"`{x}` is {x.dtype}, and only integers have bounds", kind="wrong-type")
         return ConstIntBound(*(x.dtype.limits if x.reads else facts.interval(normalize(x, facts))))

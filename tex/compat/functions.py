@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tex.target.target import Target
-from tex.tir import stmt
-from tex.tir.axis import Range
-from tex.tir.expr import Expr, ExprLike, Operand, Var, const, convert
+from tex.te.declare import reduce_axis
+from tex.tir import axis, stmt
+from tex.tir.expr import Expr, ExprLike, Operand, const, convert
+from tex.tir.indices import as_extent
 
 int8, int32, float32, handle = "int8", "int32", "float32", "handle"
 current_target = Target.current
@@ -53,18 +54,32 @@ def likely(cond: ExprLike) -> Expr:
     return convert(cond)
 
 
-def range_by_min_extent(min_value: ExprLike, extent: ExprLike) -> Range:
-    return Range(convert(min_value), convert(extent))
+def range_by_min_extent(min_value: ExprLike, extent: ExprLike) -> axis.Range:
+    return axis.Range(as_extent(min_value, "the start of a range"), as_extent(extent, "the extent of a range"))
 
 
-def For(loop_var: Var, min: Any, extent: Any, for_type: Any, device_api: int, body: stmt.Stmt) -> stmt.For:
-    """`device_api` never meant anything."""
-    return stmt.For(loop_var, min, extent, for_type, body)
+class _AnyRange(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, axis.Range)
+
+
+class Range(metaclass=_AnyRange):
+    """TVM's constructor takes the two ends, or just the second, where that of an axis's range takes an extent."""
+
+    def __new__(cls, begin: ExprLike, end: ExprLike | None = None) -> Any:
+        return reduce_axis((0, begin) if end is None else (begin, end), "a Range").dom
+
+    from_min_extent = make_by_min_extent = staticmethod(range_by_min_extent)
 
 
 def stmt_seq(*args: Any) -> stmt.Stmt:
-    return stmt.seq(stmt.SeqStmt(args).seq)
+    return stmt.seq(map(stmt.as_stmt, args))
 
 
 def stmt_list(statement: stmt.Stmt) -> list[stmt.Stmt]:
     return list(stmt.parts_of(statement))
+
+
+def memoize(key: str, save_at_exit: bool = False) -> Callable[[Any], Any]:
+    """TVM keeps a test's reference data in a pickle. Here the function just runs, so nothing is unpickled."""
+    return lambda function: function

@@ -76,6 +76,8 @@ from tex.topi.reductions import all, any, argmax, argmin, max, min, prod, sum
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy(__name__, {})
+    for _face in cuda, generic, nn, testing, utils, x86:
+        _face.__getattr__, _face.__dir__ = lazy(_face.__name__, {})
 
 __all__ = [
     "abs",

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tex.topi.cuda as gpu
 import tex.topi.x86 as cpu
-from tex.face import lazy
 from tex.schedule.schedule import Schedule
 from tex.target.target import Target
 from tex.topi.plain import for_cpu, for_gpu
-
-if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy(__name__, {})
 
 
 def _is_gpu() -> bool:

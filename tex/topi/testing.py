@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-
-from tex.face import lazy
-
-if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy(__name__, {})
 
 
 def conv2d_nchw_python(

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tex.arith.analyzer import Analyzer
-from tex.face import lazy
 from tex.schedule.schedule import Schedule
 from tex.te.tensor import ComputeOp, Operation
 from tex.tir.expr import ONE, Expr
 from tex.topi.operands import get_const_int, get_const_tuple, ravel_index, unravel_index
 from tex.topi.tag import is_injective
-
-if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy(__name__, {})
 
 __all__ = [
     "equal_const_int",
