@@ -120,3 +120,27 @@ def test_a_target_has_its_own_options_passes_and_rules(like):
     func(tex.nd.array(a, tex.device(like)), out)
     np.testing.assert_array_equal(out.numpy(), (a + 10) * 2)
     check(s, args, [a], a, target=like)
+
+
+def test_a_target_brings_a_back_end_of_its_own():
+    def interpreter(function, target):
+        def value(x, names):
+            if isinstance(x, tir.BufferLoad):
+                return names[x.buffer][tuple(value(index, names) for index in x.indices)]
+            if isinstance(x, tir.Var | tir.IntImm | tir.FloatImm):
+                return names[x] if isinstance(x, tir.Var) else x.value
+            return type(x).evaluate(value(x.a, names), value(x.b, names))
+
+        def run(stmt, names):
+            if isinstance(stmt, tir.For):
+                for step in range(value(stmt.extent, names)):
+                    run(stmt.body, names | {stmt.loop_var: step})
+            else:
+                names[stmt.buffer][tuple(value(index, names) for index in stmt.indices)] = value(stmt.value, names)
+
+        return lambda *arrays: run(function.body, dict(zip(function.params, arrays, strict=True)))
+
+    tex.target.register_target("test_python", build=interpreter)
+    out = np.empty_like(a)
+    tex.build(*program(), "test_python")(a, out)
+    np.testing.assert_array_equal(out, a + 1)

@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+from running import check
 
 import tex
 from tex import te, tir
@@ -520,3 +521,13 @@ def test_a_mistake_is_named_at_the_users_line(message):
     with pytest.raises(tex.TexError, match=message) as caught:
         MISTAKES[message]()
     assert caught.value.at.filename == __file__
+
+
+@pytest.mark.parametrize("way", ["scalar", *GPUS])
+def test_a_negative_remainder_is_narrowed_in_a_loop(way):
+    """PoCL's LLVM vectorizes this loop by itself."""
+    Out = te.compute((30,), lambda i: ((i // 10 - i * 2) % 5).astype("int16"))
+    s, i = te.create_schedule(Out.op), np.arange(30)
+    if way in GPUS:
+        s[Out].bind(s[Out].fuse(), te.thread_axis("blockIdx.x"))
+    check(s, [Out], [], ((i // 10 - i * 2) % 5).astype("int16"), target=way if way in GPUS else "c")

@@ -356,12 +356,15 @@ def test_calls_and_builds_leave_nothing_behind():
     try:
         work()
         memory, *handles = usage()
-        for _ in range(8):
-            work()
-        later_memory, *later_handles = usage()
+        growth = []
+        for _ in range(2):  # a table that is resized shows in one round; a leak, in both
+            for _ in range(8):
+                work()
+            later_memory, *later_handles = usage()
+            growth, memory = [*growth, later_memory - memory], later_memory
     finally:
         tracemalloc.stop()
-    assert later_memory - memory < 50_000
+    assert min(growth) < 50_000
     assert np.all(np.array(later_handles) <= handles)
 
 

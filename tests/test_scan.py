@@ -1,5 +1,7 @@
 """Recurrences: their numbers under many schedules, and the reads that no order of steps could serve."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from running import check, numbers, on_every_target, on_gpus, refused, spread
@@ -100,6 +102,18 @@ def test_env_threads_runs_all_steps_in_one_kernel(target):
         s[part].bind(part.op.axis[1], thread)
     func = check(s, [X, Sums], [x], stepped(x, lambda out, t: out[t - 1, ::-1] + x[t]), target=target)
     assert "for (" in func.imported_modules[0].get_source()
+
+
+@on_gpus
+@pytest.mark.parametrize("reach", [0, 1])
+def test_under_env_threads_blocks_keep_to_their_own_columns(target, reach):
+    Sums, Next = scan(lambda t, i: State[t - 1, te.max(i - reach, 0)] + X[t, i])
+    s, x = te.create_schedule(Sums.op), numbers(5, 9)
+    s[Sums].env_threads([te.thread_axis("blockIdx.x"), te.thread_axis("threadIdx.x")])
+    for part in (First, Next):
+        spread(s[part], part.op.axis[1], target)
+    with refused("bad-scan", "blockIdx.x=. writes scan") if reach else nullcontext():
+        check(s, [X, Sums], [x], x.cumsum(0), target=target)
 
 
 def test_rows_that_do_not_exist_yet_are_refused():

@@ -14,6 +14,7 @@ from tex.driver.lower import lower_schedule
 from tex.driver.prototype import prototype
 from tex.dtype import INT64
 from tex.errors import ArgumentError, Span, user_line, warn
+from tex.passes import pipeline
 from tex.passes.record_faults import record_faults
 from tex.runtime.checked import CheckedFunction
 from tex.runtime.function import EntryPoint, Function
@@ -35,12 +36,12 @@ Lowered = IRModule | PrimFunc
 
 def build(
     inputs: Schedule | Lowered | Sequence[Lowered] | Mapping[Any, Lowered | Sequence[Lowered]],
-    args: Sequence[Tensor | Var] | None = None,
+    args: Sequence[Tensor | Var | Buffer] | None = None,
     target: Target | str | None = None,
     target_host: Target | str | None = None,
     runtime: str | None = None,
     name: str = "default_function",
-    binds: None = None,
+    binds: Mapping[Tensor, Buffer] | None = None,
     *,
     checked: bool = False,
 ) -> Module:
@@ -63,7 +64,22 @@ def build(
         if len(jobs) == 1 and name != "default_function":
             jobs = [(replace(function, name=str(name)), own) for function, own in jobs]
     default = Target.current() or "llvm"
-    return Module(_compile(f, Target(default if own is None else own, target_host), reads.sites) for f, own in jobs)
+    targeted = [(function, Target(default if own is None else own, target_host)) for function, own in jobs]
+    for function, chosen in targeted:
+        if function.problems:
+            raise function.problems[0]
+        check_fits_target(function, chosen)
+    if any(chosen.kind.build for _, chosen in targeted):
+        return _build_elsewhere(targeted, checked)  # type: ignore[no-any-return]
+    return Module(_compile(*job, reads.sites) for job in targeted)
+
+
+def _build_elsewhere(jobs: Sequence[tuple[PrimFunc, Any]], checked: bool) -> Any:
+    """A target from `register_target` may have a back end of its own."""
+    (function, target), *others = jobs
+    if others or checked:
+        raise ArgumentError("a target with its own build takes one function at a time, without checked=True")
+    return target.kind.build(function.with_body(pipeline.run(pipeline.for_target(target), function.body)), target)
 
 
 def _lowered_functions(lowered: object, target: Any) -> Iterator[tuple[PrimFunc, Any]]:
@@ -81,9 +97,6 @@ def _lowered_functions(lowered: object, target: Any) -> Iterator[tuple[PrimFunc,
 
 
 def _compile(declared: PrimFunc, target: Target, sites: Sequence[tuple[str, Span]]) -> Function:
-    if declared.problems:
-        raise declared.problems[0]
-    check_fits_target(declared, target)
     _warn_of_unused_libraries(target)
     function, checked_reads = declared, tuple(sites) if sites and find(declared.body, Fault) else ()
     if checked_reads:

@@ -104,7 +104,7 @@ def lower_schedule(
         *check_store_predicates(bounds, facts),
         *check_reads(schedule, buffers, facts),
         *check_arguments_are_written(bounds, given, facts),
-        *nest.requirements,
+        *nest.verdicts,
     ]
     problems = tuple(x for x in verdicts if isinstance(x, TexError))
     at_call = {x.condition: x for x in verdicts if isinstance(x, Requirement) and signature.can_check(x)}

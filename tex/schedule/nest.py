@@ -11,6 +11,7 @@ from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.dtype import INT32
+from tex.errors import TexError
 from tex.schedule.bounds import Bounds
 from tex.schedule.kernels import as_one_kernel, within_threads
 from tex.schedule.loops import Loops, Point, with_values
@@ -18,6 +19,7 @@ from tex.schedule.opaque import lower_opaque
 from tex.schedule.placement import Placed, Program
 from tex.schedule.predicates import store_predicate
 from tex.schedule.prefetch import prefetch
+from tex.schedule.scans import check_blocks_keep_apart
 from tex.schedule.stage import Lookahead, Pragma, Stage
 from tex.schedule.storage import Storage
 from tex.schedule.tensorize import Tile
@@ -57,11 +59,11 @@ from tex.tir.stmt import (
 
 
 class Nest:
-    """The `body` of a program, and the `requirements` that it makes of the sizes."""
+    """The `body` of a program, and the `verdicts` that building it came to."""
 
     def __init__(self, program: Program, bounds: Mapping[Placed, Bounds], storage: Storage, facts: Facts) -> None:
         self.program, self.bounds, self.storage, self.facts = program, bounds, storage, facts
-        self.requirements: list[Requirement] = []
+        self.verdicts: list[TexError | Requirement] = []
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
         self.body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
 
@@ -111,7 +113,10 @@ class Nest:
                 leaf,
                 loop(loops.variables[leaf], loops.extents[leaf], body, stage.marks.get(leaf, ForKind.SERIAL)),
             )
-        return as_one_kernel(body, stage.name, scan.span) if stage.is_one_kernel else body
+        if stage.is_one_kernel:
+            body = as_one_kernel(body, stage.name, scan.span)
+            self.verdicts += check_blocks_keep_apart(scan, body, self.facts)
+        return body
 
 
 def _with_pragmas(stage: Stage, leaf: IterVar, body: Stmt) -> Stmt:
@@ -277,7 +282,7 @@ class _StageNest:
             tile.uniform(self._stores_at(element)),
             tile.uniform(conjoin([self._stores_at(point), condition])),
         )
-        self.nest.requirements += tile.requirements
+        self.nest.verdicts += tile.requirements
         first = min(loops.first_reduction, tile.place)
         steps = [x for x in outer if x.kind is AxisKind.REDUCE and loops.extents[x] is not ONE]
 

@@ -25,7 +25,11 @@ _BODIES = {
     ("floordiv", "int"): (
         "if (b == 0 || b == -1) return b ? ({T})(0 - ({U})a) : 0;\nreturn a / b - (a % b != 0 && (a < 0) != (b < 0));"
     ),
-    ("floormod", "int"): "{T} r = b == 0 || b == -1 ? 0 : a % b;\nreturn r != 0 && (r < 0) != (b < 0) ? r + b : r;",
+    # From the quotient: LLVM 15 vectorizes a remainder wrongly if that is then narrowed.
+    ("floormod", "int"): (
+        "if (b == 0 || b == -1) return 0;\n"
+        "return ({T})(({W})a - ({W})(a / b - (a % b != 0 && (a < 0) != (b < 0))) * ({W})b);"
+    ),
     ("shl", "int"): "return ({U})b < {bits} ? ({T})(({U})a << b) : 0;",
     ("shr", "int"): "return a >> (({U})b < {bits} ? b : {bits} - 1);",
     ("div", "uint"): "return b == 0 ? 0 : a / b;",
