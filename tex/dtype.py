@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from tex.errors import ExpressionError, suggest, user_line
 
-Kind = Literal["bool", "int", "uint", "float", "handle"]
+Kind = Literal["bool", "int", "uint", "float", "bfloat", "handle"]
 
 # DLPack's numbers, which the C interface uses too.
-_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "bool": 6}
+_KIND_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "bfloat": 4, "bool": 6}
 DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4}
 
 
@@ -70,7 +70,7 @@ _made: dict[str, DType] = {}
 def _make(kind: Kind, bits: int, lanes: int) -> DType:
     dtype = DType((kind if kind in ("bool", "handle") else f"{kind}{bits}") + (f"x{lanes}" if lanes > 1 else ""))
     dtype.kind, dtype.bits, dtype.lanes = kind, bits, lanes
-    dtype.is_float, dtype.is_integer = kind == "float", kind in ("int", "uint")
+    dtype.is_float, dtype.is_integer = kind in ("float", "bfloat"), kind in ("int", "uint")
     return _made.setdefault(dtype, dtype)  # the cache alone would let two threads make two
 
 
@@ -78,9 +78,11 @@ BOOL = _make("bool", 8, 1)
 INT8, INT16, INT32, INT64 = (_make("int", bits, 1) for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (_make("uint", bits, 1) for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (_make("float", bits, 1) for bits in (16, 32, 64))
+BFLOAT16 = _make("bfloat", 16, 1)  # the upper half of a float32
 HANDLE = _make("handle", 64, 1)  # a pointer, which only external code can follow
 
-SCALAR_TYPES = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64)
+SCALAR_TYPES = (BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16)
+HALVES = (FLOAT16, BFLOAT16)  # which are only stored: arithmetic on them is done in float32
 _BY_NAME: dict[str, DType] = {str(dtype): dtype for dtype in SCALAR_TYPES}
 _BY_NAME |= {"int": INT32, "uint": UINT32, "float": FLOAT32, "uint1": BOOL}
 
@@ -111,4 +113,5 @@ def promote(a: DType, b: DType) -> DType:
         fix = "to reach another element, write buffer.access_ptr(mode, offset=...)"
         raise ExpressionError("a pointer or a text is no number", fix=fix, kind="wrong-type")
     element = max(a, b, key=lambda dtype: (dtype.is_float, dtype.is_integer, dtype.bits, dtype.kind == "uint"))
+    element = FLOAT32 if {a.element, b.element} == set(HALVES) else element
     return element if a.lanes == b.lanes else element.with_lanes(max(a.lanes, b.lanes))

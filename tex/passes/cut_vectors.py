@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.arith.poly import integer
-from tex.dtype import FLOAT16, INT32
+from tex.dtype import HALVES, INT32
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import compare_indices, is_index_comparison
 from tex.tir.expr import LT, Add, Compare, Expr, FloorDiv, Index, IntImm, Mul, Read, Var
@@ -89,7 +89,7 @@ def _widest_element(vector_loop: For) -> int:
         for x in (store.value, *(child for node in inner for child in node.children)):
             assert isinstance(x, Expr)
             if not is_index_comparison(x):
-                bits = max(bits, 32 if isinstance(x, Compare) or x.dtype is FLOAT16 else x.dtype.bits)
+                bits = max(bits, 32 if isinstance(x, Compare) or x.dtype in HALVES else x.dtype.bits)
     return bits
 
 

@@ -1,13 +1,13 @@
-"""Compute on float16 in float32, rounding after each operation as NumPy does.
+"""Compute on float16 and bfloat16 in float32, rounding after each operation as NumPy does.
 
 a + b    =>    float16(float32(a) + float32(b))
 
-A target then needs only a way to store float16 and to convert it, which every one has.
+A target then needs only a way to store them and to convert them, which every one has.
 """
 
 from __future__ import annotations
 
-from tex.dtype import FLOAT16, FLOAT32, FLOAT64
+from tex.dtype import FLOAT16, FLOAT32, FLOAT64, HALVES
 from tex.tir.expr import Binary, Call, Cast, Compare, Expr, FloatImm
 from tex.tir.node import Node, rewrite
 from tex.tir.stmt import Stmt
@@ -24,16 +24,16 @@ def _single(x: Expr) -> Expr:
 
 def _widened(node: Node) -> Node:
     match node:
-        case FloatImm(dtype, value) if dtype is FLOAT16:
-            return Cast(FLOAT16, FloatImm(FLOAT32, value))
-        case Compare(a) if a.dtype is FLOAT16:
+        case FloatImm(dtype, value) if dtype in HALVES:
+            return Cast(dtype, FloatImm(FLOAT32, value))
+        case Compare(a) if a.dtype in HALVES:
             return node.map(_single)
-        case Binary(a) if a.dtype is FLOAT16:
-            return Cast(FLOAT16, node.map(_single))
-        case Call(dtype, name, args) if dtype is FLOAT16 and type(node) is Call:
-            return Cast(FLOAT16, Call(FLOAT32, name, tuple(map(_single, args))))
-        case Cast(dtype, x) if x.dtype is FLOAT16 and dtype is not FLOAT32:
+        case Binary(a) if a.dtype in HALVES:
+            return Cast(a.dtype, node.map(_single))
+        case Call(dtype, name, args) if dtype in HALVES and type(node) is Call:
+            return Cast(dtype, Call(FLOAT32, name, tuple(map(_single, args))))
+        case Cast(dtype, x) if x.dtype in HALVES and dtype is not FLOAT32:
             return Cast(dtype, _single(x))
-        case Cast(dtype, x) if dtype is FLOAT16 and x.dtype not in (FLOAT32, FLOAT64):
+        case Cast(dtype, x) if dtype in HALVES and x.dtype is not FLOAT32 and (x.dtype, dtype) != (FLOAT64, FLOAT16):
             return Cast(dtype, Cast(FLOAT32, x))
     return node

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.dtype import BOOL, INT64
+from tex.dtype import BOOL, HALVES, INT64
 from tex.passes.context import map_in_context
 from tex.tir import expr as e
 from tex.tir.conditions import conjoin, conjuncts
@@ -132,7 +132,7 @@ class _Vectorizer:
 
 
 def _zero(x: Expr) -> Expr:
-    return e.Cast(x.dtype, const(0.0)) if x.dtype == "float16" else const(0, x.dtype)
+    return e.Cast(x.dtype, const(0.0)) if x.dtype in HALVES else const(0, x.dtype)
 
 
 def _affine(x: Expr, parts: list[Expr]) -> Expr | None:

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import DType, as_dtype
+from tex.dtype import BFLOAT16, DType, as_dtype
 from tex.errors import ArgumentError, DeviceError, user_line
 from tex.runtime.backend import Backend
+from tex.runtime.bfloat import from_bits, numpy_dtype, to_bits
 from tex.runtime.devices import Device, cpu
 from tex.runtime.views import View, compact_strides, element_type, view_of
 
@@ -46,7 +47,7 @@ class NDArray:
         data = view.address or _ALIGNMENT, view.read_only  # an empty array may have no address, but NumPy wants one
         return {
             "data": data,
-            "typestr": np.dtype(view.dtype).str,
+            "typestr": numpy_dtype(view.dtype).str,
             "shape": view.shape,
             "strides": view.strides,
             "version": 3,
@@ -65,7 +66,7 @@ class NDArray:
         """A copy of the elements."""
         if self._backend is None:
             return self._on_host().copy()
-        result = np.empty(self.shape, self.dtype)
+        result = np.empty(self.shape, numpy_dtype(self.dtype))
         if result.size:
             self._check_compact()
             self._backend.download(self._view.address, result)
@@ -75,7 +76,7 @@ class NDArray:
 
     def copyfrom(self, source_array: Any) -> NDArray:
         """Overwrite the elements with those of an array of the same shape, converted to this one's dtype."""
-        source = _as_numpy(source_array, self.dtype)
+        source = to_bits(_as_numpy(source_array)) if self.dtype is BFLOAT16 else _as_numpy(source_array, self.dtype)
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy shape {source.shape} into an array of shape {self.shape}", at=user_line())
         if self._view.read_only:
@@ -100,11 +101,13 @@ class NDArray:
         return self is other
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if self.dtype is BFLOAT16 and dtype is not None and np.dtype(dtype).kind == "f":
+            return from_bits(self.numpy()).astype(dtype)
         return np.asarray(self.numpy() if copy or self._backend else self._on_host(), dtype)
 
     def __dlpack__(self, **options: Any) -> object:
-        if self._backend is not None:
-            raise BufferError(f"an array on {self.device} cannot be exported through DLPack")
+        if self._backend is not None or self.dtype is BFLOAT16:
+            raise BufferError(f"a {self.dtype} array on {self.device} cannot be exported through DLPack")
         return self._on_host().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -118,7 +121,7 @@ class NDArray:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles take the elements: an address would outlive its memory."""
-        return array, (self.numpy(), self.device)
+        return _copy_of, (self.numpy(), self.dtype, self.device)
 
     def __str__(self) -> str:
         return str(self.numpy())
@@ -175,7 +178,12 @@ def _allocate(nbytes: int, layout: View) -> NDArray:
 def array(arr: Any, device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
     """A copy of `arr` with the same dtype, on the CPU by default."""
     source = _as_numpy(arr)
-    return empty(source.shape, element_type(source.dtype.newbyteorder("=")), device or ctx).copyfrom(source)
+    dtype = arr.dtype if isinstance(arr, NDArray) else element_type(source.dtype.newbyteorder("="))
+    return _copy_of(source, dtype, device or ctx)
+
+
+def _copy_of(source: np.ndarray[Any, Any], dtype: DType, device: Device | None) -> NDArray:
+    return empty(source.shape, dtype, device).copyfrom(source)
 
 
 def from_dlpack(dltensor: Any) -> NDArray:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tex.dtype import DEVICE_CODES, SCALAR_TYPES, DType
+from tex.dtype import BFLOAT16, DEVICE_CODES, SCALAR_TYPES, DType
 from tex.errors import ArgumentError
 from tex.runtime.devices import Device, cpu, cuda
 
 MOST_DIMENSIONS = 16
 RECORD = struct.Struct(f"=8siihhhh{2 * MOST_DIMENSIONS}q")  # a `tex_arg` of native/abi.h
 
-_BY_NUMPY = {np.dtype(dtype): dtype for dtype in SCALAR_TYPES}
+_BY_NUMPY = {np.dtype(dtype): dtype for dtype in SCALAR_TYPES if dtype is not BFLOAT16}
 _BY_CODE = {dtype.code: dtype for dtype in SCALAR_TYPES}
 _CPU = cpu()
 _DL_TENSOR = struct.Struct("PiiiBBHPPQ")
@@ -64,6 +64,8 @@ def compact_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
 
 def element_type(dtype: np.dtype[Any]) -> DType:
     if dtype not in _BY_NUMPY:
+        if dtype.name == BFLOAT16:  # as the package ml_dtypes adds it
+            return BFLOAT16
         fix = f"convert it with .astype to one of {', '.join(SCALAR_TYPES)}, in the machine's byte order"
         raise ArgumentError(f"tex has no dtype {dtype}", fix=fix)
     return _BY_NUMPY[dtype]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tex.dtype import SCALAR_TYPES, DType
+from tex.dtype import BFLOAT16, SCALAR_TYPES, UINT16, DType
 
 
 def _types(names: str) -> dict[DType, str]:
-    """One name for each of SCALAR_TYPES, in order. A bool is stored as a byte."""
-    return dict(zip(SCALAR_TYPES, names.split(", "), strict=True))
+    """One name for each of SCALAR_TYPES, in order. A bool is stored as a byte, and the last, bfloat16, as its bits."""
+    types = dict(zip(SCALAR_TYPES[:-1], names.split(", "), strict=True))
+    return types | {BFLOAT16: types[UINT16]}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from tex.arith.facts import opposite
-from tex.dtype import DEVICE_CODES, INT64
+from tex.dtype import BFLOAT16, DEVICE_CODES, FLOAT32, INT64
 from tex.target.helpers import Helpers
 from tex.target.host import RUNTIME, can_fail
 from tex.target.names import string_literal
@@ -81,6 +81,8 @@ class EntryPrinter(Printer):
                 value = f"args[{position}].integer"
                 if var.dtype.is_float:
                     value = f"{self.helpers.define('scalar', _REAL)}(&args[{position}])"
+                if var.dtype is BFLOAT16:
+                    value = f"{self.helpers.half_conversion(FLOAT32, BFLOAT16)}({value})"
                 yield f"const {self.type(var.dtype)} {self.names.declare(var, var.name)} = {value};"
 
     def _prepared(self, *roots: Expr) -> tuple[list[str], tuple[Expr, ...]]:

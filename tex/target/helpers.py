@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from textwrap import dedent
 
-from tex.dtype import FLOAT16, FLOAT32, HANDLE, UINT32, UINT64, DType, as_dtype
+from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, HANDLE, UINT32, UINT64, DType, as_dtype
 from tex.target.dialects import Dialect
 from tex.tir.rules import MATH
 
@@ -36,11 +36,16 @@ _BODIES = {
     ("mod", "uint"): "return b == 0 ? 0 : a % b;",
     ("shr", "uint"): "return b < {bits} ? a >> b : 0;",
 }
+_FROM_BFLOAT = "union { BITS bits; float value; } x = {(BITS)a << 16}; return x.value;"
+_TO_BFLOAT = (  # to the nearest, and from a tie to the even; a NaN stays one
+    "union { float value; BITS bits; } x = {a};\n"
+    "return (a != a ? x.bits | 0x400000 : x.bits + 0x7fff + (x.bits >> 16 & 1)) >> 16;"
+)
 
 
 def short_name(dtype: DType) -> str:
     """Such as f32 or i8x16."""
-    element = "bool" if dtype.kind == "bool" else f"{dtype.kind[0]}{dtype.bits}"
+    element = "bool" if dtype.kind == "bool" else f"{'bf' if dtype.kind == 'bfloat' else dtype.kind[0]}{dtype.bits}"
     return element if dtype.lanes == 1 else f"{element}x{dtype.lanes}"
 
 
@@ -105,5 +110,7 @@ class Helpers:
     def half_conversion(self, source: DType, result: DType) -> str:
         narrowing = self.dialect.float_to_half if source is FLOAT32 else self.dialect.double_to_half
         body = narrowing if result is FLOAT16 else self.dialect.half_to_float
+        if BFLOAT16 in (source, result):
+            body = (_TO_BFLOAT if result is BFLOAT16 else _FROM_BFLOAT).replace("BITS", self.type(UINT32))
         name = f"{short_name(source)}_to_{short_name(result)}"
         return self.function(self.type(result), name, f"{self.type(source)} a", body)

@@ -27,7 +27,7 @@ _RESERVED = frozenset([*_WORDS.split(), *MATH, *(f"{name}f" for name in MATH)])
 _RESERVED_SHAPES = re.compile(
     r"""
       (u?(char|short|int|long|longlong)|float|double|half|bool)\d+ | u?int\d+_t  # types
-    | [iuf]\d+x\d+ | [a-z][a-z0-9_]{2,}_([iuf](8|16|32|64)|bool)(x\d+)?           # tex's vectors and helpers
+    | ([iuf]|bf)\d+x\d+ | [a-z][a-z0-9_]{2,}_(([iuf]|bf)(8|16|32|64)|bool)(x\d+)? # tex's vectors and helpers
     | (tex|cl|cles)_\w* | cuda[A-Z]\w*
     | [A-Z][A-Z0-9]+_[A-Z0-9]{2}\w* | M_(E|LOG|LN|PI|SQRT|[12]_)\w* | SNAN\w*     # macros
     """,

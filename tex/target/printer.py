@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from tex.dtype import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType
+from tex.dtype import BOOL, FLOAT32, HALVES, INT32, INT64, DType
 from tex.errors import InternalError
 from tex.target.helpers import Helpers
 from tex.target.names import Names, string_literal
@@ -177,7 +177,7 @@ class Printer:
             case e.Select(condition, yes, no) | e.Blend(condition, yes, no):
                 first, second = self._pair(yes, no)
                 return Text(f"{self.text(condition).above(CHOICE)} ? {first.above(CHOICE)} : {second}", CHOICE)
-            case e.Cast(dtype, value) if FLOAT16 in (dtype, value.dtype):
+            case e.Cast(dtype, value) if dtype in HALVES or value.dtype in HALVES:
                 return call(self.helpers.half_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):
                 return (

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tex.dtype import BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, DType, as_dtype
+from tex.dtype import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, UINT32, DType, as_dtype
 from tex.target.cpu import InstructionSet
 from tex.target.helpers import Helpers, short_name
 from tex.target.printer import UNARY, Printer, call, combine, helper_for, operator_for
@@ -83,6 +83,8 @@ class VectorPrinter(Printer):
                 return self._converted(combine(self.text(value), "!=", Text("0")), _mask_like(value.dtype), dtype)
             case e.Cast(dtype, value) if value.dtype.kind == "bool":
                 return self._converted(Text(f"-{self.text(value).above(UNARY)}", UNARY), value.dtype, dtype)
+            case e.Cast(dtype, value) if BFLOAT16 in (dtype.element, value.dtype.element):
+                return call(self._bfloat_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value) if self._has_half_instruction(value.dtype, dtype):
                 return call(self._half_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):
@@ -130,6 +132,16 @@ class VectorPrinter(Printer):
         }[result.element, result.lanes]
         lines = ["#if defined __F16C__ && !defined __clang__", f"return ({vector})__builtin_ia32_{instruction};"]
         body = "\n".join([*lines, "#else", f"return __builtin_convertvector(a, {vector});", "#endif"])
+        return self._helper(vector, f"{short_name(source.element)}_to", result, f"{self.type(source)} a", body)
+
+    def _bfloat_conversion(self, source: DType, result: DType) -> str:
+        """The scalar helpers' arithmetic, on all lanes."""
+        vector, words = self.type(result), self.type(UINT32.with_lanes(source.lanes))
+        body = f"return ({vector})(__builtin_convertvector(a, {words}) << 16);"
+        if result.element is BFLOAT16:
+            rounded = "(((x | 0x400000) & nan) | ((x + 0x7fff + (x >> 16 & 1)) & ~nan)) >> 16"
+            body = f"const {words} x = ({words})a, nan = ({words})(a != a);\n"
+            body += f"return __builtin_convertvector({rounded}, {vector});"
         return self._helper(vector, f"{short_name(source.element)}_to", result, f"{self.type(source)} a", body)
 
     def _ramp(self, x: e.Ramp) -> Text:

@@ -20,7 +20,20 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
 
-from tex.dtype import BOOL, FLOAT16, FLOAT32, HANDLE, INT32, INT64, UINT64, DType, as_dtype, as_vector_dtype, promote
+from tex.dtype import (
+    BFLOAT16,
+    BOOL,
+    FLOAT32,
+    HALVES,
+    HANDLE,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    as_dtype,
+    as_vector_dtype,
+    promote,
+)
 from tex.errors import ExpressionError, user_line, warn
 from tex.tir.node import Node, substitute
 
@@ -653,6 +666,10 @@ def _natural_dtype(value: Any) -> DType:
 
 
 def _rounded(value: float, dtype: DType) -> float:
+    if dtype is BFLOAT16:
+        (bits,) = struct.unpack("<I", struct.pack("<f", single := _rounded(value, FLOAT32)))
+        nearest = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+        return single if single != single else float(struct.unpack("<f", struct.pack("<I", nearest))[0])
     code = {16: "<e", 32: "<f", 64: "<d"}[dtype.bits]
     try:
         return float(struct.unpack(code, struct.pack(code, float(value)))[0])
@@ -770,8 +787,8 @@ def _divide(left: ExprLike, right: ExprLike) -> Expr:
 
 def _float_division(kind: type[Binary], a: Expr, b: Expr) -> Expr:
     """Python's `%` and `//` on floats, from C's fmod."""
-    if a.dtype is FLOAT16:  # which cannot hold the steps
-        return cast(_float_division(kind, cast(a, FLOAT32), cast(b, FLOAT32)), FLOAT16)
+    if a.dtype in HALVES:  # which cannot hold the steps
+        return cast(_float_division(kind, cast(a, FLOAT32), cast(b, FLOAT32)), a.dtype)
     rest: Expr = Call(a.dtype, "fmod", (a, b))
     if kind is Mod:
         return rest

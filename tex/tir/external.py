@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tex.dtype import HANDLE, INT32, INT64, DType, as_dtype
+from tex.dtype import BFLOAT16, FLOAT32, HANDLE, INT32, INT64, DType, as_dtype
 from tex.errors import ExpressionError
-from tex.tir.expr import BufferLoad, Call, Expr, Index, Op, StringImm, convert
+from tex.tir.expr import BufferLoad, Call, Expr, Index, Op, StringImm, cast, convert
 
 
 class Address(BufferLoad):
@@ -64,7 +64,8 @@ def _argument(value: Any) -> Expr:
     if hasattr(value, "op") and hasattr(value, "ndim") and value.ndim:
         fix = "use te.extern, whose function is given a buffer for each tensor"
         raise ExpressionError(f"the tensor {value.name} has no memory to pass", fix=fix, kind="wrong-type")
-    return convert(value)
+    x = convert(value)
+    return cast(x, FLOAT32) if x.dtype is BFLOAT16 else x  # C has no such number
 
 
 def _extern(dtype: object, name: object, args: tuple[Any, ...], is_pure: bool) -> Expr:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import reduce
 
-from tex.dtype import BOOL, DType, as_dtype
+from tex.dtype import BFLOAT16, BOOL, DType, as_dtype
 from tex.errors import ExpressionError, user_line
 from tex.tir import expr as e
 from tex.tir.expr import Expr, ExprLike, binary, call_math, const, convert
@@ -43,6 +43,7 @@ def _finite_limits(dtype: DType) -> tuple[float, float]:
     if not dtype.is_float:
         return dtype.limits
     largest = {16: 65504.0, 32: 3.4028234663852886e38, 64: sys.float_info.max}[dtype.bits]
+    largest = 255 * 2.0**120 if dtype is BFLOAT16 else largest
     return -largest, largest
 
 

@@ -6,7 +6,7 @@
 /* Every exported library holds this runtime. Those in one program then share the first one's, with its pool. */
 #define PUBLIC __attribute__((weak))
 
-enum { INT_CODE = 0, UINT_CODE = 1, FLOAT_CODE = 2, BOOL_CODE = 6 };
+enum { INT_CODE = 0, UINT_CODE = 1, FLOAT_CODE = 2, BFLOAT_CODE = 4, BOOL_CODE = 6 };
 enum { CPU = 1, CUDA = 2, OPENCL = 4 };
 
 static _Thread_local char message[2048];
@@ -26,8 +26,8 @@ typedef struct { char text[16]; } type_name;
 static type_name name_of(int dtype) {
   type_name name = {"bool"};
   int code = dtype >> 8;
-  if (code != BOOL_CODE)
-    snprintf(name.text, sizeof name, "%s%d", code == INT_CODE ? "int" : code == UINT_CODE ? "uint" : "float", dtype & 255);
+  const char *kind = code == INT_CODE ? "int" : code == UINT_CODE ? "uint" : code == BFLOAT_CODE ? "bfloat" : "float";
+  if (code != BOOL_CODE) snprintf(name.text, sizeof name, "%s%d", kind, dtype & 255);
   return name;
 }
 
@@ -59,7 +59,7 @@ static int check_scalar(const tex_param *param, const tex_arg *arg) {
   int code = param->dtype >> 8, bits = code == BOOL_CODE ? 1 : param->dtype & 255;
   if (arg->ndim >= 0)
     return fail("argument %s must be a scalar of type %s, but an array was given", param->name, name_of(param->dtype).text);
-  if (code == FLOAT_CODE) return 0;
+  if (code == FLOAT_CODE || code == BFLOAT_CODE) return 0;
   if (arg->dtype >> 8 == FLOAT_CODE)
     return fail("argument %s must be of type %s, but the float %g was given", param->name, name_of(param->dtype).text, arg->real);
   int negative = arg->dtype >> 8 == INT_CODE && arg->integer < 0;
@@ -73,7 +73,8 @@ static int check_scalar(const tex_param *param, const tex_arg *arg) {
 /* Returns 0 for a compact array, TEX_STRIDED for another that the parameter accepts, or a failure. */
 static int check_array(const tex_param *param, const tex_arg *arg, int device) {
   if (arg->ndim < 0) return fail("argument %s must be an array, but a scalar was given", param->name);
-  if (arg->dtype != param->dtype)
+  int is_bits = param->dtype >> 8 == BFLOAT_CODE && arg->dtype == UINT_CODE * 256 + 16; /* as NumPy holds a bfloat16 */
+  if (arg->dtype != param->dtype && !is_bits)
     return fail("argument %s must have dtype %s, but it has %s", param->name, name_of(param->dtype).text, name_of(arg->dtype).text);
   if (arg->ndim != param->ndim)
     return fail("argument %s must have %d dimension(s), but it has %d", param->name, param->ndim, arg->ndim);
