@@ -110,6 +110,7 @@ def test_argmax_breaks_ties_and_treats_nan_as_numpy_does(target):
             (topi.argmin(A, 0, keepdims=True), a.argmin(0, keepdims=True)),
             (topi.argmax(A, 1, select_last_index=True), 199 - a[:, ::-1].argmax(1)),
             (topi.argmin(A), a.argmin()),
+            (topi.argmin(topi.sum(A)), 0),
         ],
     )
 
@@ -125,7 +126,7 @@ def test_moving_elements(target):
             (topi.take(A, index, 1), a.take(i, 1, mode="clip")),
             (topi.take(A, index, -1, mode="wrap"), a.take(i, -1, mode="wrap")),
             (topi.take(A, index, 2, batch_dims=1), [x.take(y, 1, mode="clip") for x, y in zip(a, i, strict=True)]),
-            (topi.transpose(A, (1, 2, 0)), a.transpose(1, 2, 0)),
+            (topi.transpose(A, np.array([1, 2, 0])), a.transpose(1, 2, 0)),
             (topi.reshape(topi.transpose(A), (6, 5)), a.T.reshape(6, 5)),
             (topi.broadcast_to(topi.sum(A, 1, True), (4, 2, 7, 5)), np.broadcast_to(a.sum(1)[:, None], (4, 2, 7, 5))),
             (topi.nn.pad(A, [0, 1, 2], [1, 0, 3], 9), np.pad(a, [(0, 1), (1, 0), (2, 3)], constant_values=9)),
@@ -223,6 +224,7 @@ def test_helpers_for_shapes():
     assert topi.nn.get_pad_tuple("SAME", (4, 3)) == (2, 1, 1, 1)
     assert utils.get_const_tuple(utils.unravel_index(utils.ravel_index((1, 2, 3), (2, 4, 5)), (2, 4, 5))) == (1, 2, 3)
     assert utils.equal_const_int(n + utils.prod(M.shape) - n, 6)
+    assert utils.get_const_tuple([n + 2 - n, n, 3]) == (utils.get_const_int(n + 2 - n), n, 3) == (2, n, 3)
     assert not utils.equal_const_int(n, 6)
 
 

@@ -25,7 +25,7 @@ def conv2d(
     layout: str | None = None,
 ) -> Tensor:
     """`layout` is the old name of `data_layout`, and `out_dtype` used to come straight after it."""
-    layout = layout or data_layout
+    layout = str(layout or data_layout)
     if kernel_layout and not str(kernel_layout).isupper():
         kernel_layout, out_dtype = "", kernel_layout
     if layout not in _CONVOLUTIONS:

@@ -10,15 +10,15 @@ from tex.errors import ExpressionError, suggest
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, ZERO, Expr, Max, Min, binary, cast
-from tex.tir.indices import as_extent, as_index
+from tex.tir.indices import as_index, as_shape
 from tex.tir.intrinsics import all, if_then_else
-from tex.topi.operands import check_tensor, differ, dimension_of, per_direction, ravel_index, unravel_index
+from tex.topi.operands import check_tensor, differ, dimension_of, per_direction, ravel_index, several, unravel_index
 from tex.topi.tag import BROADCAST, INJECTIVE
 
 
 def broadcast_to(data: Tensor, shape: Sequence[Any]) -> Tensor:
     check_tensor("broadcast_to", data)
-    extents = [as_extent(x, "an extent") for x in shape]
+    extents = as_shape(shape, "T_broadcast_to")
     new = len(extents) - data.ndim
     if new < 0 or any(a is not ONE and differ(a, b) for a, b in zip(data.shape, extents[new:], strict=True)):
         raise ExpressionError(f"cannot broadcast {data.name} {data.shape} to {extents}", kind="bad-shape")
@@ -34,7 +34,7 @@ def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Dimension n of the result is `axes[n]` of `a`. By default they are reversed."""
     check_tensor("transpose", a)
     every = list(range(a.ndim))
-    order = [dimension_of(a, axis) for axis in axes] if axes else every[::-1]
+    order = [dimension_of(a, axis) for axis in several(axes)] or every[::-1]
     if sorted(order) != every:
         raise ExpressionError(f"{axes!r} does not name each dimension of {a.name} once", kind="bad-shape")
     shape = [a.shape[dimension] for dimension in order]
@@ -45,7 +45,7 @@ def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 def reshape(a: Tensor, newshape: Sequence[Any]) -> Tensor:
     """The same elements, in row-major order."""
     check_tensor("reshape", a)
-    shape = [as_extent(x, "an extent") for x in newshape]
+    shape = as_shape(newshape, "T_reshape")
     if differ(math.prod(a.shape, start=ONE), math.prod(shape, start=ONE)):
         raise ExpressionError(f"cannot reshape {a.name} {a.shape} to {shape}, of another size", kind="bad-shape")
     result: Tensor = compute(
@@ -90,7 +90,7 @@ def pad(
     """Add a margin to each dimension. By default the one after is as wide as the one before."""
     check_tensor("pad", data)
     before = per_direction(pad_before, "pad_before", 0, (data.ndim,))
-    after = per_direction(pad_after, "pad_after", 0, (data.ndim,)) if pad_after else before
+    after = per_direction(pad_after, "pad_after", 0, (data.ndim,)) if several(pad_after) else before
 
     def element(*indices: Expr) -> Expr:
         inside = []

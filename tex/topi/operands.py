@@ -19,6 +19,12 @@ def check_tensor(operator: str, tensor: object) -> None:
         raise ExpressionError(f"{operator} needs a tensor, not {type(tensor).__name__}", fix=fix, kind="wrong-type")
 
 
+def several(value: Any) -> list[Any]:
+    """The items of a list, a tuple or a NumPy array. Anything else is one item, and None is none."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 def dimension_of(tensor: Tensor, axis: Any) -> int:
     """The number of a dimension, which may be given counting back from the end."""
     if not isinstance(axis, Integral | IntImm) or not -tensor.ndim <= int(axis) < tensor.ndim:
@@ -43,7 +49,7 @@ def differ(a: Expr, b: Expr) -> bool:
 
 def per_direction(value: Any, what: str, least: int, lengths: tuple[int, ...] = (1, 2)) -> list[Expr]:
     """One number for all directions, or one for each, repeated to the longest of `lengths`. They may be symbolic."""
-    parts = [as_index(x, what) for x in (value if isinstance(value, list | tuple) else [value])]
+    parts = [as_index(x, what) for x in several(value)]
     if len(parts) not in lengths or any(isinstance(x, IntImm) and x.value < least for x in parts):
         wanted = f"{' or '.join(map(str, lengths))} number(s) of at least {least}"
         raise ExpressionError(f"{what} must be {wanted}, not {value!r}", at=user_line())
@@ -52,16 +58,19 @@ def per_direction(value: Any, what: str, least: int, lengths: tuple[int, ...] = 
 
 def get_const_int(expr: Any) -> int:
     """A constant extent as a Python int."""
-    return int(as_index(expr, "a constant"))
+    return int(*get_const_tuple([as_index(expr, "a constant")]))
 
 
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     """A shape with its constant extents as Python ints. Symbolic ones stay as they are."""
-    return tuple(x.value if isinstance(x, IntImm) else x for x in in_tuple)
+    values = ((x, Poly.of(x).value if isinstance(x, Expr) and x.dtype.is_integer else None) for x in in_tuple)
+    return tuple(x if value is None else value for x, value in values)
 
 
 def ravel_index(indices: Sequence[Any], shape: Sequence[Any]) -> Expr:
     """An element's position in row-major order."""
+    if len(indices) != len(shape):
+        raise ExpressionError(f"{len(indices)} index(es) do not fit the shape {shape}", kind="index-count")
     position: Expr = ZERO
     for index, extent in zip(indices, shape, strict=True):
         position = position * extent + index

@@ -30,7 +30,7 @@ def _stored_stages(s: Schedule) -> list[Stage]:
     computes = [stage for stage in s.stages if isinstance(stage.op, ComputeOp)]
     stored = {*s.outputs, *(x.op for stage in s.stages if stage not in computes for x in stage.op.input_tensors)}
     for stage in computes:
-        if stage.op not in stored and not stage.op.reduce_axis:
+        if isinstance(op := stage.op, ComputeOp) and op.reduction is None and op not in stored:
             stage.compute_inline()
     return [stage for stage in computes if not stage.is_inlined]
 

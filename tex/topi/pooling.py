@@ -74,7 +74,9 @@ pool1d, pool2d, pool3d = map(_pooling, ["W", "HW", "DHW"])
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
     """One window over the whole image."""
     check_rank("global_pool", data, "[N, C, H, W]")
-    kernel = [extent for letter in "HW" for name, extent in zip(layout, data.shape, strict=False) if name == letter]
+    kernel = [
+        extent for letter in "HW" for name, extent in zip(str(layout), data.shape, strict=False) if name == letter
+    ]
     return pool2d(data, kernel, 1, 1, 0, pool_type, layout=layout)
 
 

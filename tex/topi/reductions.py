@@ -16,7 +16,7 @@ from tex.tir.axis import IterVar
 from tex.tir.expr import FALSE, TRUE, Expr, const
 from tex.tir.reduction import Reducer, comm_reducer
 from tex.topi.elementwise import each
-from tex.topi.operands import check_tensor, dimension_of, ravel_index
+from tex.topi.operands import check_tensor, dimension_of, ravel_index, several
 from tex.topi.tag import COMM_REDUCE, COMM_REDUCE_IDX
 
 
@@ -25,8 +25,7 @@ def _reduce(
 ) -> Any:
     """`rule` reduces an element of `data` over the axes. As in TVM, an empty list means every dimension."""
     check_tensor(name, data)
-    given = axis if isinstance(axis, list | tuple) else [] if axis is None else [axis]
-    reduced = sorted(dimension_of(data, x) for x in given) or range(data.ndim)
+    reduced = sorted(dimension_of(data, x) for x in several(axis)) or range(data.ndim)
     axes = {dimension: reduce_axis((0, data.shape[dimension]), f"k{dimension}") for dimension in reduced}
     if len(axes) < len(reduced):
         raise ExpressionError(f"{name} is given a dimension of {data.name} twice: {axis!r}", kind="bad-reduction")
