@@ -25,6 +25,8 @@ from tex.tir.stmt import (
     IfThenElse,
     LetStmt,
     Stmt,
+    buffers_read,
+    buffers_written,
     guard,
     map_bodies,
     seq,
@@ -68,6 +70,9 @@ class _Vectorizer:
         match stmt:
             case BufferStore(buffer, value, (index,)):
                 return BufferStore(buffer, self._wide(translated(value)), (self._wide(translated(index)),), active.mask)
+            case IfThenElse(condition) if self._varies(condition) and _changes_its_condition(stmt):
+                chosen = Var("chosen", BOOL)  # each store would otherwise evaluate its mask anew
+                return self.statement(LetStmt(chosen, condition, stmt.replace(condition=chosen)), active)
             case IfThenElse(condition, then_case, else_case) if self._varies(condition):
                 parts = conjuncts(condition)
                 uniform = [x for x in parts if not (self._varies(x) or x.reads or else_case is not None)]
@@ -129,6 +134,10 @@ class _Vectorizer:
         if condition.dtype is BOOL:
             return self.expression(x, active._replace(done=active.done.new_child()))
         return self.expression(x, self._narrowed(active, condition))
+
+
+def _changes_its_condition(choice: IfThenElse) -> bool:
+    return not buffers_written(choice).keys().isdisjoint(buffers_read(choice.condition))
 
 
 def _zero(x: Expr) -> Expr:
