@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from tex.dtype import UINT8
 from tex.target.dialects import OPENCL, Dialect
 from tex.target.helpers import Helpers
+from tex.target.names import identifier
 from tex.target.printer import Printer, indented, listed
 from tex.target.shared_memory import SharedLayout
 from tex.tir.expr import IntImm, ThreadVar, Var
@@ -83,7 +84,7 @@ class _KernelPrinter(Printer):
         if isinstance(stmt, Barrier):
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers) or not stmt.buffers
             wait = self.dialect.global_barrier if is_global else self.dialect.barrier
-            yield from self._barrier(wait, ", ".join(self.names[buffer] for buffer in stmt.buffers))
+            yield from self._barrier(wait, ", ".join(identifier(buffer.name) for buffer in stmt.buffers))
         elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and _has_barrier(stmt):
             # Where a barrier may be skipped, PoCL runs one thread ahead to see which way all go, and may then run it
             # again. Between two more barriers, all that it can repeat is the loop's test.
