@@ -52,6 +52,12 @@ Kind = Literal[
     "intrinsic-mismatch",
     "bad-layout",
     "bad-schedule",
+    # Hybrid kernels
+    "kernel-language",
+    "assertion-failed",
+    "data-race",
+    "broken-dependence",
+    "imperfect-nest",
     # Blocks and threads
     "unbound-stage",
     "bound-on-cpu",

@@ -13,14 +13,13 @@ from tex.driver.generate import entry_symbol, generate
 from tex.driver.lower import lower_schedule
 from tex.driver.prototype import prototype
 from tex.dtype import INT64
-from tex.errors import ArgumentError, Span, user_line, warn
+from tex.errors import ArgumentError, user_line, warn
 from tex.passes import pipeline
 from tex.passes.record_faults import record_faults
 from tex.runtime.checked import CheckedFunction
 from tex.runtime.function import EntryPoint, Function
 from tex.runtime.host_code import HostCode, Variant
 from tex.runtime.module import Module
-from tex.schedule.checked_reads import CheckedReads
 from tex.schedule.schedule import Schedule
 from tex.target.cpu import portable_instruction_set
 from tex.target.target import Target
@@ -51,10 +50,9 @@ def build(
     A list of lowered modules, or a dict of them by target, gives one module with all their functions.
     With `checked`, the reads that cannot be proved inside their tensors are tested as they run.
     """
-    reads = CheckedReads()
     if not isinstance(inputs, PrimFunc | Mapping | list | tuple):
         name = runtime if isinstance(runtime, str) else name
-        jobs = [(lower_schedule(inputs, args, name, binds, reads.guard if checked else lambda _, x: x), target)]
+        jobs = [(lower_schedule(inputs, args, name, binds, checked), target)]
     elif checked:
         raise ArgumentError("checked=True needs the schedule itself, not what lower made of it", at=user_line())
     else:
@@ -71,14 +69,14 @@ def build(
         check_fits_target(function, chosen)
     if any(chosen.kind.build for _, chosen in targeted):
         return _build_elsewhere(targeted, checked)  # type: ignore[no-any-return]
-    return Module(_compile(*job, reads.sites) for job in targeted)
+    return Module(_compile(*job) for job in targeted)
 
 
 def _build_elsewhere(jobs: Sequence[tuple[PrimFunc, Any]], checked: bool) -> Any:
     """A target from `register_target` may have a back end of its own."""
     (function, target), *others = jobs
-    if others or checked:
-        raise ArgumentError("a target with its own build takes one function at a time, without checked=True")
+    if others or checked or find(function.body, Fault):
+        raise ArgumentError("a target with its own build takes one function at a time, with no checks as it runs")
     return target.kind.build(function.with_body(pipeline.run(pipeline.for_target(target), function.body)), target)
 
 
@@ -96,11 +94,11 @@ def _lowered_functions(lowered: object, target: Any) -> Iterator[tuple[PrimFunc,
         raise ArgumentError(f"expected what tex.lower returns, not a {type(lowered).__name__}", fix=fix)
 
 
-def _compile(declared: PrimFunc, target: Target, sites: Sequence[tuple[str, Span]]) -> Function:
+def _compile(declared: PrimFunc, target: Target) -> Function:
     _warn_of_unused_libraries(target)
-    function, checked_reads = declared, tuple(sites) if sites and find(declared.body, Fault) else ()
+    function, checked_reads = declared, declared.fault_sites if find(declared.body, Fault) else ()
     if checked_reads:
-        log = Buffer("faults", INT64, (const(len(sites)), const(2)))
+        log = Buffer("faults", INT64, (const(len(checked_reads)), const(2)))
         function = replace(declared, params=(*declared.params, log), body=record_faults(declared.body, log))
     source, flags, device_code = generate(function, target)
     entry = EntryPoint(

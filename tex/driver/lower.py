@@ -14,18 +14,18 @@ from tex.passes import pipeline
 from tex.passes.barriers import find_divergent_barriers
 from tex.passes.pragmas import find_imports, warn_of_unknown_pragmas
 from tex.schedule.bounds import infer_bounds
+from tex.schedule.checked_reads import Checks
 from tex.schedule.checks import find_problems
 from tex.schedule.coverage import Verdict, check_arguments_are_written, check_reads
-from tex.schedule.inline import Prepare
 from tex.schedule.nest import Nest
 from tex.schedule.placement import place_stages
 from tex.schedule.predicates import check_store_predicates
 from tex.schedule.schedule import Schedule
 from tex.schedule.storage import Storage
-from tex.te.tensor import Operation, Tensor
+from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar, Range
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, Expr, Var
+from tex.tir.expr import ZERO, Var
 from tex.tir.function import IRModule, PrimFunc, Requirement
 from tex.tir.stmt import NOTHING, Stmt
 from tex.tir.transform import PassContext
@@ -56,7 +56,7 @@ def lower(
 def InferBound(sch: Schedule) -> dict[IterVar, Range]:
     """The range of every axis of every stage that has loops."""
     ranges: dict[IterVar, Range] = {}
-    for known in infer_bounds(place_stages(_checked(sch), (), _unchanged).stages, Facts()).values():
+    for known in infer_bounds(place_stages(_checked(sch), (), Checks(False).guard).stages, Facts()).values():
         ranges |= {axis: Range(ZERO, extent) for axis, extent in known.loops.extents.items()}
         ranges |= {**known.loops.region, **known.loops.reductions}
     return ranges
@@ -73,19 +73,13 @@ def _checked(schedule: object) -> Schedule:
     return schedule
 
 
-def _unchanged(op: Operation, x: Expr) -> Expr:
-    return x
-
-
 @limited_depth()
-def lower_schedule(
-    schedule: object, args: object, name: object, binds: object, prepare: Prepare = _unchanged
-) -> PrimFunc:
-    schedule = _checked(schedule)
+def lower_schedule(schedule: object, args: object, name: object, binds: object, checked: bool = False) -> PrimFunc:
+    schedule, checks = _checked(schedule), Checks(checked)
     parameters = find_parameters(schedule, args, binds)
     buffers = {x: buffer for x, buffer in parameters.items() if isinstance(x, Tensor) and isinstance(buffer, Buffer)}
     given = {tensor.op for tensor in buffers}
-    program = place_stages(schedule, given, prepare)
+    program = place_stages(schedule, given, checks.guard)
     signature = Signature(parameters, schedule, program)
     in_place = find_in_place_pairs(schedule, program, buffers)
     function = PrimFunc(str(name), (*parameters.values(),), NOTHING, signature.sizes, signature.requirements, in_place)
@@ -94,7 +88,7 @@ def lower_schedule(
     bounds = infer_bounds(program.stages, facts)
     missing = {x: as_buffer(x, schedule) for x in free_inputs(schedule) if x not in buffers}  # a problem, but drawable
     storage = Storage(schedule, program, bounds, buffers | missing)
-    nest = Nest(program, bounds, storage, facts)
+    nest = Nest(program, bounds, storage, facts, checks)
     body = pipeline.run(pipeline.for_reading(facts, nest.unwatched), nest.body)
 
     verdicts: list[Verdict] = [
@@ -109,7 +103,8 @@ def lower_schedule(
     problems = tuple(x for x in verdicts if isinstance(x, TexError))
     at_call = {x.condition: x for x in verdicts if isinstance(x, Requirement) and signature.can_check(x)}
     requirements = (*function.requirements, *at_call.values())
-    return _customized(replace(function, body=body, requirements=requirements, problems=problems), facts)
+    function = replace(function, body=body, requirements=requirements, problems=problems)
+    return _customized(replace(function, fault_sites=tuple(checks.sites)), facts)
 
 
 def _customized(function: PrimFunc, facts: Facts) -> PrimFunc:

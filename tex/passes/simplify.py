@@ -11,7 +11,7 @@ from __future__ import annotations
 from tex.arith.facts import Facts, opposite
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify, simplify_index
-from tex.tir.expr import FALSE, ONE, TRUE, ZERO, Add, Index, IntImm
+from tex.tir.expr import FALSE, ONE, TRUE, ZERO, Add, Fault, Index, IntImm
 from tex.tir.node import substitute
 from tex.tir.stmt import (
     NOTHING,
@@ -47,7 +47,7 @@ def simplify_statements(stmt: Stmt, facts: Facts) -> Stmt:
         case BufferStore(buffer, value, indices):
             return BufferStore(buffer, simplify(value, facts), tuple(simplify_index(x, facts) for x in indices))
         case Evaluate(value):
-            return Evaluate(simplify(value, facts)) if value.calls_out else NOTHING
+            return Evaluate(simplify(value, facts)) if value.calls_out or isinstance(value, Fault) else NOTHING
         case Prefetch(element):
             return stmt.replace(element=simplify(element, facts))
         case LetStmt(var, value, body):

@@ -13,6 +13,8 @@ from tex.runtime.devices import Device
 from tex.runtime.function import Function
 from tex.runtime.ndarray import NDArray, array
 
+_ASSERTION = 2  # in the log; a subscript's fault is 1
+
 
 class CheckedFunction(Function):
     """The code takes one more array, the log, with a row for each checked read: whether it faulted, and the index."""
@@ -33,11 +35,13 @@ class CheckedFunction(Function):
         *_, log = everything = self._with_log(args)
         super().run(everything)
         for (what, span), (faulted, index) in zip(self.entry.checked_reads, log.numpy(), strict=True):
+            if faulted == _ASSERTION:
+                raise ArgumentError(what, at=span, why="the outputs are not to be used", kind="assertion-failed")
             if faulted:
                 raise ArgumentError(
                     f"{what} {index}",
                     at=span,
-                    why="the kernel went on with 0 for that element, so its outputs are not to be used",
+                    why="the kernel went on without that element, so its outputs are not to be used",
                     fix="mend the indices, or guard the read with te.if_then_else",
                     kind="index-out-of-bounds",
                 )

@@ -74,7 +74,7 @@ class Access:
 
     def again(self, shared: int) -> Access:
         """The same access in another iteration of all but its first `shared` loops."""
-        fresh: dict[Var, Expr] = {var: Var(var.name, var.dtype) for var in self.variables[shared:]}
+        fresh: dict[Var, Expr] = {var: var.replace() for var in self.variables[shared:]}
         loops = (loop.map(lambda x: x if isinstance(x, Stmt) else substitute(x, fresh)) for loop in self.loops)
         return replace(
             self,
@@ -86,9 +86,13 @@ class Access:
 
     def element(self, example: Mapping[Var, int]) -> str:
         """Such as c[0, 3]. A scalar is just its name."""
-        values = (at_point(e.Index(INT64, x), example) for x in self.indices)
-        indices = ", ".join(str(x.value if isinstance(x, e.IntImm) else x) for x in values)
+        indices = ", ".join(value_at(x, example) for x in self.indices)
         return f"{self.buffer.name}[{indices}]" if indices else self.buffer.name
+
+
+def value_at(index: Expr, example: Mapping[Var, int]) -> str:
+    value = at_point(e.Index(INT64, index), example)
+    return str(value.value if isinstance(value, e.IntImm) else value)
 
 
 def find_accesses(root: Stmt) -> list[Access]:

@@ -15,9 +15,16 @@ from tex.tir.expr import Expr, Fault, Index, Or, ProducerLoad, Select, const
 from tex.tir.node import Node, rewrite
 
 
-class CheckedReads:
-    def __init__(self) -> None:
-        self.sites: list[tuple[str, Span]] = []  # by the number of a Fault: what it means, and the line of its rule
+class Checks:
+    """What a program tests as it runs: its subscripts if `is_on`, and in any case its assertions about data."""
+
+    def __init__(self, is_on: bool) -> None:
+        self.is_on = is_on
+        self.sites: list[tuple[str, Span]] = []  # by the number of a Fault: what it means, and its line
+
+    def site(self, what: str, at: Span) -> int:
+        self.sites.append((what, at))
+        return len(self.sites) - 1
 
     def guard(self, op: Operation, root: Expr) -> Expr:
         """`root` is a part of the rule of `op`."""
@@ -25,8 +32,7 @@ class CheckedReads:
         def site(read: ProducerLoad, dimension: int) -> int:
             tensor = read_tensor(read)
             what = f"{op.name} read {tensor.name} outside its shape {tensor.shape}: index {dimension} was"
-            self.sites.append((what, op.span))
-            return len(self.sites) - 1
+            return self.site(what, op.span)
 
         def rule(node: Node) -> Node:
             if not isinstance(node, ProducerLoad):
@@ -37,4 +43,4 @@ class CheckedReads:
             )
             return Select(conjoin(tests), node, const(0, node.dtype))
 
-        return rewrite(root, rule, lambda node: not node.reads)
+        return rewrite(root, rule, lambda node: not node.reads) if self.is_on else root

@@ -7,7 +7,7 @@ checked on the tensors as declared, so no schedule can hide one.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import islice, product
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from tex.arith.facts import Facts, opposite
 from tex.arith.isl.failures import Failure, Points, find_failure, never_fails
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify, simplify_index
-from tex.errors import ExpressionError, ScheduleError, TexError
+from tex.errors import ExpressionError, ScheduleError, Span, TexError
 from tex.schedule.bounds import Bounds
 from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
@@ -147,13 +147,38 @@ def _with_conditions(x: Expr) -> list[tuple[Expr, Expr]]:
 
 
 def _check_read(read: ProducerLoad, visit: _Visit, limits: Sequence[Expr], facts: Facts) -> Iterator[Verdict]:
-    op, _, ranges, conditions, known = visit
-    tensor = read_tensor(read)
-    for dimension, (index, extent) in enumerate(zip(read.indices, limits, strict=False)):
+    op, tensor = visit.op, read_tensor(read)
+    blame = Blame(
+        lambda: f"{op.name} reads {read}, outside the shape {tensor.shape} of {tensor.name}",
+        op.span,
+        f"make the shape of {op.name} fit, or guard the read with te.if_then_else",
+    )
+    return check_inside(read.indices, limits, Place(visit.ranges, visit.conditions, visit.known), facts, blame)
+
+
+class Place(NamedTuple):
+    """The loops and conditions around an access, and the facts that hold there."""
+
+    ranges: Mapping[Var, Range]
+    conditions: tuple[Expr, ...]
+    known: Facts
+
+
+class Blame(NamedTuple):
+    what: Callable[[], str]  # most accesses are fine, and need no text
+    at: Span
+    fix: str
+
+
+def check_inside(
+    indices: Sequence[Expr], limits: Sequence[Expr], place: Place, facts: Facts, blame: Blame
+) -> Iterator[Verdict]:
+    ranges, conditions, known = place
+    for dimension, (index, extent) in enumerate(zip(indices, limits, strict=False)):
         p = normalize(index, known)
         if index.reads or (known.is_nonnegative(p) and known.proves_less(p, Poly.of(extent))):
             continue
-        what = f"{op.name} reads {read}, outside the shape {tensor.shape} of {tensor.name}"
+        what = blame.what()
         safe = e.Or(e.Not(conjoin(conditions)), is_inside([index], [extent]))
         for ends in _endpoints(p, ranges):
             *domain, good = (simplify(with_values(x, ends), facts) for x in (*_within(ranges), safe))
@@ -169,8 +194,7 @@ def _check_read(read: ProducerLoad, visit: _Visit, limits: Sequence[Expr], facts
                 )
                 example = _as_text({**failure.example, **dict(zip(ends, others, strict=True))})
                 why = f"index {dimension} is {value}" + f" when {example}" * bool(example)
-                fix = f"make the shape of {op.name} fit, or guard the read with te.if_then_else"
-                yield ExpressionError(what, at=op.span, why=why, fix=fix, kind="read-out-of-bounds")
+                yield ExpressionError(what, at=blame.at, why=why, fix=blame.fix, kind="read-out-of-bounds")
                 return
 
 

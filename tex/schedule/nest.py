@@ -11,11 +11,14 @@ from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.dtype import INT32
-from tex.errors import TexError
 from tex.schedule.bounds import Bounds
+from tex.schedule.checked_reads import Checks
+from tex.schedule.coverage import Verdict
+from tex.schedule.hybrid.lower import LoweredKernel
+from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.kernels import as_one_kernel, within_threads
 from tex.schedule.loops import Loops, Point, with_values
-from tex.schedule.opaque import lower_opaque
+from tex.schedule.opaque import lower_opaque, on_real_memory
 from tex.schedule.placement import Placed, Program
 from tex.schedule.predicates import store_predicate
 from tex.schedule.prefetch import prefetch
@@ -40,7 +43,6 @@ from tex.tir.expr import (
     ThreadVar,
     Var,
 )
-from tex.tir.function import Requirement
 from tex.tir.stmt import (
     AttrStmt,
     Barrier,
@@ -49,6 +51,7 @@ from tex.tir.stmt import (
     Stmt,
     ThreadReduce,
     allocate,
+    buffers_allocated,
     buffers_read,
     buffers_written,
     guard,
@@ -61,9 +64,12 @@ from tex.tir.stmt import (
 class Nest:
     """The `body` of a program, and the `verdicts` that building it came to."""
 
-    def __init__(self, program: Program, bounds: Mapping[Placed, Bounds], storage: Storage, facts: Facts) -> None:
+    def __init__(
+        self, program: Program, bounds: Mapping[Placed, Bounds], storage: Storage, facts: Facts, checks: Checks
+    ) -> None:
         self.program, self.bounds, self.storage, self.facts = program, bounds, storage, facts
-        self.verdicts: list[TexError | Requirement] = []
+        self.checks, self.verdicts = checks, list[Verdict]()
+        self._scratch: set[Buffer] = set()  # of hybrid kernels
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
         self.body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
 
@@ -71,11 +77,16 @@ class Nest:
     def unwatched(self) -> set[Buffer]:
         """What opaque operations write. Their threads share that only at barriers of their own."""
         stages = (stage for stage in self.program.composites if not isinstance(stage.op, ScanOp))
-        return {self.storage.buffers[tensor] for stage in stages for tensor in stage.origin_op.outputs}
+        return self._scratch | {self.storage.buffers[tensor] for stage in stages for tensor in stage.origin_op.outputs}
 
     def _root(self, root: Placed | Stage) -> Stmt:
         if isinstance(root, Placed):
             return self._kernel(root)
+        if isinstance(root, HybridStage):
+            lowered = LoweredKernel(root, self.facts, self.checks)
+            self.verdicts += lowered.verdicts
+            self._scratch.update(buffers_allocated(lowered.body))
+            return on_real_memory(lowered.body, root, self.storage, self.facts)
         return (
             self._scan(root, root.op) if isinstance(root.op, ScanOp) else lower_opaque(root, self.storage, self.facts)
         )

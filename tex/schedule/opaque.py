@@ -21,7 +21,15 @@ from tex.tir.stmt import Allocate, For, LetStmt, Stmt, buffers_exposed, rewrite_
 def lower_opaque(stage: Stage, storage: Storage, facts: Facts) -> Stmt:
     op = stage.op
     assert isinstance(op, OpaqueOp)
-    unknowns, exposed = Unknowns(facts), buffers_exposed(op.body)
+    body = on_real_memory(op.body, stage, storage, facts)
+    _check_sizes_are_known(body, op)
+    return rewrite_statements(gather_kernels(body, op.name, op.span), _with_fixed_limits)
+
+
+def on_real_memory(body: Stmt, stage: Stage, storage: Storage, facts: Facts) -> Stmt:
+    op = stage.op
+    assert isinstance(op, OpaqueOp)
+    unknowns, exposed = Unknowns(facts), buffers_exposed(body)
     views = {}
     for stand_in, tensor in zip(
         op.input_buffers + op.output_buffers, [*op.inputs, *stage.origin_op.outputs], strict=True
@@ -35,9 +43,7 @@ def lower_opaque(stage: Stage, storage: Storage, facts: Facts) -> Stmt:
             raise ScheduleError(
                 f"{op.name} cannot be given {tensor.name}", at=op.span, why=why, fix=fix, kind="bad-layout"
             )
-    body = rebind(op.body, views, unknowns.values)
-    _check_sizes_are_known(body, op)
-    return rewrite_statements(gather_kernels(body, op.name, op.span), _with_fixed_limits)
+    return rebind(body, views, unknowns.values)
 
 
 def _check_sizes_are_known(body: Stmt, op: OpaqueOp) -> None:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tex.errors import ScheduleError, user_line
+from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.layouts import Layout
 from tex.schedule.rewrites import copy_of, factor_reduction, redirected, write_cache
 from tex.schedule.stage import Group, Stage, Step
+from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
@@ -48,7 +50,9 @@ class Schedule:
 
     def __init__(self, outputs: Iterable[Operation]) -> None:
         self.outputs = list(outputs)
-        self._stages = [Stage(op) for op in producers_first(self.outputs)]
+        self._stages = [
+            (HybridStage if isinstance(op, HybridOp) else Stage)(op) for op in producers_first(self.outputs)
+        ]
         self.stage_map = {stage.op: stage for stage in self._stages}
 
     @property

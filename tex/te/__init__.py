@@ -69,10 +69,14 @@ if TYPE_CHECKING:
     from tex.schedule.layouts import AXIS_SEPARATOR
     from tex.schedule.schedule import Schedule, create_schedule
     from tex.schedule.stage import Stage
+    from tex.te import hybrid
+    from tex.te.hybrid.op import HybridOp
 else:
     __getattr__, __dir__ = lazy(
         __name__,
         {
+            "hybrid": "tex.te.hybrid",
+            "HybridOp": "tex.te.hybrid.op:HybridOp",
             "schedule": "tex.schedule",
             "AXIS_SEPARATOR": "tex.schedule.layouts:AXIS_SEPARATOR",
             "Schedule": "tex.schedule.schedule:Schedule",
@@ -87,6 +91,7 @@ __all__ = [
     "AXIS_SEPARATOR",
     "ComputeOp",
     "ExternOp",
+    "HybridOp",
     "Operation",
     "PlaceholderOp",
     "ScanOp",
@@ -125,6 +130,7 @@ __all__ = [
     "floordiv",
     "floormod",
     "fmod",
+    "hybrid",
     "hypot",
     "if_then_else",
     "indexdiv",

@@ -517,10 +517,10 @@ class Call(Expr):
 
 
 class Fault(Expr):
-    """False. Evaluating it reports that `index` was outside a tensor, at the read numbered `site`."""
+    """False. Evaluating it reports that `index` was outside a tensor or, with none, that an assertion failed."""
 
     site: int
-    index: Expr
+    index: Expr | None = None
 
     def _infer_dtype(self) -> DType:
         return BOOL

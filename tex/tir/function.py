@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tex.errors import TexError
+from tex.errors import Span, TexError
 from tex.imports import Import
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
@@ -48,6 +48,8 @@ class PrimFunc:
     imports: tuple[Import, ...] = ()
     # And that which goes into the source of its loops, where the compiler can inline it.
     included: tuple[str, ...] = ()
+    # By the number of each Fault in the body, what it means and its line.
+    fault_sites: tuple[tuple[str, Span], ...] = ()
 
     @property
     def assumptions(self) -> list[Expr]:

@@ -15,7 +15,7 @@ Rule = Callable[[Call], Any]
 
 # What every target can compute by itself.
 _MATH = """
-    exp exp2 log log2 log10 log1p sqrt pow erf fabs fmod hypot copysign floor ceil trunc round rint
+    exp exp2 expm1 log log2 log10 log1p sqrt pow erf fabs fmod hypot copysign floor ceil trunc round rint
     sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
 """
 MATH = frozenset(_MATH.split())

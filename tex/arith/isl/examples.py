@@ -87,6 +87,11 @@ class _Relaxation(Notation):
         super().__init__(variables)
         self.terms: dict[Monomial, str] = {}
         self.tests: dict[Expr, str] = {}
+        self._polynomials: list[Poly] = []
+
+    def affine(self, x: Expr) -> str:
+        self._polynomials.append(Poly.of(x))
+        return super().affine(x)
 
     def _term(self, monomial: Monomial) -> str:
         if any(not atom.variables.isdisjoint(self.variables) for atom in monomial):
@@ -121,13 +126,14 @@ class _Relaxation(Notation):
 
     def product_axioms(self) -> Iterator[str]:
         """For s >= 0, x < y implies x * s + s <= y * s. That sees through `i * n + j`."""
-        scaled: dict[Monomial, dict[Expr, str]] = {}
-        for monomial, name in list(self.terms.items()):
-            for place, atom in enumerate(monomial if len(monomial) > 1 else ()):
-                scaled.setdefault(monomial[:place] + monomial[place + 1 :], {})[atom] = name
-        for stride, products in scaled.items():
-            for (first, t), (second, u) in combinations(products.items(), 2):
-                s, x, y = self._term(stride), self.affine(first), self.affine(second)
+        scaled: dict[Expr, dict[Expr, Poly]] = {}  # for each s, the product with each x
+        for p in [*self._polynomials, *(Poly({monomial: 1}) for monomial in self.terms)]:
+            for atom in p.atoms:
+                if (stride := p.split(atom)[0]).terms:
+                    scaled.setdefault(stride.expr(), {})[atom] = stride * Poly.atom(atom)
+        for factor, products in scaled.items():
+            for (first, one), (second, other) in combinations(products.items(), 2):
+                s, x, y, t, u = map(self.affine, (factor, first, second, one.expr(), other.expr()))
                 apart = f"({x} < {y} and {t} + {s} <= {u}) or ({x} > {y} and {u} + {s} <= {t})"
                 yield f"{s} < 0 or ({x} = {y} and {t} = {u}) or {apart}"
                 yield f"{s} < 0 or {x} < 0 or {y} < 0 or ({t} >= 0 and {u} >= 0)"

@@ -26,7 +26,9 @@ static int tex_run_checked(tex_variant *entry, const tex_arg *args, int count, i
   __builtin_memcpy(all, args, count * sizeof *args);
   all[count] = tex_array(log, TEX_INT64, 2, (const int64_t[]){rows, 2});
   if (entry(runtime, all, count + 1)) return -1;
-  for (int row = 0; row < rows; ++row)
+  for (int row = 0; row < rows; ++row) {
+    if (log[row][0] == 2) return runtime->fail("%s, at %s", reads[2 * row], reads[2 * row + 1]); /* an assertion */
     if (log[row][0]) return runtime->fail("%s %lld, at %s", reads[2 * row], (long long)log[row][1], reads[2 * row + 1]);
+  }
   return 0;
 }

@@ -1,0 +1,149 @@
+"""Random kernels under random schedules are refused, or compute what plain Python does.
+
+For more cases: TEX_TEST_KERNELS=0:2000 pytest tests/test_random_kernels.py
+"""
+
+import contextlib
+import os
+import random
+import warnings
+
+import pytest
+from kernels import check, from_cell, integers
+
+import tex
+from tex import te
+from tex.errors import TexWarning
+
+FIRST, END = map(int, os.environ.get("TEX_TEST_KERNELS", "0:30").split(":"))
+TAGS = ["blockIdx.x", "blockIdx.y", "threadIdx.x", "threadIdx.y"]
+REFUSALS = {"data-race", "broken-dependence", "divergent-barrier", "thread-conflict", "dynamic-extent"}
+
+
+class Writer:
+    """Draws the text of a kernel. Loop variables stay below 6, so each subscript stays inside a 12 by 12 tensor."""
+
+    def __init__(self, rng, on_device):
+        self.rng, self.on_device, self.count = rng, on_device, 0
+
+    def name(self, stem):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def index(self, loops, usual):
+        pick = self.rng.choice
+        if not loops:
+            return pick("012")
+        i, j = pick(loops), pick(loops)
+        if usual < len(loops) and self.rng.random() < 0.75:
+            return loops[-1 - usual] + pick(["", "", "", "", " + 1", " + 6"])
+        return pick([i, f"{i} + {j}", f"5 - {i}", f"{i} // 2", f"{i} * 2", "0", f"abs(a[{i}, 0])"])
+
+    def element(self, loops, tensors):
+        return f"{self.rng.choice(tensors)}[{self.index(loops, 1)}, {self.index(loops, 0)}]"
+
+    def value(self, loops, tensors, scalars, depth=2):
+        pick = self.rng.choice
+        if depth == 0 or self.rng.random() < 0.3:
+            return pick([self.element(loops, ["a"]), self.element(loops, tensors), pick([*loops, "2"]), *scalars[-2:]])
+        x, y = (self.value(loops, tensors, scalars, depth - 1) for _ in "xy")
+        choice = f"({x} if {self.condition(loops, tensors)} else {y})"
+        return pick([f"({x} + {y})", f"({x} * 3 - {y})", f"max({x}, {y})", f"({x} // 3 + {y} % 5)", choice])
+
+    def condition(self, loops, tensors):
+        i, j = (self.rng.choice(loops or ["1"]) for _ in "ij")
+        return self.rng.choice(
+            [f"{i} > 1", f"{i} != {j} + 1", f"{i} % 2 == 0", f"{self.element(loops, ['a', *tensors])} > 0"]
+        )
+
+    def loop(self, loops, tags):
+        pick, outer = self.rng.choice, self.rng.choice(loops or ["3"])
+        if self.on_device and tags and self.rng.random() < 0.4:
+            tag = pick(tags)
+            return f"bind({tag!r}, {pick(['6', '3', 'n - 7'])})", [x for x in tags if x != tag]
+        limits = pick(["6", "5", "1, 6", "n - 6", "1, n - 7", f"{outer} + 1", f"{outer}, 6", f"abs(a[{outer}, 1])"])
+        return f"{pick(['range'] * 7 + ['parallel', 'vectorize', 'unroll'])}({limits})", tags
+
+    def block(self, loops, tensors, scalars, tags, room):
+        for _ in range(self.rng.choice([1, 1, 1, 2, 3])):
+            draw, value = self.rng.random(), self.value(loops, tensors, scalars)
+            if room and draw < [0.85, 0.65, 0.25, 0][len(loops)]:
+                name, (header, free) = self.name("i"), self.loop(loops, tags)
+                yield f"for {name} in {header}:"
+                yield from (f"  {x}" for x in self.block([*loops, name], tensors, scalars, free, room - 1))
+            elif room and (draw := self.rng.random()) < 0.2:
+                for header in [f"if {self.condition(loops, tensors)}:", "else:"][: self.rng.choice([1, 2])]:
+                    yield header
+                    yield from (f"  {x}" for x in self.block(loops, tensors, scalars, tags, room - 1))
+            else:
+                if draw < 0.35:
+                    scalars = [*scalars, self.name("s")]
+                    yield f"{scalars[-1]} = a[0, 0] + {value}"
+                elif draw < 0.45:
+                    tensors = [*tensors, self.name("t")]
+                    scope = self.rng.choice(["global", "shared", "local"])
+                    yield f"{tensors[-1]} = allocate((12, 12), 'int32', {scope!r})"
+                    yield from self.block(loops, tensors[-1:], scalars, tags, room and room - 1)
+                elif draw < 0.6 and scalars:
+                    yield f"{self.rng.choice(scalars)} += {value}"
+                value = self.value(loops, tensors, scalars)
+                yield f"{self.element(loops, tensors)} {self.rng.choice(['=', '+='])} {value}"
+
+    def kernel(self):
+        body = "".join(f"  {line}\n" for line in self.block([], ["c"], [], TAGS, 4))
+        return f"def f(a):\n  n = a.shape[0]\n  c = output_tensor(a.shape, 'int32')\n{body}  return c\n"
+
+
+def schedule_at_random(rng, stage, on_device):
+    for _ in range(rng.randrange(5) if stage.leaf_iter_vars else 0):
+        leaves = stage.leaf_iter_vars
+        place = rng.randrange(len(leaves))
+        near = leaves[place : place + rng.choice([2, 2, 3])]
+        with contextlib.suppress(tex.TexError):  # an imperfect nest
+            match rng.choice(["split", "fuse", "reorder", "reorder"]):
+                case "split":
+                    stage.split(near[0], **{rng.choice(["factor", "nparts"]): rng.choice([2, 3, 4])})
+                case "fuse":
+                    stage.fuse(*near[:2])
+                case "reorder":
+                    stage.reorder(*rng.sample(near, len(near)))
+    tags = rng.sample(TAGS, len(TAGS))
+    for leaf in (leaf for leaf in stage.leaf_iter_vars if rng.random() < 0.3):
+        if on_device and tags:
+            stage.bind(leaf, te.thread_axis(tags.pop()))
+        else:
+            rng.choice([stage.parallel, stage.vectorize, stage.unroll])(leaf)
+    if on_device and not stage.bindings and "threads(" not in (text := str(stage.op.body)) and "blocks(" not in text:
+        stage.bind(stage.fuse(), te.thread_axis("threadIdx.x"))
+
+
+def is_accepted(seed):
+    rng = random.Random(seed)
+    target = ["c", "c", "cuda", "c", "opencl"][seed % 5]
+    text = Writer(rng, target != "c").kernel()
+    print(text)
+    try:
+        with warnings.catch_warnings(action="error", category=TexWarning):
+            check(
+                from_cell(text),
+                integers(12, 12, low=-5, high=6, seed=seed),
+                target=target,
+                schedule=lambda stage, *_: schedule_at_random(rng, stage, target != "c"),
+                symbolic=rng.random() < 0.3,
+            )
+    except TexWarning as warning:
+        return "could not be proved safe" not in str(warning) and pytest.fail(str(warning))
+    except tex.TexError as error:
+        if error.kind not in REFUSALS:
+            raise
+        return False
+    return True
+
+
+@pytest.mark.parametrize("first", range(FIRST, END, 15))
+def test_right_or_refused_on_c_cuda_and_opencl(first):
+    accepted = []
+    for seed in range(first, first + 15):
+        print(f"seed {seed}")
+        accepted.append(is_accepted(seed))
+    assert any(accepted)

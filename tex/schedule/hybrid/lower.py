@@ -1,0 +1,145 @@
+"""From the stage of a kernel to its loops, with all that must be checked on the way."""
+
+from __future__ import annotations
+
+from tex.arith.facts import Facts
+from tex.errors import Kind, ScheduleError, Span, warn
+from tex.schedule.accesses import find_accesses
+from tex.schedule.checked_reads import Checks
+from tex.schedule.coverage import Verdict
+from tex.schedule.hybrid.copies import find_lost_writes
+from tex.schedule.hybrid.fills import expand_fills
+from tex.schedule.hybrid.kernels import Gathered, hardware_loops, map_launches, tag_of
+from tex.schedule.hybrid.limits import check_accesses, take_requirements, with_tests
+from tex.schedule.hybrid.loops import ScheduledLoops
+from tex.schedule.hybrid.order import find_swap
+from tex.schedule.hybrid.stage import HybridStage
+from tex.schedule.loops import with_values
+from tex.schedule.races import Race, find_races, is_concurrent
+from tex.schedule.relations import Split
+from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
+from tex.tir.conditions import conjoin
+from tex.tir.expr import GE, ONE, ZERO, Add, Var
+from tex.tir.function import Requirement
+from tex.tir.stmt import (
+    For,
+    ForKind,
+    IfThenElse,
+    Stmt,
+    rewrite_statements,
+    statements,
+)
+
+_OWN_ELEMENTS = (
+    "give each iteration elements of its own, declare its scratch values inside the loop, or keep it in order"
+)
+
+
+class LoweredKernel:
+    """`body` is on the operation's stand-in buffers. `verdicts` are its refusals, and what the call must check."""
+
+    def __init__(self, stage: HybridStage, facts: Facts, checks: Checks) -> None:
+        self.stage, op = stage, stage.op
+        required, body = take_requirements(op.name, op.kernel)
+        for split in (x for x in stage.relations if isinstance(x, Split) and x.size.variables):
+            what = f"{split.parent.name} of {op.name} is split by {split.size}, which must be at least 1 but is "
+            required.append(Requirement(GE(split.size, ONE), (what, split.size)))
+        self._assumed = conjoin(requirement.condition for requirement in required)
+        self.verdicts: list[Verdict] = [*required, *check_accesses(op.name, self._as_called(body), facts)]
+        self._lines = _lines_of_loops(body)
+        self._threads_are_safe = True
+
+        is_bound = bool(hardware_loops(body)) or any("Idx" in x.thread_tag for x in stage.bindings.values())
+        is_enclosed = any(stage.band_of(leaf) is None for leaf in stage.bindings)
+        body = expand_fills(body, op.output_buffers, is_bound and not is_enclosed, facts)
+        self._loops = ScheduledLoops(stage, body, facts)
+        self._check_order(facts)
+        body = self._without_races(rewrite_statements(self._loops.body, _virtual_in_order), facts)
+        if is_bound:
+            body = map_launches(body, facts, self._kernel)
+        if checks.is_on or any(isinstance(stmt, Assert) for stmt in statements(body)):
+            body = with_tests(op.name, body, checks, op.span)  # what a failed assertion was to prevent must not happen
+        self.body = rewrite_statements(as_plain_statements(body), _from_zero)
+
+    def _as_called(self, stmt: Stmt) -> Stmt:
+        """Analyses take the assertions about sizes for granted."""
+        return IfThenElse(self._assumed, stmt)
+
+    def _report(self, is_certain: bool, action: str, at: Span, why: str, fix: str, kind: Kind) -> None:
+        if is_certain:
+            self.verdicts.append(ScheduleError(f"cannot {action}", at=at, why=why, fix=fix, kind=kind))
+        else:
+            warn(f"it could not be proved safe to {action}: {why}\n  at:  {at}")
+
+    def _check_order(self, facts: Facts) -> None:
+        accesses = find_accesses(self._as_called(self._loops.body)) if self.stage.reordered else []
+        for head, at in self.stage.reordered.items():
+            band = self._loops.bands[head]
+            if (swap := find_swap(band, accesses, facts)) is not None:
+                action = f"put the loops of {self.stage.name} in the order {', '.join(x.name for x in band.variables)}"
+                fix = "keep the order of the source; or, for a sum that may be reassociated, loop with reduce(...)"
+                self._report(swap[0], action, at, swap[1], fix, "broken-dependence")
+
+    def _without_races(self, body: Stmt, facts: Facts) -> Stmt:
+        """A loop whose mark is only a hint gives it up. Any other race is reported."""
+        in_order = set()
+        for race in find_races(self._as_called(body), facts, is_concurrent):
+            leaf = self._loops.leaves.get(race.loop.loop_var)
+            if leaf in self.stage.op.hints and leaf is not None and self.stage.last_step(leaf) is None:
+                warn(f"{leaf.name} of {self.stage.name} keeps its order: {race.why}\n  at:  {self._line(race.loop)}")
+                in_order.add(race.loop.loop_var)
+            else:
+                self._report_race(race, _OWN_ELEMENTS)
+        return rewrite_statements(
+            body, lambda x: x.replace(kind=ForKind.SERIAL) if isinstance(x, For) and x.loop_var in in_order else x
+        )
+
+    def _report_race(self, race: Race, fix: str, note: str = "", at: Span | None = None) -> None:
+        loop = f"{race.loop.loop_var.name} of {self.stage.name}"
+        if race.loop.is_hardware:
+            self._threads_are_safe, action = False, f"bind {loop} to {tag_of(race.loop)}"
+        else:
+            action = f"run {loop} in parallel" if race.loop.kind is ForKind.PARALLEL else f"vectorize {loop}"
+        self._report(race.is_certain, action, at or self._line(race.loop), race.why + note, fix, "data-race")
+
+    def _line(self, loop: For) -> Span:
+        """Where the loop got its mark."""
+        if (leaf := self._loops.leaves.get(loop.loop_var)) is not None and (step := self.stage.last_step(leaf)):
+            return step.span
+        return self._lines.get(loop.loop_var if leaf is None else leaf.var, self.stage.op.span)
+
+    def _kernel(self, stmt: Stmt, facts: Facts) -> Stmt:
+        """Each bound loop is safe by itself. What is left to check is how those of one kernel work together."""
+        outermost = hardware_loops(stmt)[-1]
+        for race in find_lost_writes(self._as_called(stmt), facts):
+            owner = "thread" if race.buffer.scope == "local" else "block"
+            memory = "shared or global" if race.loop.level == "threadIdx" else "global"
+            fix = f"allocate {race.buffer.name} in {memory} memory, outside the loop"
+            self._report_race(race, fix, f"; but each {owner} has its own {race.buffer.name}")
+            break
+        kernel = Gathered(stmt, facts, False, self._line(outermost)).kernel
+        races = list(find_races(self._as_called(kernel), facts, lambda loop: loop.is_hardware))
+        if any(race.loop.level == "threadIdx" for race in races):
+            kernel = Gathered(stmt, facts, True, self._line(outermost)).kernel
+        for race in (race for race in races if race.loop.level == "blockIdx" and self._threads_are_safe):
+            loop = next(x for x in reversed(hardware_loops(stmt)) if tag_of(x) == tag_of(race.loop))
+            fix = "move the later loop out of the one around both, and let no shared or local tensor serve both"
+            self._report_race(race._replace(loop=loop), fix, "; and blocks cannot wait for each other")
+        return kernel
+
+
+def _lines_of_loops(kernel: Stmt) -> dict[Var, Span]:
+    sources = (stmt for stmt in reversed(statements(kernel)) if isinstance(stmt, Located))
+    return {loop.loop_var: source.span for source in sources for loop in statements(source) if isinstance(loop, For)}
+
+
+def _virtual_in_order(stmt: Stmt) -> Stmt:
+    """A virtual thread is one more unrolled loop, which needs no check."""
+    is_virtual = isinstance(stmt, For) and stmt.level and not stmt.is_hardware
+    return stmt.replace(kind=ForKind.UNROLLED) if is_virtual else stmt
+
+
+def _from_zero(stmt: Stmt) -> Stmt:
+    if not isinstance(stmt, For) or stmt.min is ZERO:
+        return stmt
+    return stmt.replace(min=ZERO, body=with_values(stmt.body, {stmt.loop_var: Add(stmt.min, stmt.loop_var)}))
