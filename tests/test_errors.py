@@ -41,7 +41,7 @@ def refusal(code):
         run(code)
     error = caught.value
     line = (PREAMBLE + code).splitlines()[error.at.line - 1]
-    assert f"at:  <cell>:{error.at.line}: {line}" in str(error)
+    assert f"at:  <cell>:{error.at.line}: {line.strip()}" in str(error)
     return error
 
 

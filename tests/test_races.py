@@ -78,6 +78,10 @@ CASES = {
         "undecided",
     ),
     "chosen by data": (parallel(i, n, guard(load(a, i) > 0.0, store(c, 0, load(a, i)))), "undecided"),
+    "written if data says so": (
+        parallel(i, 4, guard(load(a, i) > load(c, 0), store(c, 0, load(a, i)))),
+        "i=0 writes c[0], which i=1 reads",
+    ),
     "private": (parallel(i, n, allocate([L], store(L, 0, load(a, i)))), "safe"),
     "not private": (allocate([L], parallel(i, 2, store(L, 0, load(a, i)))), "i=0 and i=1 both write L[0]"),
     "shared by blocks": (over(bx, 2, allocate([S], store(S, 0, load(a, bx)))), "safe"),

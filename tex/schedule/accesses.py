@@ -18,7 +18,7 @@ from tex.arith.poly import Poly
 from tex.dtype import BOOL, INT64
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
-from tex.tir.conditions import compare_indices, conjoin, evaluated_children
+from tex.tir.conditions import compare_indices, conjoin, conjuncts, evaluated_children
 from tex.tir.expr import FALSE, TRUE, BufferLoad, Expr, Var
 from tex.tir.node import Node, rewrite, substitute, walk
 from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, LetStmt, Stmt, buffers_written
@@ -207,7 +207,12 @@ def find_clash(a: Access, b: Access, when: Sequence[Expr], facts: Facts) -> Sear
     conditions = [*a.domain, *b.domain, are_equal(a.indices, b.indices), *when, differ]
     if any(condition is FALSE for condition in conditions):
         return Search(True)
-    return find_point(Points([*dict.fromkeys([*a.variables, *b.variables])], [*dict.fromkeys(conditions)]), facts)
+    # If data chooses whether one of the two is made, the clash is as real as that branch. If it chooses for both, the
+    # two choices may exclude each other, as in `if a[i] == key`.
+    first, second = ({x for whole in access.conditions for x in conjuncts(whole) if x.reads} for access in (a, b))
+    granted = set() if first and second else (first | second) - {UNKNOWN}
+    parts = {x: None for whole in conditions for x in conjuncts(whole) if x not in granted}
+    return find_point(Points([*dict.fromkeys([*a.variables, *b.variables])], [*parts]), facts)
 
 
 def _may_differ(a: Expr, b: Expr) -> Expr:
