@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tex import cpuinfo
-from tex.dtype import DEVICE_CODES
+from tex.dtype import DEVICE_CODES, FOREIGN_DEVICES
 from tex.errors import DeviceError, suggest, user_line
 from tex.runtime.backend import Backend
 
 _KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
 _KINDS |= {str(code): kind for kind, code in DEVICE_CODES.items()}
-_FOREIGN = ("metal", "vulkan", "rocm", "nvptx", "opengl", "webgpu", "hexagon", "sdaccel", "vpi", "ext_dev")
 _DRIVERS = {"cuda": "tex.runtime.backends.cuda.devices", "opencl": "tex.runtime.backends.opencl"}
 
 
@@ -100,7 +99,7 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     if isinstance(dev_type, Device):
         return dev_type
     name, _, number = (str(dev_type).split() or [""])[0].partition(":")
-    if name in _FOREIGN:
+    if name in FOREIGN_DEVICES:
         return _ForeignDevice(name, dev_id)
     if name not in _KINDS:
         raise DeviceError(

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tex.dtype import FOREIGN_DEVICES
 from tex.errors import TargetError, suggest, user_line
 from tex.target.cpu import InstructionSet, choose_instruction_set
 from tex.tir.function import PrimFunc
@@ -46,6 +47,9 @@ class Target:
         name, options = _parsed(str(target) if isinstance(target, Target) else target)
         own_host = target.host if isinstance(target, Target) else options.pop("host", None)
         self.host: Target | None = Target(chosen) if (chosen := host or own_host) else None
+        if name in FOREIGN_DEVICES:
+            fix = f"use one of {', '.join(_KINDS)}"
+            raise TargetError(f"tex does not have the target {name}", fix=fix, kind="not-supported")
         if name not in _KINDS:
             raise TargetError(
                 f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS), kind="unknown-name"

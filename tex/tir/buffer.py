@@ -18,8 +18,11 @@ _ALSO_SHARED = ("shared.dyn", "warp")
 def checked_scope(scope: object) -> str:
     if scope in _ALSO_SHARED:
         return "shared"
+    if str(scope).startswith("wmma."):
+        what = f"tex does not have tensor cores, so the scope {scope} cannot be used"
+        raise ScheduleError(what, fix='keep the tile in "local", and multiply it with loops', kind="not-supported")
     if not isinstance(scope, str) or scope not in SCOPES:
-        fix = "tex has no tensor cores" if str(scope).startswith("wmma.") else suggest(scope, (*SCOPES, "warp"))
+        fix = suggest(scope, (*SCOPES, "warp"))
         raise ScheduleError(f"unknown storage scope {scope!r}", fix=fix, kind="unknown-name")
     return scope
 
