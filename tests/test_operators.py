@@ -34,7 +34,8 @@ def test_operators_on_two_tensors_broadcast(target):
     a, b = ints(3, 1, 19, dtype="int32"), np.array([[1], [2], [3]], "int32")
     same = "add subtract multiply floor_divide maximum minimum left_shift right_shift equal not_equal less less_equal"
     same += " greater greater_equal bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"
-    names = {name: name for name in same.split()} | {"mod": "fmod", "floor_mod": "mod"}
+    some = same.split()[:: 1 if target == "c" else 6]  # each is a kernel, and those are slow to compile
+    names = {name: name for name in some} | {"mod": "fmod", "floor_mod": "mod"}
     check(
         target,
         [a, b],

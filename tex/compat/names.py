@@ -97,7 +97,7 @@ HOMES: dict[str, dict[str, str]] = {
         "create": "tex.target:Target",
         "current_target": "tex.compat.functions:current_target",
     },
-    "tex.te": {**_ARITHMETIC, **_all_mean("tex.te", "operation tag tensor_intrin")},
+    "tex.te": {**_ARITHMETIC, **_all_mean("tex.te", "operation tag")},
     "tex.testing": {"utils": "tex.testing"},
     "tex.tir": {
         **_ARITHMETIC,
