@@ -297,3 +297,22 @@ def test_source_is_the_same_in_every_process():
         for seed in ("1", "777")
     )
     assert first == second
+
+
+def test_long_shared_parts_are_named_on_lines_of_their_own():
+    A, k = te.placeholder((7, 9, 11), name="A"), te.reduce_axis((0, 7), name="k")
+    Copy = te.compute(A.shape, lambda *i: A[i], name="Copy")
+    ends = te.comm_reducer(
+        lambda a, b: tuple(te.if_then_else(a[0] < b[0], x, y) for x, y in zip(a, b, strict=True)),
+        lambda *dtypes: tuple(map(te.max_value, dtypes)),
+    )
+    Low, Place = te.compute((), lambda: ends((Copy[k, 0, 0] + Copy[k, 1, 1], k), axis=k), name="Low")
+    s = te.create_schedule(Low.op)
+    rest = s[Copy].fuse(*Copy.op.axis)
+    for factor in (2, 4, 8):
+        rest, _ = s[Copy].split(rest, factor)
+    text = str(tex.lower(s, [A, Copy, Low, Place]))
+    assert ":=" not in text
+    assert "t // 11 % 9, t % 11] = A[" in text
+    assert "t = Copy[k, 0, 0] + Copy[k, 1, 1]" in text
+    assert ":=" not in str((A[0, 0, 0] - A[1, 1, 1]) * (A[0, 0, 0] - A[1, 1, 1]))

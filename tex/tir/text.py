@@ -17,6 +17,7 @@ from tex.tir.node import Node, find, show, walk
 from tex.tir.sharing import name_shared
 
 ATOM = 100
+_FITS_A_LINE = 60  # nodes, with every repeat counted
 _PRECEDENCE = {"or": 2, "and": 3, "|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10}
 _PRECEDENCE |= dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 5) | dict.fromkeys(["*", "/", "//", "%"], 11)
 _LOOPS = {
@@ -89,9 +90,15 @@ class _Printer:
         return self.names.get(thing, thing.name)
 
     def expr(self, root: e.Expr) -> str:
-        return self.written_out(name_shared(root))
+        """Names within a line are hard to read, so only a long expression gets them."""
+        sizes: dict[int, int] = {}
+        for node in walk(root):
+            sizes[id(node)] = 1 + sum(sizes[id(child)] for child in node.children)
+            if sizes[id(node)] > _FITS_A_LINE:
+                return self.written_out(name_shared(root))
+        return self.written_out(root)
 
-    def written_out(self, root: e.Expr) -> str:
+    def written_out(self, root: Node) -> str:
         outer, texts = dict(self.names), dict[int, Text]()
         for node in walk(root):
             if isinstance(node, e.Let):
@@ -173,7 +180,8 @@ class _Printer:
                 if else_case is not None:
                     yield from self.block("else:", else_case)
             case s.LetStmt(var, value, body):
-                yield f"{self.declare(var)} = {self.expr(value)}"
+                self.declare(var)
+                yield from self.assigned(var, "=", value)
                 yield from self.lines(body)
                 del self.names[var]
             case s.Allocate(buffers, _, body):
@@ -181,8 +189,8 @@ class _Printer:
                 yield from self.lines(body)
                 for buffer in buffers:
                     del self.names[buffer]
-            case s.BufferStore():
-                yield from self.store(stmt)
+            case s.BufferStore(buffer, _, indices, predicate):
+                yield from self.assigned(e.BufferLoad(buffer, indices, predicate), *assignment(stmt))
             case s.Evaluate(value):
                 yield self.expr(value)
             case s.Prefetch(element):
@@ -197,16 +205,16 @@ class _Printer:
             case s.Launch(function, args, sizes):
                 yield f"launch({function}, [{', '.join(map(self.expr, sizes))}])({', '.join(map(self.name, args))})"
 
-    def store(self, store: s.BufferStore) -> Iterator[str]:
-        """What the value uses more than once gets a line of its own first."""
-        symbol, value = assignment(store)
-        value, outer = name_shared(value), dict(self.names)
-        if isinstance(value, e.Let):
-            for name, part in zip(value.names, value.values, strict=True):
+    def assigned(self, target: e.Expr, symbol: str, value: e.Expr) -> Iterator[str]:
+        """What the value and the target's indices use more than once gets a line of its own first."""
+        indices = [child for child in target.children if isinstance(child, e.Expr)]
+        parts, outer = name_shared(e.Call(value.dtype, "tuple", (*indices, value))), dict(self.names)
+        if isinstance(parts, e.Let):
+            for name, part in zip(parts.names, parts.values, strict=True):
                 yield f"{self.declare(name)} = {self.written_out(part)}"
-            value = value.body
-        target = e.BufferLoad(store.buffer, store.indices, store.predicate)
-        yield f"{self.expr(target)} {symbol} {self.written_out(value)}"
+            parts = parts.body
+        supply = iter(parts.children)
+        yield f"{self.written_out(target.map(lambda _: next(supply)))} {symbol} {self.written_out(*supply)}"
         self.names = outer
 
     def layout(self, buffer: Buffer) -> str:
