@@ -311,3 +311,14 @@ def test_a_broadcast_buffer_stretches_dimensions_of_one(target):
         check(s, [A, B], [a], np.broadcast_to(a + 1, (3, 5)).copy(), target=target, binds=binds)
     with refused("argument-mismatch", "outside the shape"):
         check(s, [A, B], [numbers(2, 5)], numbers(3, 5), target=target, binds=binds)
+
+
+def test_cuda_has_its_own_math_functions():
+    A, a = te.placeholder((5,), name="A"), np.linspace(0.5, 2.5, 5, dtype="float32")
+    functions = {"cbrtf": np.cbrt, "rcbrtf": lambda x: 1 / np.cbrt(x), "__sinf": np.sin, "__cosf": np.cos}
+    results = te.compute((5,), lambda i: tuple(tir.call_pure_extern("float32", name, A[i]) for name in functions))
+    s, arrays = te.create_schedule(results[0].op), [tex.nd.array(a, tex.cuda()) for _ in range(5)]
+    spread(s[results[0]], results[0].op.axis[0], "cuda")
+    tex.build(s, [A, *results], "cuda")(*arrays)
+    for got, function in zip(arrays[1:], functions.values(), strict=True):
+        np.testing.assert_allclose(got.numpy(), function(a), atol=1e-5)

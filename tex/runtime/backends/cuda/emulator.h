@@ -89,17 +89,23 @@ tex_unary(exp) tex_unary(exp2) tex_unary(expm1) tex_unary(log) tex_unary(log2) t
 tex_unary(sin) tex_unary(cos) tex_unary(tan) tex_unary(asin) tex_unary(acos) tex_unary(atan)
 tex_unary(sinh) tex_unary(cosh) tex_unary(tanh) tex_unary(asinh) tex_unary(acosh) tex_unary(atanh)
 tex_unary(floor) tex_unary(ceil) tex_unary(rint) tex_unary(round) tex_unary(trunc)
-tex_unary(sqrt) tex_unary(erf) tex_unary(fabs)
+tex_unary(sqrt) tex_unary(cbrt) tex_unary(erf) tex_unary(erfc) tex_unary(lgamma) tex_unary(tgamma) tex_unary(fabs)
 tex_binary(pow) tex_binary(atan2) tex_binary(hypot) tex_binary(copysign) tex_binary(fmod)
 tex_binary(fmin) tex_binary(fmax)
 tex_ordered(int) tex_ordered(unsigned) tex_ordered(long long) tex_ordered(unsigned long long)
 
 static inline double rsqrt(double x) { return 1 / sqrt(x); }
 static inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+static inline double rcbrt(double x) { return 1 / cbrt(x); }
+static inline float rcbrtf(float x) { return 1 / cbrtf(x); }
 static inline double exp10(double x) { return pow(10, x); }
 static inline float exp10f(float x) { return powf(10, x); }
 static inline float __expf(float x) { return expf(x); }
 static inline float __logf(float x) { return logf(x); }
+static inline float __sinf(float x) { return sinf(x); }
+static inline float __cosf(float x) { return cosf(x); }
+static inline float __powf(float x, float y) { return powf(x, y); }
+static inline float __fdividef(float x, float y) { return x / y; }
 static inline int __popc(unsigned x) { return __builtin_popcount(x); }
 static inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 static inline float __int_as_float(int x) { return tex_bits_as<float>(x); }
