@@ -38,7 +38,7 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
             what,
             at=at,
             why=f"its block is {' × '.join(map(str, block))}",
-            fix="split by smaller factors",
+            fix="give threadIdx shorter loops: split them, and bind the outer parts to blockIdx",
             kind="launch-limit",
         )
     if shared > limits.shared_bytes:
