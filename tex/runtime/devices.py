@@ -49,6 +49,11 @@ class Device:
         except DeviceError:
             return False
 
+    @property
+    def emulated(self) -> bool:
+        """Whether kernels run in the CUDA emulator, so that a program can choose smaller sizes."""
+        return self.kind == "cuda" and self.backend.emulated
+
     def sync(self) -> None:
         """Wait until all work that was started on the device is done."""
         if self.kind != "cpu":
