@@ -11,11 +11,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.isl.budget import budgeted_context
+from tex.arith.isl.budget import Divisions, budgeted_context
 from tex.arith.poly import Monomial, Poly, integer
 from tex.dtype import BOOL
 from tex.tir import expr as e
-from tex.tir.conditions import is_index_comparison
+from tex.tir.conditions import conjuncts, is_index_comparison
 from tex.tir.expr import Expr, Var
 from tex.tir.node import find, rewrite
 
@@ -53,6 +53,7 @@ class Notation:
     def __init__(self, variables: Sequence[Var]) -> None:
         self.variables = {var: f"x{number}" for number, var in enumerate(dict.fromkeys(variables))}
         self.parameters: dict[Monomial, str] = {}
+        self._divisions = Divisions()
 
     def affine(self, x: Expr) -> str:
         p = Poly.of(x)
@@ -63,9 +64,9 @@ class Notation:
         match monomial:
             case [e.Var() as var] if var in self.variables:
                 return self.variables[var]
-            case [e.FloorDiv(a, e.IntImm(_, divisor))] if divisor > 0:
+            case [e.FloorDiv(a, e.IntImm(_, divisor))] if divisor > 0 and self._divisions.admit(a, divisor):
                 return f"floor({self.affine(a)} / {divisor})"
-            case [e.FloorMod(a, e.IntImm(_, divisor))] if divisor > 0:
+            case [e.FloorMod(a, e.IntImm(_, divisor))] if divisor > 0 and self._divisions.admit(a, divisor):
                 return f"({self.affine(a)} mod {divisor})"
             case [e.Div(a, e.IntImm(_, divisor) as b)] if divisor > 0:  # it rounds towards zero
                 above, below = (e.FloorDiv(e.Max(x, e.ZERO), b) for x in (a, e.Sub(e.ZERO, a)))
@@ -91,6 +92,13 @@ class Notation:
             case e.Compare(a, b) if is_index_comparison(x):
                 return f"{self.affine(a)} {'=' if isinstance(x, e.EQ) else x.symbol} {self.affine(b)}"
         raise Undecided
+
+    def can_state(self, condition: Expr) -> bool:
+        try:
+            self.formula(condition)
+        except Undecided:
+            return False
+        return True
 
     def all_of(self, conditions: Sequence[Expr]) -> str:
         return " and ".join(map(self.formula, [e.TRUE, *conditions]))
@@ -137,9 +145,11 @@ def find_failure(domain: Points, good: Points, facts: Facts) -> Failure | None:
 
 
 def never_fails(domain: Points, good: Points, facts: Facts) -> bool:
-    """Whether that same set is proved to be empty."""
+    """Whether that same set is proved to be empty. What is not affine is left out of the domain, which enlarges it."""
+    notation = Notation(domain.variables)
+    affine = [part for x in domain.conditions for part in conjuncts(x) if notation.can_state(part)]
     try:
-        return _decide(domain, good, facts) is None
+        return _decide(domain._replace(conditions=affine), good, facts) is None
     except Undecided:
         return False
 

@@ -7,7 +7,7 @@ contains every state that the program can reach, and perhaps more.
 from __future__ import annotations
 
 from tex.arith.facts import UNBOUNDED, Facts
-from tex.arith.isl.budget import budgeted_context
+from tex.arith.isl.budget import Divisions, budgeted_context
 from tex.arith.poly import Monomial, Poly
 from tex.tir import expr as e
 
@@ -19,6 +19,7 @@ class _Problem:
         self.facts = facts
         self.names: dict[Monomial, str] = {}
         self.constraints: list[str] = []
+        self._divisions = Divisions()
 
     def affine(self, p: Poly) -> str:
         return " + ".join([*(f"{c} * {self._unknown(monomial)}" for monomial, c in p.terms.items()), str(p.constant)])
@@ -34,9 +35,9 @@ class _Problem:
             case [e.Var() as var] if var in self.facts.loops:
                 first, last, _ = self.facts.loops[var]
                 return [f"{self.affine(first)} <= {name} <= {self.affine(last)}"]
-            case [e.FloorDiv(a, e.IntImm(_, divisor))] if divisor > 0:
+            case [e.FloorDiv(a, e.IntImm(_, divisor))] if divisor > 0 and self._divisions.admit(a, divisor):
                 return [f"{name} = floor(({self.affine(Poly.of(a))}) / {divisor})"]
-            case [e.FloorMod(a, e.IntImm(_, divisor))] if divisor > 0:
+            case [e.FloorMod(a, e.IntImm(_, divisor))] if divisor > 0 and self._divisions.admit(a, divisor):
                 return [f"{name} = ({self.affine(Poly.of(a))}) mod {divisor}"]
             case [e.Min(a, b) | e.Max(a, b) as atom]:
                 return [f"{name} = {atom.symbol}({self.affine(Poly.of(a))}, {self.affine(Poly.of(b))})"]
