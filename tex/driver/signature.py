@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from functools import reduce
 
-from tex.arith.facts import Facts
-from tex.arith.poly import Poly
 from tex.arith.solve import solve
 from tex.driver.parameters import Parameters, free_inputs
-from tex.dtype import FLOAT64, INT64
+from tex.dtype import INT64
 from tex.errors import ArgumentError, TexError, user_line
 from tex.schedule.placement import Program
 from tex.schedule.relations import Split
@@ -24,8 +20,6 @@ from tex.tir.expr import Expr, Var
 from tex.tir.function import ArgumentExtent, ArgumentStride, Requirement
 from tex.tir.node import find, walk
 from tex.tir.text import distinct_names
-
-_MOST_BYTES = 1 << 62
 
 
 class Signature:
@@ -52,7 +46,7 @@ class Signature:
         self._sources: dict[Var, Tensor] = {}
         self._solve_sizes()
         operations = [*(tensor.op for tensor in self._tensors), *(stage.origin_op for stage in schedule.stages)]
-        requirements = (*self._sizes_make_sense(operations), *self._shapes_match(), *self._temporaries_fit())
+        requirements = (*self._sizes_make_sense(operations), *self._shapes_match())
         first = {x.condition: x for x in reversed(requirements) if self.can_check(x)}
         self.requirements = tuple(x for x in requirements if first.get(x.condition) is x)
 
@@ -120,16 +114,6 @@ class Signature:
                 yield Requirement(
                     e.EQ(actual, extent), (wanted, extent, *self._values_of(extent), ", but it is ", actual)
                 )
-
-    def _temporaries_fit(self) -> Iterator[Requirement]:
-        """A count of bytes that overflowed would ask for too little memory, so this one is made in floats."""
-        for stage in (*(x.stage for x in self._stages if not x.is_inside_loops), *self._program.composites):
-            for tensor in (tensor for tensor in stage.origin_op.outputs if tensor not in self._labels):
-                most = _MOST_BYTES // tensor.dtype.itemsize
-                if math.prod(Facts().interval(Poly.of(extent))[1] for extent in tensor.shape) > most:
-                    extents: list[Expr] = [e.Cast(FLOAT64, e.Index(INT64, extent)) for extent in tensor.shape]
-                    what = f"{tensor.name}, of shape {tensor.shape}, would not fit in any memory"
-                    yield Requirement(e.LE(reduce(e.Mul, extents), e.const(most, FLOAT64)), (what,))
 
     def find_problems(self) -> Iterator[TexError]:
         """What the program uses, and no argument provides."""

@@ -20,6 +20,7 @@ from tex.passes.lower_indices import lower_indices
 from tex.passes.partition import partition_loops
 from tex.passes.pragmas import apply_pragmas
 from tex.passes.registers import promote_to_registers, unroll_small_tiles
+from tex.passes.saturate_sizes import saturate_sizes
 from tex.passes.simplify import simplify_statements
 from tex.passes.speculate import speculate_shared_values
 from tex.passes.thread_reductions import lower_thread_reductions
@@ -79,6 +80,7 @@ def for_cpu(facts: Facts, vector_bits: int) -> list[Pass]:
         place_cpu_buffers,  # after the passes that copy allocations
         simplify,  # folds what partitioning and unrolling decided
         hoist_guards,
+        partial(saturate_sizes, facts=facts),  # after the passes that move allocations
         partial(lower_indices, facts=facts, prefer_narrow=False),  # nothing is simplified after this
         widen_half_arithmetic,
         partial(vectorize_loops, facts=facts),
@@ -93,6 +95,7 @@ def for_strided_arguments(facts: Facts) -> list[Pass]:
         flatten_buffers,
         place_cpu_buffers,
         partial(simplify_statements, facts=facts),
+        partial(saturate_sizes, facts=facts),
         partial(lower_indices, facts=facts, prefer_narrow=False),
         widen_half_arithmetic,
     ]
@@ -108,6 +111,7 @@ def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
         flatten_buffers,
         partial(simplify_statements, facts=facts),
         hoist_guards,
+        partial(saturate_sizes, facts=facts),
         wrap_integers,  # while indices can still be told from values
         partial(lower_indices, facts=facts, prefer_narrow=True),
         widen_half_arithmetic,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tex.errors import ArgumentError, Span, user_line
+from tex.errors import ArgumentError, DeviceError, Span, user_line
 from tex.runtime.arguments import pack
 from tex.runtime.calls import cpu_services, take_error
 from tex.runtime.device_code import DeviceCall
@@ -77,8 +77,11 @@ class Function:
     def _failure(self) -> BaseException:
         if (error := take_error()) is not None:
             return error
-        why = f"the function is {self.entry.signature}"
-        return ArgumentError(last_error(), at=user_line(), why=why, kind="argument-mismatch")
+        what, why = last_error(), f"the function is {self.entry.signature}"
+        if what.startswith("out of memory: "):  # from native/workspace.c
+            fix = "make that temporary smaller, with compute_at or compute_inline"
+            return DeviceError(what, why=why, fix=fix, kind="out-of-memory")
+        return ArgumentError(what, at=user_line(), why=why, kind="argument-mismatch")
 
     def time(self, args: Sequence[object], number: int, repeat: int, least_seconds: float) -> BenchmarkResult:
         records, arrays = self._pack(args)

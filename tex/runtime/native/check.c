@@ -1,6 +1,7 @@
 /* The checks that every call makes on its arguments, and the message that a failure leaves. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Every exported library holds this runtime. Those in one program then share the first one's, with its pool. */
@@ -55,6 +56,17 @@ static int is_aligned(const tex_arg *array) {
   return (bits & (itemsize(array) - 1)) == 0;
 }
 
+/* Errs towards yes, but not for slices and transposes: there each stride steps past all that the smaller ones reach. */
+static int may_overlap_itself(const tex_arg *array) {
+  for (int d = 0; d < array->ndim; ++d) {
+    int64_t step = llabs(array->strides[d]), reach = itemsize(array);
+    for (int other = 0; other < array->ndim; ++other)
+      if (other != d && llabs(array->strides[other]) <= step) reach += (array->shape[other] - 1) * llabs(array->strides[other]);
+    if (array->shape[d] > 1 && step < reach) return 1;
+  }
+  return 0;
+}
+
 static int check_scalar(const tex_param *param, const tex_arg *arg) {
   int code = param->dtype >> 8, bits = code == BOOL_CODE ? 1 : param->dtype & 255;
   if (arg->ndim >= 0)
@@ -93,6 +105,8 @@ static int check_array(const tex_param *param, const tex_arg *arg, int device) {
   for (int d = 0; d < arg->ndim; ++d)
     if (param->flags & TEX_OUTPUT && arg->shape[d] > 1 && arg->strides[d] == 0)
       return fail("argument %s is an output, but it is broadcast along dimension %d", param->name, d);
+  if (param->flags & TEX_OUTPUT && may_overlap_itself(arg))
+    return fail("argument %s is an output, but its strides let its elements overlap; pass a contiguous array", param->name);
   return TEX_STRIDED;
 }
 

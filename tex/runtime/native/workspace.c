@@ -47,7 +47,7 @@ static void *allocate(const char *name, int64_t bytes) {
   int huge = size >= HUGE_PAGE / 16;
   if (huge) size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
   if (posix_memalign((void **)&found, huge ? HUGE_PAGE : LINE, size)) {
-    fail("cannot allocate %lld bytes for %s", (long long)bytes, name);
+    fail("out of memory: cannot allocate %s, which needs at least %lld bytes", name, (long long)bytes);
     return NULL;
   }
 #ifdef MADV_HUGEPAGE
