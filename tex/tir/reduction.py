@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -19,6 +20,7 @@ from tex.tir.expr import (
     ExprLike,
     Max,
     Min,
+    Read,
     Reduce,
     Var,
     binary,
@@ -27,6 +29,7 @@ from tex.tir.expr import (
     convert,
 )
 from tex.tir.intrinsics import as_condition
+from tex.tir.node import walk
 
 
 def _several(value: Any) -> list[Any]:
@@ -88,7 +91,9 @@ class Reducer:
 
         lhs, rhs = (tuple(Var(side, dtype) for dtype in dtypes) for side in "xy")
         result = typed("the result", self.fcombine(lhs, rhs) if is_tuple else self.fcombine(lhs[0], rhs[0]))
+        _check_takes(self.fidentity, len(dtypes), f"fidentity of {self.name}", "the dtype of each part")
         combiner = CommReducer(self.name, lhs, rhs, result, typed("the identity", self.fidentity(*dtypes)))
+        _check_is_closed(combiner)
         condition = TRUE if where is None else as_condition(where)
         start = () if init is None else typed("the init", init)
         parts = tuple(Reduce(combiner, source, tuple(axes), condition, start, index) for index in range(len(source)))
@@ -103,10 +108,33 @@ class Reducer:
         )
 
 
+def _check_takes(function: Callable[..., Any], count: int, name: str, meaning: str) -> None:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except ValueError:  # a built-in may not tell
+        pass
+    except TypeError as error:
+        what = f"{name} must take {count} argument(s): {meaning}"
+        raise ExpressionError(what, why=str(error), kind="bad-reduction") from None
+
+
+def _check_is_closed(combiner: CommReducer) -> None:
+    """Threads and `rfactor` combine partial results far from the rule, where no element or axis is at hand."""
+    for part in (*combiner.result, *combiner.identity_element):
+        if strays := [x for x in walk(part) if isinstance(x, Read | AxisVar)]:
+            raise ExpressionError(
+                f"the reducer {combiner.name} uses {strays[-1]}",
+                why="fcombine and fidentity may use only their arguments, constants and scalars from te.var",
+                fix="pass that value as one more part of a tuple, or as init=; or make it a te.var",
+                kind="bad-reduction",
+            )
+
+
 def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
     """A reducer from a commutative, associative `fcombine(x, y)` and its `fidentity(dtype)`. Both may use tuples."""
     if not callable(fcombine) or not callable(fidentity):
         raise ExpressionError(f"fcombine and fidentity of {name} must both be functions", kind="bad-reduction")
+    _check_takes(fcombine, 2, f"fcombine of {name}", "the two values, or tuples, to combine")
     return Reducer(fcombine, fidentity, name)
 
 
