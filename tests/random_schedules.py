@@ -142,7 +142,7 @@ class RandomSchedule:
         thread = te.thread_axis(tag)
         self.do(stage, "bind", axis, thread)
         self.tags[self.root(stage)].add(tag)
-        if kind is REDUCE and stage.scope != "local" and self.chance(0.4):
+        if kind is REDUCE and self.chance(0.4):
             self.do(stage, "set_store_predicate", thread.var.equal(0))
 
     def root(self, stage):

@@ -72,8 +72,6 @@ class Case:
             legal = RandomSchedule(rng.getrandbits(32), results, self.program.step, gpu)
             self.s = legal.s
             note("\n".join(legal.steps))
-        for stage in self.s.stages:
-            stage.store_predicate = None  # once its threads are bound anew, it might hide elements
 
     def run(self, func, target, reference):
         """The refusal of the call, if any. Otherwise the numbers are those of `reference`."""
@@ -109,6 +107,11 @@ class WildSteps:
     def size(self):
         return self.pick([1, 2, 3, 4, 7, self.case.program.step], [*self.case.program.sizes, *self.axes])
 
+    def predicate(self, stage):
+        threads = [*stage.bindings.values(), te.thread_axis(self.rng.choice(TAGS))]
+        index = self.rng.choice([*threads * 2, *stage.all_iter_vars[:3], self.case.program.step])
+        return self.pick([index.equal(0), index.equal(0), index.equal(1), index < 2, index >= 0, index < 4 * index + 1])
+
     def draw(self):
         """The owner of a primitive, its name and its arguments."""
         s, rng, stages = self.s, self.rng, self.s.stages
@@ -131,6 +134,7 @@ class WildSteps:
                 *[(stage, "compute_at", self.pick([parent]), self.axis(parent))] * 3,
                 (stage, rng.choice(["compute_inline", "compute_root"])),
                 (stage, "set_scope", scope),
+                (stage, "set_store_predicate", self.predicate(stage)),
                 (s, "cache_read", source, scope, readers),
                 (s, "cache_write", self.pick([tensor], [[x.op.output(0) for x in later]]), scope),
                 (s, "rfactor", tensor, axis, self.pick([0, -1], [1, 5])),

@@ -142,7 +142,7 @@ class _Inference:
 
 def can_bind(stage: Placed, leaf: IterVar, thread: IterVar) -> bool:
     """A stage cannot share its elements among the blocks or threads that each need all of them."""
-    if stage.parent is None or leaf.kind is not AxisKind.SPATIAL:
+    if stage.parent is None or leaf.kind is AxisKind.REDUCE:
         return True
     return stage.scope != "local" and "block" not in thread.thread_tag
 

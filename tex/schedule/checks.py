@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 
 from tex.arith.facts import Facts
-from tex.arith.poly import integer
+from tex.arith.isl.examples import at_point, find_point
+from tex.arith.isl.failures import Points
+from tex.arith.poly import Poly
 from tex.arith.simplify import simplify, simplify_index
+from tex.dtype import INT32
 from tex.errors import ScheduleError, Span
 from tex.schedule.bounds import Bounds
-from tex.schedule.loops import Loops, with_values
+from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
 from tex.schedule.relations import descendants
 from tex.tir.axis import AxisKind, IterVar
-from tex.tir.conditions import conjoin
-from tex.tir.expr import FALSE, LT, ONE, ZERO, IntImm
+from tex.tir.conditions import is_inside
+from tex.tir.expr import EQ, LT, ONE, ZERO, Expr, Var
 from tex.tir.stmt import ForKind
 
 
@@ -29,26 +33,29 @@ def _line_of(stage: Placed, axis: IterVar) -> Span:
 
 
 def check_reductions_are_ordered(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:
-    """The iterations of a reduce loop update the same element, so only the threads of one block may share it."""
-    for leaf in bounds.loops.leaves:
-        if leaf.kind is AxisKind.SPATIAL or bounds.loops.extents[leaf] is ONE:
+    """Iterations that update the same element must run in order, unless they are threads of one block."""
+    loops = bounds.loops
+    for leaf in loops.leaves:
+        thread, mark = loops.threads.get(leaf), stage.stage.marks.get(leaf)
+        if leaf.kind is AxisKind.SPATIAL or loops.extents[leaf] is ONE or thread in loops.team:
             continue
-        thread, mark = bounds.loops.threads.get(leaf), stage.stage.marks.get(leaf)
-        if thread is not None and (thread.level != "threadIdx" or leaf.kind is AxisKind.MIXED):
+        if thread is not None:
             what = f"cannot bind {leaf.name} of {stage.name} to {thread.tag}"
-        elif thread is None and mark is ForKind.PARALLEL:
+        elif mark is ForKind.PARALLEL:
             what = f"cannot run {leaf.name} of {stage.name} in parallel"
-        elif thread is None and mark is ForKind.VECTORIZED:
+        elif mark is ForKind.VECTORIZED:
             what = f"cannot vectorize {leaf.name} of {stage.name}"
         else:
             continue
-        at, clash = _line_of(stage, leaf), _clash(stage, bounds.loops, leaf)
+        if not (reason := _clash(stage, bounds, leaf) or (thread is not None and _cannot_start(stage, bounds, leaf))):
+            continue
+        at = _line_of(stage, leaf)
         if leaf.kind is AxisKind.MIXED:
-            why = f"{leaf.name} is partly a reduce axis, so {clash}"
+            why = f"{leaf.name} is partly a reduce axis, so {reason}"
             fix = "leave the reduce axes out of the fuse, and use the spatial loop that it then gives"
             yield ScheduleError(what, at=at, why=why, fix=fix, kind="mixed-axis")
         else:
-            why = f"{leaf.name} is a reduce axis, so {clash}"
+            why = f"{leaf.name} is a reduce axis, so {reason}"
             fix = "use a spatial axis; " + "or a threadIdx, whose threads can share a reduction; " * (
                 thread is not None
             )
@@ -56,24 +63,42 @@ def check_reductions_are_ordered(stage: Placed, bounds: Bounds) -> Iterator[Sche
             yield ScheduleError(what, at=at, why=why, fix=fix, kind="reduction-race")
 
 
-def _clash(stage: Placed, loops: Loops, leaf: IterVar) -> str:
-    """Two iterations of `leaf` that update one element, with the other loops at 0. Failing that, the general fact."""
+def _clash(stage: Placed, bounds: Bounds, leaf: IterVar) -> str:
+    """Two iterations of `leaf` that update one element. It is empty if there are proved to be none."""
+    loops, facts = bounds.loops, bounds.outside
+    first = {x: Var(x.name, INT32) for x in loops.leaves}
+    in_step = [] if leaf in loops.threads else loops.leaves[: loops.leaves.index(leaf)]  # threads wait for no loop
+    second = {x: Var(x.name, INT32) for x in loops.leaves} | {x: first[x] for x in in_step}
+    extents = {var: loops.extents[x] for iteration in (first, second) for x, var in iteration.items()}
+    inside = reduce(lambda known, var: known.within(var, ZERO, extents[var]), extents, facts)
+    a, b = loops.at(first), loops.at(second)
+    meet = [*a.guards, *b.guards, *(EQ(a.positions[axis], b.positions[axis]) for axis in stage.op.axis)]
+    conditions = [is_inside([*extents], [*extents.values()]), LT(first[leaf], second[leaf])]
+    found = find_point(Points([*extents], [*conditions, *(simplify(x, inside) for x in meet)]), facts)
+    if (example := found.example) is None:
+        return (
+            "" if found.is_empty else f"it cannot be proved that its iterations update different parts of {stage.name}"
+        )
 
-    def iteration(position: int) -> tuple[str, str] | None:
-        point = loops.at(dict.fromkeys(loops.leaves, ZERO) | {leaf: integer(position)})
-        if simplify(conjoin([LT(integer(position), loops.extents[leaf]), *point.guards]), Facts()) is FALSE:
-            return None
-        value = simplify_index(point.values.get(leaf.var, integer(position)), Facts())
-        element = ", ".join(str(simplify_index(point.values[axis.var], Facts())) for axis in stage.op.axis)
-        return f"{leaf.name}={value}", f"{stage.name}[{element or '()'}]"
+    def shown(x: Expr) -> str:
+        return str(simplify_index(at_point(x, example), Facts()))
 
-    # A fused loop comes back to an element after one step, or after a whole pass of one of its parts.
-    steps = [1, *(extent.value for extent in loops.extents.values() if isinstance(extent, IntImm) and extent.value > 1)]
-    if first := iteration(0):
-        for second in filter(None, map(iteration, steps)):
-            if second[1] == first[1]:
-                return f"{first[0]} and {second[0]} both update {first[1]}"
-    return f"its iterations may update the same element of {stage.name} at once"
+    one, other = (f"{leaf.name}={shown(x.values.get(leaf.var, x.positions[leaf]))}" for x in (a, b))
+    element = ", ".join(shown(a.values[axis.var]) for axis in stage.op.axis)
+    return f"{one} and {other} both update {stage.name}[{element or '()'}]"
+
+
+def _cannot_start(stage: Placed, bounds: Bounds, leaf: IterVar) -> str:
+    """Why a bound loop is refused although its threads keep apart. Each must start its own sums, and only those."""
+    loops = bounds.loops
+    if leaf.kind is AxisKind.REDUCE:
+        return f"each of its iterations would start the elements of {stage.name} anew"
+    if loops.team or (stage.parent is not None and stage.is_result):
+        return f"each thread would keep a partial result for every element of {stage.name}, and store them all"
+    for axis in loops.mixed_axes(AxisKind.REDUCE):
+        if not bounds.outside.is_nonnegative(Poly.of(loops.extents[axis]) - 1):
+            return f"no thread would start the elements of {stage.name} if {axis.name} were empty"
+    return ""
 
 
 def check_copies_are_whole(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:

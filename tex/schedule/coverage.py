@@ -38,18 +38,18 @@ _MOST_VISITS = 20_000  # of one rule's nodes: shared ones are visited once for e
 _DEEPEST_CONDITION = 32
 
 
-def _within(ranges: Mapping[Var, Range]) -> list[Expr]:
+def within(ranges: Mapping[Var, Range]) -> list[Expr]:
     return [is_inside([e.Sub(var, dom.min)], [dom.extent]) for var, dom in ranges.items()]
 
 
-def _required(failure: Failure, what: str, involved: Iterable[Expr], axes: Iterable[Var]) -> Requirement:
+def required(failure: Failure, what: str, involved: Iterable[Expr], axes: Iterable[Var]) -> Requirement:
     sizes = {var: None for x in (failure.when, *involved) for var in find(x, Var) if var.dtype.is_integer}
     shown = [var for var in sizes if var not in set(axes)]
     values = [word for place, var in enumerate(shown) for word in (", " if place else " when ", f"{var.name} = ", var)]
     return Requirement(opposite(failure.when), (what, *values))
 
 
-def _as_text(example: Mapping[Expr, object]) -> str:
+def as_text(example: Mapping[Expr, object]) -> str:
     return ", ".join(f"{thing} = {value}" for thing, value in example.items())
 
 
@@ -181,18 +181,18 @@ def check_inside(
         what = blame.what()
         safe = e.Or(e.Not(conjoin(conditions)), is_inside([index], [extent]))
         for ends in _endpoints(p, ranges):
-            *domain, good = (simplify(with_values(x, ends), facts) for x in (*_within(ranges), safe))
+            *domain, good = (simplify(with_values(x, ends), facts) for x in (*within(ranges), safe))
             failure = find_failure(
                 Points([var for var in ranges if var not in ends], domain), Points([], [good]), facts
             )
             if failure is not None and failure.example is None:
-                yield _required(failure, f"{what}, in dimension {dimension}", [index, extent], ranges)
+                yield required(failure, f"{what}, in dimension {dimension}", [index, extent], ranges)
             elif failure is not None and failure.example is not None:
                 numbers = {x: integer(value) for x, value in failure.example.items() if isinstance(x, Var)}
                 value, *others = (
                     simplify_index(with_values(with_values(x, ends), numbers), facts) for x in (index, *ends)
                 )
-                example = _as_text({**failure.example, **dict(zip(ends, others, strict=True))})
+                example = as_text({**failure.example, **dict(zip(ends, others, strict=True))})
                 why = f"index {dimension} is {value}" + f" when {example}" * bool(example)
                 yield ExpressionError(what, at=blame.at, why=why, fix=blame.fix, kind="read-out-of-bounds")
                 return
@@ -221,7 +221,7 @@ def check_arguments_are_written(
         if stage.parent is None or (attachment := stage.stage.position) is None or stage.stage.origin_op not in given:
             continue
         axes = {axis.var: axis.dom for axis in stage.op.axis}
-        elements = Points([*axes], _within(axes))
+        elements = Points([*axes], within(axes))
         whole_readers = (reader for reader in stage.readers if reader.stage.origin_op in given)
         covers = [_written(stage, bounds), *(_read(stage, reader) for reader in whole_readers)]
         if any(never_fails(elements, cover, facts) for cover in covers):
@@ -229,12 +229,13 @@ def check_arguments_are_written(
         parent, _, span = attachment
         what = f"{stage.name} is an argument, but where it is computed, in {parent.name}, only a part is needed"
         exact, *sufficient = (find_failure(elements, cover, facts) for cover in covers)
-        ragged = {var for outer, _ in stage.path() for var in bounds[outer].loops.dynamic.values()}
-        by_size = [x for x in (exact, *sufficient) if x and x.example is None and x.when.variables.isdisjoint(ragged)]
+        by_size = [
+            x for x in (exact, *sufficient) if x and x.example is None and is_known_at_call(x.when, stage, bounds)
+        ]
         if exact and exact.example is not None:
-            why = f"nothing writes its element at {_as_text(exact.example) or '()'}"
+            why = f"nothing writes its element at {as_text(exact.example) or '()'}"
         elif by_size:
-            yield _required(by_size[0], what, [], [])
+            yield required(by_size[0], what, [], [])
             continue
         else:
             why = "which part depends on data or on an index that is not affine, so elements may be left unwritten"
@@ -242,16 +243,29 @@ def check_arguments_are_written(
         yield ScheduleError(what, at=span, why=why, fix=fix, kind="partly-written")
 
 
-def _written(stage: Placed, bounds: Mapping[Placed, Bounds]) -> Points:
-    """The iterations of the loops around `stage` whose region holds a given element."""
-    known = bounds[stage]
-    loops: dict[Var, Range] = {var: Range(e.ZERO, extent) for var, extent in known.live.items()}
+def loops_around(stage: Placed, bounds: Mapping[Placed, Bounds]) -> dict[Var, Range]:
+    """Its threads, the steps of its scan, and the loops of other stages that enclose it."""
+    loops: dict[Var, Range] = {var: Range(e.ZERO, extent) for var, extent in bounds[stage].live.items()}
+    if (scan := stage.root.scan) is not None:
+        loops[scan.scan_axis.var] = scan.scan_axis.dom
     for outer, leaf in stage.loops_around():
         around = bounds[outer].loops
         if leaf not in around.threads:
             loops[around.variables[leaf]] = Range(e.ZERO, around.extents[leaf])
+    return loops
+
+
+def is_known_at_call(condition: Expr, stage: Placed, bounds: Mapping[Placed, Bounds]) -> bool:
+    """Whether it mentions no extent that `stage`, or one around it, reads from a tensor."""
+    stages = (stage, *(outer for outer, _ in stage.path()))
+    return condition.variables.isdisjoint(var for x in stages for var in bounds[x].loops.dynamic.values())
+
+
+def _written(stage: Placed, bounds: Mapping[Placed, Bounds]) -> Points:
+    """The iterations of the loops around `stage` whose region holds a given element."""
+    known, loops = bounds[stage], loops_around(stage, bounds)
     region = {axis.var: dom for axis, dom in known.loops.region.items()}
-    return Points([*loops], [*conjuncts(known.precondition), *_within(loops), *_within(region)])
+    return Points([*loops], [*conjuncts(known.precondition), *within(loops), *within(region)])
 
 
 def _read(stage: Placed, reader: Placed) -> Points:
@@ -267,4 +281,4 @@ def _read(stage: Placed, reader: Placed) -> Points:
         return conjoin(compare_indices(e.EQ, axis.var, with_values(index, own)) for axis, index in pairs)
 
     is_read = reduce(e.Or, map(is_element, stage.readers[reader]))
-    return Points([*own.values()], [*(with_values(x, own) for x in _within(ranges)), is_read])
+    return Points([*own.values()], [*(with_values(x, own) for x in within(ranges)), is_read])

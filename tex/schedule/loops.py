@@ -14,7 +14,7 @@ from tex.schedule.relations import AxisMap, derive_extents, recover_positions, t
 from tex.schedule.stage import Stage
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices
-from tex.tir.expr import LT, ZERO, Add, Expr, Index, ThreadVar, Var
+from tex.tir.expr import EQ, LT, ONE, ZERO, Add, Expr, Index, ThreadVar, Var
 from tex.tir.node import N, substitute
 
 Domains = Mapping[IterVar, Range]
@@ -92,6 +92,12 @@ class Loops:
         roots = {axis: dom.extent for axis, dom in region.items()} | largest
         self.extents = derive_extents(self.relations, roots | self.dynamic, facts, threads)
         self.variables = {leaf: threads[leaf] if leaf in threads else Var(leaf.name, INT32) for leaf in self.leaves}
+        # The threads that share the reduction, with their extents.
+        self.team: dict[ThreadVar, Expr] = {
+            var: self.extents[leaf]
+            for leaf, var in threads.items()
+            if leaf.kind is AxisKind.REDUCE and var.level == "threadIdx"
+        }
         self.first_reduction = next(
             (place for place, leaf in enumerate(self.leaves) if leaf.kind is not AxisKind.SPATIAL), len(self.leaves)
         )
@@ -102,6 +108,28 @@ class Loops:
         values = axis_values({**self.region, **self.reductions}, positions)
         guards = tail_guards(self.relations, positions, self.extents) + limit_guards(self.reductions, positions, values)
         return Point(positions, values, guards)
+
+    def elements(self) -> tuple[dict[IterVar, Var], Point]:
+        """The loops within the first reduce loop that visit each element once, and their iteration.
+
+        Those are the spatial axes, even where they are fused with a reduce axis. But if that loop is bound, each thread
+        must keep to its own elements: it runs the fused loops, and takes the first term of each reduction.
+        """
+        outer = {leaf: self.variables[leaf] for leaf in self.leaves[: self.first_reduction]}
+        inner = {leaf: self.variables[leaf] for leaf in self.leaves[self.first_reduction :]}
+        if any(leaf.kind is AxisKind.MIXED and self.extents[leaf] is not ONE for leaf in self.threads):
+            inner = {leaf: var for leaf, var in inner.items() if leaf.kind is not AxisKind.REDUCE}
+            positions, values, _ = self.at(outer | inner)
+            firsts = [EQ(positions[axis], ZERO) for axis in self.mixed_axes(AxisKind.REDUCE)]
+            return inner, Point(positions, values, tail_guards(self.relations, positions, self.extents) + firsts)
+        inner = {leaf: var for leaf, var in inner.items() if leaf.kind is AxisKind.SPATIAL}
+        inner = {axis: Var(axis.name, INT32) for axis in self.mixed_axes(AxisKind.SPATIAL)} | inner
+        return inner, self.at(outer | inner)
+
+    def mixed_axes(self, kind: AxisKind) -> list[IterVar]:
+        """The axes of this kind that are fused with one of the other."""
+        mixes = (relation for relation in self.relations if relation.results[0].kind is AxisKind.MIXED)
+        return [axis for relation in mixes for axis in relation.sources if axis.kind is kind]
 
     def before(self, place: int) -> Point:
         """What is known just outside loop `place`. A thread knows its own elements throughout."""

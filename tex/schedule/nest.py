@@ -142,10 +142,7 @@ class _StageNest:
         self.stage, self.nest, self.storage = stage, nest, nest.storage
         self.bounds, self.loops = bounds[stage], bounds[stage].loops
         self.point = self.loops.at(self.loops.variables)
-        # The threads that share the reduction.
-        self.team = [
-            var for leaf, var in self.loops.threads.items() if leaf.kind is AxisKind.REDUCE and var.level == "threadIdx"
-        ]
+        self.team = list(self.loops.team)
 
     def build(self) -> Stmt:
         if tensorized := [place for place, leaf in enumerate(self.loops.leaves) if leaf in self.stage.stage.intrinsics]:
@@ -228,7 +225,7 @@ class _StageNest:
     def _reduction(self, reduction: Reduce) -> Stmt:
         """All that stands inside the loops before the first reduce loop."""
         loops, combiner, first = self.loops, reduction.combiner, self.loops.first_reduction
-        inner, element = self._elements()
+        inner, element = self.loops.elements()
         init = [self._value(part, element) for part in reduction.init]
         is_private = self._sums_privately()
         if is_private:
@@ -263,21 +260,9 @@ class _StageNest:
         return bool(self.team) or (self.stage.parent is not None and self.stage.tensors[0] in self.storage.arguments)
 
     def _start(self, reduction: Reduce) -> Stmt:
-        inner, element = self._elements()
+        inner, element = self.loops.elements()
         values = [self._value(part, element) for part in reduction.init] or reduction.combiner.identity_element
         return self._loops(inner, guard(self._stores_at(element), store_all(self._outputs(element), values)))
-
-    def _elements(self) -> tuple[dict[IterVar, Var], Point]:
-        """The spatial loops within the first reduce loop, even those fused with a reduce axis; and their element."""
-        loops = self.loops
-        fused = [
-            x for relation in loops.relations if relation.results[0].kind is AxisKind.MIXED for x in relation.sources
-        ]
-        axes = {axis: Var(axis.name, INT32) for axis in fused} | {
-            leaf: loops.variables[leaf] for leaf in loops.leaves[loops.first_reduction :]
-        }
-        inner = {axis: var for axis, var in axes.items() if axis.kind is AxisKind.SPATIAL}
-        return inner, loops.at({leaf: loops.variables[leaf] for leaf in loops.leaves[: loops.first_reduction]} | inner)
 
     # Intrinsics
 
