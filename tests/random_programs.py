@@ -11,8 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tex import te
+import tex
+from tex import te, tir
 from tex.tir.expr import IntImm
+
+
+@tex.register_func("tests.flip", override=True)
+def flip(source, result):
+    result.copyfrom(np.flip(source.numpy()))
 
 
 class Declared:
@@ -50,6 +56,16 @@ class Declared:
             axes.append(te.reduce_axis(limits(*axes), f"k{len(axes)}"))
         reducer = te.comm_reducer(combine, lambda *_: identity)
         return reducer(term(*axes), axes, where=where and where(*axes), init=init)
+
+    def scan(self, name, shape, dtype, first, between, step):
+        """`between(state, t, *i)` is a stage of the cell, and `step(state, between, t, *i)` the update."""
+        state = te.placeholder(shape, dtype, f"{name}.state")
+        cell = te.compute(shape, lambda *i: between(state, *i), f"{name}.cell")
+        update = te.compute(shape, lambda *i: step(state, cell, *i), f"{name}.update")
+        return te.scan(te.compute([1, *shape[1:]], lambda _, *i: first(*i), f"{name}.init"), update, state, name=name)
+
+    def flipped(self, name, tensor):
+        return te.extern(tensor.shape, [tensor], lambda ins, outs: tir.call_packed("tests.flip", *ins, *outs), name)
 
 
 class Evaluated:
@@ -101,6 +117,20 @@ class Evaluated:
             points = [(*point, k) for point in points for k in range(*limits(*point))]
         return functools.reduce(combine, (term(*k) for k in points if not where or where(*k)), init or identity)
 
+    def scan(self, name, shape, dtype, first, between, step):
+        rows = np.empty(shape, dtype)
+
+        def state(*i):
+            return rows[i]
+
+        with np.errstate(all="ignore"):
+            for t, *i in itertools.product(*map(range, shape)):
+                rows[t, *i] = step(state, functools.partial(between, state), t, *i) if t else first(*i)
+        return rows
+
+    def flipped(self, name, array):
+        return np.flip(array).copy()
+
 
 class Dimension(NamedTuple):
     """How one dimension of a tensor is read: at `index(i, tap)` for each i below `extent`, where `valid(i, tap)`."""
@@ -123,7 +153,7 @@ class Program:
         self.symbolic = self.rng.choice([0, 0, 0.5, 1])
         rank = self.rng.choice([1, 1, 2, 2, 2, 3])
         self.latest = self.new_input([self.extent(longest={1: 70, 2: 20, 3: 6}[rank]) for _ in range(rank)])
-        kinds = [self.gather_stage] * 4 + [self.reduction_stage] * 3 + [self.reshape_stage]
+        kinds = [self.gather_stage] * 4 + [self.reduction_stage] * 3 + [self.reshape_stage, self.scan_or_extern_stage]
         for _ in range(self.rng.randint(1, 4)):
             self.rng.choice(kinds)(self.latest, f"T{len(self.tensors)}")
 
@@ -251,6 +281,27 @@ class Program:
         else:
             return self.gather_stage(source, name)
         return self.add(name, shape, [self.dtype], rule)
+
+    def scan_or_extern_stage(self, source, name):
+        m, shape = self.m, list(source.shape)
+        if self.chance(0.25) or not shape:
+            self.tensors.append(m.flipped(name, source))
+        else:
+            mirrored, lag = self.chance(0.5), self.rng.randint(0, 2)
+
+            def between(state, t, *i):
+                across = [n - 1 - x for n, x in zip(shape[1:], i, strict=True)] if mirrored else i
+                return m.max(state(t - 1, *across), m.cast(m.read(source, [t - 1, *i]), self.dtype))
+
+            def step(state, cell, t, *i):
+                earlier = m.choose(t > lag, lambda: cell(t - lag, *i), lambda: self.number(1))
+                return m.max(m.min(cell(t, *i) - earlier + state(t - 1, *i), self.number(3)), self.number(-3))
+
+            def first(*i):
+                return m.cast(sum(i, m.const(1, "int32")) % 3, self.dtype)
+
+            self.tensors.append(m.scan(name, [shape[0] + 1, *shape[1:]], self.dtype, first, between, step))
+        self.latest = self.tensors[-1]
 
     def reduction_stage(self, source, name):
         """Over a window's taps, or whole dimensions, or both."""

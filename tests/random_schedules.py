@@ -1,7 +1,7 @@
 """Random legal schedules, drawn with TVM's public API and this file's own account of what is legal."""
 
 import random
-from itertools import takewhile
+from itertools import cycle, takewhile
 
 from tex import te
 from tex.schedule.relations import descendants
@@ -32,6 +32,18 @@ def read_before_the_loops(op):
     return {read.producer.op for part in parts for read in find(part, ProducerLoad)}
 
 
+class RandomLayout:
+    """A function of indices that splits some, and shuffles them."""
+
+    def __init__(self, rng, rank):
+        self.sizes, self.seed = [rng.choice([0, 0, 2, 3, 4]) for _ in range(rank)], rng.getrandbits(16)
+        self.name = f"{self(*map(te.var, 'ijklmnop'[:rank]))}"
+
+    def __call__(self, *indices):
+        parts = [x for i, n in zip(indices, cycle(self.sizes or [0])) for x in ([i // n, i % n] if n else [i])]
+        return random.Random(self.seed).sample(parts, len(parts))
+
+
 class RandomSchedule:
     """`s` is the schedule, and `steps` says how it came about. `step` is a scalar argument from 1 to 3."""
 
@@ -42,8 +54,13 @@ class RandomSchedule:
         self.around = {}  # for each stage that has loops, the (stage, loop) pairs around it
         self.reads = {}  # for each stage, the loops around each place where it is read
         self.tags = {}  # for each root stage, the thread tags of its kernel
-        for _ in range(self.rng.choice([0, 1, 1, 2, 3])):
+        composites = [x for x in self.s.stages if x.op.input_tensors and not hasattr(x.op, "axis")]
+        for _ in range(self.rng.choice([0, 1, 1, 2, 3]) if self.stages() else 0):
             self.rng.choice([self.cache_read, self.cache_write, self.rfactor])(self.rng.choice(self.stages()))
+        for stage in composites:
+            for tensor in stage.op.input_tensors:
+                self.reads.setdefault(self.s[tensor], []).append([])
+            self.reshape(stage, self.rng.randint(0, 1) if stage.leaf_iter_vars else 0)
         for stage in reversed(self.stages()):
             self.schedule(stage)
 
@@ -127,6 +144,23 @@ class RandomSchedule:
                 unrolled += 1
                 self.do(stage, "unroll", axis)
 
+    # Layouts and hints
+
+    def rearrange(self, stage):
+        axes = stage.op.axis
+        if stage in self.results or not axes or any(x not in set(stage.leaf_iter_vars) for x in axes):
+            return
+        if self.chance(0.12) and not is_ragged(stage):
+            self.do(stage, "transform_layout", RandomLayout(self.rng, len(axes)))
+        elif self.chance(0.15):
+            self.do(stage, "storage_align", self.rng.choice(axes), self.rng.randint(1, 8), self.rng.randint(0, 3))
+
+    def hint(self, stage):
+        if stage.leaf_iter_vars and self.chance(0.1):
+            self.do(stage, "pragma", self.rng.choice(stage.leaf_iter_vars), "auto_unroll_max_step", 16)
+        if stage.leaf_iter_vars and stage.op.input_tensors and self.chance(0.1):
+            self.do(stage, "prefetch", *map(self.rng.choice, (stage.op.input_tensors, stage.leaf_iter_vars)), 2)
+
     # Threads
 
     def bind(self, stage, kind, tag):
@@ -191,11 +225,13 @@ class RandomSchedule:
             self.do(stage, "set_scope", self.rng.choice(scopes))
         elif stage.scope:
             self.do(stage, "set_scope", "global")
+        self.rearrange(stage)
         self.reshape(stage, self.rng.choice([0, 1, 1, 2, 3]))
         self.bind_threads(stage)
         if stage.bindings and self.chance(0.4):
             self.reorder(stage)
         self.mark(stage)
+        self.hint(stage)
 
         loops = [(stage, axis) for axis in stage.leaf_iter_vars]
         first_reduction = next((place for place, (_, x) in enumerate(loops) if x.kind is not SPATIAL), None)

@@ -13,6 +13,7 @@ from random_programs import Declared, Evaluated, Program
 from random_schedules import RandomSchedule
 
 import tex
+from tex.te.tensor import producers_first
 
 CPUS = ["c", "llvm -mcpu=core-avx2", "llvm -mcpu=x86-64"]
 UNWRITTEN = 12345
@@ -32,10 +33,10 @@ class Case:
         self.schedule = RandomSchedule(seed, results, self.program.step, gpu)
         self.args = [*self.program.scalars, *self.program.inputs, *results]
         # A result that is attached in its reader is refused, unless all of it is written.
-        self.may_be_partial = any(self.schedule.around[self.schedule.s[x]] for x in results)
+        self.may_be_partial = any(self.schedule.around.get(self.schedule.s[x]) for x in results)
 
     def __str__(self):
-        ops = {x.op: None for x in self.program.inputs + self.program.tensors}
+        ops = producers_first(x.op for x in self.program.tensors)
         rules = [f"{op} shape={list(op.shape)} over {getattr(op, 'reduce_axis', [])}" for op in ops]
         return "\n".join([*rules, *self.schedule.steps, f"args: {', '.join(x.name for x in self.args)}"])
 

@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, event, given, note, settings
 from hypothesis import strategies as st
+from random_intrinsics import intrinsic_for
 from random_programs import Declared, Evaluated, Program
-from random_schedules import RandomSchedule
+from random_schedules import RandomLayout, RandomSchedule
 from test_random_schedules import CPUS, UNWRITTEN, call
 
 import tex
 from tex import errors, te
+from tex.te.tensor import producers_first
 from tex.tir import expr as e
 from tex.tir.node import find
 
@@ -63,7 +65,7 @@ class Case:
         self.wanted = [place for place in range(len(tensors) - 1) if rng.random() < 0.25] + [len(tensors) - 1]
         results = [tensors[place] for place in self.wanted]
         self.args = [*self.program.scalars, *self.program.inputs, *results]
-        for op in {x.op: None for x in self.program.inputs + tensors}:
+        for op in producers_first(x.op for x in tensors):
             note(f"{op} shape={list(op.shape)} over {getattr(op, 'reduce_axis', [])}")
         note(f"args: {', '.join(x.name for x in self.args)}")
         if gpu is None:
@@ -116,12 +118,17 @@ class WildSteps:
         """The owner of a primitive, its name and its arguments."""
         s, rng, stages = self.s, self.rng, self.s.stages
         self.axes += [axis for stage in stages for axis in stage.all_iter_vars]
-        stage = rng.choice([x for x in stages if hasattr(x.op, "axis") or rng.random() < 0.1])
+        stage = rng.choice([x for x in stages if x.leaf_iter_vars or rng.random() < 0.1] or stages)
         tensor, later = stage.origin_op.output(0), stages[stages.index(stage) + 1 :]
         parent, loops = rng.choice(later if later and rng.random() < 0.9 else stages), stage.leaf_iter_vars
         axis, scope = self.axis(stage), self.pick(SCOPES)
         readers = [self.pick([stage.op], [x.op for x in stages]) for _ in range(rng.choice([0, 1, 1, 1, 2]))]
         source = self.pick(stage.op.input_tensors, [x.op.output(0) for x in stages])
+        if rng.random() < 0.15 and hasattr(stage.op, "axis") and loops:
+            axis = rng.choice(loops[-2:])
+            return stage, "tensorize", axis, attempt(intrinsic_for, stage, axis, rng)
+        if rng.random() < 0.15:
+            return self.draw_rarer(stage, axis, source, parent)
         return rng.choice(
             [
                 (stage, "split", axis, self.size()),
@@ -138,6 +145,27 @@ class WildSteps:
                 (s, "cache_read", source, scope, readers),
                 (s, "cache_write", self.pick([tensor], [[x.op.output(0) for x in later]]), scope),
                 (s, "rfactor", tensor, axis, self.pick([0, -1], [1, 5])),
+            ]
+        )
+
+    def draw_rarer(self, stage, axis, source, parent):
+        rng, tensor = self.rng, stage.origin_op.output(0)
+        scans = [x for x in self.s.stages if isinstance(x.op, te.ScanOp)] or [stage]
+        group = attempt(self.s.create_group, tensor, source, rng.random() < 0.5)
+        is_argument = any(
+            x is y for x in stage.origin_op.outputs for y in self.case.args
+        )  # the caller would have to know
+        return rng.choice(
+            [
+                (stage, "transform_layout", self.pick([] if is_argument else [RandomLayout(rng, tensor.ndim)])),
+                (stage, "storage_align", self.pick(stage.all_iter_vars), self.size(), self.size()),
+                (stage, "prefetch", source, axis, self.size()),
+                (stage, "pragma", axis, "auto_unroll_max_step", self.pick([4, 64])),
+                (stage, "double_buffer"),
+                (stage, "set_scope", "warp"),
+                *[(rng.choice(scans), "env_threads", [te.thread_axis(rng.choice(TAGS))])] * 2,
+                (stage, "compute_at", scans[0], self.axis(scans[0])),
+                (stage if is_refusal(group) else group, "compute_at", parent, self.axis(parent)),
             ]
         )
 
@@ -158,8 +186,9 @@ class WildSteps:
 
     def take(self):
         owner, primitive, *args = self.draw()
+        name = getattr(owner, "name", "a group")
         words = (getattr(x, "thread_tag", "") or getattr(x, "name", repr(x)) for x in args)
-        note(f"{'s' if owner is self.s else f's[{owner.name}]'}.{primitive}({', '.join(words)})")
+        note(f"{'s' if owner is self.s else f's[{name}]'}.{primitive}({', '.join(words)})")
         before = self.loops()
         if is_refusal(attempt(getattr(owner, primitive), *args)):
             note("  was refused")
@@ -243,7 +272,7 @@ SHIFTS += [lambda i: i % 3, lambda i: i + i % 2, lambda i: i * 0 + 4]
 
 def is_affine(program):
     """Whether no index or limit comes from a tensor, and none multiplies or divides by a variable."""
-    ops = [x.op for x in program.tensors]
+    ops = [op for op in producers_first(x.op for x in program.tensors) if isinstance(op, te.ComputeOp)]
     parts = [part for op in ops for part in op.body]
     limits = [limit for op in ops for axis in op.reduce_axis for limit in axis.dom]
     indices = [index for part in parts for read in find(part, e.ProducerLoad) for index in read.indices]
