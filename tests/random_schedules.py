@@ -57,6 +57,7 @@ class RandomSchedule:
         composites = [x for x in self.s.stages if x.op.input_tensors and not hasattr(x.op, "axis")]
         for _ in range(self.rng.choice([0, 1, 1, 2, 3]) if self.stages() else 0):
             self.rng.choice([self.cache_read, self.cache_write, self.rfactor])(self.rng.choice(self.stages()))
+        self.taken_whole = {self.s[x] for stage in composites for x in stage.op.input_tensors}
         for stage in composites:
             for tensor in stage.op.input_tensors:
                 self.reads.setdefault(self.s[tensor], []).append([])
@@ -212,7 +213,7 @@ class RandomSchedule:
         reads = self.reads.get(stage, [])
         common = [places[0] for places in takewhile(lambda places: len(set(places)) == 1, zip(*reads, strict=False))]
         is_movable = stage not in self.results or self.chance(0.15)
-        if stage not in self.results and not stage.op.reduce_axis and self.chance(0.2):
+        if stage not in self.results | self.taken_whole and not stage.op.reduce_axis and self.chance(0.2):
             self.do(stage, "compute_inline")
             for tensor in stage.op.input_tensors:
                 self.reads.setdefault(self.s[tensor], []).extend(reads)

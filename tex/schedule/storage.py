@@ -57,10 +57,12 @@ class Storage:
         for root in composites:
             for tensor in root.origin_op.outputs:
                 self._add(tensor, _Arrangement(_whole(tensor)), "global")
+        plain = {x for root in composites for x in root.op.input_tensors}  # external code knows of no other order
         for placed, known in bounds.items():
-            arrangement = _Arrangement(list(known.loops.region.values()), placed.stage.layout, placed.stage.alignments)
+            region = list(known.loops.region.values())
             for tensor in placed.tensors:
-                self._add(tensor, arrangement, placed.scope)
+                order = () if tensor in plain else (placed.stage.layout, placed.stage.alignments)
+                self._add(tensor, _Arrangement(region, *order), placed.scope)
 
     def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str) -> None:
         if tensor not in self.arguments and tensor not in self._homes:
@@ -73,8 +75,7 @@ class Storage:
         return [self.buffers[x] for x in tensors if x not in self.arguments and x not in self._homes]
 
     def is_rearranged(self, tensor: Tensor) -> bool:
-        arrangement = self._arrangements[self._homes.get(tensor, tensor)]
-        return arrangement.layout is not None or any(x < tensor.ndim - 2 for x in arrangement.alignments)
+        return self._arrangements[self._homes.get(tensor, tensor)].layout is not None
 
     def element(self, tensor: Tensor, indices: Sequence[Expr]) -> BufferLoad:
         tensor = self._homes.get(tensor, tensor)
