@@ -11,7 +11,9 @@ from tex.passes.cpu_storage import place_cpu_buffers
 from tex.passes.cut_vectors import cut_vectors
 from tex.passes.flatten import flatten_buffers
 from tex.passes.gpu_loops import serialize_thread_loops
+from tex.passes.gpu_prefetch import prefetch_shared_buffers
 from tex.passes.gpu_storage import place_gpu_buffers
+from tex.passes.gpu_tails import separate_whole_steps
 from tex.passes.half_precision import widen_half_arithmetic
 from tex.passes.hoist_guards import hoist_guards
 from tex.passes.idle_guards import drop_idle_guards
@@ -108,10 +110,12 @@ def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
         serialize_thread_loops,
         partial(lower_thread_reductions, most_threads=most_threads),
         place_gpu_buffers,  # after the passes that enlarge or add buffers
+        prefetch_shared_buffers,  # once no allocation stands between a loop and its fetches
         flatten_buffers,
         partial(simplify_statements, facts=facts),
         hoist_guards,
         partial(saturate_sizes, facts=facts),
+        separate_whole_steps,  # once each guard stands just inside the loop that it depends on
         wrap_integers,  # while indices can still be told from values
         partial(lower_indices, facts=facts, prefer_narrow=True),
         widen_half_arithmetic,
