@@ -91,6 +91,41 @@ def test_one_conv2d_with_a_relu_serves_every_shape(target):
         check(func, target, [x, w, stride, pad], topi.testing.conv2d_nchw_python(x, w, stride, pad).clip(0))
 
 
+@pytest.fixture
+def largest_tiles(monkeypatch):
+    """The GPU schedules take these only for operands that are too large to test."""
+    monkeypatch.setattr(topi.cuda, "_ENOUGH_BLOCKS", 1)
+
+
+@pytest.mark.usefixtures("largest_tiles")
+@pytest.mark.parametrize("target", ["opencl", "cuda"])
+@pytest.mark.parametrize(("n", "transpose_b", "dtype"), [(131, False, "float32"), (50, True, "float16")])
+def test_matmul_in_the_largest_tiles(target, n, transpose_b, dtype):
+    a, b = ints(133, 37, dtype=dtype), ints(37, n, dtype=dtype)
+    given = [a, b.T.copy() if transpose_b else b]
+    A, B = like(given[0], "A"), like(given[1], "B")
+    C = topi.matmul(A, B, transp_b=transpose_b)
+    check(build(target, topi.cuda.schedule_matmul, [A, B, C]), target, given, a @ b)
+
+
+@pytest.mark.usefixtures("largest_tiles")
+@pytest.mark.parametrize("target", ["opencl", "cuda"])
+@pytest.mark.parametrize(
+    ("image", "weights", "stride", "dilation", "groups", "dtype"),
+    [
+        ((3, 5, 13, 7), (70, 5, 3, 3), 1, 1, 1, "float32"),
+        ((2, 19, 9, 35), (20, 19, 1, 1), 1, 1, 1, "float16"),
+        ((2, 6, 11, 20), (32, 3, 5, 3), 2, (1, 2), 2, "float64"),
+    ],
+)
+def test_conv2d_in_the_largest_tiles(target, image, weights, stride, dilation, groups, dtype):
+    x, w = ints(*image, dtype=dtype), ints(*weights, dtype=dtype)
+    X, W = like(x, "X"), like(w, "W")
+    Y = topi.conv2d_nchw(X, W, stride, "SAME", dilation, groups=groups)
+    want = topi.testing.conv2d_nchw_python(x, w, stride, "SAME", groups, dilation)
+    check(build(target, topi.cuda.schedule_conv2d_nchw, [X, W, Y]), target, [x, w], want)
+
+
 def test_the_reference_convolution_is_the_textbook_sum():
     x, w = ints(1, 4, 6, 7), ints(2, 2, 2, 3)
     padded = np.pad(x, [(0, 0), (0, 0), (1, 0), (2, 1)])

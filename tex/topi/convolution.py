@@ -9,7 +9,7 @@ from tex.errors import ExpressionError, user_line
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import ZERO, Expr, IntImm
+from tex.tir.expr import ZERO, ZERO, Expr, IntImm
 from tex.tir.reduction import sum
 from tex.topi.movement import pad
 from tex.topi.operands import check_rank, differ, get_const_tuple, per_direction
@@ -45,6 +45,7 @@ def conv2d_nchw(
     shape = Input.shape[0], filters, down.extent, across.extent
     is_padded = any(a is not b for a, b in zip(image.shape, Input.shape, strict=True))
     attrs = {"groups": int(groups), "strides": (down.stride, across.stride), "is_padded": is_padded}
+    attrs["reach"] = [way.at(ZERO, tap.dom.extent - 1) + 1 for way, tap in ((down, ry), (across, rx))]
     result: Tensor = compute(shape, element, "conv2d_nchw", tag="conv2d_nchw", attrs=attrs)
     return result
 

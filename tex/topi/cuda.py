@@ -8,98 +8,153 @@ has at most 256 threads, which every device allows.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
+from tex.te.tensor import Tensor
 from tex.topi.convolution import conv2d_nchw
-from tex.topi.graphs import accumulator, ceil_div, estimate, even_tile, prepare
+from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, prepare
 from tex.topi.plain import for_gpu
 
 __all__ = ["conv2d_nchw", "schedule_conv2d_nchw", "schedule_matmul"]  # TVM has the operator here too
 
 schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_softmax = for_gpu
 
-_ENOUGH_BLOCKS = 256  # to keep a large GPU busy
+_ENOUGH_BLOCKS = 128  # about one for each multiprocessor of a large GPU
+_PATCH_BYTES = 16 << 10  # of input, in one step of a convolution
+_STEP_WEIGHTS = 1152  # likewise: two channels of 64 filters of 3 × 3
+# The most filters and rows of a thread, and threads of a block, from the best to the last resort.
+_CONV2D_TILES = (8, 8, 256), (4, 8, 256), (4, 4, 256), (4, 2, 256), (4, 2, 128), (4, 1, 64)
 
 
-def _fetch_together(stage: Stage, **threads: int) -> None:
-    """Deal a shared stage's elements out to the block's threads, neighbours to neighbours."""
-    rest = stage.fuse(*stage.op.axis)
-    for axis, count in threads.items():
-        rest, thread = stage.split(rest, count)
-        stage.bind(thread, thread_axis(f"threadIdx.{axis}"))
-    stage.unroll(rest)
+def _interleaved_copy(s: Schedule, tensor: Tensor, reader: Tensor, rows: int) -> Tensor:
+    """A shared copy that holds element [i, k] at [i // rows, k, i % rows], so that one wide load reads several rows.
+
+    `cache_read` keeps a tensor's layout, but `cache_write` takes that of the loops. So read, reorder, and write.
+    """
+    copy = s.cache_read(tensor, "shared", [reader])
+    first, *others = s[copy].op.axis
+    outer, inner = s[copy].split(first, rows)
+    s[copy].reorder(outer, *others, inner)
+    interleaved: Tensor = s.cache_write(copy, "shared")
+    s[copy].compute_inline()
+    return interleaved
+
+
+def _fetch_together(stage: Stage, threads: int, outer_axes: int = 0, slice_size: int = 0) -> None:
+    """Deal a shared stage's elements out to the block's threads, neighbours to neighbours.
+
+    The axes after the first `outer_axes` make a slice. A thread has the same place in each, so it finds that once.
+    """
+    place = stage.fuse(*stage.op.axis[outer_axes:])
+    if outer_axes:
+        slices = stage.fuse(*stage.op.axis[:outer_axes])
+        if threads >= 2 * slice_size:
+            slices, at_once = stage.split(slices, threads // slice_size)
+            place = stage.fuse(at_once, place)
+        stage.unroll(slices)
+    turn, thread = stage.split(place, threads)
+    stage.bind(thread, thread_axis("threadIdx.x"))
+    stage.unroll(turn)
 
 
 def schedule_matmul(outs: Any) -> Schedule:
-    """16 × 16 threads, each with one or four patches of 4 × 4 sums."""
+    """16 × 16 threads, each with up to four patches of 4 × 4 sums."""
     graph = prepare(outs, "matmul")
-    s, out = graph.schedule, graph.output
-    height, width = map(estimate, out.shape)
-    patches = 2 if ceil_div(height, 128) * ceil_div(width, 128) >= _ENOUGH_BLOCKS else 1
+    s, out, (left, right) = graph.schedule, graph.output, graph.operands
+    patches = math.prod(ceil_div(estimate(extent), 64) for extent in out.shape) // _ENOUGH_BLOCKS
+    height, width = (128, 128) if patches >= 4 else (128, 64) if patches >= 2 else (64, 64)
+    depth = 64 // max(graph.core.dtype.itemsize, 4)
     sums = accumulator(graph)
 
     # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
     i, j = s[out].op.axis
-    i_block, j_block, i, j = s[out].tile(i, j, 64 * patches, 64 * patches)
+    i_block, j_block, i, j = s[out].tile(i, j, height, width)
     i_patch, j_patch, i, j = s[out].tile(i, j, 64, 64)
     i_thread, j_thread, i, j = s[out].tile(i, j, 4, 4)
+    thread = s[out].fuse(i_thread, j_thread)
     s[out].bind(s[out].fuse(i_block, j_block), thread_axis("blockIdx.x"))
     s[out].bind(i_patch, thread_axis("vthread", name="vy"))
     s[out].bind(j_patch, thread_axis("vthread", name="vx"))
-    s[out].bind(i_thread, thread_axis("threadIdx.y"))
-    s[out].bind(j_thread, thread_axis("threadIdx.x"))
+    s[out].bind(thread, thread_axis("threadIdx.x"))
 
-    s[sums].compute_at(s[out], j_thread)
-    step, k = s[sums].split(s[sums].op.reduce_axis[0], 64 // max(graph.core.dtype.itemsize, 4))
+    s[sums].compute_at(s[out], thread)
+    step, k = s[sums].split(s[sums].op.reduce_axis[0], depth)
     s[sums].reorder(step, k, *s[sums].op.axis)
     s[sums].unroll(k)
 
-    for operand in dict.fromkeys(graph.operands):
-        shared = s.cache_read(operand, "shared", [sums])
+    for operand, ends_in_k in {left: not graph.attrs["transpose_a"], right: graph.attrs["transpose_b"]}.items():
+        shared = _interleaved_copy(s, operand, sums, 4) if ends_in_k else s.cache_read(operand, "shared", [sums])
         s[shared].compute_at(s[sums], step)
-        _fetch_together(s[shared], x=16, y=16)
+        _fetch_together(s[shared], 256)
     return s
+
+
+class _Tiles(NamedTuple):
+    filters: int  # of one thread
+    rows: int
+    threads: tuple[int, int, int, int]  # of one block, along n, f, y and x
+    patch: int  # the pixels that a block reads from one channel of one image
+    channels: int  # of one step
+
+
+def _conv2d_tiles(graph: Graph) -> _Tiles:
+    """The largest tiles that fit in shared memory and still make enough blocks."""
+    image, weights = graph.operands
+    batch, filters, height, width = shape = list(map(estimate, graph.output.shape, (1, 64, 64, 64)))
+    stride_y, stride_x = (estimate(stride, 2) for stride in graph.attrs["strides"])
+    reach_y, reach_x = (estimate(reach, 3) for reach in graph.attrs["reach"])
+    taps, groups = math.prod(estimate(extent, 3) for extent in weights.shape[2:]), graph.attrs["groups"]
+    room = _PATCH_BYTES // image.dtype.itemsize
+
+    for most_filters, most_rows, most_threads in _CONV2D_TILES:
+        most = 8 * most_filters if taps <= 49 else 8
+        filter_tile = even_tile(filters, most, most_filters) if groups == 1 else math.gcd(most, filters // groups)
+        threads_f, rows = ceil_div(filter_tile, most_filters), even_tile(height, most_rows)
+        threads_x = even_tile(width, min(64, most_threads // threads_f))
+        threads_y = even_tile(ceil_div(height, rows), most_threads // (threads_f * threads_x))
+        threads_n = even_tile(batch, most_threads // (threads_f * threads_x * threads_y))
+        patch = ((threads_y * rows - 1) * stride_y + reach_y) * ((threads_x - 1) * stride_x + reach_x)
+        blocks = math.prod(map(ceil_div, shape, (threads_n, filter_tile, threads_y * rows, threads_x)))
+        if blocks >= _ENOUGH_BLOCKS and threads_n * patch <= room:
+            break
+
+    channels = max(1, min(16, _STEP_WEIGHTS // (filter_tile * taps), room // (threads_n * patch)))
+    channels = min(2 ** int(math.log2(channels)), estimate(weights.shape[1]))  # a power of two seldom leaves a tail
+    return _Tiles(filter_tile // threads_f, rows, (threads_n, threads_f, threads_y, threads_x), patch, channels)
 
 
 def schedule_conv2d_nchw(outs: Any) -> Schedule:
     """A direct convolution. Threads stand side by side along a row, and each has a few rows of a few filters."""
     graph = prepare(outs, "conv2d_nchw")
     s, out, (image, weights) = graph.schedule, graph.output, graph.operands
-    batch, filters, height, width = (estimate(extent, 64) for extent in out.shape)
-    taps, groups = math.prod(estimate(extent, 3) for extent in weights.shape[2:]), graph.attrs["groups"]
-    most_filters = 32 if taps <= 49 else 8
-    filter_tile = even_tile(filters, most_filters, 4) if groups == 1 else math.gcd(most_filters, filters // groups)
-    threads_x, threads_z = even_tile(width, 16), ceil_div(filter_tile, 4)
-    threads_y = even_tile(height, max(2, 8 // threads_z))
-    blocks = batch * ceil_div(filters, filter_tile) * ceil_div(height, threads_y) * ceil_div(width, threads_x)
-    rows = even_tile(ceil_div(height, threads_y), min(4, ceil_div(blocks, _ENOUGH_BLOCKS)))
+    tiles, taps = _conv2d_tiles(graph), math.prod(estimate(extent, 3) for extent in weights.shape[2:])
+    threads_n, threads_f, threads_y, threads_x = tiles.threads
     sums = accumulator(graph)
 
     n, f, y, x = s[out].op.axis
-    f_block, f = s[out].split(f, filter_tile)
-    y_block, x_block, y, x_thread = s[out].tile(y, x, threads_y * rows, threads_x)
-    f_thread, f = s[out].split(f, nparts=threads_z)
-    y_thread, y = s[out].split(y, nparts=threads_y)
-    s[out].reorder(f_block, n, y_block, x_block, f_thread, y_thread, x_thread, f, y)
+    n_block, f_block, n_thread, f = s[out].tile(n, f, threads_n, threads_f * tiles.filters)
+    y_block, x_block, y, x_thread = s[out].tile(y, x, threads_y * tiles.rows, threads_x)
+    f_thread, f = s[out].split(f, tiles.filters)
+    y_thread, y = s[out].split(y, tiles.rows)
+    s[out].reorder(f_block, n_block, y_block, x_block, f_thread, n_thread, y_thread, x_thread, f, y)
+    thread = s[out].fuse(f_thread, n_thread, y_thread, x_thread)
     s[out].bind(f_block, thread_axis("blockIdx.y"))
-    s[out].bind(s[out].fuse(n, y_block, x_block), thread_axis("blockIdx.x"))
-    s[out].bind(f_thread, thread_axis("threadIdx.z"))
-    s[out].bind(y_thread, thread_axis("threadIdx.y"))
-    s[out].bind(x_thread, thread_axis("threadIdx.x"))
+    s[out].bind(s[out].fuse(n_block, y_block, x_block), thread_axis("blockIdx.x"))
+    s[out].bind(thread, thread_axis("threadIdx.x"))
 
-    s[sums].compute_at(s[out], x_thread)
+    s[sums].compute_at(s[out], thread)
     rc, ry, rx = s[sums].op.reduce_axis
-    spread = math.prod(estimate(stride, 2) for stride in graph.attrs["strides"])
-    step, rc = s[sums].split(rc, max(1, min(16 // spread, 72 // taps)))
+    step, rc = s[sums].split(rc, tiles.channels)
     s[sums].reorder(step, rc, ry, rx, *s[sums].op.axis)
-    s[sums].unroll(ry)
-    s[sums].unroll(rx)
+    for axis in (rc, ry, rx) if taps <= 9 else (rx,):  # a large filter, unrolled whole, runs out of registers
+        s[sums].unroll(axis)
 
-    for operand in (image, weights):
-        shared = s.cache_read(operand, "shared", [sums])
-        s[shared].compute_at(s[sums], step)
-        _fetch_together(s[shared], x=threads_x, y=threads_y, z=threads_z)
+    pixels, filters = s.cache_read(image, "shared", [sums]), _interleaved_copy(s, weights, sums, tiles.filters)
+    s[pixels].compute_at(s[sums], step)
+    s[filters].compute_at(s[sums], step)
+    _fetch_together(s[pixels], math.prod(tiles.threads), 2, tiles.patch)
+    _fetch_together(s[filters], math.prod(tiles.threads), 1, tiles.channels * taps * tiles.filters)
     return s

@@ -60,5 +60,6 @@ def product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: s
         total: Expr = sum(x.astype(dtype) * y.astype(dtype) if dtype else x * y, axis=k)
         return total
 
-    result: Tensor = compute((rows, columns), element, name, tag="matmul", attrs={"transpose_b": transpose_b})
+    attrs = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    result: Tensor = compute((rows, columns), element, name, tag="matmul", attrs=attrs)
     return result
