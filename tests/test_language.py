@@ -83,6 +83,7 @@ def check_rules(way, cases, ulps=0):
         assert got.dtype == want.dtype, name
         if ulps:
             limits = np.finfo(got.dtype)
+            got = np.where(np.isfinite(want), got.clip(limits.min, limits.max), got)  # one ulp past the limit is inf
             np.testing.assert_allclose(got, want, rtol=ulps * limits.eps, atol=limits.tiny, err_msg=name)
         else:
             np.testing.assert_array_equal(got, want, err_msg=name)
