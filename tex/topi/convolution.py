@@ -9,7 +9,7 @@ from tex.errors import ExpressionError, user_line
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import ZERO, ZERO, Expr, IntImm
+from tex.tir.expr import ZERO, Expr, IntImm
 from tex.tir.reduction import sum
 from tex.topi.movement import pad
 from tex.topi.operands import check_rank, differ, get_const_tuple, per_direction
@@ -102,7 +102,7 @@ class _Windows(NamedTuple):
     stride: Expr
     dilation: Expr
 
-    def at(self, window: Expr, tap: IterVar) -> Expr:
+    def at(self, window: Expr, tap: Expr | IterVar) -> Expr:
         return window * self.stride + tap * self.dilation
 
 
