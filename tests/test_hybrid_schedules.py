@@ -137,6 +137,13 @@ def test_an_undecided_race_builds_with_a_warning():
         check(scatter, np.array([[2, 0, 1]], "int32"))
 
 
+def test_an_assertion_about_sizes_can_rule_out_a_race():
+    shift = "for j in parallel(3): c[0, j + n] = c[0, j] + a[0, j]"
+    check(nest("assert n >= 3", shift), A, symbolic=True)
+    with pytest.raises(tex.TexError, match="when n0=1"):
+        check(nest(shift), A, symbolic=True)
+
+
 def test_a_hint_that_would_race_keeps_the_order():
     lines = "for i in parallel(1, n):", "  for j in vectorize(m): c[i, j] = c[i - 1, j] + a[i, j]"
     with pytest.warns(TexWarning, match="i of f keeps its order: i=1 writes"):
@@ -222,7 +229,10 @@ def test_binding_by_schedule(target):
         bound(stage, bx=outer, tx=inner)
 
     check(PREFIX_SUMS, A, expected=A.cumsum(0), target=target, schedule=schedule, symbolic=True)
-    check(TRIANGLE, A, target=target, schedule=lambda stage, i, j: bound(stage, bx=i, tx=j))
+    two_nests = nest(
+        "for k in range(m): c[0, k] = k", "for i in range(1, n):", "  for j in range(i): c[i, j] = c[0, i]"
+    )
+    check(two_nests, A, target=target, schedule=lambda stage, i, j, k: (bound(stage, bx=i, tx=j), bound(stage, tx=k)))
 
 
 @pytest.mark.parametrize(

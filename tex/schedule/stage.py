@@ -252,7 +252,7 @@ class Stage:
                 fix='make one with te.thread_axis("threadIdx.x")',
             )
         for other, thread in self.bindings.items():
-            if other is not ivar and thread_key(thread) == thread_key(thread_ivar):
+            if self._are_nested(other, ivar) and thread_key(thread) == thread_key(thread_ivar):
                 raise ScheduleError(
                     f"cannot bind {ivar.name} of {self.name} to {thread.thread_tag}, which already runs {other.name}",
                     at=user_line(),
@@ -262,6 +262,9 @@ class Stage:
                 )
         self.bindings[ivar] = thread_ivar
         self.history.append(Step("bind", (ivar,), user_line()))
+
+    def _are_nested(self, a: IterVar, b: IterVar) -> bool:
+        return a is not b
 
     def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
         """Replace this loop and those inside it with an intrinsic. Lowering checks that both compute the same."""

@@ -74,6 +74,10 @@ class HybridStage(Stage):
         self._check_one_band("tile", (x_parent, y_parent), [(x_parent, y_parent)])
         return super().tile(x_parent, y_parent, x_factor, y_factor)
 
+    def _are_nested(self, a: IterVar, b: IterVar) -> bool:
+        """Loops of two bands may be too, which lowering finds out."""
+        return a is not b and self.band_of(a) is self.band_of(b)
+
     def _check_one_band(self, action: str, axes: tuple[IterVar, ...], pairs: Sequence[tuple[IterVar, IterVar]]) -> None:
         self._places_of(axes, action)
         for pair in pairs:
