@@ -2,6 +2,7 @@
 
 # ruff: noqa: F821, SIM108
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -254,6 +255,7 @@ def test_a_kernel_is_a_stage_among_others():
     B = te.compute((n,), lambda i: A[i] + 1, name="B")
     C = combine([A, B], k, scale)
     D = te.compute(C.shape, lambda i: C[i] * 2, name="D")
+    assert C.op.body.loop_var is C.op.axis[0].var
     assert (C.op.name, C.op.tag, C.op.input_tensors) == ("combine", "HybridOp", [A, B])
     s = te.create_schedule(D.op)
     s[B].compute_inline()
@@ -275,10 +277,11 @@ def test_max_num_threads_is_the_current_targets():
 def test_plain_python_prints_and_leaves_the_module_alone(capsys):
     f = from_cell("def f(a):\n    print(a[0] * 2, a.shape, f'{a[1]:.1f}')\n    return a[5]\n")
     before = dict(f.function.__globals__)
-    with pytest.raises(tex.TexError, match=r"(?s)\[5\] is outside the shape \(2,\).*return a\[5\]"):
+    with pytest.raises(tex.TexError, match=r"(?s)index 0 is 5, outside the shape \(2,\).*return a\[5\]"):
         f(np.array([0.1, 2], "float32"))
     assert capsys.readouterr().out == "0.2 (2,) 2.0\n"
     assert f.function.__globals__ == before
+    assert pickle.loads(pickle.dumps(solve)) is solve
 
 
 REFUSED = {

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import numbers
-import struct
+from array import array
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -16,13 +15,13 @@ from tex.dtype import BOOL, FLOAT32, INT32, DType, promote
 from tex.errors import ExpressionError, warn
 from tex.tir import expr as e
 
-_SINGLE = struct.Struct("f")
+_NUMBERS = (int, float, numbers.Real, np.bool_)
 _promote = cache(promote)
 
 
 def is_number(value: object) -> bool:
     """Whether it is one of Python's, as NumPy's scalars are too."""
-    return isinstance(value, int | float | numbers.Real | np.bool_)
+    return isinstance(value, _NUMBERS)
 
 
 def _operators(apply: Callable[[Any, Any], Number]) -> tuple[Any, Any, Any]:
@@ -145,12 +144,13 @@ def convert(x: Any, dtype: DType) -> Number:
     if not dtype.is_float:
         return Number(dtype, dtype.wrap(int(x)) if isinstance(x, int) or math.isfinite(x) else 0)
     if dtype is FLOAT32:
-        with contextlib.suppress(OverflowError):
-            return Number(dtype, _SINGLE.unpack(_SINGLE.pack(x))[0])
+        return Number(dtype, array("f", [x])[0])
     return Number(dtype, e.const(x, dtype).value)
 
 
 def as_index(x: Any, what: str) -> int:
+    if type(x) is Number and type(x.value) is int:
+        return x.value
     if not (isinstance(x, Number) or is_number(x)) or dtype_of(x).is_float:
         raise ExpressionError(f"{what} must be an integer, not {x!r}", kind="wrong-type")
     return int(x)

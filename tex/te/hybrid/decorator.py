@@ -41,6 +41,9 @@ class Script(Source):
         op = declare_operation(self, arguments)
         return op.outputs[0] if op.num_outputs == 1 else list(op.outputs)
 
+    def __reduce__(self) -> str:
+        return self.function.__qualname__  # by name, as a function is
+
     def __repr__(self) -> str:
         return f"script({self.name})"
 

@@ -6,7 +6,7 @@ from tex.dtype import INT32
 from tex.errors import Span
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Var, const
-from tex.tir.stmt import BufferStore, Evaluate, SeqStmt, Stmt, loop, rewrite_statements, seq
+from tex.tir.stmt import NOTHING, BufferStore, Evaluate, SeqStmt, Stmt, loop, rewrite_statements, seq
 
 
 class Located(Stmt):
@@ -45,14 +45,14 @@ def fill(buffer: Buffer, source: Buffer | None = None) -> Fill:
 
 
 def as_plain_statements(root: Stmt) -> Stmt:
-    """In the common grammar, where an assertion is just its condition."""
+    """In the common grammar, where an assertion is just its condition and zeros go without saying."""
 
     def plain(stmt: Stmt) -> Stmt:
         match stmt:
             case Located(_, body):
                 return body
-            case Fill():
-                return stmt.as_loops()
+            case Fill(store):
+                return stmt.as_loops() if store.reads else NOTHING
             case SeqStmt(parts):
                 return seq(parts)
         return Evaluate(stmt.condition) if isinstance(stmt, Assert) else stmt

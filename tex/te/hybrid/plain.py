@@ -39,24 +39,30 @@ class Elements:
         self.array, self.is_borrowed, self.dtype = array, is_borrowed, as_dtype(array.dtype)
         self.shape = tuple(convert(extent, dtype_of(extent)) for extent in array.shape)
 
-    def _place(self, key: Any) -> tuple[int, ...]:
-        if any(isinstance(index, slice) for index in key):
-            raise not_in_language("a tensor cannot be sliced", fix="loop over its elements")
-        place = tuple(as_index(index, "an index") for index in key)
-        if len(place) != self.array.ndim:
-            what = f"a tensor of shape {self.shape} is given {len(place)} index(es)"
+    def _indices(self, key: Any) -> tuple[int, ...]:
+        indices = []
+        for dimension, index in enumerate(_several(key)):
+            if isinstance(index, slice):
+                raise not_in_language("a tensor cannot be sliced", fix="loop over its elements")
+            indices.append(as_index(index, "an index"))
+            if dimension < self.array.ndim and not 0 <= indices[-1] < self.array.shape[dimension]:
+                what = f"index {dimension} is {index}, outside the shape {self.shape}"
+                raise _Outside(what, kind="index-out-of-bounds")
+        return tuple(indices)
+
+    def _whole(self, indices: tuple[int, ...]) -> tuple[int, ...]:
+        if len(indices) != self.array.ndim:
+            what = f"a tensor of shape {self.shape} is given {len(indices)} index(es)"
             raise ExpressionError(what, fix="give one index for each dimension", kind="index-count")
-        if not all(0 <= index < extent for index, extent in zip(place, self.array.shape, strict=True)):
-            raise _Outside(f"the element {list(place)} is outside the shape {self.shape}", kind="index-out-of-bounds")
-        return place
+        return indices
 
     def __getitem__(self, key: Any) -> Any:
-        if len(key := _several(key)) < self.array.ndim and not any(isinstance(index, slice) for index in key):
-            return _Row(self, key)
-        return Number(self.dtype, self.array.item(self._place(key)))
+        if len(indices := self._indices(key)) < self.array.ndim:
+            return _Row(self, indices)
+        return Number(self.dtype, self.array.item(self._whole(indices)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.own()[self._place(_several(key))] = convert(value, self.dtype).value
+        self.own()[self._whole(self._indices(key))] = convert(value, self.dtype).value
 
     def own(self) -> Any:
         if self.is_borrowed:
@@ -73,7 +79,7 @@ class Elements:
 class _Row:
     """`a[i]` on its way to `a[i][j]`."""
 
-    def __init__(self, tensor: Elements, indices: tuple[Any, ...]) -> None:
+    def __init__(self, tensor: Elements, indices: tuple[int, ...]) -> None:
         self.tensor, self.indices = tensor, indices
 
     def __getitem__(self, key: Any) -> Any:
@@ -83,7 +89,7 @@ class _Row:
         self.tensor[*self.indices, *_several(key)] = value
 
     def __repr__(self) -> str:
-        return str(self.tensor.array[tuple(map(int, self.indices))])
+        return str(self.tensor.array[self.indices])
 
 
 def _several(value: Any) -> tuple[Any, ...]:
