@@ -126,6 +126,11 @@ def test_floats_round_in_their_own_type():
     np.testing.assert_array_equal(whole, np.trunc(a * 10))
 
 
+def test_bfloat16_is_rounded_in_plain_python_too():
+    f = from_cell("def f(a):\n    t = allocate(1, 'bfloat16')\n    t[0] = a[0]\n    a[0] = t[0] * t[0]\n    return a\n")
+    check(f, np.array([17.01], "float32"), expected=np.array([288.0]), rtol=0)
+
+
 FUNCTIONS = {
     **{f"{x}(v)": getattr(np, x) for x in ["exp", "expm1", "sin", "cos", "tanh", "floor", "ceil", "trunc", "abs"]},
     "log(v + 3) + sqrt(v + 3) + rsqrt(v + 3)": lambda v: np.log(v + 3) + (v + 3) ** 0.5 + (v + 3) ** -0.5,

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import INT32, INT64, as_dtype
+from tex.dtype import BFLOAT16, FLOAT32, INT32, INT64, DType, as_dtype
 from tex.errors import ArgumentError, ExpressionError, Span
 from tex.te.hybrid.arithmetic import Number, as_index, convert, dtype_of
 from tex.te.hybrid.functions import FUNCTIONS
@@ -35,8 +35,8 @@ class _Outside(ArgumentError, IndexError):
 class Elements:
     """A tensor. If its array is borrowed, the first write copies it."""
 
-    def __init__(self, array: Any, is_borrowed: bool) -> None:
-        self.array, self.is_borrowed, self.dtype = array, is_borrowed, as_dtype(array.dtype)
+    def __init__(self, array: Any, dtype: DType, is_borrowed: bool) -> None:
+        self.array, self.is_borrowed, self.dtype = array, is_borrowed, dtype
         self.shape = tuple(convert(extent, dtype_of(extent)) for extent in array.shape)
 
     def _indices(self, key: Any) -> tuple[int, ...]:
@@ -100,7 +100,8 @@ def _allocate(shape: Any, dtype: object = "float32", scope: str = "global") -> E
     extents = [as_index(extent, "an extent") for extent in _several(shape)]
     if any(extent < 0 for extent in extents):
         raise ExpressionError(f"a tensor cannot have the shape {extents}", kind="bad-shape")
-    return Elements(np.zeros(extents, as_dtype(dtype)), is_borrowed=False)
+    element = as_dtype(dtype)
+    return Elements(np.zeros(extents, FLOAT32 if element is BFLOAT16 else element), element, is_borrowed=False)
 
 
 def _const_range(*limits: Any) -> range:
@@ -154,7 +155,7 @@ def _entering(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_entering, value))
     if isinstance(value, np.ndarray | Elements):
-        return Elements(value.array if isinstance(value, Elements) else value, is_borrowed=True)
+        return Elements(value.array if isinstance(value, Elements) else value, as_dtype(value.dtype), is_borrowed=True)
     return convert(value.value, value.dtype) if isinstance(value, Const) else value
 
 
