@@ -139,3 +139,16 @@ def test_moved_reduce_axes_explain_themselves_only_when_unpacked():
     with pytest.raises(ValueError, match=r"(?s)cache_write moved .* Total.local.*s.cache_write\(Total") as refusal:
         (_,) = axes
     assert isinstance(refusal.value, tex.TexError)
+
+
+def test_an_argument_is_not_left_to_a_kernel_that_is_never_launched():
+    n, m = te.var("n"), te.var("m")
+    A = te.placeholder((n,), name="A")
+    B = te.compute((n,), lambda i: A[i] + 1, name="B")
+    C = te.compute((m, n), lambda row, i: B[i] * 2, name="C")
+    s = te.create_schedule(C.op)
+    s[C].bind(C.op.axis[0], te.thread_axis("blockIdx.x"))
+    s[B].compute_at(s[C], C.op.axis[0])
+    func = tex.build(s, [A, B, C], "cuda")
+    with pytest.raises(tex.TexError, match=r"B is an argument, but.*m = 0"):
+        func(*(tex.nd.empty(shape, device=tex.cuda()) for shape in (3, 3, (0, 3))))

@@ -17,7 +17,9 @@ def test_the_demo_checks_and_times_every_target(capsys):
     assert re.search("opencl: (matches NumPy|left out)", printed)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/hybrid.md", "docs/deployment.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{x}.md" for x in ("guide", "extending", "hybrid", "deployment"))]
+)
 def test_examples_run_and_print_what_is_shown(page, tmp_path, capsys):
     """A page's Python blocks make one script, and its `text` blocks are what that prints."""
     text = (ROOT / page).read_text("utf-8")

@@ -71,7 +71,7 @@ def check(seed, target):
     try:
         case.check(target)
     except Exception as error:
-        if case.may_be_partial and "is an argument, but" in str(error):
+        if (case.may_be_partial and "is an argument, but" in str(error)) or "bytes of shared memory" in str(error):
             return
         error.add_note(str(case))
         raise

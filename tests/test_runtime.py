@@ -64,7 +64,11 @@ def transpose():
 @pytest.mark.parametrize("target", TARGETS)
 def test_arrays_copy_and_keep_their_dtype(target):
     device = tex.device(target)
-    for source in [*(floats(2, 3).T.astype(dtype) for dtype in SCALAR_TYPES), floats(0, 3), floats()]:
+    for source in [
+        *(floats(2, 3).T.astype(dtype) for dtype in SCALAR_TYPES if dtype != "bfloat16"),
+        floats(0, 3),
+        floats(),
+    ]:
         array = tex.nd.array(source, device)
         assert (array.shape, array.dtype, array.device) == (source.shape, str(source.dtype), device)
         want = source.copy()

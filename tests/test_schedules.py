@@ -265,3 +265,13 @@ def test_virtual_threads_cannot_work_together_in_a_ragged_loop():
     s[Mid].bind(Mid.op.axis[1], te.thread_axis("vthread"))
     with pytest.raises(tex.TexError, match="virtual threads cannot compute Mid together"):
         tex.build(s, [A, Length, B])
+
+
+def test_rfactor_along_an_axis_on_which_another_starts():
+    A, k = te.placeholder((12,), name="A"), te.reduce_axis((0, 8), name="k")
+    window = te.reduce_axis((k, k + 4), name="window")
+    Total = te.compute((), lambda: te.sum(A[window], axis=[k, window]))
+    s, a, total = te.create_schedule(Total.op), np.arange(12, dtype="float32"), np.empty((), "float32")
+    s.rfactor(Total, s[Total].split(k, 2)[1])
+    tex.build(s, [A, Total])(a, total)
+    assert total == sum(a[start : start + 4].sum() for start in range(8))

@@ -40,6 +40,7 @@ from tex.tir.expr import (
 )
 from tex.tir.node import find, rewrite
 
+_LARGEST_FIXED = 1 << 24  # a larger constant for a symbolic dimension is a fraction of some type's range
 _MOST_HEDGES = 3  # min and max in an extent; more would swell the code, and hardly shrink the region
 
 
@@ -178,7 +179,8 @@ def _fit(low: Poly, high: Poly, whole: Range, facts: Facts) -> Range:
     extent = invariant_bound(high - low + 1, facts)
     offset = low.expr()
     reads_computed = any(not isinstance(read_tensor(read).op, PlaceholderOp) for read in reads_in(offset))
-    if reads_computed or _is_vague(extent.expr()) or facts.is_nonnegative(extent - size, 0):
+    is_from_a_type = size.value is None and (extent.value or 0) > _LARGEST_FIXED
+    if reads_computed or is_from_a_type or _is_vague(extent.expr()) or facts.is_nonnegative(extent - size, 0):
         return whole
     return Range(_anywhere(offset), maximum(extent, Poly.number(0), facts).expr())
 

@@ -25,7 +25,7 @@ from tex.schedule.schedule import Schedule
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor
 from tex.tir import expr as e
-from tex.tir.axis import Range
+from tex.tir.axis import AxisKind, Range
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import compare_indices, conjoin, conjuncts, evaluated_children, is_inside
 from tex.tir.expr import Expr, ProducerLoad, Var
@@ -265,7 +265,9 @@ def _written(stage: Placed, bounds: Mapping[Placed, Bounds]) -> Points:
     """The iterations of the loops around `stage` whose region holds a given element."""
     known, loops = bounds[stage], loops_around(stage, bounds)
     region = {axis.var: dom for axis, dom in known.loops.region.items()}
-    return Points([*loops], [*conjuncts(known.precondition), *within(loops), *within(region)])
+    root = bounds[stage.root].loops
+    launched = [compare_indices(e.LT, e.ZERO, root.extents[x]) for x in root.threads if x.kind is AxisKind.SPATIAL]
+    return Points([*loops], [*conjuncts(known.precondition), *launched, *within(loops), *within(region)])
 
 
 def _read(stage: Placed, reader: Placed) -> Points:

@@ -33,6 +33,7 @@ class Layout:
     roots: Sequence[IterVar]  # the dimensions as declared
     relations: Sequence[Relation]
     axes: Sequence[IterVar]  # the dimensions as stored
+    is_exact: bool = True  # if not, a part that is larger than its whole shrinks to fit
 
     @staticmethod
     def of(op: Operation) -> Layout:
@@ -40,7 +41,9 @@ class Layout:
         return Layout(roots, (), roots)
 
     def _extents(self, shape: Sequence[Expr]) -> AxisMap:
-        return derive_extents(self.relations, dict(zip(self.roots, shape, strict=True)), Facts(), self.axes)
+        return derive_extents(
+            self.relations, dict(zip(self.roots, shape, strict=True)), Facts(), self.axes if self.is_exact else ()
+        )
 
     def shape(self, shape: Sequence[Expr]) -> list[Expr]:
         """That of the memory. A split that does not divide pads it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from tex.arith.extremes import invariant_bound, is_unbounded
@@ -40,7 +41,11 @@ def axis_values(domains: Domains, positions: AxisMap) -> dict[Var, Expr]:
 
 
 def _in_dependency_order(domains: Domains) -> list[IterVar]:
-    return sorted(domains, key=lambda axis: (axis.kind is AxisKind.REDUCE, axis.var.serial))  # limits predate an axis
+    """Each axis after those that its limits mention."""
+    needs = {
+        axis: [x for x in domains if any(x.var in limit.variables for limit in dom)] for axis, dom in domains.items()
+    }
+    return list(TopologicalSorter(needs).static_order())
 
 
 def largest_extents(spatial: Sequence[IterVar], reductions: Domains, facts: Facts) -> AxisMap:

@@ -47,5 +47,8 @@ class Unknowns:
         return ""
 
     def _offset(self, buffer: Buffer, indices: Sequence[Expr]) -> Poly:
-        steps = (normalize(i, self.facts) * Poly.of(x) for i, x in zip(indices, buffer.element_strides, strict=True))
+        steps = (
+            normalize(i, self.facts) * normalize(x, self.facts)
+            for i, x in zip(indices, buffer.element_strides, strict=True)
+        )
         return sum(steps, Poly.number(0))

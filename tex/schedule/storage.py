@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tex.arith.facts import Facts
 from tex.arith.poly import integer
@@ -59,9 +59,9 @@ class Storage:
                 self._add(tensor, _Arrangement(_whole(tensor)), "global")
         plain = {x for root in composites for x in root.op.input_tensors}  # external code knows of no other order
         for placed, known in bounds.items():
-            region = list(known.loops.region.values())
+            region, layout = list(known.loops.region.values()), placed.stage.layout
             for tensor in placed.tensors:
-                order = () if tensor in plain else (placed.stage.layout, placed.stage.alignments)
+                order = () if tensor in plain else (layout and replace(layout, is_exact=False), placed.stage.alignments)
                 self._add(tensor, _Arrangement(region, *order), placed.scope)
 
     def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tex.errors import DeviceError
+from tex.errors import DeviceError, Kind
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
 from tex.runtime.backends.cuda import compiler
 
@@ -60,7 +60,9 @@ class Gpu(Backend):
             finally:
                 self._pop_context()
         except self.errors as error:
-            raise DeviceError(f"cannot {action} ({self.name})", why=str(error)) from None
+            is_full = "out of memory" in str(error).lower().replace("_", " ")  # each binding has its own spelling
+            kind: Kind | None = "out-of-memory" if is_full else None
+            raise DeviceError(f"cannot {action} ({self.name})", why=str(error), kind=kind) from None
 
     def allocate(self, nbytes: int) -> int:
         if nbytes >> 63:
