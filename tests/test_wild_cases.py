@@ -270,15 +270,12 @@ SHIFTS = [lambda i: i + 1, lambda i: i - 1, lambda i: 2 * i, lambda i: 3 - i, la
 SHIFTS += [lambda i: i % 3, lambda i: i + i % 2, lambda i: i * 0 + 4]
 
 
-def is_affine(program):
-    """Whether no index or limit comes from a tensor, and none multiplies or divides by a variable."""
-    ops = [op for op in producers_first(x.op for x in program.tensors) if isinstance(op, te.ComputeOp)]
-    parts = [part for op in ops for part in op.body]
+def gathers(program):
+    """Whether an index or a limit comes from a tensor."""
+    ops = [op for op in producers_first(x.op for x in program.tensors) if hasattr(op, "reduce_axis")]
     limits = [limit for op in ops for axis in op.reduce_axis for limit in axis.dom]
-    indices = [index for part in parts for read in find(part, e.ProducerLoad) for index in read.indices]
-    products = [x for part in parts for kind in (e.Mul, e.FloorDiv, e.FloorMod) for x in find(part, kind)]
-    is_linear = all(not x.b.variables or (isinstance(x, e.Mul) and not x.a.variables) for x in products)
-    return is_linear and not any(x.reads for x in indices + limits)
+    reads = [read for op in ops for part in op.body for read in find(part, e.ProducerLoad)]
+    return any(x.reads for x in (*limits, *(index for read in reads for index in read.indices)))
 
 
 def check_wild_reads(seed, rng):
@@ -288,14 +285,14 @@ def check_wild_reads(seed, rng):
     for numbers in case.trials():
         reference = Program(seed, language := ShiftedEvaluated(numbers).shifted(*change))
         note(f"step, n, m = {reference.scalars}")
-        if language.is_outside and not is_affine(case.program):
+        if language.is_outside and gathers(case.program):
             continue
         refusal = func if is_refusal(func) else case.run(func, "c", reference)
         if language.is_outside:
             assert refusal is not None
             outcome = "outside"
         elif not (is_refusal(func) and case.program.symbolic):  # a build is refused if only empty sizes are safe
-            assert "outside the shape" not in str(refusal)
+            assert " outside " not in str(refusal)
     return outcome
 
 

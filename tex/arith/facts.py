@@ -14,6 +14,7 @@ from tex.arith.poly import Poly, rank
 from tex.tir import expr as e
 from tex.tir.conditions import conjuncts, is_index_comparison
 from tex.tir.expr import Expr, Var
+from tex.tir.node import walk
 
 Interval = tuple[int, int]  # both ends included
 
@@ -42,6 +43,15 @@ def slack(comparison: Expr) -> Poly | None:
         return None
     difference = Poly.of(comparison.a) - Poly.of(comparison.b)
     return (difference if isinstance(comparison, e.GT | e.GE) else -difference) - isinstance(comparison, e.LT | e.GT)
+
+
+def _compares_indices(condition: Expr) -> bool:
+    """Whether some conjunct does. Each link of a long `and` is asked in turn, so the answers are kept."""
+    for link in walk(condition, lambda x: not isinstance(x, e.And) or "compares_indices" in vars(x)):
+        vars(link)["compares_indices"] = any(
+            vars(x).get("compares_indices") or is_index_comparison(x) for x in link.children
+        )
+    return bool(vars(condition).get("compares_indices")) or is_index_comparison(condition)
 
 
 def _times(a: Interval, b: Interval) -> Interval:
@@ -86,7 +96,7 @@ class Facts:
 
     def assuming(self, condition: Expr) -> Facts:
         """The facts where `condition` holds. It is this very object if the condition says nothing about indices."""
-        if not any(map(is_index_comparison, conjuncts(condition))):
+        if not _compares_indices(condition):
             return self
         if condition not in self._branches:
             self._branches[condition] = self._child()

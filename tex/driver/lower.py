@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from tex.arith.facts import Facts
 from tex.driver.in_place import find_in_place_pairs
@@ -16,10 +17,11 @@ from tex.passes.pragmas import find_imports, warn_of_unknown_pragmas
 from tex.schedule.bounds import infer_bounds
 from tex.schedule.checked_reads import Checks
 from tex.schedule.checks import find_problems
-from tex.schedule.coverage import Verdict, check_arguments_are_written, check_reads
+from tex.schedule.coverage import Verdict, check_arguments_are_written
 from tex.schedule.nest import Nest
 from tex.schedule.placement import place_stages
 from tex.schedule.predicates import check_store_predicates
+from tex.schedule.reads import Reads
 from tex.schedule.schedule import Schedule
 from tex.schedule.storage import Storage
 from tex.te.tensor import Tensor
@@ -85,6 +87,10 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
     function = PrimFunc(str(name), (*parameters.values(),), NOTHING, signature.sizes, signature.requirements, in_place)
 
     facts = Facts(function.assumptions)
+    reads = Reads(schedule, buffers, facts)
+    if reads.suspects and not checked:  # only now is it known which reads must test themselves
+        checks.unproved = cache(reads.unproved)
+        program = place_stages(schedule, given, checks.guard)
     bounds = infer_bounds(program.stages, facts)
     missing = {x: as_buffer(x, schedule) for x in free_inputs(schedule) if x not in buffers}  # a problem, but drawable
     storage = Storage(schedule, program, bounds, buffers | missing)
@@ -96,7 +102,7 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
         *find_problems(bounds),
         *find_divergent_barriers(body),
         *check_store_predicates(bounds, facts),
-        *check_reads(schedule, buffers, facts),
+        *reads.verdicts,
         *check_arguments_are_written(bounds, given, facts),
         *nest.verdicts,
     ]

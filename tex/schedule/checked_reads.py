@@ -1,25 +1,31 @@
-"""For `checked=True`: make each read test its own indices, against the shape that its tensor was declared with.
+"""Make reads test their own indices, against the shape that their tensor was declared with.
 
     A[idx[i]]    =>    A[idx[i]] if 0 <= idx[i] < n or fault(0, idx[i]) else 0
 
-The simplifier then removes every test that it can prove, and `passes.record_faults` gives the rest their effect.
+All do with `checked=True`, and otherwise those that could not be decided although their index reads no data. The
+simplifier then removes every test that it can prove, and `passes.record_faults` gives the rest their effect.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+
 from tex.dtype import INT64
 from tex.errors import Span
-from tex.te.tensor import Operation, read_tensor
+from tex.te.tensor import Operation, Tensor, read_tensor
 from tex.tir.conditions import conjoin, is_inside
-from tex.tir.expr import Expr, Fault, Index, Or, ProducerLoad, Select, const
+from tex.tir.expr import Expr, Fault, Index, Or, ProducerLoad, Select, const, fold
 from tex.tir.node import Node, rewrite
+
+Limits = Mapping[tuple[Tensor, int, int], Expr]  # by a tensor, its dimension, and the id of an index there
 
 
 class Checks:
-    """What a program tests as it runs: its subscripts if `is_on`, and in any case its assertions about data."""
+    """What a program tests as it runs: all subscripts if `is_on`, or else the `unproved`; and its assertions."""
 
     def __init__(self, is_on: bool) -> None:
         self.is_on = is_on
+        self.unproved: Callable[[Operation], Limits] = lambda _: {}
         self.sites: list[tuple[str, Span]] = []  # by the number of a Fault: what it means, and its line
 
     def site(self, what: str, at: Span) -> int:
@@ -37,10 +43,12 @@ class Checks:
         def rule(node: Node) -> Node:
             if not isinstance(node, ProducerLoad):
                 return node
-            tests = (
-                Or(is_inside([index], [extent]), Fault(site(node, dimension), Index(INT64, index)))
-                for dimension, (index, extent) in enumerate(zip(node.indices, read_tensor(node).shape, strict=True))
-            )
-            return Select(conjoin(tests), node, const(0, node.dtype))
+            tensor, tests = read_tensor(node), []
+            for dimension, (index, extent) in enumerate(zip(node.indices, tensor.shape, strict=True)):
+                limit = unproved.get((tensor, dimension, id(index)), extent if self.is_on else None)
+                if limit is not None:
+                    tests.append(Or(is_inside([index], [limit]), Fault(site(node, dimension), Index(INT64, index))))
+            return fold(Select(conjoin(tests), node, const(0, node.dtype)))
 
-        return rewrite(root, rule, lambda node: not node.reads) if self.is_on else root
+        unproved = self.unproved(op)
+        return rewrite(root, rule, lambda node: not node.reads) if self.is_on or unproved else root

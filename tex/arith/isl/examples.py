@@ -32,8 +32,7 @@ class Search(NamedTuple):
 
 def find_point(points: Points, facts: Facts) -> Search:
     """The example has a value for each size too, and is as near to zero as it can be."""
-    everything = find(conjoin(points.conditions), Var)
-    sizes = [var for var in everything if var.dtype.is_integer and var not in set(points.variables)]
+    sizes = _sizes(points)
     found = _search(points, sizes, facts)
     for value in _TRIAL_SIZES if sizes and not found.is_empty and found.example is None else ():
         limits = {var: facts.atom_interval(var) for var in sizes}
@@ -44,12 +43,22 @@ def find_point(points: Points, facts: Facts) -> Search:
     return found
 
 
+def has_no_point(points: Points, facts: Facts) -> bool:
+    """Just the proof, which is quicker to find than an example."""
+    return _search(points, _sizes(points), facts, wants_example=False).is_empty
+
+
+def _sizes(points: Points) -> list[Var]:
+    everything = find(conjoin(points.conditions), Var)
+    return [var for var in everything if var.dtype.is_integer and var not in set(points.variables)]
+
+
 def at_point(x: Expr, values: Mapping[Var, int]) -> Expr:
     numbers = {var: e.const(value, var.dtype, wrap=True) for var, value in values.items()}
     return simplify(substitute(x, numbers), Facts())
 
 
-def _search(points: Points, sizes: Sequence[Var], facts: Facts) -> Search:
+def _search(points: Points, sizes: Sequence[Var], facts: Facts, wants_example: bool = True) -> Search:
     import islpy
 
     notation, context = _Relaxation([*sizes, *points.variables]), budgeted_context()
@@ -65,6 +74,8 @@ def _search(points: Points, sizes: Sequence[Var], facts: Facts) -> Search:
             possible = possible.intersect(islpy.Set.read_from_str(context, f"{{ [{names}] : {text} }}"))
             if possible.is_empty():
                 return Search(True)
+        if not wants_example:
+            return Search(False)
         example = dict(zip(notation.variables, _smallest(possible), strict=False))
     except islpy.Error:
         return Search(False)

@@ -139,7 +139,7 @@ def find_failure(domain: Points, good: Points, facts: Facts) -> Failure | None:
     The failure has an example if, whatever the sizes, a domain that has points has a bad one.
     """
     try:
-        return _decide(domain, good, facts)
+        return decide(domain, good, facts)
     except Undecided:
         return None
 
@@ -149,12 +149,13 @@ def never_fails(domain: Points, good: Points, facts: Facts) -> bool:
     notation = Notation(domain.variables)
     affine = [part for x in domain.conditions for part in conjuncts(x) if notation.can_state(part)]
     try:
-        return _decide(domain._replace(conditions=affine), good, facts) is None
+        return decide(domain._replace(conditions=affine), good, facts) is None
     except Undecided:
         return False
 
 
-def _decide(domain: Points, good: Points, facts: Facts) -> Failure | None:
+def decide(domain: Points, good: Points, facts: Facts) -> Failure | None:
+    """As `find_failure`, but None is a proof: it raises `Undecided` otherwise."""
     import islpy
 
     notation, context = Notation([*domain.variables, *good.variables]), budgeted_context()

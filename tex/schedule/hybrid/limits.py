@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
 from tex.arith.facts import Facts, opposite
 from tex.dtype import INT64
 from tex.errors import Span
 from tex.schedule.accesses import Access, find_accesses
 from tex.schedule.checked_reads import Checks
-from tex.schedule.coverage import Blame, Place, Verdict, check_inside
+from tex.schedule.coverage import Verdict
+from tex.schedule.inside import Blame, Doubt, Place, check_inside
 from tex.te.hybrid.nodes import Assert, Fill, Located
 from tex.tir import expr as e
 from tex.tir.axis import Range
@@ -45,16 +46,15 @@ def take_requirements(name: str, kernel: Stmt) -> tuple[list[Requirement], Stmt]
     return required, rest
 
 
-def check_accesses(name: str, kernel: Stmt, facts: Facts) -> Iterator[Verdict]:
-    """An access that data decides, by its subscript or by the way to it, is left undecided."""
+def check_accesses(name: str, kernel: Stmt, facts: Facts) -> Iterator[Verdict | Doubt]:
+    """An access whose subscript depends on data gets no verdict."""
     for access in find_accesses(kernel):
-        around = [stmt for stmt, _ in access.path]
-        if any(isinstance(stmt, Fill) for stmt in around) or any(x.reads for x in access.domain):
+        around, place = [stmt for stmt, _ in access.path], Place({}, (), facts)
+        if any(isinstance(stmt, Fill) for stmt in around):
             continue
-        known, ranges = facts, {loop.loop_var: Range(loop.min, loop.extent) for loop in access.loops}
-        for var, dom in ranges.items():
-            known = known.within(var, *dom)
-        place = Place(ranges, access.conditions, known.assuming(conjoin(access.conditions)))
+        for loop in access.loops:
+            place = place.within(loop.loop_var, Range(loop.min, loop.extent))
+        place = reduce(Place.assuming, access.conditions, place)
         span = next(stmt.span for stmt in reversed(around) if isinstance(stmt, Located))
         blame = Blame(partial(_outside, name, access), span, "mend the loop's limits, or add an `if`")
         yield from check_inside(access.indices, access.buffer.shape, place, facts, blame)

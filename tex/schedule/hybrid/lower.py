@@ -14,6 +14,7 @@ from tex.schedule.hybrid.limits import check_accesses, take_requirements, with_t
 from tex.schedule.hybrid.loops import ScheduledLoops
 from tex.schedule.hybrid.order import find_swap
 from tex.schedule.hybrid.stage import HybridStage
+from tex.schedule.inside import Doubt
 from tex.schedule.loops import with_values
 from tex.schedule.races import Race, find_races, is_concurrent
 from tex.schedule.relations import Split
@@ -45,7 +46,8 @@ class LoweredKernel:
             what = f"{split.parent.name} of {op.name} is split by {split.size}, which must be at least 1 but is "
             required.append(Requirement(GE(split.size, ONE), (what, split.size)))
         self._assumed = conjoin(requirement.condition for requirement in required)
-        self.verdicts: list[Verdict] = [*required, *check_accesses(op.name, self._as_called(body), facts)]
+        found = list(check_accesses(op.name, self._as_called(body), facts))
+        self.verdicts: list[Verdict] = [*required, *(x for x in found if not isinstance(x, Doubt))]
         self._lines = _lines_of_loops(body)
         self._threads_are_safe = True
 
@@ -57,7 +59,7 @@ class LoweredKernel:
         body = self._without_races(rewrite_statements(self._loops.body, _virtual_in_order), facts)
         if is_bound:
             body = map_launches(body, facts, self._kernel)
-        if checks.is_on or any(isinstance(stmt, Assert) for stmt in statements(body)):
+        if checks.is_on or any(isinstance(x, Doubt | Assert) for x in (*found, *statements(body))):
             body = with_tests(op.name, body, checks, op.span)  # what a failed assertion was to prevent must not happen
         self.body = rewrite_statements(as_plain_statements(body), _from_zero)
 
