@@ -1,6 +1,7 @@
 """The examples in docs/errors.md fail and work as it says, and diagnostics explain themselves."""
 
 import linecache
+import operator
 import os
 import pickle
 import re
@@ -121,6 +122,8 @@ def test_a_counterexample_starts_where_its_axis_does():
         ("te.comm_reducer(lambda a, b: te.min(a + b, A[0, 1]), lambda t: 0)(A[0, k], axis=k)", "reduce uses A[0, 1]"),
         ("te.comm_reducer(te.max, lambda t: A[0, 1])(A[0, k], axis=k)", "reduce uses A[0, 1]"),
         ("te.comm_reducer(lambda a, b: a + b * k, lambda t: 0)(A[0, k], axis=k)", "reduce uses k"),
+        ("s[C].split(i, 2.5)", "must be a whole number, not 2.5"),
+        ("s[B].tile(y, x, 4.0, np.float32(1.5))", "must be a whole number, not 1.5"),
         ("s[C].split(i, '4')", "the size of a split of i must be an integer"),
         ("s[C].split(i, k)", "known before the kernel runs"),
         ("s[C].reorder([k, i])", "*axes"),
@@ -132,11 +135,44 @@ def test_plain_misuse_is_explained(code, words):
     assert words in str(refusal(code))
 
 
+@pytest.mark.parametrize(
+    ("code", "expected", "words"),
+    [
+        ("np.exp(A[0, 0])", TypeError, "use te.exp("),
+        ("np.maximum(0, A[0, 0])", TypeError, "use te.max("),
+        ("np.arctan(A)", TypeError, "use te.atan("),
+        ("np.cbrt(k)", TypeError, "the functions of tex.te"),
+        ("te.compute((8,), lambda j: A[j[0], 0])", TypeError, "`j` is one number"),
+        ("A[0, 0].exp()", AttributeError, "use te.exp("),
+        ("k.as_type('float32')", AttributeError, "did you mean 'astype'?"),
+        ("A.shpae", AttributeError, "did you mean 'shape'?"),
+        ("s[C].vectorise(i)", AttributeError, "did you mean 'vectorize'?"),
+        ("s.cache_raed(A, 'local', [B])", AttributeError, "did you mean 'cache_read'?"),
+    ],
+)
+def test_some_refusals_are_also_what_python_expects(code, expected, words):
+    error = refusal(code)
+    assert isinstance(error, expected)
+    assert words in str(error)
+
+
+@pytest.mark.parametrize(
+    "name",
+    "add sub mul floordiv mod pow lshift rshift and_ or_ xor lt le gt ge eq ne".split(),  # noqa: SIM905
+)
+def test_numpy_scalars_count_as_pythons(name):
+    x, apply = te.var("x"), getattr(operator, name)
+    assert apply(np.int64(3), x) is apply(3, x)
+
+
 def test_python_still_compares_and_repeats():
     x = te.var("x")
     assert x not in [None, "x", [x]]
     assert [0] * te.const(2) == [0, 0]
     assert round(te.const(2.5, "float32")) == 2
+    assert np.zeros(te.const(2)).shape == np.zeros([te.const(2)]).shape == (2,)
+    assert str(np.prod([x, x + 1])) == "x * (x + 1)"
+    assert (np.float32(1) / x).dtype == (np.float32(1) * te.placeholder((2,))).dtype == "float32"
     assert (x + np.float32(1)).dtype == "float32"
 
 

@@ -5,6 +5,7 @@ import math
 import operator
 import pickle
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -193,10 +194,29 @@ def test_operators_on_other_processors_and_compilers(way, dtype):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("sources", [DTYPES[:6], DTYPES[6:]], ids=["from bool", "from uint16"])
 def test_casts(way, sources):
-    """A float that no integer of the type is near has no defined conversion, in NumPy either."""
     floats = [0, -0.0, 0.1, 0.9, 1.5, 2.5, 100.7, 127, 1 + 2**-11 + 2**-40]
     casts = {f"astype({dtype})": operator.methodcaller("astype", dtype) for dtype in DTYPES}
     check_rules(way, [([np.array(floats, x) if x in FLOATS else awkward(x)], casts) for x in sources])
+
+
+def saturated(values, dtype):
+    limits = np.iinfo(dtype)
+    return np.array([int(max(limits.min, min(x, limits.max))) if x == x else 0 for x in values.tolist()], dtype)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_float_that_no_integer_holds_saturates(way):
+    edges = [
+        2.0**bits + step for bits in (7, 8, 15, 16, 31, 32, 63, 64) for step in (-(2.0 ** (bits - 24)), -0.5, 0, 1)
+    ]
+    floats = [np.nan, *(sign * x for x in (*edges, 0.5, 1.5, 1e30, np.inf) for sign in (1, -1))]
+    integers = [dtype for dtype in DTYPES if "int" in dtype]
+    casts = {x: (operator.methodcaller("astype", x), partial(saturated, dtype=x)) for x in integers}
+    with np.errstate(over="ignore"):
+        cases = [([np.array(floats, x)], casts) for x in FLOATS]
+    check_rules(way, cases)
+    for dtype in integers:
+        assert [te.const(x, "float64").astype(dtype).value for x in floats] == [*saturated(np.array(floats), dtype)]
 
 
 @pytest.mark.parametrize("way", WAYS)

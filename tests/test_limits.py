@@ -75,6 +75,24 @@ def test_a_value_shared_between_conditions_on_data():
     np.testing.assert_array_equal(run(*nested(step, lambda i: A[15 - i], 30)), want)
 
 
+def test_a_long_symbolic_stencil_asks_only_its_strongest_condition():
+    X = te.placeholder((te.var("n"),), name="X")
+    Y = te.compute((2,), lambda i: sum(X[i + j] for j in range(100)))
+    func, out = tex.build(te.create_schedule(Y.op), [X, Y]), np.empty(2, "float32")
+    assert func.get_source().count("outside the shape") <= 2
+    func(np.arange(101, dtype="float32"), out)
+    np.testing.assert_array_equal(out, [4950, 5050])
+    with pytest.raises(tex.TexError, match=r"reads X\[i \+ 99\]"):
+        func(np.arange(100, dtype="float32"), out)
+
+
+def test_choices_may_nest_only_so_deeply_on_a_gpu():
+    s, last = nested(lambda x, i, k: te.if_then_else(A[i] < k, x + 1, 0.0) * 2, lambda i: A[i], 300)
+    s[last].bind(last.op.axis[0], te.thread_axis("threadIdx.x"))
+    with pytest.raises(tex.TexError, match=r"(?s)too large.*256 brackets"):
+        tex.build(s, [A, last], "cuda")
+
+
 def test_a_huge_unroll_stays_a_loop():
     B = te.compute((100_000,), lambda i: i * 3)
     s, out = te.create_schedule(B.op), np.empty(100_000, "int32")

@@ -116,6 +116,7 @@ def test_values_wrap_but_indices_use_plain_operators(target):
 ORDINARY = ["A_shared", "BX", "X_T", "C_local", "count", "status", "x_t", "A_i8", "i16", "y1", "I", "main", "min"]
 WORDS = r"""
     int */ // %s %n " ' \ ??/ größe 矩阵 1st _ __global__ M_PI M_PI FLT_MAX INT32_MAX NAN float4 int32_t f32x8
+    image2d_t INTTYPE CLK_R
     tx bx begin end lane t runtime args params layout closure done scratch scalar tex_shared tex_arg twin twin
     exp expf load_f32x8 max_f32 add_i32 kernel local half class threadIdx barrier linux f_task f_kernel a_b a.b
 """

@@ -57,6 +57,10 @@ class DType(str):
         low, high = self.limits
         return low <= value <= high
 
+    def saturate(self, value: float) -> int:
+        """What a float converts to: its whole part, or else the nearest limit. NaN gives 0."""
+        return int(max(self.limits[0], min(value, self.limits[1]))) if value == value else 0
+
     def wrap(self, value: int) -> int:
         """`value` as this integer type stores it."""
         if self.kind == "bool":

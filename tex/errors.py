@@ -8,7 +8,7 @@ import linecache
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Literal, NamedTuple
@@ -173,6 +173,20 @@ class InternalError(TexError):
 
 class TexWarning(UserWarning):
     """Something ran, though perhaps not as its author meant."""
+
+
+class _NoAttribute(TexError, AttributeError):
+    """Also what `hasattr` expects."""
+
+    kind = "unknown-name"
+
+
+def no_attribute(owner: object, name: str, advice: Callable[[str], str] = lambda _: "") -> AttributeError:
+    """The refusal of a misspelt method. Protocols probe for private names all the time, so those get a quick one."""
+    what = f"this {type(owner).__name__} has no attribute {name!r}"
+    if name.startswith("_"):
+        return AttributeError(what)
+    return _NoAttribute(what, fix=advice(name) or suggest(name, (x for x in dir(owner) if not x.startswith("_"))))
 
 
 def too_large(why: str, fix: str = "give some of its parts a stage of their own at the root") -> TexError:

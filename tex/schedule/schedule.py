@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tex.errors import ScheduleError, user_line
+from tex.errors import ScheduleError, no_attribute, user_line
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.layouts import Layout
 from tex.schedule.rewrites import copy_of, factor_reduction, redirected, write_cache
@@ -74,6 +74,11 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"schedule({', '.join(stage.name for stage in self._stages)})"
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name)
 
     def layout_of(self, tensor: Tensor) -> Layout | None:
         return self.stage_map[tensor.op].layout if tensor.op in self.stage_map else None

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, cast
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.errors import ScheduleError, Span, user_line
+from tex.errors import ScheduleError, Span, no_attribute, user_line
 from tex.schedule.layouts import Layout
 from tex.schedule.relations import Fuse, Relation, Split, ceil_div
 from tex.te.declare import new_axis
@@ -134,6 +135,11 @@ class Stage:
     def __repr__(self) -> str:
         return f"stage({self.name}, loops=[{names(self._leaves)}])"
 
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name)
+
     # Reshaping loops
 
     def split(
@@ -151,7 +157,10 @@ class Stage:
         return outer, inner
 
     def _split_size(self, parent: IterVar, value: object) -> Expr:
-        size = as_extent(value, f"the size of a split of {parent.name}")
+        what = f"the size of a split of {parent.name}"
+        if isinstance(value, Real) and value % 1:  # a shape truncates, as in TVM, but here it is a slip
+            raise ScheduleError(f"{what} must be a whole number, not {value}", fix="divide with //", kind="wrong-type")
+        size = as_extent(value, what)
         varies = size.reads or any(isinstance(var, AxisVar | ThreadVar) for var in size.variables)
         if varies or (isinstance(size, IntImm) and size.value < 1):
             raise ScheduleError(

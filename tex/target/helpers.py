@@ -107,6 +107,20 @@ class Helpers:
             elif not any(re.search(rf"\b{name}\b", text) for text in self._imported):
                 self.define(f"extern {name}", f"{result} {name}({', '.join(params) or 'void'});")
 
+    def saturating_conversion(self, source: DType, result: DType) -> str:
+        """From a float to an integer. C leaves it undefined unless the value fits."""
+        own, (low, high, largest) = self.type(result), self.saturation_limits(source, result)
+        body = f"return a >= {high} ? {largest} : a == a ? ({own})(a < {low} ? {low} : a) : 0;"
+        if result.bits < source.bits:  # the largest is a float too, and clamping before converting vectorizes better
+            body = f"a = a == a ? a : 0; a = a > {low} ? a : {low}; return ({own})(a < {largest} ? a : {largest});"
+        return self.function(own, f"{short_name(source)}_to_{short_name(result)}", f"{self.type(source)} a", body)
+
+    def saturation_limits(self, source: DType, result: DType) -> tuple[str, str, str]:
+        """The least float that fits, the first that is too large (both exact), and the largest integer."""
+        (low, high), suffix = result.limits, "f" * (source is FLOAT32)
+        largest = f"({self.type(result)}){high}{'u' * (low == 0)}{self.dialect.long_suffix * (result.bits == 64)}"
+        return f"{low}.0{suffix}", f"{high + 1}.0{suffix}", largest
+
     def half_conversion(self, source: DType, result: DType) -> str:
         narrowing = self.dialect.float_to_half if source is FLOAT32 else self.dialect.double_to_half
         body = narrowing if result is FLOAT16 else self.dialect.half_to_float

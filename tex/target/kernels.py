@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from tex.dtype import UINT8
+from tex.errors import too_large
 from tex.target.dialects import OPENCL, Dialect
 from tex.target.helpers import Helpers
 from tex.target.names import identifier
@@ -25,11 +28,15 @@ _FORGET = """\
 #else
 #define tex_forget(index)
 #endif"""
+_DEEPEST_BRACKETS = 256
 
 
 def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect, imported: Sequence[str] = ()) -> str:
     helpers = Helpers(dialect, imported)
     functions = ["\n".join(_KernelPrinter(helpers).kernel(kernel)) for kernel in kernels]
+    depths = accumulate(1 if x == "(" else -1 for text in functions for x in re.findall("[()]", text))
+    if max(depths, default=0) > _DEEPEST_BRACKETS:
+        raise too_large(f"its choices nest more than {_DEEPEST_BRACKETS} brackets deep, too many for a GPU's compiler")
     return "\n\n".join(filter(None, ["\n".join(helpers.lines()), *functions])) + "\n"
 
 

@@ -21,13 +21,14 @@ _WORDS = """
     complex imaginary vec_step barrier popcount vload_half vstore_half get_group_id get_local_id
     threadIdx blockIdx blockDim gridDim warpSize linux unix i386 errno math_errhandling stdin stdout stderr
     NAN INFINITY NULL EOF MAXFLOAT BUFSIZ NZERO NFDBITS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
-    L_tmpnam L_ctermid L_cuserid P_tmpdir runtime scratch
+    INTTYPE L_tmpnam L_ctermid L_cuserid P_tmpdir runtime scratch
 """
 _RESERVED = frozenset([*_WORDS.split(), *MATH, *(f"{name}f" for name in MATH)])
 _RESERVED_SHAPES = re.compile(
     r"""
       (u?(char|short|int|long|longlong)|float|double|half|bool)\d+ | u?int\d+_t  # types
     | ([iuf]|bf)\d+x\d+ | [a-z][a-z0-9_]{2,}_(([iuf]|bf)(8|16|32|64)|bool)(x\d+)? # tex's vectors and helpers
+    | image[123]d\w*_t | (CLK|LLVM|POCL)_\w*                                     # OpenCL's
     | (tex|cl|cles)_\w* | cuda[A-Z]\w*
     | [A-Z][A-Z0-9]+_[A-Z0-9]{2}\w* | M_(E|LOG|LN|PI|SQRT|[12]_)\w* | SNAN\w*     # macros
     """,
@@ -65,6 +66,7 @@ class Names:
     def __init__(self) -> None:
         self._of: dict[object, str] = {}
         self._taken: set[str] = set()
+        self._tried: dict[str, int] = {}  # for each stem, the number below which all are taken
 
     def __getitem__(self, thing: object) -> str:
         return self._of[thing]
@@ -78,12 +80,12 @@ class Names:
 
     def declare(self, thing: object, name: str) -> str:
         base = identifier(name)
-        options = (_unreserved(f"{base}_{n}" if n else base) for n in count())
-        self[thing] = next(x for x in options if x not in self._taken)
+        options = ((n, _unreserved(f"{base}_{n}" if n else base)) for n in count(self._tried.get(base, 0)))
+        self._tried[base], self[thing] = next((n, x) for n, x in options if x not in self._taken)
         return self[thing]
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        outer = dict(self._of), set(self._taken)
+        outer = dict(self._of), set(self._taken), dict(self._tried)
         yield
-        self._of, self._taken = outer
+        self._of, self._taken, self._tried = outer

@@ -179,6 +179,8 @@ class Printer:
                 return Text(f"{self.text(condition).above(CHOICE)} ? {first.above(CHOICE)} : {second}", CHOICE)
             case e.Cast(dtype, value) if dtype in HALVES or value.dtype in HALVES:
                 return call(self.helpers.half_conversion(value.dtype, dtype), self.text(value))
+            case e.Cast(dtype, value) if dtype.is_integer and value.dtype.is_float:
+                return call(self.helpers.saturating_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):
                 return (
                     combine(self.bare(value), "!=", Text("0")) if dtype is BOOL else self.cast(dtype, self.bare(value))

@@ -87,6 +87,8 @@ class VectorPrinter(Printer):
                 return call(self._bfloat_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value) if self._has_half_instruction(value.dtype, dtype):
                 return call(self._half_conversion(value.dtype, dtype), self.text(value))
+            case e.Cast(dtype, value) if dtype.is_integer and value.dtype.is_float:
+                return call(self._saturating_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):
                 return self._converted(self.text(value), value.dtype, dtype)
             case e.Call(dtype, name, args):
@@ -133,6 +135,19 @@ class VectorPrinter(Printer):
         lines = ["#if defined __F16C__ && !defined __clang__", f"return ({vector})__builtin_ia32_{instruction};"]
         body = "\n".join([*lines, "#else", f"return __builtin_convertvector(a, {vector});", "#endif"])
         return self._helper(vector, f"{short_name(source.element)}_to", result, f"{self.type(source)} a", body)
+
+    def _saturating_conversion(self, source: DType, result: DType) -> str:
+        """Lanes that are too large, or NaN, convert as 0; the former then get all the bits of the largest integer."""
+        low, high, largest = self.helpers.saturation_limits(source.element, result.element)
+        floats, mask = self.type(source), _mask_like(source)
+        wide = result if result.bits >= source.bits or result.bits == 32 else INT32.with_lanes(source.lanes)
+        fitting = self._converted(
+            call(self._select(source), f"a < {low}", f"({floats}){{0}} + {low}", "b"), source, wide
+        )
+        above = self._converted(Text(f"(a >= {high})"), mask, wide)
+        total = self._converted(Text(f"{fitting} | ({above} & {largest})"), wide, result)
+        body = f"const {floats} b = ({floats})(({self.type(mask)})a & (a < {high}));\nreturn {total};"
+        return self._helper(self.type(result), f"{short_name(source.element)}_to", result, f"{floats} a", body)
 
     def _bfloat_conversion(self, source: DType, result: DType) -> str:
         """The scalar helpers' arithmetic, on all lanes."""

@@ -189,6 +189,7 @@ class Tensor(Operand):
 
     def __init__(self, op: Operation, value_index: int, shape: Sequence[Expr], dtype: DType) -> None:
         self.op, self.value_index, self._shape, self.dtype = op, value_index, tuple(shape), dtype
+        self.is_element = not shape
 
     @property
     def name(self) -> str:

@@ -15,6 +15,7 @@ import math
 import numbers
 import operator
 import struct
+import sys
 from collections.abc import Callable, Sequence, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ from tex.dtype import (
     as_vector_dtype,
     promote,
 )
-from tex.errors import ExpressionError, user_line, warn
+from tex.errors import ExpressionError, no_attribute, user_line, warn
 from tex.tir.node import Node, substitute
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _check_may_meet(x: object, other: object) -> None:
 class Operand:
     """Anything that can stand in an expression: an expression itself, an axis, or a tensor with no dimensions."""
 
-    __array_ufunc__ = None  # NumPy's scalars then leave `np.float32(2) * x` to us
+    is_element = True  # not so a tensor with dimensions, which has operators of its own
 
     def as_expr(self) -> Expr:
         raise NotImplementedError
@@ -163,8 +164,49 @@ class Operand:
     def __index__(self) -> int:
         self._refuse_number()
 
+    def __getitem__(self, index: object) -> Any:
+        raise _NotANumber(
+            f"`{self.as_expr()}` is one number: it takes no index",
+            fix="only a tensor does; a rule has one parameter for each index, unless it takes *indices",
+            kind="index-count",
+        )
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: object) -> Any:
+        """NumPy asks here for `np.float32(2) * x`, as well as for `np.exp(x)`."""
+        reflected = _REFLECTED.get(ufunc.__name__)
+        if reflected and method == "__call__" and not options and inputs[1] is self:
+            other = inputs[0].item() if getattr(inputs[0], "shape", None) == () else inputs[0]
+            if (result := getattr(self, f"__{reflected}__")(other)) is not NotImplemented:
+                return result
+            if reflected in ("eq", "ne"):
+                return reflected == "ne"
+        raise _NotANumber(
+            f"np.{ufunc.__name__} needs numbers, and the value of `{self}` is known only when the kernel runs",
+            fix=_function_for(ufunc.__name__) or "use Python's operators, and the functions of tex.te",
+            kind="not-a-number",
+        )
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, _function_for)
+
     def __round__(self, ndigits: int | None = None) -> float:
         return round(float(self), ndigits)
+
+
+_REFLECTED = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "power": "rpow"}
+_REFLECTED |= {"floor_divide": "rfloordiv", "remainder": "rmod", "left_shift": "rlshift", "right_shift": "rrshift"}
+_REFLECTED |= {"bitwise_and": "rand", "bitwise_or": "ror", "bitwise_xor": "rxor", "equal": "eq", "not_equal": "ne"}
+_REFLECTED |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
+_NUMPY_SPELLINGS = {"maximum": "max", "minimum": "min", "absolute": "abs", "rint": "nearbyint", "logical_and": "all"}
+_NUMPY_SPELLINGS |= {"logical_or": "any"}
+
+
+def _function_for(name: str) -> str:
+    """The advice to use te's function, if it has one for this function or method of NumPy's."""
+    name = _NUMPY_SPELLINGS.get(name, name.replace("arc", "a", 1) if name.startswith("arc") else name)
+    return f"use te.{name}(...)" * (name in getattr(sys.modules.get("tex.te"), "__all__", ()))
 
 
 class _NotANumber(ExpressionError, TypeError):
@@ -246,6 +288,8 @@ class Const(Expr):
     @classmethod
     def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         return None if isinstance(values[0], DType) else tuple(const(values[1], values[0]).fields())
+
+    __iter__ = None  # or `__getitem__` would make NumPy take an extent for a sequence
 
     def __hash__(self) -> int:
         return hash(self.value)
@@ -653,8 +697,7 @@ def _is_number(value: object) -> bool:
 
 
 def _is_element(value: object) -> bool:
-    """A tensor with dimensions is not: it has operators of its own."""
-    return not getattr(value, "ndim", 0) if isinstance(value, Operand) else _is_number(value)
+    return value.is_element if isinstance(value, Operand) else _is_number(value)
 
 
 def _natural_dtype(value: Any) -> DType:
@@ -712,6 +755,8 @@ def cast(value: ExprLike, dtype: DType) -> Expr:
     x = convert(value)
     if x.dtype is dtype:
         return x
+    if isinstance(x, FloatImm) and dtype.is_integer:
+        return const(dtype.saturate(x.value), dtype)
     if isinstance(x, Const) and (dtype.is_float or math.isfinite(x.value)):
         return const(x.value, dtype, wrap=True)
     return Cast(dtype, x)

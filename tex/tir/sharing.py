@@ -27,7 +27,12 @@ class _Written(NamedTuple):
 
 
 def _lazy_children(node: Node) -> tuple[Node, ...]:
-    return node.children[1:] if isinstance(node, Select | And | Or) else ()
+    """Vectors evaluate both sides, under masks."""
+    return node.children[1:] if isinstance(node, Select | And | Or) and _is_scalar(node.children[0]) else ()
+
+
+def _is_scalar(x: Node) -> bool:
+    return isinstance(x, Expr) and x.dtype.lanes == 1
 
 
 def name_shared(root: Expr) -> Expr:
@@ -50,7 +55,7 @@ def name_shared(root: Expr) -> Expr:
                 if id(node) not in found:
                     found[id(node)] = node
                     stack += node.children[:1] if _lazy_children(node) else node.children
-                    if isinstance(node, Select):
+                    if isinstance(node, Select) and _lazy_children(node):
                         yes = yield always_evaluated(node.true_value)
                         no = yield always_evaluated(node.false_value)
                         stack += [part for key, part in yes.items() if key in no]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from array import array
 from collections.abc import Callable
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -132,7 +132,7 @@ def dtype_of(x: Any) -> DType:
 
 
 def convert(x: Any, dtype: DType) -> Number:
-    """As a cast or a store does. A float that an integer type cannot hold has no defined result there."""
+    """As a cast or a store does."""
     if isinstance(x, Number):
         if x.dtype is dtype:
             return x
@@ -142,7 +142,7 @@ def convert(x: Any, dtype: DType) -> Number:
     if dtype is BOOL:
         return Number(dtype, bool(x))
     if not dtype.is_float:
-        return Number(dtype, dtype.wrap(int(x)) if isinstance(x, int) or math.isfinite(x) else 0)
+        return Number(dtype, dtype.wrap(int(x)) if isinstance(x, Integral) else dtype.saturate(float(x)))
     if dtype is FLOAT32:
         return Number(dtype, array("f", [x])[0])
     return Number(dtype, e.const(x, dtype).value)
