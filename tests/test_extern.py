@@ -1,5 +1,7 @@
 """Statements that users write: te.extern, the ir_builder, calls of C and of Python, and buffers in `binds`."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from running import check, numbers, on_every_target, on_gpus, refused, spread
@@ -185,8 +187,8 @@ def test_mistakes_in_statements_are_refused():
         build(growing)
     with refused("unbound-stage"):
         build(lambda ib, a, out: out.__setitem__(0, a[0]), "cuda")
-    with refused("bad-expression", "reads the tensor A itself"):
-        build(lambda ib, a, out: out.__setitem__(0, A[0]))
+    with refused("bad-expression", "reads the tensor Other itself"):
+        build(lambda ib, a, out: out.__setitem__(0, te.placeholder((1,), name="Other")[0]))
     with refused("wrong-type", "statement or a call"):
         te.extern((8,), [A], lambda ins, outs: None)
     with refused("wrong-type", "not the name of a C function"):
@@ -322,3 +324,71 @@ def test_cuda_has_its_own_math_functions():
     tex.build(s, [A, *results], "cuda")(*arrays)
     for got, function in zip(arrays[1:], functions.values(), strict=True):
         np.testing.assert_allclose(got.numpy(), function(a), atol=1e-5)
+
+
+@on_every_target
+@pytest.mark.parametrize("kind", ["vectorize", "parallel"])
+def test_a_while_loop_tests_its_condition_anew(target, kind):
+    def collatz(ib, starts, counts):
+        with ib.for_range(0, 8, kind=kind) if target == "c" else nullcontext(*threads(ib, thread_x=8)) as i:
+            x = ib.allocate("int32", 1, scope="local")
+            x[0], counts[i] = starts[i], 0
+            with ib.while_loop((x[0] - 1) * (x[0] - 1) > 0):
+                x[0] = tir.if_then_else(x[0] % 2 == 0, x[0] // 2, 3 * x[0] + 1)
+                counts[i] += 1
+
+    A = te.placeholder((8,), "int32")
+    B = built((8,), [A], collatz)
+    s, wanted = te.create_schedule(B.op), np.array([0, 1, 7, 2, 5, 8, 16, 3], "int32")
+    check(s, [A, B], [np.arange(1, 9, dtype="int32")], wanted, target=target)
+    assert "while " in str(tex.lower(s, [A, B]))
+
+
+@on_gpus
+def test_an_intrinsic_may_have_effects(target):
+    name = {"cuda": "atomicAdd", "opencl": "atomic_add"}[target]
+    tex.ir.register_op_attr("tir.test_count", "TCallEffectKind", tir.CallEffectKind.Opaque)
+    tex.ir.register_intrin_lowering("tir.test_count", target, f=lambda x: tir.call_pure_extern("int32", name, *x.args))
+
+    def histogram(ib, keys, counts):
+        with ib.new_scope():
+            counts[threads(ib, thread_x=9)[0]] = 0
+        block, thread = threads(ib, block_x=8, thread_x=16)
+        own = ib.allocate("int32", 9, scope="shared")
+        with ib.if_scope(thread < 9):
+            own[thread] = 0
+        ib.emit(tir.call_intrin("int32", "tir.tvm_storage_sync", "shared"))
+        ib.emit(tir.call_intrin("int32", "tir.test_count", tir.address_of(own[keys[block, thread]]), 1))
+        ib.emit(tir.call_intrin("int32", "tir.tvm_storage_sync", "shared"))
+        with ib.if_scope(thread < 9):
+            ib.emit(tir.call_intrin("int32", "tir.atomic_add", tir.address_of(counts[thread]), own[thread]))
+
+    A, a = te.placeholder((8, 16), "int32"), numbers(8, 16, dtype="int32") + 4
+    B = built((9,), [A], histogram)
+    check(te.create_schedule(B.op), [A, B], [a], np.bincount(a.ravel()).astype("int32"), target=target)
+
+
+@on_every_target
+def test_a_vector_is_read_whole_before_it_is_stored(target):
+    def shifted(ib, a, out):
+        if target != "c":
+            threads(ib, thread_x=1)
+        out[tir.Ramp(0, 1, 64)] = a[tir.Ramp(0, 2, 64)]
+        out[tir.Ramp(1, 1, 63)] = out[tir.Ramp(0, 1, 63)] * A[1]
+
+    A, a = te.placeholder((128,)), numbers(128) + 5
+    B = built((64,), [A], shifted)
+    check(te.create_schedule(B.op), [A, B], [a], np.append(a[0], a[:126:2] * a[1]), target=target)
+
+
+def test_four_bytes_go_to_c_as_one_word():
+    def dots(ib, a, out):
+        (i,) = threads(ib, thread_x=8)
+        left, right = (a.asobject().vload([i, at], "int8x4") for at in (0, 4))
+        out[i] = tir.call_pure_extern("int32", "__dp4a", left, right, 1)
+
+    A, a = te.placeholder((8, 8), "int8"), numbers(8, 8, dtype="int8") * 30
+    B, wide = built((8,), [A], dots, dtype="int32"), a.astype("int32")
+    check(te.create_schedule(B.op), [A, B], [a], (wide[:, :4] * wide[:, 4:]).sum(1, "int32") + 1, target="cuda")
+    with refused("wrong-type", "cannot be given a float32x4"):
+        tir.call_extern("int32", "f", tir.const(1, "float32x4"))

@@ -104,8 +104,8 @@ def test_an_intrinsic_without_a_rule_is_refused():
     with refused("unknown-name", "did you mean 'exp'"):
         tir.call_intrin("float32", "tir.expp", 1.0)
     tex.ir.register_op_attr("tir.test_bare", "TCallEffectKind", tir.CallEffectKind.Pure)
-    with refused("bad-target", "no rule for the intrinsic test_bare"):
-        tex.build(*program(lambda x: tir.call_intrin("float32", "tir.test_bare", x)))
+    with refused("bad-target", "c has no rule for the intrinsic test_bare"):
+        tex.build(*program(lambda x: tir.call_intrin("float32", "tir.test_bare", x)), "c")
 
 
 @pytest.mark.parametrize("like", ["c", "cuda"])

@@ -25,6 +25,7 @@ from tex.tir.stmt import (
     LetStmt,
     Prefetch,
     Stmt,
+    While,
     buffers_allocated,
     buffers_exposed,
     guard,
@@ -62,7 +63,7 @@ def _runs_as_vectors(vector_loop: For) -> bool:
     """All lanes must take the same way through inner loops, and each must store to its own place."""
     var, private = vector_loop.loop_var, buffers_allocated(vector_loop)
     for stmt in statements(vector_loop.body):
-        if stmt.calls_out or isinstance(stmt, Prefetch):
+        if stmt.calls_out or isinstance(stmt, Prefetch | While):
             return False
         if isinstance(stmt, For) and (stmt.kind is ForKind.VECTORIZED or _may_vary(stmt.extent, vector_loop)):
             return False

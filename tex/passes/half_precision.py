@@ -30,7 +30,7 @@ def _widened(node: Node) -> Node:
             return node.map(_single)
         case Binary(a) if a.dtype in HALVES:
             return Cast(a.dtype, node.map(_single))
-        case Call(dtype, name, args) if dtype in HALVES and type(node) is Call:
+        case Call(dtype, name, args) if dtype in HALVES and type(node) is Call and name != "reinterpret":
             return Cast(dtype, Call(FLOAT32, name, tuple(map(_single, args))))
         case Cast(dtype, x) if x.dtype in HALVES and dtype is not FLOAT32:
             return Cast(dtype, _single(x))

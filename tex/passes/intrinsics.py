@@ -6,28 +6,30 @@ exp(x)        =>    __expf(x)            if the user registered that
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tex.errors import TargetError
+from tex.target.target import TargetKind
 from tex.tir.expr import Call, Expr, cast
+from tex.tir.external import ExternCall, ImpureIntrinsic
 from tex.tir.node import Node, rewrite
-from tex.tir.rules import MATH, rules_for
+from tex.tir.rules import BUILT_IN, rules_for
 from tex.tir.stmt import Stmt
 
 
-def lower_intrinsics(stmt: Stmt, targets: Sequence[str]) -> Stmt:
+def lower_intrinsics(stmt: Stmt, kind: TargetKind) -> Stmt:
     def lowered(node: Node, open_names: tuple[str, ...] = ()) -> Node:
         """A rule's result is lowered in its turn, but for the intrinsics whose rules led to it."""
-        if type(node) is not Call:
+        if type(node) is not Call and type(node) is not ImpureIntrinsic:
             return node
-        for rule in rules_for(node.name, targets) if node.name not in open_names else ():
+        for rule in rules_for(node.name, kind.lineage) if node.name not in open_names else ():
             if (result := rule(node)) is not node and result is not None:
+                if isinstance(node, ImpureIntrinsic) and isinstance(result, ExternCall):
+                    result = result.replace(is_pure=False)  # whatever the rule says
                 done: set[Expr] = set(node.args)
                 inner = (*open_names, node.name)
                 return rewrite(cast(result, node.dtype), lambda x: lowered(x, inner), done.__contains__)  # noqa: B023
-        if node.name not in MATH and node.name != "popcount":
-            fix = f'call tex.ir.register_intrin_lowering("{node.op.name}", "{targets[0]}", f=rule)'
-            raise TargetError(f"{targets[0]} has no rule for the intrinsic {node.name} on {node.dtype}", fix=fix)
+        if node.name not in BUILT_IN:
+            fix = f'call tex.ir.register_intrin_lowering("{node.op.name}", "{kind.name}", f=rule)'
+            raise TargetError(f"{kind.name} has no rule for the intrinsic {node.name} on {node.dtype}", fix=fix)
         return node
 
     return rewrite(stmt, lowered)

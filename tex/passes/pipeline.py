@@ -64,7 +64,7 @@ def for_target(target: Target) -> list[Pass]:
     return [
         partial(apply_pragmas, config={}),  # a pass that the user ran by hand may have added some
         *target.kind.passes,
-        partial(lower_intrinsics, targets=target.kind.lineage),
+        partial(lower_intrinsics, kind=target.kind),
     ]
 
 

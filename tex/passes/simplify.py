@@ -25,6 +25,7 @@ from tex.tir.stmt import (
     Prefetch,
     Stmt,
     ThreadReduce,
+    While,
     guard,
     map_bodies,
     statements,
@@ -44,6 +45,8 @@ def simplify_statements(stmt: Stmt, facts: Facts) -> Stmt:
             if yes is NOTHING:
                 return guard(opposite(condition), no)
             return IfThenElse(condition, yes, None if no is NOTHING else no)
+        case While(condition, body):
+            return While(simplify(condition, facts), simplify_statements(body, facts))
         case BufferStore(buffer, value, indices):
             return BufferStore(buffer, simplify(value, facts), tuple(simplify_index(x, facts) for x in indices))
         case Evaluate(value):

@@ -32,6 +32,7 @@ from tex.tir.stmt import (
     LetStmt,
     Stmt,
     ThreadReduce,
+    While,
     allocate,
     buffers_allocated,
     buffers_read,
@@ -103,8 +104,8 @@ def as_one_kernel(stmt: Stmt, name: str, at: Span) -> Stmt:
             elected = (compare_indices(LT, x, ONE) for x in indices.values() if x not in live and x.level in own)
             return guard(conjoin([runs, *elected]), part)
         inside = map_bodies(part, lambda child: flattened(child, live))
-        reads = isinstance(part, IfThenElse | LetStmt) and any(x.reads for x in part.children if isinstance(x, Expr))
-        return guard(runs, inside) if reads else inside
+        reads = any(x.reads for x in part.children if isinstance(x, Expr))
+        return guard(runs, inside) if reads and isinstance(part, IfThenElse | LetStmt | While) else inside
 
     private = {x: replace(x, scope="local") for x in buffers_allocated(stmt) if x.scope == "global"}
     return within_threads(extents, flattened(move_buffers(stmt, private, lambda _, at: at), {}), Facts())

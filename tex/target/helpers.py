@@ -36,6 +36,7 @@ _BODIES = {
     ("mod", "uint"): "return b == 0 ? 0 : a % b;",
     ("shr", "uint"): "return b < {bits} ? a >> b : 0;",
 }
+_SAME_BITS = "union {{ {} from; {} to; }} x = {{a}}; return x.to;"  # which may not hold CUDA's half, a class
 _FROM_BFLOAT = "union { BITS bits; float value; } x = {(BITS)a << 16}; return x.value;"
 _TO_BFLOAT = (  # to the nearest, and from a tie to the even; a NaN stays one
     "union { float value; BITS bits; } x = {a};\n"
@@ -86,8 +87,12 @@ class Helpers:
         body = body.format(T=own, U=unsigned, W=unsigned if dtype.bits >= 32 else self.type(UINT32), bits=dtype.bits)
         return self.function(own, f"{operation}_{short_name(dtype)}", f"{own} a, {own} b", body)
 
-    def call(self, name: str, dtype: DType) -> str:
-        """The function that computes a Call."""
+    def call(self, name: str, dtype: DType, operand: DType) -> str:
+        """The function that computes a Call, whose first argument is an `operand`."""
+        if name == "reinterpret":
+            source, result = self.type(operand), self.type(dtype)
+            body = f"return *({result} *)&a;" if FLOAT16 in (operand, dtype) else _SAME_BITS.format(source, result)
+            return self.function(result, f"{short_name(operand)}_as_{short_name(dtype)}", f"{source} a", body)
         if (name, "int") in _BODIES:
             return self.binary(name, dtype)
         if name != "popcount":

@@ -86,15 +86,6 @@ def _is_narrow(x: Expr) -> bool:
     return x.dtype is INT64 and (is_widened or (isinstance(x, e.IntImm) and INT32.holds(x.value)))
 
 
-def _end_of(loop: s.For) -> Expr:
-    match loop.min, loop.extent:
-        case start, e.Sub(end, subtracted) if subtracted is start:
-            return end
-        case e.IntImm(_, 0), extent:
-            return extent
-    return e.Add(loop.min, loop.extent)
-
-
 class Printer:
     """Writes one function."""
 
@@ -186,7 +177,7 @@ class Printer:
                     combine(self.bare(value), "!=", Text("0")) if dtype is BOOL else self.cast(dtype, self.bare(value))
                 )
             case e.Call(dtype, name, args):
-                return call(self.helpers.call(name, dtype), *map(self.bare, args))
+                return call(self.helpers.call(name, dtype, args[0].dtype), *map(self.bare, args))
             case e.Let(names, values, body):
                 steps = (f"{self.names[name]} = {self.bare(value)}" for name, value in zip(names, values, strict=True))
                 return call("", *steps, self.text(body))
@@ -241,6 +232,8 @@ class Printer:
                     yield from self.block("", part) if isinstance(part, s.Allocate) else self.statement(part)
             case s.For():
                 yield from self._loop(stmt)
+            case s.While():
+                yield from self._while(stmt)
             case s.IfThenElse(condition, then_case, else_case):
                 lines, (condition,) = self.prepare(condition)
                 lines += self.block(f"if ({self.text(condition)})", then_case)
@@ -265,7 +258,7 @@ class Printer:
                 raise InternalError(f"{type(stmt).__name__} should have been lowered by now")
 
     def _loop(self, loop: s.For) -> Iterator[str]:
-        lines, (start, end) = self.prepare(loop.min, _end_of(loop))
+        lines, (start, end) = self.prepare(loop.min, loop.end)
         yield from lines
         if loop.kind is s.ForKind.UNROLLED and self.dialect.unroll:
             yield self.dialect.unroll
@@ -273,6 +266,15 @@ class Printer:
             var = self.names.declare(loop.loop_var, loop.loop_var.name)
             first = f"{self.type(loop.loop_var.dtype)} {var} = {self.bare(start)}"
             yield from self.block(f"for ({first}; {var} < {self.bare(end).above(10)}; ++{var})", loop.body)
+
+    def _while(self, loop: s.While) -> Iterator[str]:
+        lines, (condition,) = self.prepare(loop.condition)
+        if not lines:
+            yield from self.block(f"while ({self.text(condition)})", loop.body)
+            return
+        lines.append(f"if (!{self.text(condition).above(UNARY)}) break;")  # what it shares is evaluated each time
+        head, *rest = self.block("while (1)", loop.body)
+        yield from [head, *indented(lines), *rest]
 
     def store(self, stmt: s.BufferStore) -> Iterator[str]:
         symbol, value = assignment(stmt)

@@ -91,8 +91,10 @@ class VectorPrinter(Printer):
                 return call(self._saturating_conversion(value.dtype, dtype), self.text(value))
             case e.Cast(dtype, value):
                 return self._converted(self.text(value), value.dtype, dtype)
+            case e.Call(dtype, "reinterpret", (value,)):
+                return self.cast(dtype, self.text(value))  # which between vectors keeps the bits
             case e.Call(dtype, name, args):
-                return self._lane_by_lane(name, self.helpers.call(name, dtype.element), dtype, args)
+                return self._lane_by_lane(name, self.helpers.call(name, dtype.element, dtype.element), dtype, args)
         return super().spell(x)
 
     def store(self, stmt: BufferStore) -> Iterator[str]:

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from tex.errors import ExpressionError
 from tex.te.tags import checked_labels
-from tex.te.tensor import Operation, Tensor, reads_in
+from tex.te.tensor import Operation, Tensor, read_tensor
 from tex.tir.buffer import Buffer
 from tex.tir.declared_buffer import decl_buffer
-from tex.tir.expr import Operand
+from tex.tir.expr import BufferLoad, Operand, ProducerLoad
+from tex.tir.node import Node, rewrite
 from tex.tir.stmt import Stmt, as_stmt
 
 
@@ -86,12 +87,22 @@ def extern(
     outs = _given(out_buffers, len(shapes), "out_buffers") or [
         decl_buffer(*layout, name) for layout in zip(shapes, _dtypes(dtype, inputs, len(shapes), name), strict=True)
     ]
-    body = as_stmt(fcompute(list(ins), list(outs)))
-    for read in reads_in(body):
-        fix = "list it among the inputs, and read its buffer: ib.buffer_ptr(ins[0])[i]"
-        raise ExpressionError(f"{name} reads the tensor {read.producer.name} itself", fix=fix)
+    body = _on_buffers(as_stmt(fcompute(list(ins), list(outs))), dict(zip(inputs, ins, strict=True)), name)
     op = ExternOp(name, inputs, ins, outs, body, *checked_labels(name, tag, attrs))
     return op.outputs[0] if op.num_outputs == 1 else list(op.outputs)
+
+
+def _on_buffers(body: Stmt, buffers: Mapping[Tensor, Buffer], name: str) -> Stmt:
+    """An input may be read as a tensor too."""
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, ProducerLoad):
+            return node
+        if (tensor := read_tensor(node)) not in buffers:
+            raise ExpressionError(f"{name} reads the tensor {tensor.name} itself", fix="list it among the inputs")
+        return BufferLoad(buffers[tensor], node.indices)
+
+    return rewrite(body, rule)
 
 
 def _given(buffers: Any, count: int, what: str) -> list[Buffer]:

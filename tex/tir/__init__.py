@@ -56,6 +56,7 @@ from tex.tir.intrinsics import (
     atanh,
     ceil,
     ceildiv,
+    clz,
     copysign,
     cos,
     cosh,
@@ -84,6 +85,7 @@ from tex.tir.intrinsics import (
     nearbyint,
     popcount,
     power,
+    reinterpret,
     round,
     rsqrt,
     sigmoid,
@@ -98,7 +100,19 @@ from tex.tir.intrinsics import (
 )
 from tex.tir.reduction import comm_reducer, max, min, sum
 from tex.tir.rules import CallEffectKind, call_intrin
-from tex.tir.stmt import Allocate, AttrStmt, BufferStore, Evaluate, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt
+from tex.tir.stmt import (
+    Allocate,
+    AttrStmt,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    SeqStmt,
+    Stmt,
+    While,
+)
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy(__name__, {}, inner=["expr", "stmt"])
@@ -148,6 +162,7 @@ __all__ = [
     "StringImm",
     "Sub",
     "Var",
+    "While",
     "abs",
     "acos",
     "acosh",
@@ -165,6 +180,7 @@ __all__ = [
     "call_pure_extern",
     "ceil",
     "ceildiv",
+    "clz",
     "comm_reducer",
     "const",
     "copysign",
@@ -199,6 +215,7 @@ __all__ = [
     "nearbyint",
     "popcount",
     "power",
+    "reinterpret",
     "round",
     "rsqrt",
     "sigmoid",

@@ -15,9 +15,16 @@ from tex.tir.expr import ZERO, BufferLoad, Expr, Var
 from tex.tir.external import Address
 from tex.tir.indices import as_index, as_shape
 from tex.tir.node import Node, rewrite, substitute
-from tex.tir.stmt import BufferStore, ForKind, Stmt, loop
+from tex.tir.stmt import BufferStore, Stmt, store_lanes
 
 _ACCESS = {"r": "r", "w": "w", "rw": "rw", "wr": "rw", "": "", 1: "r", 2: "w", 3: "rw"}
+
+
+class _Scope(str):
+    """It is read as `buffer.scope` or as `buffer.scope()`."""
+
+    def __call__(self) -> str:
+        return str(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,13 +73,8 @@ class DeclaredBuffer(Buffer):
 
     def vstore(self, begin: Any, value: Any) -> Stmt:
         """The statement that stores an element, or a vector, at `begin`."""
-        lanes = e.convert(value).dtype.lanes
-        target, value = self._element(begin, lanes), e.cast(value, self.dtype.with_lanes(lanes))
-        if lanes == 1:
-            return BufferStore(target.buffer, value, target.indices)
-        lane = Var("lane", INT32)
-        store = BufferStore(target.buffer, _lane_of(value, lane), tuple(_lane_of(x, lane) for x in target.indices))
-        return loop(lane, e.const(lanes), store, ForKind.VECTORIZED)
+        target = self._element(begin, e.convert(value).dtype.lanes)
+        return store_lanes(BufferStore(target.buffer, e.cast(value, target.dtype), target.indices))
 
     def __getitem__(self, indices: Any) -> Expr:
         return self.vload(indices)
@@ -81,9 +83,12 @@ class DeclaredBuffer(Buffer):
         raise ExpressionError(f"{self.name} is one buffer, not a sequence")
 
     def _element(self, begin: Any, lanes: int) -> BufferLoad:
-        indices = [
-            as_index(x, f"an index of {self.name}") for x in (begin if isinstance(begin, list | tuple) else [begin])
-        ]
+        given = list(begin) if isinstance(begin, list | tuple) else [begin]
+        if given and isinstance(ramp := given[-1], e.Ramp):
+            return self._vector(given[:-1], ramp)
+        if given and lanes > 1:
+            return self._vector(given[:-1], e.Ramp(as_index(given[-1], f"an index of {self.name}"), e.ONE, lanes))
+        indices = [as_index(x, f"an index of {self.name}") for x in given]
         if len(indices) not in (1, len(self.shape)):
             what = f"{self.name} has {len(self.shape)} dimension(s), but it is given {len(indices)} indices"
             raise ExpressionError(what, fix="give one index for each dimension, or a single one", kind="index-count")
@@ -93,9 +98,11 @@ class DeclaredBuffer(Buffer):
         if self.base is not None:
             buffer, offsets = self.base.buffer, map(e.Mul, indices, self.element_strides)
             indices = _unravel(reduce(e.Add, offsets, self.elem_offset), buffer.shape)
-        if lanes > 1 and indices:
-            indices[-1] = e.Ramp(indices[-1], e.ONE, lanes)
         return BufferLoad(buffer, tuple(indices))
+
+    def _vector(self, outer: list[Any], ramp: e.Ramp) -> BufferLoad:
+        first = self._element([*outer, ramp.base], 1)
+        return first.replace(indices=(*first.indices[:-1], *(ramp.replace(base=x) for x in first.indices[-1:])))
 
 
 def _unravel(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
@@ -103,22 +110,6 @@ def _unravel(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
     for extent in reversed(shape[1:]):
         flat, indices = e.fold(e.FloorDiv(flat, extent)), [e.fold(e.FloorMod(flat, extent)), *indices]
     return [flat, *indices] if shape else []
-
-
-def _lane_of(vector: Expr, lane: Var) -> Expr:
-    """Vectors are made late, for each target by itself. So a user's vector statement becomes a vectorized loop."""
-
-    def rule(node: Node) -> Node:
-        match node:
-            case e.Ramp(base, stride):
-                return base + lane * stride
-            case e.Broadcast(value):
-                return value
-            case e.Cast(dtype) | e.Call(dtype):
-                return node.replace(dtype=dtype.element)
-        return node
-
-    return rewrite(vector, rule)
 
 
 def decl_buffer(
@@ -159,7 +150,7 @@ def decl_buffer(
         str(name),
         element,
         extents,
-        scope or "global",
+        _Scope(scope or "global"),
         steps,
         user_line(),
         buffer_type == "auto_broadcast",

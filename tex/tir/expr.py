@@ -588,6 +588,12 @@ class Ramp(Expr):
     stride: Expr
     lanes: int
 
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
+        base, stride, lanes = values
+        is_proper = isinstance(base, Expr) and isinstance(stride, Expr) and type(lanes) is int
+        return None if is_proper else (convert(base), convert(stride), int(lanes))
+
     def _infer_dtype(self) -> DType:
         return self.base.dtype.with_lanes(self.lanes)
 
@@ -595,6 +601,11 @@ class Ramp(Expr):
 class Broadcast(Expr):
     value: Expr
     lanes: int
+
+    @classmethod
+    def _converted(cls, *values: Any) -> tuple[object, ...] | None:
+        value, lanes = values
+        return None if isinstance(value, Expr) and type(lanes) is int else (convert(value), int(lanes))
 
     def _infer_dtype(self) -> DType:
         return self.value.dtype.with_lanes(self.lanes)

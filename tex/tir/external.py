@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import re
+from functools import reduce
 from typing import Any
 
-from tex.dtype import BFLOAT16, FLOAT32, HANDLE, INT32, INT64, DType, as_dtype
+from tex.dtype import BFLOAT16, FLOAT32, HANDLE, INT32, INT64, UINT32, DType, as_dtype
 from tex.errors import ExpressionError
-from tex.tir.expr import BufferLoad, Call, Expr, Index, Op, StringImm, cast, convert
+from tex.tir.expr import BufferLoad, Call, Expr, Index, Op, StringImm, cast, const, convert
+from tex.tir.lanes import lane_of
 
 
 class Address(BufferLoad):
@@ -56,6 +59,14 @@ class PackedCall(ExternCall):
         return Op("tir.tvm_call_packed")
 
 
+class ImpureIntrinsic(ExternCall):
+    """An intrinsic with effects, such as an atomic addition. A rule must turn it into a call of C."""
+
+    @property
+    def op(self) -> Op:
+        return Op(f"tir.{self.name}")
+
+
 def _argument(value: Any) -> Expr:
     if isinstance(value, str):
         return StringImm(value)
@@ -65,7 +76,20 @@ def _argument(value: Any) -> Expr:
         fix = "use te.extern, whose function is given a buffer for each tensor"
         raise ExpressionError(f"the tensor {value.name} has no memory to pass", fix=fix, kind="wrong-type")
     x = convert(value)
+    if x.dtype.lanes > 1:
+        return _as_word(x)
     return cast(x, FLOAT32) if x.dtype is BFLOAT16 else x  # C has no such number
+
+
+def _as_word(vector: Expr) -> Expr:
+    """Instructions such as CUDA's __dp4a take small integers side by side in one of 32 bits, the first lowest."""
+    dtype = vector.dtype
+    if not dtype.is_integer or dtype.itemsize != 4:
+        fix = 'pass a pointer, from buffer.access_ptr("r")'
+        raise ExpressionError(f"a C function cannot be given a {dtype}", fix=fix, kind="wrong-type")
+    unsigned = as_dtype(f"uint{dtype.bits}")
+    lanes = (lane_of(vector, const(n)).astype(unsigned).astype(UINT32) << n * dtype.bits for n in range(dtype.lanes))
+    return cast(reduce(operator.or_, lanes), INT32 if dtype.kind == "int" else UINT32)
 
 
 def _extern(dtype: object, name: object, args: tuple[Any, ...], is_pure: bool) -> Expr:

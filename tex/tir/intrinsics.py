@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import reduce
 
-from tex.dtype import BFLOAT16, BOOL, DType, as_dtype
+from tex.dtype import BFLOAT16, BOOL, INT32, DType, as_dtype
 from tex.errors import ExpressionError, user_line
 from tex.tir import expr as e
 from tex.tir.expr import Expr, ExprLike, binary, call_math, const, convert
@@ -120,11 +120,32 @@ def isfinite(x: ExprLike) -> Expr:
     return abs(x) < float("inf") if convert(x).dtype.is_float else e.TRUE
 
 
-def popcount(x: ExprLike) -> Expr:
-    """How many bits are set."""
+def _integer(x: ExprLike, user: str) -> Expr:
     value = convert(x)
     if not value.dtype.is_integer:
-        raise ExpressionError(
-            f"popcount needs an integer, but `{value}` is {value.dtype}", at=user_line(), kind="wrong-type"
-        )
+        raise ExpressionError(f"{user} needs an integer, but `{value}` is {value.dtype}", kind="wrong-type")
+    return value
+
+
+def popcount(x: ExprLike) -> Expr:
+    """How many bits are set."""
+    value = _integer(x, "popcount")
     return e.Call(value.dtype, "popcount", (value,))
+
+
+def clz(x: ExprLike) -> Expr:
+    """How many zeros stand before the highest bit that is set, as an int32."""
+    value = _integer(x, "clz")
+    for step in range(value.dtype.bits.bit_length() - 1):  # set all the bits below that one
+        value |= value >> const(1 << step, value.dtype)
+    return popcount(~value).astype(INT32)
+
+
+def reinterpret(dtype: object, value: ExprLike) -> Expr:
+    """The number of another type that has the same bits."""
+    result, x = as_dtype(dtype), convert(value)
+    if result.bits != x.dtype.bits or BOOL in (result, x.dtype):
+        what = f"cannot reinterpret `{x}`, which is {x.dtype}, as {result}"
+        raise ExpressionError(what, fix="choose a type with as many bits, or convert with .astype", kind="wrong-type")
+    is_plain = result is x.dtype or (result.is_integer and x.dtype.is_integer)
+    return e.cast(x, result) if is_plain else e.Call(result, "reinterpret", (x,))

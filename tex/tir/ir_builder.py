@@ -15,7 +15,7 @@ from tex.tir.declared_buffer import DeclaredBuffer, decl_buffer
 from tex.tir.expr import Expr, ThreadVar, Var, convert
 from tex.tir.indices import as_extent
 from tex.tir.intrinsics import as_condition
-from tex.tir.stmt import AttrStmt, For, ForKind, IfThenElse, LetStmt, Stmt, allocate, as_stmt, loop, seq
+from tex.tir.stmt import AttrStmt, For, ForKind, IfThenElse, LetStmt, Stmt, While, allocate, as_stmt, loop, seq
 
 __all__ = ["BufferVar", "IRBuilder", "create"]
 
@@ -97,6 +97,10 @@ class IRBuilder:
         var = Var(str(name), as_dtype(dtype or promote(start.dtype, stop.dtype)))
         return self._scope(partial(For, var, start, stop - start, _KINDS[kind]), var)
 
+    def while_loop(self, condition: Any) -> Any:
+        """A loop that evaluates `condition` anew before each iteration."""
+        return self._scope(partial(While, as_condition(condition)))
+
     def if_scope(self, cond: Any) -> Any:
         return self._scope(partial(IfThenElse, as_condition(cond)))
 
@@ -110,6 +114,8 @@ class IRBuilder:
     def let(self, var_name: str, value: Any) -> Var:
         """Evaluate `value` here, once, and name it."""
         var = Var(str(var_name), convert(value).dtype)
+        if var.dtype.lanes > 1:
+            raise ExpressionError(f"{var.name} cannot name a vector", fix="store it in a buffer", kind="wrong-type")
         self._scopes[-1].append(partial(LetStmt, var, convert(value)))
         return var
 

@@ -9,7 +9,7 @@ from typing import Any
 from tex.errors import ArgumentError, ExpressionError, suggest
 from tex.tir import intrinsics
 from tex.tir.expr import Call, Expr, const, convert
-from tex.tir.external import address_of
+from tex.tir.external import ImpureIntrinsic, address_of, call_extern
 
 Rule = Callable[[Call], Any]
 
@@ -19,10 +19,13 @@ _MATH = """
     sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
 """
 MATH = frozenset(_MATH.split())
+BUILT_IN = MATH | {"popcount", "reinterpret"}
+_WITH_FUNCTION = MATH | {"popcount", "clz", "if_then_else", "isnan"}  # `intrinsics` builds these
 _OTHER_NAMES = {"pow": "power", "fabs": "abs", "rint": "nearbyint"}  # C's, and those of `intrinsics`
 
 _rules: dict[tuple[str, str], dict[int, Rule]] = {}  # by intrinsic and target, and then by level
 _declared = {*MATH, "popcount", "tvm_storage_sync"}
+_impure = {"atomic_add"}
 
 
 class CallEffectKind(IntEnum):
@@ -40,10 +43,8 @@ def _bare(op_name: object) -> str:
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
     """Declare an intrinsic, as in `register_op_attr("tir.mylog", "TCallEffectKind", CallEffectKind.Pure)`."""
-    if attr_key == "TCallEffectKind" and value not in (CallEffectKind.Pure, CallEffectKind.ExprAnnotation):
-        raise ArgumentError(
-            f"the intrinsic {op_name} must be pure", fix="for a call that has effects, use tir.call_extern"
-        )
+    if attr_key == "TCallEffectKind" and value not in (None, CallEffectKind.Pure, CallEffectKind.ExprAnnotation):
+        _impure.add(_bare(op_name))
     _declared.add(_bare(op_name))
     return (lambda given: given) if value is None else value
 
@@ -74,17 +75,14 @@ def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
     name = _bare(func_name)
     if name in ("address_of", "likely") and len(args) == 1:
         return address_of(args[0]) if name == "address_of" else convert(args[0])
-    if (own := getattr(intrinsics, _OTHER_NAMES.get(name, name), None)) and name in (
-        *MATH,
-        "popcount",
-        "if_then_else",
-        "isnan",
-    ):
+    if name == "reinterpret" and len(args) == 1:
+        return intrinsics.reinterpret(dtype, args[0])
+    if name in _WITH_FUNCTION and (own := getattr(intrinsics, _OTHER_NAMES.get(name, name), None)):
         return own(*args).astype(dtype)  # type: ignore[no-any-return]
     if name not in _declared:
         fix = f"{suggest(name, sorted(_declared))}; or declare it with tex.ir.register_op_attr"
         raise ExpressionError(f"unknown intrinsic {func_name!r}", fix=fix, kind="unknown-name")
-    return Call(dtype, name, args)  # type: ignore[arg-type]
+    return (ImpureIntrinsic if name in _impure else Call)(dtype, name, args)  # type: ignore[arg-type]
 
 
 def _derived(name: str, rule: Callable[[Expr, Expr], Expr]) -> None:
@@ -94,3 +92,11 @@ def _derived(name: str, rule: Callable[[Expr, Expr], Expr]) -> None:
 _derived("rsqrt", lambda x, one: one / intrinsics.sqrt(x))
 _derived("sigmoid", lambda x, one: one / (one + intrinsics.exp(-x)))
 _derived("exp10", lambda x, one: intrinsics.power(one * const(10, x.dtype), x))
+
+
+def _in_c(function: str) -> Rule:
+    return lambda call: call_extern(call.dtype, function, *call.args)
+
+
+register_intrin_lowering("atomic_add", "cuda", f=_in_c("atomicAdd"), level=0)
+register_intrin_lowering("atomic_add", "opencl", f=_in_c("atomic_add"), level=0)

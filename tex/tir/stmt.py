@@ -5,12 +5,31 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
+from tex.dtype import INT32
 from tex.errors import ExpressionError
 from tex.tir.buffer import Buffer
-from tex.tir.expr import FALSE, TRUE, ZERO, BufferLoad, Call, CommReducer, Expr, StringImm, ThreadVar, Var, convert
+from tex.tir.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Add,
+    BufferLoad,
+    Call,
+    CommReducer,
+    Expr,
+    StringImm,
+    Sub,
+    ThreadVar,
+    Var,
+    const,
+    convert,
+    fold,
+)
 from tex.tir.external import Address
+from tex.tir.lanes import lane_of
 from tex.tir.node import Node, rewrite, walk
 
 
@@ -71,6 +90,14 @@ class For(Stmt):
         return super()._without_extras(values[:4] + values[5:] if isinstance(values[4], int) else values)
 
     @property
+    def end(self) -> Expr:
+        """One past the last value of the variable."""
+        match self.min, self.extent:
+            case start, Sub(end, subtracted) if subtracted is start:
+                return end
+        return fold(Add(self.min, self.extent))
+
+    @property
     def level(self) -> str:
         """For a loop over threads, one of blockIdx, threadIdx and vthread; otherwise empty."""
         is_bound = self.kind is ForKind.THREAD_BINDING
@@ -80,6 +107,13 @@ class For(Stmt):
     def is_hardware(self) -> bool:
         """Whether blocks or threads run this loop. The outermost such loop starts a kernel."""
         return self.level in ("blockIdx", "threadIdx")
+
+
+class While(Stmt):
+    """Only users write these."""
+
+    condition: Expr
+    body: Stmt
 
 
 class BufferStore(Stmt):
@@ -197,6 +231,20 @@ def store_all(targets: Sequence[BufferLoad], values: Sequence[Expr]) -> Stmt:
     for name, value in zip(reversed(names), reversed(values), strict=True):
         stmt = LetStmt(name, value, stmt)
     return stmt
+
+
+def store_lanes(store: BufferStore) -> Stmt:
+    """A user's store of a vector, as a vectorized loop. No lane sees what another has stored."""
+    if (lanes := store.value.dtype.lanes) == 1:
+        return store
+    lane, buffer = Var("lane", INT32), store.buffer
+    value, indices = lane_of(store.value, lane), tuple(lane_of(x, lane) for x in store.indices)
+    each_lane = partial(loop, lane, const(lanes), kind=ForKind.VECTORIZED)
+    if all(load is BufferLoad(buffer, indices) for load in _loads(value) if load.buffer is buffer):
+        return each_lane(BufferStore(buffer, value, indices))
+    held = Buffer(f"{buffer.name}.next", buffer.dtype, (const(lanes),), "local")
+    steps = BufferStore(held, value, (lane,)), BufferStore(buffer, BufferLoad(held, (lane,)), indices)
+    return allocate([held], seq(map(each_lane, steps)))
 
 
 def is_expr(node: Node) -> bool:

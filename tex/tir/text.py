@@ -171,10 +171,12 @@ class _Printer:
                 for part in parts:
                     yield from self.lines(part)
             case s.For(var, start, extent, kind, body):
-                span = self.expr(extent) if start is e.ZERO else f"{self.expr(start)}, {self.expr(start + extent)}"
+                span = self.expr(extent) if start is e.ZERO else f"{self.expr(start)}, {self.expr(stmt.end)}"
                 iterate = _THREAD_LOOPS.get(stmt.level) or _LOOPS[kind]
                 yield from self.block(f"for {self.declare(var)} in {iterate}({span}):", body)
                 del self.names[var]
+            case s.While(condition, body):
+                yield from self.block(f"while {self.expr(condition)}:", body)
             case s.IfThenElse(condition, then_case, else_case):
                 yield from self.block(f"if {self.expr(condition)}:", then_case)
                 if else_case is not None:

@@ -25,6 +25,15 @@ typedef struct tex_block {
 static thread_local tex_dim3 threadIdx, blockIdx, blockDim, gridDim;
 static thread_local tex_block *tex_running;
 
+/* What races.h does not see. */
+#if !defined(TEX_FIND_RACES)
+#define tex_unwatched
+#elif defined(__clang__)
+#define tex_unwatched __attribute__((disable_sanitizer_instrumentation))
+#else
+#define tex_unwatched __attribute__((no_sanitize_thread))
+#endif
+
 #ifdef TEX_FIND_RACES /* Thread 0 is the first into a block, and the first past each barrier. */
 static thread_local unsigned tex_phase;
 #define tex_begin_phase(thread) (tex_phase += !(thread.x | thread.y | thread.z))
@@ -110,6 +119,35 @@ static inline int __popc(unsigned x) { return __builtin_popcount(x); }
 static inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 static inline float __int_as_float(int x) { return tex_bits_as<float>(x); }
 static inline double __longlong_as_double(long long x) { return tex_bits_as<double>(x); }
+static inline int __float_as_int(float x) { return tex_bits_as<int>(x); }
+
+static inline int __dp4a(int a, int b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+  return sum;
+}
+
+static inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 255) * (b >> shift & 255);
+  return sum;
+}
+
+/* ---- Atomics. Blocks run on several CPU threads at once. ---- */
+
+template <class T, class F> static tex_unwatched T tex_atomically(T *place, F update) {
+  T old, next;
+  __atomic_load(place, &old, __ATOMIC_RELAXED);
+  do next = update(old);
+  while (!__atomic_compare_exchange(place, &old, &next, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  return old;
+}
+
+#define tex_atomic(NAME, NEXT) \
+  template <class T, class V> static inline T NAME(T *place, V x) { \
+    return tex_atomically(place, [x](T old) { return T(NEXT); });         \
+  }
+
+tex_atomic(atomicAdd, old + x) tex_atomic(atomicExch, x) tex_atomic(atomicMin, x < old ? x : old)
+tex_atomic(atomicMax, old < x ? x : old)
 
 /* ---- cuda_fp16.h, for storage only. Not every compiler has _Float16. ---- */
 

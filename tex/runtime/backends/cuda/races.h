@@ -5,12 +5,6 @@
  */
 #include <link.h>
 
-#ifdef __clang__
-#define tex_unwatched __attribute__((disable_sanitizer_instrumentation))
-#else
-#define tex_unwatched __attribute__((no_sanitize_thread))
-#endif
-
 /* Who has touched a byte in `phase`. Threads count from 1, so 0 is nobody. Two readers are enough to have another. */
 struct tex_history {
   unsigned phase;
