@@ -146,3 +146,35 @@ def test_other_mistakes_are_refused():
         tex.lower(s, [X, Next, Sums])
     with refused("bad-scan", "that of its init"):
         te.scan(te.compute((1, 3), lambda t, i: 0.0), Next, State)
+
+
+def test_the_loop_is_the_first_index_of_the_update():
+    Result, _ = scan(lambda t, i: State[t - 1, i] + X[t, i])
+    s = te.create_schedule(Result.op)
+    assert "for t in range(1, steps):" in str(tex.lower(s, [X, Result]))
+    assert te.schedule.InferBound(s)[Result.op.scan_axis].min == 1
+
+
+def test_an_attached_scan_stays_at_the_root():
+    Result, _ = scan(lambda t, i: State[t - 1, i] + X[t, i])
+    Twice = te.compute(X.shape, lambda t, i: 2 * Result[t, i])
+    s, x = te.create_schedule(Twice.op), numbers(5, 3)
+    with pytest.warns(tex.TexWarning, match="no effect"):
+        s[Result].compute_at(s[Twice], Twice.op.axis[0])
+    check(s, [X, Twice], [x], 2 * x.cumsum(0))
+
+
+@on_gpus
+def test_weights_may_be_attached_at_the_threads_of_a_scan(target):
+    W, H, k = te.placeholder((4, 4)), te.placeholder((5, 4)), te.reduce_axis((0, 4))
+    Ones = te.compute((1, 4), lambda _, i: 1.0)
+    Next = te.compute((5, 4), lambda t, i: te.sum(H[t - 1, k] * W[k, i], k))
+    Result = te.scan(Ones, Next, H)
+    s, thread = te.create_schedule(Result.op), te.thread_axis((0, 4), "threadIdx.x")
+    s[Result].env_threads([thread])
+    for tensor in (Ones, Next):
+        s[tensor].bind(tensor.op.axis[1], thread)
+    with pytest.warns(tex.TexWarning, match="in each step"):
+        s[s.cache_read(W, "local", [Next])].compute_at(s[Result], thread)
+    w = numbers(4, 4)
+    check(s, [W, Result], [w], stepped(np.ones((5, 4), "float32"), lambda h, t: h[t - 1] @ w), target=target)

@@ -29,8 +29,8 @@ s = te.create_schedule(Level.op)
 print(tex.lower(s, [Inflow, Level]))
 
 # %% [markdown]
-# `First`, `Next` and `State` have no memory of their own: all three are `Level`. Its loop counts the steps from 0,
-# so `t` is `Level.idx + 1`. In NumPy, the same is a Python loop.
+# `First`, `Next` and `State` have no memory of their own: all three are `Level`. The loop over `t` starts at 1,
+# after the row that `First` gives. In NumPy, the same is a Python loop.
 
 # %%
 rng = np.random.default_rng(0)

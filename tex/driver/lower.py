@@ -24,6 +24,7 @@ from tex.schedule.predicates import check_store_predicates
 from tex.schedule.reads import Reads
 from tex.schedule.schedule import Schedule
 from tex.schedule.storage import Storage
+from tex.te.recurrence import ScanOp
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar, Range
 from tex.tir.buffer import Buffer
@@ -61,7 +62,7 @@ def InferBound(sch: Schedule) -> dict[IterVar, Range]:
     for known in infer_bounds(place_stages(_checked(sch), (), Checks(False).guard).stages, Facts()).values():
         ranges |= {axis: Range(ZERO, extent) for axis, extent in known.loops.extents.items()}
         ranges |= {**known.loops.region, **known.loops.reductions}
-    return ranges
+    return ranges | {x.op.scan_axis: x.op.scan_axis.dom for x in sch.stages if isinstance(x.op, ScanOp)}
 
 
 def ScheduleOps(sch: Schedule, bounds: object = None) -> Stmt:

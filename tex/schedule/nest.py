@@ -7,23 +7,24 @@ every thread reaches every barrier. Later passes move guards outwards where they
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.dtype import INT32
 from tex.schedule.bounds import Bounds
 from tex.schedule.checked_reads import Checks
 from tex.schedule.coverage import Verdict
+from tex.schedule.hints import Lookahead, with_pragmas
 from tex.schedule.hybrid.lower import LoweredKernel
 from tex.schedule.hybrid.stage import HybridStage
-from tex.schedule.kernels import as_one_kernel, within_threads
-from tex.schedule.loops import Loops, Point, with_values
+from tex.schedule.kernels import within_threads
+from tex.schedule.loops import Point, with_values
 from tex.schedule.opaque import lower_opaque, on_real_memory
 from tex.schedule.placement import Placed, Program
 from tex.schedule.predicates import store_predicate
 from tex.schedule.prefetch import prefetch
 from tex.schedule.scans import check_blocks_keep_apart
-from tex.schedule.stage import Lookahead, Pragma, Stage
+from tex.schedule.stage import Stage
+from tex.schedule.steps import loop_over_steps
 from tex.schedule.storage import Storage
 from tex.schedule.tensorize import Tile
 from tex.te.recurrence import ScanOp
@@ -44,8 +45,6 @@ from tex.tir.expr import (
     Var,
 )
 from tex.tir.stmt import (
-    AttrStmt,
-    Barrier,
     ForKind,
     LetStmt,
     Stmt,
@@ -53,7 +52,6 @@ from tex.tir.stmt import (
     allocate,
     buffers_allocated,
     buffers_read,
-    buffers_written,
     guard,
     loop,
     seq,
@@ -87,9 +85,9 @@ class Nest:
             self.verdicts += lowered.verdicts
             self._scratch.update(buffers_allocated(lowered.body))
             return on_real_memory(lowered.body, root, self.storage, self.facts)
-        return (
-            self._scan(root, root.op) if isinstance(root.op, ScanOp) else lower_opaque(root, self.storage, self.facts)
-        )
+        if isinstance(root.op, ScanOp):
+            return self._scan(root, root.op)
+        return lower_opaque(root, self.storage, self.facts)
 
     def _kernel(self, root: Placed) -> Stmt:
         """A root stage with all that is attached in it, inside a loop for each thread index that any of them binds."""
@@ -107,33 +105,10 @@ class Nest:
         )
 
     def _scan(self, stage: Stage, scan: ScanOp) -> Stmt:
-        """One loop over the steps, which holds each stage of the cell."""
-        parts = [self._kernel(root) for root in self.program.cell_of(scan)]
-        if stage.is_one_kernel:
-            parts = [
-                x
-                for part in parts
-                for x in (part, Barrier(tuple(y for y in buffers_written(part) if y.scope == "global")))
-            ]
-        loops = Loops(stage, {scan.scan_axis: scan.scan_axis.dom}, {}, {}, self.facts)
-        step = loops.at(loops.variables)
-        body = guard(conjoin(step.guards), with_values(seq(parts), step.values))
-        for leaf in reversed(loops.leaves):
-            body = _with_pragmas(
-                stage,
-                leaf,
-                loop(loops.variables[leaf], loops.extents[leaf], body, stage.marks.get(leaf, ForKind.SERIAL)),
-            )
-        if stage.is_one_kernel:
-            body = as_one_kernel(body, stage.name, scan.span)
+        body = loop_over_steps(stage, scan, list(map(self._kernel, self.program.cell_of(scan))), self.facts)
+        if stage.kernel_threads is not None:
             self.verdicts += check_blocks_keep_apart(scan, body, self.facts)
         return body
-
-
-def _with_pragmas(stage: Stage, leaf: IterVar, body: Stmt) -> Stmt:
-    for hint in stage.hints.get(leaf, ()):
-        body = AttrStmt(leaf, f"pragma_{hint.name}", hint.value, body) if isinstance(hint, Pragma) else body
-    return body
 
 
 class _StageNest:
@@ -162,7 +137,7 @@ class _StageNest:
             leaf = self.loops.leaves[place]
             body = allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
             body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), body]))
-            body = _with_pragmas(self.stage.stage, leaf, body)
+            body = with_pragmas(self.stage.stage.hints, leaf, body)
             for axis, var in self.loops.set_before(place).items():
                 body = LetStmt(var, self._dynamic_extent(axis, place), body)
         return body
@@ -267,41 +242,45 @@ class _StageNest:
     # Intrinsics
 
     def _tensorized(self, tile: Tile) -> Stmt:
-        loops, reduction, intrinsic = self.loops, self.stage.op.reduction, tile.intrinsic
-        outer = {leaf: loops.variables[leaf] for leaf in loops.leaves[: tile.place]}
-        point = loops.at({**outer, **tile.positions})
-        element = loops.at({x: at for x, at in {**outer, **tile.positions}.items() if x.kind is AxisKind.SPATIAL})
+        """One call for each tile, if that finishes it. Otherwise a reset, and then an update for each step."""
+        reduction, intrinsic = self.stage.op.reduction, tile.intrinsic
+        starts, runs = self._match(tile)
+        steps = [x for x in tile.outer if x.kind is AxisKind.REDUCE and self.loops.extents[x] is not ONE]
+        if intrinsic.body is not None and (reduction is None or not (steps or reduction.init or runs is not starts)):
+            return self._enclose(self._call(tile, intrinsic.body, runs), 0, tile.place)
+        if reduction is None or intrinsic.reduce_update is None:
+            why = f"the reduction goes on in {steps[0].name}" if steps else "a call may have to add to a result"
+            fix = "return (body, reset, update) from its function"
+            raise tile.refusal(f"{why}, and the intrinsic cannot do that", fix)
+        if self._sums_privately():
+            raise tile.refusal(f"{self.stage.name} is an argument that is attached", "compute it at the root")
+        first = min(self.loops.first_reduction, tile.place)
+        update = self._enclose(self._call(tile, intrinsic.reduce_update, runs), first, tile.place)
+        return self._enclose(seq([self._reset(tile, reduction, first, starts), update]), 0, first)
+
+    def _match(self, tile: Tile) -> tuple[Expr, Expr]:
+        """Refuse an intrinsic that differs. Gives the conditions that a tile's elements exist, and its terms too."""
+        reduction, positions = self.stage.op.reduction, {**tile.outer, **tile.positions}
+        point = self.loops.at(positions)
+        element = self.loops.at({x: at for x, at in positions.items() if x.kind is AxisKind.SPATIAL})
         terms = self.stage.op.body if reduction is None else reduction.source
         tile.match(self._outputs(point), [self._value(term, point) for term in terms])
         condition = TRUE if reduction is None else self._value(reduction.condition, point)
-        starts, runs = (
-            tile.uniform(self._stores_at(element)),
-            tile.uniform(conjoin([self._stores_at(point), condition])),
-        )
+        guards = tile.uniform(self._stores_at(element)), tile.uniform(conjoin([self._stores_at(point), condition]))
         self.nest.verdicts += tile.requirements
-        first = min(loops.first_reduction, tile.place)
-        steps = [x for x in outer if x.kind is AxisKind.REDUCE and loops.extents[x] is not ONE]
+        return guards
 
-        def call(condition: Expr, statement: Stmt) -> Stmt:
-            called = guard(condition, tile.call(statement))
-            return reduce(
-                lambda body, leaf: _with_pragmas(self.stage.stage, leaf, body), loops.leaves[tile.place :], called
-            )
-
-        if intrinsic.body is not None and (reduction is None or not (steps or reduction.init or runs is not starts)):
-            return self._enclose(call(runs, intrinsic.body), 0, tile.place)
-        if reduction is None or intrinsic.reduce_update is None:
-            why = f"the reduction goes on in {steps[0].name}" if steps else "a call may have to add to a result"
-            raise tile.refusal(
-                f"{why}, and the intrinsic cannot do that", "return (body, reset, update) from its function"
-            )
-        if self._sums_privately():
-            raise tile.refusal(f"{self.stage.name} is an argument that is attached", "compute it at the root")
-        if intrinsic.reduce_init is None or reduction.init:
+    def _reset(self, tile: Tile, reduction: Reduce, first: int, condition: Expr) -> Stmt:
+        """Start each element that the loops from `first` inwards add to."""
+        loops, reset = self.loops, tile.intrinsic.reduce_init
+        if reset is None or reduction.init:
             spatial = {x: loops.variables[x] for x in loops.leaves[first : loops.first_reduction]}
-            start = self._loops(spatial, self._start(reduction))
-        else:
-            spatial = {x: var for x, var in list(outer.items())[first:] if x.kind is AxisKind.SPATIAL}
-            start = self._loops(spatial, call(starts, intrinsic.reduce_init))
-        update = self._enclose(call(runs, intrinsic.reduce_update), first, tile.place)
-        return self._enclose(seq([start, update]), 0, first)
+            return self._loops(spatial, self._start(reduction))
+        spatial = {x: loops.variables[x] for x in loops.leaves[first : tile.place] if x.kind is AxisKind.SPATIAL}
+        return self._loops(spatial, self._call(tile, reset, condition))
+
+    def _call(self, tile: Tile, statement: Stmt, condition: Expr) -> Stmt:
+        body = guard(condition, tile.call(statement))
+        for leaf in self.loops.leaves[tile.place :]:
+            body = with_pragmas(self.stage.stage.hints, leaf, body)
+        return body

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.errors import ScheduleError, Span, no_attribute, user_line
+from tex.errors import ScheduleError, Span, no_attribute, user_line, warn
+from tex.schedule.hints import Hint, Lookahead, Pragma
 from tex.schedule.layouts import Layout
 from tex.schedule.relations import Fuse, Relation, Split, ceil_div
 from tex.te.declare import new_axis
+from tex.te.opaque import ExternOp
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tex.te.tensor_intrin import TensorIntrin
@@ -40,18 +42,6 @@ class Attachment(NamedTuple):
     stage: Stage
     axis: IterVar
     span: Span
-
-
-class Pragma(NamedTuple):
-    name: str
-    value: Expr
-
-
-class Lookahead(NamedTuple):
-    """What `prefetch` asks for."""
-
-    tensor: Tensor
-    distance: Expr
 
 
 class Group:
@@ -95,7 +85,7 @@ class Stage:
         self.group: Group | None = None
         self.layout: Layout | None = None
         self.alignments: dict[int, tuple[int, int]] = {}  # for a dimension, the factor and the offset of its stride
-        self.is_one_kernel = False  # for a scan, whether all steps run in a single launch
+        self.kernel_threads: list[IterVar] | None = None  # for a scan whose steps all run in a single launch
         self.history: list[Step] = []
         self.restart(op)
 
@@ -107,7 +97,7 @@ class Stage:
         self.marks: dict[IterVar, ForKind] = {}
         self.bindings: dict[IterVar, IterVar] = {}
         self.intrinsics: dict[IterVar, TensorIntrin] = {}
-        self.hints: dict[IterVar, tuple[Pragma | Lookahead, ...]] = {}
+        self.hints: dict[IterVar, tuple[Hint, ...]] = {}
 
     @property
     def position(self) -> Attachment | None:
@@ -286,10 +276,10 @@ class Stage:
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Run all steps of a scan in one kernel, with barriers between. Each block must keep to its own part."""
-        axes = threads if isinstance(threads, list | tuple) else [threads]
+        axes: Sequence[Any] = threads if isinstance(threads, list | tuple) else [threads]
         if not isinstance(self.op, ScanOp) or not all(getattr(x, "kind", None) is AxisKind.THREAD for x in axes):
             raise ScheduleError(f"env_threads takes thread axes, and applies only to a scan, not to {self.op!r}")
-        self.is_one_kernel = True
+        self.kernel_threads = list(axes)
 
     def _check_is_unordered(self, axis: IterVar, action: str) -> None:
         if axis.kind is AxisKind.ORDERED:
@@ -321,7 +311,7 @@ class Stage:
             raise ScheduleError(f"prefetch needs a tensor, not {tensor!r}")
         self._hint(var, Lookahead(tensor, self._split_size(var, offset)))
 
-    def _hint(self, axis: IterVar, hint: Pragma | Lookahead) -> None:
+    def _hint(self, axis: IterVar, hint: Hint) -> None:
         self.hints[axis] = (*self.hints.get(axis, ()), hint)
 
     def double_buffer(self) -> None:
@@ -370,9 +360,24 @@ class Stage:
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Compute, inside loop `scope` of `parent`, just the region that one iteration of that loop reads."""
+        if isinstance(self.op, ScanOp | ExternOp):
+            _attachment(self.name, parent, scope)
+            warn(f"compute_at has no effect on {self.name}: a scan or an extern is computed whole, at the root")
+            return
         self._check_has_loops("compute_at")
-        self.attachment = _attachment(self.name, repr(self) if parent is self else parent, scope)
-        self.is_inlined = False
+        if isinstance(parent, Stage) and any(scope is thread for thread in parent.kernel_threads or ()):
+            self._compute_in_each_step(parent)
+        else:
+            self.attachment = _attachment(self.name, repr(self) if parent is self else parent, scope)
+            self.is_inlined = False
+
+    def _compute_in_each_step(self, scan: Stage) -> None:
+        """Nothing lives in a thread from one step to the next, so this is the nearest to a place among its threads."""
+        if self.op.reduce_axis:
+            self.compute_at(scan, scan.leaf_iter_vars[-1])
+        else:
+            self.compute_inline()
+        warn(f"{self.name} is computed in each step of {scan.name}: tex keeps nothing in a thread between steps")
 
     def compute_inline(self) -> None:
         """Store nothing: put the rule itself wherever the tensor is read."""

@@ -57,6 +57,7 @@ class Tile:
     def __init__(self, stage: Placed, bounds: Bounds, place: int) -> None:
         self._stage, self._loops, self.place = stage, bounds.loops, place
         self._leaves = self._loops.leaves[place:]
+        self.outer = {leaf: self._loops.variables[leaf] for leaf in self._loops.leaves[:place]}
         self.intrinsic = stage.stage.intrinsics[self._leaves[0]]
         self._check_is_plain(bounds)
         facts = bounds.outside
