@@ -392,3 +392,22 @@ def test_four_bytes_go_to_c_as_one_word():
     check(te.create_schedule(B.op), [A, B], [a], (wide[:, :4] * wide[:, 4:]).sum(1, "int32") + 1, target="cuda")
     with refused("wrong-type", "cannot be given a float32x4"):
         tir.call_extern("int32", "f", tir.const(1, "float32x4"))
+
+
+@on_gpus
+def test_barriers_are_added_under_a_condition_that_all_threads_read(target):
+    def reversing(condition):
+        def write(ib, a, out):
+            (i,) = threads(ib, thread_x=8)
+            shared = ib.allocate("float32", 8, scope="shared")
+            with ib.if_scope(condition(a, i)):
+                shared[i] = a[i]
+                out[i] = shared[7 - i]
+
+        B = built((8,), [A], write)
+        return te.create_schedule(B.op), [A, B]
+
+    A, a = te.placeholder((8,)), np.arange(1, 9, dtype="float32")
+    check(*reversing(lambda a, i: a[0] > 0), [a], a[::-1], target=target)
+    with pytest.warns(tex.TexWarning, match="adds no barrier"):
+        tex.lower(*reversing(lambda a, i: a[i] > 0))

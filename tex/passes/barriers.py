@@ -14,10 +14,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tex.errors import ScheduleError
+from tex.errors import ScheduleError, warn
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, BufferLoad, Expr, IntImm, Var
-from tex.tir.node import find
+from tex.tir.conditions import conjuncts
+from tex.tir.expr import EQ, LT, ONE, BufferLoad, Expr, IntImm, Var
+from tex.tir.node import find, walk
 from tex.tir.stmt import (
     NOTHING,
     Allocate,
@@ -31,6 +32,8 @@ from tex.tir.stmt import (
     SeqStmt,
     Stmt,
     ThreadReduce,
+    While,
+    buffers_read,
     buffers_written,
     kernel_parts,
     map_kernels,
@@ -80,14 +83,40 @@ def _guarded(stmt: Stmt, threads: set[Var], unwatched: Collection[Buffer]) -> _G
             inside = inside_of(body)
             inside = inside._replace(stmt=stmt.replace(body=inside.stmt))
             return _after_reads(stmt.value, inside, unwatched) if isinstance(stmt, LetStmt) else inside
-        case IfThenElse(condition, yes, no) if not (
-            condition.reads or threads & condition.variables or _is_one_store(yes)
-        ):
-            first, second = inside_of(yes), inside_of(NOTHING if no is None else no)
+        case IfThenElse(condition, yes, no) if _is_uniform(condition, threads) and not _is_one_store(yes):
+            test = _unguarded(NOTHING, _accesses(Evaluate(condition), unwatched))
+            first, second = (_in_order([test, inside_of(branch)]) for branch in (yes, NOTHING if no is None else no))
             both = IfThenElse(condition, first.stmt, None if no is None else second.stmt)
             return _Guarded(both, first.head | second.head, first.tail | second.tail, False)
-    accesses = _accesses(stmt, unwatched)
+        case IfThenElse(condition) | While(condition) if not _picks_one_thread(condition, threads):
+            for part in (x for x in stmt.children if isinstance(x, Stmt) and not _is_one_store(x)):
+                _warn_of_exchanges(part, inside_of(part).stmt, condition)
+    return _unguarded(stmt, _accesses(stmt, unwatched))
+
+
+def _unguarded(stmt: Stmt, accesses: Accesses) -> _Guarded:
     return _Guarded(stmt, accesses, accesses, False)
+
+
+def _is_uniform(condition: Expr, threads: set[Var]) -> bool:
+    is_private = condition.calls_out or any(buffer.scope == "local" for buffer in buffers_read(condition))
+    return not is_private and threads.isdisjoint(condition.variables)
+
+
+def _picks_one_thread(condition: Expr, threads: set[Var]) -> bool:
+    tests = (x for x in conjuncts(condition) if isinstance(x, EQ) or (isinstance(x, LT) and x.b is ONE))
+    return threads <= {var for test in tests for var in test.variables}
+
+
+def _warn_of_exchanges(part: Stmt, guarded: Stmt, condition: Expr) -> None:
+    """In users' statements. `guarded` has the barriers that `part` would get, if all threads were sure to run it."""
+    for buffer in dict.fromkeys(x for wait in find(guarded, Barrier) for x in wait.buffers if x.scope == "shared"):
+        uses = (x for x in walk(part) if isinstance(x, BufferLoad | BufferStore) and x.buffer is buffer)
+        if len({tuple(map(id, use.indices)) for use in uses}) > 1:
+            warn(
+                f"threads may exchange values through {buffer.name} under `{condition}`, where tex adds no barrier: "
+                "if they do, emit tir.tvm_storage_sync where all of them come"
+            )
 
 
 def _accesses(stmt: Stmt, unwatched: Collection[Buffer]) -> Accesses:

@@ -72,43 +72,60 @@ def gather_kernels(stmt: Stmt, name: str, at: Span, waiting: tuple[Buffer, ...] 
 
 
 def as_one_kernel(stmt: Stmt, name: str, at: Span) -> Stmt:
-    indices: dict[str, ThreadVar] = {}
-    extents: dict[ThreadVar, list[Expr]] = {}
+    """What `stmt` allocates becomes each thread's own, unless it is shared."""
+    _check_extents_are_known(stmt, name, at)
+    grid = _Grid(stmt)
+    private = {x: replace(x, scope="local") for x in buffers_allocated(stmt) if x.scope == "global"}
+    return within_threads(grid.extents, grid.flattened(move_buffers(stmt, private, lambda _, at: at), {}), Facts())
+
+
+def _check_extents_are_known(stmt: Stmt, name: str, at: Span) -> None:
     outside = free_names(stmt)
     for threads in _hardware_loops(stmt):
-        assert isinstance(threads.loop_var, ThreadVar)
         if threads.extent.reads or not all(var in outside for var in threads.extent.variables):
             raise ScheduleError(
-                f"the extent of {threads.loop_var.tag} in {name} is not known at the launch",
+                f"the extent of {_tag(threads)} in {name} is not known at the launch",
                 at=at,
                 why=f"it is `{threads.extent}`",
                 fix="launch the most threads that are needed, and guard the rest with a condition",
                 kind="dynamic-extent",
             )
-        index = indices.setdefault(threads.loop_var.tag, ThreadVar(threads.loop_var.tag, INT32, threads.loop_var.tag))
-        extents.setdefault(index, []).append(threads.extent)
 
-    def flattened(part: Stmt, live: dict[ThreadVar, Expr]) -> Stmt:
-        """`live` has the extents of the loops around `part`. Of any other index, only 0 stores what others can see."""
-        if isinstance(part, For) and isinstance(var := part.loop_var, ThreadVar) and part.is_hardware:
-            index = indices[var.tag]
-            value = index if part.min is ZERO else Index(var.dtype, Add(part.min, index))
-            return flattened(substitute(part.body, {var: value}), live | {index: part.extent})
-        if isinstance(part, Barrier | ThreadReduce):
-            return part
-        scopes = {buffer.scope for buffer in buffers_written(part)}
-        runs = conjoin(compare_indices(LT, index, extent) for index, extent in live.items())
-        is_leaf = not any(isinstance(child, Stmt) for child in part.children)
-        if is_leaf or (len(live) == len(indices) and not _must_be_reached(part)):
-            own = {"blockIdx", "threadIdx"} if "global" in scopes else {"threadIdx"} if "shared" in scopes else set()
-            elected = (compare_indices(LT, x, ONE) for x in indices.values() if x not in live and x.level in own)
-            return guard(conjoin([runs, *elected]), part)
-        inside = map_bodies(part, lambda child: flattened(child, live))
-        reads = any(x.reads for x in part.children if isinstance(x, Expr))
-        return guard(runs, inside) if reads and isinstance(part, IfThenElse | LetStmt | While) else inside
 
-    private = {x: replace(x, scope="local") for x in buffers_allocated(stmt) if x.scope == "global"}
-    return within_threads(extents, flattened(move_buffers(stmt, private, lambda _, at: at), {}), Facts())
+def _tag(threads: For) -> str:
+    assert isinstance(threads.loop_var, ThreadVar)
+    return threads.loop_var.tag
+
+
+class _Grid:
+    """One index for each tag in a kernel, and the distinct extents of the loops that have it."""
+
+    def __init__(self, kernel: Stmt) -> None:
+        loops = _hardware_loops(kernel)
+        self._indices = {tag: ThreadVar(tag, INT32, tag) for tag in dict.fromkeys(map(_tag, loops))}
+        self.extents = {x: {y.extent: None for y in loops if _tag(y) == tag} for tag, x in self._indices.items()}
+
+    def flattened(self, stmt: Stmt, live: dict[ThreadVar, Expr]) -> Stmt:
+        """`stmt` with guards for its hardware loops. `live` has the extents of those around it."""
+        if isinstance(stmt, For) and stmt.is_hardware:
+            var, index = stmt.loop_var, self._indices[_tag(stmt)]
+            value = index if stmt.min is ZERO else Index(var.dtype, Add(stmt.min, index))
+            return self.flattened(substitute(stmt.body, {var: value}), live | {index: stmt.extent})
+        if isinstance(stmt, Barrier | ThreadReduce):
+            return stmt
+        runs = conjoin(compare_indices(LT, x, extent) for x, extent in live.items() if len(self.extents[x]) > 1)
+        is_leaf = not any(isinstance(child, Stmt) for child in stmt.children)
+        if is_leaf or (len(live) == len(self.extents) and not _must_be_reached(stmt)):
+            return guard(conjoin([runs, self._is_elected(stmt, live)]), stmt)
+        inside = map_bodies(stmt, lambda child: self.flattened(child, live))
+        reads = any(x.reads for x in stmt.children if isinstance(x, Expr))
+        return guard(runs, inside) if reads and isinstance(stmt, IfThenElse | LetStmt | While) else inside
+
+    def _is_elected(self, stmt: Stmt, live: Collection[ThreadVar]) -> Expr:
+        """Of an index whose loops `stmt` is outside, only 0 stores what others can see."""
+        scopes = {buffer.scope for buffer in buffers_written(stmt)}
+        sharing = {"blockIdx", "threadIdx"} if "global" in scopes else {"threadIdx"} if "shared" in scopes else set()
+        return conjoin(compare_indices(LT, x, ONE) for x in self.extents if x not in live and x.level in sharing)
 
 
 def _must_be_reached(stmt: Stmt) -> bool:

@@ -16,14 +16,14 @@ from tex.arith.extremes import highest
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify, simplify_index
-from tex.schedule.hints import Pragma
+from tex.schedule.hints import with_pragmas
 from tex.schedule.hybrid.stage import Band, HybridStage, band_from
 from tex.schedule.loops import with_values
 from tex.schedule.relations import Fuse, derive_extents, descendants, recover_positions, tail_guards
 from tex.tir.axis import IterVar
 from tex.tir.conditions import conjoin
 from tex.tir.expr import LT, ZERO, Add, Expr, Sub, ThreadVar, Var
-from tex.tir.stmt import AttrStmt, For, ForKind, Stmt, guard, map_bodies
+from tex.tir.stmt import For, ForKind, Stmt, guard, map_bodies
 
 
 class Rearranged(NamedTuple):
@@ -78,9 +78,7 @@ class ScheduledLoops:
             var = variables[leaf]
             start, extent = (simplify_index(with_values(x, values), outside) for x in (starts[leaf], extents[leaf]))
             kind = ForKind.THREAD_BINDING if isinstance(var, ThreadVar) else stage.marks.get(leaf, ForKind.SERIAL)
-            body = For(var, start, extent, kind, body)
-            for pragma in (hint for hint in stage.hints.get(leaf, ()) if isinstance(hint, Pragma)):
-                body = AttrStmt(leaf, f"pragma_{pragma.name}", pragma.value, body)
+            body = with_pragmas(stage.hints, leaf, For(var, start, extent, kind, body))
         for key, inner in self.bands.items():
             self.bands[key] = inner._replace(values={x: with_values(at, values) for x, at in inner.values.items()})
         self.bands[head] = Rearranged([*variables.values()], {axis: values[axis.var] for axis in roots})
