@@ -43,6 +43,7 @@ def samples():
         "an expression": B.op.body[0],
         "a schedule": s,
         "a stage": s[B],
+        "a function": tex.lower(s, [A, B])["main"],
         "a buffer": tir.decl_buffer((4,)),
         "a target": tex.target.cuda(),
         "a device": tex.cuda(),

@@ -239,3 +239,69 @@ def test_a_misspelt_name_suggests_the_nearest(face, name, nearest):
 def test_a_bad_build_config_is_explained(options, message):
     with pytest.raises(tvm.TexError, match=message):
         tvm.build_config(**options)
+
+
+def test_a_function_made_by_hand_builds():
+    n, step, handle = te.size_var("n"), te.var("step", "float32"), tir.Var("a", "handle")
+    A, B, i = tir.decl_buffer((n,), name="A"), tir.decl_buffer((n,), name="B"), te.var("i")
+    body = tir.For(i, 0, n - 1, 0, tir.BufferStore(B, B[i] + A[i] * step, [i + 1]), None, {})
+    function = tir.PrimFunc([handle, step, B], body, buffer_map={handle: A}).with_attr("global_symbol", "running")
+    function = function.with_attr("mine", 1)
+    assert isinstance(function, tir.PrimFunc)
+    assert function.attrs == {"global_symbol": "running", "mine": 1}
+    assert function.buffer_map[function.params[0]].name == "A"
+    b = np.ones(4, "float32")
+    tvm.build(tvm.IRModule.from_expr(function), target="stackvm")["running"](np.arange(4, dtype="float32"), 2.0, b)
+    np.testing.assert_array_equal(b, [1, 1, 3, 7])
+
+
+def test_a_schedule_can_be_inspected():
+    s, A, B = doubling()
+    outer, inner = s[B].split(B.op.axis[0], 4)
+    s[B].vectorize(inner)
+    s[B].pragma(outer, "auto_unroll_max_step", 8)
+    s[copy := s.cache_read(A, "local", [B])].compute_at(s[B], outer)
+    (split,), attrs = s[B].relations, s[B].iter_var_attrs
+    assert (isinstance(split, te.schedule.Split), split.factor, split.nparts) == (True, 4, None)
+    assert (inner.iter_type, attrs[inner].iter_type) == (tir.IterVar.DataPar, tir.IterVar.Vectorized)
+    assert attrs[outer].pragma_keys[0].value == "auto_unroll_max_step"
+    assert (s[copy].attach_stage, s[B].attach_ivar) == (s[B], None)
+    assert te.reduce_axis((0, 2)).iter_type == tir.IterVar.CommReduce
+    assert tvm.lower(s, [A, B], simple_mode=True).body.extent == 4
+
+
+def test_a_tag_names_a_target():
+    tags = "nvidia/geforce-rtx-3080", "nvidia/nvidia-a100", "nvidia/jetson-nano"
+    targets = [tvm.target.Target(tag, host="stackvm") for tag in tags]
+    assert [(x.kind.name, x.arch) for x in targets] == [("cuda", "sm_86"), ("cuda", "sm_80"), ("cuda", "")]
+    assert tvm.cuda().multi_processor_count >= 1
+
+
+@pytest.mark.parametrize("takes_target", [False, True])
+def test_a_callback_may_edit_the_kernels(takes_target, monkeypatch):
+    def triple(code):
+        return code.replace("2.0f", "3.0f")
+
+    edit = (lambda code, target: triple(code)) if takes_target else triple
+    monkeypatch.setitem(tvm.runtime.packed._functions, "tvm_callback_cuda_postproc", edit)
+    s, A, B = doubling()
+    s[B].bind(B.op.axis[0], te.thread_axis("threadIdx.x"))
+    a = np.ones(16, "float32")
+    np.testing.assert_array_equal(run(tvm.build(s, [A, B], "cuda"), a, a, ctx=tvm.gpu()), 3 * a)
+
+
+def test_a_timer_prepares_each_repeat():
+    s, A, B = doubling()
+    func, seen = tvm.build(s, [A, B]), []
+    tvm.register_func("test.prepare", lambda *args: seen.append(len(args)), override=True)
+    timer = func.time_evaluator(func.entry_name, tvm.cpu(), repeat=3, min_repeat_ms=1, f_preproc="test.prepare")
+    assert len(timer(*np.ones((2, 16), "float32")).results) == 3
+    assert seen == [2, 2, 2]
+    assert (
+        func.time_evaluator(func.entry_name, tvm.cpu(), f_preproc="cache_flush_cpu_non_first_arg")(
+            *np.ones((2, 16), "float32")
+        ).mean
+        > 0
+    )
+    with pytest.warns(tvm.TexWarning, match="no LLVM IR"):
+        assert func.get_source("ll") == func.get_source()

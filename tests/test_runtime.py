@@ -259,7 +259,7 @@ MISUSES = {
     "arguments Z and Y share memory": lambda: axpy()(1, a, b.T, b),
     # Modules
     "no function 'axpi'": lambda: axpy()["axpi"],
-    "no source format 'll'": lambda: axpy().get_source("ll"),
+    "no source format 'bc'": lambda: axpy().get_source("bc"),
     "no function 'main'": lambda: axpy().time_evaluator("main", tex.cpu()),
     "cannot be timed on cuda": lambda: axpy().time_evaluator("axpy", tex.cuda()),
     "number must be a whole number": lambda: axpy().time_evaluator("axpy", tex.cpu(), number=0),

@@ -35,7 +35,7 @@ def fingerprint() -> str:
 
 @cache
 def cache_bytes(level: int) -> int:
-    """The size of one core's data cache at level 1 or 2, or a modest guess where the system does not tell."""
+    """The size of one core's data cache at a level, or a modest guess where the system does not tell."""
     with suppress(OSError, ValueError):
         for entry in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
             if int((entry / "level").read_text()) == level and (entry / "type").read_text().strip() != "Instruction":

@@ -46,6 +46,8 @@ class DType(str):
     def code(self) -> int:
         return _KIND_CODES[self.kind] << 8 | self.bits
 
+    type_code = property(lambda self: _KIND_CODES[self.kind])
+
     @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer or boolean type."""

@@ -11,8 +11,9 @@ from typing import Any
 from tex.target.target import Target
 from tex.te.declare import reduce_axis
 from tex.tir import axis, stmt
-from tex.tir.expr import Expr, ExprLike, Operand, const, convert
+from tex.tir.expr import Expr, ExprLike, Operand, Var, const, convert
 from tex.tir.indices import as_extent
+from tex.tir.stmt_functor import substitute
 
 int8, int32, float32, handle = "int8", "int32", "float32", "handle"
 current_target = Target.current
@@ -52,6 +53,11 @@ def infinity(dtype: object) -> Expr:
 def likely(cond: ExprLike) -> Expr:
     """Just the condition: tex partitions loops on every guard that it can, marked or not."""
     return convert(cond)
+
+
+def let(var: Var, value: ExprLike, body: ExprLike) -> Expr:
+    """tex names a shared value by itself, so this only substitutes."""
+    return substitute(body, {var: value})  # type: ignore[no-any-return]
 
 
 def range_by_min_extent(min_value: ExprLike, extent: ExprLike) -> axis.Range:

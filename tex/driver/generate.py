@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
 from functools import partial
 
 from tex.arith.facts import Facts
 from tex.driver.devices import describe_kernels, launch_limits
 from tex.dtype import INT64
-from tex.errors import limited_depth
+from tex.errors import ArgumentError, limited_depth
 from tex.passes import pipeline
 from tex.passes.lower_indices import with_index_width
 from tex.passes.outline import outline_launches
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.library import abi_source
+from tex.runtime.packed import get_global_func
 from tex.target import dialects
 from tex.target.entry import EntryPrinter
 from tex.target.helpers import Helpers
@@ -61,12 +63,23 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
             strided, _ = version(general, pipeline.for_strided_arguments(facts), "_strided")
     else:
         compact, kernels = version(sized, pipeline.for_gpu(facts, launch_limits(target).threads), "")
-        source = kernel_source(kernels, _DIALECTS[device], function.included)
+        source = _edited(kernel_source(kernels, _DIALECTS[device], function.included), target)
         device_code = DeviceModule(device, source, describe_kernels(compact, kernels, target), target.arch)
     printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
     sections.append("\n".join(printer.entry(entry_symbol(function), compact, strided)))
     source = "\n\n".join(filter(None, [abi_source().rstrip(), "\n".join(helpers.lines()), *sections])) + "\n"
     return source, (*_C_FLAGS.split(), *instructions.flags), device_code
+
+
+def _edited(source: str, target: Target) -> str:
+    """A registered function may read the kernels before they are compiled, and change them. It may take the target."""
+    name = f"tvm_callback_{target.kind.device}_postproc"
+    if (edit := get_global_func(name, allow_missing=True)) is None:
+        return source
+    edited = edit(*(source, target)[: len(inspect.signature(edit).parameters)])
+    if not isinstance(edited, str):
+        raise ArgumentError(f"{name} returned {type(edited).__name__}", fix="return the source, changed or not")
+    return edited
 
 
 def _with_strides(function: PrimFunc) -> PrimFunc | None:

@@ -35,7 +35,7 @@ from tex.tir.transform import PassContext
 
 
 def lower(
-    inp: Schedule | IRModule,
+    inp: Schedule | IRModule | PrimFunc,
     args: Sequence[Tensor | Var | Buffer] | None = None,
     name: str = "main",
     binds: Mapping[Tensor, Buffer] | None = None,
@@ -48,6 +48,8 @@ def lower(
     """
     if isinstance(inp, IRModule):
         return inp
+    if isinstance(inp, PrimFunc):
+        return IRModule({str(name): inp})
     if args is None and isinstance(inp, Schedule):
         args = natural_arguments(inp)
     function = lower_schedule(inp, args, name, binds)

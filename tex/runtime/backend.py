@@ -58,6 +58,7 @@ class Backend(ABC):
     name: str
     limits: Limits
     compute_version: str  # "8.0" for sm_80; the OpenCL version on OpenCL
+    processors: int  # each of which runs whole blocks
     emulated = False
 
     @abstractmethod

@@ -13,7 +13,7 @@ from tex.errors import DeviceError, suggest, user_line
 from tex.runtime.backend import Backend
 
 _KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
-_KINDS |= {str(code): kind for kind, code in DEVICE_CODES.items()}
+_KINDS |= {"stackvm": "cpu"} | {str(code): kind for kind, code in DEVICE_CODES.items()}
 _DRIVERS = {"cuda": "tex.runtime.backends.cuda.devices", "opencl": "tex.runtime.backends.opencl"}
 
 
@@ -82,6 +82,10 @@ class Device:
     @property
     def warp_size(self) -> int:
         return self.backend.limits.warp_size
+
+    @property
+    def multi_processor_count(self) -> int:
+        return self.backend.processors
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.device_id})"

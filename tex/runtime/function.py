@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -83,11 +83,13 @@ class Function:
             return DeviceError(what, why=why, fix=fix, kind="out-of-memory")
         return ArgumentError(what, at=user_line(), why=why, kind="argument-mismatch")
 
-    def time(self, args: Sequence[object], number: int, repeat: int, least_seconds: float) -> BenchmarkResult:
+    def time(
+        self, args: Sequence[object], number: int, repeat: int, least_seconds: float, prepare: Callable[[], object]
+    ) -> BenchmarkResult:
         records, arrays = self._pack(args)
         self.run(args)  # warms up, and refuses bad arguments before any device is opened
         run = partial(self._time_on_cpu if self._on_cpu else self._time_on_device, records, arrays)
-        results = measure(run, number, repeat, least_seconds)
+        results = measure(run, number, repeat, least_seconds, prepare)
         return BenchmarkResult(results, emulated=not self._on_cpu and self._device_call(arrays).backend.emulated)
 
     def _pack(self, args: Sequence[object]) -> tuple[bytes, list[object]]:

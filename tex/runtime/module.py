@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import numbers
+import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from tex.errors import ArgumentError, suggest, user_line
+from tex.errors import ArgumentError, suggest, user_line, warn
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.export import generated_code, header, object_file, write_library
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.function import Function
+from tex.runtime.packed import get_global_func
 from tex.runtime.timing import BenchmarkResult
 from tex.runtime.toolchain import find_compiler
 
@@ -91,6 +94,9 @@ class Module:
 
     def get_source(self, fmt: str = "") -> str:
         """The C that runs on the CPU, or with `fmt="asm"` its assembly. Each function is a translation unit."""
+        if fmt == "ll":
+            warn("tex makes no LLVM IR: this is the C that it compiles")
+            return self.get_source()
         if fmt not in ("", "c", "asm", "s"):
             raise ArgumentError(
                 f"there is no source format {fmt!r}", why="CPU code is C", fix='use "c" or "asm"', kind="unknown-name"
@@ -140,12 +146,15 @@ class Module:
         repeat: int = 1,
         min_repeat_ms: float = 0,
         *,
+        f_preproc: str = "",
+        cooldown_interval_ms: float = 0,
         ctx: Device | None = None,
     ) -> Callable[..., BenchmarkResult]:
         """A function that takes the same arguments as the named one, and times it.
 
         After one call to warm up, it makes `repeat` measurements of `number` calls each, or of as many more as fill
-        `min_repeat_ms`. The CPU's loop is in C; a GPU is timed by its own events.
+        `min_repeat_ms`. The CPU's loop is in C; a GPU is timed by its own events. Before each measurement it waits
+        `cooldown_interval_ms`, and gives the arguments to the function that is registered as `f_preproc`.
         """
         function = self.get_function(func_name, query_imports=True)
         dev, kind = dev or ctx, function.entry.device
@@ -154,9 +163,18 @@ class Module:
         for name, count in (("number", number), ("repeat", repeat)):
             if not isinstance(count, numbers.Integral) or not 1 <= count < 1 << 62:
                 raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}", at=user_line())
-        if not isinstance(min_repeat_ms, numbers.Real) or not 0 <= min_repeat_ms < float("inf"):
-            raise ArgumentError(f"min_repeat_ms must be a number of at least 0, not {min_repeat_ms!r}", at=user_line())
-        return lambda *args: function.time(args, int(number), int(repeat), min_repeat_ms / 1e3)
+        for name, span in (("min_repeat_ms", min_repeat_ms), ("cooldown_interval_ms", cooldown_interval_ms)):
+            if not isinstance(span, numbers.Real) or not 0 <= span < float("inf"):
+                raise ArgumentError(f"{name} must be a number of at least 0, not {span!r}", at=user_line())
+        preprocess = get_global_func(f_preproc) if f_preproc else None
+
+        def prepare(*args: Any) -> None:
+            if cooldown_interval_ms:
+                time.sleep(cooldown_interval_ms / 1e3)
+            if preprocess is not None:
+                preprocess(*args)
+
+        return lambda *args: function.time(args, int(number), int(repeat), min_repeat_ms / 1e3, partial(prepare, *args))
 
     def __repr__(self) -> str:
         return f"Module({', '.join(function.entry.signature for function in self._functions.values())})"

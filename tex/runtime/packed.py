@@ -11,6 +11,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from tex import cpuinfo
 from tex.dtype import BOOL, DEVICE_CODES, FLOAT64, SCALAR_TYPES, UINT64
 from tex.errors import ArgumentError, suggest
 from tex.runtime.blas import batch_matmul, matmul
@@ -24,7 +25,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _TEXT, _HANDLE = 3 * 256 + 8, 3 * 256 + 64  # as in native/abi.h
 _DTYPES = {dtype.code: dtype for dtype in SCALAR_TYPES}
+
+
+def _evict_caches(*args: object) -> None:
+    """For `time_evaluator(f_preproc=...)`: fill this core's caches with something else."""
+    np.ones(2 * max(map(cpuinfo.cache_bytes, (2, 3))), np.uint8).max()
+
+
 _functions: dict[str, Callable[..., Any]] = {
+    "cache_flush_cpu_non_first_arg": _evict_caches,
     "tvm.contrib.cblas.matmul": matmul,
     "tvm.contrib.cblas.batch_matmul": batch_matmul,
     "tvm.contrib.cblas.batch_matmul_iterative": batch_matmul,

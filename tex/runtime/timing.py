@@ -43,13 +43,14 @@ class BenchmarkResult:
         return f"{figures}, over {len(self.results)} repeat(s){note}"
 
 
-def measure(run: Callable[[int], float], number: int, repeat: int, least_seconds: float) -> tuple[float, ...]:
+def measure(
+    run: Callable[[int], float], number: int, repeat: int, least_seconds: float, prepare: Callable[[], object]
+) -> tuple[float, ...]:
     """`run(n)` makes n calls and returns their seconds. `number` grows until a repeat is long enough."""
     results: list[float] = []
-    while len(results) < repeat:
-        seconds = run(number)
-        if seconds >= least_seconds or number >= 1 << 32:
-            results.append(seconds / number)
-        else:
+    for _ in range(repeat):
+        prepare()
+        while (seconds := run(number)) < least_seconds and number < 1 << 32:
             number = max(math.ceil(number * min(1.1 * least_seconds / max(seconds, 1e-9), 1000)), number + 1)
+        results.append(seconds / number)
     return tuple(results)

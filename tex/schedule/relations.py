@@ -29,6 +29,9 @@ class Split:
     size: Expr
     by_parts: bool
 
+    factor = property(lambda self: None if self.by_parts else self.size)
+    nparts = property(lambda self: self.size if self.by_parts else None)
+
     @property
     def sources(self) -> tuple[IterVar, ...]:
         return (self.parent,)

@@ -15,6 +15,7 @@ from tex.arith.simplify import simplify_index
 from tex.errors import ScheduleError, Span, no_attribute, user_line, warn
 from tex.schedule.hints import Hint, Lookahead, Pragma
 from tex.schedule.layouts import Layout
+from tex.schedule.loop_attrs import LoopAttrs, loop_attrs
 from tex.schedule.relations import Fuse, Relation, Split, ceil_div
 from tex.te.declare import new_axis
 from tex.te.opaque import ExternOp
@@ -118,6 +119,13 @@ class Stage:
     @property
     def all_iter_vars(self) -> list[IterVar]:
         return self.op.root_axes + [axis for relation in self.relations for axis in relation.results]
+
+    @property
+    def iter_var_attrs(self) -> dict[IterVar, LoopAttrs]:
+        return {leaf: loop_attrs(self, leaf) for leaf in (*self.marks, *self.bindings, *self.intrinsics, *self.hints)}
+
+    attach_stage = property(lambda self: self.attachment and self.attachment.stage)
+    attach_ivar = property(lambda self: self.attachment and self.attachment.axis)
 
     def same_as(self, other: object) -> bool:
         return self is other

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tex.dtype import FOREIGN_DEVICES
 from tex.errors import TargetError, suggest, user_line
 from tex.target.cpu import InstructionSet, choose_instruction_set
+from tex.target.tags import untagged
 from tex.tir.function import PrimFunc
 from tex.tir.stmt import Stmt
 
@@ -28,10 +29,12 @@ class TargetKind(NamedTuple):
 
 _COMMON = ("keys", "libs", "model", "device", "tag")
 _CPU = (*_COMMON, "mcpu", "march", "mattr", "mtriple", "target", "num-cores", "opt-level", "mfloat-abi", "system-lib")
+_CPU += ("mabi", "runtime", "link-params", "fast-math")
 _GPU = (*_COMMON, "max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
 _KINDS = {
     "c": TargetKind("c", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
+    "stackvm": TargetKind("stackvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", (*_GPU, "arch", "registers_per_block"), ("cuda", "default")),
     "opencl": TargetKind("opencl", ("opencl", "gpu"), "opencl", _GPU, ("opencl", "default")),
 }
@@ -103,6 +106,11 @@ class Target:
         return int(self.attrs.get("max_num_threads", 1024 if self.kind.device == "cuda" else 256))
 
     @property
+    def max_shared_memory_per_block(self) -> int:
+        """How many bytes a block may share on any device of this kind."""
+        return int(self.attrs.get("max_shared_memory_per_block", (48 if self.kind.device == "cuda" else 16) << 10))
+
+    @property
     def thread_warp_size(self) -> int:
         return int(self.attrs.get("thread_warp_size", 32 if self.kind.device == "cuda" else 1))
 
@@ -160,7 +168,7 @@ def _parsed(target: object) -> tuple[str, dict[str, Any]]:
     if isinstance(target, Mapping) and "kind" in target:
         return str(target["kind"]), {key: value for key, value in target.items() if key != "kind"}
     try:
-        name, *words = shlex.split(target) if isinstance(target, str) else []
+        name, *words = shlex.split(untagged(target)) if isinstance(target, str) else []
     except ValueError:
         raise TargetError(f"{target!r} is not a target", at=user_line(), fix=suggest(target, _KINDS)) from None
     options: dict[str, Any] = {}

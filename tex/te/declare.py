@@ -8,7 +8,7 @@ from typing import Any
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.dtype import FLOAT32, HANDLE, INT32, SCALAR_TYPES, as_dtype, promote
+from tex.dtype import FLOAT32, INT32, SCALAR_TYPES, as_dtype, promote
 from tex.errors import ExpressionError, ScheduleError, suggest, user_line
 from tex.te.tags import checked_labels
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
@@ -21,7 +21,7 @@ from tex.tir.node import find
 
 def var(name: str = "tindex", dtype: object = "int32") -> Var:
     """A symbolic size, or a scalar argument."""
-    return Var(str(name), HANDLE if dtype == "handle" else as_dtype(dtype))
+    return Var(str(name), dtype)  # type: ignore[arg-type]
 
 
 def size_var(name: str = "size", dtype: object = "int32") -> Var:

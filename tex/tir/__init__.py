@@ -42,7 +42,6 @@ from tex.tir.expr import (
 )
 from tex.tir.expr import Expr as PrimExpr
 from tex.tir.external import address_of, call_extern, call_packed, call_pure_extern
-from tex.tir.function import PrimFunc
 from tex.tir.intrinsics import (
     abs,
     acos,
@@ -114,7 +113,9 @@ from tex.tir.stmt import (
     While,
 )
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from tex.tir.function import PrimFunc
+else:
     __getattr__, __dir__ = lazy(__name__, {}, inner=["expr", "stmt"])
 
 __all__ = [

@@ -29,6 +29,8 @@ class AxisKind(Enum):
 class IterVar(Operand):
     """A variable with the range that it runs over. In an expression it stands for the variable."""
 
+    DataPar, ThreadIndex, CommReduce, Ordered, Opaque, Unrolled, Vectorized, Parallelized, Tensorized = range(9)
+
     def __init__(self, dom: Range, var: Var, kind: AxisKind, thread_tag: str = "") -> None:
         self.dom, self.var, self.kind, self.thread_tag = dom, var, kind, thread_tag
 
@@ -39,6 +41,12 @@ class IterVar(Operand):
     @property
     def dtype(self) -> str:
         return self.var.dtype
+
+    @property
+    def iter_type(self) -> int:
+        """TVM's number for its kind."""
+        numbers = {AxisKind.SPATIAL: self.DataPar, AxisKind.THREAD: self.ThreadIndex, AxisKind.ORDERED: self.Ordered}
+        return numbers.get(self.kind, self.CommReduce)
 
     def as_expr(self) -> Expr:
         return self.var

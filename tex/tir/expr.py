@@ -254,7 +254,7 @@ class Var(Expr):
             """Grows with each variable made. It gives terms an order that is the same in every run."""
 
     def _summarize(self, values: tuple[object, ...]) -> None:
-        dtype, variables = as_dtype(self.dtype), frozenset([self])
+        dtype, variables = HANDLE if self.dtype == "handle" else as_dtype(self.dtype), frozenset([self])
         vars(self).update(
             dtype=dtype, serial=next(_serials), children=(), variables=variables, reads=False, calls_out=False
         )

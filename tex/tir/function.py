@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tex.errors import Span, TexError
+from tex.errors import ArgumentError, Span, TexError
 from tex.imports import Import
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
@@ -50,6 +50,23 @@ class PrimFunc:
     included: tuple[str, ...] = ()
     # By the number of each Fault in the body, what it means and its line.
     fault_sites: tuple[tuple[str, Span], ...] = ()
+    # For users' own passes to read.
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"global_symbol": self.name, **self.notes}
+
+    def with_attr(self, attr_key: str, attr_value: Any) -> PrimFunc:
+        """A copy with one more note. "global_symbol" is its name."""
+        if attr_key == "global_symbol":
+            return replace(self, name=str(attr_value))
+        return replace(self, notes={**self.notes, attr_key: attr_value})
+
+    @property
+    def buffer_map(self) -> dict[Buffer, Buffer]:
+        """The buffer behind each parameter that has one. In TVM the parameter is a handle; here it is the buffer."""
+        return {param: param for param in self.params if isinstance(param, Buffer)}
 
     @property
     def assumptions(self) -> list[Expr]:
@@ -63,18 +80,28 @@ class PrimFunc:
     def __repr__(self) -> str:
         return show(self)
 
-    def script(self) -> str:
+    def script(self, **styles: object) -> str:
         return repr(self)
 
-    def show(self) -> None:
+    def show(self, **styles: object) -> None:
         print(self)
 
 
 class IRModule(Mapping[str, PrimFunc]):
     """Functions by name."""
 
-    def __init__(self, functions: Mapping[str, PrimFunc]) -> None:
-        self.functions = dict(functions)
+    def __init__(self, functions: Mapping[str, PrimFunc] | None = None) -> None:
+        self.functions = dict(functions or {})
+
+    @property
+    def body(self) -> Stmt:
+        """That of its only function."""
+        if len(self) != 1:
+            raise ArgumentError(f"the module has {len(self)} functions", fix='choose one, as in module["main"].body')
+        return next(iter(self.values())).body
+
+    def update(self, other: Mapping[str, PrimFunc]) -> None:
+        self.functions.update(other)
 
     def __getitem__(self, name: str) -> PrimFunc:
         return self.functions[name]
@@ -88,10 +115,10 @@ class IRModule(Mapping[str, PrimFunc]):
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self.functions.values()))
 
-    def script(self) -> str:
+    def script(self, **styles: object) -> str:
         return repr(self)
 
-    def show(self) -> None:
+    def show(self, **styles: object) -> None:
         print(self)
 
     def astext(self, show_meta_data: bool = True) -> str:

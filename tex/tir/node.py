@@ -97,7 +97,7 @@ class Node(metaclass=NodeType):
     def _without_extras(cls, values: tuple[object, ...]) -> tuple[object, ...]:
         """TVM's nodes end in optional fields, such as a span."""
         fields = cls.__match_args__
-        if any(extra is not None for extra in values[len(fields) :]):
+        if any(extra is not None and extra != {} for extra in values[len(fields) :]):
             raise ExpressionError(f"{cls.__name__} has {len(fields)} fields", fix=f"give its {', '.join(fields)}")
         return values[: len(fields)]
 

@@ -19,6 +19,7 @@ _OPTIONS = ("tir.add_lower_pass", "tir.UnrollLoop", "tir.disable_vectorize", "te
 # TVM's switches for work that tex always does, or never does.
 _WITHOUT_EFFECT = (
     "tir.LoopPartition tir.InjectDoubleBuffer tir.Simplify tir.noalias tir.is_entry_func tir.disable_assert "
+    "tir.instrument_bound_checkers tir.HoistIfThenElse tir.enable_equiv_terms_in_cse_tir "
     "tir.detect_global_barrier tir.disable_cse_tir tir.disable_storage_rewrite tir.use_async_copy tir.merge_static_smem"
 )
 _UNROLL_OPTIONS = ("auto_max_step", "auto_max_depth", "auto_max_extent", "explicit_unroll", "unroll_local_access")

@@ -108,6 +108,7 @@ class _Device(Backend):
         self._driver, self._device = driver, device
         self.name = device.name.strip()
         self.compute_version = device.version.split()[1]
+        self.processors = device.max_compute_units
         self.limits = Limits(
             threads=device.max_work_group_size,
             block=tuple(device.max_work_item_sizes[:3]),

@@ -52,6 +52,7 @@ _RACE_FLAGS = ("-DTEX_FIND_RACES", "-O0", "-fsanitize=thread", "-nodefaultlibs",
 class Emulator(Backend):
     limits = _SM_80
     compute_version = "8.0"
+    processors = 108
     emulated = True
 
     def __init__(self) -> None:

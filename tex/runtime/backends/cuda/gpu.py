@@ -34,6 +34,7 @@ class Gpu(Backend):
             self.name = self._open(index)
             ask = self._attribute
             major, minor = ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR")
+            self.processors = ask("MULTIPROCESSOR_COUNT")
             self.limits = Limits(
                 threads=ask("MAX_THREADS_PER_BLOCK"),
                 block=(ask("MAX_BLOCK_DIM_X"), ask("MAX_BLOCK_DIM_Y"), ask("MAX_BLOCK_DIM_Z")),
