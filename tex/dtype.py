@@ -39,6 +39,11 @@ class DType(str):
         return self.with_lanes(1)
 
     @property
+    def lane_shape(self) -> tuple[int, ...]:
+        """What it adds to the shape of an array: memory holds a vector's lanes as one more dimension."""
+        return (self.lanes,) * (self.lanes > 1)
+
+    @property
     def itemsize(self) -> int:
         return self.bits // 8 * self.lanes
 
@@ -100,6 +105,8 @@ def as_dtype(spelling: object) -> DType:
     if isinstance(spelling, DType):
         return spelling
     name = spelling.__name__.rstrip("_") if isinstance(spelling, type) else str(spelling)
+    if name.rpartition("x")[0] in _BY_NAME:
+        raise no_vector_here(name)
     if name not in _BY_NAME:
         raise ExpressionError(
             f"unknown dtype {name!r}", at=user_line(), fix=suggest(name, map(str, SCALAR_TYPES)), kind="unknown-name"
@@ -107,12 +114,18 @@ def as_dtype(spelling: object) -> DType:
     return _BY_NAME[name]
 
 
+def no_vector_here(name: str) -> ExpressionError:
+    fix = "use its element, with one more dimension for the lanes"
+    return ExpressionError(f"the vector {name} cannot be used here", fix=fix, kind="not-supported")
+
+
 def as_vector_dtype(spelling: object) -> DType:
     """As `as_dtype`, but also a vector such as "float32x4"."""
     if isinstance(spelling, DType):
         return spelling
     element, _, lanes = str(spelling).rpartition("x")
-    return as_dtype(element).with_lanes(int(lanes)) if element and lanes.isdecimal() else as_dtype(spelling)
+    is_vector = element and lanes.isdecimal() and int(lanes) > 0
+    return as_dtype(element).with_lanes(int(lanes)) if is_vector else as_dtype(spelling)
 
 
 def promote(a: DType, b: DType) -> DType:

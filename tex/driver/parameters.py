@@ -12,7 +12,7 @@ from tex.te.opaque import OpaqueOp
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tex.tir.buffer import Buffer
-from tex.tir.expr import AxisVar, Var
+from tex.tir.expr import AxisVar, Var, const
 from tex.tir.node import find
 from tex.tir.scopes import free_names
 
@@ -52,10 +52,11 @@ def find_parameters(schedule: Schedule, args: object, binds: object) -> Paramete
 def as_buffer(tensor: Tensor, schedule: Schedule, declared: Buffer | None = None) -> Buffer:
     layout = schedule.layout_of(tensor)
     shape = tuple(tensor.shape if layout is None else layout.shape(tensor.shape))
+    shape += tuple(map(const, tensor.dtype.lane_shape))
     if len(shape) > MOST_DIMENSIONS:
         raise ArgumentError(f"{tensor.name} has more than {MOST_DIMENSIONS} dimensions", at=tensor.op.span)
     if declared is None:
-        return Buffer(tensor.name, tensor.dtype, shape, span=tensor.op.span)
+        return Buffer(tensor.name, tensor.dtype.element, shape, span=tensor.op.span)
     if (declared.dtype, len(declared.shape)) != (tensor.dtype, len(shape)):
         raise ArgumentError(
             f"{tensor.name} is {tensor.dtype}{list(shape)}, so it cannot be bound to {declared}", kind="bad-layout"

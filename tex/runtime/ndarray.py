@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import BFLOAT16, DType, as_dtype
+from tex.dtype import BFLOAT16, DType, as_vector_dtype
 from tex.errors import ArgumentError, DeviceError, user_line
 from tex.runtime.backend import Backend
 from tex.runtime.bfloat import from_bits, numpy_dtype, to_bits
@@ -149,7 +149,8 @@ def _checked_shape(shape: Any) -> tuple[int, ...]:
 
 def empty(shape: Any, dtype: object = "float32", device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
     """An array whose elements are not set, on the CPU by default."""
-    shape, dtype, device = _checked_shape(shape), as_dtype(dtype), device or ctx or cpu()
+    shape, dtype, device = _checked_shape(shape), as_vector_dtype(dtype), device or ctx or cpu()
+    shape, dtype = shape + dtype.lane_shape, dtype.element
     if not isinstance(device, Device):
         raise ArgumentError(
             f"{device!r} is not a device", at=user_line(), fix="use tex.cpu(), tex.cuda() or tex.opencl()"

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from tex.arith.facts import Facts
 from tex.dtype import INT32
+from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
 from tex.schedule.checked_reads import Checks
 from tex.schedule.coverage import Verdict
@@ -204,6 +205,7 @@ class _StageNest:
         init = [self._value(part, element) for part in reduction.init]
         is_private = self._sums_privately()
         if is_private:
+            self._check_has_no_lanes()
             serial = [axis for axis in inner if axis not in loops.threads]
             shape = tuple(loops.extents[axis] for axis in serial)
             partial = [Buffer(f"{x.name}.partial", x.dtype, shape, "local", span=x.op.span) for x in self.stage.tensors]
@@ -229,6 +231,12 @@ class _StageNest:
         total = combiner.combine(init, sums) if init else sums
         finish = seq([*across, guard(self._stores_at(element), store_all(self._outputs(element), total))])
         return allocate(partial, seq([self._loops(inner, start), update, self._loops(inner, finish)]))
+
+    def _check_has_no_lanes(self) -> None:
+        if (dtype := self.stage.tensors[0].dtype).lanes > 1:
+            what = f"{self.stage.name} reduces {dtype}, so it cannot do that across threads, or as an attached argument"
+            fix = f"use {dtype.element}, with one more dimension for the lanes"
+            raise ScheduleError(what, at=self.stage.op.span, fix=fix, kind="not-supported")
 
     def _sums_privately(self) -> bool:
         """Where iterations or threads may come upon one element at once, each stores just its total."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import normalize
+from tex.dtype import no_vector_here
 from tex.errors import ScheduleError
 from tex.schedule.kernels import gather_kernels
 from tex.schedule.stage import Stage
@@ -34,6 +35,8 @@ def on_real_memory(body: Stmt, stage: Stage, storage: Storage, facts: Facts) -> 
     for stand_in, tensor in zip(
         op.input_buffers + op.output_buffers, [*op.inputs, *stage.origin_op.outputs], strict=True
     ):
+        if tensor.dtype.lanes > 1:
+            raise no_vector_here(tensor.dtype)
         views[stand_in] = view = _view(tensor, storage, is_input=stand_in not in op.output_buffers)
         if why := _misfit(stand_in, tensor, unknowns) or unknowns.disagreement(stand_in, view, stand_in in exposed):
             raise ScheduleError(f"{op.name} cannot be given {tensor.name}", at=op.span, why=why, kind="bad-layout")

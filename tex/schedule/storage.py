@@ -17,7 +17,7 @@ from tex.te.recurrence import ScanOp
 from tex.te.tensor import Tensor, read_tensor
 from tex.tir.axis import Range
 from tex.tir.buffer import Buffer, product, row_major
-from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, ProducerLoad, Select, Sub
+from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, ProducerLoad, Ramp, Select, Sub
 from tex.tir.node import Node, rewrite
 
 
@@ -67,7 +67,8 @@ class Storage:
     def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str) -> None:
         if tensor not in self.arguments and tensor not in self._homes:
             _, shape = arrangement.apply([ZERO] * tensor.ndim)
-            self.buffers[tensor] = Buffer(tensor.name, tensor.dtype, tuple(shape), scope, span=tensor.op.span)
+            shape += map(integer, tensor.dtype.lane_shape)
+            self.buffers[tensor] = Buffer(tensor.name, tensor.dtype.element, tuple(shape), scope, span=tensor.op.span)
             self._arrangements[tensor] = arrangement
 
     def temporaries(self, stages: Iterable[Stage]) -> list[Buffer]:
@@ -85,7 +86,7 @@ class Storage:
         indices, _ = arrangement.apply(indices)
         if buffer.broadcasts:
             indices = [Select(EQ(extent, ONE), ZERO, i) for i, extent in zip(indices, buffer.shape, strict=True)]
-        return BufferLoad(buffer, tuple(indices))
+        return BufferLoad(buffer, (*indices, *(Ramp(ZERO, ONE, lanes) for lanes in tensor.dtype.lane_shape)))
 
     def lower(self, x: Expr) -> Expr:
         """Read buffers instead of tensors."""

@@ -28,7 +28,18 @@ class TargetKind(NamedTuple):
 
 
 _COMMON = ("keys", "libs", "model", "device", "tag")
-_CPU = (*_COMMON, "mcpu", "march", "mattr", "mtriple", "target", "num-cores", "opt-level", "mfloat-abi", "system-lib")
+_CPU: tuple[str, ...] = (
+    *_COMMON,
+    "mcpu",
+    "march",
+    "mattr",
+    "mtriple",
+    "target",
+    "num-cores",
+    "opt-level",
+    "mfloat-abi",
+    "system-lib",
+)
 _CPU += ("mabi", "runtime", "link-params", "fast-math")
 _GPU = (*_COMMON, "max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
 _KINDS = {

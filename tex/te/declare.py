@@ -8,7 +8,7 @@ from typing import Any
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.dtype import FLOAT32, INT32, SCALAR_TYPES, as_dtype, promote
+from tex.dtype import FLOAT32, INT32, SCALAR_TYPES, as_dtype, as_vector_dtype, promote
 from tex.errors import ExpressionError, ScheduleError, suggest, user_line
 from tex.te.tags import checked_labels
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
@@ -66,8 +66,9 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
 
 
 def placeholder(shape: Any, dtype: object = None, name: str = "placeholder") -> Tensor:
-    """An input tensor, float32 by default."""
-    return PlaceholderOp(str(name), as_shape(shape, name), FLOAT32 if dtype is None else as_dtype(dtype)).output(0)
+    """An input tensor, float32 by default. Its elements may be vectors, such as "float32x4"."""
+    element = FLOAT32 if dtype is None else as_vector_dtype(dtype)
+    return PlaceholderOp(str(name), as_shape(shape, name), element).output(0)
 
 
 def compute(
@@ -92,7 +93,7 @@ def compute(
         raise ExpressionError(f"the rule of {name} returns nothing", at=user_line(), fix="return the element's value")
     body = [e.convert(part) for part in parts]
     _check_reductions(body, name)
-    if odd := [part for part in body if part.dtype not in SCALAR_TYPES]:
+    if odd := [part for part in body if (part.dtype if len(body) > 1 else part.dtype.element) not in SCALAR_TYPES]:
         raise ExpressionError(f"an element of {name} must be one number, not a {odd[0].dtype}", kind="wrong-type")
     op = ComputeOp(name, axes, body, *checked_labels(name, tag, attrs))
     _check_axes_are_its_own(op)

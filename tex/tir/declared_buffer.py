@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
-from tex.dtype import FLOAT32, INT32, as_dtype, as_vector_dtype
+from tex.dtype import FLOAT32, INT32, as_dtype, as_vector_dtype, no_vector_here
 from tex.errors import ExpressionError, user_line
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
@@ -131,6 +131,8 @@ def decl_buffer(
     dimension of extent 1 may be read at any index. `data=other.data` makes a second view of another buffer.
     """
     extents, element = tuple(as_shape(shape, name)), FLOAT32 if dtype is None else as_dtype(dtype)
+    if element.lanes > 1:
+        raise no_vector_here(element)
     steps = None if strides is None else tuple(as_shape(strides, name)) or None
     if steps is not None and len(steps) != len(extents):
         raise ExpressionError(f"{name} has {len(extents)} dimension(s), but {len(steps)} stride(s)", kind="bad-shape")

@@ -759,8 +759,14 @@ def convert(value: object) -> Expr:
 
 
 def cast(value: ExprLike, dtype: DType) -> Expr:
-    if dtype.lanes > 1 and convert(value).dtype.lanes == 1:
+    """A scalar fills a vector's lanes, and a vector keeps its own."""
+    lanes = value.dtype.lanes if isinstance(value, Expr) else 1
+    if lanes == 1 and dtype.lanes > 1:
         return Broadcast(cast(value, dtype.element), dtype.lanes)
+    if lanes != dtype.lanes:
+        if dtype.lanes > 1:
+            raise ExpressionError(f"`{value}` has {lanes} lanes, so it cannot be a {dtype}", kind="wrong-type")
+        dtype = dtype.with_lanes(lanes)
     if dtype.is_float and _is_number(value):
         return const(value, dtype)  # straight there: 0.1 must not pass through float32 on its way to float64
     x = convert(value)

@@ -225,7 +225,7 @@ def allocate(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
 def store_all(targets: Sequence[BufferLoad], values: Sequence[Expr]) -> Stmt:
     """Give each element its value, all at once: no value sees another's store."""
     if len(targets) == 1:
-        return BufferStore(targets[0].buffer, values[0], targets[0].indices)
+        return store_lanes(BufferStore(targets[0].buffer, values[0], targets[0].indices))
     names = [Var(f"{target.buffer.name}.next", target.dtype) for target in targets]
     stmt = seq(BufferStore(target.buffer, name, target.indices) for target, name in zip(targets, names, strict=True))
     for name, value in zip(reversed(names), reversed(values), strict=True):
@@ -234,7 +234,7 @@ def store_all(targets: Sequence[BufferLoad], values: Sequence[Expr]) -> Stmt:
 
 
 def store_lanes(store: BufferStore) -> Stmt:
-    """A user's store of a vector, as a vectorized loop. No lane sees what another has stored."""
+    """A store of a vector that the user declared, as a vectorized loop. No lane sees what another has stored."""
     if (lanes := store.value.dtype.lanes) == 1:
         return store
     lane, buffer = Var("lane", INT32), store.buffer
