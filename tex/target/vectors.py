@@ -6,12 +6,14 @@ and whatever has no vector form is a loop over the lanes in a helper.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from tex.dtype import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, UINT32, DType, as_dtype
 from tex.target.cpu import InstructionSet
 from tex.target.helpers import Helpers, short_name
 from tex.target.printer import UNARY, Printer, call, combine, helper_for, operator_for
+from tex.target.vector_math import recipe
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr
@@ -19,11 +21,11 @@ from tex.tir.stmt import BufferStore
 from tex.tir.text import Text
 
 # Loops over lanes that the C compiler may turn into a few instructions.
-_VECTORIZED_BY_CC = ("shl", "shr", "popcount", "sqrt", "fabs", "copysign", "floor", "ceil", "trunc", "round", "rint")
+_VECTORIZED_BY_CC = ("shl", "shr", "popcount")
 
 
-def _is_constant(x: Expr) -> bool:
-    return isinstance(x, e.Broadcast) and isinstance(x.value, e.Const)
+def _is_positive_constant(x: Expr) -> bool:
+    return isinstance(x, e.Broadcast) and isinstance(x.value, e.IntImm) and x.value.value > 0
 
 
 def _mask_like(dtype: DType) -> DType:
@@ -55,8 +57,7 @@ class VectorPrinter(Printer):
             case _ if x.calls_out:
                 return super().spell(x)
             case e.Call(_, "any", (mask,)):
-                body = f"int32_t a = 0; {self._each_lane(mask.dtype)} a |= m[l]; return a != 0;"
-                return call(self._helper("int", "any", mask.dtype, f"{self.type(mask.dtype)} m", body), self.text(mask))
+                return call(self._any(mask.dtype), self.text(mask))
             case e.Call(dtype, "first_lanes", (count,)):
                 numbers, most = self._ramp(e.Ramp(e.ZERO, e.ONE, dtype.lanes)), dtype.lanes
                 body = f"return {numbers} < (int32_t)(n < 0 ? 0 : n < {most} ? n : {most});"
@@ -64,10 +65,7 @@ class VectorPrinter(Printer):
             case _ if x.dtype.lanes == 1:
                 return super().spell(x)
             case e.Broadcast(value):
-                element = "-x" if value.dtype is BOOL else "x"
-                body = f"return ({self.type(x.dtype)}){{{', '.join([element] * x.lanes)}}};"
-                param = f"{self.type(value.dtype)} x"
-                return call(self._helper(self.type(x.dtype), "broadcast", x.dtype, param, body), self.bare(value))
+                return call(self._broadcast(x.dtype), self.bare(value))
             case e.Ramp():
                 return self._ramp(x)
             case e.BufferLoad(buffer, (index,), mask) if index.dtype.lanes > 1:
@@ -93,8 +91,10 @@ class VectorPrinter(Printer):
                 return self._converted(self.text(value), value.dtype, dtype)
             case e.Call(dtype, "reinterpret", (value,)):
                 return self.cast(dtype, self.text(value))  # which between vectors keeps the bits
+            case e.Call(dtype, "pow", (base, e.Broadcast(e.FloatImm(_, 2 | 3 as exponent)))):
+                return self._function("square" if exponent == 2 else "cube", dtype, (base,))
             case e.Call(dtype, name, args):
-                return self._lane_by_lane(name, self.helpers.call(name, dtype.element, dtype.element), dtype, args)
+                return self._function(name, dtype, args)
         return super().spell(x)
 
     def store(self, stmt: BufferStore) -> Iterator[str]:
@@ -170,22 +170,28 @@ class VectorPrinter(Printer):
         is_zero = isinstance(x.base, e.IntImm) and x.base.value == 0
         return result if is_zero else combine(self.text(e.Broadcast(x.base, x.lanes)), "+", result)
 
+    def _broadcast(self, dtype: DType) -> str:
+        body = f"return ({self.type(dtype)}){{{', '.join(['-x' if dtype.kind == 'bool' else 'x'] * dtype.lanes)}}};"
+        return self._helper(self.type(dtype), "broadcast", dtype, f"{self.type(dtype.element)} x", body)
+
+    def _any(self, dtype: DType) -> str:
+        mask, bits = BOOL.with_lanes(dtype.lanes), 32 * dtype.lanes
+        body = f"int32_t a = 0; {self._each_lane(mask)} a |= m[l]; return a != 0;"
+        if 256 <= bits <= self.instructions.vector_bits:
+            floats = self.type(FLOAT32.with_lanes(dtype.lanes))
+            body = f"return __builtin_ia32_{f'movmskps256(({floats})m)' if bits == 256 else 'cvtd2mask512(m)'} != 0;"
+        return self._helper("int", "any", mask, f"{self.type(mask)} m", body)
+
     def _select(self, dtype: DType) -> str:
         vector, mask = self.type(dtype), self.type(_mask_like(dtype))
         body = f"return ({vector})((m & ({mask})a) | (~m & ({mask})b));"
         return self._helper(vector, "select", dtype, f"{mask} m, {vector} a, {vector} b", body)
 
     def _lanewise_binary(self, x: e.Binary) -> Text:
-        dtype, vector = x.a.dtype, self.type(x.a.dtype)
-        if isinstance(x, e.Min | e.Max):
-            takes_b = f"(b {'<' if isinstance(x, e.Min) else '>'} a)" + " | (b != b)" * dtype.is_float
-            body = f"return {self._select(dtype)}({takes_b}, b, a);"
-            return call(
-                self._helper(vector, x.symbol, dtype, f"{vector} a, {vector} b", body), *map(self.text, x.children)
-            )
+        dtype = x.a.dtype
         if (symbol := operator_for(x)) is None:
-            scalar = self.helpers.binary(helper_for(x), dtype.element)
-            return self._lane_by_lane(helper_for(x), scalar, dtype, (x.a, x.b))
+            is_positive = isinstance(x, e.FloorDiv | e.FloorMod) and _is_positive_constant(x.b)
+            return self._function(helper_for(x) + "_positive" * is_positive, dtype, (x.a, x.b))
         # C broadcasts a scalar operand by itself, unless it promotes it, or may tell `long` from `long long`.
         is_plain = dtype.bits == 32 or dtype.element is FLOAT64
         takes_scalar = is_plain and not (isinstance(x.a, e.Broadcast) and isinstance(x.b, e.Broadcast))
@@ -193,13 +199,32 @@ class VectorPrinter(Printer):
         result = combine(a, {"&&": "&", "||": "|"}.get(symbol, symbol), b)
         return self._converted(result, _mask_like(dtype), x.dtype) if isinstance(x, e.Compare) else result
 
-    def _lane_by_lane(self, operation: str, scalar: str, dtype: DType, args: tuple[Expr, ...]) -> Text:
+    def _function(self, name: str, dtype: DType, args: tuple[Expr, ...]) -> Text:
+        if recipe(name, dtype, self.instructions.vector_bits):
+            return call(self._from_recipe(name, dtype), *map(self.text, args))
         vector, names = self.type(dtype), "ab"[: len(args)]
-        is_quick = operation in _VECTORIZED_BY_CC or (dtype.is_integer and _is_constant(args[-1]))
-        lanes = self._each_lane(dtype, unrolled=is_quick and dtype.bits >= 32)
+        lanes = self._each_lane(dtype, unrolled=name in _VECTORIZED_BY_CC and dtype.bits >= 32)
+        scalar = self.helpers.call(name, dtype.element, dtype.element)
         body = f"{lanes} a[l] = {scalar}({', '.join(f'{x}[l]' for x in names)});\nreturn a;"
         params = ", ".join(f"{vector} {name}" for name in names)
-        return call(self._helper(vector, operation, dtype, params, body), *map(self.text, args))
+        return call(self._helper(vector, name, dtype, params, body), *map(self.text, args))
+
+    def _from_recipe(self, name: str, dtype: DType) -> str:
+        """Define what `$name` stands for in a recipe, after all that it uses."""
+        match name:
+            case "V" | "I" | "U":
+                unsigned = as_dtype(f"uint{dtype.bits}").with_lanes(dtype.lanes)
+                return self.type({"V": dtype, "I": _mask_like(dtype), "U": unsigned}[name])
+            case "select" | "broadcast" | "any":
+                return {"select": self._select, "broadcast": self._broadcast, "any": self._any}[name](dtype)
+            case _ if name.startswith("wide_"):
+                wide = FLOAT64.with_lanes(min(dtype.lanes, self.instructions.vector_bits // 64))
+                return self._from_recipe(name.removeprefix("wide_"), wide)
+        text, vector = recipe(name, dtype, self.instructions.vector_bits), self.type(dtype)
+        assert text is not None
+        body = re.sub(r"\$(\w+)", lambda found: self._from_recipe(found[1], dtype), text)
+        params = ", ".join(f"{vector} {x}" for x in "xy" if re.search(rf"\b{x}\b", text))
+        return self._helper(vector, name, dtype, params, body)
 
     # Memory
 

@@ -1,0 +1,144 @@
+"""Math functions in vector code: how far they are from the true values, and that they are vector code."""
+
+import math
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+
+import tex
+from tex import te
+
+SSE, HOST = "llvm -mcpu=x86-64", "llvm"
+on_each_level = pytest.mark.parametrize("target", [SSE, HOST], ids=["sse", "host"])
+
+ROUNDED = {
+    **{name: getattr(np, name) for name in ["exp", "exp2", "log", "log2", "log10", "tanh", "sin", "cos"]},
+    "erf": np.vectorize(math.erf, otypes=["float64"]),
+}
+EXACT = {
+    **{name: getattr(np, name) for name in ["sqrt", "abs", "floor", "ceil", "trunc"]},
+    "nearbyint": np.rint,
+    "round": lambda x: np.copysign(np.trunc(abs(x)) + (abs(x) - np.trunc(abs(x)) >= 0.5), x),
+}
+OF_TWO = {"min": np.minimum, "max": np.maximum, "copysign": np.copysign, "power": np.power}
+
+
+@cache
+def kernel(dtype, target):
+    """One function with an output for each name."""
+    n = te.size_var("n")
+    X, Y = (te.placeholder((n + 1,), dtype, name) for name in "XY")
+    outputs = {name: te.compute(X.shape, lambda i, f=name: getattr(te, f)(X[i])) for name in ROUNDED | EXACT}
+    outputs |= {name: te.compute(X.shape, lambda i, f=name: getattr(te, f)(X[i], Y[i])) for name in OF_TWO}
+    s = te.create_schedule([Z.op for Z in outputs.values()])
+    for Z in outputs.values():
+        s[Z].vectorize(Z.op.axis[0])
+    return tex.build(s, [n, X, Y, *outputs.values()], target), list(outputs)
+
+
+def results(x, y, target):
+    func, names = kernel(x.dtype.name, target)
+    outputs = [np.full_like(x, 77) for _ in names]
+    func(len(x) - 1, x, y, *outputs)
+    return dict(zip(names, outputs, strict=True))
+
+
+def special_values(dtype):
+    limits = np.finfo(dtype)
+    edges = [0, limits.smallest_subnormal, limits.tiny, limits.max, 0.5, 0.625, 1, 1.5, 2, 2.5, 3, 4, 10, 1e6, np.inf]
+    edges += [2.0**limits.nmant, np.sqrt(2), np.pi, np.pi / 2]
+    edges += [abs(log(x)) for log in (np.log, np.log2) for x in edges[1:4]]
+    x = np.array(edges, dtype)
+    x = np.concatenate(
+        [x, np.nextafter(x, np.inf, dtype=dtype), np.nextafter(x, 0, dtype=dtype), [np.nan]], dtype=dtype
+    )
+    return np.concatenate([x, -x])
+
+
+def samples(dtype, count=40_000):
+    """The special values, bit patterns of every size, and the ranges where the functions change."""
+    rng, reach = np.random.default_rng(0), 1.2 * np.finfo(dtype).maxexp
+    dense = [rng.uniform(-size, size, count) for size in (1.5, 5, reach, 1e6)]
+    patterns = np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
+    return np.concatenate([special_values(dtype), *dense, patterns], dtype=dtype)
+
+
+def assert_within(ulps, got, true, name):
+    """`true` has more digits than `got`."""
+    nearest = true.astype(got.dtype)
+    is_finite = np.isfinite(nearest)
+    np.testing.assert_array_equal(got[~is_finite], nearest[~is_finite], name)
+    np.testing.assert_array_equal(np.signbit(got[is_finite]), np.signbit(nearest[is_finite]), name)
+    unit = np.spacing(np.minimum(abs(nearest), np.finfo(got.dtype).max / 1.5))
+    assert np.max((abs(got - true) / unit)[is_finite]) <= ulps, name
+
+
+@on_each_level
+@pytest.mark.parametrize(("dtype", "wider"), [("float32", "float64"), ("float64", "longdouble")])
+@np.errstate(all="ignore")
+def test_functions_are_within_two_ulp(dtype, wider, target):
+    x = samples(dtype)
+    got = results(x, x, target)
+    for name, function in ROUNDED.items():
+        if dtype == "float32" or name.startswith(("exp", "log")):  # the others are the C library's
+            assert_within(2, got[name], function(x.astype(wider)), name)
+    for name, function in EXACT.items():
+        assert_within(0, got[name], function(x), name)
+
+
+@on_each_level
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@np.errstate(all="ignore")
+def test_functions_of_two_operands(dtype, target):
+    x, y = (z.ravel() for z in np.meshgrid(special_values(dtype), special_values(dtype)))
+    x, y = np.concatenate([x, samples(dtype)]), np.concatenate([y, np.resize(samples(dtype)[500:80_000], 200_000)])
+    x = x[: len(y)]
+    got = results(x, y, target)
+    for name in ("min", "max", "copysign"):
+        np.testing.assert_array_equal(got[name], OF_TWO[name](x, y), name)
+    assert_within(1, got["power"], np.power(x.astype("longdouble"), y.astype("longdouble")), "power")
+
+
+@pytest.mark.parametrize("lanes", [2, 4, 16])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_short_vectors_and_halves(dtype, lanes):
+    def terms(x, f):
+        return f.exp(x), f.log(x), f.tanh(x), f.sin(x), f.power(x, x), f.power(x, 3), f.floor(x), f.sqrt(x)
+
+    X = te.placeholder((lanes,), dtype)
+    Y = te.compute((lanes,), lambda i: sum(terms(X[i], te)) + te.sigmoid(X[i]))
+    s = te.create_schedule(Y.op)
+    s[Y].vectorize(Y.op.axis[0])
+    x, y = np.linspace(0.5, 3, lanes).astype(dtype), np.empty(lanes, dtype)
+    tex.build(s, [X, Y])(x, y)
+    x = x.astype("float64")
+    np.testing.assert_allclose(y, sum(terms(x, np)) + 1 / (1 + np.exp(-x)), rtol=4 * np.finfo(dtype).eps)
+
+
+@on_each_level
+def test_no_function_goes_lane_by_lane(target):
+    X = te.placeholder((64,))
+    names = [name for name in ROUNDED | EXACT if name not in ("sin", "cos")]  # which leave huge angles to the library
+    Y = te.compute((64,), lambda i: te.max(sum(getattr(te, name)(X[i]) for name in names), X[i]))
+    s = te.create_schedule(Y.op)
+    s[Y].vectorize(Y.op.axis[0])
+    assembly = tex.build(s, [X, Y], target).get_source("asm")
+    assert not re.search(r"\b(exp|log|tanh|erf|floor|ceil|trunc|rint|round)\d*f\b", assembly)
+    assert not re.search(r"\bv?(add|mul|div|sqrt|round|max|u?comi)ss\b", assembly)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64", "uint8", "uint32"])
+def test_division_by_constants(dtype):
+    limits, divisors = np.iinfo(dtype), (2, 7, 127)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 301, dtype)
+    x[:3] = limits.min, limits.max, 0
+    X = te.placeholder(x.shape, dtype)
+    constants = [te.const(d, dtype) for d in divisors]
+    outputs = te.compute(x.shape, lambda i: [y for d in constants for y in (X[i] // d, X[i] % d)])
+    s = te.create_schedule(outputs[0].op)
+    s[outputs[0]].vectorize(outputs[0].op.axis[0])
+    got = [np.empty_like(x) for _ in outputs]
+    tex.build(s, [X, *outputs])(x, *got)
+    np.testing.assert_array_equal(got, [y for d in divisors for y in divmod(x, np.array(d, dtype))])
