@@ -64,7 +64,7 @@ def test_a_bad_command_line_is_explained(python, words, message):
 
 SAME_OBJECTS = """
 import sys
-import topi.generic.nn, topi.testing, tvm.driver.lower, tvm.ndarray, tvm.te.operation, tvm.testing, tvm.topi.nn
+import topi.generic.nn, topi.testing, tvm.driver.generate, tvm.ndarray, tvm.te.operation, tvm.testing, tvm.topi.nn
 import tvm.relay.testing.resnet, vta.testing
 from topi.nn.pad import pad
 from topi.nn.util import get_pad_tuple

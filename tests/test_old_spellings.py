@@ -305,3 +305,16 @@ def test_a_timer_prepares_each_repeat():
     )
     with pytest.warns(tvm.TexWarning, match="no LLVM IR"):
         assert func.get_source("ll") == func.get_source()
+
+
+def test_a_pass_finds_the_buffer_and_the_offset_of_an_access():
+    A = te.placeholder((3, 4), name="A")
+    B, seen = te.compute((3, 4), lambda i, j: A[i, j], name="B"), []
+
+    def note(node):
+        if isinstance(node, tvm.expr.Load | tvm.stmt.Store):
+            seen.append(f"{node.buffer_var.name}[{node.index}]")
+
+    tvm.ir_pass.PostOrderVisit(tvm.driver.lower(te.create_schedule(B.op), [A, B]), note)
+    assert seen == ["A[i * 4 + j]", "B[i * 4 + j]"]
+    assert tvm.driver.build is tvm.build

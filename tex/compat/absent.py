@@ -52,6 +52,7 @@ _TABLE = [
     ("tex.contrib", "rpc", _REMOTE),
     ("tex.contrib", "dlpack", "pass the other library's tensors as they are, or through tex.nd.from_dlpack"),
     ("tex.contrib", "random sparse", "prepare the arrays with NumPy or SciPy"),
+    ("tex.te", "TensorComputeOp", "write the rule element by element, and call s[C].tensorize(axis, intrinsic)"),
     ("tex.te", "trace", "print from a registered function, with te.extern and tir.call_packed"),
     ("tex.tir", "analysis", "walk the program with tir.stmt_functor.post_order_visit"),
     ("tex.tir", "layout bijective_layout", "rearrange a tensor with topi.transpose, or a stage with transform_layout"),

@@ -48,6 +48,7 @@ HOMES: dict[str, dict[str, str]] = {
         "api": "tex",
     },
     "tex._ffi": _from("tex", "register_func get_global_func"),
+    "tex._ffi.runtime_ctypes": _from("tex.runtime", "DataType Device"),
     "tex._ffi.base": {"TVMError": _ERROR},
     "tex.build_module": _from("tex", "build lower build_config"),
     "tex.container": {"Array": "builtins:list", "Map": "builtins:dict", "Range": "tex.ir:Range"},

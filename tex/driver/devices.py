@@ -95,7 +95,8 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             at=buffer.span,
             why="each root stage is a kernel of its own",
             fix=f'bind its loops, as in s[{buffer.name}].bind(axis, te.thread_axis("blockIdx.x")), '
-            "or put it in its reader with compute_inline or compute_at; of a scan, bind the init and the update",
+            "or put it in its reader with compute_inline or compute_at; of a scan, bind the init and the update; "
+            'in an ir_builder, touch memory only after scope_attr(..., "thread_extent", ...)',
             kind="unbound-stage",
         )
 

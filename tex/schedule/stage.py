@@ -141,9 +141,16 @@ class Stage:
     # Reshaping loops
 
     def split(
-        self, parent: IterVar, factor: ExprLike | None = None, nparts: ExprLike | None = None
+        self,
+        parent: IterVar,
+        factor: ExprLike | None = None,
+        nparts: ExprLike | None = None,
+        disable_predication: bool = False,
     ) -> tuple[IterVar, IterVar]:
-        """Make two loops of one: the inner has `factor` iterations, or the outer has `nparts`. Neither need divide."""
+        """Make two loops of one: the inner has `factor` iterations, or the outer has `nparts`. Neither need divide.
+
+        `disable_predication` has no effect: a guard is left out exactly where it is proved needless.
+        """
         place = self.place_of(parent, "split")
         if (factor is None) == (nparts is None):
             raise ScheduleError(f"split of {parent.name} needs exactly one of factor and nparts", at=user_line())

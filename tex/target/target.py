@@ -84,6 +84,9 @@ class Target:
             raise TargetError(f"-arch must look like sm_80, not {value!r}", at=user_line())
         return int(value) if key in _NUMBERS else value
 
+    def with_host(self, host: Target | str | None = None) -> Target:
+        return Target(self, host)
+
     def _list(self, key: str) -> list[str]:
         return [word for word in self.attrs.get(key, "").split(",") if word]
 

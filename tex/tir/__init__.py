@@ -116,7 +116,7 @@ from tex.tir.stmt import (
 if TYPE_CHECKING:
     from tex.tir.function import PrimFunc
 else:
-    __getattr__, __dir__ = lazy(__name__, {}, inner=["expr", "stmt"])
+    __getattr__, __dir__ = lazy(__name__, {}, inner=["buffer", "expr", "stmt"])
 
 __all__ = [
     "EQ",

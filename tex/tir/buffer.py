@@ -61,5 +61,12 @@ class Buffer:
         """`strides`, or those that row-major order implies."""
         return self.strides or tuple(product(self.shape[n + 1 :]) for n in range(len(self.shape)))
 
+    def offset(self, indices: Sequence[Expr]) -> Expr:
+        """How many elements that one is from the start."""
+        if self.strides is None:
+            return row_major(indices, self.shape)
+        steps: list[Expr] = [*map(Mul, indices, self.strides)]
+        return reduce(Add, steps)
+
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"

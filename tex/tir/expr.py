@@ -36,7 +36,7 @@ from tex.dtype import (
     promote,
 )
 from tex.errors import ExpressionError, no_attribute, user_line, warn
-from tex.tir.node import Node, substitute
+from tex.tir.node import Node, rewrite, substitute
 
 if TYPE_CHECKING:
     from tex.tir.axis import IterVar
@@ -652,6 +652,9 @@ class BufferLoad(Read):
     buffer: Buffer
     indices: tuple[Expr, ...]
     predicate: Expr | None = None
+
+    buffer_var = property(lambda self: self.buffer)
+    index = property(lambda self: rewrite(self.buffer.offset(self.indices), fold))
 
     @classmethod
     def _converted(cls, *values: Any) -> tuple[object, ...] | None:

@@ -124,6 +124,9 @@ class BufferStore(Stmt):
     indices: tuple[Expr, ...]
     predicate: Expr | None = None
 
+    buffer_var = property(lambda self: self.buffer)
+    index = property(lambda self: BufferLoad(self.buffer, self.indices).index)
+
 
 class IfThenElse(Stmt):
     condition: Expr
