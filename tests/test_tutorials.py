@@ -19,7 +19,7 @@ REFUSALS = {
     "03_reductions.py": ["nested-reduction", "reduction-race"],
     "04_scan.py": ["bad-scan", "bad-scan"],
     "05_tuple_inputs.py": ["bad-reduction"],
-    "06_extern_and_intrinsics.py": ["bad-schedule", "bad-target"],
+    "06_extern_and_intrinsics.py": ["bad-target"],
     "07_tensorize.py": ["intrinsic-mismatch", "intrinsic-mismatch"],
     "08_custom_pass.py": ["undefined-name"],
     "09_gemm_on_the_cpu.py": [],

@@ -10,6 +10,8 @@
 # that calls it: its rule gets the *buffers* of the inputs and outputs, and returns what to do with them.
 
 # %%
+import warnings
+
 import numpy as np
 
 import tex
@@ -42,16 +44,12 @@ np.testing.assert_array_equal(run(s, Best), np.sort(marks)[::-1][:3])
 
 # %% [markdown]
 # Ordinary stages may read an extern stage, and be scheduled as usual. But tex cannot see into it, so it cannot compute
-# just a part of it.
+# just a part of it: the stage stays where it is, with a warning.
 
 # %%
-try:
+with warnings.catch_warnings(record=True) as caught:
     s[Sorted].compute_at(s[Best], Best.op.axis[0])
-    run(s, Best)
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
+print(caught[0].message)
 
 # %% [markdown]
 # ## Loops of your own
@@ -91,7 +89,7 @@ np.testing.assert_allclose(run(te.create_schedule(Root.op), Root), np.cbrt(marks
 #
 # That name ties the declaration to one language. An *intrinsic*, such as `te.exp`, leaves the choice until the target
 # is known. Let us add one for the inverse of the cube root. Registering its name is enough to declare with it, but not
-# to build. (The message calls the CPU `llvm`, which is TVM's name for it.)
+# to build.
 
 # %%
 tex.ir.register_op_attr("tir.inverse_cbrt", "TCallEffectKind", tir.CallEffectKind.Pure)
