@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tex import arith, compat, contrib, nd, runtime, target, te, testing, tir, topi
     from tex.driver.build import build
     from tex.driver.lower import lower
+    from tex.frontend.jit import jit
     from tex.runtime.devices import cpu, cuda, device, opencl
     from tex.runtime.devices import opencl as cl
     from tex.runtime.packed import get_global_func, register_func
@@ -32,6 +33,7 @@ else:
             "tir": "tex.tir",
             "topi": "tex.topi",
             "build": "tex.driver.build:build",
+            "jit": "tex.frontend.jit:jit",
             "lower": "tex.driver.lower:lower",
             "IRModule": "tex.tir.function:IRModule",
             "cpu": "tex.runtime.devices:cpu",
@@ -47,7 +49,7 @@ else:
 sys.meta_path.append(OtherSpellings())
 
 __version__ = "0.1.0"
-__all__ = [
+__all__ = ["jit", 
     "IRModule",
     "TVMError",
     "TexError",

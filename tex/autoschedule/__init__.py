@@ -1,0 +1,1 @@
+"""A good schedule for any compute graph, from the structure of its reads alone."""

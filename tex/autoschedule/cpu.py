@@ -1,0 +1,141 @@
+"""Schedules for the CPU.
+
+From the outputs back, each stored stage either goes inside the outer loops of the one that reads it, or starts a loop
+nest of its own. A reduction gets a register tile, and takes the elementwise stage after it along.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tex.autoschedule.graph import Stored, ceil_div, epilogue_of, inline_cheap_stages, work
+from tex.autoschedule.machine import Machine
+from tex.autoschedule.nests import Loop, Reaches, depth_for, own_reaches, reaches_of, share_out
+from tex.autoschedule.plan import Plan
+from tex.autoschedule.reductions import schedule_reduction
+from tex.autoschedule.tiles import dimensions
+from tex.te.tensor import Tensor
+
+_WORTH_SHARING = 50_000  # scalar operations, below which waking the threads costs more than it saves
+_STENCIL_TILE = 32, 512  # rows and columns
+_TRANSPOSED_TILE = 32
+_LONGEST_ROW = 4096  # of one task
+_MOST_MEMBERS = 64
+
+
+@dataclass
+class _Nest:
+    root: Tensor
+    loops: list[Loop]
+    members: dict[Stored, Reaches]
+    depths: dict[Stored, int] = field(default_factory=dict)  # how many of the loops each member is inside
+
+
+def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
+    stages = inline_cheap_stages(plan)
+    cores = {out: core for core in sorted(stages, key=lambda x: x.steps) if core.op.reduction is not None and (out := epilogue_of(core))}
+    nests: dict[Stored, _Nest] = {}
+    for out in reversed([stage for stage in stages if stage not in cores.values()]):
+        if plan.schedule[out.tensor].is_inlined:  # into a packed copy
+            continue
+        plan.paragraph()
+        core = cores.get(out, out)
+        nest = _attached(plan, out, core, nests)
+        cost = sum(x.steps * (1 + work(x.terms)) for x in {out, core, *_followers(out, stages)})
+        own = machine if nest is None and cost > _WORTH_SHARING else machine._replace(threads=1)
+        if core.op.reduction is not None:
+            loops = schedule_reduction(plan, core, out, stages, own, is_root=nest is None)
+        else:
+            loops = _schedule_elementwise(plan, out, _followers(out, stages) if nest is None else {}, own, is_root=nest is None)
+        nest = nest or _Nest(out.tensor, loops, {out: own_reaches(out)}, {out: len(loops)})
+        nest.members[core], nest.depths[core] = nest.members[out], nest.depths[out]
+        nests[out] = nests[core] = nest
+
+
+def _attached(plan: Plan, out: Stored, core: Stored, nests: dict[Stored, _Nest]) -> _Nest | None:
+    """Put `out` as deep as it can go in the nest of its readers, if they have a single one."""
+    homes = {id(nests.get(reader)): nests.get(reader) for reader in out.readers}
+    if out.is_result or len(homes) != 1 or (nest := homes.popitem()[1]) is None or len(nest.members) > _MOST_MEMBERS:
+        return None
+    reaches = reaches_of(out, [(reader, nest.members[reader]) for reader in out.readers])
+    depth = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers))
+    while depth and _loses_reuse(core, nest.loops[:depth], reaches):
+        depth -= 1
+    if not any(loop.count > 1 for loop in nest.loops[:depth]):
+        return None
+    plan[out.tensor].compute_at(nest.root, nest.loops[depth - 1].axis)
+    nest.members[out], nest.depths[out] = reaches, depth
+    for place, size in (entry for loop in nest.loops[:depth] if loop.count > 1 for entry in loop.covers.items()):
+        dimension, scale, halo = reaches[place]
+        for stage in (out, core):
+            axis = stage.op.axis[dimension]
+            stage.extents[axis] = min(stage.extents[axis], (size - 1) * scale + halo + 1)
+    return nest
+
+
+def _loses_reuse(core: Stored, loops: Sequence[Loop], reaches: Reaches) -> bool:
+    """Whether the loops would cut up a product along an axis whose elements all read the same large operand."""
+    axes = [core.op.axis[reaches[place].dimension] for loop in loops if loop.count > 1 for place in loop.covers]
+    operands = [x for x in core.accesses if any(map(x.depends_on, core.op.reduce_axis)) and any(map(x.depends_on, core.op.axis))]
+    return any(not access.depends_on(axis) for access in operands for axis in axes)
+
+
+def _followers(root: Stored, stages: Sequence[Stored]) -> dict[Stored, Reaches]:
+    """The producers that only `root` needs, directly or not, and that some of its dimensions carry through to."""
+    members = {root: own_reaches(root)}
+    for stage in reversed(stages[: stages.index(root)][-_MOST_MEMBERS:]):
+        is_own = stage.readers and not stage.is_result and all(reader in members for reader in stage.readers)
+        if is_own and (reaches := reaches_of(stage, [(reader, members[reader]) for reader in stage.readers])):
+            members[stage] = reaches
+    del members[root]
+    return members
+
+
+def _schedule_elementwise(plan: Plan, stage: Stored, followers: dict[Stored, Reaches], machine: Machine, is_root: bool) -> list[Loop]:
+    """Vectors run along the last dimension. Tiles are for producers that overlap, and for reads that run across."""
+    tensor, axes = stage.tensor, stage.op.axis
+    if is_root and not followers:
+        spans = [dim.places for dim in dimensions([stage])]
+    else:
+        spans = [range(n, n + 1) for n in range(len(axes))]
+    loops = []
+    for span in spans:
+        axis = plan[tensor].fuse(*axes[span.start : span.stop]) if len(span) > 1 else axes[span.start]
+        loops.append(Loop(axis, _count(stage, span), dict.fromkeys(span, 1)))
+    wide = [n for n, loop in enumerate(loops) if loop.count > 1]
+    if not wide:
+        return []
+    last = wide[-1]
+    sizes = _tile_sizes(stage, spans, wide, followers, machine) if is_root else {}
+    outer, inner = [], []
+    for n, loop in enumerate(loops[: last + 1]):
+        if n in sizes and sizes[n] < loop.count:
+            tiles, rest = plan[tensor].split(loop.axis, sizes[n])
+            outer.append(Loop(tiles, ceil_div(loop.count, sizes[n]), dict.fromkeys(spans[n], sizes[n])))
+            inner.append(loop._replace(axis=rest, count=sizes[n]))
+        else:
+            (inner if n in sizes or n == last else outer).append(loop)
+    if sizes.keys() - {last}:
+        plan[tensor].reorder(*(loop.axis for loop in outer + inner))
+    plan[tensor].vectorize(inner[-1].axis)
+    loops = outer + inner[:-1]
+    return share_out(plan, tensor, loops, machine.threads, min((depth_for(loops, x) or len(loops) for x in followers.values()), default=None))
+
+
+def _count(stage: Stored, span: range) -> int:
+    return math.prod(stage.extents[stage.op.axis[n]] for n in span)
+
+
+def _tile_sizes(stage: Stored, spans: list[range], wide: list[int], followers: dict[Stored, Reaches], machine: Machine) -> dict[int, int]:
+    last, axes = wide[-1], [stage.op.axis[span[-1]] for span in spans]
+    overlapping = [n for n in wide[:-1] if any(n in x and x[n].halo >= x[n].scale for x in followers.values())]
+    is_free = all(last in reaches for reaches in followers.values())  # no producer needs whole rows
+    if overlapping:
+        return dict.fromkeys(overlapping, _STENCIL_TILE[0]) | ({last: _STENCIL_TILE[1]} if is_free else {})
+    for access in (x for x in stage.accesses if abs(x.stride(axes[last])) > 4 and is_free):
+        for n in (n for n in wide[:-1] if access.stride(axes[n]) == 1):
+            return {n: _TRANSPOSED_TILE, last: _TRANSPOSED_TILE}
+    rows = math.prod(_count(stage, spans[n]) for n in wide[:-1])
+    return {last: _LONGEST_ROW} if is_free and (followers or 1 < machine.threads > rows // 8) else {}

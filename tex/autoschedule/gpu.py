@@ -1,0 +1,105 @@
+"""Schedules for CUDA and OpenCL. Each stored stage is a kernel, and a reduction takes the stage after it along."""
+
+from __future__ import annotations
+
+import math
+
+from tex.autoschedule.graph import Stored, ceil_div, epilogue_of, inline_cheap_stages
+from tex.autoschedule.plan import Plan
+from tex.te.tensor import Tensor
+from tex.tir.axis import IterVar
+from tex.tir.expr import IntImm
+
+_THREADS = 256  # in a block, which every device allows
+_SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
+_SHARED_BYTES = 12 << 10  # for each operand
+
+
+def schedule_for_gpu(plan: Plan) -> None:
+    stages = inline_cheap_stages(plan)
+    cores = {out: core for core in sorted(stages, key=lambda x: x.steps) if core.op.reduction is not None and (out := epilogue_of(core))}
+    for out in reversed([stage for stage in stages if stage not in cores.values()]):
+        plan.paragraph()
+        core = cores.get(out, out)
+        depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
+        if (sides := _sides(core)) is not None:
+            _product(plan, core, out, *sides)
+        elif core.is_regular and core.may_reassociate and depth >= max(_THREADS // 2, core.steps // depth // 16):
+            _block_for_each_element(plan, core, out)
+        else:
+            block, thread = plan[out.tensor].split(plan[out.tensor].fuse(*out.op.axis), _THREADS)
+            plan[out.tensor].bind(block, "blockIdx.x")
+            plan[out.tensor].bind(thread, "threadIdx.x")
+            if core is not out:
+                plan[core.tensor].compute_at(out.tensor, thread)
+
+
+def _block_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
+    block = plan[out.tensor].fuse(*out.op.axis)
+    plan[out.tensor].bind(block, "blockIdx.x")
+    if core is not out:
+        plan[core.tensor].compute_at(out.tensor, block)
+    *outer, last = core.op.reduce_axis
+    _, thread = plan[core.tensor].split(plan[core.tensor].fuse(*outer, last) if outer else last, _THREADS // 2)
+    plan[core.tensor].bind(thread, "threadIdx.x")
+
+
+def _sides(core: Stored) -> tuple[int, int] | None:
+    """For a product, two dimensions such that each operand is shared along one of them."""
+    if not core.op.reduce_axis or not core.is_regular or len(core.accesses) != 2:
+        return None
+    own = [
+        [n for n, axis in enumerate(core.op.axis) if a.depends_on(axis) and not b.depends_on(axis) and core.extents[axis] > 3]
+        for a, b in (core.accesses, core.accesses[::-1])
+    ]
+    return None if not all(own) else (min(own[0][-1], own[1][-1]), max(own[0][-1], own[1][-1]))
+
+
+def _product(plan: Plan, core: Stored, out: Stored, down: int, across: int) -> None:
+    """A block computes a tile of the output. Its threads fetch a slice of each operand together, step by step."""
+    tensor, sums = out.tensor, core.tensor if core is not out else plan.call("cache_write", core.tensor, "local")
+    blocks, threads, own, sizes = list(out.op.axis), [], [], {}
+    for n in (down, across):
+        count = min(_SIDE, core.extents[core.op.axis[n]])
+        each = min(_PER_THREAD, ceil_div(core.extents[core.op.axis[n]], count))
+        blocks[n], rest = plan[tensor].split(blocks[n], count * each)
+        thread, element = plan[tensor].split(rest, each)
+        threads, own, sizes = [*threads, (thread, count)], [*own, element], sizes | {core.op.axis[n]: count * each}
+    plan[tensor].reorder(*blocks, *(thread for thread, _ in threads), *own)
+    plan[tensor].bind(plan[tensor].fuse(*blocks), "blockIdx.x")
+    thread = plan[tensor].fuse(*(thread for thread, _ in threads))
+    plan[tensor].bind(thread, "threadIdx.x")
+    plan[sums].compute_at(tensor, thread)
+
+    first, *taps = core.op.reduce_axis
+    sizes |= {axis: core.extents[axis] for axis in taps}
+    slices = {x.tensor: _slice_bytes(core, n, sizes) for n, x in enumerate(core.accesses) if x.tensor in core.op.input_tensors}
+    fitting = {operand: size for operand, size in slices.items() if size <= _SHARED_BYTES}
+    step, k = plan[sums].split(first, min([16, *(_SHARED_BYTES // size for size in fitting.values())]))
+    plan[sums].reorder(step, k, *taps, *plan[sums].op.axis)
+    for n in (down, across):
+        plan[sums].unroll(plan[sums].op.axis[n])
+    for operand in fitting if len({x.tensor for x in core.accesses}) == 2 else ():
+        _fetch_together(plan, operand, sums, step, math.prod(count for _, count in threads))
+
+
+def _slice_bytes(core: Stored, operand: int, sizes: dict[IterVar, int]) -> float:
+    """Of the box that a block reads, for each value of the first reduce axis; infinite if that is not plain."""
+    access, size = core.accesses[operand], 1
+    for index in access.indices:
+        span = 1
+        for axis in core.op.root_axes:
+            factor, index = index.split(axis.var)
+            is_unknown = axis in sizes and axis.dom.extent.variables and axis in set(core.op.reduce_axis)
+            if factor.value is None or (factor.value and is_unknown):
+                return math.inf
+            span += abs(factor.value) * (sizes.get(axis, 2 if abs(factor.value) > 1 and axis is core.op.reduce_axis[0] else 1) - 1)
+        size *= span if not index.mentions({axis.var for axis in core.op.root_axes}) else math.inf  # type: ignore[assignment]
+    return size * access.tensor.dtype.itemsize
+
+
+def _fetch_together(plan: Plan, operand: Tensor, reader: Tensor, step: IterVar, threads: int) -> None:
+    shared = plan.call("cache_read", operand, "shared", [reader])
+    plan[shared].compute_at(reader, step)
+    _, thread = plan[shared].split(plan[shared].fuse(*plan[shared].op.axis), threads)
+    plan[shared].bind(thread, "threadIdx.x")

@@ -1,0 +1,167 @@
+"""A compute graph as the scheduler sees it: which stages are stored, and what each of those reads."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
+from tex.arith.simplify import normalize
+from tex.autoschedule.plan import Plan
+from tex.dtype import HALVES
+from tex.schedule.inline import Inliner
+from tex.schedule.scans import find_cells
+from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
+from tex.tir import expr as e
+from tex.tir.axis import AxisKind, IterVar
+from tex.tir.buffer import row_major
+from tex.tir.expr import Expr, ProducerLoad
+from tex.tir.node import Node, walk
+
+FAR = 1 << 20  # a stride that is symbolic, or no stride at all
+_GUESSES = {AxisKind.SPATIAL: 256, AxisKind.REDUCE: 64}  # for symbolic extents
+_SPARE_WORK = 3  # operations for each element, which are cheaper to repeat than to store and load
+_LARGEST_RULE = 2_000  # operations, after inlining
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def estimate(axis: IterVar) -> int:
+    extent = Poly.of(axis.dom.extent).value
+    return _GUESSES[axis.kind] if extent is None else max(extent, 1)
+
+
+def work(parts: Iterable[Expr]) -> int:
+    """Roughly how many instructions evaluating these takes. Indices are free."""
+
+    def cost(node: Node) -> int:
+        if isinstance(node, e.Call):
+            return 1 if node.name == "fabs" else 12
+        return 4 if isinstance(node, e.Select | e.Div) else isinstance(node, e.Binary | e.Cast)
+
+    whole = e.Call(e.TRUE.dtype, "fabs", tuple(parts))
+    return sum(map(cost, walk(whole, lambda x: isinstance(x, ProducerLoad) or not x.reads))) - whole.reads
+
+
+class Access(NamedTuple):
+    """A read of stored memory."""
+
+    tensor: Tensor
+    indices: list[Poly]
+    offset: Poly  # in row-major order
+
+    def depends_on(self, axis: IterVar) -> bool:
+        return self.offset.mentions({axis.var})
+
+    def stride(self, axis: IterVar) -> int:
+        factor, rest = self.offset.split(axis.var)
+        return FAR if factor.value is None or rest.mentions({axis.var}) else factor.value
+
+    def dimension_of(self, axis: IterVar) -> int | None:
+        """The dimension whose index is just this axis, if no other mentions it."""
+        found = [n for n, index in enumerate(self.indices) if index.mentions({axis.var})]
+        return found[0] if len(found) == 1 and self.indices[found[0]].only_atom is axis.var else None
+
+
+@dataclass(eq=False)
+class Stored:
+    """A stage that has loops. Its `terms` have the inlined stages expanded."""
+
+    op: ComputeOp
+    terms: list[Expr]
+    is_result: bool
+    extents: dict[IterVar, int]  # estimates of what one run of it computes
+    readers: list[Stored] = field(default_factory=list)
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.op.output(0)
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.extents.values())
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        facts, found = Facts(), []
+        for axis in self.op.root_axes:
+            facts = facts.within(axis.var, *axis.dom)
+        for read in dict.fromkeys(read for term in self.terms for read in reads_in(term)):
+            offset = normalize(row_major(read.indices, read_tensor(read).shape), facts)
+            found.append(Access(read_tensor(read), [normalize(index, facts) for index in read.indices], offset))
+        return found
+
+    @property
+    def bits(self) -> int:
+        """Of the widest element that it computes with."""
+        dtypes = [x.dtype for x in (*self.op.outputs, *(access.tensor for access in self.accesses))]
+        return max(32 if dtype in HALVES else dtype.bits for dtype in dtypes)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether its reduce loops have the same limits for every element."""
+        own = {axis.var for axis in self.op.root_axes}
+        return not any(x.reads or x.variables & own for axis in self.op.reduce_axis for x in axis.dom)
+
+    @property
+    def may_reassociate(self) -> bool:
+        """A reducer of the user's own may break ties by position, whatever it promises."""
+        result = self.op.reduction.combiner.result if self.op.reduction is not None else ()
+        return len(result) == 1 and isinstance(result[0], e.Add | e.Mul | e.Min | e.Max | e.And | e.Or)
+
+    def reads_in_place(self, producer: Stored) -> bool:
+        """Whether it has the producer's shape, and reads only the element at its own indices."""
+        own = [access for access in self.accesses if access.tensor.op is producer.op]
+        same_shape = list(map(id, self.op.shape)) == list(map(id, producer.op.shape))
+        return same_shape and all(
+            access.dimension_of(axis) == n or (estimate(axis) == 1 and access.indices[n].value == 0)
+            for access in own
+            for n, axis in enumerate(self.op.axis)
+        )
+
+
+def inline_cheap_stages(plan: Plan) -> list[Stored]:
+    """Inline each stage that costs little more to compute at every use than to store. Returns the rest, producers first."""
+    s = plan.schedule
+    computes = [stage.op for stage in s.stages if isinstance(stage.op, ComputeOp)]
+    results = {*s.outputs, *(x.op for stage in s.stages if stage.op not in computes for x in stage.op.input_tensors)}
+    cells = find_cells(s.stages, s.outputs)
+    extents = {op: {axis: estimate(axis) for axis in op.root_axes} for op in computes}
+    for op in (op for op in computes if op in cells and op.axis):
+        extents[op][op.axis[0]] = 1
+
+    uses, sizes = Counter[Operation](), Counter[Operation]()  # reads of each; the work of the largest rule that has it
+    for op in reversed(computes):
+        count, cost = math.prod(extents[op].values()), work(op.body) + len(op.input_tensors)
+        is_kept = op in results or op.reduction is not None or sizes[op] + cost > _LARGEST_RULE
+        is_kept |= any(part.calls_out for part in op.body)  # whose cost and effects are unknown
+        if is_inlined := not is_kept and (uses[op] - count) * cost <= _SPARE_WORK * count:
+            plan[op.output(0)].compute_inline()
+        for read in dict.fromkeys(read for part in op.expressions for read in reads_in(part)):
+            producer = read_tensor(read).op
+            uses[producer] += uses[op] if is_inlined else count
+            sizes[producer] = max(sizes[producer], sizes[op] * is_inlined + cost)
+
+    expand, stored = Inliner(s.stages, lambda _, x: x), {}
+    for op in (op for op in computes if not s[op].is_inlined):
+        stored[op] = stage = Stored(op, [expand(op, part) for part in op.expressions], op in results, extents[op])
+        for producer in dict.fromkeys(access.tensor.op for access in stage.accesses):
+            if producer in stored:
+                stored[producer].readers.append(stage)
+    return list(stored.values())
+
+
+def epilogue_of(core: Stored) -> Stored | None:
+    """The elementwise stage that can take a reduction's results straight from the registers."""
+    if core.is_result or len(core.readers) != 1:
+        return None
+    (reader,) = core.readers
+    runs_alike = [reader.extents[x] for x in reader.op.axis] == [core.extents[x] for x in core.op.axis]
+    return reader if reader.op.reduction is None and reader.reads_in_place(core) and runs_alike else None

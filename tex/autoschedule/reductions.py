@@ -1,0 +1,203 @@
+"""The loops of a reduction on the CPU: a tile of sums in registers, fed from panels that stay in the cache.
+
+for block of columns, in parallel:       what the operand in the vectors depends on comes first
+    pack that operand's panels
+    for tile of rows:
+        for panel in the block:
+            sums = 0; for k: sums += ...; store
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tex.autoschedule.graph import Access, Stored, ceil_div
+from tex.autoschedule.machine import Machine
+from tex.autoschedule.nests import Loop, share_out
+from tex.autoschedule.plan import Plan
+from tex.autoschedule.tiles import Dimension, Tile, choose_tile, dimensions
+from tex.te.tensor import Tensor
+from tex.tir.axis import IterVar
+from tex.tir.expr import IntImm
+
+_MOST_UNROLLED = 120  # updates of a vector of sums
+
+
+def schedule_reduction(plan: Plan, core: Stored, out: Stored, stages: Sequence[Stored], machine: Machine, is_root: bool) -> list[Loop]:
+    """`out` is `core` itself, or the elementwise stage after it. Returns its loops outside the tile."""
+    dims = dimensions([core, out])
+    if not is_root:  # a part of a fused axis is no box
+        dims = [Dimension(range(n, n + 1), [axis], core.extents[axis]) for n, axis in enumerate(core.op.axis)]
+    readers = {x.tensor: _direct_readers(plan, core, x.tensor) for x in core.accesses}
+    packable = [x for x in core.accesses if readers[x.tensor] and sum(y.tensor is x.tensor for y in core.accesses) == 1]
+    tile = Tile(0, None, 0, None, 1, ())
+    if core.is_regular:
+        tile = choose_tile(core, out, dims, packable, machine)
+    builder = _Builder(plan, core, out, dims, tile, machine)
+    if tile.along is None:
+        return builder.along_the_reduction()
+    loops, sums, task = builder.along_the_output()
+    for access in tile.packed:
+        packed = builder.pack(access, [sums if x is core.tensor else x for x in readers[access.tensor]])
+        if task is not None:
+            plan[packed].compute_at(out.tensor, task)
+        source = next((x for x in stages if x.op is access.tensor.op), None)
+        if source and source.op.reduction is None and source.readers == [core] and not source.is_result:
+            plan[source.tensor].compute_inline()
+    return loops
+
+
+def _direct_readers(plan: Plan, core: Stored, tensor: Tensor) -> list[Tensor]:
+    """The stages through which `core` reads `tensor`: itself, and inlined ones. None if another stage needs one."""
+    s, family = plan.schedule, [core.op]
+    for op in family:
+        family += [x.op for x in op.input_tensors if s[x].is_inlined and x.op not in family]  # type: ignore[misc]
+    others = (stage for stage in s.stages if stage.origin_op not in family)
+    is_private = not any(x.op in family[1:] for stage in others for x in stage.op.input_tensors)
+    return [op.output(0) for op in family if tensor in op.input_tensors] if is_private else []
+
+
+class _Builder:
+    def __init__(self, plan: Plan, core: Stored, out: Stored, dims: list[Dimension], tile: Tile, machine: Machine) -> None:
+        self.plan, self.core, self.out, self.dims, self.tile, self.machine = plan, core, out, dims, tile, machine
+        self.lanes = machine.vector_bits // max(core.bits, out.bits)
+        self.width = tile.vectors * self.lanes
+
+    def _loops_of(self, tensor: Tensor) -> list[IterVar]:
+        """One for each dimension."""
+        axes = self.plan[tensor].op.axis
+        groups = [axes[dim.places.start : dim.places.stop] for dim in self.dims]
+        return [self.plan[tensor].fuse(*group) if len(group) > 1 else group[0] for group in groups]
+
+    def _sums(self, last: Dimension | None) -> tuple[Tensor, dict[range, int]]:
+        """The stage that accumulates, laid out with one axis for each dimension and `last` last; and their places."""
+        plan, tensor = self.plan, self.core.tensor
+        order = sorted(self.dims, key=lambda dim: dim is last)
+        if self.out is not self.core and order == self.dims and all(len(dim.axes) == 1 for dim in order):
+            return tensor, {dim.places: n for n, dim in enumerate(order)}
+        loops = self._loops_of(tensor)
+        if order != self.dims:
+            plan[tensor].reorder(*(loops[self.dims.index(dim)] for dim in order))
+        sums: Tensor = plan.call("cache_write", tensor, "local")
+        if self.out is not self.core:
+            plan[tensor].compute_inline()
+        return sums, {dim.places: n for n, dim in enumerate(order)}
+
+    def _tiled(self) -> tuple[dict[range, Loop], list[IterVar]]:
+        """Split the output's loops by the tile. Returns the outer one of each dimension, and the inner ones."""
+        tile, outer, inner = self.tile, {}, []
+        for dim, axis in zip(self.dims, self._loops_of(self.out.tensor), strict=True):
+            size = self.width if dim is tile.along else tile.rows if dim is tile.across else 1
+            if size > 1:
+                axis, rest = self.plan[self.out.tensor].split(axis, size)
+                inner.append(rest)
+            covers = dict.fromkeys(dim.places, size) if size == 1 or len(dim.places) == 1 else {-1: 1}
+            outer[dim.places] = Loop(axis, ceil_div(dim.extent, size), covers)
+        return outer, inner
+
+    def along_the_output(self) -> tuple[list[Loop], Tensor, IterVar | None]:
+        """Returns the outer loops, the stage of sums, and the loop in which to pack."""
+        plan, tile, out = self.plan, self.tile, self.out.tensor
+        assert tile.along is not None
+        sums, places = self._sums(tile.along)
+        outer, inner = self._tiled()
+        shared = [x for x in self.core.accesses if tile.along.moves(x) and not (tile.across and tile.across.moves(x))]
+        operands = tile.packed or shared
+        is_early = {dim.places: not operands or any(map(dim.moves, operands)) for dim in self.dims}
+        early, late = ([x for span, x in outer.items() if is_early[span] == side] for side in (True, False))
+        if tile.packed:
+            early, late = self._in_blocks(early, late, outer[tile.along.places])
+        plan[out].reorder(*(loop.axis for loop in early + late), *inner)
+        loops = share_out(plan, out, early + late, self.machine.threads, len(early) if tile.packed else None)
+        is_last = all(dim.extent == 1 for dim in self.dims[self.dims.index(tile.along) + 1 :])
+        if is_last:
+            plan[out].vectorize(inner[-1])
+            for row in inner[:-1]:
+                plan[out].unroll(row)
+
+        plan[sums].compute_at(out, loops[-1].axis)
+        axes, taps = plan[sums].op.axis, plan[sums].op.reduce_axis
+        rows = [axes[places[tile.across.places]]] if tile.across else []
+        plan[sums].reorder(*taps, *rows, axes[-1])
+        for axis in (*self._short_taps(taps), *rows):
+            plan[sums].unroll(axis)
+        plan[sums].vectorize(axes[-1])
+        return loops[: len(loops) - len(late)] if tile.packed else loops, sums, loops[len(loops) - len(late) - 1].axis if tile.packed else None
+
+    def _short_taps(self, taps: list[IterVar]) -> list[IterVar]:
+        chosen, updates = [], self.tile.rows * self.tile.vectors
+        for axis in reversed(taps):
+            if not isinstance(axis.dom.extent, IntImm) or (updates := updates * axis.dom.extent.value) > _MOST_UNROLLED:
+                break
+            chosen += [axis] * (axis.dom.extent.value > 1)
+        return chosen
+
+    def _in_blocks(self, early: list[Loop], late: list[Loop], panels: Loop) -> tuple[list[Loop], list[Loop]]:
+        """Pack as many panels at once as fill half the cache; and if that leaves threads idle, share the rows out too."""
+        plan, out, threads = self.plan, self.out.tensor, self.machine.threads
+        depth = math.prod(self.core.extents[axis] for axis in self.core.op.reduce_axis)
+        panel_bytes = depth * self.width * sum(x.tensor.dtype.itemsize for x in self.tile.packed)
+        early = [loop for loop in early if loop is not panels]
+        others = math.prod(loop.count for loop in early)
+        blocks = ceil_div(panels.count, max(1, self.machine.cache_bytes // 2 // panel_bytes))
+        while blocks < panels.count and (others * blocks % threads or others * ceil_div(panels.count, ceil_div(panels.count, blocks)) % threads):
+            blocks += 1
+        size = ceil_div(panels.count, blocks)
+        block, panel = plan[out].split(panels.axis, size)
+        early.append(Loop(block, ceil_div(panels.count, size), {-1: 1}))
+        tasks, longest = others * early[-1].count, max(late, key=lambda loop: loop.count)
+        if tasks % threads and tasks < 4 * threads:
+            strip, rest = plan[out].split(longest.axis, nparts=threads)
+            early.append(Loop(strip, threads, {-1: 1}))
+            late = [loop._replace(axis=rest) if loop is longest else loop for loop in late]
+        return early, [*late, Loop(panel, size, {-1: 1})]
+
+    def pack(self, access: Access, readers: list[Tensor]) -> Tensor:
+        """A copy in which each panel is contiguous. `cache_read` keeps a layout, and `cache_write` takes that of the loops."""
+        plan, along = self.plan, self.tile.along
+        assert along is not None
+        copy = plan.call("cache_read", access.tensor, "local", readers)
+        axes = plan[copy].op.axis
+        own = [axes[n] for axis in along.axes if (n := access.dimension_of(axis)) is not None]
+        panels, lanes = plan[copy].split(plan[copy].fuse(*own) if len(own) > 1 else own[0], self.width)
+        others = [axis for axis in axes if axis not in set(own)]
+        plan[copy].reorder(panels, *others, lanes)
+        packed: Tensor = plan.call("cache_write", copy, "local")
+        plan[copy].compute_inline()
+        first, *middle, last = plan[packed].op.axis
+        if access.stride(along.axes[-1]) == 1:  # read each row of the source once
+            plan[packed].reorder(*middle, first, last)
+        plan[packed].vectorize(last)
+        return packed
+
+    def along_the_reduction(self) -> list[Loop]:
+        """Each lane sums its own share of the terms. The vectors are then added, and last the lanes of that one."""
+        plan, tile, core, out = self.plan, self.tile, self.core.tensor, self.out.tensor
+        parts: list[Tensor] = []
+        if tile.vectors:
+            taps = self.core.op.reduce_axis
+            _, lanes = plan[core].split(taps[-1], self.width)
+            parts.append(plan.call("rfactor", core, lanes, -1))
+            if tile.vectors > 1:
+                _, lanes = plan[core].split(plan[core].op.reduce_axis[0], self.lanes)
+                parts.append(plan.call("rfactor", core, lanes, -1))
+        if not self.dims:
+            loops = []
+        else:
+            self.dims = [Dimension(range(n, n + 1), [x], self.core.extents[x]) for n, x in enumerate(self.core.op.axis)]
+            self.tile = tile = tile._replace(across=tile.across and self.dims[tile.across.places[-1]])
+            outer, inner = self._tiled()
+            if inner:
+                plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
+            loops = share_out(plan, out, list(outer.values()), self.machine.threads)
+        for stage in [*parts, *[core] * (out is not core)] if loops else ():
+            plan[stage].compute_at(out, loops[-1].axis)
+        for stage in parts:
+            axes, taps = plan[stage].op.axis, plan[stage].op.reduce_axis
+            rows = [axes[tile.across.places[0]]] if tile.across else []
+            plan[stage].reorder(*taps, *rows, axes[-1])
+            for axis in (*rows, *taps * (stage is not parts[0])):
+                plan[stage].unroll(axis)
+            plan[stage].vectorize(axes[-1])
+        return loops

@@ -1,0 +1,21 @@
+"""The way in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tex.autoschedule.cpu import schedule_for_cpu
+from tex.autoschedule.gpu import schedule_for_gpu
+from tex.autoschedule.machine import Machine
+from tex.autoschedule.plan import Plan
+from tex.target.target import Target
+from tex.te.tensor import Tensor
+
+
+def plan_for(outputs: Sequence[Tensor], target: Target) -> Plan:
+    plan = Plan(outputs)
+    if target.kind.device == "cpu":
+        schedule_for_cpu(plan, Machine.of(target))
+    else:
+        schedule_for_gpu(plan)
+    return plan

@@ -1,0 +1,1 @@
+"""Other ways in, each of which ends in tensor expressions."""

@@ -1,0 +1,122 @@
+"""`tex.jit`: from tensors to a function of arrays, with no schedule from the user."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tex.arith.facts import Facts
+from tex.arith.poly import integer
+from tex.arith.simplify import normalize
+from tex.autoschedule.schedule import plan_for
+from tex.driver.build import build
+from tex.driver.parameters import find_parameters
+from tex.driver.signature import Signature
+from tex.errors import ArgumentError
+from tex.runtime.devices import device
+from tex.runtime.ndarray import NDArray, array, empty, from_dlpack
+from tex.schedule.placement import Program
+from tex.target.target import Target
+from tex.te.tensor import PlaceholderOp, Tensor
+from tex.tir.expr import Expr, Var
+from tex.tir.function import ArgumentExtent
+from tex.tir.node import find, substitute
+
+
+def jit(inputs: Any, outputs: Any, target: Target | str = "c", *, name: str = "jit", checked: bool = False) -> Jitted:
+    """A function that takes an array or a number for each of `inputs`, and returns the `outputs`."""
+    return Jitted(inputs, outputs, Target(target), name, checked)
+
+
+class Jitted:
+    """It returns NumPy's arrays, unless it is given arrays of tex's own, or any that are on a GPU.
+
+    `schedule` is the schedule that tex chose, and `module` what `tex.build` made of that.
+    """
+
+    def __init__(self, inputs: Any, outputs: Any, target: Target, name: str, checked: bool) -> None:
+        self.inputs: list[Tensor | Var] = _listed(inputs)
+        self.outputs: list[Tensor] = _listed(outputs)
+        for x in (x for x in self.inputs if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)):
+            raise ArgumentError(f"the input {x.name} is computed", fix="list the placeholders that it is computed from")
+        if not self.outputs or not all(isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in self.outputs):
+            raise ArgumentError(f"the outputs must be one or more computed tensors, not {outputs!r}")
+        self.target, self._plan = target, plan_for(self.outputs, target)
+        self.schedule = self._plan.schedule
+        self.module = build(self.schedule, [*self.inputs, *self.outputs], target, name=name, checked=checked)
+        self._sizes = Signature(find_parameters(self.schedule, self.inputs, None), self.schedule, Program([], [])).sizes
+        for var in (var for x in self.outputs for extent in x.shape for var in find(extent, Var)):
+            if var not in self._sizes and var not in set(self.inputs):
+                what, fix = f"the shape of an output has {var.name}, which no input determines", f"add {var.name} to the inputs"
+                raise ArgumentError(what, fix=fix, kind="undetermined-variable")
+        self._shapes = lru_cache(64)(self._output_shapes)
+
+    def script(self) -> str:
+        """Python that defines `schedule(outputs)`, which makes this schedule anew. Edit it, and give that to `tex.build`."""
+        return self._plan.script()
+
+    def __call__(self, *args: Any, out: Any = None) -> Any:
+        """With `out`, an array or one for each output, it fills those."""
+        given = [] if out is None else _listed(out)
+        if len(args) != len(self.inputs) or (out is not None and len(given) != len(self.outputs)):
+            wanted, actual = (self.inputs, args) if len(args) != len(self.inputs) else (self.outputs, given)
+            what = f"{len(wanted)} array(s) are needed, for {', '.join(x.name for x in wanted)}, but {len(actual)} were given"
+            raise ArgumentError(what, kind="argument-mismatch")
+        values = [self._taken(x) if isinstance(declared, Tensor) else x for declared, x in zip(self.inputs, args, strict=True)]
+        arrays = [x for x in values if isinstance(x, NDArray)]
+        place = arrays[0].device if arrays else device(self.target.kind.device)
+        if given:
+            results = [self._taken(x, is_output=True) for x in given]
+        else:
+            key = tuple(getattr(x, "shape", ()) if isinstance(y, Tensor) else _number(x) for y, x in zip(self.inputs, values, strict=True))
+            results = [empty(shape, x.dtype, place) for x, shape in zip(self.outputs, self._shapes(key), strict=True)]
+        self.module(*values, *results)
+        for theirs, ours in zip(given, results, strict=False):
+            if ours is not theirs and ours.device.kind != "cpu" and _is_on_host(theirs):
+                from_dlpack(theirs).copyfrom(ours)
+        stays = any(isinstance(x, NDArray) or (hasattr(x, "shape") and not _is_on_host(x)) for x in args)
+        returned = given or (results if stays else [np.asarray(x) for x in results])
+        return returned[0] if len(returned) == 1 else tuple(returned)
+
+    def _taken(self, x: Any, is_output: bool = False) -> Any:
+        """On the right device, and contiguous if it is only read."""
+        if isinstance(x, np.generic):
+            x = np.asarray(x)
+        if self.target.kind.device != "cpu" and not isinstance(x, NDArray) and hasattr(x, "shape"):
+            return array(from_dlpack(x), device(self.target.kind.device)) if _is_on_host(x) else from_dlpack(x)
+        if is_output or isinstance(x, NDArray) or not hasattr(x, "__dlpack__") or not _is_on_host(x):
+            return x
+        on_host = x if isinstance(x, np.ndarray) else np.asarray(from_dlpack(x))
+        return on_host if on_host.flags.c_contiguous else on_host.copy()
+
+    def _output_shapes(self, key: tuple[Any, ...]) -> list[list[int]]:
+        """From the shapes of the arrays and the values of the scalars. If those are wrong, the call will say how."""
+        known: dict[Var, Expr] = {x: integer(value) for x, value in zip(self.inputs, key, strict=True) if isinstance(x, Var)}
+        for var, formula in self._sizes.items():
+            for extent in find(formula, ArgumentExtent):
+                known[extent] = integer((*key[extent.position], *[0] * (extent.dimension + 1))[extent.dimension])
+            known[var] = integer(_value(formula, known))
+        return [[max(_value(extent, known), 0) for extent in x.shape] for x in self.outputs]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))
+        return f"jit({inputs} -> {outputs}, target={self.target})"
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _is_on_host(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) or (hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (1, 3))
+
+
+def _number(x: Any) -> int:
+    return int(x) if isinstance(x, int | np.integer) else 0
+
+
+def _value(x: Expr, known: dict[Var, Expr]) -> int:
+    return normalize(substitute(x, known), Facts()).value or 0
