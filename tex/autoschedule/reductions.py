@@ -127,7 +127,8 @@ class _Builder:
 
     def _short_taps(self, taps: list[IterVar]) -> list[IterVar]:
         chosen, updates = [], self.tile.rows * self.tile.vectors
-        for axis in reversed(taps):
+        # The C compiler keeps what neighbouring taps share in registers, even at the cost of the sums'.
+        for axis in reversed(taps) if updates <= self.machine.registers // 2 else ():
             if not isinstance(axis.dom.extent, IntImm) or (updates := updates * axis.dom.extent.value) > _MOST_UNROLLED:
                 break
             chosen += [axis] * (axis.dom.extent.value > 1)

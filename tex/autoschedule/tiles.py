@@ -15,7 +15,9 @@ from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
 _LATENCY = 4  # cycles, before a sum can take its next term
-_MOST_VECTORS, _MOST_ROWS = 8, 14
+_MOST_VECTORS, _MOST_ROWS = 8, 12
+_SPARE_REGISTERS = 2  # with fewer, GCC keeps some sums on the stack
+_MOST_LINES = 128  # that a tile may take from as many rows of an operand, before they push each other out of the cache
 
 
 class Dimension(NamedTuple):
@@ -102,7 +104,7 @@ class _Pricing:
         for vectors in range(1, min(count, _MOST_VECTORS) + 1):
             for rows in range(2, min(height, _MOST_ROWS) + 1) if across else [1]:
                 sums = vectors * rows * self.core.op.num_outputs
-                if sums + (vectors if held and rows > 1 else 1) + min(self.operations, 2) > self.machine.registers:
+                if sums + (vectors if held and rows > 1 else 1) + _SPARE_REGISTERS > self.machine.registers:
                     break
                 tiles = [(m * n, a, b) for m, a in _pieces(count, vectors) for n, b in _pieces(height, rows)]
                 if along is None:
@@ -126,8 +128,8 @@ class _Pricing:
             return 1
         if stride > 1:
             return 3 * stride if stride <= 4 else 2 * self.lanes
-        last = self.core.op.reduce_axis[-1:]
-        return 1.6 if any(abs(access.stride(k)) > 4 * self.lanes for k in last) else 1.2  # a new line, or a split one
+        lines = math.prod(self.core.extents[k] for k in self.core.op.reduce_axis if abs(access.stride(k)) > 4 * self.lanes)
+        return 1.2 if lines <= _MOST_LINES else 8  # some straddle two lines; or all miss the cache
 
     def _packing(self, access: Access, axis: IterVar) -> float:
         elements = math.prod(extent for x, extent in self.core.extents.items() if access.depends_on(x))
