@@ -15,7 +15,7 @@ from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, Reaches, depth_for, own_reaches, reaches_of, share_out
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.reductions import schedule_reduction
-from tex.autoschedule.tiles import dimensions
+from tex.autoschedule.dimensions import dimensions
 from tex.te.tensor import Tensor
 
 _WORTH_SHARING = 50_000  # scalar operations, below which waking the threads costs more than it saves
@@ -96,10 +96,7 @@ def _followers(root: Stored, stages: Sequence[Stored]) -> dict[Stored, Reaches]:
 def _schedule_elementwise(plan: Plan, stage: Stored, followers: dict[Stored, Reaches], machine: Machine, is_root: bool) -> list[Loop]:
     """Vectors run along the last dimension. Tiles are for producers that overlap, and for reads that run across."""
     tensor, axes = stage.tensor, stage.op.axis
-    if is_root and not followers:
-        spans = [dim.places for dim in dimensions([stage])]
-    else:
-        spans = [range(n, n + 1) for n in range(len(axes))]
+    spans = [dim.places for dim in dimensions([stage], joined=is_root and not followers)]
     loops = []
     for span in spans:
         axis = plan[tensor].fuse(*axes[span.start : span.stop]) if len(span) > 1 else axes[span.start]

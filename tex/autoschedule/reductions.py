@@ -16,25 +16,22 @@ from tex.autoschedule.graph import Access, Stored, ceil_div
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
 from tex.autoschedule.plan import Plan
-from tex.autoschedule.tiles import Dimension, Tile, choose_tile, dimensions
+from tex.autoschedule.tiles import Tile, candidate_tiles, unrolls_taps
+from tex.autoschedule.dimensions import Dimension
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
-_MOST_UNROLLED = 120  # updates of a vector of sums
+_TERMS_AT_ONCE = 4
+_MOST_UNROLLED = 80  # updates of a vector of sums
 
 
 def schedule_reduction(plan: Plan, core: Stored, out: Stored, stages: Sequence[Stored], machine: Machine, is_root: bool) -> list[Loop]:
     """`out` is `core` itself, or the elementwise stage after it. Returns its loops outside the tile."""
-    dims = dimensions([core, out])
-    if not is_root:  # a part of a fused axis is no box
-        dims = [Dimension(range(n, n + 1), [axis], core.extents[axis]) for n, axis in enumerate(core.op.axis)]
     readers = {x.tensor: _direct_readers(plan, core, x.tensor) for x in core.accesses}
     packable = [x for x in core.accesses if readers[x.tensor] and sum(y.tensor is x.tensor for y in core.accesses) == 1]
-    tile = Tile(0, None, 0, None, 1, ())
-    if core.is_regular:
-        tile = choose_tile(core, out, dims, packable, machine)
-    builder = _Builder(plan, core, out, dims, tile, machine)
+    tile = candidate_tiles(core, out, packable, machine, is_root)[0]
+    builder = _Builder(plan, core, out, tile, machine)
     if tile.along is None:
         return builder.along_the_reduction()
     loops, sums, task = builder.along_the_output()
@@ -59,8 +56,8 @@ def _direct_readers(plan: Plan, core: Stored, tensor: Tensor) -> list[Tensor]:
 
 
 class _Builder:
-    def __init__(self, plan: Plan, core: Stored, out: Stored, dims: list[Dimension], tile: Tile, machine: Machine) -> None:
-        self.plan, self.core, self.out, self.dims, self.tile, self.machine = plan, core, out, dims, tile, machine
+    def __init__(self, plan: Plan, core: Stored, out: Stored, tile: Tile, machine: Machine) -> None:
+        self.plan, self.core, self.out, self.dims, self.tile, self.machine = plan, core, out, tile.dims, tile, machine
         self.lanes = machine.vector_bits // max(core.bits, out.bits)
         self.width = tile.vectors * self.lanes
 
@@ -110,8 +107,7 @@ class _Builder:
             early, late = self._in_blocks(early, late, outer[tile.along.places])
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
         loops = share_out(plan, out, early + late, self.machine.threads, len(early) if tile.packed else None)
-        is_last = all(dim.extent == 1 for dim in self.dims[self.dims.index(tile.along) + 1 :])
-        if is_last:
+        if tile.stores_vectors:
             plan[out].vectorize(inner[-1])
             for row in inner[:-1]:
                 plan[out].unroll(row)
@@ -119,16 +115,19 @@ class _Builder:
         plan[sums].compute_at(out, loops[-1].axis)
         axes, taps = plan[sums].op.axis, plan[sums].op.reduce_axis
         rows = [axes[places[tile.across.places]]] if tile.across else []
-        plan[sums].reorder(*taps, *rows, axes[-1])
-        for axis in (*self._short_taps(taps), *rows):
+        if tile.is_strip:  # a vector of sums takes several terms between its load and its store
+            taps[-1], terms = plan[sums].split(taps[-1], _TERMS_AT_ONCE)
+            plan[sums].reorder(*taps, axes[-1], *rows, terms)
+        else:
+            plan[sums].reorder(*taps, *rows, axes[-1])
+        for axis in (*rows, *([terms] if tile.is_strip else self._short_taps(taps))):
             plan[sums].unroll(axis)
         plan[sums].vectorize(axes[-1])
         return loops[: len(loops) - len(late)] if tile.packed else loops, sums, loops[len(loops) - len(late) - 1].axis if tile.packed else None
 
     def _short_taps(self, taps: list[IterVar]) -> list[IterVar]:
         chosen, updates = [], self.tile.rows * self.tile.vectors
-        # The C compiler keeps what neighbouring taps share in registers, even at the cost of the sums'.
-        for axis in reversed(taps) if updates <= self.machine.registers // 2 else ():
+        for axis in reversed(taps) if unrolls_taps(updates, self.machine) else ():
             if not isinstance(axis.dom.extent, IntImm) or (updates := updates * axis.dom.extent.value) > _MOST_UNROLLED:
                 break
             chosen += [axis] * (axis.dom.extent.value > 1)
@@ -183,15 +182,10 @@ class _Builder:
             if tile.vectors > 1:
                 _, lanes = plan[core].split(plan[core].op.reduce_axis[0], self.lanes)
                 parts.append(plan.call("rfactor", core, lanes, -1))
-        if not self.dims:
-            loops = []
-        else:
-            self.dims = [Dimension(range(n, n + 1), [x], self.core.extents[x]) for n, x in enumerate(self.core.op.axis)]
-            self.tile = tile = tile._replace(across=tile.across and self.dims[tile.across.places[-1]])
-            outer, inner = self._tiled()
-            if inner:
-                plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
-            loops = share_out(plan, out, list(outer.values()), self.machine.threads)
+        outer, inner = self._tiled()
+        if inner:
+            plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
+        loops = share_out(plan, out, list(outer.values()), self.machine.threads)
         for stage in [*parts, *[core] * (out is not core)] if loops else ():
             plan[stage].compute_at(out, loops[-1].axis)
         for stage in parts:

@@ -12,7 +12,8 @@ from tex.target.names import string_literal
 from tex.target.printer import indented, listed
 from tex.target.vectors import VectorPrinter
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Expr, StringImm, Var, cast
+from tex.tir.stmt import BufferStore
+from tex.tir.expr import IntImm, Expr, StringImm, Var, cast
 from tex.tir.external import ArrayView, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
@@ -143,6 +144,12 @@ class _HostPrinter(VectorPrinter):
             return f".data = (void *){self.text(x)}, .dtype = {kind}, .ndim = -1"
         widest = FLOAT64 if x.dtype.is_float else x.dtype if x.dtype in (BOOL, UINT64) else INT64
         return f".{'real' if widest.is_float else 'integer'} = {self.bare(x)}, .dtype = {widest.code:#x}, .ndim = -1"
+
+    def loop_hint(self, loop: For) -> str:
+        """GCC writes short loops out by itself. What their copies share then takes the registers of a large tile."""
+        sums = [x for x in statements(loop.body) if isinstance(x, BufferStore) and x.buffer.dtype.lanes > 1]
+        is_short = isinstance(loop.extent, IntImm) and loop.extent.value <= 16
+        return "#pragma GCC unroll 1" if is_short and len(sums) >= self.instructions.registers // 2 else ""
 
     def statement(self, stmt: Stmt) -> Iterator[str]:
         if isinstance(stmt, Evaluate) and isinstance(stmt.value, PackedCall):

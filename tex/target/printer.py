@@ -257,11 +257,13 @@ class Printer:
             case _:
                 raise InternalError(f"{type(stmt).__name__} should have been lowered by now")
 
+    def loop_hint(self, loop: s.For) -> str:
+        return self.dialect.unroll if loop.kind is s.ForKind.UNROLLED else ""
+
     def _loop(self, loop: s.For) -> Iterator[str]:
         lines, (start, end) = self.prepare(loop.min, loop.end)
         yield from lines
-        if loop.kind is s.ForKind.UNROLLED and self.dialect.unroll:
-            yield self.dialect.unroll
+        yield from filter(None, [self.loop_hint(loop)])
         with self.names.scope():
             var = self.names.declare(loop.loop_var, loop.loop_var.name)
             first = f"{self.type(loop.loop_var.dtype)} {var} = {self.bare(start)}"

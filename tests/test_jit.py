@@ -1,0 +1,130 @@
+"""`tex.jit` gives NumPy's numbers for any graph, and a script that makes its schedule anew."""
+
+import os
+
+import numpy as np
+import pytest
+from random_programs import Declared, Evaluated, Program
+from running import TARGETS, check, numbers, on_every_target, refused
+
+import tex
+from tex import te, topi
+
+# Tiles depend on the vectors and on the threads.
+CPUS = ["c -num-cores=1", "c -num-cores=3", "llvm -mcpu=x86-64 -num-cores=2"]
+
+
+def like(array, name="X"):
+    return te.placeholder(array.shape, array.dtype, name)
+
+
+def rebuilt(func):
+    names = {}
+    exec(func.script(), names)
+    return names["schedule"](func.outputs)
+
+
+def loops(func):
+    return str(tex.lower(func.schedule, [*func.inputs, *func.outputs]))
+
+
+def same(func, arrays, *wanted, tolerance=0):
+    got = func(*arrays)
+    for result, want in zip(got if len(wanted) > 1 else [got], wanted, strict=True):
+        assert isinstance(result, np.ndarray)
+        np.testing.assert_allclose(result, want, rtol=tolerance, atol=tolerance, strict=not tolerance)
+    assert str(tex.lower(rebuilt(func), [*func.inputs, *func.outputs])) == loops(func)
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:18").split(":"))))
+def test_any_program(seed):
+    program, target = Program(seed, Declared()), [*CPUS, "cuda"][seed % 4]
+    func = tex.jit([*program.scalars, *program.inputs], program.tensors[-1], target)
+    for trial in range(3):
+        reference = Program(seed, Evaluated(np.random.default_rng([seed, trial])))
+        same(func, [*reference.scalars, *reference.inputs], reference.tensors[-1])
+
+
+@pytest.mark.parametrize(
+    ("target", "rows", "columns", "depth", "transposed"),
+    [
+        (CPUS[0], 61, 53, 131, False),
+        (CPUS[1], 50, 70, 140, True),
+        (CPUS[1], 1, 300, 259, False),
+        (CPUS[2], 3, 41, 300, True),
+        ("cuda", 37, 70, 19, False),
+        ("opencl", 20, 9, 33, True),
+    ],
+)
+def test_a_product_takes_its_neighbours_along(target, rows, columns, depth, transposed):
+    a, b, bias = numbers(rows, depth), numbers(depth, columns), numbers(columns)
+    given = a, b.T if transposed else b, bias
+    A, B, Bias = map(like, given, "ABC")
+    func = tex.jit([A, B, Bias], topi.nn.relu(topi.matmul(A, B * 2, False, transposed) + Bias), target)
+    same(func, given, np.maximum(a @ b * 2 + bias, 0))
+    assert f"float32[{rows}, {columns}]," not in loops(func).partition("\n")[2]
+
+
+@pytest.mark.parametrize(
+    ("target", "kernel", "stride", "groups"), [(CPUS[0], 3, 2, 1), (CPUS[1], 1, 1, 1), (CPUS[1], 3, 1, 16), (CPUS[2], 3, 1, 2), ("cuda", 3, 1, 1)]
+)
+def test_convolutions(target, kernel, stride, groups):
+    x, w = numbers(2, 16, 9, 11), numbers(32 if groups < 16 else 16, 16 // groups, kernel, kernel)
+    X, W = like(x), like(w, "W")
+    func = tex.jit([X, W], topi.conv2d_nchw(X, W, stride, kernel // 2, groups=groups), target)
+    same(func, [x, w], topi.testing.conv2d_nchw_python(x, w, stride, kernel // 2, groups=groups))
+
+
+@on_every_target
+def test_softmax_of_any_size_works_row_by_row(target):
+    X = te.placeholder((te.var("n"), te.var("m")), name="X")
+    func = tex.jit(X, topi.nn.softmax(X), target)
+    for x in (numbers(5, 301), numbers(2, 3)):
+        same(func, [x], np.exp(x) / np.exp(x).sum(1, keepdims=True), tolerance=1e-6)
+    assert ("allocate(float32[1, m]" in loops(func)) == (target == "c")
+
+
+def test_a_stencil_is_computed_in_overlapping_tiles():
+    x = numbers(72, 600)
+    X = like(x)
+    Across = te.compute((72, 598), lambda y, x: X[y, x] + 2 * X[y, x + 1] + X[y, x + 2], name="Across")
+    func = tex.jit(X, te.compute((70, 598), lambda y, x: Across[y, x] + Across[y + 1, x] + Across[y + 2, x]), CPUS[1])
+    across = x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
+    same(func, [x], across[:-2] + across[1:-1] + across[2:])
+    assert "Across = allocate(float32[34, 512]" in loops(func)
+
+
+@pytest.mark.parametrize("target", [CPUS[1], *TARGETS[1:]])
+def test_several_outputs(target):
+    x = numbers(300, 257)
+    X = like(x)
+    func = tex.jit([X], [topi.sum(X), topi.argmax(X, 1), topi.max(X, 0), topi.transpose(X)], target)
+    same(func, [x], x.sum(), x.argmax(1).astype("int32"), x.max(0), x.T)
+
+
+@on_every_target
+def test_arrays_in_and_out(target):
+    n, times = te.var("n"), te.var("times")
+    X = te.placeholder((n + 2,), name="X")
+    func, x = tex.jit([X, times], te.compute((n * times,), lambda i: X[i % n + 1]), target), numbers(10)
+    want, device = np.tile(x[2:-2:2], 2), tex.device(target)
+    same(func, [x[::2], 2], want)
+    result = func(tex.nd.array(x[::2], device), 2)
+    assert result.device == device
+    np.testing.assert_array_equal(result.numpy(), want)
+    assert func(x[::2], 2, out=(out := np.empty(6, "float32"))) is out
+    np.testing.assert_array_equal(out, want)
+    check(rebuilt(func), [X, times, *func.outputs], [x[::2].copy(), 2], want, target=target)
+    for args, words in [((x,), "but 1 were given"), ((x.astype("float64"), 1), "dtype"), ((x[None], 1), "dimension"), ((x, 1.5), "float")]:
+        with refused("argument-mismatch", words):
+            func(*args)
+
+
+def test_what_cannot_be_a_function_is_refused():
+    X = te.placeholder((4,), name="X")
+    with refused("missing-argument"):
+        tex.jit([], X + 1)
+    with refused("bad-argument", "computed tensors"):
+        tex.jit(X, X)
+    with refused("undetermined-variable", "add n to the inputs"):
+        tex.jit(X, te.compute((te.var("n"),), lambda i: X[0]))
