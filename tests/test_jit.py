@@ -66,7 +66,8 @@ def test_a_product_takes_its_neighbours_along(target, rows, columns, depth, tran
 
 
 @pytest.mark.parametrize(
-    ("target", "kernel", "stride", "groups"), [(CPUS[0], 3, 2, 1), (CPUS[1], 1, 1, 1), (CPUS[1], 3, 1, 16), (CPUS[2], 3, 1, 2), ("cuda", 3, 1, 1)]
+    ("target", "kernel", "stride", "groups"),
+    [(CPUS[0], 3, 2, 1), (CPUS[1], 1, 1, 1), (CPUS[1], 3, 1, 16), (CPUS[2], 3, 1, 2), ("cuda", 3, 1, 1)],
 )
 def test_convolutions(target, kernel, stride, groups):
     x, w = numbers(2, 16, 9, 11), numbers(32 if groups < 16 else 16, 16 // groups, kernel, kernel)
@@ -112,12 +113,27 @@ def test_arrays_in_and_out(target):
     result = func(tex.nd.array(x[::2], device), 2)
     assert result.device == device
     np.testing.assert_array_equal(result.numpy(), want)
-    assert func(x[::2], 2, out=(out := np.empty(6, "float32"))) is out
+    out = np.empty(6, "float32")
+    assert func(x[::2], 2, out=out) is out
     np.testing.assert_array_equal(out, want)
     check(rebuilt(func), [X, times, *func.outputs], [x[::2].copy(), 2], want, target=target)
-    for args, words in [((x,), "but 1 were given"), ((x.astype("float64"), 1), "dtype"), ((x[None], 1), "dimension"), ((x, 1.5), "float")]:
+    for args, words in [
+        ((x,), "but 1 were given"),
+        ((x.astype("float64"), 1), "dtype"),
+        ((x[None], 1), "dimension"),
+        ((x, 1.5), "float"),
+    ]:
         with refused("argument-mismatch", words):
             func(*args)
+
+
+@pytest.mark.parametrize("shape", [(100_003,), (300, 257), (2, 40_001)])
+def test_threads_share_one_long_reduction(shape):
+    x = numbers(*shape)
+    X = like(x)
+    func = tex.jit(X, topi.sum(X * X) + 1, CPUS[1])
+    same(func, [x], (x * x).sum() + 1)
+    assert "parallel(12)" in loops(func)
 
 
 def test_what_cannot_be_a_function_is_refused():

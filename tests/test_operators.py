@@ -1,4 +1,4 @@
-"""The small operators of topi give NumPy's numbers, with the plain schedules, on every target."""
+"""The small operators of topi give NumPy's numbers, with the automatic schedules, on every target."""
 
 import numpy as np
 import pytest

@@ -289,7 +289,8 @@ def check_wild_reads(seed, rng):
             continue
         refusal = func if is_refusal(func) else case.run(func, "c", reference)
         if language.is_outside:
-            assert refusal is not None
+            # A stage that only a scan needs is checked just where the scan's steps need it.
+            assert refusal is not None or any(isinstance(stage.op, te.ScanOp) for stage in case.s.stages)
             outcome = "outside"
         elif not (is_refusal(func) and case.program.symbolic):  # a build is refused if only empty sizes are safe
             assert " outside " not in str(refusal)

@@ -49,7 +49,7 @@ else:
 sys.meta_path.append(OtherSpellings())
 
 __version__ = "0.1.0"
-__all__ = ["jit", 
+__all__ = [
     "IRModule",
     "TVMError",
     "TexError",
@@ -64,6 +64,7 @@ __all__ = ["jit",
     "device",
     "get_global_func",
     "ir",
+    "jit",
     "lower",
     "nd",
     "opencl",

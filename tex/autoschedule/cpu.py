@@ -10,12 +10,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tex.autoschedule.graph import Stored, ceil_div, epilogue_of, inline_cheap_stages, work
+from tex.autoschedule.dimensions import dimensions
+from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_cheap_stages, work
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, Reaches, depth_for, own_reaches, reaches_of, share_out
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.reductions import schedule_reduction
-from tex.autoschedule.dimensions import dimensions
 from tex.te.tensor import Tensor
 
 _WORTH_SHARING = 50_000  # scalar operations, below which waking the threads costs more than it saves
@@ -35,7 +35,7 @@ class _Nest:
 
 def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
     stages = inline_cheap_stages(plan)
-    cores = {out: core for core in sorted(stages, key=lambda x: x.steps) if core.op.reduction is not None and (out := epilogue_of(core))}
+    cores = find_epilogues(stages)
     nests: dict[Stored, _Nest] = {}
     for out in reversed([stage for stage in stages if stage not in cores.values()]):
         if plan.schedule[out.tensor].is_inlined:  # into a packed copy
@@ -48,7 +48,9 @@ def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
         if core.op.reduction is not None:
             loops = schedule_reduction(plan, core, out, stages, own, is_root=nest is None)
         else:
-            loops = _schedule_elementwise(plan, out, _followers(out, stages) if nest is None else {}, own, is_root=nest is None)
+            loops = _schedule_elementwise(
+                plan, out, _followers(out, stages) if nest is None else {}, own, is_root=nest is None
+            )
         nest = nest or _Nest(out.tensor, loops, {out: own_reaches(out)}, {out: len(loops)})
         nest.members[core], nest.depths[core] = nest.members[out], nest.depths[out]
         nests[out] = nests[core] = nest
@@ -63,11 +65,11 @@ def _attached(plan: Plan, out: Stored, core: Stored, nests: dict[Stored, _Nest])
     depth = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers))
     while depth and _loses_reuse(core, nest.loops[:depth], reaches):
         depth -= 1
-    if not any(loop.count > 1 for loop in nest.loops[:depth]):
+    if not any(loop.extent > 1 for loop in nest.loops[:depth]):
         return None
     plan[out.tensor].compute_at(nest.root, nest.loops[depth - 1].axis)
     nest.members[out], nest.depths[out] = reaches, depth
-    for place, size in (entry for loop in nest.loops[:depth] if loop.count > 1 for entry in loop.covers.items()):
+    for place, size in (entry for loop in nest.loops[:depth] if loop.extent > 1 for entry in loop.covers.items()):
         dimension, scale, halo = reaches[place]
         for stage in (out, core):
             axis = stage.op.axis[dimension]
@@ -77,8 +79,10 @@ def _attached(plan: Plan, out: Stored, core: Stored, nests: dict[Stored, _Nest])
 
 def _loses_reuse(core: Stored, loops: Sequence[Loop], reaches: Reaches) -> bool:
     """Whether the loops would cut up a product along an axis whose elements all read the same large operand."""
-    axes = [core.op.axis[reaches[place].dimension] for loop in loops if loop.count > 1 for place in loop.covers]
-    operands = [x for x in core.accesses if any(map(x.depends_on, core.op.reduce_axis)) and any(map(x.depends_on, core.op.axis))]
+    axes = [core.op.axis[reaches[place].dimension] for loop in loops if loop.extent > 1 for place in loop.covers]
+    operands = [
+        x for x in core.accesses if any(map(x.depends_on, core.op.reduce_axis)) and any(map(x.depends_on, core.op.axis))
+    ]
     return any(not access.depends_on(axis) for access in operands for axis in axes)
 
 
@@ -93,7 +97,9 @@ def _followers(root: Stored, stages: Sequence[Stored]) -> dict[Stored, Reaches]:
     return members
 
 
-def _schedule_elementwise(plan: Plan, stage: Stored, followers: dict[Stored, Reaches], machine: Machine, is_root: bool) -> list[Loop]:
+def _schedule_elementwise(
+    plan: Plan, stage: Stored, followers: dict[Stored, Reaches], machine: Machine, is_root: bool
+) -> list[Loop]:
     """Vectors run along the last dimension. Tiles are for producers that overlap, and for reads that run across."""
     tensor, axes = stage.tensor, stage.op.axis
     spans = [dim.places for dim in dimensions([stage], joined=is_root and not followers)]
@@ -101,31 +107,39 @@ def _schedule_elementwise(plan: Plan, stage: Stored, followers: dict[Stored, Rea
     for span in spans:
         axis = plan[tensor].fuse(*axes[span.start : span.stop]) if len(span) > 1 else axes[span.start]
         loops.append(Loop(axis, _count(stage, span), dict.fromkeys(span, 1)))
-    wide = [n for n, loop in enumerate(loops) if loop.count > 1]
+    wide = [n for n, loop in enumerate(loops) if loop.extent > 1]
     if not wide:
         return []
     last = wide[-1]
     sizes = _tile_sizes(stage, spans, wide, followers, machine) if is_root else {}
     outer, inner = [], []
     for n, loop in enumerate(loops[: last + 1]):
-        if n in sizes and sizes[n] < loop.count:
+        if n in sizes and sizes[n] < loop.extent:
             tiles, rest = plan[tensor].split(loop.axis, sizes[n])
-            outer.append(Loop(tiles, ceil_div(loop.count, sizes[n]), dict.fromkeys(spans[n], sizes[n])))
-            inner.append(loop._replace(axis=rest, count=sizes[n]))
+            outer.append(Loop(tiles, ceil_div(loop.extent, sizes[n]), dict.fromkeys(spans[n], sizes[n])))
+            inner.append(loop._replace(axis=rest, extent=sizes[n]))
         else:
             (inner if n in sizes or n == last else outer).append(loop)
     if sizes.keys() - {last}:
         plan[tensor].reorder(*(loop.axis for loop in outer + inner))
     plan[tensor].vectorize(inner[-1].axis)
     loops = outer + inner[:-1]
-    return share_out(plan, tensor, loops, machine.threads, min((depth_for(loops, x) or len(loops) for x in followers.values()), default=None))
+    return share_out(
+        plan,
+        tensor,
+        loops,
+        machine.threads,
+        min((depth_for(loops, x) or len(loops) for x in followers.values()), default=None),
+    )
 
 
 def _count(stage: Stored, span: range) -> int:
     return math.prod(stage.extents[stage.op.axis[n]] for n in span)
 
 
-def _tile_sizes(stage: Stored, spans: list[range], wide: list[int], followers: dict[Stored, Reaches], machine: Machine) -> dict[int, int]:
+def _tile_sizes(
+    stage: Stored, spans: list[range], wide: list[int], followers: dict[Stored, Reaches], machine: Machine
+) -> dict[int, int]:
     last, axes = wide[-1], [stage.op.axis[span[-1]] for span in spans]
     overlapping = [n for n in wide[:-1] if any(n in x and x[n].halo >= x[n].scale for x in followers.values())]
     is_free = all(last in reaches for reaches in followers.values())  # no producer needs whole rows

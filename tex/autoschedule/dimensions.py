@@ -29,10 +29,14 @@ def dimensions(stages: Sequence[Stored], joined: bool) -> list[Dimension]:
 
     def joins(n: int) -> bool:
         is_static = all(isinstance(x.dom.extent, IntImm) and first.extents[x] > 1 for x in first.op.axis[n - 1 : n + 1])
-        return is_static and all(_steps_evenly(x, *stage.op.axis[n - 1 : n + 1]) for stage in stages for x in stage.accesses)
+        return is_static and all(
+            _steps_evenly(x, *stage.op.axis[n - 1 : n + 1]) for stage in stages for x in stage.accesses
+        )
 
     starts = [n for n in range(len(first.op.axis)) if not (n and joined and joins(n))]
-    groups = ((span, first.op.axis[span.start : span.stop]) for span in map(range, starts, [*starts[1:], len(first.op.axis)]))
+    groups = (
+        (span, first.op.axis[span.start : span.stop]) for span in map(range, starts, [*starts[1:], len(first.op.axis)])
+    )
     return [Dimension(span, axes, math.prod(first.extents[x] for x in axes)) for span, axes in groups]
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-from tex.autoschedule.graph import Stored, ceil_div, epilogue_of, inline_cheap_stages
+from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_cheap_stages
 from tex.autoschedule.plan import Plan
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import IntImm
 
 _THREADS = 256  # in a block, which every device allows
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
@@ -17,7 +16,7 @@ _SHARED_BYTES = 12 << 10  # for each operand
 
 def schedule_for_gpu(plan: Plan) -> None:
     stages = inline_cheap_stages(plan)
-    cores = {out: core for core in sorted(stages, key=lambda x: x.steps) if core.op.reduction is not None and (out := epilogue_of(core))}
+    cores = find_epilogues(stages)
     for out in reversed([stage for stage in stages if stage not in cores.values()]):
         plan.paragraph()
         core = cores.get(out, out)
@@ -49,7 +48,11 @@ def _sides(core: Stored) -> tuple[int, int] | None:
     if not core.op.reduce_axis or not core.is_regular or len(core.accesses) != 2:
         return None
     own = [
-        [n for n, axis in enumerate(core.op.axis) if a.depends_on(axis) and not b.depends_on(axis) and core.extents[axis] > 3]
+        [
+            n
+            for n, axis in enumerate(core.op.axis)
+            if a.depends_on(axis) and not b.depends_on(axis) and core.extents[axis] > 3
+        ]
         for a, b in (core.accesses, core.accesses[::-1])
     ]
     return None if not all(own) else (min(own[0][-1], own[1][-1]), max(own[0][-1], own[1][-1]))
@@ -58,29 +61,33 @@ def _sides(core: Stored) -> tuple[int, int] | None:
 def _product(plan: Plan, core: Stored, out: Stored, down: int, across: int) -> None:
     """A block computes a tile of the output. Its threads fetch a slice of each operand together, step by step."""
     tensor, sums = out.tensor, core.tensor if core is not out else plan.call("cache_write", core.tensor, "local")
-    blocks, threads, own, sizes = list(out.op.axis), [], [], {}
+    blocks, threads, own = list(out.op.axis), dict[IterVar, int](), list[IterVar]()
+    sizes: dict[IterVar, int] = {}  # how much of each axis a block covers in one step
     for n in (down, across):
         count = min(_SIDE, core.extents[core.op.axis[n]])
         each = min(_PER_THREAD, ceil_div(core.extents[core.op.axis[n]], count))
         blocks[n], rest = plan[tensor].split(blocks[n], count * each)
         thread, element = plan[tensor].split(rest, each)
-        threads, own, sizes = [*threads, (thread, count)], [*own, element], sizes | {core.op.axis[n]: count * each}
-    plan[tensor].reorder(*blocks, *(thread for thread, _ in threads), *own)
+        threads[thread], sizes[core.op.axis[n]] = count, count * each
+        own.append(element)
+    plan[tensor].reorder(*blocks, *threads, *own)
     plan[tensor].bind(plan[tensor].fuse(*blocks), "blockIdx.x")
-    thread = plan[tensor].fuse(*(thread for thread, _ in threads))
+    thread = plan[tensor].fuse(*threads)
     plan[tensor].bind(thread, "threadIdx.x")
     plan[sums].compute_at(tensor, thread)
 
     first, *taps = core.op.reduce_axis
     sizes |= {axis: core.extents[axis] for axis in taps}
-    slices = {x.tensor: _slice_bytes(core, n, sizes) for n, x in enumerate(core.accesses) if x.tensor in core.op.input_tensors}
+    slices = {
+        x.tensor: _slice_bytes(core, n, sizes) for n, x in enumerate(core.accesses) if x.tensor in core.op.input_tensors
+    }
     fitting = {operand: size for operand, size in slices.items() if size <= _SHARED_BYTES}
-    step, k = plan[sums].split(first, min([16, *(_SHARED_BYTES // size for size in fitting.values())]))
+    step, k = plan[sums].split(first, min([16, *(int(_SHARED_BYTES // size) for size in fitting.values())]))
     plan[sums].reorder(step, k, *taps, *plan[sums].op.axis)
     for n in (down, across):
         plan[sums].unroll(plan[sums].op.axis[n])
     for operand in fitting if len({x.tensor for x in core.accesses}) == 2 else ():
-        _fetch_together(plan, operand, sums, step, math.prod(count for _, count in threads))
+        _fetch_together(plan, operand, sums, step, math.prod(threads.values()))
 
 
 def _slice_bytes(core: Stored, operand: int, sizes: dict[IterVar, int]) -> float:
@@ -93,7 +100,9 @@ def _slice_bytes(core: Stored, operand: int, sizes: dict[IterVar, int]) -> float
             is_unknown = axis in sizes and axis.dom.extent.variables and axis in set(core.op.reduce_axis)
             if factor.value is None or (factor.value and is_unknown):
                 return math.inf
-            span += abs(factor.value) * (sizes.get(axis, 2 if abs(factor.value) > 1 and axis is core.op.reduce_axis[0] else 1) - 1)
+            span += abs(factor.value) * (
+                sizes.get(axis, 2 if abs(factor.value) > 1 and axis is core.op.reduce_axis[0] else 1) - 1
+            )
         size *= span if not index.mentions({axis.var for axis in core.op.root_axes}) else math.inf  # type: ignore[assignment]
     return size * access.tensor.dtype.itemsize
 

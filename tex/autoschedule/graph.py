@@ -128,7 +128,7 @@ class Stored:
 
 
 def inline_cheap_stages(plan: Plan) -> list[Stored]:
-    """Inline each stage that costs little more to compute at every use than to store. Returns the rest, producers first."""
+    """Inline what costs little more to compute at every use than to store. Returns the rest, producers first."""
     s = plan.schedule
     computes = [stage.op for stage in s.stages if isinstance(stage.op, ComputeOp)]
     results = {*s.outputs, *(x.op for stage in s.stages if stage.op not in computes for x in stage.op.input_tensors)}
@@ -158,10 +158,13 @@ def inline_cheap_stages(plan: Plan) -> list[Stored]:
     return list(stored.values())
 
 
-def epilogue_of(core: Stored) -> Stored | None:
-    """The elementwise stage that can take a reduction's results straight from the registers."""
-    if core.is_result or len(core.readers) != 1:
-        return None
-    (reader,) = core.readers
-    runs_alike = [reader.extents[x] for x in reader.op.axis] == [core.extents[x] for x in core.op.axis]
-    return reader if reader.op.reduction is None and reader.reads_in_place(core) and runs_alike else None
+def find_epilogues(stages: Sequence[Stored]) -> dict[Stored, Stored]:
+    """For each elementwise stage that can take a reduction's results straight from the registers, the largest such."""
+    found = {}
+    for core in sorted(stages, key=lambda stage: stage.steps):
+        if core.op.reduction is not None and not core.is_result and len(core.readers) == 1:
+            (reader,) = core.readers
+            runs_alike = [reader.extents[x] for x in reader.op.axis] == [core.extents[x] for x in core.op.axis]
+            if reader.op.reduction is None and runs_alike and reader.reads_in_place(core):
+                found[reader] = core
+    return found

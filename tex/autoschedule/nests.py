@@ -15,7 +15,7 @@ _MOST_OVERLAP = 0.3  # between the regions of two neighbouring tiles
 
 class Loop(NamedTuple):
     axis: IterVar
-    count: int
+    extent: int
     # The dimensions of the root that it steps through, each with how many indices an iteration covers.
     covers: dict[int, int]
 
@@ -67,8 +67,11 @@ def _span(producer: Stored, reader: Stored, reach: Reach) -> list[tuple[int, int
 def depth_for(loops: Sequence[Loop], reaches: Reaches) -> int:
     """How many of the loops a producer can be computed inside."""
     for depth, loop in enumerate(loops):
-        for place, size in loop.covers.items() if loop.count > 1 else ():
-            if place not in reaches or reaches[place].halo - reaches[place].scale + 1 > _MOST_OVERLAP * size * reaches[place].scale:
+        for place, size in loop.covers.items() if loop.extent > 1 else ():
+            if (
+                place not in reaches
+                or reaches[place].halo - reaches[place].scale + 1 > _MOST_OVERLAP * size * reaches[place].scale
+            ):
                 return depth
     return len(loops)
 
@@ -79,10 +82,10 @@ def share_out(plan: Plan, tensor: Tensor, loops: list[Loop], threads: int, most:
         return loops
     taken, count = 0, 1
     while taken < (most or len(loops)) and (count < threads or (count % threads and count < 8 * threads)):
-        taken, count = taken + 1, count * loops[taken].count
+        taken, count = taken + 1, count * loops[taken].extent
     if count == 1:
         return loops
     task = plan[tensor].fuse(*(loop.axis for loop in loops[:taken])) if taken > 1 else loops[0].axis
     plan[tensor].parallel(task)
-    covers = {place: size for loop in loops[:taken] if loop.count > 1 for place, size in loop.covers.items()}
+    covers = {place: size for loop in loops[:taken] if loop.extent > 1 for place, size in loop.covers.items()}
     return [Loop(task, count, covers), *loops[taken:]]

@@ -69,7 +69,9 @@ class Plan:
             op = self.schedule[self._subject].op
             part = "axis" if value in set(op.axis) else "reduce_axis"
             self._assign(getattr(op, part), f"s[{self._text(self._subject)}].op.{part}")
-        return self._names[value] if isinstance(value, IterVar) else f'"{value}"' if isinstance(value, str) else str(value)
+        return (
+            self._names[value] if isinstance(value, IterVar) else f'"{value}"' if isinstance(value, str) else str(value)
+        )
 
     def _assign(self, result: Any, source: str) -> None:
         if result is None:

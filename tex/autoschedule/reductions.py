@@ -12,12 +12,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tex.autoschedule.dimensions import Dimension
 from tex.autoschedule.graph import Access, Stored, ceil_div
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.tiles import Tile, candidate_tiles, unrolls_taps
-from tex.autoschedule.dimensions import Dimension
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
@@ -26,7 +26,9 @@ _TERMS_AT_ONCE = 4
 _MOST_UNROLLED = 80  # updates of a vector of sums
 
 
-def schedule_reduction(plan: Plan, core: Stored, out: Stored, stages: Sequence[Stored], machine: Machine, is_root: bool) -> list[Loop]:
+def schedule_reduction(
+    plan: Plan, core: Stored, out: Stored, stages: Sequence[Stored], machine: Machine, is_root: bool
+) -> list[Loop]:
     """`out` is `core` itself, or the elementwise stage after it. Returns its loops outside the tile."""
     readers = {x.tensor: _direct_readers(plan, core, x.tensor) for x in core.accesses}
     packable = [x for x in core.accesses if readers[x.tensor] and sum(y.tensor is x.tensor for y in core.accesses) == 1]
@@ -123,7 +125,11 @@ class _Builder:
         for axis in (*rows, *([terms] if tile.is_strip else self._short_taps(taps))):
             plan[sums].unroll(axis)
         plan[sums].vectorize(axes[-1])
-        return loops[: len(loops) - len(late)] if tile.packed else loops, sums, loops[len(loops) - len(late) - 1].axis if tile.packed else None
+        return (
+            loops[: len(loops) - len(late)] if tile.packed else loops,
+            sums,
+            loops[len(loops) - len(late) - 1].axis if tile.packed else None,
+        )
 
     def _short_taps(self, taps: list[IterVar]) -> list[IterVar]:
         chosen, updates = [], self.tile.rows * self.tile.vectors
@@ -134,19 +140,21 @@ class _Builder:
         return chosen
 
     def _in_blocks(self, early: list[Loop], late: list[Loop], panels: Loop) -> tuple[list[Loop], list[Loop]]:
-        """Pack as many panels at once as fill half the cache; and if that leaves threads idle, share the rows out too."""
+        """Pack as many panels at once as fill half the cache. If that leaves threads idle, share the rows out too."""
         plan, out, threads = self.plan, self.out.tensor, self.machine.threads
         depth = math.prod(self.core.extents[axis] for axis in self.core.op.reduce_axis)
         panel_bytes = depth * self.width * sum(x.tensor.dtype.itemsize for x in self.tile.packed)
         early = [loop for loop in early if loop is not panels]
-        others = math.prod(loop.count for loop in early)
-        blocks = ceil_div(panels.count, max(1, self.machine.cache_bytes // 2 // panel_bytes))
-        while blocks < panels.count and (others * blocks % threads or others * ceil_div(panels.count, ceil_div(panels.count, blocks)) % threads):
+        others = math.prod(loop.extent for loop in early)
+        blocks = ceil_div(panels.extent, max(1, self.machine.cache_bytes // 2 // panel_bytes))
+        while blocks < panels.extent and (
+            others * blocks % threads or others * ceil_div(panels.extent, ceil_div(panels.extent, blocks)) % threads
+        ):
             blocks += 1
-        size = ceil_div(panels.count, blocks)
+        size = ceil_div(panels.extent, blocks)
         block, panel = plan[out].split(panels.axis, size)
-        early.append(Loop(block, ceil_div(panels.count, size), {-1: 1}))
-        tasks, longest = others * early[-1].count, max(late, key=lambda loop: loop.count)
+        early.append(Loop(block, ceil_div(panels.extent, size), {-1: 1}))
+        tasks, longest = others * early[-1].extent, max(late, key=lambda loop: loop.extent)
         if tasks % threads and tasks < 4 * threads:
             strip, rest = plan[out].split(longest.axis, nparts=threads)
             early.append(Loop(strip, threads, {-1: 1}))
@@ -154,7 +162,7 @@ class _Builder:
         return early, [*late, Loop(panel, size, {-1: 1})]
 
     def pack(self, access: Access, readers: list[Tensor]) -> Tensor:
-        """A copy in which each panel is contiguous. `cache_read` keeps a layout, and `cache_write` takes that of the loops."""
+        """A copy in which each panel is contiguous. `cache_write` takes the layout of the loops."""
         plan, along = self.plan, self.tile.along
         assert along is not None
         copy = plan.call("cache_read", access.tensor, "local", readers)
@@ -175,6 +183,8 @@ class _Builder:
         """Each lane sums its own share of the terms. The vectors are then added, and last the lanes of that one."""
         plan, tile, core, out = self.plan, self.tile, self.core.tensor, self.out.tensor
         parts: list[Tensor] = []
+        if tile.vectors and math.prod(dim.extent for dim in self.dims) < self.machine.threads:
+            return self._in_shares()
         if tile.vectors:
             taps = self.core.op.reduce_axis
             _, lanes = plan[core].split(taps[-1], self.width)
@@ -196,3 +206,19 @@ class _Builder:
                 plan[stage].unroll(axis)
             plan[stage].vectorize(axes[-1])
         return loops
+
+    def _in_shares(self) -> list[Loop]:
+        """With fewer results than threads, each thread sums a share of the terms."""
+        plan, core = self.plan, self.core.tensor
+        taps = self.core.op.reduce_axis
+        longest = next((x for x in taps if self.core.extents[x] >= 4 * self.machine.threads), taps[-1])
+        share, _ = plan[core].split(longest, nparts=4 * self.machine.threads)
+        partial = plan.call("rfactor", core, share, 0)
+        last = plan[partial].op.reduce_axis[-1] if longest is taps[-1] else taps[-1]
+        by_lane = plan.call("rfactor", partial, plan[partial].split(last, self.width)[1], -1)
+        share, lanes = plan[partial].op.axis[0], plan[by_lane].op.axis[-1]
+        plan[partial].parallel(share)
+        plan[by_lane].compute_at(partial, share)
+        plan[by_lane].reorder(*plan[by_lane].op.reduce_axis, lanes)
+        plan[by_lane].vectorize(lanes)
+        return []

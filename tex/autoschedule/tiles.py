@@ -41,7 +41,9 @@ class Tile(NamedTuple):
         return self.vectors > _MOST_VECTORS
 
 
-def candidate_tiles(core: Stored, out: Stored, packable: Sequence[Access], machine: Machine, is_root: bool) -> list[Tile]:
+def candidate_tiles(
+    core: Stored, out: Stored, packable: Sequence[Access], machine: Machine, is_root: bool
+) -> list[Tile]:
     """The best first."""
     single = dimensions([core], joined=False)
     tiles = [Tile(core.steps * max(_LATENCY, work(core.terms)), single)]
@@ -79,7 +81,9 @@ class _Pricing:
                 yield from self._in_registers(tile, along.axes[-1])
                 if across is None or across.extent <= _MOST_ROWS:
                     yield from self._strip(tile, along)
-                if across and (packed := tuple(x for x in self.packable if along.is_plain_in(x) and not across.moves(x))):
+                if across and (
+                    packed := tuple(x for x in self.packable if along.is_plain_in(x) and not across.moves(x))
+                ):
                     yield from self._in_registers(tile._replace(packed=packed), along.axes[-1])
 
     def along_the_reduction(self, dims: list[Dimension]) -> Iterator[Tile]:
@@ -88,8 +92,14 @@ class _Pricing:
 
     def _in_registers(self, tile: Tile, axis: IterVar) -> Iterator[Tile]:
         """Each shape that fits, with its price."""
-        length, height = tile.along.extent if tile.along else self.core.extents[axis], tile.across.extent if tile.across else 1
-        reads = [(x.depends_on(axis), bool(tile.across and tile.across.moves(x)), self._load(x, axis, tile)) for x in self.core.accesses]
+        length, height = (
+            tile.along.extent if tile.along else self.core.extents[axis],
+            tile.across.extent if tile.across else 1,
+        )
+        reads = [
+            (x.depends_on(axis), bool(tile.across and tile.across.moves(x)), self._load(x, axis, tile))
+            for x in self.core.accesses
+        ]
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
         packing = sum(self._packing(x, axis) for x in tile.packed)
         count, repeats = ceil_div(length, self.lanes), self.core.steps / self.depth / height

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +19,7 @@ from tex.runtime.devices import device
 from tex.runtime.ndarray import NDArray, array, empty, from_dlpack
 from tex.schedule.placement import Program
 from tex.target.target import Target
+from tex.te.declare import compute
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Expr, Var
 from tex.tir.function import ArgumentExtent
@@ -39,10 +39,12 @@ class Jitted:
 
     def __init__(self, inputs: Any, outputs: Any, target: Target, name: str, checked: bool) -> None:
         self.inputs: list[Tensor | Var] = _listed(inputs)
-        self.outputs: list[Tensor] = _listed(outputs)
+        self.outputs: list[Tensor] = [_as_tensor(x) for x in _listed(outputs)]
         for x in (x for x in self.inputs if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)):
             raise ArgumentError(f"the input {x.name} is computed", fix="list the placeholders that it is computed from")
-        if not self.outputs or not all(isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in self.outputs):
+        if not self.outputs or not all(
+            isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in self.outputs
+        ):
             raise ArgumentError(f"the outputs must be one or more computed tensors, not {outputs!r}")
         self.target, self._plan = target, plan_for(self.outputs, target)
         self.schedule = self._plan.schedule
@@ -50,12 +52,15 @@ class Jitted:
         self._sizes = Signature(find_parameters(self.schedule, self.inputs, None), self.schedule, Program([], [])).sizes
         for var in (var for x in self.outputs for extent in x.shape for var in find(extent, Var)):
             if var not in self._sizes and var not in set(self.inputs):
-                what, fix = f"the shape of an output has {var.name}, which no input determines", f"add {var.name} to the inputs"
+                what, fix = (
+                    f"the shape of an output has {var.name}, which no input determines",
+                    f"add {var.name} to the inputs",
+                )
                 raise ArgumentError(what, fix=fix, kind="undetermined-variable")
         self._shapes = lru_cache(64)(self._output_shapes)
 
     def script(self) -> str:
-        """Python that defines `schedule(outputs)`, which makes this schedule anew. Edit it, and give that to `tex.build`."""
+        """Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
         return self._plan.script()
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
@@ -63,15 +68,20 @@ class Jitted:
         given = [] if out is None else _listed(out)
         if len(args) != len(self.inputs) or (out is not None and len(given) != len(self.outputs)):
             wanted, actual = (self.inputs, args) if len(args) != len(self.inputs) else (self.outputs, given)
-            what = f"{len(wanted)} array(s) are needed, for {', '.join(x.name for x in wanted)}, but {len(actual)} were given"
+            what = f"{', '.join(x.name for x in wanted)} take {len(wanted)} value(s), but {len(actual)} were given"
             raise ArgumentError(what, kind="argument-mismatch")
-        values = [self._taken(x) if isinstance(declared, Tensor) else x for declared, x in zip(self.inputs, args, strict=True)]
+        values = [
+            self._taken(x) if isinstance(declared, Tensor) else x for declared, x in zip(self.inputs, args, strict=True)
+        ]
         arrays = [x for x in values if isinstance(x, NDArray)]
         place = arrays[0].device if arrays else device(self.target.kind.device)
         if given:
             results = [self._taken(x, is_output=True) for x in given]
         else:
-            key = tuple(getattr(x, "shape", ()) if isinstance(y, Tensor) else _number(x) for y, x in zip(self.inputs, values, strict=True))
+            key = tuple(
+                getattr(x, "shape", ()) if isinstance(y, Tensor) else _number(x)
+                for y, x in zip(self.inputs, values, strict=True)
+            )
             results = [empty(shape, x.dtype, place) for x, shape in zip(self.outputs, self._shapes(key), strict=True)]
         self.module(*values, *results)
         for theirs, ours in zip(given, results, strict=False):
@@ -94,7 +104,9 @@ class Jitted:
 
     def _output_shapes(self, key: tuple[Any, ...]) -> list[list[int]]:
         """From the shapes of the arrays and the values of the scalars. If those are wrong, the call will say how."""
-        known: dict[Var, Expr] = {x: integer(value) for x, value in zip(self.inputs, key, strict=True) if isinstance(x, Var)}
+        known: dict[Var, Expr] = {
+            x: integer(value) for x, value in zip(self.inputs, key, strict=True) if isinstance(x, Var)
+        }
         for var, formula in self._sizes.items():
             for extent in find(formula, ArgumentExtent):
                 known[extent] = integer((*key[extent.position], *[0] * (extent.dimension + 1))[extent.dimension])
@@ -110,8 +122,15 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _as_tensor(output: Any) -> Any:
+    """Arithmetic on tensors with no dimensions gives an expression."""
+    return compute((), lambda: output, "result") if isinstance(output, Expr) else output
+
+
 def _is_on_host(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic) or (hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (1, 3))
+    return isinstance(x, np.ndarray | np.generic) or (
+        hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (1, 3)
+    )
 
 
 def _number(x: Any) -> int:

@@ -174,7 +174,7 @@ def _fit(low: Poly, high: Poly, whole: Range, facts: Facts) -> Range:
     size = Poly.of(whole.extent)
     if facts.is_nonnegative(-low) and not low.mentions(facts.loops.keys()):
         low = Poly.number(0)
-    if facts.is_nonnegative(high - size) and not high.mentions(facts.loops.keys()):
+    if facts.is_nonnegative(high - size + 1) and not high.mentions(facts.loops.keys()):
         high = size - 1
     extent = invariant_bound(high - low + 1, facts)
     offset = low.expr()

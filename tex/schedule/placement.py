@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tex.errors import ScheduleError, too_large
+from tex.schedule.groups import Attachment
 from tex.schedule.inline import Inliner, Prepare
+from tex.schedule.leaves import names
 from tex.schedule.scans import find_cells, find_feeders
 from tex.schedule.schedule import Schedule
-from tex.schedule.stage import Attachment, Stage, names
+from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range

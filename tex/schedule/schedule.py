@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import ScheduleError, no_attribute, user_line
+from tex.schedule.groups import Group, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.layouts import Layout
+from tex.schedule.leaves import Step
 from tex.schedule.rewrites import copy_of, factor_reduction, redirected, write_cache
-from tex.schedule.stage import Group, Stage, Step
+from tex.schedule.stage import Stage
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
@@ -28,13 +30,6 @@ def _operation(value: object) -> Operation:
 
 def _several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _groups_around(stage: Stage) -> Iterator[Group]:
-    group = stage.group
-    while group is not None:
-        yield group
-        group = group.group
 
 
 def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
@@ -97,20 +92,7 @@ class Schedule:
         for stage in reversed(self._stages):
             if stage in wanted and stage not in sources:
                 wanted.update(self[x] for x in stage.op.input_tensors)
-        members = [x for x in self._stages if x in reached & wanted and (include_inputs or x not in sources)]
-        # Groups nest: each older one is wholly inside the new one, or around it, or apart from it.
-        chains = {stage: list(_groups_around(stage)) for stage in self._stages}
-        inside = {x for stage in members for x in chains[stage]}
-        inside -= {x for stage in self._stages if stage not in members for x in chains[stage]}
-        parents = {next((x for x in chains[stage] if x not in inside), None) for stage in members}
-        if len(parents) != 1:
-            why = "it would cut through an earlier group" if parents else "no stage lies between those tensors"
-            raise ScheduleError("cannot create this group", why=why)
-        group = Group(parents.pop())
-        for stage in members:
-            outermost: Stage | Group = next((x for x in reversed(chains[stage]) if x in inside), stage)
-            outermost.group = group
-        return group
+        return gather((reached & wanted) - (set() if include_inputs else sources), self._stages)
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """Add a stage that copies `tensor` into `scope`, and make `readers` read the copy."""

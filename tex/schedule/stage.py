@@ -1,84 +1,35 @@
-"""A stage: the loops of one operation, and the primitives that rearrange them.
+"""A stage: how the loops of one operation run, where they stand, and how their result is stored.
 
 Each primitive checks all that it needs before it changes anything, so one that fails leaves the stage as it was.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from tex.arith.facts import Facts
-from tex.arith.simplify import simplify_index
-from tex.errors import ScheduleError, Span, no_attribute, user_line, warn
+from tex.errors import ScheduleError, no_attribute, user_line, warn
+from tex.schedule.groups import Attachment, Group, checked_attachment
 from tex.schedule.hints import Hint, Lookahead, Pragma
 from tex.schedule.layouts import Layout
+from tex.schedule.leaves import Leaves, Step, names
 from tex.schedule.loop_attrs import LoopAttrs, loop_attrs
-from tex.schedule.relations import Fuse, Relation, Split, ceil_div
-from tex.te.declare import new_axis
 from tex.te.opaque import ExternOp
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tex.te.tensor_intrin import TensorIntrin
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
-from tex.tir.expr import ONE, ZERO, AxisVar, Expr, ExprLike, IntImm, Mul, StringImm, ThreadVar, convert
+from tex.tir.expr import Expr, ExprLike, IntImm, StringImm, convert
 from tex.tir.indices import as_extent
 from tex.tir.intrinsics import as_condition
 from tex.tir.stmt import ForKind
 
 
-class Step(NamedTuple):
-    """One primitive in a stage's history."""
-
-    primitive: str
-    axes: tuple[IterVar, ...]  # those that it marked or replaced
-    span: Span
-    advice: str = ""  # for whoever uses a replaced axis afterwards
-
-
-class Attachment(NamedTuple):
-    stage: Stage
-    axis: IterVar
-    span: Span
-
-
-class Group:
-    """Stages that are placed together. Those that have no place of their own take the group's."""
-
-    def __init__(self, group: Group | None) -> None:
-        self.group, self.attachment = group, cast("Attachment | None", None)
-
-    def compute_at(self, parent: Stage, scope: IterVar) -> None:
-        self.attachment = _attachment("the group", parent, scope)
-
-    def compute_root(self) -> None:
-        self.attachment = None
-
-
-def _attachment(name: str, parent: object, axis: IterVar) -> Attachment:
-    if not isinstance(parent, Stage):
-        raise ScheduleError(
-            f"compute_at needs another stage to put {name} in, not {parent!r}",
-            at=user_line(),
-            fix="write s[producer].compute_at(s[consumer], axis)",
-            kind="bad-attachment",
-        )
-    parent.place_of(axis, f"compute {name} at")
-    return Attachment(parent, axis, user_line())
-
-
-def names(axes: Iterable[IterVar]) -> str:
-    return ", ".join(axis.name for axis in axes)
-
-
-class Stage:
+class Stage(Leaves):
     """`s[T]`. Its loops, `leaf_iter_vars`, start as the axes of `op`."""
 
     def __init__(self, op: Operation, scope: str = "") -> None:
-        self.origin_op = op  # what other stages read, whatever replaces `op`
         self.scope = scope
         self.is_inlined = False
         self.attachment: Attachment | None = None
@@ -87,14 +38,10 @@ class Stage:
         self.layout: Layout | None = None
         self.alignments: dict[int, tuple[int, int]] = {}  # for a dimension, the factor and the offset of its stride
         self.kernel_threads: list[IterVar] | None = None  # for a scan whose steps all run in a single launch
-        self.history: list[Step] = []
-        self.restart(op)
+        super().__init__(op)
 
     def restart(self, op: Operation) -> None:
-        """Compute `op` from now on, with its own axes for loops."""
-        self.op = op
-        self._leaves = op.root_axes
-        self.relations: list[Relation] = []
+        super().restart(op)
         self.marks: dict[IterVar, ForKind] = {}
         self.bindings: dict[IterVar, IterVar] = {}
         self.intrinsics: dict[IterVar, TensorIntrin] = {}
@@ -107,18 +54,6 @@ class Stage:
         while holder.attachment is None and holder.group is not None and not self.is_inlined:
             holder = holder.group
         return holder.attachment
-
-    @property
-    def name(self) -> str:
-        return self.origin_op.name
-
-    @property
-    def leaf_iter_vars(self) -> list[IterVar]:
-        return list(self._leaves)
-
-    @property
-    def all_iter_vars(self) -> list[IterVar]:
-        return self.op.root_axes + [axis for relation in self.relations for axis in relation.results]
 
     @property
     def iter_var_attrs(self) -> dict[IterVar, LoopAttrs]:
@@ -138,93 +73,6 @@ class Stage:
         def __getattr__(self, name):
             raise no_attribute(self, name)
 
-    # Reshaping loops
-
-    def split(
-        self,
-        parent: IterVar,
-        factor: ExprLike | None = None,
-        nparts: ExprLike | None = None,
-        disable_predication: bool = False,
-    ) -> tuple[IterVar, IterVar]:
-        """Make two loops of one: the inner has `factor` iterations, or the outer has `nparts`. Neither need divide.
-
-        `disable_predication` has no effect: a guard is left out exactly where it is proved needless.
-        """
-        place = self.place_of(parent, "split")
-        if (factor is None) == (nparts is None):
-            raise ScheduleError(f"split of {parent.name} needs exactly one of factor and nparts", at=user_line())
-        size = self._split_size(parent, nparts if factor is None else factor)
-        rest = simplify_index(ceil_div(parent.dom.extent, size), Facts())
-        outer = new_axis(f"{parent.name}.outer", Range(ZERO, size if factor is None else rest), parent.kind)
-        inner = new_axis(f"{parent.name}.inner", Range(ZERO, rest if factor is None else size), parent.kind)
-        self._replace(place, Split(parent, outer, inner, size, by_parts=factor is None), "split")
-        return outer, inner
-
-    def _split_size(self, parent: IterVar, value: object) -> Expr:
-        what = f"the size of a split of {parent.name}"
-        if isinstance(value, Real) and value % 1:  # a shape truncates, as in TVM, but here it is a slip
-            raise ScheduleError(f"{what} must be a whole number, not {value}", fix="divide with //", kind="wrong-type")
-        size = as_extent(value, what)
-        varies = size.reads or any(isinstance(var, AxisVar | ThreadVar) for var in size.variables)
-        if varies or (isinstance(size, IntImm) and size.value < 1):
-            raise ScheduleError(
-                f"cannot split {parent.name} of {self.name} by {size}",
-                at=user_line(),
-                why="the size must be at least 1, and known before the kernel runs",
-            )
-        return size
-
-    def fuse(self, *args: IterVar) -> IterVar:
-        """Make one loop of adjacent ones. With none, add an outermost loop of one iteration."""
-        places = sorted(self._places_of(args, "fuse"))
-        if not places:
-            only = new_axis("singleton", Range(ZERO, ONE), AxisKind.SPATIAL)
-            self._replace(0, Fuse((), only), "fuse")
-            return only
-        span = self._leaves[places[0] : places[-1] + 1]
-        if len(span) != len(places):
-            raise ScheduleError(
-                f"cannot fuse {names(args)} of {self.name}, which are not adjacent",
-                at=user_line(),
-                why=f"its loops are {names(self._leaves)}",
-                fix=f"call reorder first, to move {names(x for x in span if x not in set(args))} out from between them",
-                kind="not-adjacent",
-            )
-
-        def fuse_pair(outer: IterVar, inner: IterVar) -> IterVar:
-            extent = simplify_index(Mul(outer.dom.extent, inner.dom.extent), Facts())
-            kind = outer.kind if outer.kind is inner.kind else AxisKind.MIXED
-            fused = new_axis(f"{outer.name}.{inner.name}.fused", Range(ZERO, extent), kind)
-            self._replace(places[0], Fuse((outer, inner), fused), "fuse")
-            return fused
-
-        return reduce(fuse_pair, span)
-
-    def reorder(self, *args: IterVar) -> None:
-        """Put these loops in this order, in the places that they hold between them."""
-        places = self._places_of(args, "reorder")
-        if places != sorted(places):
-            self._check_is_unordered(args[0], "reorder")
-        for place, axis in zip(sorted(places), args, strict=True):
-            self._leaves[place] = axis
-
-    def tile(
-        self, x_parent: IterVar, y_parent: IterVar, x_factor: ExprLike, y_factor: ExprLike
-    ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
-        """Split two loops, and order the four as they are returned: x.outer, y.outer, x.inner, y.inner."""
-        self._places_of((x_parent, y_parent), "tile")
-        self._check_is_unordered(x_parent, "tile")
-        x_size, y_size = self._split_size(x_parent, x_factor), self._split_size(y_parent, y_factor)
-        (x_outer, x_inner), (y_outer, y_inner) = self.split(x_parent, x_size), self.split(y_parent, y_size)
-        self.reorder(x_outer, y_outer, x_inner, y_inner)
-        return x_outer, y_outer, x_inner, y_inner
-
-    def _replace(self, place: int, relation: Relation, primitive: str) -> None:
-        self._leaves[place : place + len(relation.sources)] = relation.results
-        self.relations.append(relation)
-        self._retire(relation.sources, relation.results, primitive)
-
     def _retire(self, axes: Sequence[IterVar], heirs: Sequence[IterVar], primitive: str) -> None:
         for axis in axes:
             self.marks.pop(axis, None)
@@ -232,7 +80,7 @@ class Stage:
             self.intrinsics.pop(axis, None)
             for hint in self.hints.pop(axis, ()):
                 self._hint(heirs[0], hint)
-        self.history.append(Step(primitive, tuple(axes), user_line(), f"use what {primitive} returned: {names(heirs)}"))
+        super()._retire(axes, heirs, primitive)
 
     # Saying how a loop runs
 
@@ -295,15 +143,6 @@ class Stage:
         if not isinstance(self.op, ScanOp) or not all(getattr(x, "kind", None) is AxisKind.THREAD for x in axes):
             raise ScheduleError(f"env_threads takes thread axes, and applies only to a scan, not to {self.op!r}")
         self.kernel_threads = list(axes)
-
-    def _check_is_unordered(self, axis: IterVar, action: str) -> None:
-        if axis.kind is AxisKind.ORDERED:
-            raise ScheduleError(
-                f"cannot {action} {axis.name}, which counts the steps of {self.name}",
-                why="each step reads what the one before it wrote",
-                fix="schedule the loops of the update, other than its first",
-                kind="bad-scan",
-            )
 
     # Hints, which change no number
 
@@ -376,14 +215,17 @@ class Stage:
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Compute, inside loop `scope` of `parent`, just the region that one iteration of that loop reads."""
         if isinstance(self.op, ScanOp | ExternOp):
-            _attachment(self.name, parent, scope)
+            checked_attachment(self.name, parent, scope)
             warn(f"compute_at has no effect on {self.name}: a scan or an extern is computed whole, at the root")
             return
         self._check_has_loops("compute_at")
+        if parent is self:
+            fix = "write s[producer].compute_at(s[consumer], axis)"
+            raise ScheduleError(f"compute_at needs another stage to put {self.name} in", fix=fix, kind="bad-attachment")
         if isinstance(parent, Stage) and any(scope is thread for thread in parent.kernel_threads or ()):
             self._compute_in_each_step(parent)
         else:
-            self.attachment = _attachment(self.name, repr(self) if parent is self else parent, scope)
+            self.attachment = checked_attachment(self.name, parent, scope)
             self.is_inlined = False
 
     def _compute_in_each_step(self, scan: Stage) -> None:
@@ -427,46 +269,6 @@ class Stage:
                 fix="choose between values with te.if_then_else in the rule; a predicate only chooses among threads",
             )
         self.store_predicate = condition
-
-    # Finding loops
-
-    def place_of(self, axis: object, action: str, at: Span | None = None) -> int:
-        """Where a loop stands among the leaves. If it is none of them, the error says what became of it."""
-        if not isinstance(self.op, ScanOp):
-            self._check_has_loops(action)
-        for place, leaf in enumerate(self._leaves):
-            if leaf is axis:
-                return place
-        at, loops = at or user_line(), f"the loops of {self.name} are {names(self._leaves) or 'none'}"
-        if not isinstance(axis, IterVar):
-            is_several = isinstance(axis, list | tuple)
-            fix = "pass axes one by one, as in *axes" if is_several else f"take one from s[{self.name}].op.axis"
-            raise ScheduleError(f"cannot {action} {axis!r}, which is not an axis", at=at, fix=f"{fix}; {loops}")
-        what = f"cannot {action} {axis.name}, which is not a loop of {self.name}"
-        if (step := self.last_step(axis)) is not None:
-            why = f"{step.primitive} replaced it, at {step.span}"
-            raise ScheduleError(what, at=at, why=why, fix=f"{step.advice}; {loops}", kind="axis-replaced")
-        has_namesake = any(leaf.name == axis.name for leaf in self._leaves)
-        why = "it belongs to another stage" + f", and only shares its name with a loop of {self.name}" * has_namesake
-        raise ScheduleError(what, at=at, why=why, fix=f"{loops}, from s[{self.name}].op.axis", kind="foreign-axis")
-
-    def last_step(self, axis: IterVar) -> Step | None:
-        return next((step for step in reversed(self.history) if any(x is axis for x in step.axes)), None)
-
-    def _places_of(self, axes: tuple[IterVar, ...], action: str) -> list[int]:
-        places = [self.place_of(axis, action) for axis in axes]
-        if len(set(places)) < len(places):
-            raise ScheduleError(f"cannot {action} {names(axes)} of {self.name}: one is given twice", at=user_line())
-        return places
-
-    def _check_has_loops(self, action: str) -> None:
-        if not isinstance(self.op, ComputeOp):
-            nature = "an input and has no loops" if isinstance(self.op, PlaceholderOp) else "not made by te.compute"
-            raise ScheduleError(
-                f"{action} does not apply to {self.name}, which is {nature}",
-                at=user_line(),
-                fix=f"schedule a copy of it, made with s.cache_read({self.name}, scope, readers)",
-            )
 
 
 def thread_key(thread: IterVar) -> object:

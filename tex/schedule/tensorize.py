@@ -17,10 +17,10 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import normalize, simplify
 from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
+from tex.schedule.leaves import names
 from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
 from tex.schedule.relations import AxisMap, ancestors, derive_positions, descendants
-from tex.schedule.stage import names
 from tex.schedule.stand_ins import Unknowns
 from tex.te.tensor import Tensor, read_tensor
 from tex.tir import expr as e

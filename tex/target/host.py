@@ -12,12 +12,11 @@ from tex.target.names import string_literal
 from tex.target.printer import indented, listed
 from tex.target.vectors import VectorPrinter
 from tex.tir.buffer import Buffer
-from tex.tir.stmt import BufferStore
-from tex.tir.expr import IntImm, Expr, StringImm, Var, cast
+from tex.tir.expr import Expr, IntImm, StringImm, Var, cast
 from tex.tir.external import ArrayView, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
-from tex.tir.stmt import Allocate, Evaluate, For, Launch, Stmt, buffers_written, statements
+from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, Launch, Stmt, buffers_written, statements
 from tex.tir.text import Text
 
 RUNTIME = "const tex_runtime *runtime"

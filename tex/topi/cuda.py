@@ -14,13 +14,13 @@ from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
+from tex.topi.automatic import NAMES, for_gpu
 from tex.topi.convolution import conv2d_nchw
 from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, prepare
-from tex.topi.plain import for_gpu
 
 __all__ = ["conv2d_nchw", "schedule_conv2d_nchw", "schedule_matmul"]  # TVM has the operator here too
 
-schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_softmax = for_gpu
+globals().update(dict.fromkeys(NAMES, for_gpu))
 
 _ENOUGH_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 _PATCH_BYTES = 16 << 10  # of input, in one step of a convolution

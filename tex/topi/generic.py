@@ -8,7 +8,7 @@ import tex.topi.cuda as gpu
 import tex.topi.x86 as cpu
 from tex.schedule.schedule import Schedule
 from tex.target.target import Target
-from tex.topi.plain import for_cpu, for_gpu
+from tex.topi.automatic import NAMES, for_cpu, for_gpu
 
 
 def _is_gpu() -> bool:
@@ -24,8 +24,8 @@ def schedule_conv2d_nchw(outs: Any) -> Schedule:
     return gpu.schedule_conv2d_nchw(outs) if _is_gpu() else cpu.schedule_conv2d_nchw(outs)
 
 
-def schedule_injective(outs: Any) -> Schedule:
+def _automatic(outs: Any, layout: object = None) -> Schedule:
     return for_gpu(outs) if _is_gpu() else for_cpu(outs)
 
 
-schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_softmax = schedule_conv2d_hwcn = schedule_injective
+globals().update(dict.fromkeys(NAMES, _automatic))

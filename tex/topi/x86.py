@@ -14,10 +14,10 @@ from tex.target.cpu import InstructionSet
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE
+from tex.topi.automatic import NAMES, for_cpu
 from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, packed_copy, prepare
-from tex.topi.plain import for_cpu
 
-schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_softmax = for_cpu
+globals().update(dict.fromkeys(NAMES, for_cpu))
 
 
 def _machine() -> InstructionSet:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tex.errors import ScheduleError, Span, user_line
+from tex.schedule.leaves import names
 from tex.schedule.relations import ancestors
-from tex.schedule.stage import Stage, names
+from tex.schedule.stage import Stage
 from tex.te.hybrid.nodes import Located
 from tex.te.hybrid.op import HybridOp
 from tex.te.tensor import Operation
