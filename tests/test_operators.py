@@ -3,30 +3,10 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from operators import TARGETS, check, ints, rng
 
 import tex
 from tex import te, topi
-
-TARGETS = ["c", "opencl", "cuda"]
-rng = np.random.default_rng(0)
-
-
-def ints(*shape, dtype="float32"):
-    return rng.integers(-4, 5, shape).astype(dtype)
-
-
-def check(target, arrays, cases):
-    """`cases` maps the placeholders to pairs of a tensor and its values. One build computes them all."""
-    inputs = [te.placeholder(x.shape, x.dtype) for x in arrays]
-    outputs, wanted = zip(*cases(*inputs), strict=True)
-    with tex.target.Target(target):
-        func = tex.build(topi.generic.schedule_injective(outputs), [*inputs, *outputs])
-    device = tex.device(target)
-    results = [tex.nd.array(np.full(topi.utils.get_const_tuple(x.shape), 111).astype(x.dtype), device) for x in outputs]
-    func(*(tex.nd.array(x, device) for x in arrays), *results)
-    for tensor, got, want in zip(outputs, results, wanted, strict=True):
-        assert got.shape == np.shape(want), tensor
-        np.testing.assert_allclose(got.numpy().astype(float), want, rtol=1e-5, atol=1e-6, err_msg=tensor.name)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -247,7 +227,7 @@ def test_helpers_for_shapes():
         (lambda: topi.nn.pool2d(X, 9, 1, 1, 0, "max"), "window is larger than X"),
         (lambda: topi.nn.pool2d(X, 2, 1, 1, 0, "mean"), "unknown pool_type"),
         (lambda: topi.nn.pool2d(X, 2, 1, 1, 0, "max", layout="NCHW4c"), "must have the letters NCHW"),
-        (lambda: topi.nn.conv2d(X, X, 1, 0, 1, "NHWC", "OIHW"), "must be HWIO"),
+        (lambda: topi.nn.conv2d(X, X, 1, 0, 1, "NHWC", "OIW"), "must have the letters HWIO"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tex.errors import ExpressionError, suggest
 from tex.te.tensor import Tensor
-from tex.topi.convolution import conv2d_hwcn, conv2d_nchw, conv2d_nhwc
+from tex.topi.convolution import convolve
 from tex.topi.pooling import pool2d
-
-_CONVOLUTIONS = {"NCHW": ("OIHW", conv2d_nchw), "NHWC": ("HWIO", conv2d_nhwc), "HWCN": ("HWIO", conv2d_hwcn)}
 
 
 def conv2d(
@@ -28,14 +25,7 @@ def conv2d(
     layout = str(layout or data_layout)
     if kernel_layout and not str(kernel_layout).isupper():
         kernel_layout, out_dtype = "", kernel_layout
-    if layout not in _CONVOLUTIONS:
-        raise ExpressionError(f"unknown layout {layout!r}", fix=suggest(layout, _CONVOLUTIONS), kind="unknown-name")
-    own_layout, convolve = _CONVOLUTIONS[layout]
-    if kernel_layout and kernel_layout != own_layout:
-        what = f"the filter of a convolution in {layout} must be {own_layout}, not {kernel_layout}"
-        raise ExpressionError(what, fix="rearrange it with topi.transpose", kind="bad-shape")
-    result: Tensor = convolve(input, filter, strides, padding, dilation, out_dtype)
-    return result
+    return convolve("HW", input, filter, strides, padding, dilation, 1, layout, kernel_layout, out_dtype)
 
 
 def pool(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tex.face import lazy
 from tex.topi import cuda, generic, nn, tag, testing, utils, x86
+from tex.topi.blocked import layout_transform
 from tex.topi.convolution import conv2d_nchw
 from tex.topi.elementwise import (
     abs,
@@ -70,7 +71,8 @@ from tex.topi.elementwise import (
     trunc,
     where,
 )
-from tex.topi.linear import matmul
+from tex.topi.joining import concatenate, meshgrid, repeat, split, stack, tile
+from tex.topi.linear import matmul, tensordot
 from tex.topi.movement import broadcast_to, reshape, take, transpose
 from tex.topi.reductions import all, any, argmax, argmin, max, min, prod, sum
 
@@ -100,6 +102,7 @@ __all__ = [
     "cast",
     "ceil",
     "clip",
+    "concatenate",
     "conv2d_nchw",
     "cos",
     "cosh",
@@ -121,6 +124,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "layout_transform",
     "left_shift",
     "less",
     "less_equal",
@@ -134,6 +138,7 @@ __all__ = [
     "matmul",
     "max",
     "maximum",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -143,6 +148,7 @@ __all__ = [
     "not_equal",
     "power",
     "prod",
+    "repeat",
     "reshape",
     "right_shift",
     "round",
@@ -151,14 +157,18 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "split",
     "sqrt",
+    "stack",
     "subtract",
     "sum",
     "tag",
     "take",
     "tan",
     "tanh",
+    "tensordot",
     "testing",
+    "tile",
     "transpose",
     "trunc",
     "utils",

@@ -1,18 +1,135 @@
-"""Convolutions. As in deep learning generally, the filter is not flipped."""
+"""Direct convolutions. As in deep learning generally, the filter is not flipped.
+
+`windows.py` explains the layouts, and the forms of `stride`, `padding` and `dilation`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tex.errors import ExpressionError, user_line
-from tex.te.declare import compute, reduce_axis
+from tex.errors import ExpressionError
+from tex.te.declare import reduce_axis
 from tex.te.tensor import Tensor
-from tex.tir.axis import IterVar
-from tex.tir.expr import ZERO, Expr, IntImm
-from tex.tir.reduction import sum
-from tex.topi.movement import pad
-from tex.topi.operands import check_rank, differ, get_const_tuple, per_direction
+from tex.tir.expr import Expr
+from tex.topi.operands import check_layout, check_rank, check_shape, check_tensor, differ, share, whole_number
+from tex.topi.windows import Place, Windows, read
+
+
+def convolve(
+    directions: str,
+    image: Tensor,
+    weights: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    layout: str,
+    kernel_layout: str | None,
+    dtype: str | None,
+) -> Tensor:
+    """By default the filter is [O, I, *directions] if the image's layout starts with NC, else [*directions, I, O]."""
+    name = f"conv{len(directions)}d_{str(layout).lower()}"
+    channels = check_layout(name, image, layout, f"NC{directions}")["C"]
+    usual = f"OI{directions}" if layout.startswith("NC") else f"{directions}IO"
+    own = kernel_layout or usual
+    kernel = check_layout(name, weights, own, usual)
+    groups = whole_number(groups, "groups")
+    check_channels(image, channels, weights, kernel["I"], groups)
+    per_group = share(kernel["O"], groups, f"the {kernel['O']} filters of {weights.name} do not make {groups} groups")
+    windows = Windows(image, layout, {x: kernel[x] for x in directions}, stride, padding, dilation)
+    rc = reduce_axis((0, kernel["I"]), "rc")
+
+    def factors(at: Place) -> tuple[Expr, Expr]:
+        channel = rc if groups == 1 else at["C"] // per_group * kernel["I"] + rc
+        return windows.pixel(at, C=channel), read(weights, own, {"O": at["C"], "I": rc, **windows.taps})
+
+    name += "" if own == usual else f"_{own.lower()}"
+    return windows.total(name, {"C": kernel["O"]}, {"C": rc}, factors, dtype, groups=groups)
+
+
+def check_channels(image: Tensor, channels: Expr, weights: Tensor, expected: Expr, groups: int = 1) -> None:
+    if differ(channels, expected * groups):
+        raise ExpressionError(
+            f"{image.name} has {channels} channels, but {weights.name} expects {expected * groups}",
+            why=f"it has {expected} in each of {groups} groups" * (groups > 1),
+            kind="bad-shape",
+        )
+
+
+def conv(
+    inp: Tensor,
+    filt: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_layout: str,
+    kernel_layout: str = "",
+    out_dtype: str | None = None,
+) -> Tensor:
+    """A convolution in one, two or three directions, as `data_layout` has."""
+    directions = "DHW"[-max(len(str(data_layout)) - 2, 1) :]
+    return convolve(directions, inp, filt, stride, padding, dilation, groups, data_layout, kernel_layout, out_dtype)
+
+
+def conv1d(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    data_layout: str = "NCW",
+    kernel_layout: str = "",
+    out_dtype: str | None = None,
+) -> Tensor:
+    return convolve("W", data, kernel, strides, padding, dilation, groups, data_layout, kernel_layout, out_dtype)
+
+
+def conv1d_ncw(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    out_dtype: str | None = None,
+) -> Tensor:
+    return convolve("W", data, kernel, strides, padding, dilation, 1, "NCW", "OIW", out_dtype)
+
+
+def conv1d_nwc(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    out_dtype: str | None = None,
+) -> Tensor:
+    return convolve("W", data, kernel, strides, padding, dilation, 1, "NWC", "WIO", out_dtype)
+
+
+def group_conv1d_ncw(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: str | None = None,
+) -> Tensor:
+    return convolve("W", data, kernel, strides, padding, dilation, groups, "NCW", "OIW", out_dtype)
+
+
+def group_conv1d_nwc(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: str | None = None,
+) -> Tensor:
+    return convolve("W", data, kernel, strides, padding, dilation, groups, "NWC", "WIO", out_dtype)
 
 
 def conv2d_nchw(
@@ -29,138 +146,113 @@ def conv2d_nchw(
     `stride` and `dilation` are a number or (vertical, horizontal). So is `padding`, which may also be
     (top, left, bottom, right), "VALID" or "SAME". Every size and number but `groups` may be symbolic.
     """
-    check_rank("conv2d_nchw", Input, "[batch, channels, height, width]")
-    check_rank("conv2d_nchw", Filter, "[filters, channels, rows, columns]")
-    filters, group_channels, rows, columns = Filter.shape
-    _check_groups(Input, Filter, groups)
-    image, down, across = _slide(Input, "NCHW", rows, columns, stride, padding, dilation)
-    dtype = out_dtype or Input.dtype
-    rc, ry, rx = reduce_axis((0, group_channels), "rc"), reduce_axis((0, rows), "ry"), reduce_axis((0, columns), "rx")
-
-    def element(n: Expr, f: Expr, y: Expr, x: Expr) -> Any:
-        channel = rc if groups == 1 else f // (filters // groups) * group_channels + rc
-        pixel = image[n, channel, down.at(y, ry), across.at(x, rx)]
-        return sum(pixel.astype(dtype) * Filter[f, rc, ry, rx].astype(dtype), axis=[rc, ry, rx])
-
-    shape = Input.shape[0], filters, down.extent, across.extent
-    is_padded = any(a is not b for a, b in zip(image.shape, Input.shape, strict=True))
-    attrs = {"groups": int(groups), "strides": (down.stride, across.stride), "is_padded": is_padded}
-    attrs["reach"] = [way.at(ZERO, tap.dom.extent - 1) + 1 for way, tap in ((down, ry), (across, rx))]
-    result: Tensor = compute(shape, element, "conv2d_nchw", tag="conv2d_nchw", attrs=attrs)
-    return result
-
-
-def group_conv2d_nchw(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: int, out_dtype: str | None = None
-) -> Tensor:
-    """`conv2d_nchw`, with the arguments in the order of TVM's grouped convolution."""
-    return conv2d_nchw(Input, Filter, stride, padding, dilation, out_dtype, groups)
+    return convolve("HW", Input, Filter, stride, padding, dilation, groups, "NCHW", "OIHW", out_dtype)
 
 
 def conv2d_nhwc(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = "float32"
 ) -> Tensor:
-    """For images of [batch, height, width, channels], and a `Filter` of [rows, columns, channels, filters]."""
-    return _filters_last("NHWC", Input, Filter, stride, padding, dilation, out_dtype)
+    return convolve("HW", Input, Filter, stride, padding, dilation, 1, "NHWC", "HWIO", out_dtype)
 
 
 def conv2d_hwcn(
     Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
 ) -> Tensor:
-    """For images of [height, width, channels, batch], and a `Filter` of [rows, columns, channels, filters]."""
-    return _filters_last("HWCN", Input, Filter, stride, padding, dilation, out_dtype)
+    return convolve("HW", Input, Filter, stride, padding, dilation, 1, "HWCN", "HWIO", out_dtype)
 
 
-def _filters_last(
-    layout: str, data: Tensor, weights: Tensor, stride: Any, padding: Any, dilation: Any, dtype: str | None
+def group_conv2d_nchw(
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: int, out_dtype: str | None = None
 ) -> Tensor:
-    name, dtype = f"conv2d_{layout.lower()}", dtype or getattr(data, "dtype", None)
-    check_rank(name, data, f"[{', '.join(layout)}]")
-    check_rank(name, weights, "[rows, columns, channels, filters]")
-    extents, (rows, columns, channels, filters) = dict(zip(layout, data.shape, strict=True)), weights.shape
-    if differ(extents["C"], channels):
-        what = f"{data.name} has {extents['C']} channels, but {weights.name} expects {channels}"
-        raise ExpressionError(what, kind="bad-shape")
-    image, down, across = _slide(data, layout, rows, columns, stride, padding, dilation)
-    ry, rx, rc = reduce_axis((0, rows), "ry"), reduce_axis((0, columns), "rx"), reduce_axis((0, channels), "rc")
-
-    def element(*indices: Expr) -> Any:
-        own = dict(zip(layout, indices, strict=True))
-        read = {"N": own["N"], "C": rc, "H": down.at(own["H"], ry), "W": across.at(own["W"], rx)}
-        pixel = image(*map(read.get, layout))
-        return sum(pixel.astype(dtype) * weights[ry, rx, rc, own["C"]].astype(dtype), axis=[ry, rx, rc])
-
-    extents |= {"C": filters, "H": down.extent, "W": across.extent}
-    result: Tensor = compute(list(extents.values()), element, name, name, None, list(layout.lower()))
-    return result
+    return convolve("HW", Input, Filter, stride, padding, dilation, groups, "NCHW", "OIHW", out_dtype)
 
 
-class _Windows(NamedTuple):
-    """The places of the filter along one dimension of the padded image."""
-
-    extent: Expr  # how many there are
-    stride: Expr
-    dilation: Expr
-
-    def at(self, window: Expr, tap: Expr | IterVar) -> Expr:
-        return window * self.stride + tap * self.dilation
+def group_conv2d_nhwc(
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: int, out_dtype: str | None = None
+) -> Tensor:
+    return convolve("HW", Input, Filter, stride, padding, dilation, groups, "NHWC", "HWIO", out_dtype)
 
 
-def _slide(
-    image: Tensor, layout: str, rows: Expr, columns: Expr, stride: Any, padding: Any, dilation: Any
-) -> tuple[Tensor, _Windows, _Windows]:
-    """The padded image, and the windows down and across it.
+def conv3d_ncdhw(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int = 1,
+    out_dtype: str | None = None,
+) -> Tensor:
+    return convolve("DHW", Input, Filter, stride, padding, dilation, groups, "NCDHW", "OIDHW", out_dtype)
 
-    The padding is always a stage of its own, as in TVM, whose schedules begin by inlining it.
+
+def conv3d_ndhwc(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int = 1,
+    out_dtype: str | None = "float32",
+) -> Tensor:
+    return convolve("DHW", Input, Filter, stride, padding, dilation, groups, "NDHWC", "DHWIO", out_dtype)
+
+
+def depthwise_conv2d_nchw(
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+) -> Tensor:
+    """Each channel has filters of its own. `Filter` is [channels, multiplier, rows, columns]."""
+    return _depthwise(Input, Filter, stride, padding, dilation, "NCHW", "OIHW", out_dtype)
+
+
+def depthwise_conv2d_nhwc(
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    kernel_layout: str = "HWOI",
+    out_dtype: str | None = None,
+) -> Tensor:
+    """In `kernel_layout`, O is the channels and I the multiplier. `out_dtype` used to stand in its place."""
+    if not str(kernel_layout).isupper():
+        kernel_layout, out_dtype = "HWOI", kernel_layout or out_dtype
+    return _depthwise(Input, Filter, stride, padding, dilation, "NHWC", kernel_layout, out_dtype)
+
+
+def _depthwise(
+    image: Tensor, weights: Tensor, stride: Any, padding: Any, dilation: Any, layout: str, own: str, dtype: str | None
+) -> Tensor:
+    name = f"depthwise_conv2d_{layout.lower()}"
+    channels, kernel = check_layout(name, image, layout, "NCHW")["C"], check_layout(name, weights, own, "OIHW")
+    check_channels(image, channels, weights, kernel["O"])
+    windows = Windows(image, layout, {x: kernel[x] for x in "HW"}, stride, padding, dilation)
+    multiplier = kernel["I"]
+
+    def factors(at: Place) -> tuple[Expr, Expr]:
+        channel, copy = at["C"] // multiplier, at["C"] % multiplier
+        return windows.pixel(at, C=channel), read(weights, own, {"O": channel, "I": copy, **windows.taps})
+
+    return windows.total(name, {"C": channels * multiplier}, {}, factors, dtype)
+
+
+def locally_connected(
+    Input: Tensor, Filter: Tensor, stride: Any = 1, padding: Any = 0, dilation: Any = 1, out_dtype: str | None = None
+) -> Tensor:
+    """A convolution whose every window has weights of its own, on an `Input` in NCW, NCHW or NCDHW.
+
+    In NCHW, `Filter` is [filters, channels, windows down, windows across, rows, columns].
     """
-    stride_y, stride_x = per_direction(stride, "the stride", 1)
-    step_y, step_x = per_direction(dilation, "the dilation", 1)
-    reach_y, reach_x = (rows - 1) * step_y + 1, (columns - 1) * step_x + 1
-    top, left, bottom, right = _paddings(padding, reach_y, reach_x)
-    before, after = ([{"H": y, "W": x}.get(letter, 0) for letter in layout] for y, x in [(top, left), (bottom, right)])
-    padded = pad(image, before, after, 0, "pad_temp")
-    room_y, room_x = padded.shape[layout.index("H")] - reach_y, padded.shape[layout.index("W")] - reach_x
-    if any(isinstance(room, IntImm) and room.value < 0 for room in (room_y, room_x)):
-        what = f"the filter reaches over {reach_y} × {reach_x}, which is more than {image.name} with its padding"
-        raise ExpressionError(what, at=user_line(), kind="bad-shape")
-    down, across = (
-        _Windows(room_y // stride_y + 1, stride_y, step_y),
-        _Windows(room_x // stride_x + 1, stride_x, step_x),
-    )
-    return padded, down, across
+    name = "locally_connected"
+    check_tensor(name, Input)
+    directions = "DHW"[-max(Input.ndim - 2, 1) :]
+    channels = check_layout(name, Input, f"NC{directions}", f"NC{directions}")["C"]
+    check_rank(name, Filter, f"[O, I, {', '.join([*(f'windows in {x}' for x in directions), *directions])}]")
+    filters, kernel = Filter.shape[0], dict(zip(directions, Filter.shape[-len(directions) :], strict=True))
+    windows = Windows(Input, f"NC{directions}", kernel, stride, padding, dilation)
+    check_shape(name, Filter, [filters, channels, *map(windows.extents.get, directions), *kernel.values()])
+    rc = reduce_axis((0, channels), "rc")
 
+    def factors(at: Place) -> tuple[Expr, Expr]:
+        return windows.pixel(at, C=rc), Filter(at["C"], rc, *map(at.get, directions), *windows.taps.values())
 
-def _check_groups(image: Tensor, weights: Tensor, groups: int) -> None:
-    filters, group_channels = weights.shape[:2]
-    if not hasattr(groups, "__index__") or groups < 1:
-        raise ExpressionError(
-            f"groups must be a whole number of at least 1, not {groups!r}", at=user_line(), kind="bad-shape"
-        )
-    if differ(image.shape[1], group_channels * groups):
-        raise ExpressionError(
-            f"{image.name} has {image.shape[1]} channels, but {weights.name} expects {group_channels * groups}",
-            at=user_line(),
-            why=f"it has {group_channels} in each of {groups} group(s)",
-            kind="bad-shape",
-        )
-    if isinstance(filters, IntImm) and filters.value % groups:
-        raise ExpressionError(
-            f"the {filters} filters of {weights.name} do not make {groups} groups", at=user_line(), kind="bad-shape"
-        )
-
-
-def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
-    """Top, left, bottom and right, for a filter that reaches over `kernel`."""
-    return get_const_tuple(_paddings(padding, *per_direction(kernel, "the kernel", 1)))
-
-
-def _paddings(padding: Any, reach_y: Expr, reach_x: Expr) -> list[Expr]:
-    """Top, left, bottom and right. As in TVM, "SAME" ignores the stride, and an odd total has more in front."""
-    if not isinstance(padding, str):
-        return per_direction(padding, "the padding", 0, (1, 2, 4))
-    if padding.upper() not in ("SAME", "VALID"):
-        raise ExpressionError(
-            f"unknown padding {padding!r}", at=user_line(), fix='use numbers, "SAME" or "VALID"', kind="unknown-name"
-        )
-    same = [reach_y // 2, reach_x // 2, (reach_y - 1) // 2, (reach_x - 1) // 2]
-    return same if padding.upper() == "SAME" else [ZERO] * 4
+    return windows.total(name, {"C": filters}, {"C": rc}, factors, out_dtype)

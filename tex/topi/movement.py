@@ -9,10 +9,9 @@ from typing import Any
 from tex.errors import ExpressionError, suggest
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
-from tex.tir.expr import ONE, ZERO, Expr, Max, Min, binary, cast
+from tex.tir.expr import ONE, Expr, Max, Min, binary
 from tex.tir.indices import as_index, as_shape
-from tex.tir.intrinsics import all, if_then_else
-from tex.topi.operands import check_tensor, differ, dimension_of, per_direction, ravel_index, several, unravel_index
+from tex.topi.operands import check_tensor, differ, dimension_of, ravel_index, several, unravel_index
 from tex.topi.tag import BROADCAST, INJECTIVE
 
 
@@ -77,28 +76,4 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
 
     shape = [*a.shape[:first], *indices.shape[batch_dims:], *a.shape[end:]]
     result: Tensor = compute(shape, element, "T_take", INJECTIVE)
-    return result
-
-
-def pad(
-    data: Tensor,
-    pad_before: Sequence[Any],
-    pad_after: Sequence[Any] | None = None,
-    pad_value: Any = 0.0,
-    name: str = "PadInput",
-) -> Tensor:
-    """Add a margin to each dimension. By default the one after is as wide as the one before."""
-    check_tensor("pad", data)
-    before = per_direction(pad_before, "pad_before", 0, (data.ndim,))
-    after = per_direction(pad_after, "pad_after", 0, (data.ndim,)) if several(pad_after) else before
-
-    def element(*indices: Expr) -> Expr:
-        inside = []
-        for i, extent, low, high in zip(indices, data.shape, before, after, strict=True):
-            inside += [i >= low] * (low is not ZERO) + [i < extent + low] * (high is not ZERO)
-        value = data(*(i - low for i, low in zip(indices, before, strict=True)))
-        return if_then_else(all(True, *inside), value, cast(pad_value, data.dtype))
-
-    shape = [extent + low + high for extent, low, high in zip(data.shape, before, after, strict=True)]
-    result: Tensor = compute(shape, element, name, f"{INJECTIVE},pad")
     return result

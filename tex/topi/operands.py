@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from numbers import Integral
+from collections.abc import Callable, Collection, Iterable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from tex.arith.poly import Poly
-from tex.errors import ExpressionError, user_line
+from tex.dtype import FLOAT32, FLOAT64, DType
+from tex.errors import ExpressionError, suggest, user_line
+from tex.te.declare import compute
 from tex.te.tensor import Tensor
-from tex.tir.expr import ZERO, Expr, IntImm
+from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary
 from tex.tir.indices import as_index
+
+
+def declare(shape: Any, rule: Callable[..., Any], name: str, tag: str = "", **options: Any) -> Tensor:
+    """`te.compute`, for a rule with one result."""
+    result: Tensor = compute(shape, rule, name, tag, **options)
+    return result
 
 
 def check_tensor(operator: str, tensor: object) -> None:
@@ -31,6 +39,91 @@ def dimension_of(tensor: Tensor, axis: Any) -> int:
         what = f"{tensor.name} has {tensor.ndim} dimension(s), and no axis {axis!r}"
         raise ExpressionError(what, fix="give the number of a dimension, from 0 or back from -1", kind="bad-shape")
     return int(axis) % tensor.ndim
+
+
+def dimensions_of(tensor: Tensor, axes: Any) -> list[int]:
+    """The numbers of one or more dimensions, all distinct, in the order given."""
+    dimensions = [dimension_of(tensor, axis) for axis in several(axes)]
+    if len(set(dimensions)) < len(dimensions):
+        raise ExpressionError(f"{axes!r} names a dimension of {tensor.name} twice", kind="bad-shape")
+    return dimensions
+
+
+def new_dimension(tensor: Tensor, axis: Any) -> int:
+    """The number that a dimension has once it is inserted at `axis`, where -1 means last."""
+    if not isinstance(axis, Integral | IntImm) or not -tensor.ndim - 1 <= int(axis) <= tensor.ndim:
+        what = f"a new axis of {tensor.name} must be from {-tensor.ndim - 1} to {tensor.ndim}, not {axis!r}"
+        raise ExpressionError(what, kind="bad-shape")
+    return int(axis) % (tensor.ndim + 1)
+
+
+def check_shape(operator: str, tensor: Tensor, shape: Sequence[Any], fix: str = "") -> None:
+    check_tensor(operator, tensor)
+    if tensor.ndim != len(shape) or any(
+        differ(a, as_index(b, "an extent")) for a, b in zip(tensor.shape, shape, strict=True)
+    ):
+        what = f"{operator} needs {tensor.name} to have shape {list(shape)}, but it has {tensor.shape}"
+        raise ExpressionError(what, fix=fix, kind="bad-shape")
+
+
+def check_layout(operator: str, tensor: Tensor, layout: Any, letters: str) -> dict[str, Expr]:
+    """`layout` has a letter for each dimension, and is `letters` in some order. Returns the extent of each."""
+    if not isinstance(layout, str) or sorted(layout) != sorted(letters):
+        raise ExpressionError(f"the layout must have the letters {letters}, not {layout!r}", kind="unknown-name")
+    check_rank(operator, tensor, f"[{', '.join(layout)}]")
+    return dict(zip(layout, tensor.shape, strict=True))
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ExpressionError(f"unknown {what} {value!r}", fix=suggest(value, choices), kind="unknown-name")
+
+
+def check_not_negative(extent: Expr, what: str) -> Expr:
+    """If the extent is symbolic, the call checks it."""
+    if (Poly.of(extent).value or 0) < 0:
+        raise ExpressionError(what, kind="bad-shape")
+    return extent
+
+
+def whole_number(value: Any, what: str, least: int | None = 1) -> int:
+    """A number that must be known when the operator is declared."""
+    if not isinstance(value, Integral | IntImm) or (least is not None and int(value) < least):
+        wanted = "a constant whole number" + f" of at least {least}" * (least is not None)
+        raise ExpressionError(f"{what} must be {wanted}, not {value!r}", kind="bad-shape")
+    return int(value)
+
+
+def real_number(value: Any, what: str) -> float:
+    """A finite number that must be known when the operator is declared."""
+    if not isinstance(number := getattr(value, "value", value), Real) or not abs(float(number)) < 2**63:
+        raise ExpressionError(f"{what} must be a finite constant, not {value!r}", kind="wrong-type")
+    return float(number)
+
+
+def share(extent: Expr, parts: Expr | int, what: str) -> Expr:
+    """One of so many equal parts. `what` is the complaint if they are known not to be equal."""
+    if isinstance(rest := extent % parts, IntImm) and rest.value:
+        raise ExpressionError(what, kind="bad-shape")
+    return extent // parts
+
+
+def working_type(operator: str, tensor: Tensor) -> DType:
+    """The type for the steps of an operator on floats. Halves would overflow, or lose a long sum."""
+    check_tensor(operator, tensor)
+    if not tensor.dtype.is_float:
+        what = f"{operator} needs floats, but {tensor.name} is {tensor.dtype}"
+        raise ExpressionError(what, fix='convert it with topi.cast(x, "float32")', kind="wrong-type")
+    return FLOAT64 if tensor.dtype is FLOAT64 else FLOAT32
+
+
+def clamp(x: Any, least: Any, most: Any) -> Expr:
+    return binary(Min, binary(Max, x, least), most)
+
+
+def replaced(items: Sequence[Any], position: int, *new: Any) -> list[Any]:
+    """A shape or a list of indices, with none, one or several in the place of one."""
+    return [*items[:position], *new, *items[position + 1 :]]
 
 
 def check_rank(operator: str, tensor: object, layout: str) -> None:

@@ -15,7 +15,7 @@ from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, ZERO, Expr, IntImm
 from tex.tir.intrinsics import ceildiv, min_value, truncdiv
 from tex.tir.reduction import max, min, sum
-from tex.topi.movement import pad
+from tex.topi.margins import pad
 from tex.topi.operands import check_rank, per_direction
 from tex.topi.tag import ELEMWISE
 
