@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from tex.arith.facts import Facts
+from tex.passes.accumulators import cache_accumulators
 from tex.passes.barriers import insert_barriers
 from tex.passes.cpu_storage import place_cpu_buffers
 from tex.passes.cut_vectors import cut_vectors
+from tex.passes.dot_products import form_dot_products, unroll_byte_sums
 from tex.passes.flatten import flatten_buffers
 from tex.passes.gpu_loops import serialize_thread_loops
 from tex.passes.gpu_prefetch import prefetch_shared_buffers
@@ -26,6 +28,8 @@ from tex.passes.saturate_sizes import saturate_sizes
 from tex.passes.simplify import simplify_statements
 from tex.passes.speculate import speculate_shared_values
 from tex.passes.thread_reductions import lower_thread_reductions
+from tex.passes.transposes import transpose_tiles
+from tex.passes.unfuse_lanes import unfuse_lanes
 from tex.passes.unroll import unroll_loops
 from tex.passes.vectorize import vectorize_loops
 from tex.passes.virtual_threads import interleave_virtual_threads
@@ -72,20 +76,25 @@ def for_cpu(facts: Facts, vector_bits: int) -> list[Pass]:
     simplify = partial(simplify_statements, facts=facts)
     return [
         interleave_virtual_threads,
+        partial(cache_accumulators, facts=facts, vector_bits=vector_bits),  # while subscripts tell elements apart
         partial(cut_vectors, vector_bits=vector_bits),  # while buffers have dimensions to pad
         flatten_buffers,
         simplify,
+        unroll_byte_sums,
         unroll_small_tiles,
         hoist_guards,
         partial(partition_loops, facts=facts),  # before unrolling multiplies the guards
         unroll_loops,
         place_cpu_buffers,  # after the passes that copy allocations
         simplify,  # folds what partitioning and unrolling decided
+        partial(unfuse_lanes, facts=facts),  # for the divisions that the simplifier could not remove
         hoist_guards,
         partial(saturate_sizes, facts=facts),  # after the passes that move allocations
         partial(lower_indices, facts=facts, prefer_narrow=False),  # nothing is simplified after this
         widen_half_arithmetic,
         partial(vectorize_loops, facts=facts),
+        form_dot_products,
+        partial(transpose_tiles, facts=facts),
         promote_to_registers,
     ]
 

@@ -4,7 +4,7 @@ T = allocate(float32[32])             T = allocate(float32x16[2])
 T[ramp(16, 1, 16)] += x        =>     T[1] += x
 
 C compilers keep such an array in registers. A fixed mask that every store to a vector shares is dropped: the lanes
-that it hides were never written, so nothing uses them.
+that it hides were never written, so nothing uses them. Any other mask becomes a blend.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from dataclasses import replace
 from tex.arith.poly import integer
 from tex.passes.unroll import unrolled_size
 from tex.tir.buffer import Buffer
-from tex.tir.expr import BufferLoad, Expr, IntImm, Ramp, Var
+from tex.tir.expr import Blend, BufferLoad, Expr, IntImm, Ramp
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.stmt import (
     Allocate,
@@ -75,12 +75,20 @@ def _promoted(scope: Allocate) -> Stmt:
         if isinstance(node, Access) and node.buffer in accesses:
             accesses[node.buffer].append(node)
     inner = [x.loop_var if isinstance(x, For) else x.var for x in statements(scope) if isinstance(x, For | LetStmt)]
-    vectors = {buffer: new for buffer, uses in accesses.items() if (new := _as_vectors(buffer, uses, inner))}
+    vectors = {buffer: new for buffer, uses in accesses.items() if (new := _as_vectors(buffer, uses))}
+    masks: dict[tuple[Buffer, object], set[Expr | None]] = {}
+    for store in (x for buffer in vectors for x in accesses[buffer] if isinstance(x, BufferStore)):
+        masks.setdefault((store.buffer, _slot(store)), set()).add(store.predicate)
 
     def rule(node: Node) -> Node:
         if not isinstance(node, Access) or node.buffer not in vectors or (slot := _slot(node)) is None:
             return node
-        return node.replace(buffer=vectors[node.buffer], indices=(integer(slot[1]),), predicate=None)
+        vector, mask = BufferLoad(vectors[node.buffer], (integer(slot[1]),)), node.predicate
+        if isinstance(node, BufferLoad):
+            return vector
+        if mask is None or (len(masks[node.buffer, slot]) == 1 and not mask.reads and mask.variables.isdisjoint(inner)):
+            return BufferStore(vector.buffer, node.value, vector.indices)
+        return BufferStore(vector.buffer, Blend(mask, node.value, vector), vector.indices)
 
     if not vectors:
         return scope
@@ -89,15 +97,9 @@ def _promoted(scope: Allocate) -> Stmt:
     return Allocate(tuple(buffer for buffer, _ in kept), tuple(size for _, size in kept), body) if kept else body
 
 
-def _as_vectors(buffer: Buffer, accesses: list[Access], inner: list[Var]) -> Buffer | None:
-    masks: dict[tuple[int, int], set[Expr | None]] = {}
-    for access in accesses:
-        if (slot := _slot(access)) is None:
-            return None
-        masks.setdefault(slot, set()).update([access.predicate] if isinstance(access, BufferStore) else [])
-    if len({lanes for lanes, _ in masks}) != 1 or any(len(stored) > 1 for stored in masks.values()):
+def _as_vectors(buffer: Buffer, accesses: list[Access]) -> Buffer | None:
+    slots = [slot for access in accesses if (slot := _slot(access)) is not None]
+    if len(slots) < len(accesses) or len({lanes for lanes, _ in slots}) != 1:
         return None
-    if any(x is not None and (x.reads or not x.variables.isdisjoint(inner)) for xs in masks.values() for x in xs):
-        return None
-    lanes, last = max(masks)
+    lanes, last = max(slots)
     return replace(buffer, dtype=buffer.dtype.with_lanes(lanes), shape=(integer(last + 1),))

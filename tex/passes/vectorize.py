@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.dtype import BOOL, HALVES, INT64
+from tex.dtype import BOOL, HALVES, INT32, INT64
 from tex.passes.context import map_in_context
 from tex.tir import expr as e
 from tex.tir.conditions import conjoin, conjuncts
@@ -50,6 +50,7 @@ class _Lanes(NamedTuple):
 class _Vectorizer:
     def __init__(self, loop: For, facts: Facts) -> None:
         self.lanes, self.facts = int(loop.extent), facts
+        self.in_lane = facts.within(loop.loop_var, loop.min, loop.extent)
         dtype = loop.loop_var.dtype
         self.vectors: dict[Var, Expr] = {loop.loop_var: Ramp(const(0, dtype), const(1, dtype), self.lanes)}
 
@@ -101,6 +102,9 @@ class _Vectorizer:
                 return self.vectors[x]
             case e.BufferLoad(buffer, (index,)):
                 return e.BufferLoad(buffer, ((yield self.expression(index, active)),), active.mask)
+            case e.PlainDiv(a, e.IntImm(_, b)) | e.PlainMod(a, e.IntImm(_, b)) if self._divides_narrowly(a, b):
+                narrow = type(x)(e.Cast(INT32, a), const(b, INT32))
+                return (yield self.expression(e.Cast(INT64, narrow), active))  # type: ignore[no-any-return]
             case e.Select(condition, yes, no):
                 condition = yield self.expression(condition, active)
                 yes = yield self._branch(yes, condition, active)
@@ -127,6 +131,10 @@ class _Vectorizer:
             case e.PlainDiv() | e.PlainMod() if not isinstance(wide[1], Broadcast):  # an idle lane may hold a zero
                 return (e.Div if isinstance(x, e.PlainDiv) else e.Mod)(*wide)
         return type(x)(*wide)
+
+    def _divides_narrowly(self, a: Expr, b: int) -> bool:
+        """Machines can divide vectors by a constant only up to 32 bits."""
+        return a.dtype is INT64 and all(map(INT32.holds, (b, *self.in_lane.interval(Poly.of(a)))))
 
     def _branch(self, x: Expr, condition: Expr, active: _Lanes) -> Recursion[Expr]:
         if not x.reads:

@@ -1,7 +1,8 @@
 """Math functions on vectors, as C text. Each is within 2 ulp everywhere, whether or not multiply-adds fuse.
 
-In a recipe the operands are `x` and `y`. `$V` is their type, `$I` and `$U` are the integer vectors of the same shape,
-and any other `$name` is the recipe of that name for the same type. `$wide_name` is the one for float64.
+In a recipe the operands are `x`, `y` and `sum`. `$V` is their type, `$I` and `$U` are the integer vectors of the same
+shape, and `$S` is as many bits of int16. Any other `$name` is the recipe of that name for the same type.
+`$wide_name` is the one for float64.
 
 The polynomials are minimax fits by Remez's exchange, on 300 Chebyshev points in 40 digits. Each fit is weighted so that
 it minimizes the relative error of the whole function, and has the fewest terms that bring that under 0.1 ulp.
@@ -15,7 +16,7 @@ from functools import cache
 from textwrap import dedent
 from typing import NamedTuple
 
-from tex.dtype import FLOAT32, FLOAT64, DType
+from tex.dtype import FLOAT32, FLOAT64, INT32, DType
 
 # Coefficients, from the constant term up. The two keys are the bits of a float.
 _EXP = {  # (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2
@@ -84,7 +85,7 @@ def recipe(name: str, dtype: DType, register_bits: int) -> str | None:
 @cache
 def _recipes(dtype: DType, register_bits: int) -> dict[str, str]:
     if dtype.is_integer:
-        return _for_integers()
+        return _for_integers() | (_dot_products(dtype.lanes) if dtype.element is INT32 else {})
     if (form := _FORMATS.get(dtype.element)) is None:
         return {}
     recipes = _exact(form, dtype.lanes, register_bits) | _exponentials(form) | _logarithms(form)
@@ -98,6 +99,39 @@ def _for_integers() -> dict[str, str]:
         "max": "return $select(y > x, y, x);",
         "floordiv_positive": "const $V flip = x < 0; return ($V)(($U)(x ^ flip) / ($U)y) ^ flip;",
         "floormod_positive": "return x - $floordiv_positive(x, y) * y;",
+    }
+
+
+def _dot_products(lanes: int) -> dict[str, str]:
+    """`sum` plus the four products of the bytes in each lane of `x` and `y`, which are signed (s) or unsigned (u)."""
+    bits = 32 * lanes
+
+    def by_compiler(gcc: str, clang: str) -> str:
+        return f"#ifdef __clang__\nreturn __builtin_ia32_{clang};\n#else\nreturn __builtin_ia32_{gcc};\n#endif"
+
+    def where(condition: str, special: str, otherwise: str) -> str:
+        return f"#if {condition}\n{special}\n#else\n{otherwise}\n#endif" if bits in (128, 256, 512) else otherwise
+
+    has_vnni = "defined __AVX512VNNI__" + " && defined __AVX512VL__ || defined __AVXVNNI__" * (bits < 512)
+    has_pairs = "defined " + {256: "__AVX2__", 512: "__AVX512BW__"}.get(bits, "__SSE2__")
+    pairs = f"return __builtin_ia32_pmaddwd{bits}(($S)x, ($S)y);"
+    if bits == 512:
+        pairs = by_compiler("pmaddwd512_mask(($S)x, ($S)y, x, -1)", "pmaddwd512(($S)x, ($S)y)")
+    low = "(($V)(($U){0} << 16) >> 16)".format
+
+    def dot(signs: str, with_vnni: str) -> str:
+        even = {"s": "($V)(($S)(($U){} << 8) >> 8)", "u": "{} & 0xff00ff"}
+        odd = {"s": "($V)(($S){} >> 8)", "u": "{} >> 8 & 0xff00ff"}
+        sums = (f"$pairs({half[signs[0]].format('x')}, {half[signs[1]].format('y')})" for half in (even, odd))
+        return where(has_vnni, with_vnni, f"return sum + ({' + '.join(sums)});")
+
+    # VNNI multiplies unsigned bytes by signed ones. Flipping a byte's top bit moves it by 128, from one to the other.
+    flip = "const $V top = $broadcast(0x80808080), zero = {0};\n"
+    return {
+        "pairs": where(has_pairs, pairs, f"return {low('x')} * {low('y')} + (x >> 16) * (y >> 16);"),
+        "dot_us": dot("us", by_compiler(f"vpdpbusd_v{lanes}si(sum, x, y)", f"vpdpbusd{bits}(sum, x, y)")),
+        "dot_ss": dot("ss", f"{flip}return $dot_us(x ^ top, y, sum) - $dot_us(top, y, zero);"),
+        "dot_uu": dot("uu", f"{flip}return $dot_us(x, y ^ top, sum) - $dot_us(x, top, zero);"),
     }
 
 

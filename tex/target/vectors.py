@@ -7,7 +7,7 @@ and whatever has no vector form is a loop over the lanes in a helper.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tex.dtype import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, UINT32, DType, as_dtype
 from tex.target.cpu import InstructionSet
@@ -19,9 +19,17 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr
 from tex.tir.stmt import BufferStore
 from tex.tir.text import Text
+from tex.tir.vector_nodes import Shuffle, WordLoad
 
 # Loops over lanes that the C compiler may turn into a few instructions.
 _VECTORIZED_BY_CC = ("shl", "shr", "popcount")
+_WIDEST_STRIDE = 4  # beyond this, shuffles gain nothing over a load for each lane
+_SHUFFLE = """\
+#ifdef __clang__
+#define tex_shuffle(type, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define tex_shuffle(type, a, b, ...) __builtin_shuffle(a, b, (type){__VA_ARGS__})
+#endif"""
 
 
 def _is_positive_constant(x: Expr) -> bool:
@@ -62,6 +70,8 @@ class VectorPrinter(Printer):
                 numbers, most = self._ramp(e.Ramp(e.ZERO, e.ONE, dtype.lanes)), dtype.lanes
                 body = f"return {numbers} < (int32_t)(n < 0 ? 0 : n < {most} ? n : {most});"
                 return call(self._helper(self.type(dtype), "first_lanes", dtype, "int64_t n", body), self.bare(count))
+            case WordLoad():
+                return self._words(x)
             case _ if x.dtype.lanes == 1:
                 return super().spell(x)
             case e.Broadcast(value):
@@ -70,6 +80,8 @@ class VectorPrinter(Printer):
                 return self._ramp(x)
             case e.BufferLoad(buffer, (index,), mask) if index.dtype.lanes > 1:
                 return self._access(buffer, index, mask, None)
+            case Shuffle(a, b):
+                return self._shuffle(x.dtype, self.text(a), self.text(b), x.picks)
             case e.Binary():
                 return self._lanewise_binary(x)
             case e.Not(a):
@@ -187,6 +199,9 @@ class VectorPrinter(Printer):
         body = f"return ({vector})((m & ({mask})a) | (~m & ({mask})b));"
         return self._helper(vector, "select", dtype, f"{mask} m, {vector} a, {vector} b", body)
 
+    def _shuffle(self, dtype: DType, a: object, b: object, picks: Sequence[int]) -> Text:
+        return call(self.helpers.define("tex_shuffle", _SHUFFLE), self.type(_mask_like(dtype)), a, b, *picks)
+
     def _lanewise_binary(self, x: e.Binary) -> Text:
         dtype = x.a.dtype
         if (symbol := operator_for(x)) is None:
@@ -215,6 +230,8 @@ class VectorPrinter(Printer):
             case "V" | "I" | "U":
                 unsigned = as_dtype(f"uint{dtype.bits}").with_lanes(dtype.lanes)
                 return self.type({"V": dtype, "I": _mask_like(dtype), "U": unsigned}[name])
+            case "S":
+                return self.type(INT16.with_lanes(dtype.itemsize // 2))
             case "select" | "broadcast" | "any":
                 return {"select": self._select, "broadcast": self._broadcast, "any": self._any}[name](dtype)
             case _ if name.startswith("wide_"):
@@ -223,7 +240,7 @@ class VectorPrinter(Printer):
         text, vector = recipe(name, dtype, self.instructions.vector_bits), self.type(dtype)
         assert text is not None
         body = re.sub(r"\$(\w+)", lambda found: self._from_recipe(found[1], dtype), text)
-        params = ", ".join(f"{vector} {x}" for x in "xy" if re.search(rf"\b{x}\b", text))
+        params = ", ".join(f"{vector} {x}" for x in ("x", "y", "sum") if re.search(rf"\b{x}\b", text))
         return self._helper(vector, name, dtype, params, body)
 
     # Memory
@@ -234,9 +251,13 @@ class VectorPrinter(Printer):
         vector, name = self.type(dtype), self.names[buffer]
         operation, pointer = "store" if is_store else "load", f"{'const ' * (not is_store)}{self.type(buffer.dtype)} *p"
         args: dict[str, object]  # by the declarations of their parameters
+        body = None
         match index:
             case e.Ramp(base, e.IntImm(_, 1)):
                 place, args = "p[l]", {pointer: f"{name} + {self.bare(base).above(12)}"}
+            case e.Ramp(base, e.IntImm(_, step)) if body := self._shuffled(dtype, step, mask is not None, is_store):
+                operation, place = f"{operation}_{'back' if step < 0 else 'every'}{abs(step)}", ""
+                args = {pointer: f"{name} + {self.bare(base).above(12)}"}
             case e.Ramp(base, stride):
                 operation, place = f"{operation}_strided", "p[l * stride]"
                 args = {pointer: f"{name} + {self.bare(base).above(12)}", "int64_t stride": self.bare(stride)}
@@ -249,7 +270,6 @@ class VectorPrinter(Printer):
             operation += "_masked"
             args[f"{self.type(mask.dtype)} m"] = self.text(mask)
 
-        body = None
         if place == "p[l]" and dtype.kind != "bool":
             body = self._unmasked(dtype, is_store) if mask is None else self._masked(dtype, is_store)
         if body is None:
@@ -261,6 +281,53 @@ class VectorPrinter(Printer):
                 body = f"{vector} v = {{0}};\n{lanes} v[l] = {sign}{place};\nreturn v;"
         helper = self._helper("void" if is_store else vector, operation, dtype, ", ".join(args), body)
         return call(helper, *args.values())
+
+    def _shuffled(self, dtype: DType, stride: int, is_masked: bool, is_store: bool) -> str | None:
+        """The body of an access with a short stride, made of contiguous ones between its first and last lane."""
+        lanes, vector, bools = dtype.lanes, self.type(dtype), BOOL.with_lanes(dtype.lanes)
+        is_short = stride == -1 if is_store else 0 < abs(stride) <= _WIDEST_STRIDE
+        if not is_short or lanes < 4 or dtype.kind == "bool":
+            return None
+        if (whole := self._masked(dtype, is_store) if is_masked else self._unmasked(dtype, is_store)) is None:
+            return None
+        params = [f"{'const ' * (not is_store)}{self.type(dtype.element)} *p", *[f"{vector} v"] * is_store]
+        operation = ("store" if is_store else "load") + "_masked" * is_masked
+        params += [f"{self.type(bools)} m"] if is_masked else []
+        access = self._helper("void" if is_store else vector, operation, dtype, ", ".join(params), whole)
+
+        places, lines = [lane * stride for lane in range(lanes)], list[str]()
+        for start in (min(x, max(places) + 1 - lanes) for x in range(min(places), max(places) + 1, lanes)):
+            users = [places.index(x) if x in places else lanes for x in range(start, start + lanes)]
+            args: list[object] = [f"p {'-' if start < 0 else '+'} {abs(start)}"]
+            args += [self._shuffle(dtype, "v", "v", users)] if is_store else []
+            args += [self._shuffle(bools, "m", f"({self.type(bools)}){{0}}", users)] if is_masked else []
+            part = call(access, *args)
+            if is_store:
+                return f"{part};"
+            # The first part waits as it is, so that one shuffle takes from both it and the second.
+            earlier = [(x - min(places)) % lanes for x in places] if len(lines) == 1 else range(lanes)
+            picks = [
+                lanes + x - start if 0 <= x - start < lanes else old for x, old in zip(places, earlier, strict=True)
+            ]
+            first = f"{vector} v = {part};"
+            if stride == -1:
+                return f"{first}\nreturn {self._shuffle(dtype, 'v', 'v', users)};"
+            lines.append(f"v = {self._shuffle(dtype, 'v', part, picks)};" if lines else first)
+        return "\n".join([*lines, "return v;"])
+
+    def _words(self, load: WordLoad) -> Text:
+        (index,), dtype, mask = load.indices, load.dtype, load.predicate
+        base = index.base if isinstance(index, e.Ramp) else index
+        args: dict[str, object] = {"const void *p": f"{self.names[load.buffer]} + {self.bare(base).above(12)}"}
+        vector = self.type(dtype)
+        if mask is None:
+            body = f"{vector} v; __builtin_memcpy(&v, p, sizeof v); return v;"
+        else:
+            args[f"{self.type(mask.dtype)} m"] = self.text(mask)
+            copy = "if (m[l]) __builtin_memcpy((int32_t *)&v + l, (const char *)p + 4 * l, 4);"
+            body = self._masked(dtype, False) or f"{vector} v = {{0}};\n{self._each_lane(dtype)} {copy}\nreturn v;"
+        operation = "load_words" + "_masked" * (mask is not None)
+        return call(self._helper(vector, operation, dtype, ", ".join(args), body), *args.values())
 
     def _unmasked(self, dtype: DType, is_store: bool) -> str:
         """The body of a contiguous access. Arguments are aligned only to their elements."""

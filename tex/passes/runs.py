@@ -1,0 +1,37 @@
+"""Runs of stores, as unrolling leaves them, and the neighbouring accesses in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import TypeVar
+
+from tex.arith.poly import Poly
+from tex.tir.expr import Expr, Ramp
+from tex.tir.stmt import BufferStore, SeqStmt, Stmt, seq
+
+T = TypeVar("T")
+
+
+def map_runs(stmt: Stmt, f: Callable[[list[BufferStore]], Stmt]) -> Stmt:
+    """Apply `f` to each longest run of plain stores that stand directly in `stmt`."""
+    if not isinstance(stmt, SeqStmt):
+        return stmt
+    runs = groupby(stmt.seq, lambda x: isinstance(x, BufferStore) and not x.calls_out)
+    return seq(f(list(run)) if are_stores else seq(run) for are_stores, run in runs)  # type: ignore[arg-type]
+
+
+def start_of(index: Expr) -> Poly:
+    """The offset of an access, or of its first lane."""
+    return Poly.of(index.base if isinstance(index, Ramp) else index)
+
+
+def neighbours(items: Iterable[tuple[object, Poly, T]], count: int) -> Iterator[list[T]]:
+    """From `(key, offset, item)`, groups of `count` items with one key and with offsets that rise by 1."""
+    families: dict[object, dict[int, T]] = {}
+    for key, offset, item in items:
+        families.setdefault((key, frozenset(offset.terms.items())), {}).setdefault(offset.constant, item)
+    for family in families.values():
+        for first in sorted(family):
+            if all(first + n in family for n in range(count)):
+                yield [family.pop(first + n) for n in range(count)]
