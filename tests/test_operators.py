@@ -226,7 +226,7 @@ def test_helpers_for_shapes():
         (lambda: topi.nn.pad(M, [1]), "pad_before must be 2 number"),
         (lambda: topi.nn.pool2d(X, 9, 1, 1, 0, "max"), "window is larger than X"),
         (lambda: topi.nn.pool2d(X, 2, 1, 1, 0, "mean"), "unknown pool_type"),
-        (lambda: topi.nn.pool2d(X, 2, 1, 1, 0, "max", layout="NCHW4c"), "must have the letters NCHW"),
+        (lambda: topi.nn.pool2d(X, 2, 1, 1, 0, "max", layout="NCW"), "must have the letters NCHW"),
         (lambda: topi.nn.conv2d(X, X, 1, 0, 1, "NHWC", "OIW"), "must have the letters HWIO"),
     ],
 )

@@ -120,11 +120,13 @@ HOMES: dict[str, dict[str, str]] = {
     },
     "tex.tir.transform": {"Simplify": "tex.compat.lowering:simplifying_pass"},
     "tex.topi": {
-        **_all_mean("tex.topi", "broadcast math reduction tensor transform"),
+        **_all_mean("tex.topi", "broadcast math reduction scan tensor transform"),
         "util": "tex.topi.utils",
         "gpu": "tex.topi.cuda",
     },
     "tex.topi.generic": _all_mean("tex.topi.generic", "nn injective"),
+    "tex.topi.image": _from("tex.compat.operators", "resize"),
+    "tex.topi.vision": _all_mean("tex.topi.vision", "rcnn"),
     "tex.topi.nn": {
         **_from("tex.compat.operators", "conv2d pool"),
         **_all_mean("tex.topi.nn", "depthwise_conv2d elemwise pooling util utils"),

@@ -7,6 +7,7 @@ from typing import Any
 from tex.te.tensor import Tensor
 from tex.topi.convolution import convolve
 from tex.topi.pooling import pool2d
+from tex.topi.resampling import resize2d
 
 
 def conv2d(
@@ -26,6 +27,24 @@ def conv2d(
     if kernel_layout and not str(kernel_layout).isupper():
         kernel_layout, out_dtype = "", kernel_layout
     return convolve("HW", input, filter, strides, padding, dilation, 1, layout, kernel_layout, out_dtype)
+
+
+def resize(
+    data: Tensor,
+    size: Any,
+    layout: str = "NCHW",
+    method: str = "bilinear",
+    coordinate_transformation_mode: str | bool = "half_pixel",
+    out_dtype: str | None = None,
+    output_shape: Any = None,
+    *,
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The old `resize2d`. Before the mode there was `align_corners`, in the same place."""
+    mode = coordinate_transformation_mode if align_corners is None else bool(align_corners)
+    if isinstance(mode, bool):
+        mode = "align_corners" if mode else "asymmetric"
+    return resize2d(data, None, size, layout, method, mode, out_dtype=out_dtype, output_shape=output_shape)
 
 
 def pool(

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 from tex.face import lazy
-from tex.topi import cuda, generic, nn, tag, testing, utils, x86
+from tex.topi import cuda, generic, image, nn, tag, testing, utils, vision, x86
 from tex.topi.blocked import layout_transform
 from tex.topi.convolution import conv2d_nchw
+from tex.topi.cumulative import cumprod, cumsum
 from tex.topi.elementwise import (
     abs,
     acos,
@@ -71,14 +72,25 @@ from tex.topi.elementwise import (
     trunc,
     where,
 )
+from tex.topi.indexing import arange, gather, gather_nd, one_hot, sequence_mask, take, trilu
 from tex.topi.joining import concatenate, meshgrid, repeat, split, stack, tile
 from tex.topi.linear import matmul, tensordot
-from tex.topi.movement import broadcast_to, reshape, take, transpose
+from tex.topi.movement import (
+    broadcast_to,
+    expand_dims,
+    expand_like,
+    flip,
+    reshape,
+    sliding_window,
+    squeeze,
+    strided_slice,
+    transpose,
+)
 from tex.topi.reductions import all, any, argmax, argmin, max, min, prod, sum
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy(__name__, {})
-    for _face in cuda, generic, nn, testing, utils, x86:
+    for _face in cuda, generic, image, nn, testing, utils, vision, x86:
         _face.__getattr__, _face.__dir__ = lazy(_face.__name__, {})
 
 __all__ = [
@@ -88,6 +100,7 @@ __all__ = [
     "add",
     "all",
     "any",
+    "arange",
     "argmax",
     "argmin",
     "asin",
@@ -107,20 +120,28 @@ __all__ = [
     "cos",
     "cosh",
     "cuda",
+    "cumprod",
+    "cumsum",
     "divide",
     "elemwise_sum",
     "equal",
     "erf",
     "exp",
+    "expand_dims",
+    "expand_like",
+    "flip",
     "floor",
     "floor_divide",
     "floor_mod",
     "full",
     "full_like",
+    "gather",
+    "gather_nd",
     "generic",
     "greater",
     "greater_equal",
     "identity",
+    "image",
     "isfinite",
     "isinf",
     "isnan",
@@ -146,6 +167,7 @@ __all__ = [
     "negative",
     "nn",
     "not_equal",
+    "one_hot",
     "power",
     "prod",
     "repeat",
@@ -153,13 +175,17 @@ __all__ = [
     "right_shift",
     "round",
     "rsqrt",
+    "sequence_mask",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
+    "sliding_window",
     "split",
     "sqrt",
+    "squeeze",
     "stack",
+    "strided_slice",
     "subtract",
     "sum",
     "tag",
@@ -170,8 +196,10 @@ __all__ = [
     "testing",
     "tile",
     "transpose",
+    "trilu",
     "trunc",
     "utils",
+    "vision",
     "where",
     "x86",
 ]

@@ -42,6 +42,14 @@ def extents_in(operator: str, tensor: Tensor, layout: Any, capitals: str) -> dic
     return extents
 
 
+def spatial_dimensions(operator: str, image: Tensor, layout: Any, directions: str) -> list[int]:
+    """Where the directions are in an image, whose batch and channels may be in blocks."""
+    letters = list(extents_in(operator, image, layout, f"NC{directions}"))
+    if set(directions.lower()) & set(letters):
+        raise ExpressionError(f"{operator} takes blocks only of N and C, unlike {layout!r}", kind="bad-shape")
+    return list(map(letters.index, directions))
+
+
 def layout_transform(array: Tensor, src_layout: str, dst_layout: str) -> Tensor:
     """The same elements in another layout. A last block that they do not fill is completed with zeros."""
     (old, old_blocks), (new, new_blocks) = parse_layout(src_layout), parse_layout(dst_layout)

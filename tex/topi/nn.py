@@ -1,5 +1,6 @@
 """The operators of neural networks, under TVM's names."""
 
+from tex.topi.attention import attention
 from tex.topi.blocked import conv2d_NCHWc, dense_pack, unpack_NCHWc_to_nchw
 from tex.topi.convolution import (
     conv,
@@ -19,11 +20,24 @@ from tex.topi.convolution import (
     group_conv2d_nhwc,
     locally_connected,
 )
-from tex.topi.layers import dense, leaky_relu, log_softmax, relu, softmax
+from tex.topi.layers import (
+    dense,
+    gelu,
+    leaky_relu,
+    log_softmax,
+    prelu,
+    relu,
+    scale_shift_nchw,
+    scale_shift_nhwc,
+    softmax,
+)
 from tex.topi.linear import batch_matmul, bilinear
 from tex.topi.linear import nn_matmul as matmul
 from tex.topi.margins import dilate, mirror_pad, pad
-from tex.topi.pooling import global_pool, pool1d, pool2d, pool3d
+from tex.topi.movement import depth_to_space, flatten, space_to_depth
+from tex.topi.normalization import batch_norm, group_norm, instance_norm, layer_norm, lrn, rms_norm
+from tex.topi.pooling import adaptive_pool, adaptive_pool1d, adaptive_pool3d, global_pool, pool1d, pool2d, pool3d
+from tex.topi.resampling import upsampling, upsampling3d
 from tex.topi.transposed import (
     conv1d_transpose_ncw,
     conv2d_transpose_nchw,
@@ -40,7 +54,12 @@ from tex.topi.winograd import (
 )
 
 __all__ = [
+    "adaptive_pool",
+    "adaptive_pool1d",
+    "adaptive_pool3d",
+    "attention",
     "batch_matmul",
+    "batch_norm",
     "bilinear",
     "conv",
     "conv1d",
@@ -60,9 +79,12 @@ __all__ = [
     "conv3d_transpose_ncdhw",
     "dense",
     "dense_pack",
+    "depth_to_space",
     "depthwise_conv2d_nchw",
     "depthwise_conv2d_nhwc",
     "dilate",
+    "flatten",
+    "gelu",
     "get_pad_tuple",
     "get_pad_tuple1d",
     "get_pad_tuple3d",
@@ -74,16 +96,27 @@ __all__ = [
     "group_conv2d_nhwc",
     "group_conv2d_transpose_nchw",
     "group_conv3d_transpose_ncdhw",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
     "leaky_relu",
     "locally_connected",
     "log_softmax",
+    "lrn",
     "matmul",
     "mirror_pad",
     "pad",
     "pool1d",
     "pool2d",
     "pool3d",
+    "prelu",
     "relu",
+    "rms_norm",
+    "scale_shift_nchw",
+    "scale_shift_nhwc",
     "softmax",
+    "space_to_depth",
     "unpack_NCHWc_to_nchw",
+    "upsampling",
+    "upsampling3d",
 ]

@@ -50,7 +50,8 @@ def _operator(reducer: Reducer, prepare: Callable[[Expr], Expr] = operator.pos) 
 
 
 sum, min, max = map(_operator, [reduction.sum, reduction.min, reduction.max])
-prod = _operator(comm_reducer(operator.mul, lambda dtype: const(1, dtype), "prod"))
+product = comm_reducer(operator.mul, lambda dtype: const(1, dtype), "prod")
+prod = _operator(product)
 all = _operator(comm_reducer(scalar.all, lambda _: TRUE, "all"), scalar.as_condition)
 any = _operator(comm_reducer(scalar.any, lambda _: FALSE, "any"), scalar.as_condition)
 

@@ -1,0 +1,164 @@
+"""The operators that rearrange, join and index tensors agree with NumPy's."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from operators import TARGETS, check, check_unscheduled, ints
+
+import tex
+from tex import te, topi
+from tex.topi import nn
+
+static_and_symbolic = pytest.mark.parametrize("shapes", [None, ["a.c"]])
+a = np.arange(30, dtype="float32").reshape(2, 3, 5)
+
+
+@static_and_symbolic
+def test_shapes(shapes):
+    check_unscheduled(
+        [a],
+        lambda A: [
+            (topi.expand_dims(A, -2, 2), a[:, :, None, None]),
+            (topi.expand_like(topi.sum(A, 1), A, [1]), np.broadcast_to(a.sum(1, keepdims=True), a.shape)),
+            (topi.squeeze(topi.expand_dims(A, 0, 2), 1), a[None]),
+            (topi.squeeze(topi.sum(A, (0, 2), True)), a.sum((0, 2))),
+            (nn.flatten(A), a.reshape(2, 15)),
+            (topi.flip(A, -1), a[..., ::-1]),
+            (topi.tile(A, (2, 1, 1, 3)), np.tile(a, (2, 1, 1, 3))),
+            (topi.tile(A, 2), np.tile(a, 2)),
+            (topi.repeat(A, 3, 0), a.repeat(3, 0)),
+            (topi.sliding_window(A, 1, (2, 3), (1, 2)), sliding_window_view(a, (2, 3), (1, 2))[:, :, ::2]),
+            (topi.trilu(A, 1, True), np.triu(a, 1)),
+            (topi.trilu(A, -1, False), np.tril(a, -1)),
+        ],
+        shapes,
+    )
+
+
+@static_and_symbolic
+def test_slices_are_pythons(shapes):
+    limits = [
+        (1, 4, 2),
+        (-2, 99, 1),
+        (-99, -1, 3),
+        (99, -99, -2),
+        (3, 0, -1),
+        (4, 1, 1),
+        (0, 2**63 - 1, 1),
+        (None, None, -1),
+    ]
+    check_unscheduled(
+        [a],
+        lambda A: [
+            *((topi.strided_slice(A, *zip(x), axes=[2]), a[..., slice(*x)]) for x in limits),
+            (topi.strided_slice(A, [1, 1], [2]), a[1:2, 1:]),
+            (topi.strided_slice(A, [0, -2, 1], [-1, 1, 9], slice_mode="size"), a[:, 1:2, 1:]),
+            (topi.strided_slice(A, [0], [A.shape[0]], axes=[-1]), a[..., :2]),
+        ],
+        shapes,
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_joining_and_margins(target):
+    def cases(A):
+        return [
+            (topi.concatenate([A, topi.flip(A), topi.split(A, [2], 2)[1]], -1), np.dstack([a, a[::-1], a[..., 2:]])),
+            (topi.stack([A, A + 1, A * 2], -2), np.stack([a, a + 1, a * 2], -2)),
+            *zip(topi.split(A, 2), np.split(a, 2), strict=True),
+            (nn.mirror_pad(A, [2, 0, 3], [0, 3, 1]), np.pad(a, [(2, 0), (0, 3), (3, 1)], "symmetric")),
+            (nn.mirror_pad(A, [1, 0, 4], mode="REFLECT"), np.pad(a, [(1, 1), (0, 0), (4, 4)], "reflect")),
+            (nn.dilate(A, [1, 1, 2], 7), np.insert(a, [1, 2, 3, 4], 7, axis=2)),
+        ]
+
+    check(target, [a], cases)
+    if target == "c":
+        check_unscheduled([a], cases, ["abc"])
+
+
+def test_channels_and_pixels_change_places():
+    x = np.arange(48, dtype="int32").reshape(1, 8, 2, 3)
+    far = x.reshape(1, 2, 2, 2, 2, 3).transpose(0, 3, 4, 1, 5, 2).reshape(1, 2, 4, 6)
+    near = x.reshape(1, 2, 2, 2, 2, 3).transpose(0, 4, 2, 5, 3, 1).reshape(1, 4, 6, 2)
+    check_unscheduled(
+        [x, far],
+        lambda X, Far: [
+            (nn.depth_to_space(X, 2), far),
+            (nn.depth_to_space(topi.transpose(X, (0, 2, 3, 1)), 2, "NHWC", "CRD"), near),
+            (nn.space_to_depth(Far, 2), x),
+        ],
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_indexing_stays_inside(target):
+    index = np.array([[[1, -1, 0]], [[2, 99, -99]]], "int64")
+    kept = [[[1, 4, 0]], [[2, 4, 0]]]
+    lengths, v = np.array([2, 0], "int32"), np.arange(3.0)
+
+    def cases(A, Index, Lengths):
+        grids = topi.meshgrid([Lengths, topi.arange(3)], "xy")
+        return [
+            (topi.gather(A, 2, Index), np.take_along_axis(a[:, :1], np.array(kept), 2)),
+            (topi.gather_nd(A, Index), a[[[1, 1, 0]], [[2, 2, 0]]]),
+            (topi.gather_nd(A, topi.expand_dims(Lengths, 0), 1), [a[0, 2], a[1, 0]]),
+            (topi.one_hot(Index, 5, -1, 3, 1, "int8"), np.where(index[:, None] == v[:, None, None], 5, -1)),
+            (topi.sequence_mask(A, Lengths, 9, 1), np.where((v < lengths[:, None])[..., None], a, 9)),
+            (topi.arange(9, -1, -3, "int32"), [9, 6, 3, 0]),
+            (topi.arange(0.5, 1.6, 0.25), np.arange(0.5, 1.6, 0.25)),
+            *zip(grids, np.meshgrid(lengths, v), strict=True),
+        ]
+
+    check(target, [a, index, lengths], cases)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_running_totals(target):
+    x = ints(3, 100, dtype="int8")
+    check(
+        target,
+        [x],
+        lambda X: [
+            (topi.cumsum(X, dtype="int32"), x.cumsum()),
+            (topi.cumsum(X, 1, "float32", exclusive=True), x.cumsum(1) - x),
+            (topi.cumprod(X, 0), x.cumprod(0)),
+        ],
+    )
+
+
+def test_running_totals_and_ranges_of_any_length():
+    x = ints(600)
+    check_unscheduled(
+        [x], lambda X: [(topi.cumsum(X, 0), x.cumsum()), (topi.arange(1, X.shape[0], 7), range(1, 600, 7))], ["n"]
+    )
+
+
+A, M = te.placeholder((1, 3, 4, 6), name="A"), te.placeholder((2, 3), name="M")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: topi.expand_dims(M, 3), "from -3 to 2"),
+        (lambda: topi.squeeze(M, 0), "cannot squeeze axis 0"),
+        (lambda: topi.concatenate(M), "a list of one or more tensors"),
+        (lambda: topi.concatenate([M, topi.transpose(M)]), r"to have shape \[3, 3\]"),
+        (lambda: topi.stack([M, A], 0), r"A to have shape \[2, 3\]"),
+        (lambda: topi.split(M, 2, 1), "2 equal sections"),
+        (lambda: topi.split(M, [2, 1], 1), "must rise"),
+        (lambda: topi.strided_slice(M, [0], [1], [0]), "cannot be 0"),
+        (lambda: topi.strided_slice(M, [0, 0, 0], [1]), "limits for 3 axes"),
+        (lambda: topi.repeat(M, 0, 0), "repeats must be"),
+        (lambda: topi.gather(A, 0, M), "as many dimensions"),
+        (lambda: topi.gather(M, 0, M), "must be an integer"),
+        (lambda: topi.gather_nd(M, topi.transpose(M)), "too many indices"),
+        (lambda: topi.arange(0, 5, 0), "cannot be 0"),
+        (lambda: nn.mirror_pad(M, [2, 0], mode="REFLECT"), "more than M can mirror"),
+        (lambda: nn.dilate(M, [2]), "strides must be 2 number"),
+        (lambda: nn.depth_to_space(A, 2), "do not fill blocks"),
+        (lambda: nn.space_to_depth(A, 4), "whole blocks of 4"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(tex.TexError, match=message):
+        mistake()
