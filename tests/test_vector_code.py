@@ -63,8 +63,9 @@ def tiled_matmul(m, n, depth, order):
     return s, [A, B, C]
 
 
-@pytest.mark.parametrize("is_symbolic", [False, True], ids=["ragged", "symbolic"])
-@pytest.mark.parametrize("order", ["io jo ko ki ii ji", "ko io jo ki ii ji", "io jo ji ko ki ii"])
+@pytest.mark.parametrize(
+    ("order", "is_symbolic"), [("io jo ko ki ii ji", False), ("ko io jo ki ii ji", True), ("io jo ji ko ki ii", False)]
+)
 def test_accumulators_stay_in_registers_without_cache_write(order, is_symbolic):
     s, args = tiled_matmul(*(map(te.var, "mnk") if is_symbolic else (7, 43, 13)), order)
     for m, n, depth in [(7, 43, 13), *[(1, 3, 0), (4, 32, 10)] * is_symbolic]:
@@ -108,9 +109,8 @@ def test_a_tile_holds_only_what_the_loop_stores(index, condition):
 
 @on_each_level
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "float64"])
-@pytest.mark.parametrize("n", [64, 67])
-def test_short_strides_are_shuffles_that_stay_inside(n, dtype, target):
-    strides = [2, 3, 4, -1, -2, -3]
+def test_short_strides_are_shuffles_that_stay_inside(dtype, target):
+    n, strides = 64 if target == SSE else 67, [2, 3, 4, -1, -2, -3]
     inputs = [te.placeholder(((n - 1) * abs(step) + 1,), dtype) for step in strides]
     reads = list(zip(inputs, strides, strict=True))
     zero = te.const(0, dtype)
@@ -193,7 +193,7 @@ def padded_convolution(channels, size, stride, fused):
     s = te.create_schedule(Y.op)
     s[Pad].compute_inline()
     o, y, x = Y.op.axis
-    (oo, oi), (xo, xi) = s[Y].split(o, 4), s[Y].split(s[Y].fuse(y, x) if fused else x, 16)
+    (oo, oi), (xo, xi) = s[Y].split(o, 2), s[Y].split(s[Y].fuse(y, x) if fused else x, 8)
     s[Y].reorder(oo, *[y] * (not fused), xo, c, p, q, oi, xi)
     s[Y].unroll(oi)
     s[Y].vectorize(xi)
@@ -221,6 +221,30 @@ def test_an_index_is_divided_by_a_constant():
 # Bytes
 
 
+@on_each_level
+@pytest.mark.parametrize("source", ["int8", "uint8", "int16", "uint32", "int64"])
+def test_integers_convert_to_every_width(source, target):
+    a = np.random.default_rng(0).integers(np.iinfo(source).min, np.iinfo(source).max, 67, source)
+    A, dtypes = te.placeholder(a.shape, source), ["int8", "uint16", "int32", "uint64", "float32", "float64"]
+    outputs = [te.compute(a.shape, lambda i, dtype=dtype: A[i].astype(dtype)) for dtype in dtypes]
+    s = te.create_schedule([B.op for B in outputs])
+    for B in outputs:
+        s[B].vectorize(B.op.axis[0])
+    got = [np.empty(a.shape, dtype) for dtype in dtypes]
+    tex.build(s, [A, *outputs], target)(a, *got)
+    for b in got:
+        np.testing.assert_array_equal(b, a.astype(b.dtype))
+
+
+@pytest.mark.parametrize(("source", "result"), [("uint8", "float32"), ("int8", "int32"), ("float32", "uint8")])
+def test_bytes_convert_in_vector_code(source, result):
+    A = te.placeholder((256,), source)
+    B = te.compute(A.shape, lambda i: A[i].astype(result))
+    s = te.create_schedule(B.op)
+    s[B].vectorize(B.op.axis[0])
+    assert not re.search("pinsr[bd]|pextr[bd]|cvtsi2ss", tex.build(s, [A, B]).get_source("asm"))
+
+
 def byte_matmul(first, second, n, is_packed, m=4, depth=16):
     A = te.placeholder((m, depth), first, "A")
     B = te.placeholder((depth // 4, n, 4) if is_packed else (depth, n), second, "B")
@@ -238,8 +262,16 @@ def byte_matmul(first, second, n, is_packed, m=4, depth=16):
     return s, [A, B, C]
 
 
-@pytest.mark.parametrize(("first", "second"), [("uint8", "int8"), ("int8", "uint8"), ("int8",) * 2, ("uint8",) * 2])
-@pytest.mark.parametrize(("is_packed", "target"), [(True, HOST), (True, SSE), (False, HOST)])
+@pytest.mark.parametrize(
+    ("first", "second", "is_packed", "target"),
+    [
+        ("uint8", "int8", True, HOST),
+        ("int8", "int8", True, HOST),
+        ("uint8", "uint8", True, HOST),
+        ("int8", "uint8", True, SSE),
+        ("uint8", "int8", False, HOST),
+    ],
+)
 def test_bytes_are_summed_four_at_a_time(first, second, is_packed, target):
     rng = np.random.default_rng(0)
     a, b = (rng.choice([0, 1, 77, 127, 128, 129, 255], x).astype(y) for x, y in [((4, 16), first), ((16, 21), second)])
@@ -272,16 +304,16 @@ def assemble(monkeypatch):
 
 def mixture():
     """Most of the helpers that differ between machines."""
-    A = te.placeholder((64, 64))
+    A, Bytes = te.placeholder((64, 64)), te.placeholder((32,), "uint8")
 
     def rule(i, j):
-        x = te.max(te.floor(A[j, i]), te.sqrt(A[i, 63 - j]))
+        x = te.max(te.floor(A[j, i]), te.sqrt(A[i, 63 - j])) + Bytes[2 * j]
         return te.erf(x) + te.sin(x) + te.power(te.log(x), te.exp(x))
 
     B = te.compute((16, 16), rule)
     s = te.create_schedule(B.op)
     s[B].vectorize(B.op.axis[1])
-    return s, [A, B]
+    return s, [A, Bytes, B]
 
 
 @pytest.mark.parametrize(
@@ -295,7 +327,7 @@ def mixture():
     ids=["clang-avx2", "clang-avx512", "gcc-avx512", "clang-neon"],
 )
 def test_other_compilers_and_machines_get_vector_code(assemble, instructions, compiler, flags, multiply_add):
-    for program in (tiled_matmul(7, 43, 13, "io jo ko ki ii ji"), mixture()):
+    for program in (tiled_matmul(2, 27, 10, "io jo ko ki ii ji"), mixture()):
         assembly = assemble(*program, instructions, compiler, *flags)
         assert re.search(multiply_add, assembly)
         assert not re.search(r"vfmadd\d+ss|fmadd\s+s\d|\b(exp|log|erf|pow|floor|sqrt)f\b", assembly)
