@@ -38,3 +38,9 @@ def check(target, arrays, cases, shapes=None, atol=1e-6, schedule=topi.generic.s
 def check_unscheduled(arrays, cases, shapes=None, atol=1e-6):
     """`check` with the stages as they are declared, which is quick to build. Reads that are not proved are tested."""
     check("c", arrays, cases, shapes, atol, te.create_schedule)
+
+
+def assert_agree(*pairs):
+    for n, (got, want) in enumerate(pairs):
+        assert got.shape == np.shape(want), f"case {n}"
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5, err_msg=f"case {n}")

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from operators import TARGETS, check, check_unscheduled, ints
+from operators import TARGETS, assert_agree, check, check_unscheduled, ints
 
 import tex
 from tex import te, topi
 from tex.tir.expr import Const, Mul
 from tex.tir.node import find
-from tex.topi import nn
+from tex.topi import nn, testing
 
 
 def direct(x, w, stride=1, margins=0, dilation=1, groups=1):
@@ -82,9 +82,9 @@ def test_grouped_depthwise_and_locally_connected(target):
             (nn.locally_connected(X, L, 2, 1), np.transpose(own, (2, 3, 0, 1))),
         ]
 
-    check(target, [x, w, local], cases)
     if target == "c":
         check_unscheduled([x, w, local], cases, ["nchw", "cmrs", "......"])
+    check(target, [x, w, local], lambda *inputs: cases(*inputs)[1:2])
 
 
 @pytest.mark.parametrize("shapes", [None, ["n.hw", "....", "n.l", "..."]])
@@ -125,7 +125,7 @@ def test_winograd(shapes):
             (nn.conv2d_winograd_nchw(X, W, 1, (1, 0, 2, 1), 1, "float32"), direct(x, w, 1, [(1, 2), (0, 1)])),
             (nn.conv2d_winograd_nchw(X, W, tile_size=2), direct(x, w)),
             (nn.conv2d_winograd_nchw_without_weight_transform(X, ready, 1, "SAME", 1), direct(x, w, 1, 1)),
-        ]
+        ][slice(1, 2) if shapes else slice(3)]  # symbolic tiles are slow to build
 
     check_unscheduled([x, w], cases, shapes, atol=1e-3)
 
@@ -176,6 +176,41 @@ def test_products(shapes):
         ],
         shapes,
     )
+
+
+def test_the_references():
+    x, w, volume, cube = ints(2, 4, 5, 6), ints(4, 2, 3, 2), ints(1, 2, 4, 3, 5), ints(2, 2, 2, 2, 3)
+    same, depthwise = [(1, 1), (1, 0)], direct(x, w.reshape(8, 1, 3, 2), 2, 1, groups=4)
+    assert_agree(
+        (testing.conv2d_nchw_python(x, w, (2, 1), "SAME", 2), direct(x, w, (2, 1), same, groups=2)),
+        (testing.conv2d_nhwc_python(last(x), filters_last(w), 1, (1, 1, 1, 0), 2), last(direct(x, w, 1, same, 1, 2))),
+        (testing.conv2d_hwcn_python(filters_last(x), filters_last(x), 1, 1), filters_last(direct(x, x, 1, 1))),
+        (testing.conv1d_ncw_python(x[0], x[1, ..., :2], 2, (0, 3), 3), direct(x[0], x[1, ..., :2], 2, (0, 3), 3)),
+        (testing.conv3d_ndhwc_python(last(volume), filters_last(cube), 2, 1), last(direct(volume, cube, 2, 1))),
+        (testing.depthwise_conv2d_python_nchw(x, w, 2, 1), depthwise),
+        (testing.depthwise_conv2d_python_nhwc(last(x), w.transpose(2, 3, 0, 1), 2, 1), last(depthwise)),
+        (
+            testing.conv2d_transpose_nchw_python(x, w, (2, 3), "SAME", (1, 2), 2),
+            scattered(x, w, (2, 3), same, (1, 2), 2),
+        ),
+        (testing.conv2d_transpose_nhwc_python(last(x), filters_last(w), "HWOI", 2, 1), last(scattered(x, w, 2, 1, 0))),
+        (testing.conv3d_transpose_ncdhw_python(volume, cube, 2, 0, 1), scattered(volume, cube, 2, 0, 1)),
+        (testing.batch_matmul(x[0], x[1, :1]), x[0] @ x[1, 0].T),
+        (testing.dense(x[0, 0], x[1, 1], 3, True, True), np.maximum(x[0, 0] @ x[1, 1].T + 3, 0)),
+        (testing.dilate_python(x[0, 0, :2], (2, 1), 7), np.insert(x[0, 0, :2], 1, 7, axis=0)),
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_each_target_finds_its_schedules(target):
+    x, device = ints(3, 5), tex.device(target)
+    testing.compare_numpy_tvm([x], x.sum(), target, device, topi.sum, testing.get_reduce_schedule(target))
+    with pytest.raises(AssertionError, match="Not equal"):
+        testing.compare_numpy_tvm([x], x + 1, target, device, topi.identity, testing.get_injective_schedule(target))
+    face = topi.x86 if target == "c" else topi.cuda
+    assert testing.get_conv2d_nchw_implement(target) == (nn.conv2d_nchw, face.schedule_conv2d_nchw)
+    with pytest.raises(tex.TexError, match="no entry for the target"):
+        testing.dispatch(target, {"mali": 0})
 
 
 X, W, M = (

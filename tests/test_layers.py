@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from operators import TARGETS, check, check_unscheduled, ints, rng
+from operators import TARGETS, assert_agree, check, check_unscheduled, ints, rng
 
 import tex
 from tex import te, topi
-from tex.topi import nn
+from tex.topi import nn, testing
 
 
 def standard(x, axes, epsilon=1e-5):
@@ -219,6 +219,46 @@ def test_regions_of_interest(target):
     check(target, [x, rois], cases, atol=1e-5)
     if target == "c":
         check_unscheduled([x, rois], cases, ["nchw", "r."], atol=1e-5)
+
+
+def test_the_references():
+    x, g, b = ints(2, 4, 6, 7), ints(4) + 5, ints(4)
+    gamma, beta, last, later = (
+        g[:, None, None],
+        b[:, None, None],
+        x.transpose(0, 2, 3, 1),
+        np.triu(np.full((6, 6), -np.inf), 1),
+    )
+    near = sum(np.pad(x * x, [(0, 0), (1, 1), (0, 0), (0, 0)])[:, k : k + 4] for k in range(3))
+    trained = standard(x, (0, 2, 3)) * gamma, 0.75 * b + x.mean((0, 2, 3)) / 4, 0.75 * g + x.var((0, 2, 3)) / 4
+    rois = np.float32([[0, 1, 2, 11, 9.4], [1, -6, 3, 5.2, 21], [1, 30, 0, 40, 5]])
+    regions = [(x[int(r[0])], r[1:] / 2, (2, 3)) for r in rois]
+    assert_agree(
+        (testing.softmax_python(x), np.exp(x) / np.exp(x).sum(1, keepdims=True)),
+        (
+            testing.attention_python(*[x.swapaxes(1, 2)] * 3, None, 0.1, "TopLeft"),
+            attend(x, x, x, later, 0.1).swapaxes(1, 2),
+        ),
+        (testing.layer_norm_python(x, g, b, 1), standard(x, 1) * gamma + beta),
+        (testing.rms_norm_python(x, g, [1], 0.5), x / np.sqrt((x * x).mean(1, keepdims=True) + 0.5) * gamma),
+        (
+            testing.group_norm_python(x, g, None, 2, 1, (2, 3)),
+            standard(x.reshape(2, 2, -1), 2).reshape(x.shape) * gamma,
+        ),
+        *zip(testing.batch_norm(x, g, b, b, g, 1, 1e-5, False, True, True, 0.25), trained, strict=True),
+        (testing.lrn_python(x, 3, 1, 2, 0.3, 0.75), x / (2 + 0.1 * near) ** 0.75),
+        (testing.adaptive_pool(last, (4, 3), "avg", "NHWC"), binned(x, (4, 3), np.mean).transpose(0, 2, 3, 1)),
+        (testing.resize2d_python(x, (0.5, 2), "NCHW", "linear", "half_pixel"), linear(x, (3, 14), "half_pixel")),
+        (testing.resize1d_python(x[0], [2], "NCW", "cubic", "half_pixel"), cubic(x[0], 14, -0.5, False)),
+        (testing.upsampling_python(last, (2, 3), "NHWC"), last.repeat(2, 1).repeat(3, 2)),
+        (testing.bilinear_resize_python(x, (5, 9), "NCHW"), linear(x, (5, 9), "align_corners")),
+        (testing.roi_pool_nchw_python(x, rois, (2, 3), 0.5), [roi_pool(*r) for r in regions]),
+        (testing.roi_align_nchw_python(x, rois, (2, 3), 0.5, -1), [roi_align(*r, 0, np.mean) for r in regions]),
+        (
+            testing.roi_align_nhwc_python(last, rois, (2, 3), 0.5, 2, 1),
+            [roi_align(*r, 2, np.max).transpose(1, 2, 0) for r in regions],
+        ),
+    )
 
 
 X, V, R = te.placeholder((1, 4, 6, 8), name="X"), te.placeholder((4,), name="V"), te.placeholder((3, 5), name="R")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from operators import TARGETS, check, ints, rng
+from operators import TARGETS, assert_agree, check, ints, rng
 
 import tex
 from tex import te, topi
@@ -158,6 +158,19 @@ def test_pooling(target):
             (topi.nn.global_pool(X, "avg", "NHWC"), x.mean((1, 2), keepdims=True)),
             (topi.nn.pool1d(topi.sum(X, 0), [3], [3], [1], [0, 0], "max"), x.reshape(2, 7, 3, 3).max(3)),
         ],
+    )
+
+
+def test_the_reference_for_pooling():
+    x, margins, taps = ints(1, 2, 7, 9), [(1, 0), (0, 1)], (4, 5)
+
+    def pool(*options):
+        return topi.testing.poolnd_python(x, (3, 2), (2, 2), (1, 2), (1, 0), (0, 1), *options)
+
+    assert_agree(
+        (pool("max"), np.nanmax(windows(x, margins, 0), taps)),
+        (pool("avg", True, True), np.nanmean(windows(x, margins, 1, 0), taps)),
+        (pool("avg", False, True), np.nanmean(windows(x, margins, 1), taps)),
     )
 
 

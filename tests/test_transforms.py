@@ -1,13 +1,15 @@
 """The operators that rearrange, join and index tensors agree with NumPy's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from operators import TARGETS, check, check_unscheduled, ints
+from operators import TARGETS, assert_agree, check, check_unscheduled, ints
 
 import tex
 from tex import te, topi
-from tex.topi import nn
+from tex.topi import nn, testing
 
 static_and_symbolic = pytest.mark.parametrize("shapes", [None, ["a.c"]])
 a = np.arange(30, dtype="float32").reshape(2, 3, 5)
@@ -112,6 +114,13 @@ def test_indexing_stays_inside(target):
     check(target, [a, index, lengths], cases)
 
 
+def test_nothing_is_read_from_an_empty_tensor():
+    def cases(X, Index):
+        return [(f(X, indices=Index), [0, 0]) for f in (topi.take, partial(topi.gather, axis=0))]
+
+    check_unscheduled([ints(0), ints(2, dtype="int32")], cases, ["n", "."])
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_running_totals(target):
     x = ints(3, 100, dtype="int8")
@@ -130,6 +139,21 @@ def test_running_totals_and_ranges_of_any_length():
     x = ints(600)
     check_unscheduled(
         [x], lambda X: [(topi.cumsum(X, 0), x.cumsum()), (topi.arange(1, X.shape[0], 7), range(1, 600, 7))], ["n"]
+    )
+
+
+def test_the_references():
+    index, x = np.array([[[1, 0]], [[2, 1]]]), np.arange(8).reshape(1, 8, 1, 1)
+    assert_agree(
+        (testing.strided_slice_python(a, [4, 1], [0, 3], [-2], axes=[2, 1]), a[:, 1:3, 4:0:-2]),
+        (testing.strided_slice_python(a, [1, -2], [-1, 2], None, "size"), a[1:, 1:]),
+        (testing.gather_python(a, 2, index), [[[1, 0]], [[17, 16]]]),
+        (testing.gather_nd_python(a, index), [[a[1, 2], a[0, 1]]]),
+        (testing.one_hot(index[:, 0, 0], 5, 1, 3, 0, "int8"), [[1, 1], [5, 1], [1, 5]]),
+        (testing.sequence_mask(a[..., 0], np.array([1, 0, 2]), -1, 0), [[0, -1, 10], [-1, -1, 25]]),
+        (testing.depth_to_space_python(x, 2), [[[[0, 2], [4, 6]], [[1, 3], [5, 7]]]]),
+        (testing.depth_to_space_python(x, 2, "CRD"), x.reshape(1, 2, 2, 2)),
+        (testing.space_to_depth_python(testing.depth_to_space_python(x, 2), 2), x),
     )
 
 

@@ -21,6 +21,7 @@ from tex.topi.operands import (
     new_dimension,
     real_number,
     replaced,
+    unless_empty,
     unravel_index,
     whole_number,
 )
@@ -45,7 +46,7 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
         index = as_index(indices(*i[:batch_dims], *i[first:after]), "an index of take")
         if mode != "fast":
             index = index % count if mode == "wrap" else clamp(index, 0, count - 1)
-        return a(*i[:first], *unravel_index(index, extents), *i[after:])
+        return unless_empty(a, a(*i[:first], *unravel_index(index, extents), *i[after:]))
 
     shape = [*a.shape[:first], *indices.shape[batch_dims:], *a.shape[end:]]
     return declare(shape, element, "T_take", INJECTIVE)
@@ -67,7 +68,7 @@ def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
         raise ExpressionError(what, fix="use topi.take to gather whole slices", kind="bad-shape")
 
     def element(*i: Expr) -> Expr:
-        return data(*replaced(i, n, _inside(indices(*i), data.shape[n], "gather")))
+        return unless_empty(data, data(*replaced(i, n, _inside(indices(*i), data.shape[n], "gather"))))
 
     return declare(indices.shape, element, "T_gather", INJECTIVE)
 
@@ -85,7 +86,7 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
     def element(*i: Expr) -> Expr:
         chosen = (_inside(indices(n, *i[:places]), a.shape[common + n], "gather_nd") for n in range(count))
-        return a(*i[:common], *chosen, *i[places:])
+        return unless_empty(a, a(*i[:common], *chosen, *i[places:]))
 
     return declare([*indices.shape[1:], *a.shape[common + count :]], element, "T_gather_nd", INJECTIVE)
 

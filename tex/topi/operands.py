@@ -11,8 +11,9 @@ from tex.dtype import FLOAT32, FLOAT64, DType
 from tex.errors import ExpressionError, suggest, user_line
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
-from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary
+from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary, const
 from tex.tir.indices import as_index
+from tex.tir.intrinsics import all, if_then_else
 
 
 def declare(shape: Any, rule: Callable[..., Any], name: str, tag: str = "", **options: Any) -> Tensor:
@@ -119,6 +120,11 @@ def working_type(operator: str, tensor: Tensor) -> DType:
 
 def clamp(x: Any, least: Any, most: Any) -> Expr:
     return binary(Min, binary(Max, x, least), most)
+
+
+def unless_empty(tensor: Tensor, value: Expr) -> Expr:
+    """`value`, which reads `tensor` at clamped indices; or 0, if there is no element to clamp them to."""
+    return if_then_else(all(True, *(extent > 0 for extent in tensor.shape)), value, const(0, value.dtype))
 
 
 def replaced(items: Sequence[Any], position: int, *new: Any) -> list[Any]:

@@ -16,7 +16,16 @@ from tex.te.tensor import Tensor
 from tex.tir.expr import Expr, cast
 from tex.tir.intrinsics import all, ceil, ceildiv, floor, if_then_else, min_value, round
 from tex.tir.reduction import max, min, sum
-from tex.topi.operands import check_layout, check_rank, check_shape, clamp, declare, whole_number, working_type
+from tex.topi.operands import (
+    check_layout,
+    check_rank,
+    check_shape,
+    clamp,
+    declare,
+    unless_empty,
+    whole_number,
+    working_type,
+)
 from tex.topi.windows import each_direction, read
 
 
@@ -49,7 +58,9 @@ def roi_pool_nchw(data: Tensor, rois: Tensor, pooled_size: Any, spatial_scale: A
         (top, height), (left, width) = pixels(r, "H", y), pixels(r, "W", x)
         ry, rx = reduce_axis((0, height), "ry"), reduce_axis((0, width), "rx")
         start = if_then_else(all(height > 0, width > 0), min_value(data.dtype), cast(0, data.dtype))
-        return max(data(_image(rois, r, extents), c, top + ry, left + rx), axis=[ry, rx], init=start)
+        return max(
+            unless_empty(data, data(_image(rois, r, extents), c, top + ry, left + rx)), axis=[ry, rx], init=start
+        )
 
     return declare(bins.values(), element, "roi_pool", "pool,roi_pool")
 
@@ -93,7 +104,7 @@ def _aligning(layout: str) -> Callable[..., Tensor]:
                 for x, across in _neighbours(positions["W"], extents["W"])
             )
             inside = all(*(all(x >= -1, x <= extents[way]) for way, x in positions.items()))
-            value = if_then_else(inside, a + b + c + d, 0)
+            value = if_then_else(inside, unless_empty(data, a + b + c + d), 0)
             if is_mean:
                 return sum(value / (axes[0].dom.extent * axes[1].dom.extent), axis=axes)
             return max(value, axis=axes)
