@@ -7,6 +7,11 @@ import sys
 import time
 
 
+def threads_environment(threads):
+    counts = dict.fromkeys([f"{name}_NUM_THREADS" for name in ("TEX", "OPENBLAS", "OMP", "MKL", "TVM", "HL")], str(threads))
+    return {name: x for name, x in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")} | counts
+
+
 def in_processes(main):
     """Run `main(threads)` with one thread and with all, each in a new process, since libraries read the count once."""
     from tex import cpuinfo
@@ -15,22 +20,23 @@ def in_processes(main):
         return main(int(sys.argv[1]))
     print(f"{cpuinfo.name()}, {cpuinfo.cores()} cores", flush=True)
     for threads in dict.fromkeys([1, cpuinfo.cores()]):
-        counts = dict.fromkeys(["TEX_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], str(threads))
-        inherited = {name: x for name, x in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-        subprocess.run([sys.executable, sys.argv[0], str(threads)], env=inherited | counts, check=True)
+        subprocess.run([sys.executable, sys.argv[0], str(threads)], env=threads_environment(threads), check=True)
 
 
-def interleaved(contenders, rounds=15, calls=5, rest=0.15):
+def interleaved(contenders, rounds=15, calls=5, rest=0.15, warm=0):
     """The median seconds of a call to each.
 
     They take turns, so that a change in the machine's speed falls on all alike. Before a turn comes a rest, in which
-    the last one's threads stop spinning, and a call that is not timed.
+    the last one's threads stop spinning, and calls that are not timed: one, or as many as fill `warm` seconds.
     """
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(rest)
+            until = time.perf_counter() + warm
             run()
+            while time.perf_counter() < until:
+                run()
             for _ in range(calls):
                 start = time.perf_counter()
                 run()
