@@ -122,6 +122,11 @@ def _schedule_elementwise(
             (inner if n in sizes or n == last else outer).append(loop)
     if sizes.keys() - {last}:
         plan[tensor].reorder(*(loop.axis for loop in outer + inner))
+    if len(inner) == 2 and not followers and inner[0].extent == _TRANSPOSED_TILE:  # its squares are turned in registers
+        side = machine.vector_bits // stage.bits
+        *_, rows, columns = plan[tensor].tile(inner[0].axis, inner[1].axis, side, side)
+        plan[tensor].unroll(rows)
+        inner = [inner[1]._replace(axis=columns)]
     plan[tensor].vectorize(inner[-1].axis)
     loops = outer + inner[:-1]
     return share_out(

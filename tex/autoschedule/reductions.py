@@ -62,6 +62,7 @@ class _Builder:
         self.plan, self.core, self.out, self.dims, self.tile, self.machine = plan, core, out, tile.dims, tile, machine
         self.lanes = machine.vector_bits // max(core.bits, out.bits)
         self.width = tile.vectors * self.lanes
+        self._order = sorted(self.dims, key=lambda dim: dim is tile.along)
 
     def _loops_of(self, tensor: Tensor) -> list[IterVar]:
         """One for each dimension."""
@@ -69,19 +70,24 @@ class _Builder:
         groups = [axes[dim.places.start : dim.places.stop] for dim in self.dims]
         return [self.plan[tensor].fuse(*group) if len(group) > 1 else group[0] for group in groups]
 
-    def _sums(self, last: Dimension | None) -> tuple[Tensor, dict[range, int]]:
-        """The stage that accumulates, laid out with one axis for each dimension and `last` last; and their places."""
-        plan, tensor = self.plan, self.core.tensor
-        order = sorted(self.dims, key=lambda dim: dim is last)
-        if self.out is not self.core and order == self.dims and all(len(dim.axes) == 1 for dim in order):
-            return tensor, {dim.places: n for n, dim in enumerate(order)}
-        loops = self._loops_of(tensor)
-        if order != self.dims:
-            plan[tensor].reorder(*(loops[self.dims.index(dim)] for dim in order))
-        sums: Tensor = plan.call("cache_write", tensor, "local")
-        if self.out is not self.core:
-            plan[tensor].compute_inline()
-        return sums, {dim.places: n for n, dim in enumerate(order)}
+    def _cached(self, tensor: Tensor) -> Tensor:
+        """Move its computation to a stage that has one axis for each dimension, and that of the vectors last."""
+        loops = dict(zip((dim.places for dim in self.dims), self._loops_of(tensor), strict=True))
+        if self._order != self.dims:
+            self.plan[tensor].reorder(*(loops[dim.places] for dim in self._order))
+        cache: Tensor = self.plan.call("cache_write", tensor, "local")
+        return cache
+
+    def _tile_stages(self) -> list[Tensor]:
+        """The sums; and the epilogue, if it could not run in vectors along the output's own rows."""
+        core, out = self.core.tensor, self.out.tensor
+        if out is core:
+            return [self._cached(core)]
+        if self._order == self.dims and all(len(dim.axes) == 1 for dim in self.dims):
+            return [core]
+        sums = self._cached(core)
+        self.plan[core].compute_inline()
+        return [sums] if self.tile.stores_vectors else [sums, self._cached(out)]
 
     def _tiled(self) -> tuple[dict[range, Loop], list[IterVar]]:
         """Split the output's loops by the tile. Returns the outer one of each dimension, and the inner ones."""
@@ -99,7 +105,7 @@ class _Builder:
         """Returns the outer loops, the stage of sums, and the loop in which to pack."""
         plan, tile, out = self.plan, self.tile, self.out.tensor
         assert tile.along is not None
-        sums, places = self._sums(tile.along)
+        sums, *epilogues = self._tile_stages()
         outer, inner = self._tiled()
         shared = [x for x in self.core.accesses if tile.along.moves(x) and not (tile.across and tile.across.moves(x))]
         operands = tile.packed or shared
@@ -114,9 +120,18 @@ class _Builder:
             for row in inner[:-1]:
                 plan[out].unroll(row)
 
-        plan[sums].compute_at(out, loops[-1].axis)
+        for stage in (sums, *epilogues):
+            plan[stage].compute_at(out, loops[-1].axis)
+        for stage in epilogues:
+            plan[stage].vectorize(plan[stage].op.axis[-1])
+        self._schedule_sums(sums)
+        tasks = loops[: len(loops) - len(late)]
+        return (tasks, sums, tasks[-1].axis) if tile.packed else (loops, sums, None)
+
+    def _schedule_sums(self, sums: Tensor) -> None:
+        plan, tile = self.plan, self.tile
         axes, taps = plan[sums].op.axis, plan[sums].op.reduce_axis
-        rows = [axes[places[tile.across.places]]] if tile.across else []
+        rows = [axes[self._order.index(tile.across)]] if tile.across else []
         if tile.is_strip:  # a vector of sums takes several terms between its load and its store
             taps[-1], terms = plan[sums].split(taps[-1], _TERMS_AT_ONCE)
             plan[sums].reorder(*taps, axes[-1], *rows, terms)
@@ -125,11 +140,6 @@ class _Builder:
         for axis in (*rows, *([terms] if tile.is_strip else self._short_taps(taps))):
             plan[sums].unroll(axis)
         plan[sums].vectorize(axes[-1])
-        return (
-            loops[: len(loops) - len(late)] if tile.packed else loops,
-            sums,
-            loops[len(loops) - len(late) - 1].axis if tile.packed else None,
-        )
 
     def _short_taps(self, taps: list[IterVar]) -> list[IterVar]:
         chosen, updates = [], self.tile.rows * self.tile.vectors
@@ -176,6 +186,9 @@ class _Builder:
         first, *middle, last = plan[packed].op.axis
         if access.stride(along.axes[-1]) == 1:  # read each row of the source once
             plan[packed].reorder(*middle, first, last)
+        elif middle:  # in squares, which are turned in registers
+            _, rows = plan[packed].split(plan[packed].fuse(*middle) if len(middle) > 1 else middle[0], self.lanes)
+            plan[packed].unroll(rows)
         plan[packed].vectorize(last)
         return packed
 

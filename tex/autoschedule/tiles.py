@@ -138,7 +138,7 @@ class _Pricing:
         """A vector that runs across the output's rows is stored lane by lane, and best beside its neighbours."""
         if tile.stores_vectors:
             return self.finishing
-        return self.finishing * self.lanes * (1 if tile._replace(along=tile.across).stores_vectors else 2)
+        return self.finishing + self.lanes * (1.5 if tile._replace(along=tile.across).stores_vectors else 3)
 
     def _load(self, access: Access, axis: IterVar, tile: Tile) -> float:
         """The price of one vector of `access`, in loads."""
@@ -156,4 +156,4 @@ class _Pricing:
 
     def _packing(self, access: Access, axis: IterVar) -> float:
         elements = math.prod(extent for x, extent in self.core.extents.items() if access.depends_on(x))
-        return elements * (6 / self.lanes if access.stride(axis) == 1 else 1.5)
+        return elements * (6 / self.lanes if access.stride(axis) == 1 else 1)

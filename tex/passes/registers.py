@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tex.arith.poly import integer
+from tex.arith.poly import Poly, integer
 from tex.passes.unroll import unrolled_size
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Blend, BufferLoad, Expr, IntImm, Ramp
@@ -47,10 +47,15 @@ def unroll_small_tiles(stmt: Stmt) -> Stmt:
         ):
             return loop
         accesses = (x for x in walk(loop.body, _has_no_access) if isinstance(x, Access) and x.buffer.scope == "local")
-        steps = any(loop.loop_var in access.indices[0].variables for access in accesses)
+        steps = any(loop.loop_var in x.indices[0].variables and _is_small(x.buffer) for x in accesses)
         return loop.replace(kind=ForKind.UNROLLED) if steps else loop
 
     return rewrite_statements(stmt, marked)
+
+
+def _is_small(buffer: Buffer) -> bool:
+    count = Poly.of(buffer.size).value
+    return count is not None and count * buffer.dtype.itemsize <= _MOST_VECTORS * 64
 
 
 def promote_to_registers(stmt: Stmt) -> Stmt:
