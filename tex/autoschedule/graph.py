@@ -105,6 +105,10 @@ class Stored:
         return max(32 if dtype in HALVES else dtype.bits for dtype in dtypes)
 
     @property
+    def longest_tap(self) -> IterVar | None:
+        return max(self.op.reduce_axis, key=self.extents.__getitem__, default=None)
+
+    @property
     def is_regular(self) -> bool:
         """Whether its reduce loops have the same limits for every element."""
         own = {axis.var for axis in self.op.root_axes}

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 
 from tex.autoschedule.dimensions import Dimension
-from tex.autoschedule.graph import Access, Stored, ceil_div
+from tex.autoschedule.graph import Access, Stored, ceil_div, estimate
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
 from tex.autoschedule.plan import Plan
@@ -37,10 +37,12 @@ def schedule_reduction(
     if tile.along is None:
         return builder.along_the_reduction()
     loops, sums, task = builder.along_the_output()
-    for access in tile.packed:
-        packed = builder.pack(access, [sums if x is core.tensor else x for x in readers[access.tensor]])
-        if task is not None:
-            plan[packed].compute_at(out.tensor, task)
+    for access in (*tile.packed, *filter(None, [tile.turned])):
+        own = [sums if x is core.tensor else x for x in readers[access.tensor]]
+        if access is tile.turned:
+            builder.turn(access, own)
+        else:
+            plan[builder.pack(access, own)].compute_at(out.tensor, task)
         source = next((x for x in stages if x.op is access.tensor.op), None)
         if source and source.op.reduction is None and source.readers == [core] and not source.is_result:
             plan[source.tensor].compute_inline()
@@ -132,6 +134,7 @@ class _Builder:
         plan, tile = self.plan, self.tile
         axes, taps = plan[sums].op.axis, plan[sums].op.reduce_axis
         rows = [axes[self._order.index(tile.across)]] if tile.across else []
+        taps.sort(key=self._is_innermost)
         if tile.is_strip:  # a vector of sums takes several terms between its load and its store
             taps[-1], terms = plan[sums].split(taps[-1], _TERMS_AT_ONCE)
             plan[sums].reorder(*taps, axes[-1], *rows, terms)
@@ -171,8 +174,18 @@ class _Builder:
             late = [loop._replace(axis=rest) if loop is longest else loop for loop in late]
         return early, [*late, Loop(panel, size, {-1: 1})]
 
+    def _is_innermost(self, tap: IterVar) -> bool:
+        return tap is self.tile.innermost_tap(self.core)
+
+    def _rearranged(self, copy: Tensor, order: Sequence[IterVar], scope: str) -> Tensor:
+        """`cache_read` keeps a tensor's layout, but `cache_write` takes that of the loops."""
+        self.plan[copy].reorder(*order)
+        rearranged: Tensor = self.plan.call("cache_write", copy, scope)
+        self.plan[copy].compute_inline()
+        return rearranged
+
     def pack(self, access: Access, readers: list[Tensor]) -> Tensor:
-        """A copy in which each panel is contiguous. `cache_write` takes the layout of the loops."""
+        """A copy in which each panel is contiguous, in the order in which the tile reads it."""
         plan, along = self.plan, self.tile.along
         assert along is not None
         copy = plan.call("cache_read", access.tensor, "local", readers)
@@ -180,17 +193,33 @@ class _Builder:
         own = [axes[n] for axis in along.axes if (n := access.dimension_of(axis)) is not None]
         panels, lanes = plan[copy].split(plan[copy].fuse(*own) if len(own) > 1 else own[0], self.width)
         others = [axis for axis in axes if axis not in set(own)]
-        plan[copy].reorder(panels, *others, lanes)
-        packed: Tensor = plan.call("cache_write", copy, "local")
-        plan[copy].compute_inline()
+        late = {axes[n] for k in self.core.op.reduce_axis if self._is_innermost(k) and (n := access.dimension_of(k)) is not None}
+        stored = sorted(others, key=late.__contains__)
+        packed = self._rearranged(copy, [panels, *stored, lanes], "local")
         first, *middle, last = plan[packed].op.axis
+        middle = [middle[[x is axis for x in stored].index(True)] for axis in others]  # in the source's order
         if access.stride(along.axes[-1]) == 1:  # read each row of the source once
             plan[packed].reorder(*middle, first, last)
         elif middle:  # in squares, which are turned in registers
+            plan[packed].reorder(*middle)
             _, rows = plan[packed].split(plan[packed].fuse(*middle) if len(middle) > 1 else middle[0], self.lanes)
             plan[packed].unroll(rows)
         plan[packed].vectorize(last)
         return packed
+
+    def turn(self, access: Access, readers: list[Tensor]) -> None:
+        """A copy of the whole operand, made once, in which each row's terms are contiguous."""
+        plan, k = self.plan, self.core.longest_tap
+        copy = plan.call("cache_read", access.tensor, "global", readers)
+        axes = plan[copy].op.axis
+        axes.append(axes.pop(access.dimension_of(k)))
+        turned = self._rearranged(copy, axes, "global")
+        *outer, row, terms = plan[turned].op.axis
+        rows, columns, square_row, lanes = plan[turned].tile(row, terms, self.lanes, self.lanes)
+        plan[turned].reorder(columns, rows)
+        plan[turned].unroll(square_row)
+        plan[turned].vectorize(lanes)
+        share_out(plan, turned, [Loop(x, estimate(x), {}) for x in (*outer, columns)], self.machine.threads)
 
     def along_the_reduction(self) -> list[Loop]:
         """Each lane sums its own share of the terms. The vectors are then added, and last the lanes of that one."""

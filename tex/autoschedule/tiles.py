@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tex.arith.poly import Poly
 from tex.autoschedule.dimensions import Dimension, dimensions
 from tex.autoschedule.graph import Access, Stored, ceil_div, work
 from tex.autoschedule.machine import Machine
@@ -17,8 +18,8 @@ from tex.tir.axis import IterVar
 _LATENCY = 5  # cycles, before a sum can take its next term, with one to spare
 _MOST_VECTORS, _MOST_ROWS = 8, 12
 _SPARE_REGISTERS = 2  # with fewer, GCC keeps some sums on the stack
-_MOST_LINES = 128  # that a tile may take from as many rows of an operand, before they push each other out of the cache
-_LINE_BYTES = 64
+_MOST_LINES = 48  # that a tile may take from as many rows of an operand, before they push each other out of the cache
+_LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one set can stay beside a passing one
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
 
 
@@ -30,11 +31,21 @@ class Tile(NamedTuple):
     across: Dimension | None = None
     rows: int = 1
     packed: tuple[Access, ...] = ()
+    turned: Access | None = None  # the operand of the rows, if it is copied with the longest reduce axis last
 
     @property
     def stores_vectors(self) -> bool:
         """Whether they run along the output's rows."""
         return self.along is not None and all(x.extent == 1 for x in self.dims[self.dims.index(self.along) + 1 :])
+
+    def innermost_tap(self, core: Stored) -> IterVar | None:
+        """Not one that slides along the rows: GCC would carry their reads from step to step, in the sums' registers."""
+        if self.turned is not None:
+            return core.longest_tap
+        rows = {axis.var for axis in self.across.axes} if self.across and self.packed else set()
+        sliding = [index for access in core.accesses for index in access.indices if index.mentions(rows)]
+        taps = [k for k in core.op.reduce_axis if core.extents[k] > 1 and not any(x.mentions({k.var}) for x in sliding)]
+        return taps[-1] if taps else None
 
     @property
     def is_strip(self) -> bool:
@@ -48,7 +59,7 @@ def candidate_tiles(
     single = dimensions([core], joined=False)
     tiles = [Tile(core.steps * max(_LATENCY, work(core.terms)), single)]
     if core.is_regular:
-        pricing = _Pricing(core, out, packable, machine)
+        pricing = _Pricing(core, out, packable, machine, is_root)
         # Inside another stage's loops, a part of a fused axis would be no box.
         tiles += pricing.along_the_output(dimensions([core, out], joined=is_root))
         tiles += pricing.along_the_reduction(single) if core.may_reassociate and core.op.reduce_axis else []
@@ -66,8 +77,8 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
 
 
 class _Pricing:
-    def __init__(self, core: Stored, out: Stored, packable: Sequence[Access], machine: Machine) -> None:
-        self.core, self.packable, self.machine = core, packable, machine
+    def __init__(self, core: Stored, out: Stored, packable: Sequence[Access], machine: Machine, is_root: bool) -> None:
+        self.core, self.packable, self.machine, self.is_root = core, packable, machine, is_root
         self.lanes = machine.vector_bits // max(core.bits, out.bits)
         self.depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
         self.operations = max(1, work(core.terms))
@@ -85,6 +96,13 @@ class _Pricing:
                     packed := tuple(x for x in self.packable if along.is_plain_in(x) and not across.moves(x))
                 ):
                     yield from self._in_registers(tile._replace(packed=packed), along.axes[-1])
+                    for access in (x for x in self.packable if self._can_turn(x, along)):
+                        yield from self._in_registers(tile._replace(packed=packed, turned=access), along.axes[-1])
+
+    def _can_turn(self, access: Access, along: Dimension) -> bool:
+        k = self.core.longest_tap
+        is_far = k is not None and access.dimension_of(k) is not None and access.stride(k) > 1
+        return self.is_root and is_far and not along.moves(access)
 
     def along_the_reduction(self, dims: list[Dimension]) -> Iterator[Tile]:
         for across in (None, *(dim for dim in dims if dim.extent > 1)):
@@ -100,14 +118,19 @@ class _Pricing:
             (x.depends_on(axis), bool(tile.across and tile.across.moves(x)), self._load(x, axis, tile))
             for x in self.core.accesses
         ]
+        row_steps = (x.stride(tile.across.axes[-1]) * x.tensor.dtype.itemsize for x in self.core.accesses if tile.across)
+        rows_collide = any(step and step % (32 * _LINE_BYTES) == 0 for step in row_steps)
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
         packing = sum(self._packing(x, axis) for x in tile.packed)
+        if tile.turned is not None:
+            packing += math.prod(Poly.of(extent).value or 64 for extent in tile.turned.tensor.shape)
         count, repeats = ceil_div(length, self.lanes), self.core.steps / self.depth / height
         taps = [extent for axis in self.core.op.reduce_axis if (extent := self.core.extents[axis]) > 1]
 
         def step(vectors: int, rows: int) -> float:
             loads = sum(cost * (vectors if a else 1) * (rows if b else 1) for a, b, cost in reads)
-            looping = 0 if not taps or unrolls_taps(vectors * rows, self.machine) else 3 / taps[-1]
+            loads *= 2 if rows > _WAYS and rows_collide else 1
+            looping = 0 if not taps or tile.turned or unrolls_taps(vectors * rows, self.machine) else 4 / taps[-1]
             return max(self.operations * vectors * rows / 2, loads / 2, _LATENCY) + loads / 10 + looping
 
         for vectors in range(1, min(count, _MOST_VECTORS) + 1):
@@ -143,16 +166,17 @@ class _Pricing:
     def _load(self, access: Access, axis: IterVar, tile: Tile) -> float:
         """The price of one vector of `access`, in loads."""
         stride = abs(access.stride(axis))
-        if any(x is access for x in tile.packed):
+        if any(x is access for x in (*tile.packed, tile.turned)):
             return 1
         if stride > 1:
             return 4 * stride if stride <= 4 else 3 * self.lanes
         steps = {k: abs(access.stride(k)) * access.tensor.dtype.itemsize for k in self.core.op.reduce_axis}
-        far = [k for k in steps if steps[k] > 2 * _LINE_BYTES]
+        far = [k for k in steps if steps[k] > 2 * _LINE_BYTES and self.core.extents[k] > 1]
         if math.prod(self.core.extents[k] for k in far) <= _MOST_LINES:
             return 1.2 if stride else 1  # some vectors straddle two lines
         collide = any(steps[k] % (16 * _LINE_BYTES) == 0 for k in far)  # in a few of the cache's sets
-        return (8 if collide else 2) if stride else (3 if collide else 1.1)
+        is_read_once = len(far) == sum(self.core.extents[k] > 1 for k in steps)  # no other tap finds the line there
+        return (8 if collide or is_read_once else 2) if stride else (3 if collide else 2.2)
 
     def _packing(self, access: Access, axis: IterVar) -> float:
         elements = math.prod(extent for x, extent in self.core.extents.items() if access.depends_on(x))

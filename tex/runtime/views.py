@@ -71,10 +71,18 @@ def element_type(dtype: np.dtype[Any]) -> DType:
     return _BY_NUMPY[dtype]
 
 
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """ctypes is much the quicker, but takes only what is contiguous and may be written."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError, BufferError):
+        return int(array.__array_interface__["data"][0])
+
+
 def view_of(array: Any) -> View | None:
     """None if `array` is no kind of array."""
     if isinstance(array, np.ndarray):
-        address, read_only = array.__array_interface__["data"]
+        address, read_only = address_of(array), not array.flags.writeable
         return View(address, element_type(array.dtype), array.shape, array.strides, _CPU, read_only, array)
     if type(array).__name__ == "PyCapsule":
         return _view_of_capsule(array)
