@@ -8,7 +8,9 @@ import time
 
 
 def threads_environment(threads):
-    counts = dict.fromkeys([f"{name}_NUM_THREADS" for name in ("TEX", "OPENBLAS", "OMP", "MKL", "TVM", "HL")], str(threads))
+    counts = dict.fromkeys(
+        [f"{name}_NUM_THREADS" for name in ("TEX", "OPENBLAS", "OMP", "MKL", "TVM", "HL")], str(threads)
+    )
     return {name: x for name, x in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")} | counts
 
 

@@ -1,8 +1,11 @@
 """Tensor intrinsics are really matched: the numbers are right, or the mismatch is shown."""
 
+import random
+
 import numpy as np
 import pytest
-from running import check, numbers, on_every_target, refused, spread
+from random_intrinsics import intrinsic_for
+from running import check, numbers, on_every_target, on_gpus, refused, spread
 
 import tex
 from tex import te, tir
@@ -156,6 +159,23 @@ def test_other_mismatches_are_refused():
     Largest = te.compute((6, 8), lambda i, j: te.max(A[i, k] * B[k, j], axis=k))
     with refused("intrinsic-mismatch", r"= sum\((.|\n)*= max\("):
         tex.lower(tiled(Largest, tile_intrinsic()))
+
+
+@on_gpus
+def test_threads_past_a_stage_do_not_call_its_intrinsic(target):
+    A, B, C = matmul(6, 4, 4)
+    D = te.compute((24,), lambda i: C[i // 4, i % 4], name="D")
+    s, a, b = te.create_schedule(D.op), numbers(6, 4), numbers(4, 4)
+    block, thread = s[D].split(D.op.axis[0], nparts=1)
+    s[D].bind(block, te.thread_axis("blockIdx.x"))
+    s[D].bind(thread, te.thread_axis("threadIdx.x"))
+    s[C].compute_at(s[D], block)
+    (pair, row), (step, k) = s[C].split(C.op.axis[0], 3), s[C].split(C.op.reduce_axis[0], 2)
+    s[C].reorder(pair, step, row, C.op.axis[1], k)
+    s[C].bind(pair, te.thread_axis("threadIdx.x"))
+    s[C].tensorize(row, intrinsic_for(s[C], row, random.Random(0)))
+    assert "if threadIdx.x < 2:" in str(tex.lower(s))
+    check(s, [A, B, D], [a, b], (a @ b).ravel(), target=target)
 
 
 def test_a_lowered_module_keeps_its_imports():

@@ -16,7 +16,11 @@ def resnet_layers():
         layers += [(width, size, width, 3, 1), (width, size, 4 * width, 1, 1), (4 * width, size, width, 1, 1)]
         if width > 64:  # the first block of the stage, in each network
             layers += [(width // 2, 2 * size, width, kernel, 2) for kernel in (3, 1)]
-            layers += [(2 * width, 2 * size, width, 1, 1), (width, 2 * size, width, 3, 2), (2 * width, 2 * size, 4 * width, 1, 2)]
+            layers += [
+                (2 * width, 2 * size, width, 1, 1),
+                (width, 2 * size, width, 3, 2),
+                (2 * width, 2 * size, 4 * width, 1, 2),
+            ]
     return layers
 
 
@@ -28,4 +32,6 @@ def cases():
         Y = topi.conv2d_nchw(X, W, stride, padding)
         name = f"{batch} × {channels}→{filters} {size}² {kernel}×{kernel}/{stride}"
         flops = 2 * math.prod(map(int, Y.shape)) * channels * kernel**2
-        yield jitted(name, [X, W], Y, flops, in_torch=partial(torch.nn.functional.conv2d, stride=stride, padding=padding))
+        yield jitted(
+            name, [X, W], Y, flops, in_torch=partial(torch.nn.functional.conv2d, stride=stride, padding=padding)
+        )

@@ -85,4 +85,6 @@ def cases():
         run, peer = partial(func, *map(tex.nd.from_dlpack, (image, ours))), partial(in_halide(pipeline), image, theirs)
         run()
         peer()
-        yield checked(pipeline.__name__, run, ours, {"Halide": theirs.copy}, 0, [image])._replace(peers={"Halide": peer})
+        yield checked(pipeline.__name__, run, ours, {"Halide": theirs.copy}, 0, [image])._replace(
+            peers={"Halide": peer}
+        )

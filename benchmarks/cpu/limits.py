@@ -13,7 +13,11 @@ def _seconds(s, args, *arrays):
 
 def peak_flops():
     """Twelve vectors of multiply-adds that stay in registers."""
-    width, steps, tasks = 12 * tex.target.Target("c").instruction_set.vector_bits // 32, 200_000, tex.runtime.num_threads() * 4
+    width, steps, tasks = (
+        12 * tex.target.Target("c").instruction_set.vector_bits // 32,
+        200_000,
+        tex.runtime.num_threads() * 4,
+    )
     X, k = te.placeholder((tasks, width)), te.reduce_axis((0, steps))
     growth = te.comm_reducer(lambda total, _: total * 0.999 + 0.001, lambda _: 0.0)
     Y = te.compute(X.shape, lambda task, j: growth(X[task, j], axis=k, init=X[task, j]))

@@ -24,7 +24,11 @@ def convolution(te, channels, size):
         return te.if_then_else(te.all(y >= 1, y <= size, x >= 1, x <= size), X[c, y - 1, x - 1], 0.0)
 
     P = te.compute((channels, size + 2, size + 2), padded, name="P")
-    return [X, W, te.compute(X.shape, lambda f, y, x: te.sum(P[c, y + dy, x + dx] * W[f, c, dy, dx], axis=[c, dy, dx]), name="C")]
+    return [
+        X,
+        W,
+        te.compute(X.shape, lambda f, y, x: te.sum(P[c, y + dy, x + dx] * W[f, c, dy, dx], axis=[c, dy, dx]), name="C"),
+    ]
 
 
 def exponential(te, m, n):

@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tex.autoschedule.dimensions import Dimension
 from tex.autoschedule.graph import Access, Stored, ceil_div, estimate
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
@@ -193,7 +192,11 @@ class _Builder:
         own = [axes[n] for axis in along.axes if (n := access.dimension_of(axis)) is not None]
         panels, lanes = plan[copy].split(plan[copy].fuse(*own) if len(own) > 1 else own[0], self.width)
         others = [axis for axis in axes if axis not in set(own)]
-        late = {axes[n] for k in self.core.op.reduce_axis if self._is_innermost(k) and (n := access.dimension_of(k)) is not None}
+        late = {
+            axes[n]
+            for k in self.core.op.reduce_axis
+            if self._is_innermost(k) and (n := access.dimension_of(k)) is not None
+        }
         stored = sorted(others, key=late.__contains__)
         packed = self._rearranged(copy, [panels, *stored, lanes], "local")
         first, *middle, last = plan[packed].op.axis

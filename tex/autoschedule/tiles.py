@@ -118,7 +118,9 @@ class _Pricing:
             (x.depends_on(axis), bool(tile.across and tile.across.moves(x)), self._load(x, axis, tile))
             for x in self.core.accesses
         ]
-        row_steps = (x.stride(tile.across.axes[-1]) * x.tensor.dtype.itemsize for x in self.core.accesses if tile.across)
+        row_steps = (
+            x.stride(tile.across.axes[-1]) * x.tensor.dtype.itemsize for x in self.core.accesses if tile.across
+        )
         rows_collide = any(step and step % (32 * _LINE_BYTES) == 0 for step in row_steps)
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
         packing = sum(self._packing(x, axis) for x in tile.packed)

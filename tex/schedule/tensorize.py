@@ -218,7 +218,9 @@ class Tile:
             for x in (e.GE(var, first.expr()), e.LE(var, last.expr()))
         ]
         corner = {var: facts.loops[var].first.expr() for var in self._axes}
-        for part in conjuncts(simplify(condition, facts)):
+        # `facts` take for granted that the thread has work, which the parts that do not mention the tile must still ask.
+        own = (x if self._axes.isdisjoint(x.variables) else simplify(x, facts) for x in conjuncts(condition))
+        for part in conjuncts(conjoin(own)):
             parts.append(first := with_values(part, corner))
             tile = Points([*facts.loops], ranges)
             agrees = Points([], [e.Or(e.And(part, first), e.And(opposite(part), opposite(first)))])
