@@ -62,7 +62,7 @@ def test_a_product_takes_its_neighbours_along(target, rows, columns, depth, tran
     A, B, Bias = map(like, given, "ABC")
     func = tex.jit([A, B, Bias], topi.nn.relu(topi.matmul(A, B * 2, False, transposed) + Bias), target)
     same(func, given, np.maximum(a @ b * 2 + bias, 0))
-    assert f"float32[{rows}, {columns}]," not in loops(func).partition("\n")[2]
+    assert f"allocate(float32[{rows}, {columns}], 'global')" not in loops(func)
 
 
 @pytest.mark.parametrize(

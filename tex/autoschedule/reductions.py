@@ -213,6 +213,7 @@ class _Builder:
     def turn(self, access: Access, readers: list[Tensor]) -> None:
         """A copy of the whole operand, made once, in which each row's terms are contiguous."""
         plan, k = self.plan, self.core.longest_tap
+        assert k is not None
         copy = plan.call("cache_read", access.tensor, "global", readers)
         axes = plan[copy].op.axis
         axes.append(axes.pop(access.dimension_of(k)))

@@ -74,7 +74,7 @@ def element_type(dtype: np.dtype[Any]) -> DType:
 def address_of(array: np.ndarray[Any, Any]) -> int:
     """ctypes is much the quicker, but takes only what is contiguous and may be written."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError, BufferError):
         return int(array.__array_interface__["data"][0])
 

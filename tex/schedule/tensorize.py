@@ -218,7 +218,7 @@ class Tile:
             for x in (e.GE(var, first.expr()), e.LE(var, last.expr()))
         ]
         corner = {var: facts.loops[var].first.expr() for var in self._axes}
-        # `facts` take for granted that the thread has work, which the parts that do not mention the tile must still ask.
+        # `facts` take for granted that the thread has work, which the parts outside the tile must still ask.
         own = (x if self._axes.isdisjoint(x.variables) else simplify(x, facts) for x in conjuncts(condition))
         for part in conjuncts(conjoin(own)):
             parts.append(first := with_values(part, corner))
