@@ -104,6 +104,17 @@ def test_env_threads_runs_all_steps_in_one_kernel(target):
     assert "for (" in func.imported_modules[0].get_source()
 
 
+def test_an_opencl_barrier_for_shared_memory_also_orders_the_rows():
+    Result, Next = scan(lambda t, i: State[t - 1, n - 1 - i] + X[t, i])
+    s, thread, x = te.create_schedule(Result.op), te.thread_axis("threadIdx.x"), numbers(5, 7)
+    Row = s.cache_read(State, "shared", [Next])
+    s[Row].compute_at(s[Next], Next.op.axis[1])
+    for part in (First, Next, Row):
+        s[part].bind(part.op.axis[1], thread)
+    func = check(s, [X, Result], [x], stepped(x, lambda out, t: out[t - 1, ::-1] + x[t]), target="opencl")
+    assert "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // for State" in func.imported_modules[0].get_source()
+
+
 @on_gpus
 @pytest.mark.parametrize("reach", [0, 1])
 def test_under_env_threads_blocks_keep_to_their_own_columns(target, reach):

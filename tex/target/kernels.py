@@ -14,8 +14,9 @@ from tex.target.helpers import Helpers
 from tex.target.names import identifier
 from tex.target.printer import Printer, indented, listed
 from tex.target.shared_memory import SharedLayout
-from tex.tir.expr import IntImm, ThreadVar, Var
+from tex.tir.expr import BufferLoad, IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
+from tex.tir.node import find
 from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, parts_of, statements
 
 # PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined
@@ -48,8 +49,16 @@ def _has_barrier(body: Stmt) -> bool:
     return any(isinstance(stmt, Barrier) for stmt in statements(body))
 
 
+def _exchanges_globally(body: Stmt) -> bool:
+    """Whether threads may read global memory that others write. An element that a store names is the thread's own."""
+    own = {BufferLoad(x.buffer, x.indices) for x in statements(body) if isinstance(x, BufferStore)}
+    written = {buffer for buffer in buffers_written(body) if buffer.scope == "global"}
+    return any(load.buffer in written and load not in own for load in find(body, BufferLoad))
+
+
 class _KernelPrinter(Printer):
     _forgotten: Sequence[Var] = ()  # after each barrier
+    _fences_global = False  # at every barrier, as one that was placed for shared memory spares a later one
 
     def kernel(self, function: PrimFunc) -> Iterator[str]:
         assert isinstance(function.body, For)
@@ -57,6 +66,7 @@ class _KernelPrinter(Printer):
         shared = SharedLayout(body)
         if self.dialect is OPENCL and _has_barrier(body):
             self._forgotten = [x.loop_var for x in loops if x.level == "threadIdx" and x.loop_var in body.variables]
+        self._fences_global = _exchanges_globally(body)
         params = self.parameters(function, buffers_written(body))
         if shared.dynamic and self.dialect.dynamic_shared_parameter:
             params.append(self.dialect.dynamic_shared_parameter)
@@ -90,7 +100,7 @@ class _KernelPrinter(Printer):
     def statement(self, stmt: Stmt) -> Iterator[str]:
         if isinstance(stmt, Barrier):
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers) or not stmt.buffers
-            wait = self.dialect.global_barrier if is_global else self.dialect.barrier
+            wait = self.dialect.global_barrier if is_global or self._fences_global else self.dialect.barrier
             yield from self._barrier(wait, ", ".join(identifier(buffer.name) for buffer in stmt.buffers))
         elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and _has_barrier(stmt):
             # Where a barrier may be skipped, PoCL runs one thread ahead to see which way all go, and may then run it
