@@ -12,7 +12,7 @@ demo: $(READY)
 	$(BIN)/python tutorials/conv2d_baseline.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 sanitize: $(READY)
 	$(BIN)/python tests/sanitize.py

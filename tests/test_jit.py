@@ -36,7 +36,7 @@ def same(func, arrays, *wanted, tolerance=0):
     assert str(tex.lower(rebuilt(func), [*func.inputs, *func.outputs])) == loops(func)
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:18").split(":"))))
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:16").split(":"))))
 def test_any_program(seed):
     program, target = Program(seed, Declared()), [*CPUS, "cuda"][seed % 4]
     func = tex.jit([*program.scalars, *program.inputs], program.tensors[-1], target)

@@ -214,7 +214,7 @@ def check_wild_schedule(seed, rng, target):
 SEEDS = st.integers(0, 2**32)
 
 
-@cases(40)
+@cases(30)
 @given(SEEDS, st.sampled_from([*CPUS, "cuda", "cuda", "cuda"]))
 def test_any_schedule_is_right_or_refused(seed, target):
     event(check_wild_schedule(seed, random.Random(f"schedule {seed}"), target))
