@@ -29,7 +29,6 @@ _TABLE = [
     ("tex", "autotvm auto_scheduler", _BY_HAND),
     ("tex", "relay", _GRAPHS),
     ("tex.contrib", "graph_executor graph_runtime", _GRAPHS),
-    ("tex.contrib", "tedd", "print(tex.lower(s, args)) shows the loops of a schedule"),
     ("tex.te", "gradient", "declare the derivative with te.compute"),
     ("tex.tir", "tvm_fill_fragment tvm_load_matrix_sync tvm_mma_sync tvm_store_matrix_sync", _PLAIN_LOOPS),
     # The rest are out of scope.
