@@ -19,12 +19,13 @@ from tex.tir.scopes import free_names
 from tex.tir.stmt import (
     NOTHING,
     Allocate,
-    Barrier,
     BufferStore,
     For,
     Launch,
     Stmt,
     buffers_written,
+    hardware_loops,
+    has_barrier,
     kernel_parts,
     map_kernels,
     statements,
@@ -68,7 +69,7 @@ def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
                 fix='build for "cuda" or "opencl", or use parallel instead of bind',
                 kind="bound-on-cpu",
             )
-    if any(isinstance(stmt, Barrier) for stmt in statements(body)):
+    if has_barrier(body):
         raise ScheduleError(
             f"the program has a barrier, but the target is {target.kind.name}",
             fix="remove it, or env_threads",
@@ -102,7 +103,7 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
 
 
 def _check_kernels_call_only_their_own(function: PrimFunc, target: Target) -> None:
-    for kernel in (x for x in statements(function.body) if isinstance(x, For) and x.is_hardware and x.calls_out):
+    for kernel in (x for x in hardware_loops(function.body) if x.calls_out):
         for call in find(kernel, PackedCall):
             what = f"a kernel on {target.kind.name} cannot call the registered function {call.name}"
             raise ScheduleError(
@@ -131,7 +132,7 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
         info = KernelInfo(
             name=kernel.name,
             params=tuple("pointer" if isinstance(x, Buffer) else str(x.dtype) for x in kernel.params),
-            has_barrier=any(isinstance(stmt, Barrier) for stmt in statements(kernel.body)),
+            has_barrier=has_barrier(kernel.body),
             has_dynamic_shared=bool(shared.dynamic),
             static_shared_bytes=shared.static_bytes,
             stage=result.name,

@@ -23,6 +23,7 @@ from tex.te.declare import compute
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Expr, Var
 from tex.tir.function import ArgumentExtent
+from tex.tir.indices import as_list
 from tex.tir.node import find, substitute
 
 
@@ -38,8 +39,8 @@ class Jitted:
     """
 
     def __init__(self, inputs: Any, outputs: Any, target: Target, name: str, checked: bool) -> None:
-        self.inputs: list[Tensor | Var] = _listed(inputs)
-        self.outputs: list[Tensor] = [_as_tensor(x) for x in _listed(outputs)]
+        self.inputs: list[Tensor | Var] = as_list(inputs)
+        self.outputs: list[Tensor] = [_as_tensor(x) for x in as_list(outputs)]
         for x in (x for x in self.inputs if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)):
             raise ArgumentError(f"the input {x.name} is computed", fix="list the placeholders that it is computed from")
         if not self.outputs or not all(
@@ -65,7 +66,7 @@ class Jitted:
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """With `out`, an array or one for each output, it fills those."""
-        given = [] if out is None else _listed(out)
+        given = [] if out is None else as_list(out)
         if len(args) != len(self.inputs) or (out is not None and len(given) != len(self.outputs)):
             wanted, actual = (self.inputs, args) if len(args) != len(self.inputs) else (self.outputs, given)
             what = f"{', '.join(x.name for x in wanted)} take {len(wanted)} value(s), but {len(actual)} were given"
@@ -116,10 +117,6 @@ class Jitted:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))
         return f"jit({inputs} -> {outputs}, target={self.target})"
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _as_tensor(output: Any) -> Any:

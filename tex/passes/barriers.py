@@ -35,6 +35,7 @@ from tex.tir.stmt import (
     While,
     buffers_read,
     buffers_written,
+    foreign_loads,
     kernel_parts,
     map_kernels,
     parts_of,
@@ -120,9 +121,7 @@ def _warn_of_exchanges(part: Stmt, guarded: Stmt, condition: Expr) -> None:
 
 
 def _accesses(stmt: Stmt, unwatched: Collection[Buffer]) -> Accesses:
-    """An element that a store also reads is the thread's own."""
-    own = {BufferLoad(x.buffer, x.indices) for x in statements(stmt) if isinstance(x, BufferStore)}
-    modes = [(x.buffer, "read") for x in find(stmt, BufferLoad) if x not in own]
+    modes = [(x.buffer, "read") for x in foreign_loads(stmt)]
     modes += [(buffer, "write") for buffer in buffers_written(stmt)]
     return {(buffer, mode): None for buffer, mode in modes if buffer.scope != "local" and buffer not in unwatched}
 

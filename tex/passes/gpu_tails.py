@@ -17,7 +17,6 @@ from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.expr import Expr, Index, IntImm, ThreadVar, Var
 from tex.tir.node import substitute
 from tex.tir.stmt import (
-    Barrier,
     For,
     ForKind,
     IfThenElse,
@@ -25,8 +24,8 @@ from tex.tir.stmt import (
     buffers_read,
     buffers_written,
     guard,
+    has_barrier,
     map_bodies,
-    statements,
 )
 
 
@@ -44,7 +43,7 @@ def separate_whole_steps(stmt: Stmt) -> Stmt:
 def _sums(body: Stmt) -> bool:
     """Whether it only updates the thread's own arrays, and waits for no other thread."""
     read = buffers_read(body)
-    waits = any(isinstance(stmt, Barrier) for stmt in statements(body))
+    waits = has_barrier(body)
     return not waits and all(buffer.scope == "local" and buffer in read for buffer in buffers_written(body))
 
 

@@ -38,10 +38,12 @@ from tex.tir.stmt import (
     buffers_read,
     buffers_written,
     guard,
+    hardware_loops,
     loop,
     map_bodies,
     move_buffers,
     statements,
+    tag_of,
 )
 
 _OUTERMOST_FIRST = (*reversed(BLOCK_TAGS), *reversed(THREAD_TAGS), "vthread")
@@ -55,16 +57,12 @@ def within_threads(extents: Mapping[ThreadVar, Collection[Expr]], body: Stmt, fa
     return body
 
 
-def _hardware_loops(stmt: Stmt) -> list[For]:
-    return [part for part in statements(stmt) if isinstance(part, For) and part.is_hardware]
-
-
 def gather_kernels(stmt: Stmt, name: str, at: Span, waiting: tuple[Buffer, ...] = ()) -> Stmt:
     """Each outermost loop over threads starts a kernel. Shared and local buffers move into those that use them."""
-    if isinstance(stmt, For) and stmt.level and _hardware_loops(stmt):
+    if isinstance(stmt, For) and stmt.level and hardware_loops(stmt):
         used = free_names(stmt)
         return as_one_kernel(allocate([buffer for buffer in waiting if buffer in used], stmt), name, at)
-    if isinstance(stmt, Allocate) and _hardware_loops(stmt):
+    if isinstance(stmt, Allocate) and hardware_loops(stmt):
         on_chip = tuple(buffer for buffer in stmt.buffers if buffer.scope != "global")
         rest = gather_kernels(stmt.body, name, at, waiting + on_chip)
         return allocate([buffer for buffer in stmt.buffers if buffer in free_names(rest)], rest)
@@ -81,10 +79,10 @@ def as_one_kernel(stmt: Stmt, name: str, at: Span) -> Stmt:
 
 def _check_extents_are_known(stmt: Stmt, name: str, at: Span) -> None:
     outside = free_names(stmt)
-    for threads in _hardware_loops(stmt):
+    for threads in hardware_loops(stmt):
         if threads.extent.reads or not all(var in outside for var in threads.extent.variables):
             raise ScheduleError(
-                f"the extent of {_tag(threads)} in {name} is not known at the launch",
+                f"the extent of {tag_of(threads)} in {name} is not known at the launch",
                 at=at,
                 why=f"it is `{threads.extent}`",
                 fix="launch the most threads that are needed, and guard the rest with a condition",
@@ -92,23 +90,18 @@ def _check_extents_are_known(stmt: Stmt, name: str, at: Span) -> None:
             )
 
 
-def _tag(threads: For) -> str:
-    assert isinstance(threads.loop_var, ThreadVar)
-    return threads.loop_var.tag
-
-
 class _Grid:
     """One index for each tag in a kernel, and the distinct extents of the loops that have it."""
 
     def __init__(self, kernel: Stmt) -> None:
-        loops = _hardware_loops(kernel)
-        self._indices = {tag: ThreadVar(tag, INT32, tag) for tag in dict.fromkeys(map(_tag, loops))}
-        self.extents = {x: {y.extent: None for y in loops if _tag(y) == tag} for tag, x in self._indices.items()}
+        loops = hardware_loops(kernel)
+        self._indices = {tag: ThreadVar(tag, INT32, tag) for tag in dict.fromkeys(map(tag_of, loops))}
+        self.extents = {x: {y.extent: None for y in loops if tag_of(y) == tag} for tag, x in self._indices.items()}
 
     def flattened(self, stmt: Stmt, live: dict[ThreadVar, Expr]) -> Stmt:
         """`stmt` with guards for its hardware loops. `live` has the extents of those around it."""
         if isinstance(stmt, For) and stmt.is_hardware:
-            var, index = stmt.loop_var, self._indices[_tag(stmt)]
+            var, index = stmt.loop_var, self._indices[tag_of(stmt)]
             value = index if stmt.min is ZERO else Index(var.dtype, Add(stmt.min, index))
             return self.flattened(substitute(stmt.body, {var: value}), live | {index: stmt.extent})
         if isinstance(stmt, Barrier | ThreadReduce):
@@ -130,6 +123,6 @@ class _Grid:
 
 def _must_be_reached(stmt: Stmt) -> bool:
     """Whether `stmt` holds a barrier or may be given one, which the threads past its extent must pass too."""
-    has_barrier = any(isinstance(part, Barrier | ThreadReduce) for part in statements(stmt))
+    waits = any(isinstance(part, Barrier | ThreadReduce) for part in statements(stmt))
     shares = any(buffer.scope == "shared" for buffer in buffers_read(stmt) | buffers_written(stmt))
-    return has_barrier or shares or bool(_hardware_loops(stmt))
+    return waits or shares or bool(hardware_loops(stmt))

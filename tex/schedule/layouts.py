@@ -23,7 +23,7 @@ from tex.te.tensor import Operation
 from tex.tir import expr as e
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.expr import ONE, ZERO, Expr
-from tex.tir.indices import as_index
+from tex.tir.indices import as_index, as_list
 
 AXIS_SEPARATOR = "axis_separator"  # it tells TVM where to cut memory of several dimensions; tex's has just one
 
@@ -60,7 +60,7 @@ class Layout:
             what = f"the layout of {name} must be a function of {len(self.axes)} index(es)"
             raise ScheduleError(what, kind="bad-layout") from None
         result = mapping(*(axis.var for axis in self.axes))
-        listed = result if isinstance(result, list | tuple) else [result]
+        listed = as_list(result)
         indices = [as_index(x, f"an index of {name}") for x in listed if x is not AXIS_SEPARATOR]
         reader = _Reader(self.axes, indices, name)
         axes = [reader.axis(index) for index in indices]

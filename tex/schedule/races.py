@@ -16,7 +16,7 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import Expr, Var
-from tex.tir.stmt import Barrier, For, ForKind, IfThenElse, Stmt, statements
+from tex.tir.stmt import Barrier, For, ForKind, IfThenElse, Stmt, has_barrier
 
 _MOST_QUESTIONS = 2_000  # about one loop
 
@@ -61,7 +61,7 @@ def _race_in(accesses: Sequence[Access], level: int, facts: Facts) -> Race | Non
 
     common = [access for access in accesses if not is_private(access)]
     others = {access: access.again(depth) for access in common}
-    has_barriers = loop.level in ("threadIdx", "vthread") and _barriers(loop)
+    has_barriers = loop.level in ("threadIdx", "vthread") and has_barrier(loop)
     undecided, questions = None, 0
     for a, b in ((write, others[rival]) for write, rival in rival_pairs(common)):
         if _keep_apart(a, b, depth):
@@ -98,10 +98,6 @@ def _describe(a: Access, b: Access, depth: int, example: Mapping[Var, int]) -> s
 # Barriers
 
 
-def _barriers(stmt: Stmt) -> bool:
-    return any(isinstance(part, Barrier) for part in statements(stmt))
-
-
 def _synchronizes(stmt: object, facts: Facts) -> bool:
     """Whether it is sure to pass a barrier."""
     if not isinstance(stmt, Stmt) or isinstance(stmt, IfThenElse):
@@ -117,7 +113,7 @@ def _are_unordered(a: Access, b: Access, top: int, facts: Facts) -> Expr:
     def clear(parts: Sequence[object]) -> Expr:
         if any(_synchronizes(part, facts) for part in parts):
             return e.FALSE
-        return UNKNOWN if any(isinstance(part, Stmt) and _barriers(part) for part in parts) else e.TRUE
+        return UNKNOWN if any(isinstance(part, Stmt) and has_barrier(part) for part in parts) else e.TRUE
 
     def is_at_edge(x: Access, level: int, at_end: bool) -> Expr:
         """That no barrier follows `x`, or precedes it, in the statement at `level`."""

@@ -18,6 +18,7 @@ from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
+from tex.tir.indices import as_list
 
 
 def _operation(value: object) -> Operation:
@@ -28,13 +29,9 @@ def _operation(value: object) -> Operation:
     raise ScheduleError(f"expected a tensor or its operation, not {value!r}", fix="pass what te.compute returned")
 
 
-def _several(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
     """The default schedule of these operations and all that they need: each in turn, with one loop for each axis."""
-    return Schedule(map(_operation, _several(ops)))
+    return Schedule(map(_operation, as_list(ops)))
 
 
 class Schedule:
@@ -84,7 +81,7 @@ class Schedule:
 
     def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Group:
         """The stages on the ways from `inputs` to `outputs`, which `compute_at` can then place all at once."""
-        sources, wanted = ({self[x] for x in _several(tensors)} for tensors in (inputs, outputs))
+        sources, wanted = ({self[x] for x in as_list(tensors)} for tensors in (inputs, outputs))
         reached = set(sources)
         for stage in self._stages:
             if any(self[x] in reached for x in stage.op.input_tensors):
@@ -98,7 +95,7 @@ class Schedule:
         """Add a stage that copies `tensor` into `scope`, and make `readers` read the copy."""
         scope, source = checked_scope(scope), self[tensor]
         tensor = source.origin_op.output(getattr(tensor, "value_index", 0))
-        stages = [self[reader] for reader in _several(readers)]
+        stages = [self[reader] for reader in as_list(readers)]
         for reader in stages:
             if tensor not in reader.op.input_tensors:
                 actual = [stage.name for stage in self._stages if tensor in stage.op.input_tensors]
@@ -125,7 +122,7 @@ class Schedule:
 
         The cache has one dimension for each spatial loop that the stage has now. A list of tensors gives a list.
         """
-        scope, tensors = checked_scope(scope), _several(tensor)
+        scope, tensors = checked_scope(scope), as_list(tensor)
         if len({self[x] for x in tensors}) != 1:
             raise ScheduleError("cache_write takes the outputs of exactly one operation", at=user_line())
         stage = self[tensors[0]]

@@ -21,7 +21,7 @@ from tex.te.tensor_intrin import TensorIntrin
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
 from tex.tir.expr import Expr, ExprLike, IntImm, StringImm, convert
-from tex.tir.indices import as_extent
+from tex.tir.indices import as_extent, as_list
 from tex.tir.intrinsics import as_condition
 from tex.tir.stmt import ForKind
 
@@ -139,7 +139,7 @@ class Stage(Leaves):
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Run all steps of a scan in one kernel, with barriers between. Each block must keep to its own part."""
-        axes: Sequence[Any] = threads if isinstance(threads, list | tuple) else [threads]
+        axes = as_list(threads)
         if not isinstance(self.op, ScanOp) or not all(getattr(x, "kind", None) is AxisKind.THREAD for x in axes):
             raise ScheduleError(f"env_threads takes thread axes, and applies only to a scan, not to {self.op!r}")
         self.kernel_threads = list(axes)

@@ -14,10 +14,20 @@ from tex.target.helpers import Helpers
 from tex.target.names import identifier
 from tex.target.printer import Printer, indented, listed
 from tex.target.shared_memory import SharedLayout
-from tex.tir.expr import BufferLoad, IntImm, ThreadVar, Var
+from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
-from tex.tir.node import find
-from tex.tir.stmt import Barrier, BufferStore, For, ForKind, Stmt, buffers_written, kernel_parts, parts_of, statements
+from tex.tir.stmt import (
+    Barrier,
+    BufferStore,
+    For,
+    ForKind,
+    Stmt,
+    buffers_written,
+    foreign_loads,
+    has_barrier,
+    kernel_parts,
+    parts_of,
+)
 
 # PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined
 # two tests of a thread index across a barrier, PoCL 3.1 aborts, hangs or computes nonsense. So each barrier is followed
@@ -45,15 +55,10 @@ def _is_straight(body: Stmt) -> bool:
     return all(isinstance(part, BufferStore) for part in parts_of(body))
 
 
-def _has_barrier(body: Stmt) -> bool:
-    return any(isinstance(stmt, Barrier) for stmt in statements(body))
-
-
 def _exchanges_globally(body: Stmt) -> bool:
-    """Whether threads may read global memory that others write. An element that a store names is the thread's own."""
-    own = {BufferLoad(x.buffer, x.indices) for x in statements(body) if isinstance(x, BufferStore)}
+    """Whether threads may read global memory that others write."""
     written = {buffer for buffer in buffers_written(body) if buffer.scope == "global"}
-    return any(load.buffer in written and load not in own for load in find(body, BufferLoad))
+    return any(load.buffer in written for load in foreign_loads(body))
 
 
 class _KernelPrinter(Printer):
@@ -64,9 +69,10 @@ class _KernelPrinter(Printer):
         assert isinstance(function.body, For)
         loops, body = kernel_parts(function.body)
         shared = SharedLayout(body)
-        if self.dialect is OPENCL and _has_barrier(body):
+        waits = has_barrier(body)
+        if self.dialect is OPENCL and waits:
             self._forgotten = [x.loop_var for x in loops if x.level == "threadIdx" and x.loop_var in body.variables]
-        self._fences_global = _exchanges_globally(body)
+        self._fences_global = waits and _exchanges_globally(body)
         params = self.parameters(function, buffers_written(body))
         if shared.dynamic and self.dialect.dynamic_shared_parameter:
             params.append(self.dialect.dynamic_shared_parameter)
@@ -102,7 +108,7 @@ class _KernelPrinter(Printer):
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers) or not stmt.buffers
             wait = self.dialect.global_barrier if is_global or self._fences_global else self.dialect.barrier
             yield from self._barrier(wait, ", ".join(identifier(buffer.name) for buffer in stmt.buffers))
-        elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and _has_barrier(stmt):
+        elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and has_barrier(stmt):
             # Where a barrier may be skipped, PoCL runs one thread ahead to see which way all go, and may then run it
             # again. Between two more barriers, all that it can repeat is the loop's test.
             yield from self._barrier(self.dialect.barrier, "PoCL")

@@ -12,6 +12,7 @@ from tex.te.tensor import Operation, Tensor, read_tensor
 from tex.tir.buffer import Buffer
 from tex.tir.declared_buffer import decl_buffer
 from tex.tir.expr import BufferLoad, Operand, ProducerLoad
+from tex.tir.indices import as_list
 from tex.tir.node import Node, rewrite
 from tex.tir.stmt import Stmt, as_stmt
 
@@ -106,7 +107,7 @@ def _on_buffers(body: Stmt, buffers: Mapping[Tensor, Buffer], name: str) -> Stmt
 
 
 def _given(buffers: Any, count: int, what: str) -> list[Buffer]:
-    listed = [] if buffers is None else list(buffers) if isinstance(buffers, list | tuple) else [buffers]
+    listed = [] if buffers is None else as_list(buffers)
     if buffers is not None and (len(listed) != count or not all(isinstance(x, Buffer) for x in listed)):
         raise ExpressionError(f"{what} must be {count} buffer(s) from tir.decl_buffer", kind="wrong-type")
     return listed

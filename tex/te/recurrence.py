@@ -14,6 +14,7 @@ from tex.te.tags import checked_labels
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.expr import Expr
+from tex.tir.indices import as_list
 
 
 class ScanOp(Operation):
@@ -87,7 +88,7 @@ def scan(
 
 
 def _tensors(value: Any, name: str) -> list[Tensor]:
-    tensors = list(value) if isinstance(value, list | tuple) else [value]
+    tensors = as_list(value)
     if not all(isinstance(x, Tensor) for x in tensors):
         raise ExpressionError(f"{name} takes tensors or lists of them, not {value!r}", kind="wrong-type")
     return tensors

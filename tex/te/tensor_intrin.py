@@ -12,6 +12,7 @@ from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tex.tir.buffer import Buffer
 from tex.tir.declared_buffer import decl_buffer
 from tex.tir.expr import Var
+from tex.tir.indices import as_list
 from tex.tir.stmt import Stmt, as_stmt
 from tex.tir.transform import PassContext
 
@@ -65,7 +66,7 @@ def decl_tensor_intrin(
     ins, outs = buffers[: -rule.num_outputs], buffers[-rule.num_outputs :]
     wants_scalars = scalar_params and len(inspect.signature(fcompute).parameters) > 2
     result = fcompute(ins, outs, list(scalar_params or ())) if wants_scalars else fcompute(ins, outs)
-    parts = [None if x is None else as_stmt(x) for x in (result if isinstance(result, list | tuple) else [result])]
+    parts = [None if x is None else as_stmt(x) for x in as_list(result)]
     body, reset, update = [*parts, None, None, None][:3]
     if len(parts) > 3 or (body is None and update is None):
         raise ExpressionError(

@@ -13,7 +13,7 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ZERO, BufferLoad, Expr, Var
 from tex.tir.external import Address
-from tex.tir.indices import as_index, as_shape
+from tex.tir.indices import as_index, as_list, as_shape
 from tex.tir.node import Node, rewrite, substitute
 from tex.tir.stmt import BufferStore, Stmt, store_lanes
 
@@ -83,7 +83,7 @@ class DeclaredBuffer(Buffer):
         raise ExpressionError(f"{self.name} is one buffer, not a sequence")
 
     def _element(self, begin: Any, lanes: int) -> BufferLoad:
-        given = list(begin) if isinstance(begin, list | tuple) else [begin]
+        given = as_list(begin)
         if given and isinstance(ramp := given[-1], e.Ramp):
             return self._vector(given[:-1], ramp)
         if given and lanes > 1:

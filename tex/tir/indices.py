@@ -1,4 +1,4 @@
-"""What users give as an index, an extent or a shape, as expressions."""
+"""What users give as an index, an extent or a shape, as expressions; and one thing or several, as a list."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from typing import Any
 from tex.dtype import BOOL, INT32, INT64
 from tex.errors import ExpressionError, user_line
 from tex.tir.expr import Expr, IntImm, Operand, cast, convert
+
+
+def as_list(value: Any) -> list[Any]:
+    """For an argument that takes one thing, or several."""
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def as_index(value: object, what: str) -> Expr:

@@ -28,12 +28,9 @@ from tex.tir.expr import (
     const,
     convert,
 )
+from tex.tir.indices import as_list
 from tex.tir.intrinsics import as_condition
 from tex.tir.node import walk
-
-
-def _several(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 class Reducer:
@@ -56,7 +53,7 @@ class Reducer:
                 kind="bad-reduction",
             )
         where, init = (*more, *(where, init)[len(more) :])
-        return self._reduce(expr, _several(axis), where, init)
+        return self._reduce(expr, as_list(axis), where, init)
 
     def _combine(self, *operands: ExprLike) -> Any:
         if self.name == "sum" and isinstance(
@@ -79,15 +76,15 @@ class Reducer:
         if len(set(axes)) < len(axes):
             raise ExpressionError(f"te.{self.name} is given one axis twice", at=user_line(), kind="bad-reduction")
         is_tuple = isinstance(expr, list | tuple)
-        source = tuple(map(convert, _several(expr)))
+        source = tuple(map(convert, as_list(expr)))
         dtypes = [part.dtype for part in source]
 
         def typed(what: str, values: Any) -> tuple[Expr, ...]:
-            if len(_several(values)) != len(dtypes):
+            if len(as_list(values)) != len(dtypes):
                 raise ExpressionError(
                     f"{what} of {self.name} must have {len(dtypes)} part(s)", at=user_line(), kind="bad-reduction"
                 )
-            return tuple(map(cast, _several(values), dtypes))
+            return tuple(map(cast, as_list(values), dtypes))
 
         lhs, rhs = (tuple(Var(side, dtype) for dtype in dtypes) for side in "xy")
         result = typed("the result", self.fcombine(lhs, rhs) if is_tuple else self.fcombine(lhs[0], rhs[0]))

@@ -30,7 +30,7 @@ from tex.tir.expr import (
 )
 from tex.tir.external import Address
 from tex.tir.lanes import lane_of
-from tex.tir.node import Node, rewrite, walk
+from tex.tir.node import Node, find, rewrite, walk
 
 
 class Stmt(Node):
@@ -282,6 +282,19 @@ def kernel_parts(kernel: For) -> tuple[list[For], Stmt]:
     return loops, body
 
 
+def hardware_loops(root: Stmt) -> list[For]:
+    return [stmt for stmt in statements(root) if isinstance(stmt, For) and stmt.is_hardware]
+
+
+def tag_of(threads: For) -> str:
+    assert isinstance(threads.loop_var, ThreadVar)
+    return threads.loop_var.tag
+
+
+def has_barrier(root: Stmt) -> bool:
+    return any(isinstance(stmt, Barrier) for stmt in statements(root))
+
+
 def nest(loops: Sequence[For], body: Stmt) -> Stmt:
     """`body` inside copies of `loops`, outermost first."""
     for outer in reversed(loops):
@@ -291,6 +304,12 @@ def nest(loops: Sequence[For], body: Stmt) -> Stmt:
 
 def _loads(root: Node) -> Iterator[BufferLoad]:
     return (node for node in walk(root, lambda x: not x.reads) if isinstance(node, BufferLoad))
+
+
+def foreign_loads(root: Stmt) -> list[BufferLoad]:
+    """Those that may read what another thread wrote. An element that a store in `root` names is the thread's own."""
+    own = {BufferLoad(x.buffer, x.indices) for x in statements(root) if isinstance(x, BufferStore)}
+    return [load for load in find(root, BufferLoad) if load not in own]
 
 
 def buffers_read(root: Node) -> dict[Buffer, None]:

@@ -12,7 +12,7 @@ from tex.errors import ExpressionError, suggest, user_line
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
 from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary, const
-from tex.tir.indices import as_index
+from tex.tir.indices import as_index, as_list
 from tex.tir.intrinsics import all, if_then_else
 
 
@@ -31,7 +31,7 @@ def check_tensor(operator: str, tensor: object) -> None:
 def several(value: Any) -> list[Any]:
     """The items of a list, a tuple or a NumPy array. Anything else is one item, and None is none."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [] if value is None else as_list(value)
 
 
 def dimension_of(tensor: Tensor, axis: Any) -> int:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from tex.arith.facts import Facts
 from tex.schedule.accesses import Access, find_accesses, find_clash, precedes, rival_pairs
 from tex.schedule.hybrid.fills import is_written_first, sure_writes
-from tex.schedule.hybrid.kernels import hardware_loops, runs_once, tag_of
+from tex.schedule.hybrid.kernels import runs_once
 from tex.schedule.races import Race, has_copies
 from tex.tir import expr as e
 from tex.tir.expr import Expr
-from tex.tir.stmt import For, SeqStmt, Stmt
+from tex.tir.stmt import For, SeqStmt, Stmt, hardware_loops, tag_of
 
 
 def find_lost_writes(kernel: Stmt, facts: Facts) -> Iterator[Race]:

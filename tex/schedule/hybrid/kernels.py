@@ -41,21 +41,14 @@ from tex.tir.stmt import (
     buffers_read,
     buffers_written,
     guard,
+    hardware_loops,
     loop,
     map_bodies,
     move_buffers,
     seq,
     statements,
+    tag_of,
 )
-
-
-def hardware_loops(stmt: Stmt) -> list[For]:
-    return [part for part in statements(stmt) if isinstance(part, For) and part.is_hardware]
-
-
-def tag_of(threads: For) -> str:
-    assert isinstance(threads.loop_var, ThreadVar)
-    return threads.loop_var.tag
 
 
 def runs_once(step: Stmt, tag: str) -> bool:

@@ -9,7 +9,7 @@ from tex.schedule.checked_reads import Checks
 from tex.schedule.coverage import Verdict
 from tex.schedule.hybrid.copies import find_lost_writes
 from tex.schedule.hybrid.fills import expand_fills
-from tex.schedule.hybrid.kernels import Gathered, hardware_loops, map_launches, tag_of
+from tex.schedule.hybrid.kernels import Gathered, map_launches
 from tex.schedule.hybrid.limits import check_accesses, take_requirements, with_tests
 from tex.schedule.hybrid.loops import ScheduledLoops
 from tex.schedule.hybrid.order import find_swap
@@ -27,8 +27,10 @@ from tex.tir.stmt import (
     ForKind,
     IfThenElse,
     Stmt,
+    hardware_loops,
     rewrite_statements,
     statements,
+    tag_of,
 )
 
 _OWN_ELEMENTS = (
