@@ -189,3 +189,12 @@ def test_weights_may_be_attached_at_the_threads_of_a_scan(target):
         s[s.cache_read(W, "local", [Next])].compute_at(s[Result], thread)
     w = numbers(4, 4)
     check(s, [W, Result], [w], stepped(np.ones((5, 4), "float32"), lambda h, t: h[t - 1] @ w), target=target)
+
+
+def test_a_stage_that_is_rounded_up_does_not_read_the_row_being_written():
+    Last = te.compute((steps, n), lambda t, i: State[t - 1, i] * 2, name="Last")
+    Result, Next = scan(lambda t, i: Last[t, i] + X[t, i])
+    s, x = te.create_schedule(Result.op), numbers(4, 6)
+    s[Last].compute_at(s[Next], s[Next].split(s[Next].fuse(*Next.op.axis), 4)[0])
+    check(s, [X, Result], [x], stepped(x, lambda out, t: out[t - 1] * 2 + x[t]))
+    assert "Last[t_1, i] = (scan[t - 1, i] if t_1 < 1 else 0.0) * 2.0" in str(tex.lower(s, [X, Result]))

@@ -6,6 +6,7 @@
 import copy
 import os
 import random
+from functools import cached_property
 
 import numpy as np
 import pytest
@@ -152,6 +153,7 @@ class WildSteps:
         rng, tensor = self.rng, stage.origin_op.output(0)
         scans = [x for x in self.s.stages if isinstance(x.op, te.ScanOp)] or [stage]
         group = attempt(self.s.create_group, tensor, source, rng.random() < 0.5)
+        self.forget_lowered()
         is_argument = any(
             x is y for x in stage.origin_op.outputs for y in self.case.args
         )  # the caller would have to know
@@ -169,8 +171,12 @@ class WildSteps:
             ]
         )
 
-    def loops(self):
-        return str(attempt(tex.lower, self.s, self.case.args))
+    @cached_property
+    def lowered(self):
+        return attempt(tex.lower, self.s, self.case.args)
+
+    def forget_lowered(self):
+        vars(self).pop("lowered", None)
 
     def take_if_accepted(self):
         """Most steps spoil a schedule. Undoing those leads deep among the strange ones that tex accepts."""
@@ -178,9 +184,11 @@ class WildSteps:
             (x, {name: copy.copy(y) if type(y) in (list, dict) else y for name, y in vars(x).items()})
             for x in (self.s, *self.s.stages)
         ]
+        before = self.lowered
         self.take()
-        if is_refusal(lowered := attempt(tex.lower, self.s, self.case.args)) or lowered["main"].problems:
+        if is_refusal(self.lowered) or self.lowered["main"].problems:
             note("  was undone")
+            self.lowered = before
             for owner, state in saved:
                 vars(owner).update(state)
 
@@ -189,10 +197,11 @@ class WildSteps:
         name = getattr(owner, "name", "a group")
         words = (getattr(x, "thread_tag", "") or getattr(x, "name", repr(x)) for x in args)
         note(f"{'s' if owner is self.s else f's[{name}]'}.{primitive}({', '.join(words)})")
-        before = self.loops()
+        before = self.lowered
+        self.forget_lowered()
         if is_refusal(attempt(getattr(owner, primitive), *args)):
             note("  was refused")
-            assert self.loops() == before
+            assert str(self.lowered) == str(before)
 
 
 def check_wild_schedule(seed, rng, target):

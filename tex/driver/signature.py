@@ -124,6 +124,7 @@ class Signature:
             )
             sizes = [x.size for x in stage.stage.relations if isinstance(x, Split)]
             own = {axis.var for axis in (*stage.op.axis, *stage.op.reduce_axis)}
+            own |= {stage.root.scan.scan_axis.var} if stage.root.scan else set()
             yield from self._unknown_variables(stage.op, [*parts, *stage.op.shape, *sizes], own)
             if (predicate := stage.stage.store_predicate) is not None:
                 own = {axis.var for axis in stage.stage.all_iter_vars} | set(find(predicate, e.ThreadVar))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -101,11 +101,12 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: 
     results = {*arguments, *(schedule[op].origin_op for op in schedule.outputs)}
     cells = find_cells(schedule.stages, results)
     feeders = find_feeders({stage.origin_op: stage.op for stage in schedule.stages}, results)
+    rows_done = {state: scan.scan_axis.var for scan in cells.values() for state in scan.state_placeholder}
 
     def expand(stage: Stage, part: Expr) -> Expr:
         """A feeder's region may reach past the steps at which its rule makes sense."""
         expanded = inline(stage.op, part)
-        return with_guarded_reads(expanded) if stage.origin_op in feeders else expanded
+        return with_guarded_reads(expanded, rows_done) if stage.origin_op in feeders else expanded
 
     wholes: dict[Operation, Stage] = {}  # what a scan or an opaque stage takes whole
     reads: dict[Operation, dict[Placed, list[ProducerLoad]]] = {}
@@ -134,13 +135,18 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: 
     return Program(list(reversed(placed.values())), roots[::-1])
 
 
-def with_guarded_reads(x: Expr) -> Expr:
-    """`x`, safe to evaluate where its value is not wanted: a read outside a tensor gives 0."""
+def with_guarded_reads(x: Expr, rows_done: Mapping[Tensor, Expr] | None = None) -> Expr:
+    """`x`, safe to evaluate where its value is not wanted: a read outside a tensor gives 0.
+
+    A scan's state ends at `rows_done`, since other threads are writing the next row.
+    """
 
     def rule(node: Node) -> Node:
         if not isinstance(node, ProducerLoad):
             return node
-        return Select(is_inside(node.indices, read_tensor(node).shape), node, const(0, node.dtype))
+        tensor = read_tensor(node)
+        shape = (rows_done[tensor], *tensor.shape[1:]) if rows_done and tensor in rows_done else tensor.shape
+        return Select(is_inside(node.indices, shape), node, const(0, node.dtype))
 
     return rewrite(x, rule, lambda node: not node.reads)
 
