@@ -15,7 +15,8 @@ from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_chea
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, Reaches, depth_for, own_reaches, reaches_of, share_out
 from tex.autoschedule.plan import Plan
-from tex.autoschedule.reductions import schedule_reduction
+from tex.autoschedule.reductions import gather_sparse_operands, inline_private_sources, schedule_reduction
+from tex.autoschedule.winograd import choose_winograd
 from tex.te.tensor import Tensor
 
 _WORTH_SHARING = 50_000  # scalar operations, below which waking the threads costs more than it saves
@@ -34,6 +35,7 @@ class _Nest:
 
 
 def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
+    gathered = gather_sparse_operands(plan)
     stages = inline_cheap_stages(plan)
     cores = find_epilogues(stages)
     nests: dict[Stored, _Nest] = {}
@@ -42,11 +44,15 @@ def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
             continue
         plan.paragraph()
         core = cores.get(out, out)
+        if (winograd := choose_winograd(core, machine)) is not None:
+            winograd.apply(plan, out)
+            inline_private_sources(plan, core, stages)
+            continue
         nest = _attached(plan, out, core, nests)
         cost = sum(x.steps * (1 + work(x.terms)) for x in {out, core, *_followers(out, stages)})
         own = machine if nest is None and cost > _WORTH_SHARING else machine._replace(threads=1)
         if core.op.reduction is not None:
-            loops = schedule_reduction(plan, core, out, stages, own, is_root=nest is None)
+            loops = schedule_reduction(plan, core, out, [x for x in stages if x.op not in gathered], own, is_root=nest is None)
         else:
             loops = _schedule_elementwise(
                 plan, out, _followers(out, stages) if nest is None else {}, own, is_root=nest is None

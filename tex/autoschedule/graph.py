@@ -75,6 +75,7 @@ class Stored:
     """A stage that has loops. Its `terms` have the inlined stages expanded."""
 
     op: ComputeOp
+    origin: Operation  # whose tensors others read
     terms: list[Expr]
     is_result: bool
     extents: dict[IterVar, int]  # estimates of what one run of it computes
@@ -82,7 +83,7 @@ class Stored:
 
     @property
     def tensor(self) -> Tensor:
-        return self.op.output(0)
+        return self.origin.output(0)
 
     @property
     def steps(self) -> int:
@@ -122,7 +123,7 @@ class Stored:
 
     def reads_in_place(self, producer: Stored) -> bool:
         """Whether it has the producer's shape, and reads only the element at its own indices."""
-        own = [access for access in self.accesses if access.tensor.op is producer.op]
+        own = [access for access in self.accesses if access.tensor.op is producer.origin]
         same_shape = list(map(id, self.op.shape)) == list(map(id, producer.op.shape))
         return same_shape and all(
             access.dimension_of(axis) == n or (estimate(axis) == 1 and access.indices[n].value == 0)
@@ -134,28 +135,30 @@ class Stored:
 def inline_cheap_stages(plan: Plan) -> list[Stored]:
     """Inline what costs little more to compute at every use than to store. Returns the rest, producers first."""
     s = plan.schedule
-    computes = [stage.op for stage in s.stages if isinstance(stage.op, ComputeOp)]
-    results = {*s.outputs, *(x.op for stage in s.stages if stage.op not in computes for x in stage.op.input_tensors)}
+    computes = {stage.origin_op: stage.op for stage in s.stages if isinstance(stage.op, ComputeOp)}
+    others = (stage.op for stage in s.stages if stage.origin_op not in computes)
+    results = {*s.outputs, *(x.op for op in others for x in op.input_tensors)}
     cells = find_cells(s.stages, s.outputs)
-    extents = {op: {axis: estimate(axis) for axis in op.root_axes} for op in computes}
-    for op in (op for op in computes if op in cells and op.axis):
-        extents[op][op.axis[0]] = 1
+    extents = {origin: {axis: estimate(axis) for axis in op.root_axes} for origin, op in computes.items()}
+    for origin in (origin for origin, op in computes.items() if origin in cells and op.axis):
+        extents[origin][computes[origin].axis[0]] = 1
 
     uses, sizes = Counter[Operation](), Counter[Operation]()  # reads of each; the work of the largest rule that has it
-    for op in reversed(computes):
-        count, cost = math.prod(extents[op].values()), work(op.body) + len(op.input_tensors)
-        is_kept = op in results or op.reduction is not None or sizes[op] + cost > _LARGEST_RULE
+    for origin, op in reversed(computes.items()):
+        count, cost = math.prod(extents[origin].values()), work(op.body) + len(op.input_tensors)
+        is_kept = origin in results or op.reduction is not None or sizes[origin] + cost > _LARGEST_RULE
         is_kept |= any(part.calls_out for part in op.body)  # whose cost and effects are unknown
-        if is_inlined := not is_kept and (uses[op] - count) * cost <= _SPARE_WORK * count:
-            plan[op.output(0)].compute_inline()
+        if is_inlined := not is_kept and (uses[origin] - count) * cost <= _SPARE_WORK * count:
+            plan[origin.output(0)].compute_inline()
         for read in dict.fromkeys(read for part in op.expressions for read in reads_in(part)):
             producer = read_tensor(read).op
-            uses[producer] += uses[op] if is_inlined else count
-            sizes[producer] = max(sizes[producer], sizes[op] * is_inlined + cost)
+            uses[producer] += uses[origin] if is_inlined else count
+            sizes[producer] = max(sizes[producer], sizes[origin] * is_inlined + cost)
 
     expand, stored = Inliner(s.stages, lambda _, x: x), {}
-    for op in (op for op in computes if not s[op].is_inlined):
-        stored[op] = stage = Stored(op, [expand(op, part) for part in op.expressions], op in results, extents[op])
+    for origin, op in (entry for entry in computes.items() if not s[entry[0]].is_inlined):
+        terms = [expand(op, part) for part in op.expressions]
+        stored[origin] = stage = Stored(op, origin, terms, origin in results, extents[origin])
         for producer in dict.fromkeys(access.tensor.op for access in stage.accesses):
             if producer in stored:
                 stored[producer].readers.append(stage)

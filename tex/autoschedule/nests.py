@@ -49,7 +49,7 @@ def reaches_of(producer: Stored, readers: Sequence[tuple[Stored, Reaches]]) -> R
 def _span(producer: Stored, reader: Stored, reach: Reach) -> list[tuple[int, int, int, int]]:
     """For each read: the dimension that moves, its step, and its least and greatest offset. Nothing if one has none."""
     axis, spans = reader.op.axis[reach.dimension], []
-    for access in (x for x in reader.accesses if x.tensor.op is producer.op):
+    for access in (x for x in reader.accesses if x.tensor.op is producer.origin):
         moving = [n for n, index in enumerate(access.indices) if index.mentions({axis.var})]
         if len(moving) != 1:
             return []

@@ -40,10 +40,13 @@ class Plan:
         self._lines += [""] * bool(self._lines[-1])
 
     def call(self, primitive: str, *args: Any) -> Any:
-        """Of the tensors that a primitive makes, the first stands for their stage."""
+        """Of the tensors that one operation makes, the first stands for their stage."""
         self._subject = args[0] if primitive == "rfactor" else None
         line = f"s.{primitive}({', '.join(map(self._text, args))})"
         made = getattr(self.schedule, primitive)(*args)
+        if primitive == "winograd":
+            self._assign(made, line)
+            return made
         is_several = isinstance(made, list)
         self._assign(first := made[0] if is_several else made, line + "[0]" * is_several)
         return first

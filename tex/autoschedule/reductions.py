@@ -12,16 +12,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tex.arith.poly import Poly
 from tex.autoschedule.graph import Access, Stored, ceil_div, estimate
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.tiles import Tile, candidate_tiles, unrolls_taps
-from tex.te.tensor import Tensor
+from tex.schedule.rewrites import only_read
+from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
 _TERMS_AT_ONCE = 4
+_LEAST_REUSE = 16  # reads of each element, to repay a copy
 _MOST_UNROLLED = 80  # updates of a vector of sums
 
 
@@ -42,20 +45,40 @@ def schedule_reduction(
             builder.turn(access, own)
         else:
             plan[builder.pack(access, own)].compute_at(out.tensor, task)
-        source = next((x for x in stages if x.op is access.tensor.op), None)
-        if source and source.op.reduction is None and source.readers == [core] and not source.is_result:
-            plan[source.tensor].compute_inline()
+        inline_private_sources(plan, core, [x for x in stages if x.origin is access.tensor.op])
     return loops
+
+
+def inline_private_sources(plan: Plan, core: Stored, stages: Sequence[Stored]) -> None:
+    """Once an operand is copied, an elementwise stage that only `core` reads is computed on the way."""
+    for source in stages:
+        if source.op.reduction is None and source.readers == [core] and not source.is_result:
+            plan[source.tensor].compute_inline()
+
+
+def gather_sparse_operands(plan: Plan) -> set[Operation]:
+    """Close the gaps of an operand that a product reads with a stride and without overlap, so that vectors can run."""
+    copies = set()
+    for op in (x.op for x in plan.schedule.stages if isinstance(x.op, ComputeOp) and x.op.reduction is not None):
+        for read in (x for tensor in op.input_tensors if (x := only_read(op, tensor)) is not None):
+            moving = [axis for axis in op.root_axes if axis.var in read.variables]
+            reuse = math.prod(estimate(axis) for axis in op.axis if axis not in set(moving))
+            steps = (Poly.of(index).split(axis.var)[0].value or 0 for index in read.indices for axis in op.axis)
+            room = math.prod(Poly.of(extent).value or 0 for extent in read_tensor(read).shape)
+            if reuse >= _LEAST_REUSE and any(step > 1 for step in steps) and math.prod(map(estimate, moving)) <= room:
+                copies.add(plan.call("reindex", read_tensor(read), op.output(0)).op)
+                break
+    return copies
 
 
 def _direct_readers(plan: Plan, core: Stored, tensor: Tensor) -> list[Tensor]:
     """The stages through which `core` reads `tensor`: itself, and inlined ones. None if another stage needs one."""
-    s, family = plan.schedule, [core.op]
+    s, family = plan.schedule, [core.origin]
     for op in family:
-        family += [x.op for x in op.input_tensors if s[x].is_inlined and x.op not in family]  # type: ignore[misc]
+        family += [x.op for x in s[op].op.input_tensors if s[x].is_inlined and x.op not in family]
     others = (stage for stage in s.stages if stage.origin_op not in family)
     is_private = not any(x.op in family[1:] for stage in others for x in stage.op.input_tensors)
-    return [op.output(0) for op in family if tensor in op.input_tensors] if is_private else []
+    return [op.output(0) for op in family if tensor in s[op].op.input_tensors] if is_private else []
 
 
 class _Builder:
@@ -116,8 +139,10 @@ class _Builder:
             early, late = self._in_blocks(early, late, outer[tile.along.places])
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
         loops = share_out(plan, out, early + late, self.machine.threads, len(early) if tile.packed else None)
-        if tile.stores_vectors:
+        if tile.stores_vectors or tile.stores_squares:
             plan[out].vectorize(inner[-1])
+            if tile.stores_squares and tile.vectors > 1:
+                inner[0] = plan[out].split(inner[0], self.lanes)[1]
             for row in inner[:-1]:
                 plan[out].unroll(row)
 
@@ -163,6 +188,8 @@ class _Builder:
             others * blocks % threads or others * ceil_div(panels.extent, ceil_div(panels.extent, blocks)) % threads
         ):
             blocks += 1
+        alike = range(blocks, blocks * 3 // 2 + 1)  # blocks of one size need less code
+        blocks = next((n for n in alike if panels.extent % n == 0 == others * n % threads), blocks)
         size = ceil_div(panels.extent, blocks)
         block, panel = plan[out].split(panels.axis, size)
         early.append(Loop(block, ceil_div(panels.extent, size), {-1: 1}))

@@ -15,7 +15,7 @@ from tex.autoschedule.graph import Access, Stored, ceil_div, work
 from tex.autoschedule.machine import Machine
 from tex.tir.axis import IterVar
 
-_LATENCY = 5  # cycles, before a sum can take its next term, with one to spare
+LATENCY = 5  # cycles, before a sum can take its next term, with one to spare
 _MOST_VECTORS, _MOST_ROWS = 8, 12
 _SPARE_REGISTERS = 2  # with fewer, GCC keeps some sums on the stack
 _MOST_LINES = 48  # that a tile may take from as many rows of an operand, before they push each other out of the cache
@@ -38,6 +38,11 @@ class Tile(NamedTuple):
         """Whether they run along the output's rows."""
         return self.along is not None and all(x.extent == 1 for x in self.dims[self.dims.index(self.along) + 1 :])
 
+    @property
+    def stores_squares(self) -> bool:
+        """Whether its rows run along the output's, so that it is turned in registers and stored as vectors."""
+        return not self.stores_vectors and self._replace(along=self.across).stores_vectors
+
     def innermost_tap(self, core: Stored) -> IterVar | None:
         """Not one that slides along the rows: GCC would carry their reads from step to step, in the sums' registers."""
         if self.turned is not None:
@@ -57,11 +62,13 @@ def candidate_tiles(
 ) -> list[Tile]:
     """The best first."""
     single = dimensions([core], joined=False)
-    tiles = [Tile(core.steps * max(_LATENCY, work(core.terms)), single)]
+    tiles = [Tile(core.steps * max(LATENCY, work(core.terms)), single)]
     if core.is_regular:
         pricing = _Pricing(core, out, packable, machine, is_root)
         # Inside another stage's loops, a part of a fused axis would be no box.
         tiles += pricing.along_the_output(dimensions([core, out], joined=is_root))
+        uneven = pricing.along_the_output(dimensions([core, out], joined=is_root, unevenly=True))
+        tiles += (x._replace(cycles=x.cycles * 1.02) for x in uneven if x.packed and x.across and not x.across.is_even)
         tiles += pricing.along_the_reduction(single) if core.may_reassociate and core.op.reduce_axis else []
     return sorted(tiles, key=lambda tile: tile.cycles)
 
@@ -86,7 +93,7 @@ class _Pricing:
 
     def along_the_output(self, dims: list[Dimension]) -> Iterator[Tile]:
         wide = [dim for dim in dims if dim.extent > 1]
-        for along in wide:
+        for along in (dim for dim in wide if dim.is_even):
             for across in (None, *(dim for dim in wide if dim is not along)):
                 tile = Tile(0, dims, along, 0, across)
                 yield from self._in_registers(tile, along.axes[-1])
@@ -133,7 +140,7 @@ class _Pricing:
             loads = sum(cost * (vectors if a else 1) * (rows if b else 1) for a, b, cost in reads)
             loads *= 2 if rows > _WAYS and rows_collide else 1
             looping = 0 if not taps or tile.turned or unrolls_taps(vectors * rows, self.machine) else 4 / taps[-1]
-            return max(self.operations * vectors * rows / 2, loads / 2, _LATENCY) + loads / 10 + looping
+            return max(self.operations * vectors * rows / 2, loads / 2, LATENCY) + loads / 10 + looping
 
         for vectors in range(1, min(count, _MOST_VECTORS) + 1):
             for rows in range(2, min(height, _MOST_ROWS) + 1) if tile.across else [1]:
@@ -160,10 +167,8 @@ class _Pricing:
                 yield tile._replace(cycles=self.core.steps / self.depth / self.lanes * each, vectors=vectors, rows=rows)
 
     def _storing(self, tile: Tile) -> float:
-        """A vector that runs across the output's rows is stored lane by lane, and best beside its neighbours."""
-        if tile.stores_vectors:
-            return self.finishing
-        return self.finishing + self.lanes * (1.5 if tile._replace(along=tile.across).stores_vectors else 3)
+        """For each vector of sums. One that is neither stored as it is, nor turned, goes lane by lane."""
+        return self.finishing + (0 if tile.stores_vectors else self.lanes * (0.8 if tile.stores_squares else 3))
 
     def _load(self, access: Access, axis: IterVar, tile: Tile) -> float:
         """The price of one vector of `access`, in loads."""

@@ -22,7 +22,7 @@ from tex.passes.context import map_in_context
 from tex.tir.buffer import Buffer, row_major
 from tex.tir.conditions import compare_indices, conjoin, conjuncts
 from tex.tir.expr import GT, ZERO, BufferLoad, Expr, Index, IntImm, Var
-from tex.tir.node import Node, rewrite, substitute, walk
+from tex.tir.node import Node, find, rewrite, substitute, walk
 from tex.tir.stmt import (
     NOTHING,
     Allocate,
@@ -62,11 +62,19 @@ def cache_accumulators(stmt: Stmt, facts: Facts, vector_bits: int) -> Stmt:
 
 
 def _gains(store: BufferStore, tile: Sequence[For], around: Path) -> bool:
-    """A temporary that only vectorized and unrolled loops step through is such a tile already."""
+    """A temporary that only vectorized and unrolled loops step through, along its rows, is such a tile already."""
     loops = [x for x in around if isinstance(x, For)]
-    is_temporary = any(isinstance(x, Allocate) and store.buffer in x.buffers for x in around)
+    scopes = [x for x in around if isinstance(x, Allocate) and store.buffer in x.buffers]
     moves = any(x.kind in (ForKind.SERIAL, ForKind.PARALLEL) and _steps(x.loop_var, store) for x in loops)
-    return (moves or not is_temporary) and (bool(tile) or any(x.kind is ForKind.VECTORIZED for x in loops))
+    is_vector = any(x.kind is ForKind.VECTORIZED for x in tile)
+    is_tile = scopes and not moves and not (is_vector and _is_read_across(store.buffer, scopes[0]))
+    return not is_tile and (bool(tile) or any(x.kind is ForKind.VECTORIZED for x in loops))
+
+
+def _is_read_across(buffer: Buffer, scope: Stmt) -> bool:
+    lanes = {x.loop_var for x in statements(scope) if isinstance(x, For) and x.kind is ForKind.VECTORIZED}
+    reads = (x for x in find(scope, BufferLoad) if x.buffer is buffer and x.indices)
+    return any(lanes.isdisjoint(x.indices[-1].variables) for x in reads)
 
 
 def _steps(var: Var, store: BufferStore) -> bool:

@@ -26,12 +26,16 @@ def start_of(index: Expr) -> Poly:
     return Poly.of(index.base if isinstance(index, Ramp) else index)
 
 
-def neighbours(items: Iterable[tuple[object, Poly, T]], count: int) -> Iterator[list[T]]:
-    """From `(key, offset, item)`, groups of `count` items with one key and with offsets that rise by 1."""
+def neighbours(items: Iterable[tuple[object, Poly, T]], count: int, least: int | None = None) -> Iterator[list[T]]:
+    """From `(key, offset, item)`, groups of `count` items with one key and with offsets that rise by 1.
+
+    Where there are not so many, `least` will do.
+    """
     families: dict[object, dict[int, T]] = {}
     for key, offset, item in items:
         families.setdefault((key, frozenset(offset.terms.items())), {}).setdefault(offset.constant, item)
     for family in families.values():
         for first in sorted(family):
-            if all(first + n in family for n in range(count)):
-                yield [family.pop(first + n) for n in range(count)]
+            length = next((n for n in range(count) if first + n not in family), count)
+            if length >= (least or count):
+                yield [family.pop(first + n) for n in range(length)]

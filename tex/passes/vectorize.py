@@ -31,6 +31,7 @@ from tex.tir.stmt import (
     map_bodies,
     seq,
 )
+from tex.tir.vector_nodes import first_lanes
 
 
 def vectorize_loops(stmt: Stmt, facts: Facts) -> Stmt:
@@ -61,7 +62,7 @@ class _Vectorizer:
         return x if x.dtype.lanes > 1 else Broadcast(x, self.lanes)
 
     def _narrowed(self, active: _Lanes, condition: Expr) -> _Lanes:
-        mask = condition if active.mask is None else e.And(active.mask, condition)
+        mask = condition if active.mask is None else _both(active.mask, condition)
         return _Lanes(mask, _any_lane(mask, self.facts), active.done.new_child())
 
     def statement(self, stmt: Stmt, active: _Lanes) -> Stmt:
@@ -116,7 +117,7 @@ class _Vectorizer:
                 if a.dtype is BOOL:  # a scalar still decides whether `b` is evaluated
                     settled = self._wide(const(isinstance(x, e.Or), BOOL))
                     return e.Select(a, b, settled) if isinstance(x, e.And) else e.Select(a, settled, b)
-                return type(x)(a, self._wide(b))
+                return (_both if isinstance(x, e.And) else e.Or)(a, self._wide(b))
         parts = []
         for child in x.children:
             parts.append((yield self.expression(child, active)))  # type: ignore[arg-type]
@@ -172,9 +173,16 @@ def _affine(x: Expr, parts: list[Expr]) -> Expr | None:
             if isinstance(slope, e.IntImm) and slope.value:  # a < b where slope * lane < room
                 rises, step = slope.value > 0, const(abs(slope.value), INT64)
                 count = (room + step - 1) // step if rises and slope.value > 1 else room if rises else -room // step + 1
-                first = e.Call(BOOL.with_lanes(lanes), "first_lanes", (count,))
+                first = first_lanes(count, lanes)
                 return first if rises == isinstance(x, e.LT) else e.Not(first)
     return None
+
+
+def _both(a: Expr, b: Expr) -> Expr:
+    match a, b:
+        case e.Call(dtype, "first_lanes", (m,)), e.Call(_, "first_lanes", (n,)) if m.dtype is n.dtype:
+            return first_lanes(fold(e.Min(m, n)), dtype.lanes)
+    return e.And(a, b)
 
 
 def _any_lane(mask: Expr, facts: Facts) -> Expr:

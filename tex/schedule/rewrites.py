@@ -1,4 +1,4 @@
-"""The operations that `cache_read`, `cache_write` and `rfactor` put in a program. Nothing here changes a schedule."""
+"""The operations that `cache_read`, `cache_write`, `rfactor` and `reindex` put in a program. None changes a schedule."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from tex.schedule.relations import (
 )
 from tex.schedule.stage import Stage
 from tex.te.declare import new_axis
-from tex.te.tensor import ComputeOp, Tensor
+from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
-from tex.tir.conditions import conjoin
-from tex.tir.expr import TRUE, ZERO, Expr, ProducerLoad, Reduce, Select, Var, const, fold
-from tex.tir.node import Node, rewrite
+from tex.tir.conditions import compare_indices, conjoin, is_inside
+from tex.tir.expr import LT, ONE, TRUE, ZERO, Add, And, Or, Expr, ProducerLoad, Reduce, Select, Var, const, fold
+from tex.tir.node import Node, rewrite, walk
 
 
 def _fresh_axes(extents: Sequence[Expr]) -> list[IterVar]:
@@ -156,3 +156,39 @@ def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> 
     total = op.with_body(body, axes)
     total.name = f"{stage.name}.repl"
     return partial, total
+
+
+def safe_if_empty(x: Expr, op: ComputeOp) -> Expr:
+    """A part of the rule of `op`, for a stage of its own. If `op` has no iteration, its reads were never checked."""
+    runs = conjoin(compare_indices(LT, ZERO, axis.dom.extent) for axis in op.root_axes)
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, ProducerLoad):
+            return node
+        return Select(Or(is_inside(node.indices, read_tensor(node).shape), runs), node, const(0, node.dtype))
+
+    return x if simplify(runs, Facts()) is TRUE else rewrite(x, rule, lambda node: not node.reads)
+
+
+def only_read(op: ComputeOp, tensor: Tensor) -> ProducerLoad | None:
+    """The one read of `tensor` by `op`, if that is made at every point of the box of its axes."""
+    reads = {x: None for part in op.expressions for x in reads_in(part) if x.producer is tensor}
+    own, whole = {axis.var for axis in op.root_axes}, op.reduction
+    is_box = not any(limit.reads or own & limit.variables for axis in op.reduce_axis for limit in axis.dom)
+    if len(reads) != 1 or not is_box or (whole is not None and whole.condition is not TRUE):
+        return None
+    terms = op.body if whole is None else whole.source
+    plain = (x for term in terms for x in walk(term, lambda x: isinstance(x, Select | And | Or)))
+    (read,) = reads
+    return read if any(x is read for x in plain) else None
+
+
+def gather_read(op: ComputeOp, read: ProducerLoad, name: str) -> tuple[ComputeOp, ComputeOp]:
+    """What `read` gives, with a dimension for each axis that moves it, reduce axes first; and `op` reading that."""
+    moving = [x for x in (*op.reduce_axis, *op.axis) if x.var in read.variables and x.dom.extent is not ONE]
+    axes = [new_axis(axis.name, Range(ZERO, axis.dom.extent), AxisKind.SPATIAL) for axis in moving]
+    values = {axis.var: axis.dom.min for axis in op.root_axes}
+    values |= {old.var: fold(Add(new.var, old.dom.min)) for old, new in zip(moving, axes, strict=True)}
+    copy = ComputeOp(name, axes, [with_values(safe_if_empty(read, op), values)])
+    copied = copy.output(0)(*(axis.var - axis.dom.min for axis in moving))
+    return copy, op.with_body([rewrite(x, lambda y: copied if y is read else y, lambda y: not y.reads) for x in op.body])

@@ -11,8 +11,9 @@ from tex.schedule.groups import Group, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.layouts import Layout
 from tex.schedule.leaves import Step
-from tex.schedule.rewrites import copy_of, factor_reduction, redirected, write_cache
+from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
 from tex.schedule.stage import Stage
+from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
@@ -155,6 +156,40 @@ class Schedule:
         advice = f"use s[{stage.name}].op.axis and .op.reduce_axis, or those of s[{partial.name}]"
         self._divide(stage, Stage(partial), total, "rfactor", advice)
         return partial.output(0) if partial.num_outputs == 1 else list(partial.outputs)
+
+    def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
+        """Add a stage that gathers what `reader` reads of `tensor`, indexed by the reader's own axes, as im2col does."""
+        source, stage = self[tensor], self[reader]
+        op, tensor = self._compute_op(stage, "reindex for"), source.origin_op.output(getattr(tensor, "value_index", 0))
+        if (read := only_read(op, tensor)) is None:
+            raise ScheduleError(
+                f"cannot reindex {tensor.name} for {stage.name}",
+                at=user_line(),
+                why=f"{stage.name} must read it in just one place, with no condition and within fixed limits",
+                fix="use cache_read, which keeps the tensor's own indices",
+            )
+        copy, stage.op = gather_read(op, read, f"{tensor.name}.gathered")
+        self._insert(self._stages.index(stage), Stage(copy), stage.group)
+        self.stage_map[stage.op] = stage
+        return copy.output(0)
+
+    def winograd(self, tensor: Tensor, tile_size: int = 4) -> list[Tensor]:
+        """Compute a 3 × 3 convolution with Winograd's algorithm, in eight new stages that `winograd.py` describes."""
+        stage = self[tensor]
+        op = self._compute_op(stage, "winograd")
+        if not isinstance(tile_size, int) or tile_size not in TRANSFORMS:
+            raise ScheduleError(f"Winograd's tiles are of size 2 or 4, not {tile_size!r}", at=user_line())
+        if (convolution := as_convolution(op)) is None:
+            raise ScheduleError(
+                f"{stage.name} is not a convolution that Winograd's algorithm computes",
+                at=user_line(),
+                why="that sums floats like X[n, c, y + dy, x + dx] * W[f, c, dy, dx] over c and 3 × 3 taps, in any layout",
+            )
+        (*first, last), rest = winograd(op, convolution, tile_size, stage.name)
+        for part in first:
+            self._insert(self._stages.index(stage), Stage(part), stage.group)
+        self._divide(stage, Stage(last), rest, "winograd", "the sum moved to the stages that winograd returned")
+        return [part.output(0) for part in (*first, last)]
 
     def _compute_op(self, stage: Stage, primitive: str) -> ComputeOp:
         if not isinstance(stage.op, ComputeOp):

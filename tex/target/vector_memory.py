@@ -44,9 +44,8 @@ def shuffled(vectors: VectorHelpers, dtype: DType, stride: int, is_masked: bool,
 
 
 def unmasked(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str:
-    """The body of a contiguous access. Arguments are aligned only to their elements."""
-    vector = vectors.type(dtype)
-    loose = vectors.helpers.define(f"any_{vector}", f"typedef {vector} any_{vector} __attribute__((aligned(1)));")
+    """The body of a contiguous access."""
+    loose = _unaligned(vectors, dtype)
     return f"*({loose} *)p = v;" if is_store else f"return *(const {loose} *)p;"
 
 
@@ -67,3 +66,22 @@ def masked(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str | None:
         store = f"maskstore{suffix}((void *)p, {mask}, ({floats})v)"
         load = f"maskload{suffix}((const void *)p, {mask})"
     return f"__builtin_ia32_{store};" if is_store else f"return ({vector})__builtin_ia32_{load};"
+
+
+def in_pieces(vectors: VectorHelpers, dtype: DType, count: int) -> str:
+    """The body of a store of the first `count` lanes. On AMD, a masked store without AVX-512 takes 20 times as long."""
+    lines, start = [], 0
+    for size in (1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1):
+        lanes, piece = ", ".join(f"v[{start + n}]" for n in range(size)), dtype.with_lanes(size)
+        if size == 1:
+            lines.append(f"p[{start}] = {lanes};")
+        else:
+            lines.append(f"*({_unaligned(vectors, piece)} *)(p + {start}) = ({vectors.type(piece)}){{{lanes}}};")
+        start += size
+    return "\n".join(lines)
+
+
+def _unaligned(vectors: VectorHelpers, dtype: DType) -> str:
+    """Arguments are aligned only to their elements."""
+    vector = vectors.type(dtype)
+    return vectors.helpers.define(f"any_{vector}", f"typedef {vector} any_{vector} __attribute__((aligned(1)));")

@@ -15,13 +15,13 @@ from tex.target.printer import UNARY, Printer, call, combine, helper_for, operat
 from tex.target.vector_casts import cast_vector, converted
 from tex.target.vector_helpers import VectorHelpers, mask_like
 from tex.target.vector_math import recipe
-from tex.target.vector_memory import masked, shuffled, unmasked
+from tex.target.vector_memory import in_pieces, masked, shuffled, unmasked
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr
 from tex.tir.stmt import BufferStore
 from tex.tir.text import Text
-from tex.tir.vector_nodes import Shuffle, WordLoad
+from tex.tir.vector_nodes import Shuffle, WordLoad, active_lanes
 
 # Loops over lanes that the C compiler may turn into a few instructions.
 _VECTORIZED_BY_CC = ("shl", "shr", "popcount")
@@ -137,25 +137,29 @@ class VectorPrinter(Printer):
         body = None
         match index:
             case e.Ramp(base, e.IntImm(_, 1)):
-                place, args = "p[l]", {pointer: f"{name} + {self.bare(base).above(12)}"}
+                place, args = "p[l]", {pointer: self._address(buffer, base)}
             case e.Ramp(base, e.IntImm(_, step)) if body := shuffled(
                 self.vectors, dtype, step, mask is not None, is_store
             ):
                 operation, place = f"{operation}_{'back' if step < 0 else 'every'}{abs(step)}", ""
-                args = {pointer: f"{name} + {self.bare(base).above(12)}"}
+                args = {pointer: self._address(buffer, base)}
             case e.Ramp(base, stride):
                 operation, place = f"{operation}_strided", "p[l * stride]"
-                args = {pointer: f"{name} + {self.bare(base).above(12)}", "int64_t stride": self.bare(stride)}
+                args = {pointer: self._address(buffer, base), "int64_t stride": self.bare(stride)}
             case _:
                 operation, place = "scatter" if is_store else "gather", "p[at[l]]"
                 args = {pointer: name, f"{self.type(index.dtype)} at": self.text(index)}
         if value is not None:
             args[f"{vector} v"] = self.text(value)
-        if mask is not None:
+        is_contiguous, count = place == "p[l]" and dtype.kind != "bool", active_lanes(mask, dtype.lanes)
+        has_quick_masks = self.instructions.name == "avx512" and dtype.bits >= 32
+        if is_store and is_contiguous and mask is not None and count and not has_quick_masks:
+            operation, body = f"store_first{count}", in_pieces(self.vectors, dtype, count)
+        elif mask is not None:
             operation += "_masked"
             args[f"{self.type(mask.dtype)} m"] = self.text(mask)
 
-        if place == "p[l]" and dtype.kind != "bool":
+        if is_contiguous and body is None:
             body = unmasked(self.vectors, dtype, is_store) if mask is None else masked(self.vectors, dtype, is_store)
         if body is None:
             lanes = self.vectors.each_lane(dtype, mask is None or dtype.bits >= 32) + " if (m[l])" * (mask is not None)
@@ -167,10 +171,16 @@ class VectorPrinter(Printer):
         helper = self.vectors.function("void" if is_store else vector, operation, dtype, ", ".join(args), body)
         return call(helper, *args.values())
 
+    def _address(self, buffer: Buffer, offset: Expr) -> str:
+        """A constant is added to the pointer, where GCC sees that neighbouring accesses can share one register."""
+        if isinstance(offset, e.Add) and isinstance(offset.b, e.IntImm):
+            return f"{self._address(buffer, offset.a)} + {self.bare(offset.b).above(12)}"
+        return f"{self.names[buffer]} + {self.bare(offset).above(12)}"
+
     def _words(self, load: WordLoad) -> Text:
         (index,), dtype, mask = load.indices, load.dtype, load.predicate
         base = index.base if isinstance(index, e.Ramp) else index
-        args: dict[str, object] = {"const void *p": f"{self.names[load.buffer]} + {self.bare(base).above(12)}"}
+        args: dict[str, object] = {"const void *p": self._address(load.buffer, base)}
         vector = self.type(dtype)
         if mask is None:
             body = f"{vector} v; __builtin_memcpy(&v, p, sizeof v); return v;"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tex.dtype import BFLOAT16, BOOL, INT32, DType, as_dtype
@@ -21,6 +21,18 @@ def as_condition(value: ExprLike) -> Expr:
 def if_then_else(cond: ExprLike, t: ExprLike, f: ExprLike) -> Expr:
     """`t` where `cond` holds, else `f`. Only the chosen side is evaluated, so `cond` may guard a read."""
     return e.fold(e.Select(as_condition(cond), *e.unify(t, f)))
+
+
+def choose(index: Expr, values: Sequence[Expr], starts: Sequence[ExprLike] | None = None) -> Expr:
+    """The value whose range holds `index`. The ranges begin at `starts`, or at 0, 1, 2 and so on.
+
+    The choice is by halves, so that many values make a shallow expression.
+    """
+    if len(values) == 1:
+        return values[0]
+    starts, half = starts or range(len(values)), len(values) // 2
+    low, high = choose(index, values[:half], starts[:half]), choose(index, values[half:], starts[half:])
+    return if_then_else(index < starts[half], low, high)
 
 
 def _connect(kind: type[e.Binary], name: str, conditions: tuple[ExprLike, ...]) -> Expr:

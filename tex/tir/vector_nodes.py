@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tex.dtype import INT32, DType
-from tex.tir.expr import BufferLoad, Expr
+from tex.dtype import BOOL, INT32, DType
+from tex.tir.expr import BufferLoad, Call, Expr, IntImm
 
 
 class Shuffle(Expr):
@@ -22,3 +22,18 @@ class WordLoad(BufferLoad):
 
     def _infer_dtype(self) -> DType:
         return INT32.with_lanes(self.indices[0].dtype.lanes)
+
+
+def first_lanes(count: Expr, lanes: int) -> Expr:
+    """The mask of the lanes below `count`, which may be any number."""
+    return Call(BOOL.with_lanes(lanes), "first_lanes", (count,))
+
+
+def active_lanes(mask: Expr | None, lanes: int) -> int | None:
+    """How many lanes a mask lets through, if those are known and come first."""
+    match mask:
+        case None:
+            return lanes
+        case Call(_, "first_lanes", (IntImm(_, count),)):
+            return min(max(count, 0), lanes)
+    return None

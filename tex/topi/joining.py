@@ -10,7 +10,7 @@ from tex.errors import ExpressionError
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, ZERO, Expr
 from tex.tir.indices import as_index
-from tex.tir.intrinsics import if_then_else
+from tex.tir.intrinsics import choose, if_then_else
 from tex.topi.operands import (
     check_choice,
     check_not_negative,
@@ -27,18 +27,6 @@ from tex.topi.operands import (
     whole_number,
 )
 from tex.topi.tag import INJECTIVE
-
-
-def choose(index: Expr, values: Sequence[Expr], starts: Sequence[Any] | None = None) -> Expr:
-    """The value whose range holds `index`. The ranges begin at `starts`, or at 0, 1, 2 and so on.
-
-    The choice is by halves, so that many values make a shallow expression.
-    """
-    if len(values) == 1:
-        return values[0]
-    starts, half = starts or range(len(values)), len(values) // 2
-    low, high = choose(index, values[:half], starts[:half]), choose(index, values[half:], starts[half:])
-    return if_then_else(index < starts[half], low, high)
 
 
 def _tensors(operator: str, tensors: Any) -> list[Tensor]:

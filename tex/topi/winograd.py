@@ -1,8 +1,6 @@
 """Winograd's convolution F(m × m, 3 × 3), for tiles of m = 2 or 4.
 
-An m × m tile of the result is Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A, for a filter g and a patch d of α × α pixels, α = m + 2.
-Summed over the channels, the ⊙ becomes α² matrix products, with 2.25 or 4 times fewer multiplications than a direct
-convolution has. With P tiles in the batch, C channels and F filters, the stages are:
+`te/winograd.py` has the formulas. With α = m + 2, P tiles in the batch, C channels and F filters, the stages are:
 
     data_pad [N, H, W, C] ─► data_tiles ─► data_pack_half ─► data_pack [α, α, P, C] ─┐
     kernel_taps [3, 3, C, F] ─► kernel_pack_half ─► kernel_pack [α, α, C, F] ────────┴► bgemm [α, α, P, F]
@@ -14,73 +12,25 @@ indices, so unrolling those leaves straight-line arithmetic on vectors of channe
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from tex.dtype import DType
 from tex.errors import ExpressionError
 from tex.te.declare import reduce_axis
 from tex.te.tensor import Tensor
+from tex.te.winograd import TILES_OF_TWO, Transform, Transforms, tiles_of_four
 from tex.tir.expr import ONE, Expr, const
-from tex.tir.intrinsics import all, ceildiv, if_then_else
+from tex.tir.intrinsics import all, ceildiv, choose, if_then_else
 from tex.tir.reduction import sum
 from tex.topi.convolution import check_channels
-from tex.topi.joining import choose
 from tex.topi.operands import check_rank, check_shape, declare, unravel_index, whole_number, working_type
 from tex.topi.tag import INJECTIVE
 from tex.topi.windows import each_direction, paddings, window_counts
 
-Transform = Callable[..., list[Expr]]  # a constant matrix, as the function that multiplies a vector by it
+_TRANSFORMS = {2: TILES_OF_TWO, 4: tiles_of_four(1, 2)}
 
 
-def _data_2(a: Expr, b: Expr, c: Expr, d: Expr) -> list[Expr]:
-    return [a - c, b + c, c - b, b - d]
-
-
-def _kernel_2(a: Expr, b: Expr, c: Expr) -> list[Expr]:
-    return [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c]
-
-
-def _inverse_2(a: Expr, b: Expr, c: Expr, d: Expr) -> list[Expr]:
-    return [a + b + c, b - c - d]
-
-
-# The interpolation points are 0, ±1, ±2 and ∞. The two of a pair share their even and their odd terms.
-
-
-def _data_4(a: Expr, b: Expr, c: Expr, d: Expr, e: Expr, f: Expr) -> list[Expr]:
-    even_1, odd_1, even_2, odd_2 = e - 4 * c, d - 4 * b, e - c, d - b
-    return [
-        4 * (a - c) + even_2,
-        even_1 + odd_1,
-        even_1 - odd_1,
-        even_2 + 2 * odd_2,
-        even_2 - 2 * odd_2,
-        f - d - 4 * odd_2,
-    ]
-
-
-def _kernel_4(a: Expr, b: Expr, c: Expr) -> list[Expr]:
-    even_1, even_2 = a + c, a + 4 * c
-    ones = [(even_1 + b) * (-1 / 6), (even_1 - b) * (-1 / 6)]
-    return [a * 0.25, *ones, (even_2 + 2 * b) * (1 / 24), (even_2 - 2 * b) * (1 / 24), c]
-
-
-def _inverse_4(a: Expr, b: Expr, c: Expr, d: Expr, e: Expr, f: Expr) -> list[Expr]:
-    even_1, odd_1, even_2, odd_2 = b + c, b - c, d + e, d - e
-    return [a + even_1 + even_2, odd_1 + 2 * odd_2, even_1 + 4 * even_2, odd_1 + 8 * odd_2 + f]
-
-
-class _Transforms(NamedTuple):
-    data: Transform  # Bᵀ
-    kernel: Transform  # G
-    inverse: Transform  # Aᵀ
-
-
-_TRANSFORMS = {2: _Transforms(_data_2, _kernel_2, _inverse_2), 4: _Transforms(_data_4, _kernel_4, _inverse_4)}
-
-
-def _transforms(tile_size: Any) -> _Transforms:
+def _transforms(tile_size: Any) -> Transforms:
     if whole_number(tile_size, "tile_size") not in _TRANSFORMS:
         raise ExpressionError(f"Winograd's tiles are of size 2 or 4, not {tile_size}", kind="bad-shape")
     return _TRANSFORMS[int(tile_size)]

@@ -1,0 +1,205 @@
+"""When a convolution is cheaper by Winograd's algorithm, and the loops of the stages that it then has.
+
+The smaller operand is transformed first, whole. The other goes in blocks, each of which is multiplied and transformed
+back while it is in the cache:
+
+for block of rows of tiles, in parallel:         for block of filters, in parallel:
+    transform the block's pixels            or       transform those filters
+    multiply; transform back; store                  multiply; transform back; store
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tex.autoschedule.graph import Stored, ceil_div, estimate
+from tex.autoschedule.machine import Machine
+from tex.autoschedule.nests import Loop, share_out
+from tex.autoschedule.plan import Plan
+from tex.autoschedule.tiles import LATENCY
+from tex.schedule.winograd import TRANSFORMS, Convolution, as_convolution
+from tex.te.tensor import Tensor
+from tex.tir.axis import IterVar
+from tex.tir.expr import IntImm
+
+_LEAST_GAIN = 1.25
+# In cycles, for each vector that is transformed.
+_OF_FILTERS, _OF_PIXELS = 3, 5
+
+
+def choose_winograd(core: Stored, machine: Machine) -> Winograd | None:
+    if (conv := as_convolution(core.op)) is None:
+        return None
+    if not all(isinstance(x.dom.extent, IntImm) for x in (conv.f, conv.y, conv.x, conv.c)):
+        return None
+    if any(core.extents[x] != estimate(x) for x in core.op.axis):  # it runs a row at a time, in a scan
+        return None
+    best = min((Winograd(core, conv, m, machine) for m in TRANSFORMS), key=Winograd.cycles)
+    direct = core.steps / 2 / best.lanes + 9 * best.channels * best.filters / best.lanes * _OF_FILTERS
+    return best if min(best.channels, best.filters) >= best.lanes and best.cycles() * _LEAST_GAIN < direct else None
+
+
+class Winograd:
+    def __init__(self, core: Stored, conv: Convolution, m: int, machine: Machine) -> None:
+        self.core, self.conv, self.m, self.machine = core, conv, m, machine
+        self.lanes, self.points = machine.vector_bits // core.tensor.dtype.bits, (m + 2) ** 2
+        self.channels, self.filters = estimate(conv.c), estimate(conv.f)
+        self.down, self.across = ceil_div(estimate(conv.y), m), ceil_div(estimate(conv.x), m)
+        self.tiles = math.prod(map(estimate, conv.batch)) * self.down * self.across
+        self.vectors = min(machine.registers // 8, ceil_div(self.filters, self.lanes))
+        self.width = self.vectors * self.lanes  # of a panel of filters
+
+    def cycles(self) -> float:
+        vectors = ceil_div(self.filters, self.width) * self.vectors
+        step = max(self.tiles / 2, LATENCY / self.vectors) + _OF_FILTERS
+        pixels = self.tiles * (self.channels + self.filters) / self.lanes
+        return self.points * (self.channels * vectors * step + pixels * _OF_PIXELS)
+
+    def apply(self, plan: Plan, out: Stored) -> None:
+        """`out` is the convolution, or the elementwise stage after it."""
+        self.plan, self.out = plan, out.tensor
+        columns, image, taps, half, filters, products, rows, tiles = plan.call("winograd", self.core.tensor, self.m)
+        if out is not self.core:
+            plan[self.core.tensor].compute_inline()
+        by_filters = self.tiles < self.filters or self._bytes(self.channels * self.filters) > 6 * self.machine.cache_bytes
+        task, strip, tiles_in_task = self._store(by_filters)
+
+        plan[tiles].compute_at(self.out, strip)
+        *_, i, tx, j, f = plan[tiles].op.axis
+        self._transform_back(rows, tiles, [tx, i, j, f])
+
+        plan[products].compute_at(self.out, task)
+        channels = self._multiply(products, tiles_in_task, by_filters)
+        if by_filters:
+            plan[filters].compute_at(*((products, channels) if channels else (self.out, task)))
+        else:
+            plan[image].compute_at(self.out, task)
+        self._transform_filters(taps, half, filters, is_root=not by_filters)
+        self._transform_image(columns, image, is_root=by_filters)
+
+    def _bytes(self, count: int) -> int:
+        """Of that many transformed tiles."""
+        return count * self.points * self.core.tensor.dtype.itemsize
+
+    def _store(self, by_filters: bool) -> tuple[IterVar, IterVar, int]:
+        """The loop over blocks; that over strips, which are a row of tiles by a panel; and the tiles in a block."""
+        stage, conv = self.plan[self.out], self.conv
+        own = dict(zip(self.core.op.axis, stage.op.axis, strict=True))
+        batch = [Loop(own[n], estimate(n), {}) for n in conv.batch]
+        ty, i = stage.split(own[conv.y], self.m)
+        panel, f = stage.split(own[conv.f], self.width)
+        inner = [i, own[conv.x], f]
+        if is_turned := self.core.op.axis[-1] is conv.x:  # in squares
+            (f_square, f), (x_square, x) = stage.split(f, self.lanes), stage.split(own[conv.x], self.lanes)
+            inner = [f_square, i, x_square, f, x]
+        if by_filters:
+            tasks, rest, tiles = [Loop(panel, ceil_div(self.filters, self.width), {})], [*(x.axis for x in batch), ty], self.tiles
+        else:
+            size = self._rows_in_block()
+            block, ty = stage.split(ty, size)
+            tasks, rest, tiles = [*batch, Loop(block, ceil_div(self.down, size), {})], [ty, panel], size * self.across
+        stage.reorder(*(loop.axis for loop in tasks), *rest, *inner)
+        stage.vectorize(inner[-1])
+        if is_turned:
+            stage.unroll(f)
+        return share_out(self.plan, self.out, tasks, self.machine.threads)[-1].axis, rest[-1], tiles
+
+    def _rows_in_block(self) -> int:
+        """Enough to repay reading all the filters, or as many as fill half the cache."""
+        fitting = self.machine.cache_bytes // 2 // self._bytes(self.across * (self.channels + self.filters))
+        most = min(max(fitting, ceil_div(12, self.across)), ceil_div(self.tiles // self.across, self.machine.threads))
+        return ceil_div(self.down, ceil_div(self.down, most))
+
+    def _transform_back(self, rows: Tensor, tiles: Tensor, loops: Sequence[IterVar]) -> None:
+        plan, (tx, i, j, f) = self.plan, loops
+        vector, lanes = plan[tiles].split(f, self.lanes)
+        plan[tiles].reorder(tx, vector, i, j, lanes)
+        plan[tiles].unroll(j)
+        plan[tiles].vectorize(lanes)
+        plan[rows].compute_at(tiles, vector)
+        *_, i, nu, f = plan[rows].op.axis
+        plan[rows].reorder(nu, i)
+        plan[rows].unroll(i)
+        plan[rows].vectorize(f)
+
+    def _multiply(self, products: Tensor, count: int, by_filters: bool) -> IterVar | None:
+        """Returns the loop over blocks of channels, if the filters of all would not stay in the cache."""
+        stage = self.plan[products]
+        (*places, eps, nu, f), (c,) = stage.op.axis, stage.op.reduce_axis
+        most = (self.machine.registers - self.vectors - 2) // self.vectors
+        group, tile = stage.split(stage.fuse(*places), ceil_div(count, ceil_div(count, most)))
+        panel, f = stage.split(f, self.width)
+        depth = self.machine.cache_bytes // 3 // self._bytes(self.width) // self.lanes * self.lanes
+        outer = []
+        if by_filters and self.channels > depth > 2 * count:
+            block, c = stage.split(c, ceil_div(self.channels, ceil_div(self.channels, depth) * self.lanes) * self.lanes)
+            outer = [block]
+        stage.reorder(*outer, eps, nu, panel, group, c, tile, f)
+        stage.unroll(tile)
+        stage.vectorize(f)
+        return outer[0] if outer else None
+
+    def _transform_filters(self, taps: Tensor, half: Tensor, filters: Tensor, is_root: bool) -> None:
+        plan = self.plan
+        eps, nu, c, f = plan[filters].op.axis
+        if is_root:  # each panel contiguous
+            panel, f = plan[filters].split(f, self.width)
+            plan[filters].reorder(panel, c, f)
+            packed = plan.call("cache_write", filters, "global")
+            plan[filters].compute_inline()
+            filters, (eps, nu, panel, c, f) = packed, plan[packed].op.axis
+        plan[filters].storage_align(nu, 2 * self.width, self.width)  # or all α² would fall on one set of the cache
+        group, c = plan[filters].split(c, self.lanes)
+        plan[filters].reorder(*[panel] if is_root else [], group, c, eps, nu, f)
+        plan[filters].unroll(nu)
+        plan[filters].vectorize(f)
+        if is_root:
+            share_out(plan, filters, [Loop(panel, ceil_div(self.filters, self.width), {})], self.machine.threads)
+
+        plan[half].compute_at(filters, c)
+        _, eps, dx, f = plan[half].op.axis
+        plan[half].reorder(dx, eps)
+        plan[half].unroll(eps)
+        plan[half].vectorize(f)
+
+        plan[taps].compute_at(filters, group)
+        *terms, f = plan[taps].op.axis
+        if self._stride(self.conv.f) != 1:  # in squares, which are turned in registers
+            square, vector, term, f = plan[taps].tile(plan[taps].fuse(*terms), f, self.lanes, self.lanes)
+            plan[taps].reorder(vector, square)
+            plan[taps].unroll(term)
+        plan[taps].vectorize(f)
+
+    def _stride(self, axis: IterVar) -> int:
+        """The least with which any read moves."""
+        return min((abs(x.stride(axis)) for x in self.core.accesses if x.depends_on(axis)), default=0)
+
+    def _transform_image(self, columns: Tensor, image: Tensor, is_root: bool) -> None:
+        plan = self.plan
+        eps, nu, *batch, ty, tx, c = plan[image].op.axis
+        plan[image].storage_align(nu, 2 * self.width, self.width)
+        group, c = plan[image].split(c, min(self.width, 2 * self.lanes))
+        plan[image].reorder(*batch, ty, group, eps, tx, nu, c)
+        plan[image].unroll(nu)
+        plan[image].vectorize(c)
+        if is_root:
+            counts = [*map(estimate, self.conv.batch), self.down, ceil_div(self.channels, 2 * self.lanes)]
+            loops = [Loop(axis, count, {}) for axis, count in zip([*batch, ty, group], counts, strict=True)]
+            group = share_out(plan, image, loops, self.machine.threads)[-1].axis
+
+        if self._stride(self.conv.x) == 1:  # go down the columns with vectors along the rows, and then turn
+            *_, x, c = plan[columns].op.axis
+            plan[columns].reorder(c, x)
+            turned, columns = columns, plan.call("cache_write", columns, "local")
+            plan[turned].compute_at(image, eps)
+            *_, x, c = plan[turned].op.axis
+            *_, x, c = plan[turned].tile(x, c, self.lanes, self.lanes)
+            plan[turned].unroll(x)
+            plan[turned].vectorize(c)
+        plan[columns].compute_at(image, group)
+        *_, eps, outer, inner = plan[columns].op.axis
+        vector, lanes = plan[columns].split(inner, self.lanes)
+        plan[columns].reorder(outer, vector, eps, lanes)
+        plan[columns].unroll(eps)
+        plan[columns].vectorize(lanes)

@@ -1,0 +1,138 @@
+"""The operations that `Schedule.winograd` puts in place of a 3 × 3 convolution, which it knows by its reads alone.
+
+With tiles of m × m pixels, α = m + 2, and any number of dimensions n that only the image has:
+
+    columns [n, ty, α, x, c] ─► image [α, α, n, ty, tx, c] ─┐
+    taps [c, 3, 3, f] ─► half [c, α, 3, f] ─► filters [α, α, c, f] ─┴► products [n, ty, tx, α, α, f]
+    products ─► rows [n, ty, tx, m, α, f] ─► tiles [n, ty, m, tx, m, f] ─► the result
+
+Each transform goes down the columns and then along the rows. A stage picks its formula by its new index of α or m, so
+unrolling that leaves straight-line arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify, simplify_index
+from tex.dtype import FLOAT32, FLOAT64
+from tex.schedule.loops import with_values
+from tex.schedule.rewrites import safe_if_empty
+from tex.te.declare import new_axis
+from tex.te.tensor import ComputeOp, Tensor
+from tex.te.winograd import TILES_OF_TWO, tiles_of_four
+from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.expr import TRUE, ZERO, Add, Expr, IntImm, Mul, const, convert
+from tex.tir.intrinsics import all, ceildiv, choose, if_then_else
+from tex.tir.reduction import sum
+
+# With these points, float32 results err a third as much as with 1 and 2, and about as much as a direct sum's.
+TRANSFORMS = {2: TILES_OF_TWO, 4: tiles_of_four(0.75, 1.5)}
+
+
+class Convolution(NamedTuple):
+    """The sum of `pixel * weight` over the channels c and the taps dy and dx, for each filter f at each y and x."""
+
+    pixel: Expr
+    weight: Expr
+    batch: list[IterVar]
+    f: IterVar
+    y: IterVar
+    x: IterVar
+    c: IterVar
+    dy: IterVar
+    dx: IterVar
+
+
+def as_convolution(op: ComputeOp) -> Convolution | None:
+    """Its roles, if `op` sums products of floats in which one factor slides by two taps of three."""
+    whole = op.reduction
+    if whole is None or len(whole.source) > 1 or whole.condition is not TRUE or whole.init or len(whole.axis) != 3:
+        return None
+    (term,), adder = whole.source, whole.combiner
+    is_sum = adder.result[0] is Add(adder.lhs[0], adder.rhs[0]) and adder.identity_element[0] is const(0, term.dtype)
+    if not is_sum or not isinstance(term, Mul) or term.dtype not in (FLOAT32, FLOAT64) or term.calls_out:
+        return None
+    own = {axis.var for axis in op.root_axes}
+    if any(k.dom.min is not ZERO or k.dom.extent.reads or own & k.dom.extent.variables for k in whole.axis):
+        return None
+    for pixel, weight in permutations((term.a, term.b)):
+        filters = [axis for axis in op.axis if axis.var in weight.variables]
+        slides = [(axis, k) for axis in op.axis for k in whole.axis if _slides(pixel, axis, k)]
+        if len(filters) == 1 and filters[0].var not in pixel.variables and len(slides) == 2:
+            (y, dy), (x, dx) = slides
+            if y is not x and dy is not dx:
+                (c,) = (k for k in whole.axis if k is not dy and k is not dx)
+                batch = [axis for axis in op.axis if axis not in {filters[0], y, x}]
+                return Convolution(pixel, weight, batch, filters[0], y, x, c, dy, dx)
+    return None
+
+
+def _slides(pixel: Expr, axis: IterVar, tap: IterVar) -> bool:
+    """Whether it depends on the two only through their sum."""
+    if not (isinstance(tap.dom.extent, IntImm) and tap.dom.extent.value == 3 and tap.var in pixel.variables):
+        return False
+    joined = with_values(pixel, {axis.var: axis.var + tap.var, tap.var: ZERO})
+    return axis.var in pixel.variables and simplify(joined, Facts()) is simplify(pixel, Facts())
+
+
+def winograd(op: ComputeOp, conv: Convolution, m: int, name: str) -> tuple[list[ComputeOp], ComputeOp]:
+    """The new operations in order, and what is left of `op`."""
+    transforms, alpha, made = TRANSFORMS[m], m + 2, list[ComputeOp]()
+    height, width = conv.y.dom.extent, conv.x.dom.extent
+    down, across = (simplify_index(ceildiv(extent, m), Facts()) for extent in (height, width))
+    channels, count = conv.c.dom.extent, conv.f.dom.extent
+
+    def stage(part: str, rule: Callable[..., Expr], **extents: Any) -> Tensor:
+        """The rule takes its indices by name. `n` stands for several axes, and is given as a tuple."""
+        n = [new_axis(x.name, x.dom, AxisKind.SPATIAL) for x in extents.get("n", ())]
+        named = {x: new_axis(x, Range(ZERO, convert(size)), AxisKind.SPATIAL) for x, size in extents.items() if x != "n"}
+        indices = {x: tuple(axis.var for axis in n) if x == "n" else named[x].var for x in extents}
+        axes = [axis for x in extents for axis in (n if x == "n" else [named[x]])]
+        made.append(ComputeOp(f"{name}.{part}", axes, [rule(**indices)]))
+        return made[-1].output(0)
+
+    def pixel(n: Sequence[Expr], y: Expr, x: Expr, c: Expr) -> Expr:
+        place = dict(zip((axis.var for axis in conv.batch), n, strict=True)) | {conv.c.var: c}
+        value = with_values(safe_if_empty(conv.pixel, op), place | {conv.y.var: y, conv.x.var: x, conv.dy.var: ZERO, conv.dx.var: ZERO})
+        return if_then_else(all(y < height + 2, x < width + 2), value, const(0, value.dtype))
+
+    def of_columns(n: Sequence[Expr], ty: Expr, eps: Expr, x: Expr, c: Expr) -> Expr:
+        return choose(eps, transforms.data(*(pixel(n, ty * m + k, x, c) for k in range(alpha))))
+
+    def of_image(eps: Expr, nu: Expr, n: Sequence[Expr], ty: Expr, tx: Expr, c: Expr) -> Expr:
+        return choose(nu, transforms.data(*(columns(*n, ty, eps, tx * m + k, c) for k in range(alpha))))
+
+    def of_taps(c: Expr, dy: Expr, dx: Expr, f: Expr) -> Expr:
+        return with_values(safe_if_empty(conv.weight, op), {conv.c.var: c, conv.dy.var: dy, conv.dx.var: dx, conv.f.var: f})
+
+    def of_half(c: Expr, eps: Expr, dx: Expr, f: Expr) -> Expr:
+        return choose(eps, transforms.kernel(*(taps(c, k, dx, f) for k in range(3))))
+
+    def of_filters(eps: Expr, nu: Expr, c: Expr, f: Expr) -> Expr:
+        return choose(nu, transforms.kernel(*(half(c, eps, k, f) for k in range(3))))
+
+    def of_products(n: Sequence[Expr], ty: Expr, tx: Expr, eps: Expr, nu: Expr, f: Expr) -> Any:
+        c = new_axis("c", Range(ZERO, channels), AxisKind.REDUCE)
+        return sum(image(eps, nu, *n, ty, tx, c) * filters(eps, nu, c, f), axis=c)
+
+    def of_rows(n: Sequence[Expr], ty: Expr, tx: Expr, i: Expr, nu: Expr, f: Expr) -> Expr:
+        return choose(i, transforms.inverse(*(products(*n, ty, tx, k, nu, f) for k in range(alpha))))
+
+    def of_tiles(n: Sequence[Expr], ty: Expr, i: Expr, tx: Expr, j: Expr, f: Expr) -> Expr:
+        return choose(j, transforms.inverse(*(rows(*n, ty, tx, i, k, f) for k in range(alpha))))
+
+    batch, padded = conv.batch, simplify_index(across * m + 2, Facts())
+    columns = stage("columns", of_columns, n=batch, ty=down, eps=alpha, x=padded, c=channels)
+    image = stage("image", of_image, eps=alpha, nu=alpha, n=batch, ty=down, tx=across, c=channels)
+    taps = stage("taps", of_taps, c=channels, dy=3, dx=3, f=count)
+    half = stage("half", of_half, c=channels, eps=alpha, dx=3, f=count)
+    filters = stage("filters", of_filters, eps=alpha, nu=alpha, c=channels, f=count)
+    products = stage("products", of_products, n=batch, ty=down, tx=across, eps=alpha, nu=alpha, f=count)
+    rows = stage("rows", of_rows, n=batch, ty=down, tx=across, i=m, nu=alpha, f=count)
+    tiles = stage("tiles", of_tiles, n=batch, ty=down, i=m, tx=across, j=m, f=count)
+    y, x = conv.y.var, conv.x.var
+    return made, op.with_body([tiles(*batch, y // m, y % m, x // m, x % m, conv.f)])
