@@ -182,7 +182,7 @@ class WildSteps:
         """Most steps spoil a schedule. Undoing those leads deep among the strange ones that tex accepts."""
         saved = [
             (x, {name: copy.copy(y) if type(y) in (list, dict) else y for name, y in vars(x).items()})
-            for x in (self.s, *self.s.stages)
+            for x in (self.s, *self.s.stages, *{stage.group for stage in self.s.stages} - {None})
         ]
         before = self.lowered
         self.take()
@@ -298,8 +298,9 @@ def check_wild_reads(seed, rng):
             continue
         refusal = func if is_refusal(func) else case.run(func, "c", reference)
         if language.is_outside:
-            # A stage that only a scan needs is checked just where the scan's steps need it.
-            assert refusal is not None or any(isinstance(stage.op, te.ScanOp) for stage in case.s.stages)
+            # A read that only a scan needs, or that tests itself, is checked just where its value is needed.
+            has_scan = any(isinstance(stage.op, te.ScanOp) for stage in case.s.stages)
+            assert refusal is not None or has_scan or func.entry_func.entry.checked_reads
             outcome = "outside"
         elif not (is_refusal(func) and case.program.symbolic):  # a build is refused if only empty sizes are safe
             assert " outside " not in str(refusal)

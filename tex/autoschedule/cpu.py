@@ -52,7 +52,9 @@ def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
         cost = sum(x.steps * (1 + work(x.terms)) for x in {out, core, *_followers(out, stages)})
         own = machine if nest is None and cost > _WORTH_SHARING else machine._replace(threads=1)
         if core.op.reduction is not None:
-            loops = schedule_reduction(plan, core, out, [x for x in stages if x.op not in gathered], own, is_root=nest is None)
+            loops = schedule_reduction(
+                plan, core, out, [x for x in stages if x.op not in gathered], own, is_root=nest is None
+            )
         else:
             loops = _schedule_elementwise(
                 plan, out, _followers(out, stages) if nest is None else {}, own, is_root=nest is None

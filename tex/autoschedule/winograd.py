@@ -24,6 +24,7 @@ from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
 _LEAST_GAIN = 1.25
+_LEAST_TILES = 12  # in a block
 # In cycles, for each vector that is transformed.
 _OF_FILTERS, _OF_PIXELS = 3, 5
 
@@ -59,10 +60,14 @@ class Winograd:
     def apply(self, plan: Plan, out: Stored) -> None:
         """`out` is the convolution, or the elementwise stage after it."""
         self.plan, self.out = plan, out.tensor
-        columns, image, taps, half, filters, products, rows, tiles = plan.call("winograd", self.core.tensor, self.m)
+        pixels, columns, image, taps, half, filters, products, rows, tiles = plan.call(
+            "winograd", self.core.tensor, self.m
+        )
         if out is not self.core:
             plan[self.core.tensor].compute_inline()
-        by_filters = self.tiles < self.filters or self._bytes(self.channels * self.filters) > 6 * self.machine.cache_bytes
+        by_filters = (
+            self.tiles < self.filters or self._bytes(self.channels * self.filters) > 6 * self.machine.cache_bytes
+        )
         task, strip, tiles_in_task = self._store(by_filters)
 
         plan[tiles].compute_at(self.out, strip)
@@ -76,7 +81,7 @@ class Winograd:
         else:
             plan[image].compute_at(self.out, task)
         self._transform_filters(taps, half, filters, is_root=not by_filters)
-        self._transform_image(columns, image, is_root=by_filters)
+        self._transform_image(pixels, columns, image, is_root=by_filters)
 
     def _bytes(self, count: int) -> int:
         """Of that many transformed tiles."""
@@ -94,7 +99,11 @@ class Winograd:
             (f_square, f), (x_square, x) = stage.split(f, self.lanes), stage.split(own[conv.x], self.lanes)
             inner = [f_square, i, x_square, f, x]
         if by_filters:
-            tasks, rest, tiles = [Loop(panel, ceil_div(self.filters, self.width), {})], [*(x.axis for x in batch), ty], self.tiles
+            tasks, rest, tiles = (
+                [Loop(panel, ceil_div(self.filters, self.width), {})],
+                [*(x.axis for x in batch), ty],
+                self.tiles,
+            )
         else:
             size = self._rows_in_block()
             block, ty = stage.split(ty, size)
@@ -106,10 +115,12 @@ class Winograd:
         return share_out(self.plan, self.out, tasks, self.machine.threads)[-1].axis, rest[-1], tiles
 
     def _rows_in_block(self) -> int:
-        """Enough to repay reading all the filters, or as many as fill half the cache."""
+        """Enough to repay reading all the filters, and more if they fit the cache. Equal blocks need less code."""
         fitting = self.machine.cache_bytes // 2 // self._bytes(self.across * (self.channels + self.filters))
-        most = min(max(fitting, ceil_div(12, self.across)), ceil_div(self.tiles // self.across, self.machine.threads))
-        return ceil_div(self.down, ceil_div(self.down, most))
+        least = min(ceil_div(_LEAST_TILES, self.across), self.down)
+        most = min(fitting, self.tiles // self.across // self.machine.threads)
+        sizes = [n for n in range(least, max(most, 4 * least) + 1) if self.down % n == 0] or [least]
+        return max((n for n in sizes if n <= most), default=sizes[0])
 
     def _transform_back(self, rows: Tensor, tiles: Tensor, loops: Sequence[IterVar]) -> None:
         plan, (tx, i, j, f) = self.plan, loops
@@ -151,7 +162,8 @@ class Winograd:
             filters, (eps, nu, panel, c, f) = packed, plan[packed].op.axis
         plan[filters].storage_align(nu, 2 * self.width, self.width)  # or all α² would fall on one set of the cache
         group, c = plan[filters].split(c, self.lanes)
-        plan[filters].reorder(*[panel] if is_root else [], group, c, eps, nu, f)
+        vector, f = plan[filters].split(f, self.lanes)
+        plan[filters].reorder(*[panel] if is_root else [], group, c, eps, vector, nu, f)
         plan[filters].unroll(nu)
         plan[filters].vectorize(f)
         if is_root:
@@ -159,7 +171,8 @@ class Winograd:
 
         plan[half].compute_at(filters, c)
         _, eps, dx, f = plan[half].op.axis
-        plan[half].reorder(dx, eps)
+        vector, f = plan[half].split(f, self.lanes)
+        plan[half].reorder(dx, vector, eps)
         plan[half].unroll(eps)
         plan[half].vectorize(f)
 
@@ -175,12 +188,13 @@ class Winograd:
         """The least with which any read moves."""
         return min((abs(x.stride(axis)) for x in self.core.accesses if x.depends_on(axis)), default=0)
 
-    def _transform_image(self, columns: Tensor, image: Tensor, is_root: bool) -> None:
+    def _transform_image(self, pixels: Tensor, columns: Tensor, image: Tensor, is_root: bool) -> None:
         plan = self.plan
         eps, nu, *batch, ty, tx, c = plan[image].op.axis
         plan[image].storage_align(nu, 2 * self.width, self.width)
         group, c = plan[image].split(c, min(self.width, 2 * self.lanes))
-        plan[image].reorder(*batch, ty, group, eps, tx, nu, c)
+        vector, c = plan[image].split(c, self.lanes)
+        plan[image].reorder(*batch, ty, group, eps, tx, vector, nu, c)
         plan[image].unroll(nu)
         plan[image].vectorize(c)
         if is_root:
@@ -189,9 +203,8 @@ class Winograd:
             group = share_out(plan, image, loops, self.machine.threads)[-1].axis
 
         if self._stride(self.conv.x) == 1:  # go down the columns with vectors along the rows, and then turn
-            *_, x, c = plan[columns].op.axis
-            plan[columns].reorder(c, x)
-            turned, columns = columns, plan.call("cache_write", columns, "local")
+            turned, columns, declared, pixels = columns, self._by_rows(columns), pixels, self._by_rows(pixels)
+            plan[declared].compute_inline()
             plan[turned].compute_at(image, eps)
             *_, x, c = plan[turned].op.axis
             *_, x, c = plan[turned].tile(x, c, self.lanes, self.lanes)
@@ -203,3 +216,12 @@ class Winograd:
         plan[columns].reorder(outer, vector, eps, lanes)
         plan[columns].unroll(eps)
         plan[columns].vectorize(lanes)
+        plan[pixels].compute_at(image, group)
+        plan[pixels].vectorize(plan[pixels].op.axis[-1])
+
+    def _by_rows(self, tensor: Tensor) -> Tensor:
+        """Move its computation to a stage that has the channels before x."""
+        *_, x, c = self.plan[tensor].op.axis
+        self.plan[tensor].reorder(c, x)
+        cache: Tensor = self.plan.call("cache_write", tensor, "local")
+        return cache

@@ -39,6 +39,7 @@ from tex.tir.stmt import (
     kernel_parts,
     map_kernels,
     parts_of,
+    rewrite_statements,
     seq,
     statements,
 )
@@ -57,6 +58,17 @@ def insert_barriers(stmt: Stmt, unwatched: Collection[Buffer]) -> Stmt:
     def in_kernel(kernel: For) -> Stmt:
         threads = {loop.loop_var for loop in kernel_parts(kernel)[0] if loop.level == "threadIdx"}
         return _guarded(kernel, threads, unwatched).stmt if threads else kernel
+
+    return map_kernels(stmt, in_kernel)
+
+
+def drop_lone_barriers(stmt: Stmt) -> Stmt:
+    """A block of one thread has nobody to wait for. PoCL can abort on its barriers."""
+
+    def in_kernel(kernel: For) -> Stmt:
+        if any(loop.level == "threadIdx" and loop.extent is not ONE for loop in kernel_parts(kernel)[0]):
+            return kernel
+        return rewrite_statements(kernel, lambda x: NOTHING if isinstance(x, Barrier) else x)
 
     return map_kernels(stmt, in_kernel)
 

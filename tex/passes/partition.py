@@ -30,6 +30,7 @@ from tex.tir.stmt import Allocate, For, ForKind, IfThenElse, LetStmt, SeqStmt, S
 
 _BUDGET = 512  # stores, after unrolling, that a border may hold and still be partitioned; each level has a quarter
 _SMALL_BODY = 8  # stores that are cheap to write out three times
+_LARGE_BODY = 24  # stores that are dear to write out twice
 _MOST_GROWTH, _MOST_NEW_LOOPS = 4, 96
 
 
@@ -76,6 +77,18 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
         return _descend(loop.replace(body=fast), facts, budget)
 
     less = _Budget(budget.stores // 4, is_interior=False)
+
+    def chosen(part: Stmt, known: Facts) -> Stmt:
+        """Two bodies for as little of it as the wishes concern."""
+        if (quick := _granted(part, wishes)) is part:
+            return _partitioned(part, known, budget)
+        if _is_mostly_untouched(part, wishes):
+            return map_in_context(part, known, chosen)
+        slow = _partitioned(part, known.assuming(opposite(interior)), less)
+        return IfThenElse(interior, _partitioned(quick, known.assuming(interior), budget), slow)
+
+    if _is_mostly_untouched(loop.body, wishes):
+        return loop.replace(body=chosen(loop.body, inside))
     start, end = Poly.of(loop.min), Poly.of(loop.min) + Poly.of(loop.extent)
     slacks = [p for part in conjuncts(interior) if (p := slack(part)) is not None]
     begin, stop = _range_where(slacks, loop, facts)
@@ -85,10 +98,19 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
         return seq(_descend(_over(loop, a, b, body), facts, n) for a, b, body, n in pieces if (b - a).value != 0)
     if not any(isinstance(part, For) for part in statements(loop.body)):
         return loop  # choosing a body would cost as much as the guard
-    fast = _partitioned(fast, inside.assuming(interior), budget)
-    return loop.replace(
-        body=IfThenElse(interior, fast, _partitioned(loop.body, inside.assuming(opposite(interior)), less))
-    )
+    return loop.replace(body=chosen(loop.body, inside))
+
+
+def _is_mostly_untouched(stmt: Stmt, wishes: list[_Wish]) -> bool:
+    """Whether it is large, and the wishes concern only a few of the stages in it."""
+    wanted = {wish.node for wish in wishes}
+
+    def touched(part: Stmt) -> int:
+        if isinstance(part, SeqStmt | Allocate) or (isinstance(part, For) and part.kind is ForKind.SERIAL):
+            return sum(touched(x) for x in part.children if isinstance(x, Stmt))
+        return unrolled_size(part) * any(isinstance(x, Expr) and x in wanted for x in walk(part))
+
+    return (size := unrolled_size(stmt)) > _LARGE_BODY and 2 * touched(stmt) < size
 
 
 def _interior(wishes: list[_Wish], inside: Facts) -> Expr:

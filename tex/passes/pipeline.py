@@ -7,7 +7,7 @@ from functools import partial
 
 from tex.arith.facts import Facts
 from tex.passes.accumulators import cache_accumulators
-from tex.passes.barriers import insert_barriers
+from tex.passes.barriers import drop_lone_barriers, insert_barriers
 from tex.passes.cpu_storage import place_cpu_buffers
 from tex.passes.cut_vectors import cut_vectors
 from tex.passes.dot_products import form_dot_products, unroll_byte_sums
@@ -118,6 +118,7 @@ def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
         interleave_virtual_threads,
         serialize_thread_loops,
         partial(lower_thread_reductions, most_threads=most_threads),
+        drop_lone_barriers,
         place_gpu_buffers,  # after the passes that enlarge or add buffers
         prefetch_shared_buffers,  # once no allocation stands between a loop and its fetches
         flatten_buffers,

@@ -124,7 +124,7 @@ def _assign(target: BufferLoad, value: Expr) -> Stmt:
 
 
 def _network(slots: Sequence[BufferLoad], lanes: int, filled: int) -> tuple[list[Stmt], list[BufferLoad]]:
-    """The steps that transpose the first `lanes` slots, of which `filled` matter, and the slots that then hold the result.
+    """The steps that transpose a square whose first `filled` rows are in the slots, and the slots of the result.
 
     Zipping the first half of some vectors with the second, log2(count) times over, transposes them. That is done to the
     elements within each block, and then to the blocks.

@@ -1,4 +1,4 @@
-"""The operations that `cache_read`, `cache_write`, `rfactor` and `reindex` put in a program. None changes a schedule."""
+"""The operations that `cache_read`, `cache_write`, `rfactor` and `reindex` add. Nothing here changes a schedule."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from tex.te.declare import new_axis
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices, conjoin, is_inside
-from tex.tir.expr import LT, ONE, TRUE, ZERO, Add, And, Or, Expr, ProducerLoad, Reduce, Select, Var, const, fold
+from tex.tir.expr import LT, ONE, TRUE, ZERO, Add, And, Expr, Or, ProducerLoad, Reduce, Select, Var, const, fold
 from tex.tir.node import Node, rewrite, walk
 
 
@@ -191,4 +191,6 @@ def gather_read(op: ComputeOp, read: ProducerLoad, name: str) -> tuple[ComputeOp
     values |= {old.var: fold(Add(new.var, old.dom.min)) for old, new in zip(moving, axes, strict=True)}
     copy = ComputeOp(name, axes, [with_values(safe_if_empty(read, op), values)])
     copied = copy.output(0)(*(axis.var - axis.dom.min for axis in moving))
-    return copy, op.with_body([rewrite(x, lambda y: copied if y is read else y, lambda y: not y.reads) for x in op.body])
+    return copy, op.with_body(
+        [rewrite(x, lambda y: copied if y is read else y, lambda y: not y.reads) for x in op.body]
+    )

@@ -158,7 +158,7 @@ class Schedule:
         return partial.output(0) if partial.num_outputs == 1 else list(partial.outputs)
 
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
-        """Add a stage that gathers what `reader` reads of `tensor`, indexed by the reader's own axes, as im2col does."""
+        """Add a stage that gathers what `reader` reads of `tensor`, indexed by the reader's axes, as im2col does."""
         source, stage = self[tensor], self[reader]
         op, tensor = self._compute_op(stage, "reindex for"), source.origin_op.output(getattr(tensor, "value_index", 0))
         if (read := only_read(op, tensor)) is None:
@@ -174,7 +174,7 @@ class Schedule:
         return copy.output(0)
 
     def winograd(self, tensor: Tensor, tile_size: int = 4) -> list[Tensor]:
-        """Compute a 3 × 3 convolution with Winograd's algorithm, in eight new stages that `winograd.py` describes."""
+        """Compute a 3 × 3 convolution with Winograd's algorithm, in nine new stages that `winograd.py` describes."""
         stage = self[tensor]
         op = self._compute_op(stage, "winograd")
         if not isinstance(tile_size, int) or tile_size not in TRANSFORMS:
@@ -183,7 +183,7 @@ class Schedule:
             raise ScheduleError(
                 f"{stage.name} is not a convolution that Winograd's algorithm computes",
                 at=user_line(),
-                why="that sums floats like X[n, c, y + dy, x + dx] * W[f, c, dy, dx] over c and 3 × 3 taps, in any layout",
+                why="that sums floats like X[c, y + dy, x + dx] * W[f, c, dy, dx] over c and 3 × 3 taps, in any layout",
             )
         (*first, last), rest = winograd(op, convolution, tile_size, stage.name)
         for part in first:

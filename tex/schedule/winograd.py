@@ -2,9 +2,9 @@
 
 With tiles of m × m pixels, α = m + 2, and any number of dimensions n that only the image has:
 
-    columns [n, ty, α, x, c] ─► image [α, α, n, ty, tx, c] ─┐
-    taps [c, 3, 3, f] ─► half [c, α, 3, f] ─► filters [α, α, c, f] ─┴► products [n, ty, tx, α, α, f]
-    products ─► rows [n, ty, tx, m, α, f] ─► tiles [n, ty, m, tx, m, f] ─► the result
+    pixels [n, y, x, c] ─► columns [n, ty, α, x, c] ─► image [α, α, n, ty, tx, c]
+    taps [c, 3, 3, f] ─► half [c, α, 3, f] ─► filters [α, α, c, f]
+    image, filters ─► products [n, ty, tx, α, α, f] ─► rows [n, ty, tx, m, α, f] ─► tiles [n, ty, m, tx, m, f]
 
 Each transform goes down the columns and then along the rows. A stage picks its formula by its new index of α or m, so
 unrolling that leaves straight-line arithmetic.
@@ -89,25 +89,31 @@ def winograd(op: ComputeOp, conv: Convolution, m: int, name: str) -> tuple[list[
     def stage(part: str, rule: Callable[..., Expr], **extents: Any) -> Tensor:
         """The rule takes its indices by name. `n` stands for several axes, and is given as a tuple."""
         n = [new_axis(x.name, x.dom, AxisKind.SPATIAL) for x in extents.get("n", ())]
-        named = {x: new_axis(x, Range(ZERO, convert(size)), AxisKind.SPATIAL) for x, size in extents.items() if x != "n"}
+        named = {
+            x: new_axis(x, Range(ZERO, convert(size)), AxisKind.SPATIAL) for x, size in extents.items() if x != "n"
+        }
         indices = {x: tuple(axis.var for axis in n) if x == "n" else named[x].var for x in extents}
         axes = [axis for x in extents for axis in (n if x == "n" else [named[x]])]
         made.append(ComputeOp(f"{name}.{part}", axes, [rule(**indices)]))
         return made[-1].output(0)
 
-    def pixel(n: Sequence[Expr], y: Expr, x: Expr, c: Expr) -> Expr:
+    def of_pixels(n: Sequence[Expr], y: Expr, x: Expr, c: Expr) -> Expr:
         place = dict(zip((axis.var for axis in conv.batch), n, strict=True)) | {conv.c.var: c}
-        value = with_values(safe_if_empty(conv.pixel, op), place | {conv.y.var: y, conv.x.var: x, conv.dy.var: ZERO, conv.dx.var: ZERO})
+        value = with_values(
+            safe_if_empty(conv.pixel, op), place | {conv.y.var: y, conv.x.var: x, conv.dy.var: ZERO, conv.dx.var: ZERO}
+        )
         return if_then_else(all(y < height + 2, x < width + 2), value, const(0, value.dtype))
 
     def of_columns(n: Sequence[Expr], ty: Expr, eps: Expr, x: Expr, c: Expr) -> Expr:
-        return choose(eps, transforms.data(*(pixel(n, ty * m + k, x, c) for k in range(alpha))))
+        return choose(eps, transforms.data(*(pixels(*n, ty * m + k, x, c) for k in range(alpha))))
 
     def of_image(eps: Expr, nu: Expr, n: Sequence[Expr], ty: Expr, tx: Expr, c: Expr) -> Expr:
         return choose(nu, transforms.data(*(columns(*n, ty, eps, tx * m + k, c) for k in range(alpha))))
 
     def of_taps(c: Expr, dy: Expr, dx: Expr, f: Expr) -> Expr:
-        return with_values(safe_if_empty(conv.weight, op), {conv.c.var: c, conv.dy.var: dy, conv.dx.var: dx, conv.f.var: f})
+        return with_values(
+            safe_if_empty(conv.weight, op), {conv.c.var: c, conv.dy.var: dy, conv.dx.var: dx, conv.f.var: f}
+        )
 
     def of_half(c: Expr, eps: Expr, dx: Expr, f: Expr) -> Expr:
         return choose(eps, transforms.kernel(*(taps(c, k, dx, f) for k in range(3))))
@@ -125,7 +131,8 @@ def winograd(op: ComputeOp, conv: Convolution, m: int, name: str) -> tuple[list[
     def of_tiles(n: Sequence[Expr], ty: Expr, i: Expr, tx: Expr, j: Expr, f: Expr) -> Expr:
         return choose(j, transforms.inverse(*(rows(*n, ty, tx, i, k, f) for k in range(alpha))))
 
-    batch, padded = conv.batch, simplify_index(across * m + 2, Facts())
+    batch, (tall, padded) = conv.batch, (simplify_index(count * m + 2, Facts()) for count in (down, across))
+    pixels = stage("pixels", of_pixels, n=batch, y=tall, x=padded, c=channels)
     columns = stage("columns", of_columns, n=batch, ty=down, eps=alpha, x=padded, c=channels)
     image = stage("image", of_image, eps=alpha, nu=alpha, n=batch, ty=down, tx=across, c=channels)
     taps = stage("taps", of_taps, c=channels, dy=3, dx=3, f=count)

@@ -12,6 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import singledispatch
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 from weakref import WeakValueDictionary
 
@@ -59,8 +60,10 @@ class NodeType(type):
             values += tuple(named[field] if field in named else getattr(cls, field) for field in fields[len(values) :])
         elif len(values) > len(fields):
             values = cls._without_extras(values)  # type: ignore[attr-defined]
-        if cls.interned and (known := _interned.get(key := (cls, *map(_fingerprint, values)))) is not None:
-            return known
+        if cls.interned:
+            key = cls, *[id(x) if isinstance(x, Node) else _fingerprint(x) for x in values]
+            if (known := _interned.get(key)) is not None:
+                return known
         if (converted := cls._converted(*values)) is not None:  # type: ignore[attr-defined]
             return cls(*converted)
         node: Node = object.__new__(cast("type[Node]", cls))
@@ -123,21 +126,22 @@ class Node(metaclass=NodeType):
         vars(self).update(children=tuple(children), variables=variables, reads=reads, calls_out=calls_out)
 
     def fields(self) -> list[Any]:
-        return [vars(self)[field] for field in type(self).__match_args__]
+        return [*map(vars(self).__getitem__, type(self).__match_args__)]
 
     def map(self, f: Callable[[Any], Node]) -> Self:
         """This node with `f` applied to each child, in order. It is the same object if nothing changed."""
-        new = [f(child) for child in self.children]
+        return self._with_children([f(child) for child in self.children])
+
+    def _with_children(self, new: list[Node]) -> Self:
         if all(map(operator.is_, new, self.children)):
             return self
-        supply = iter(new)
-
-        def renewed(value: object) -> object:
-            if type(value) is tuple and value and isinstance(value[0], Node):
-                return tuple(next(supply) for _ in value)
-            return next(supply) if isinstance(value, Node) else value
-
-        return type(self)(*map(renewed, self.fields()))
+        supply, values = iter(new), self.fields()
+        for place, value in enumerate(values):
+            if isinstance(value, Node):
+                values[place] = next(supply)
+            elif type(value) is tuple and value and isinstance(value[0], Node):
+                values[place] = tuple(islice(supply, len(value)))
+        return type(self)(*values)
 
     def replace(self, **changes: object) -> Self:
         return type(self)(*(changes.get(field, vars(self)[field]) for field in type(self).__match_args__))
@@ -163,17 +167,24 @@ def show(node: object) -> str:
 
 def walk(root: Node, skip: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Each distinct node once, children first and left to right, leaving out the subtrees that `skip` picks."""
-    seen: set[int] = set()
-    stack = [(root, False)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
+    if skip is not None and skip(root):
+        return
+    seen, node, rest, stack = {id(root)}, root, iter(root.children), []
+    while True:
+        for child in rest:
+            if (key := id(child)) not in seen:
+                seen.add(key)
+                if skip is None or not skip(child):
+                    if child.children:
+                        stack.append((node, rest))
+                        node, rest = child, iter(child.children)
+                        break
+                    yield child
+        else:
             yield node
-        elif id(node) not in seen:
-            seen.add(id(node))
-            if skip is None or not skip(node):
-                stack.append((node, True))
-                stack += [(child, False) for child in reversed(node.children)]
+            if not stack:
+                return
+            node, rest = stack.pop()
 
 
 def find(root: Node, kind: type[N]) -> list[N]:
@@ -184,13 +195,11 @@ def find(root: Node, kind: type[N]) -> list[N]:
 def rewrite(root: N, rule: Callable[[Any], Node], skip: Callable[[Node], bool] | None = None) -> N:
     """Apply `rule` to each node, after its children. The subtrees that `skip` picks stay as they are."""
     done: dict[int, Node] = {}
-
-    def result(node: Node) -> Node:
-        return done.get(id(node), node)
-
     for node in walk(root, skip):
-        done[id(node)] = rule(node.map(result) if node.children else node)
-    return cast("N", result(root))
+        done[id(node)] = rule(
+            node._with_children([done.get(id(x), x) for x in node.children]) if node.children else node
+        )
+    return cast("N", done.get(id(root), root))
 
 
 def substitute(root: N, values: Mapping[Var, Expr]) -> N:

@@ -35,12 +35,26 @@ def _is_scalar(x: Node) -> bool:
     return isinstance(x, Expr) and x.dtype.lanes == 1
 
 
+def _own_size(node: Node) -> int:
+    return 5 if isinstance(node, Read) else 1
+
+
+def _repeats_much(nodes: list[Node], uses: Counter[int]) -> bool:
+    sizes: dict[int, int] = {}
+    for node in nodes:
+        size = sizes[id(node)] = _own_size(node) + sum([sizes[id(child)] for child in node.children])
+        if size > _WORTH_A_NAME and uses[id(node)] > 1:
+            return True
+    return False
+
+
 def name_shared(root: Expr) -> Expr:
     """An equal expression whose text grows in step with the number of its distinct nodes."""
-    order = {id(node): position for position, node in enumerate(walk(root))}
-    if len(order) < _WORTH_A_NAME // 2:
+    nodes = list(walk(root))
+    uses = Counter(id(child) for node in nodes for child in node.children)
+    if len(nodes) < _WORTH_A_NAME // 2 or (len(nodes) <= _DEEPEST and not _repeats_much(nodes, uses)):
         return root
-    uses = Counter(id(child) for node in walk(root) for child in node.children)
+    order = {id(node): position for position, node in enumerate(nodes)}
     certain: dict[int, dict[int, Node]] = {}
     done: dict[int, _Written] = {}  # in the regions that are open
     room = 20 * len(order) + _SPARE_NODES
@@ -76,7 +90,7 @@ def name_shared(root: Expr) -> Expr:
                 parts.append(done[id(child)] if id(child) in done else (yield region(child)))
             supply = iter(parts)
             expr = node.map(lambda _, supply=supply: next(supply).expr)
-            size = (isinstance(node, Read) and 4) + 1 + sum(part.size for part in parts)
+            size = _own_size(node) + sum(part.size for part in parts)
             depth = 1 + max((part.depth for part in parts), default=0)
             wants_name = depth > _DEEPEST or (uses[key] > 1 and size > _WORTH_A_NAME)
             # A Ramp is how an access is contiguous, and a pointer has its type from where it stands.

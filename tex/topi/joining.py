@@ -10,7 +10,7 @@ from tex.errors import ExpressionError
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, ZERO, Expr
 from tex.tir.indices import as_index
-from tex.tir.intrinsics import choose, if_then_else
+from tex.tir.intrinsics import choose
 from tex.topi.operands import (
     check_choice,
     check_not_negative,
