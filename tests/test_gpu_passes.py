@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import running
 
 import tex
 from tex import te
@@ -79,13 +80,13 @@ def test_a_thread_past_the_end_of_a_shared_buffer_sums_without_a_guard(target):
     check(func, target, 7, 16)
 
 
-def test_a_lone_thread_waits_for_nobody_on_opencl():
-    n, x = te.var("n"), numbers(5)
+def test_a_lone_thread_waits_for_nobody(target):
+    n, x = te.var("n"), running.numbers(5)
     X, k = te.placeholder((n,), name="X"), te.reduce_axis((0, n))
     Sum = te.compute((1,), lambda _: te.sum(X[k], axis=k))
     s = te.create_schedule(Sum.op)
     s[Sum].bind(Sum.op.axis[0], te.thread_axis("threadIdx.x"))
     s[s.cache_read(X, "shared", [Sum])].compute_at(s[Sum], k)
     assert "barrier" in str(tex.lower(s, [X, Sum]))
-    func = check(s, [X, Sum], [x], x.sum(keepdims=True), target="opencl")
-    assert "barrier" not in func.imported_modules[0].get_source()
+    func = running.check(s, [X, Sum], [x], x.sum(keepdims=True), target=target)
+    assert not re.search("barrier|syncthreads", func.imported_modules[0].get_source())

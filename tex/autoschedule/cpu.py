@@ -34,7 +34,7 @@ class _Nest:
     depths: dict[Stored, int] = field(default_factory=dict)  # how many of the loops each member is inside
 
 
-def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
+def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> None:
     gathered = gather_sparse_operands(plan)
     stages = inline_cheap_stages(plan)
     cores = find_epilogues(stages)
@@ -44,7 +44,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine) -> None:
             continue
         plan.paragraph()
         core = cores.get(out, out)
-        if (winograd := choose_winograd(core, machine)) is not None:
+        if may_use_winograd and (winograd := choose_winograd(core, machine)) is not None:
             winograd.apply(plan, out)
             inline_private_sources(plan, core, stages)
             continue

@@ -12,10 +12,10 @@ from tex.target.target import Target
 from tex.te.tensor import Tensor
 
 
-def plan_for(outputs: Sequence[Tensor], target: Target) -> Plan:
+def plan_for(outputs: Sequence[Tensor], target: Target, winograd: bool = False) -> Plan:
     plan = Plan(outputs)
     if target.kind.device == "cpu":
-        schedule_for_cpu(plan, Machine.of(target))
+        schedule_for_cpu(plan, Machine.of(target), winograd)
     else:
         schedule_for_gpu(plan)
     return plan

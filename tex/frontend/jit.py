@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,19 @@ import numpy as np
 from tex.arith.facts import Facts
 from tex.arith.poly import integer
 from tex.arith.simplify import normalize
+from tex.autoschedule.machine import Machine
+from tex.autoschedule.plan import Plan
 from tex.autoschedule.schedule import plan_for
 from tex.driver.build import build
 from tex.driver.parameters import find_parameters
+from tex.driver.remembered import remembered
 from tex.driver.signature import Signature
+from tex.dtype import BFLOAT16
 from tex.errors import ArgumentError
 from tex.runtime.devices import device
-from tex.runtime.ndarray import NDArray, array, empty, from_dlpack
+from tex.runtime.ndarray import NDArray, array, empty, from_dlpack, numpy_empty
 from tex.schedule.placement import Program
+from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.target import Target
 from tex.te.declare import compute
 from tex.te.tensor import PlaceholderOp, Tensor
@@ -27,9 +32,20 @@ from tex.tir.indices import as_list
 from tex.tir.node import find, substitute
 
 
-def jit(inputs: Any, outputs: Any, target: Target | str = "c", *, name: str = "jit", checked: bool = False) -> Jitted:
-    """A function that takes an array or a number for each of `inputs`, and returns the `outputs`."""
-    return Jitted(inputs, outputs, Target(target), name, checked)
+def jit(
+    inputs: Any,
+    outputs: Any,
+    target: Target | str = "c",
+    *,
+    name: str = "jit",
+    checked: bool = False,
+    winograd: bool = True,
+) -> Jitted:
+    """A function that takes an array or a number for each of `inputs`, and returns the `outputs`.
+
+    Without `winograd`, every convolution sums the very products that it declares.
+    """
+    return Jitted(inputs, outputs, Target(target), name, checked, winograd)
 
 
 class Jitted:
@@ -38,7 +54,9 @@ class Jitted:
     `schedule` is the schedule that tex chose, and `module` what `tex.build` made of that.
     """
 
-    def __init__(self, inputs: Any, outputs: Any, target: Target, name: str, checked: bool) -> None:
+    def __init__(
+        self, inputs: Any, outputs: Any, target: Target, name: str, checked: bool, winograd: bool = True
+    ) -> None:
         self.inputs: list[Tensor | Var] = as_list(inputs)
         self.outputs: list[Tensor] = [_as_tensor(x) for x in as_list(outputs)]
         for x in (x for x in self.inputs if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)):
@@ -47,10 +65,14 @@ class Jitted:
             isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in self.outputs
         ):
             raise ArgumentError(f"the outputs must be one or more computed tensors, not {outputs!r}")
-        self.target, self._plan = target, plan_for(self.outputs, target)
-        self.schedule = self._plan.schedule
-        self.module = build(self.schedule, [*self.inputs, *self.outputs], target, name=name, checked=checked)
-        self._sizes = Signature(find_parameters(self.schedule, self.inputs, None), self.schedule, Program([], [])).sizes
+        self.target, self._winograd, args = target, bool(winograd), [*self.inputs, *self.outputs]
+        self._on_cpu = target.kind.device == "cpu"
+        choices = str(name), bool(checked), self._winograd, len(self.inputs), self._on_cpu and Machine.of(target)
+        self.module = remembered(
+            args, target, choices, lambda: build(self.schedule, args, target, name=name, checked=checked)
+        )
+        plain = create_schedule(self.outputs)
+        self._sizes = Signature(find_parameters(plain, self.inputs, None), plain, Program([], [])).sizes
         for var in (var for x in self.outputs for extent in x.shape for var in find(extent, Var)):
             if var not in self._sizes and var not in set(self.inputs):
                 what, fix = (
@@ -58,7 +80,17 @@ class Jitted:
                     f"add {var.name} to the inputs",
                 )
                 raise ArgumentError(what, fix=fix, kind="undetermined-variable")
-        self._shapes = lru_cache(64)(self._output_shapes)
+        self._shapes, self._dtypes = lru_cache(64)(self._output_shapes), [x.dtype for x in self.outputs]
+        is_ordinary = all(isinstance(x, Tensor) and x.dtype.lanes == 1 and x.dtype is not BFLOAT16 for x in args)
+        self._takes_numpy = self._on_cpu and is_ordinary  # as it is, with nothing to convert
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return plan_for(self.outputs, self.target, self._winograd)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return self._plan.schedule
 
     def script(self) -> str:
         """Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
@@ -66,6 +98,17 @@ class Jitted:
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """With `out`, an array or one for each output, it fills those."""
+        if self._takes_numpy and len(args) == len(self.inputs) and _are_plain(args):
+            if out is None:
+                fresh = [*map(numpy_empty, self._shapes(tuple([x.shape for x in args])), self._dtypes)]
+                self.module(*args, *fresh)
+                return fresh[0] if len(fresh) == 1 else tuple(fresh)
+            if type(out) is np.ndarray and len(self.outputs) == 1:
+                self.module(*args, out)
+                return out
+        return self._call_with_any(args, out)
+
+    def _call_with_any(self, args: tuple[Any, ...], out: Any) -> Any:
         given = [] if out is None else as_list(out)
         if len(args) != len(self.inputs) or (out is not None and len(given) != len(self.outputs)):
             wanted, actual = (self.inputs, args) if len(args) != len(self.inputs) else (self.outputs, given)
@@ -122,6 +165,10 @@ class Jitted:
 def _as_tensor(output: Any) -> Any:
     """Arithmetic on tensors with no dimensions gives an expression."""
     return compute((), lambda: output, "result") if isinstance(output, Expr) else output
+
+
+def _are_plain(args: tuple[Any, ...]) -> bool:
+    return all(type(x) is np.ndarray and x.flags.c_contiguous for x in args)
 
 
 def _is_on_host(x: Any) -> bool:

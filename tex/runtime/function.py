@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from numpy import ndarray
+
 from tex.errors import ArgumentError, DeviceError, Span, user_line
 from tex.runtime.arguments import pack
 from tex.runtime.calls import cpu_services, take_error
@@ -15,6 +17,7 @@ from tex.runtime.host_code import HostCode, LibraryImage
 from tex.runtime.library import last_error, native
 from tex.runtime.loans import keep_for_overdue_views, overdue
 from tex.runtime.timing import BenchmarkResult, measure
+from tex.runtime.views import numpy_record
 
 
 class EntryPoint(NamedTuple):
@@ -49,8 +52,8 @@ class Function:
             self._run_on_device(*pack(args, self.entry.parameters))
             return
         try:
-            records = b"".join([arg._record for arg in args])
-        except AttributeError:
+            records = b"".join([numpy_record(x) if type(x) is ndarray else x._record for x in args])
+        except (AttributeError, ArgumentError):  # `pack` takes the rest, and explains
             records = b""
         if not records:
             records, args = pack(args, self.entry.parameters)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -16,7 +17,7 @@ from tex.errors import ArgumentError, DeviceError, user_line
 from tex.runtime.backend import Backend
 from tex.runtime.bfloat import from_bits, numpy_dtype, to_bits
 from tex.runtime.devices import Device, cpu
-from tex.runtime.views import View, compact_strides, element_type, view_of
+from tex.runtime.views import View, address_of, compact_strides, element_type, view_of
 
 _ALIGNMENT = 64
 
@@ -164,10 +165,19 @@ def empty(shape: Any, dtype: object = "float32", device: Device | None = None, *
     )
 
 
+def numpy_empty(shape: Sequence[int], dtype: DType) -> np.ndarray[Any, Any]:
+    """`empty` on the CPU, straight as an array of NumPy's."""
+    try:
+        memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+        return np.ndarray(shape, numpy_dtype(dtype), memory, -address_of(memory) % _ALIGNMENT)
+    except (MemoryError, ValueError):
+        return np.asarray(empty(shape, dtype))  # which explains
+
+
 def _allocate(nbytes: int, layout: View) -> NDArray:
     if layout.device.kind == "cpu":
         memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        start = memory.ctypes.data
+        start = address_of(memory)
         return NDArray(layout._replace(address=start + -start % _ALIGNMENT, owner=memory))
     backend = layout.device.backend
     handle = backend.allocate(nbytes)

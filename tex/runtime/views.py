@@ -21,6 +21,7 @@ RECORD = struct.Struct(f"=8siihhhh{2 * MOST_DIMENSIONS}q")  # a `tex_arg` of nat
 _BY_NUMPY = {np.dtype(dtype): dtype for dtype in SCALAR_TYPES if dtype is not BFLOAT16}
 _BY_CODE = {dtype.code: dtype for dtype in SCALAR_TYPES}
 _CPU = cpu()
+_first_byte = ctypes.c_char.from_buffer
 _DL_TENSOR = struct.Struct("PiiiBBHPPQ")
 _DL_VERSIONED_HEADER = struct.Struct("IIPPQ")
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -55,6 +56,17 @@ def _layout(
     return RECORD.pack(b"", *head, *shape, *padding, *strides, *padding)[8:]
 
 
+def numpy_record(array: np.ndarray[Any, Any]) -> bytes:
+    """`view_of(array).record()`, in a third of the time."""
+    layout = _numpy_layout(array.dtype, array.shape, array.strides, array.flags.writeable)
+    return address_of(array).to_bytes(8, sys.byteorder) + layout
+
+
+@lru_cache(256)
+def _numpy_layout(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], may_write: bool) -> bytes:
+    return _layout(element_type(dtype), shape, strides, "cpu", 0, not may_write)
+
+
 def compact_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     strides = [itemsize]
     for extent in reversed(shape[1:]):
@@ -74,7 +86,7 @@ def element_type(dtype: np.dtype[Any]) -> DType:
 def address_of(array: np.ndarray[Any, Any]) -> int:
     """ctypes is much the quicker, but takes only what is contiguous and may be written."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(_first_byte(array))  # type: ignore[arg-type]
     except (TypeError, ValueError, BufferError):
         return int(array.__array_interface__["data"][0])
 

@@ -70,6 +70,10 @@ def rules_for(name: str, targets: Sequence[str]) -> Iterator[Rule]:
         yield from (levels[level] for level in sorted(levels, reverse=True))
 
 
+def has_users_rules() -> bool:
+    return any(getattr(rule, "__module__", "") != __name__ for levels in _rules.values() for rule in levels.values())
+
+
 def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
     """Call an intrinsic by its name, such as "tir.exp" or one of your own."""
     name = _bare(func_name)
