@@ -18,12 +18,14 @@ from tex.autoschedule.plan import Plan
 from tex.autoschedule.reductions import gather_sparse_operands, inline_private_sources, schedule_reduction
 from tex.autoschedule.winograd import choose_winograd
 from tex.te.tensor import Tensor
+from tex.tir.axis import IterVar
 
 _WORTH_SHARING = 50_000  # scalar operations, below which waking the threads costs more than it saves
 _STENCIL_TILE = 32, 512  # rows and columns
 _TRANSPOSED_TILE = 32
 _LONGEST_ROW = 4096  # of one task
 _MOST_MEMBERS = 64
+_SMALL_REGION = 16 << 10  # bytes
 
 
 @dataclass
@@ -73,16 +75,34 @@ def _attached(plan: Plan, out: Stored, core: Stored, nests: dict[Stored, _Nest])
     depth = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers))
     while depth and _loses_reuse(core, nest.loops[:depth], reaches):
         depth -= 1
+    depth = next((n for n in range(1, depth) if _is_deep_enough(out, nest.loops[: n + 1], reaches)), depth)
     if not any(loop.extent > 1 for loop in nest.loops[:depth]):
         return None
     plan[out.tensor].compute_at(nest.root, nest.loops[depth - 1].axis)
     nest.members[out], nest.depths[out] = reaches, depth
-    for place, size in (entry for loop in nest.loops[:depth] if loop.extent > 1 for entry in loop.covers.items()):
-        dimension, scale, halo = reaches[place]
-        for stage in (out, core):
-            axis = stage.op.axis[dimension]
-            stage.extents[axis] = min(stage.extents[axis], (size - 1) * scale + halo + 1)
+    for stage in (out, core):
+        stage.extents |= _region(stage, nest.loops[:depth], reaches)
     return nest
+
+
+def _region(stage: Stored, loops: Sequence[Loop], reaches: Reaches) -> dict[IterVar, int]:
+    """The extents of what it computes inside those loops."""
+    extents = {axis: stage.extents[axis] for axis in stage.op.axis}
+    for place, size in (entry for loop in loops if loop.extent > 1 for entry in loop.covers.items()):
+        dimension, scale, halo = reaches[place]
+        axis = stage.op.axis[dimension]
+        extents[axis] = min(extents[axis], (size - 1) * scale + halo + 1)
+    return extents
+
+
+def _is_deep_enough(stage: Stored, loops: Sequence[Loop], reaches: Reaches) -> bool:
+    """Whether its region is small outside the last loop, whose iterations would compute overlapping ones.
+
+    A load that straddles two recent stores must also wait for both to reach the cache.
+    """
+    *outer, last = loops
+    overlaps = last.extent > 1 and any(reaches[place].halo >= reaches[place].scale for place in last.covers)
+    return overlaps and math.prod(_region(stage, outer, reaches).values()) * stage.bits // 8 <= _SMALL_REGION
 
 
 def _loses_reuse(core: Stored, loops: Sequence[Loop], reaches: Reaches) -> bool:

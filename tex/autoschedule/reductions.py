@@ -24,6 +24,7 @@ from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
 _TERMS_AT_ONCE = 4
+_ROWS_TO_PACK_AGAIN = 160
 _LEAST_REUSE = 16  # reads of each element, to repay a copy
 _MOST_UNROLLED = 80  # updates of a vector of sums
 
@@ -38,13 +39,13 @@ def schedule_reduction(
     builder = _Builder(plan, core, out, tile, machine)
     if tile.along is None:
         return builder.along_the_reduction()
-    loops, sums, task = builder.along_the_output()
+    loops, sums = builder.along_the_output()
     for access in (*tile.packed, *filter(None, [tile.turned])):
         own = [sums if x is core.tensor else x for x in readers[access.tensor]]
         if access is tile.turned:
-            builder.turn(access, own)
+            builder.turn(access, own, loops[0].axis)
         else:
-            plan[builder.pack(access, own)].compute_at(out.tensor, task)
+            plan[builder.pack(access, own)].compute_at(out.tensor, loops[-1].axis)
         inline_private_sources(plan, core, [x for x in stages if x.origin is access.tensor.op])
     return loops
 
@@ -88,6 +89,18 @@ class _Builder:
         self.width = tile.vectors * self.lanes
         self._order = sorted(self.dims, key=lambda dim: dim is tile.along)
 
+    @property
+    def _by_batch(self) -> bool:
+        """Whether to turn an operand for one index of the first dimension at a time, so that the copy stays in a cache.
+
+        The other operand is then packed for each, which takes many rows to repay.
+        """
+        tile, first, threads = self.tile, self.dims[0], self.machine.threads
+        if tile.turned is None or tile.across is None or first is tile.across or first.extent == 1:
+            return False
+        is_shared_evenly = first.extent % threads == 0 or first.extent >= 8 * threads
+        return first.is_plain_in(tile.turned) and tile.across.extent >= _ROWS_TO_PACK_AGAIN and is_shared_evenly
+
     def _loops_of(self, tensor: Tensor) -> list[IterVar]:
         """One for each dimension."""
         axes = self.plan[tensor].op.axis
@@ -125,8 +138,8 @@ class _Builder:
             outer[dim.places] = Loop(axis, ceil_div(dim.extent, size), covers)
         return outer, inner
 
-    def along_the_output(self) -> tuple[list[Loop], Tensor, IterVar | None]:
-        """Returns the outer loops, the stage of sums, and the loop in which to pack."""
+    def along_the_output(self) -> tuple[list[Loop], Tensor]:
+        """Returns the outer loops, in the last of which to pack; and the stage of sums."""
         plan, tile, out = self.plan, self.tile, self.out.tensor
         assert tile.along is not None
         sums, *epilogues = self._tile_stages()
@@ -134,11 +147,13 @@ class _Builder:
         shared = [x for x in self.core.accesses if tile.along.moves(x) and not (tile.across and tile.across.moves(x))]
         operands = tile.packed or shared
         is_early = {dim.places: not operands or any(map(dim.moves, operands)) for dim in self.dims}
+        is_early[self.dims[0].places] |= self._by_batch
         early, late = ([x for span, x in outer.items() if is_early[span] == side] for side in (True, False))
         if tile.packed:
             early, late = self._in_blocks(early, late, outer[tile.along.places])
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
-        loops = share_out(plan, out, early + late, self.machine.threads, len(early) if tile.packed else None)
+        shareable = 1 if self._by_batch else len(early) if tile.packed else None
+        loops = share_out(plan, out, early + late, self.machine.threads, shareable)
         if tile.stores_vectors or tile.stores_squares:
             plan[out].vectorize(inner[-1])
             if tile.stores_squares and tile.vectors > 1:
@@ -152,7 +167,7 @@ class _Builder:
             plan[stage].vectorize(plan[stage].op.axis[-1])
         self._schedule_sums(sums)
         tasks = loops[: len(loops) - len(late)]
-        return (tasks, sums, tasks[-1].axis) if tile.packed else (loops, sums, None)
+        return tasks if tile.packed else loops, sums
 
     def _schedule_sums(self, sums: Tensor) -> None:
         plan, tile = self.plan, self.tile
@@ -237,8 +252,8 @@ class _Builder:
         plan[packed].vectorize(last)
         return packed
 
-    def turn(self, access: Access, readers: list[Tensor]) -> None:
-        """A copy of the whole operand, made once, in which each row's terms are contiguous."""
+    def turn(self, access: Access, readers: list[Tensor], batch: IterVar) -> None:
+        """A copy of the operand, made once, in which each row's terms are contiguous."""
         plan, k = self.plan, self.core.longest_tap
         assert k is not None
         copy = plan.call("cache_read", access.tensor, "global", readers)
@@ -250,7 +265,10 @@ class _Builder:
         plan[turned].reorder(columns, rows)
         plan[turned].unroll(square_row)
         plan[turned].vectorize(lanes)
-        share_out(plan, turned, [Loop(x, estimate(x), {}) for x in (*outer, columns)], self.machine.threads)
+        if self._by_batch:
+            plan[turned].compute_at(self.out.tensor, batch)
+        else:
+            share_out(plan, turned, [Loop(x, estimate(x), {}) for x in (*outer, columns)], self.machine.threads)
 
     def along_the_reduction(self) -> list[Loop]:
         """Each lane sums its own share of the terms. The vectors are then added, and last the lanes of that one."""

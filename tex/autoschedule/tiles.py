@@ -161,10 +161,11 @@ class _Pricing:
         count = ceil_div(along.extent, self.lanes)
         vectors = min(count, _STRIP_BYTES * 8 // self.machine.vector_bits // rows)
         if vectors > _MOST_VECTORS and all(abs(x.stride(along.axes[-1])) <= 1 for x in self.core.accesses):
-            vectors = ceil_div(count, ceil_div(count, vectors))
+            strips, threads = ceil_div(count, vectors), self.machine.threads
+            is_alone = self.core.steps // self.depth == along.extent * rows  # no other loop can be shared out
+            vectors = max(ceil_div(count, strips + -strips % threads * is_alone), _MOST_VECTORS + 1)
             each = self.depth * (max(self.operations / 2, 1) + 0.5 / rows) + 2 + self._storing(tile)
-            if vectors > _MOST_VECTORS:
-                yield tile._replace(cycles=self.core.steps / self.depth / self.lanes * each, vectors=vectors, rows=rows)
+            yield tile._replace(cycles=self.core.steps / self.depth / self.lanes * each, vectors=vectors, rows=rows)
 
     def _storing(self, tile: Tile) -> float:
         """For each vector of sums. One that is neither stored as it is, nor turned, goes lane by lane."""

@@ -113,11 +113,10 @@ def _is_parallel(stmt: Stmt) -> bool:
 
 
 def _padded(temporaries: set[Buffer], widths: dict[Buffer, int]) -> dict[Buffer, Buffer]:
-    """Make the rows of small tiles whole numbers of vectors, so that they can live in registers."""
+    """Make the rows of tiles whole numbers of vectors: small ones can then live in registers, and all are aligned."""
     padded = {}
     for buffer, lanes in widths.items():
         *rows, length = buffer.shape
-        is_small = isinstance(length, IntImm) and length.value <= lanes * _MOST_UNROLLED
-        if buffer in temporaries and buffer.scope == "local" and is_small and int(length) % lanes:
+        if buffer in temporaries and buffer.scope == "local" and isinstance(length, IntImm) and int(length) % lanes:
             padded[buffer] = replace(buffer, shape=(*rows, integer(int(length) + -int(length) % lanes)))
     return padded
