@@ -76,6 +76,56 @@ def test_convolutions(target, kernel, stride, groups):
     same(func, [x, w], topi.testing.conv2d_nchw_python(x, w, stride, kernel // 2, groups=groups))
 
 
+@pytest.mark.parametrize(
+    ("target", "layout", "shape", "filters", "blocks"),
+    [(CPUS[0], "NCHW", (1, 43, 14, 15), 44, "f.outer"), (CPUS[2], "NHWC", (2, 16, 16, 20), 16, "parallel(2)")],
+)
+def test_winograd_takes_its_neighbours_along(target, layout, shape, filters, blocks):
+    x, w = numbers(*shape), numbers(filters, shape[1], 3, 3)
+    want = np.maximum(topi.testing.conv2d_nchw_python(x * 2, w, 1, 1), 0)
+    if layout == "NHWC":
+        x, w, want = x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), want.transpose(0, 2, 3, 1)
+    X, W = like(x), like(w, "W")
+    Y = topi.nn.relu(topi.nn.conv(X * 2, W, 1, 1, 1, 1, layout))
+    func = tex.jit([X, W], Y, target)
+    same(func, [x, w], want, tolerance=2e-3)
+    assert "s.winograd(" in func.script()
+    assert blocks in loops(func)
+
+
+def test_winograd_can_be_turned_off():
+    X, W = te.placeholder((1, 32, 16, 16)), te.placeholder((32, 32, 3, 3))
+    assert "winograd" not in tex.jit([X, W], topi.conv2d_nchw(X, W), CPUS[2], winograd=False).script()
+
+
+def test_a_strided_operand_is_gathered_first():
+    x, w = numbers(2, 5, 9, 11), numbers(17, 5, 1, 1)
+    X, W = like(x), like(w, "W")
+    func = tex.jit([X, W], topi.conv2d_nchw(X, W, 2, 0), CPUS[1])
+    same(func, [x, w], topi.testing.conv2d_nchw_python(x, w, 2, 0))
+    assert "s.reindex(" in func.script()
+
+
+def test_a_program_that_was_built_before_is_not_scheduled_again(monkeypatch, tmp_path):
+    def scaled(factor):
+        X = te.placeholder((te.var("n"),), name="X")
+        return tex.jit(X, te.compute(X.shape, lambda i: X[i] * factor))
+
+    x, first = numbers(5), scaled(2)
+    same(scaled(3), [x], x * 3)
+    with monkeypatch.context() as patch:
+        patch.setattr("tex.frontend.jit.plan_for", None)
+        again = scaled(2)
+    same(again, [x], x * 2)
+    assert again.module.get_source() == first.module.get_source()
+    again.module.export_library(tmp_path / "scaled.so", instruction_sets=["sse"])
+    tex.runtime.load_module(tmp_path / "scaled.so")(x, y := np.empty_like(x))
+    np.testing.assert_array_equal(y, x * 2)
+    nothing = tex.tir.transform.Apply(lambda f: f.with_body(tex.tir.Evaluate(0)))
+    with tex.transform.PassContext(config={"tir.add_lower_pass": [(1, nothing)]}):
+        assert scaled(2).module.get_source() != first.module.get_source()
+
+
 @on_every_target
 def test_softmax_of_any_size_works_row_by_row(target):
     X = te.placeholder((te.var("n"), te.var("m")), name="X")

@@ -198,3 +198,14 @@ def test_a_stage_that_is_rounded_up_does_not_read_the_row_being_written():
     s[Last].compute_at(s[Next], s[Next].split(s[Next].fuse(*Next.op.axis), 4)[0])
     check(s, [X, Result], [x], stepped(x, lambda out, t: out[t - 1] * 2 + x[t]))
     assert "Last[t_1, i] = (scan[t - 1, i] if t_1 < 1 else 0.0) * 2.0" in str(tex.lower(s, [X, Result]))
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_rows_that_a_step_does_not_need_raise_no_fault(checked):
+    Scrambled = te.compute((steps, n), lambda t, i: X[t, i * i * i % (n + i) % 1000003 * n // 1000003])
+    Last = te.compute((steps, n), lambda t, i: State[t - 1, i] + Scrambled[t, i], name="Last")
+    Result, _ = scan(lambda t, i: Last[t, i] + te.if_then_else(t > 2, Last[t - 2, i], 0))
+    s, x = te.create_schedule(Result.op), numbers(5, 3)
+    s.cache_write(Last, "local")
+    want = stepped(x, lambda out, t: out[t - 1] + x[t, 0] + (out[t - 3] + x[t - 2, 0] if t > 2 else 0))
+    check(s, [X, Result], [x], want, checked=checked)

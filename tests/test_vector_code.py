@@ -340,3 +340,28 @@ def test_other_compilers_and_machines_get_vector_code(assemble, instructions, co
 def test_bytes_use_vnni_where_there_is_one(assemble, instructions, model, compiler):
     for first, second in [("uint8", "int8"), ("int8", "int8")]:
         assert "vpdpbusd" in assemble(*byte_matmul(first, second, 32, True), instructions, compiler, f"-march={model}")
+
+
+@pytest.mark.parametrize("target", ["c", "llvm -mcpu=x86-64"])
+def test_the_edges_of_a_transposed_tile_are_turned_in_registers(target):
+    x = np.arange(15 * 23, dtype="float32").reshape(15, 23)
+    X = te.placeholder(x.shape, name="X")
+    Loaded, Stored = (te.compute((23, 15), lambda i, j: X[j, i]) for _ in range(2))
+    s = te.create_schedule([Loaded.op, Stored.op])
+    for T, order in (Loaded, 1), (Stored, -1):
+        side = tex.target.Target(target).instruction_set.vector_bits // 32
+        *_, rows, lanes = s[T].tile(*T.op.axis[::order], side, side)
+        s[T].unroll(rows)
+        s[T].vectorize(lanes)
+    source = check(s, [X, Loaded, Stored], [x], x.T, x.T, target=target).get_source()
+    assert "load_strided" not in source
+    assert "store_strided" not in source
+
+
+def test_a_long_function_is_compiled_in_parts():
+    x = numbers(3, 5)
+    tensors = [te.placeholder(x.shape, name="X")]
+    for _ in range(30):
+        tensors.append(te.compute(x.shape, lambda i, j: tensors[-1][2 - i, j] + 1))
+    source = check(te.create_schedule(tensors[-1].op), [tensors[0], tensors[-1]], [x], x + 30).get_source()
+    assert source.count("noinline))\nstatic void") == 30

@@ -23,6 +23,7 @@ from tex.tir.axis import IterVar
 _WORTH_SHARING = 50_000  # scalar operations, below which waking the threads costs more than it saves
 _STENCIL_TILE = 32, 512  # rows and columns
 _TRANSPOSED_TILE = 32
+_MOST_READS_TURNED = 3  # more would take long to compile, once unrolled
 _LONGEST_ROW = 4096  # of one task
 _MOST_MEMBERS = 64
 _SMALL_REGION = 16 << 10  # bytes
@@ -150,7 +151,8 @@ def _schedule_elementwise(
             (inner if n in sizes or n == last else outer).append(loop)
     if sizes.keys() - {last}:
         plan[tensor].reorder(*(loop.axis for loop in outer + inner))
-    if len(inner) == 2 and not followers and inner[0].extent == _TRANSPOSED_TILE:  # its squares are turned in registers
+    is_copy = not followers and len(stage.accesses) <= _MOST_READS_TURNED
+    if is_copy and len(inner) == 2 and inner[0].extent == _TRANSPOSED_TILE:  # its squares are turned in registers
         side = machine.vector_bits // stage.bits
         *_, rows, columns = plan[tensor].tile(inner[0].axis, inner[1].axis, side, side)
         plan[tensor].unroll(rows)

@@ -22,6 +22,7 @@ from tex.schedule.nest import Nest
 from tex.schedule.placement import place_stages
 from tex.schedule.predicates import check_store_predicates
 from tex.schedule.reads import Reads
+from tex.schedule.scans import find_feeders
 from tex.schedule.schedule import Schedule
 from tex.schedule.storage import Storage
 from tex.te.recurrence import ScanOp
@@ -80,10 +81,12 @@ def _checked(schedule: object) -> Schedule:
 
 @limited_depth()
 def lower_schedule(schedule: object, args: object, name: object, binds: object, checked: bool = False) -> PrimFunc:
-    schedule, checks = _checked(schedule), Checks(checked)
+    schedule = _checked(schedule)
     parameters = find_parameters(schedule, args, binds)
     buffers = {x: buffer for x, buffer in parameters.items() if isinstance(x, Tensor) and isinstance(buffer, Buffer)}
     given = {tensor.op for tensor in buffers}
+    feeders = find_feeders({stage.origin_op: stage.op for stage in schedule.stages}, {*given, *schedule.outputs})
+    checks = Checks(checked, {schedule[op].op for op in feeders})
     program = place_stages(schedule, given, checks.guard)
     signature = Signature(parameters, schedule, program)
     in_place = find_in_place_pairs(schedule, program, buffers)
@@ -91,7 +94,7 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
 
     facts = Facts(function.assumptions)
     reads = Reads(schedule, buffers, facts)
-    if reads.suspects and not checked:  # only now is it known which reads must test themselves
+    if reads.suspects and (feeders or not checked):  # only now is it known which reads must test themselves
         checks.unproved = cache(reads.unproved)
         program = place_stages(schedule, given, checks.guard)
     bounds = infer_bounds(program.stages, facts)

@@ -3,13 +3,17 @@
 for bx in blocks(n):            launch(f_kernel, [n, 1, 1, 1, 1, 1, 0])(B)
     B[bx] = 0             =>    def f_kernel(B):
                                     for bx in blocks(n): B[bx] = 0
+
+A C compiler's time grows faster than a function's length, so the large nests of a very long one move out too.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 
-from tex.dtype import INT64
+from tex.dtype import HANDLE, INT64
 from tex.target.shared_memory import SharedLayout
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
@@ -18,6 +22,7 @@ from tex.tir.function import PrimFunc
 from tex.tir.node import find
 from tex.tir.stmt import (
     Allocate,
+    BufferStore,
     For,
     ForKind,
     Launch,
@@ -31,23 +36,50 @@ from tex.tir.stmt import (
     statements,
 )
 
+_LONGEST = 160  # stores
+
 
 def outline_launches(function: PrimFunc) -> tuple[PrimFunc, list[PrimFunc]]:
     """What remains for the host, and the functions that it launches."""
     outlined: list[PrimFunc] = []
+    numbers = Counter[str]()
 
-    def visit(stmt: Stmt) -> Stmt:
-        if not isinstance(stmt, For) or not (stmt.is_hardware or stmt.kind is ForKind.PARALLEL):
-            return map_bodies(stmt, visit)
-        share = () if stmt.is_hardware else (Var("begin", INT64), Var("end", INT64))
-        body = _task(stmt, *share) if share else stmt
-        sizes = (stmt.extent,) if share else _launch_sizes(stmt)
-        used = _free(body, function, share)
-        name = f"{function.name}_{'kernel' if stmt.is_hardware else 'task'}{f'_{len(outlined)}' * bool(outlined)}"
+    def moved(body: Stmt, kind: str, share: tuple[Var, ...], sizes: tuple[Expr, ...]) -> Launch:
+        used, name = _free(body, function, share), f"{function.name}_{kind}{f'_{numbers[kind]}' * bool(numbers[kind])}"
+        numbers[kind] += 1
+        body = body if kind == "kernel" else map_bodies(body, partial(visit, is_long=_is_long(body)))
         outlined.append(replace(function, name=name, params=used + share, body=body))
         return Launch(name, used, sizes)
 
-    return function.with_body(visit(function.body)), outlined
+    def visit(stmt: Stmt, is_long: bool) -> Stmt:
+        if isinstance(stmt, For) and stmt.is_hardware:
+            return moved(stmt, "kernel", (), _launch_sizes(stmt))
+        if isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL:
+            share = Var("begin", INT64), Var("end", INT64)
+            return moved(_task(stmt, *share), "task", share, (stmt.extent,))
+        if is_long and isinstance(stmt, For) and _can_stand_alone(stmt, function):
+            return moved(stmt, "part", (), ())
+        return map_bodies(stmt, partial(visit, is_long=is_long))
+
+    return function.with_body(visit(function.body, _is_long(function.body))), outlined
+
+
+def _length(stmt: Stmt) -> int:
+    return sum(isinstance(x, BufferStore) for x in statements(stmt))
+
+
+def _is_long(body: Stmt) -> bool:
+    return _length(body) > _LONGEST or sum(isinstance(x, For) for x in statements(body)) > _LONGEST // 4
+
+
+def _can_stand_alone(loop: For, function: PrimFunc) -> bool:
+    """Whether it is a nest that repays a call, cannot fail, and shares no registers with what is around it."""
+    inside = statements(loop.body)
+    loops = [x for x in inside if isinstance(x, For)]
+    if not loops or loop.calls_out or any(x.is_hardware or x.kind is ForKind.PARALLEL for x in loops):
+        return False
+    takes_heap = any(x.scope == "global" for x in buffers_allocated(loop))
+    return not takes_heap and all(x.dtype.lanes == 1 and x.dtype is not HANDLE for x in _free(loop, function, ()))
 
 
 def _launch_sizes(kernel: For) -> tuple[Expr, ...]:

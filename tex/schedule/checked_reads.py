@@ -8,7 +8,7 @@ simplifier then removes every test that it can prove, and `passes.record_faults`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from tex.dtype import INT64
 from tex.errors import Span
@@ -23,8 +23,9 @@ Limits = Mapping[tuple[Tensor, int, int], Expr]  # by a tensor, its dimension, a
 class Checks:
     """What a program tests as it runs: all subscripts if `is_on`, or else the `unproved`; and its assertions."""
 
-    def __init__(self, is_on: bool) -> None:
-        self.is_on = is_on
+    def __init__(self, is_on: bool, feeders: Collection[Operation] = ()) -> None:
+        """The `feeders` of a scan also compute rows that no step needs, so their plain subscripts may stray."""
+        self.is_on, self._feeders = is_on, feeders
         self.unproved: Callable[[Operation], Limits] = lambda _: {}
         self.sites: list[tuple[str, Span]] = []  # by the number of a Fault: what it means, and its line
 
@@ -45,10 +46,12 @@ class Checks:
                 return node
             tensor, tests = read_tensor(node), []
             for dimension, (index, extent) in enumerate(zip(node.indices, tensor.shape, strict=True)):
-                limit = unproved.get((tensor, dimension, id(index)), extent if self.is_on else None)
+                is_tested = self.is_on and (index.reads or not may_stray)
+                limit = unproved.get((tensor, dimension, id(index)), extent if is_tested else None)
                 if limit is not None:
                     tests.append(Or(is_inside([index], [limit]), Fault(site(node, dimension), Index(INT64, index))))
             return fold(Select(conjoin(tests), node, const(0, node.dtype)))
 
         unproved = self.unproved(op)
+        may_stray = op in self._feeders and not any(limit.reads for axis in op.reduce_axis for limit in axis.dom)
         return rewrite(root, rule, lambda node: not node.reads) if self.is_on or unproved else root

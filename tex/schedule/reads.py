@@ -46,6 +46,7 @@ class Reads:
         """A scan's update is checked at the steps that it takes, and its feeders at the elements that it then needs."""
         self._arguments, self._facts = arguments, facts
         self.verdicts, self.suspects = list[Verdict](), set[Operation]()
+        self._doubted: set[tuple[Tensor, int]] = set()  # the dimensions in which some read is undecided
         ops = self._declared = dict.fromkeys(producers_first(schedule.outputs))
         feeders = find_feeders({op: op for op in ops}, {*schedule.outputs, *(tensor.op for tensor in arguments)})
         scans = {tensor.op: op for op in ops if isinstance(op, ScanOp) for tensor in op.update}
@@ -53,7 +54,11 @@ class Reads:
             scan = scans.get(op)
             for read, visit in _outermost(self._reads(self._start(op, scan), feeders)):
                 for verdict in self._check(read, visit, self._limits(read_tensor(read))):
-                    self.suspects.add(visit.op) if isinstance(verdict, Doubt) else self.verdicts.append(verdict)
+                    if isinstance(verdict, Doubt):
+                        self.suspects.add(visit.op)
+                        self._doubted.add((read_tensor(read), verdict.dimension))
+                    else:
+                        self.verdicts.append(verdict)
                 if scan is not None:
                     self.verdicts += self._check_row_exists(read, visit, scan, op.axis[0].var)
 
@@ -69,7 +74,9 @@ class Reads:
             limits, anywhere = self._limits(read_tensor(read)), visit.place._replace(is_exact=False)
             for doubt in self._check(read, visit._replace(place=anywhere), limits):
                 assert isinstance(doubt, Doubt)
-                found[read_tensor(read), doubt.dimension, id(read.indices[doubt.dimension])] = limits[doubt.dimension]
+                tensor, dimension = read_tensor(read), doubt.dimension
+                if (tensor, dimension) in self._doubted or tensor.op not in self._declared:
+                    found[tensor, dimension, id(read.indices[dimension])] = limits[dimension]
         return found
 
     def _start(self, op: ComputeOp, scan: ScanOp | None) -> _Visit:

@@ -36,9 +36,11 @@ def _heap_scope(function: PrimFunc) -> Allocate | None:
 def can_fail(function: PrimFunc) -> bool:
     """Such a function takes the runtime first, and returns a status."""
     calls_back = function.body.calls_out and bool(find(function.body, PackedCall))
-    return (
-        calls_back or _heap_scope(function) is not None or any(isinstance(x, Launch) for x in statements(function.body))
-    )
+    return calls_back or _heap_scope(function) is not None or any(x.sizes for x in _launches(function))
+
+
+def _launches(function: PrimFunc) -> list[Launch]:
+    return [x for x in statements(function.body) if isinstance(x, Launch)]
 
 
 def is_kernel(function: PrimFunc) -> bool:
@@ -53,10 +55,12 @@ def host_functions(
     device: str,
     is_cold: bool,
 ) -> list[str]:
-    """`main`, after the tasks among the functions that it launches. Cold ones are not worth the compiler's time."""
-    printer = partial(_HostPrinter, helpers, instructions, device, is_cold)
-    tasks = [printer({}).task(task) for task in launched if not is_kernel(task)]
-    return ["\n".join(lines) for lines in (*tasks, printer({x.name: x for x in launched}).function(main))]
+    """`main`, after the tasks and parts that it calls. Cold ones are not worth the compiler's time."""
+    printer = partial(_HostPrinter, helpers, instructions, device, is_cold, {x.name: x for x in launched})
+    tasks = {x.function for f in (main, *launched) for x in _launches(f) if x.sizes}
+    on_host = [x for x in launched if not is_kernel(x)]
+    parts = [printer().task(x) if x.name in tasks else printer().function(x, is_part=True) for x in on_host]
+    return ["\n".join(lines) for lines in (*parts, printer().function(main))]
 
 
 class _HostPrinter(VectorPrinter):
@@ -74,12 +78,13 @@ class _HostPrinter(VectorPrinter):
         self.names.reserve(*(name + suffix for name in callees for suffix in ("", "_args", "_share")))
 
     def _written(self, function: PrimFunc) -> list[Buffer]:
-        return [buffer for part in (function, *self.callees.values()) for buffer in buffers_written(part.body)]
+        callees = (self.callees[launch.function] for launch in _launches(function))
+        return [*buffers_written(function.body), *(buffer for callee in callees for buffer in self._written(callee))]
 
-    def function(self, function: PrimFunc) -> Iterator[str]:
+    def function(self, function: PrimFunc, is_part: bool = False) -> Iterator[str]:
         fails, params = can_fail(function), self.parameters(function, self._written(function))
-        if self.is_cold:
-            yield "__attribute__((cold))"
+        if attributes := ["cold"] * self.is_cold + ["noinline"] * is_part:
+            yield f"__attribute__(({', '.join(attributes)}))"
         yield from listed(f"static {'int' if fails else 'void'} {function.name}(", [RUNTIME] * fails + params, ") {")
         if (heap := _heap_scope(function)) is not None:
             yield from self._with_heap(heap)
@@ -105,7 +110,7 @@ class _HostPrinter(VectorPrinter):
     def task(self, task: PrimFunc) -> Iterator[str]:
         """The task, the arguments that all its threads share, and the function that the pool calls."""
         yield from self.function(task)
-        fails, written = can_fail(task), buffers_written(task.body)
+        fails, written = can_fail(task), self._written(task)
         fields = {"runtime": RUNTIME} if fails else {}
         for param in task.params[:-2]:
             kind = f"{self.type(param.dtype)} " if isinstance(param, Var) else f"{self.type(param.dtype)} *"
@@ -161,8 +166,10 @@ class _HostPrinter(VectorPrinter):
         callee, args = self.callees[stmt.function], [self.names[arg] for arg in stmt.args]
         lines, sizes = self.prepare(*stmt.sizes)
         texts = [self.bare(size).text for size in sizes]
-        if is_kernel(callee):
-            number = list(self.callees).index(callee.name)
+        if not sizes:
+            yield from listed(f"{callee.name}(", args, ");")
+        elif is_kernel(callee):
+            number = [name for name, x in self.callees.items() if is_kernel(x)].index(callee.name)
             lines.append(f"// {callee.name}: the grid, the block, and the bytes of dynamic shared memory")
             first, *rest = listed(f"if (runtime->launch({number}, (const int64_t[]){{", texts, "},")
             pointers = listed("    (const void *const[]){", [f"&{arg}" for arg in args], f"}})) {self.on_failure}")

@@ -162,7 +162,10 @@ class VectorPrinter(Printer):
         if is_contiguous and body is None:
             body = unmasked(self.vectors, dtype, is_store) if mask is None else masked(self.vectors, dtype, is_store)
         if body is None:
-            lanes = self.vectors.each_lane(dtype, mask is None or dtype.bits >= 32) + " if (m[l])" * (mask is not None)
+            # A branch for each lane is slow to compile, and strides under a varying mask come only at the edges.
+            is_unrolled = count is not None or (dtype.bits >= 32 and "strided" not in operation)
+            operation += "_fixed" * (mask is not None and count is not None)
+            lanes = self.vectors.each_lane(dtype, is_unrolled) + " if (m[l])" * (mask is not None)
             sign = "-" * (dtype.kind == "bool")
             if is_store:
                 body = f"{lanes} {place} = {sign}v[l];"

@@ -188,11 +188,11 @@ class ThreadReduce(Stmt):
 
 
 class Launch(Stmt):
-    """Run an outlined function: a GPU kernel over a grid, or the body of a parallel loop on the thread pool."""
+    """Run an outlined function: a GPU kernel over a grid, a parallel loop on the thread pool, or a plain nest."""
 
     function: str
     args: tuple[Buffer | Var, ...]
-    sizes: tuple[Expr, ...]  # a loop's extent; or a grid, a block and the bytes of dynamic shared memory
+    sizes: tuple[Expr, ...]  # none for a plain call; a loop's extent; or a grid, a block and the dynamic shared bytes
 
     def _summarize(self, values: tuple[object, ...]) -> None:
         super()._summarize((self.sizes,))  # `args` mirrors the function's parameters, so no pass may touch it
