@@ -23,6 +23,7 @@ SUITES = ["matmul", "conv2d", "operators", "tvm_schedules", "halide_pipelines"]
 def measure(suite, threads):
     """Prints a line for each case. Returns the ratios, which are the fastest peer's time over tex's."""
     peak, bandwidth, ratios = limits.peak_flops(), limits.bandwidth(), {}
+    shares, costs = [], []
     print(f"\n{suite}, {threads} thread(s); the limits are {peak / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s")
     print(f"{'':>38} {'tex, ms':>9} {'peer, ms':>9} {'ratio':>6}")
     for case in importlib.import_module(f"benchmarks.cpu.{suite}").cases():
@@ -33,7 +34,16 @@ def measure(suite, threads):
         share, limit = max((case.flops / peak / ours, "peak"), (case.bytes / bandwidth / ours, "bandwidth"))
         times = f"{ours * 1e3:9.3f} {seconds[peer] * 1e3:9.3f}"
         print(f"{case.name:>38} {times} {ratio:6.2f} {peer:>8} {share:5.0%} of the {limit}", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(ratios.values()):.2f}, worst {min(ratios.values()):.2f}")
+        shares.append(share)
+        costs += [case.costs] if case.costs else []
+    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios.values())
+    print(f"geometric mean {mean:.2f}, worst {worst:.2f}; median share of the limit {statistics.median(shares):.0%}")
+    if costs:
+        cold, cached, scratch = zip(*costs, strict=True)
+        builds = (
+            f"median {statistics.median(cold):.1f} s, longest {max(cold):.1f} s; from the cache {max(cached):.3f} s"
+        )
+        print(f"jit: {builds}; scratch at most {max(scratch):.2f} times the operands")
     return ratios
 
 
@@ -64,11 +74,11 @@ def main():
         return
     print(f"{cpuinfo.name()}, {cpuinfo.cores()} cores", flush=True)
     results = {}
-    with tempfile.NamedTemporaryFile("r") as file:
+    with tempfile.NamedTemporaryFile("r") as file, tempfile.TemporaryDirectory() as cache:
         for suite in options.suites:
             for threads in dict.fromkeys([1, cpuinfo.cores()]):
                 command = [sys.executable, "-m", "benchmarks.cpu", suite, "--worker", file.name]
-                subprocess.run(command, env=threads_environment(threads), check=True)
+                subprocess.run(command, env=threads_environment(threads) | {"TEX_CACHE_DIR": cache}, check=True)
                 results[f"{suite}, {threads} thread(s)"] = json.loads(Path(file.name).read_text())
     if options.chart:
         draw(results, options.chart)

@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 
-import tex
-from benchmarks.cpu.case import arrays_for, checked
+from benchmarks.cpu.case import arrays_for, checked, jit_with_costs
 from tex import te, topi
 
 SQUARES = [(n, n, n) for n in (128, 256, 512, 1024, 2048)]
@@ -20,6 +19,7 @@ def cases():
         A, B = te.placeholder((m, k), name="A"), te.placeholder((k, n), name="B")
         C = topi.matmul(A, B)
         a, b, ours, theirs = arrays_for([A, B, C, C])
-        run, (x, y, z) = partial(tex.jit([A, B], C), a, b, out=ours), map(torch.from_numpy, (a, b, theirs))
+        func, costs = jit_with_costs([A, B], C)
+        run, (x, y, z) = partial(func, a, b, out=ours), map(torch.from_numpy, (a, b, theirs))
         peers = {"NumPy": partial(np.matmul, a, b, out=theirs), "PyTorch": partial(torch.matmul, x, y, out=z)}
-        yield checked(f"{m} × {n} × {k}", run, run(), peers, 2 * m * n * k, [a, b])
+        yield checked(f"{m} × {n} × {k}", run, run(), peers, 2 * m * n * k, [a, b])._replace(costs=costs)

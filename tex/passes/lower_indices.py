@@ -17,7 +17,7 @@ from tex.passes.context import map_in_context
 from tex.tir import expr as e
 from tex.tir.conditions import INDEX_STEPS, map_indices
 from tex.tir.expr import Expr
-from tex.tir.node import N, Node, rewrite, substitute
+from tex.tir.node import N, Node, rewrite, substitute, walk
 from tex.tir.stmt import For, Stmt, statements
 
 
@@ -31,9 +31,22 @@ def lower_indices(stmt: Stmt, facts: Facts, prefer_narrow: bool) -> Stmt:
     return with_index_width(stmt, dtype)
 
 
-def _rewrite_steps(index: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """Apply `rule` to each step of an index's own arithmetic, but not inside the values that it uses."""
-    return rewrite(index, rule, lambda node: not isinstance(node, INDEX_STEPS))
+def _rewriting_steps(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """Apply `rule` to each step of an index's own arithmetic, but not inside the values that it uses.
+
+    The indices of unrolled statements differ only in their last step, so the others are remembered.
+    """
+    done: dict[Node, Expr] = {}
+
+    def result(x: Expr) -> Expr:
+        return done[x] if isinstance(x, INDEX_STEPS) else x
+
+    def rewritten(index: Expr) -> Expr:
+        for step in walk(index, lambda x: not isinstance(x, INDEX_STEPS) or x in done):
+            done[step] = rule(step.map(result))  # type: ignore[arg-type]
+        return result(index)
+
+    return rewritten
 
 
 class _Ranges:
@@ -41,10 +54,11 @@ class _Ranges:
 
     def __init__(self, fit_32_bits: bool) -> None:
         self.fit_32_bits = fit_32_bits
+        self._steps: dict[Facts, Callable[[Expr], Expr]] = {}
 
     def visit(self, stmt: Stmt, facts: Facts) -> Stmt:
         def lowered(node: Node) -> Node:
-            return map_indices(node, lambda index: _rewrite_steps(self._checked(index, facts), step))
+            return map_indices(node, lambda index: steps(self._checked(index, facts)))
 
         def step(x: Expr) -> Expr:
             for operand in x.children:  # `key % 7` is small, but `key` may not be
@@ -57,6 +71,7 @@ class _Ranges:
         def is_at_least(x: Expr, least: int) -> bool:
             return facts.is_nonnegative(Poly.of(x) - least)
 
+        steps = self._steps.setdefault(facts, _rewriting_steps(step))
         stmt = map_in_context(stmt, facts, self.visit)
         if isinstance(stmt, For) and stmt.min is not e.ZERO:  # so that the printer finds the loop's end
             stmt = stmt.replace(extent=e.Sub((Poly.of(stmt.min) + Poly.of(stmt.extent)).expr(), stmt.min))
@@ -83,5 +98,6 @@ def with_index_width(root: N, dtype: DType) -> N:
             return node.replace(loop_var=counter.value)  # the loop declares its variable; the cast is for its uses
         return e.cast(node.value, node.dtype) if isinstance(node, e.Index | e.Cast) else node
 
-    typed = rewrite(root, lambda node: map_indices(node, lambda index: operand(_rewrite_steps(index, step))))
+    steps = _rewriting_steps(step)
+    typed = rewrite(root, lambda node: map_indices(node, lambda index: operand(steps(index))))
     return rewrite(typed, finished)

@@ -19,14 +19,17 @@ from tex.passes.simplify import simplify_statements
 from tex.tir import expr as e
 from tex.tir.conditions import INDEX_STEPS, map_indices
 from tex.tir.expr import Expr, Var
-from tex.tir.node import rewrite
+from tex.tir.node import rewrite, walk
 from tex.tir.stmt import For, ForKind, IfThenElse, LetStmt, Stmt, buffers_allocated, guard, loop, statements
 
 
 def unfuse_lanes(stmt: Stmt, facts: Facts) -> Stmt:
     if not isinstance(stmt, For) or stmt.kind is not ForKind.VECTORIZED:
         return map_in_context(stmt, facts, unfuse_lanes)
-    if (found := _shortest_row(stmt, facts)) is None:
+    divides = any(
+        isinstance(x, e.FloorDiv | e.FloorMod) for x in walk(stmt, lambda x: stmt.loop_var not in x.variables)
+    )
+    if not divides or (found := _shortest_row(stmt, facts)) is None:
         return stmt
     fused, length = found.a, found.b
     first = (Poly.of(fused) - Poly.of(stmt.loop_var)).expr()
