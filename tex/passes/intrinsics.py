@@ -1,6 +1,6 @@
 """Apply the rules that say what each intrinsic becomes on this target.
 
-sigmoid(x)    =>    1 / (1 + exp(-x))
+rsqrt(x)      =>    1 / sqrt(x)
 exp(x)        =>    __expf(x)            if the user registered that
 """
 
@@ -11,14 +11,22 @@ from tex.target.target import TargetKind
 from tex.tir.expr import Call, Expr, cast
 from tex.tir.external import ExternCall, ImpureIntrinsic
 from tex.tir.node import Node, rewrite
-from tex.tir.rules import BUILT_IN, rules_for
+from tex.tir.rules import BUILT_IN, is_users, rules_for
 from tex.tir.stmt import Stmt
 
 
+def _keeps_sigmoid(kind: TargetKind) -> bool:
+    """The CPU's vector code has a more accurate one than the default rule's, but it would bypass a rule for `exp`."""
+    rules = (rule for name in ("sigmoid", "exp") for rule in rules_for(name, kind.lineage))
+    return kind.device == "cpu" and kind.build is None and not any(map(is_users, rules))
+
+
 def lower_intrinsics(stmt: Stmt, kind: TargetKind) -> Stmt:
+    kept = ("sigmoid",) if _keeps_sigmoid(kind) else ()
+
     def lowered(node: Node, open_names: tuple[str, ...] = ()) -> Node:
         """A rule's result is lowered in its turn, but for the intrinsics whose rules led to it."""
-        if type(node) is not Call and type(node) is not ImpureIntrinsic:
+        if (type(node) is not Call and type(node) is not ImpureIntrinsic) or node.name in kept:
             return node
         for rule in rules_for(node.name, kind.lineage) if node.name not in open_names else ():
             if (result := rule(node)) is not node and result is not None:

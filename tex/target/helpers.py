@@ -95,6 +95,9 @@ class Helpers:
             return self.function(result, f"{short_name(operand)}_as_{short_name(dtype)}", f"{source} a", body)
         if (name, "int") in _BODIES:
             return self.binary(name, dtype)
+        if name == "sigmoid":
+            body = f"return 1 / (1 + {self.call('exp', dtype, operand)}(-a));"
+            return self.function(self.type(dtype), f"sigmoid_{short_name(dtype)}", f"{self.type(dtype)} a", body)
         if name != "popcount":
             self.require(self.dialect.math_header)
             return name + self.dialect.float_suffix * (dtype is FLOAT32)

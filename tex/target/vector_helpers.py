@@ -9,7 +9,7 @@ from tex.dtype import BOOL, FLOAT32, FLOAT64, INT16, DType, as_dtype
 from tex.target.cpu import InstructionSet
 from tex.target.helpers import Helpers, short_name
 from tex.target.printer import call
-from tex.target.vector_math import recipe
+from tex.target.vector_math.recipes import recipe
 from tex.tir.text import Text
 
 _SHUFFLE = """\
@@ -78,6 +78,8 @@ class VectorHelpers:
                 return self.type({"V": dtype, "I": mask_like(dtype), "U": unsigned}[name])
             case "S":
                 return self.type(INT16.with_lanes(dtype.itemsize // 2))
+            case "B":
+                return self.type(BOOL.with_lanes(dtype.lanes))
             case "select" | "broadcast" | "any":
                 return {"select": self.select, "broadcast": self.broadcast, "any": self.any}[name](dtype)
             case _ if name.startswith("wide_"):

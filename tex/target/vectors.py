@@ -14,7 +14,7 @@ from tex.target.helpers import Helpers
 from tex.target.printer import UNARY, Printer, call, combine, helper_for, operator_for
 from tex.target.vector_casts import cast_vector, converted
 from tex.target.vector_helpers import VectorHelpers, mask_like
-from tex.target.vector_math import recipe
+from tex.target.vector_math.recipes import recipe
 from tex.target.vector_memory import in_pieces, masked, shuffled, unmasked
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer

@@ -70,8 +70,12 @@ def rules_for(name: str, targets: Sequence[str]) -> Iterator[Rule]:
         yield from (levels[level] for level in sorted(levels, reverse=True))
 
 
+def is_users(rule: Rule) -> bool:
+    return getattr(rule, "__module__", "") != __name__
+
+
 def has_users_rules() -> bool:
-    return any(getattr(rule, "__module__", "") != __name__ for levels in _rules.values() for rule in levels.values())
+    return any(is_users(rule) for levels in _rules.values() for rule in levels.values())
 
 
 def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:

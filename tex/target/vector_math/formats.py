@@ -1,0 +1,45 @@
+"""The floating-point formats, and how their numbers are written in C."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from tex.dtype import FLOAT32, FLOAT64
+
+
+class Format(NamedTuple):
+    """A binary floating-point format."""
+
+    bits: int
+    fraction: int  # bits
+    bias: int
+    suffix: str  # of C's literals and functions
+
+    def number(self, value: float) -> str:
+        """The shortest literal."""
+        roundings = (float(f"{value:.{digits}e}") for digits in range(17))
+        return f"{next(x for x in roundings if self.pattern(x) == self.pattern(value))}{self.suffix}"
+
+    def pattern(self, value: float) -> int:
+        return int.from_bytes(struct.pack("<f" if self.bits == 32 else "<d", value), "little")
+
+    def polynomial(self, x: str, coefficients: str) -> str:
+        *lower, top = (self.number(float(c)) for c in coefficients.split())
+        return "".join(f"{c} + {x} * (" for c in lower[:-1]) + f"{lower[-1]} + {x} * {top}" + ")" * (len(lower) - 1)
+
+    def leading(self, x: str, bits: int) -> str:
+        """`x` cut to so many significant bits, which makes its products with other short numbers exact."""
+        return f"($V)(($I)({x}) & -{1 << self.fraction + 1 - bits:#x})"
+
+    @property
+    def sign(self) -> str:
+        return f"{1 << self.bits - 1:#x}"
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a number to a whole one, which is then in the low bits of the sum."""
+        return 1.5 * 2.0**self.fraction
+
+
+FORMATS = {FLOAT32: Format(32, 23, 127, "f"), FLOAT64: Format(64, 52, 1023, "")}

@@ -1,0 +1,34 @@
+"""The hyperbolic functions and their inverses. `tanh` is among the sigmoids."""
+
+from __future__ import annotations
+
+import math
+
+from tex.target.vector_math.exponentials import reduced
+from tex.target.vector_math.formats import Format
+
+_SINH = {  # (sinh(x) / x - 1) / z for z = x^2 <= 1
+    32: "0.16666667 0.00833335 0.0001983616 2.8169559e-06",
+    64: """0.16666666666666669 0.008333333333333148 0.0001984126984143177 2.7557319157096573e-06
+        2.5052123133916615e-08 1.605725991222527e-10 7.758746341788262e-13""",
+}
+
+
+def hyperbolic(form: Format) -> dict[str, str]:
+    n = form.number
+    return {
+        # e^|x| / 2, which is finite a little beyond e^|x|. It starts from an eighth so that one factor can scale it.
+        "half_exp": f"""
+            x = $lesser($broadcast({n((form.bias + 3) * math.log(2))}), $fabs(x));{reduced(form, form.bias - 3)}
+            return (1 + (head + ($exp_curve(r) - tail))) * ($V)(($U)t << {form.fraction}) * 4;""",
+        "cosh": f"const $V h = $half_exp(x); return h + {n(0.25)} / h;",
+        "sinh": f"""
+            const $V a = $fabs(x), z = a * a, h = $half_exp(x);
+            const $V near = a + a * z * ({form.polynomial("z", _SINH[form.bits])});
+            return $copysign($select(a < 1, near, h - {n(0.25)} / h), x);""",
+        "rough_asinh": """
+            const $V a = $fabs(x);
+            return $select(a < 1e-5, x, $copysign($log(a + $sqrt(a * a + 1)), x));""",
+        "rough_acosh": "return ($V)(($I)$log(x + $sqrt(x * x - 1)) | (x < 1));",
+        "rough_atanh": "return $select($fabs(x) < 1e-5, x, 0.5 * $log((1 + x) / (1 - x)));",
+    }
