@@ -4,17 +4,22 @@ import math
 import re
 from functools import cache
 
+import mpmath
 import numpy as np
 import pytest
 
 import tex
 from tex import te
+from tex.tir import rules
 
 SSE, HOST = "llvm -mcpu=x86-64", "llvm"
 on_each_level = pytest.mark.parametrize("target", [SSE, HOST], ids=["sse", "host"])
 
 ROUNDED = {
-    **{name: getattr(np, name) for name in ["exp", "exp2", "log", "log2", "log10", "tanh", "sin", "cos"]},
+    **{name: getattr(np, name) for name in ["exp", "exp2", "log", "log2", "log10", "expm1", "log1p"]},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf, otypes=["float64"]),
 }
 EXACT = {
@@ -22,7 +27,12 @@ EXACT = {
     "nearbyint": np.rint,
     "round": lambda x: np.copysign(np.trunc(abs(x)) + (abs(x) - np.trunc(abs(x)) >= 0.5), x),
 }
-OF_TWO = {"min": np.minimum, "max": np.maximum, "copysign": np.copysign, "power": np.power}
+EXACT_OF_TWO = {"min": np.minimum, "max": np.maximum, "copysign": np.copysign}
+ROUNDED_OF_TWO = {"power": np.power, "atan2": np.arctan2, "hypot": np.hypot}
+
+
+def apply(name, *args):
+    return tex.tir.call_intrin(args[0].dtype, "tir.expm1", *args) if name == "expm1" else getattr(te, name)(*args)
 
 
 @cache
@@ -30,12 +40,11 @@ def kernel(dtype, target):
     """One function with an output for each name."""
     n = te.size_var("n")
     X, Y = (te.placeholder((n + 1,), dtype, name) for name in "XY")
-    outputs = {name: te.compute(X.shape, lambda i, f=name: getattr(te, f)(X[i])) for name in ROUNDED | EXACT}
-    outputs |= {name: te.compute(X.shape, lambda i, f=name: getattr(te, f)(X[i], Y[i])) for name in OF_TWO}
-    s = te.create_schedule([Z.op for Z in outputs.values()])
-    for Z in outputs.values():
-        s[Z].vectorize(Z.op.axis[0])
-    return tex.build(s, [n, X, Y, *outputs.values()], target), list(outputs)
+    arities = dict.fromkeys(ROUNDED | EXACT, 1) | dict.fromkeys(ROUNDED_OF_TWO | EXACT_OF_TWO, 2)
+    outputs = te.compute(X.shape, lambda i: [apply(name, *(X[i], Y[i])[:arity]) for name, arity in arities.items()])
+    s = te.create_schedule(outputs[0].op)
+    s[outputs[0]].vectorize(outputs[0].op.axis[0])
+    return tex.build(s, [n, X, Y, *outputs], target), list(arities)
 
 
 def results(x, y, target):
@@ -48,19 +57,19 @@ def results(x, y, target):
 def special_values(dtype):
     limits = np.finfo(dtype)
     edges = [0, limits.smallest_subnormal, limits.tiny, limits.max, 0.5, 0.625, 1, 1.5, 2, 2.5, 3, 4, 10, 1e6, np.inf]
-    edges += [2.0**limits.nmant, np.sqrt(2), np.pi, np.pi / 2]
+    edges += [2.0**limits.nmant, np.sqrt(2), np.pi, np.pi / 2, 29 * np.pi / 2, np.log(limits.max) + np.log(2)]
     edges += [abs(log(x)) for log in (np.log, np.log2) for x in edges[1:4]]
     x = np.array(edges, dtype)
     x = np.concatenate(
         [x, np.nextafter(x, np.inf, dtype=dtype), np.nextafter(x, 0, dtype=dtype), [np.nan]], dtype=dtype
     )
-    return np.concatenate([x, -x])
+    return np.sort(x).repeat(2) * np.tile(np.array([1, -1], dtype), len(x))  # a huge angle takes its neighbours to libm
 
 
-def samples(dtype, count=40_000):
+def samples(dtype, count=20_000):
     """The special values, bit patterns of every size, and the ranges where the functions change."""
     rng, reach = np.random.default_rng(0), 1.2 * np.finfo(dtype).maxexp
-    dense = [rng.uniform(-size, size, count) for size in (1.5, 5, reach, 1e6)]
+    dense = [rng.uniform(-size, size, count) for size in (1.5, 5, 40, reach, 1e6)]
     patterns = np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
     return np.concatenate([special_values(dtype), *dense, patterns], dtype=dtype)
 
@@ -75,30 +84,70 @@ def assert_within(ulps, got, true, name):
     assert np.max((abs(got - true) / unit)[is_finite]) <= ulps, name
 
 
+@cache
+def true_values(dtype):
+    x = samples(dtype).astype("float64" if dtype == "float32" else "longdouble")
+    return {name: function(x) for name, function in ROUNDED.items() if (name, dtype) != ("erf", "float64")}
+
+
 @on_each_level
-@pytest.mark.parametrize(("dtype", "wider"), [("float32", "float64"), ("float64", "longdouble")])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @np.errstate(all="ignore")
-def test_functions_are_within_two_ulp(dtype, wider, target):
+def test_functions_are_within_two_ulp(dtype, target):
     x = samples(dtype)
     got = results(x, x, target)
-    for name, function in ROUNDED.items():
-        if dtype == "float32" or name.startswith(("exp", "log")):  # the others are the C library's
-            assert_within(2, got[name], function(x.astype(wider)), name)
+    for name, true in true_values(dtype).items():
+        assert_within(2, got[name], true, name)
     for name, function in EXACT.items():
         assert_within(0, got[name], function(x), name)
+
+
+@on_each_level
+@np.errstate(all="ignore")
+def test_erf_in_float64(target):
+    """NumPy has none in more digits."""
+    x = np.concatenate([special_values("float64"), np.linspace(-1, 6.1, 500)])
+    with mpmath.workdps(25):
+        true = np.array([str(mpmath.erf(value)) for value in np.clip(x, -30, 30)], "longdouble")
+    assert_within(2, results(x, x, target)["erf"], np.copysign(true, x), "erf")
 
 
 @on_each_level
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @np.errstate(all="ignore")
 def test_functions_of_two_operands(dtype, target):
-    x, y = (z.ravel() for z in np.meshgrid(special_values(dtype), special_values(dtype)))
-    x, y = np.concatenate([x, samples(dtype)]), np.concatenate([y, np.resize(samples(dtype)[500:80_000], 200_000)])
-    x = x[: len(y)]
+    some, rng = samples(dtype)[::3], np.random.default_rng(0)
+    bases = rng.uniform(0.6, 1.5, 10_000)  # whose large powers magnify the error of a logarithm most
+    pairs = [
+        [z.ravel() for z in np.meshgrid(special_values(dtype), special_values(dtype))],
+        [some, rng.permutation(some)],
+        [bases, rng.uniform(-1.1, 1.1, len(bases)) * np.finfo(dtype).maxexp / np.log2(bases)],
+    ]
+    x, y = np.concatenate(pairs, axis=1, dtype=dtype)
     got = results(x, y, target)
-    for name in ("min", "max", "copysign"):
-        np.testing.assert_array_equal(got[name], OF_TWO[name](x, y), name)
-    assert_within(1, got["power"], np.power(x.astype("longdouble"), y.astype("longdouble")), "power")
+    for name, function in EXACT_OF_TWO.items():
+        np.testing.assert_array_equal(got[name], function(x, y), name)
+    for name, function in ROUNDED_OF_TWO.items():
+        true = function(x, y, dtype="float64" if dtype == "float32" else "longdouble")
+        assert_within(1 if name == "power" else 2, got[name], true, name)
+
+
+@on_each_level
+def test_whole_powers_are_exact(target):
+    x, y = (z.ravel() for z in np.meshgrid(np.arange(-20, 21), np.arange(13)))
+    np.testing.assert_array_equal(results(x.astype("float64"), y.astype("float64"), target)["power"], x**y)
+
+
+@pytest.mark.parametrize(("name", "wanted"), [("sigmoid", 3), ("exp", 0.25)])
+def test_sigmoid_follows_the_rules_of_users(monkeypatch, name, wanted):
+    monkeypatch.setitem(rules._rules, (name, "llvm"), {10: lambda call: te.const(3, call.dtype)})
+    X = te.placeholder((8,))
+    Y = te.compute((8,), lambda i: te.sigmoid(X[i]))
+    s = te.create_schedule(Y.op)
+    s[Y].vectorize(Y.op.axis[0])
+    y = np.empty(8, "float32")
+    tex.build(s, [X, Y])(np.ones_like(y), y)
+    np.testing.assert_array_equal(y, wanted)
 
 
 @pytest.mark.parametrize("lanes", [2, 4, 16])
@@ -120,13 +169,19 @@ def test_short_vectors_and_halves(dtype, lanes):
 @on_each_level
 def test_no_function_goes_lane_by_lane(target):
     X = te.placeholder((64,))
-    names = [name for name in ROUNDED | EXACT if name not in ("sin", "cos")]  # which leave huge angles to the library
-    Y = te.compute((64,), lambda i: te.max(sum(getattr(te, name)(X[i]) for name in names), X[i]))
+    names = [name for name in ROUNDED | EXACT if name not in ("sin", "cos", "tan")]  # which leave huge angles to libm
+    Y = te.compute((64,), lambda i: te.max(sum(apply(name, X[i]) for name in names), X[i]))
     s = te.create_schedule(Y.op)
     s[Y].vectorize(Y.op.axis[0])
     assembly = tex.build(s, [X, Y], target).get_source("asm")
-    assert not re.search(r"\b(exp|log|tanh|erf|floor|ceil|trunc|rint|round)\d*f\b", assembly)
+    assert not re.search(rf"\b({'|'.join(names)}|rint)f\b", assembly)
     assert not re.search(r"\bv?(add|mul|div|sqrt|round|max|u?comi)ss\b", assembly)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_only_huge_angles_have_a_loop_over_lanes(dtype):
+    source = kernel(dtype, HOST)[0].get_source()
+    assert not re.search(r"a\[l\] = \w+\(a\[l\]", source)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64", "uint8", "uint32"])

@@ -25,8 +25,12 @@ class Format(NamedTuple):
         return int.from_bytes(struct.pack("<f" if self.bits == 32 else "<d", value), "little")
 
     def polynomial(self, x: str, coefficients: str) -> str:
-        *lower, top = (self.number(float(c)) for c in coefficients.split())
-        return "".join(f"{c} + {x} * (" for c in lower[:-1]) + f"{lower[-1]} + {x} * {top}" + ")" * (len(lower) - 1)
+        """Horner's rule. The small terms of a long one go in pairs, which halves the chain of steps that wait."""
+        terms = [self.number(float(c)) for c in coefficients.split()]
+        singles = len(terms) if len(terms) <= 10 else 4 + len(terms) % 2
+        steps = [f"{c} + {x}" for c in terms[: min(singles, len(terms) - 2)]]
+        steps += [f"{terms[n]} + {x} * {terms[n + 1]} + {x} * {x}" for n in range(singles, len(terms) - 2, 2)]
+        return " * (".join([*steps, f"{terms[-2]} + {x} * {terms[-1]}"]) + ")" * len(steps)
 
     def leading(self, x: str, bits: int) -> str:
         """`x` cut to so many significant bits, which makes its products with other short numbers exact."""

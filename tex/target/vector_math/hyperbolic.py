@@ -26,9 +26,19 @@ def hyperbolic(form: Format) -> dict[str, str]:
             const $V a = $fabs(x), z = a * a, h = $half_exp(x);
             const $V near = a + a * z * ({form.polynomial("z", _SINH[form.bits])});
             return $copysign($select(a < 1, near, h - {n(0.25)} / h), x);""",
-        "rough_asinh": """
-            const $V a = $fabs(x);
-            return $select(a < 1e-5, x, $copysign($log(a + $sqrt(a * a + 1)), x));""",
-        "rough_acosh": "return ($V)(($I)$log(x + $sqrt(x * x - 1)) | (x < 1));",
-        "rough_atanh": "return $select($fabs(x) < 1e-5, x, 0.5 * $log((1 + x) / (1 - x)));",
+        # ln(1 + x + y) for a y that approaches x. Once y may have overflowed, that is ln(x) + ln(2).
+        "log1p_twice": f"""
+            const $I is_huge = x > {n(1e18)};
+            return $log1p_sum(x, ($V)(($I)y & ~is_huge)) + ($V)(is_huge & {form.pattern(math.log(2)):#x});""",
+        "asinh": """
+            const $V a = $fabs(x), z = a * a;
+            return $copysign($log1p_twice(a, z / (1 + $sqrt(1 + z))), x);""",
+        # Near 1 the root's rounding would be too much. So it is cut short, and the remainder gives the rest.
+        "acosh": f"""
+            const $V a = x - 1, root = $sqrt(2 * a + a * a), cut = {form.leading("root", form.fraction // 2)};
+            const $V rest = (2 * a - cut * cut + a * a) / (root + cut + {n(1e-30)});
+            return ($V)(($I)$log1p_twice($select(a > 1, a, cut), $select(a > 1, root, a + rest)) | (a < 0));""",
+        "atanh": f"""
+            const $V a = $fabs(x), twice = $log1p_sum(2 * a, 2 * a * a / (1 - a));
+            return ($V)(($I)$copysign({n(0.5)} * twice, x) | (a > 1));""",
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+
 def for_integers() -> dict[str, str]:
     """C compilers divide a vector by a constant with multiplications, most cheaply if it is unsigned."""
     return {

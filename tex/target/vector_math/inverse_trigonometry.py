@@ -33,19 +33,19 @@ def inverse_trigonometry(form: Format) -> dict[str, str]:
             const $V ds = s * z * ({form.polynomial("z", _ASIN[form.bits])});"""
     return {
         "asin": f"""{arcsine}
-            return $copysign($select(is_far, {high} - 2 * s - (2 * ds - {low}), s + ds), x);""",
+            const $V far = {high} - 2 * s, lost = {high} - far - 2 * s;
+            return $copysign($select(is_far, far + (lost + {low} - 2 * ds), s + ds), x);""",
         "acos": f"""{arcsine}
             const $V far = 2 * $select(x < 0, {high} - (s + (ds - {low})), s + ds);
             return $select(is_far, far, {high} - (x + ($copysign(ds, x) - {low})));""",
+        "atan_curve": f"const $V z = x * x; return x * z * ({form.polynomial('z', _ATAN[form.bits])});",  # atan(x) - x
         "atan": f"""
-            const $V a = $fabs(x), s = $lesser(1 / a, a), z = s * s;
-            const $V ds = s * z * ({form.polynomial("z", _ATAN[form.bits])});
+            const $V a = $fabs(x), s = $lesser(1 / a, a), ds = $atan_curve(s);
             return $copysign($select(a > 1, {high} - s - (ds - {low}), s + ds), x);""",
         # Of the point (y, x). Two zeros count as a slope of 0, and two infinities as one of 1.
-        "rough_atan2": f"""
-            const $V a = $fabs(x), b = $fabs(y), one = $broadcast(1);
-            const $V s = $select(a == b, ($V)(($I)one & (a > 0)), $lesser(b, a) / $greater(a, b)), z = s * s;
-            const $V small = s + s * z * ({form.polynomial("z", _ATAN[32])});
-            const $V acute = $select(a > b, {high} - small, small);
-            return $copysign($select($copysign(one, y) < 0, {math.pi} - acute, acute), x);""",
+        "atan2": f"""
+            const $V a = $fabs(x), b = $fabs(y), one = $broadcast(1), side = $copysign(one, y);
+            const $V slope = $select(a == b, ($V)(($I)one & (a > 0)), $lesser(b, a) / $greater(a, b));
+            const $V s = slope * $select(a > b, -side, side), quarters = $select(a > b, one, 1 - side);
+            return $copysign(quarters * {high} + s + ($atan_curve(s) + quarters * {low}), x);""",
     }

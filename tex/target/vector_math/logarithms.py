@@ -40,16 +40,18 @@ def logarithms(form: Format) -> dict[str, str]:
     high10, low10 = map(n, _LOG10_2[form.bits])
     rest10 = f"k * {low10} - f * {n(0.06570551809674817)} - d * {n(math.log10(math.e))}"
     plus_one = """
-            const $V given = x;
-            x += 1;
-            const $V lost = (given - (x - 1)) / x, k = $exponent(x), f = $significand(x) - 1;"""
+            const $V whole = 1 + (x + y), lost = (1 - whole + x + y) / whole;
+            x = whole;
+            const $V k = $exponent(x), f = $significand(x) - 1;"""
     return {
         "exponent": f"return ($V)({moved} >> {shift} | {form.pattern(whole):#x}) - {n(whole + form.bias)};",
         "significand": f"return ($V)(({moved} & {(1 << shift) - 1:#x}) + {root:#x});",
         "log": logarithm(f"k * {high} + (f + (k * {low} - d))"),
         "log2": logarithm(f"k + (f + (f * {n(0.4426950408889634)} - d * {n(math.log2(math.e))}))"),
         "log10": logarithm(f"k * {high10} + (f * {n(0.5)} + ({rest10}))"),
-        "log1p": logarithm(f"$copysign(k * {high} + (f + (k * {low} + lost - d)), given)", plus_one),
+        # ln(1 + x + y), which makes up for the rounding of the sum.
+        "log1p_sum": logarithm(f"k * {high} + (f + (k * {low} + lost - d))", plus_one),
+        "log1p": "return $copysign($log1p_sum(x, $broadcast(0)), x);",
         # For the floats that are normal numbers here, as all those of float32 are but 0 and infinity.
         "rough_log": f"""
             const $V f = $significand(x) - 1, s = f / (2 + f), z = s * s;

@@ -15,6 +15,7 @@ _TWO_THIRDS = 171 / 256  # so short that its product with the cube of 15 bits is
 
 
 def powers(form: Format) -> dict[str, str]:
+    n, limit, far = form.number, 2.0 ** (form.bias // 3), 2.0 ** (form.bias * 3 // 4)
     return (_in_float64(form) if form.bits == 64 else {}) | {
         # An infinite exponent stands in for the infinite logarithms of 0 and of infinity.
         "pow": """
@@ -24,12 +25,18 @@ def powers(form: Format) -> dict[str, str]:
             const $V of_fraction = ($V)(($I)size | ((x < 0) & (a < infinity)));
             const $I is_one = (y == 0) | (x == 1) | ((a == 1) & ($fabs(y) == infinity));
             return $select(is_one, one, $select($rint(y) == y, of_whole, of_fraction));""",
+        # Scaled so that the larger square neither overflows nor underflows. An infinity outweighs even a NaN.
+        "hypot": f"""
+            const $V a = $fabs(x), b = $fabs(y), size = a + b, infinity = $broadcast(__builtin_inf());
+            const $V up = $select(size < {n(1 / limit)}, $broadcast({n(far)}), $broadcast(1));
+            const $V unit = $select(size > {n(limit)}, $broadcast({n(1 / far)}), up), u = a * unit, v = b * unit;
+            return $select((a == infinity) | (b == infinity), infinity, $sqrt(u * u + v * v) / unit);""",
     }
 
 
 def _in_float64(form: Format) -> dict[str, str]:
     high, low = LN_2[64]
-    # The exponential magnifies the logarithm's error up to 745 times, so that is kept in two parts, `upper` and `lower`.
+    # The exponential magnifies the logarithm's error up to 745 times, so that has two parts, `upper` and `lower`.
     # As in `logarithms`, ln(1 + f) = 2 atanh(s). But s is cut short here, and 2 atanh(ds) makes up for that.
     logarithm = f"""{normalized(form)}
             const $V s = {form.leading("f / (2 + f)", 15)}, z = s * s, cube = s * z, f1 = {form.leading("f", 26)};
@@ -48,7 +55,4 @@ def _in_float64(form: Format) -> dict[str, str]:
             const $V tail = $select(major == product, minor, $broadcast(0)) - steps * {low};
             return $scale(first + (1 - first + head + tail + $exp_curve(head + tail)), t);""",
         "rough_pow": "return $exp_normal($lesser($broadcast(200), $greater($broadcast(-200), y * $rough_log(x))));",
-        "rough_hypot": """
-            const $V infinity = $broadcast(__builtin_inf());
-            return $select(($fabs(x) == infinity) | ($fabs(y) == infinity), infinity, $sqrt(x * x + y * y));""",
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+
 def through_float64(lanes: int, register_bits: int) -> dict[str, str]:
     def in_float64(name: str, operands: str) -> str:
         if 64 * lanes <= register_bits:
@@ -17,7 +18,5 @@ def through_float64(lanes: int, register_bits: int) -> dict[str, str]:
 
     return {
         **{f"near_{name}": in_float64(name, "x") for name in ("sin", "cos", "tan")},
-        **{name: in_float64(name, "x") for name in ("asinh", "acosh", "atanh")},
-        **{name: in_float64(name, "xy") for name in ("atan2", "hypot")},
         "pow_positive": in_float64("pow", "xy"),
     }
