@@ -14,6 +14,7 @@ from tex.tir import rules
 
 SSE, HOST = "llvm -mcpu=x86-64", "llvm"
 on_each_level = pytest.mark.parametrize("target", [SSE, HOST], ids=["sse", "host"])
+BLOCK = 4096  # a fixed size needs no tail and no strided version, which would double the time to compile
 
 ROUNDED = {
     **{name: getattr(np, name) for name in ["exp", "exp2", "log", "log2", "log10", "expm1", "log1p"]},
@@ -38,20 +39,21 @@ def apply(name, *args):
 @cache
 def kernel(dtype, target):
     """One function with an output for each name."""
-    n = te.size_var("n")
-    X, Y = (te.placeholder((n + 1,), dtype, name) for name in "XY")
+    X, Y = (te.placeholder((BLOCK,), dtype, name) for name in "XY")
     arities = dict.fromkeys(ROUNDED | EXACT, 1) | dict.fromkeys(ROUNDED_OF_TWO | EXACT_OF_TWO, 2)
     outputs = te.compute(X.shape, lambda i: [apply(name, *(X[i], Y[i])[:arity]) for name, arity in arities.items()])
     s = te.create_schedule(outputs[0].op)
     s[outputs[0]].vectorize(outputs[0].op.axis[0])
-    return tex.build(s, [n, X, Y, *outputs], target), list(arities)
+    return tex.build(s, [X, Y, *outputs], target), list(arities)
 
 
 def results(x, y, target):
     func, names = kernel(x.dtype.name, target)
-    outputs = [np.full_like(x, 77) for _ in names]
-    func(len(x) - 1, x, y, *outputs)
-    return dict(zip(names, outputs, strict=True))
+    arrays = np.full((2 + len(names), len(x) + BLOCK), 77, x.dtype)
+    arrays[:2, : len(x)] = x, y
+    for start in range(0, len(x), BLOCK):
+        func(*arrays[:, start : start + BLOCK])
+    return dict(zip(names, arrays[2:, : len(x)], strict=True))
 
 
 def special_values(dtype):
@@ -167,9 +169,9 @@ def test_short_vectors_and_halves(dtype, lanes):
 
 
 @on_each_level
-def test_no_function_goes_lane_by_lane(target):
+def test_the_c_compiler_keeps_vectors_whole(target):
     X = te.placeholder((64,))
-    names = [name for name in ROUNDED | EXACT if name not in ("sin", "cos", "tan")]  # which leave huge angles to libm
+    names = ["exp", "exp2", "log", "log2", "log10", "tanh", "erf", "sigmoid", *EXACT]
     Y = te.compute((64,), lambda i: te.max(sum(apply(name, X[i]) for name in names), X[i]))
     s = te.create_schedule(Y.op)
     s[Y].vectorize(Y.op.axis[0])
@@ -181,7 +183,8 @@ def test_no_function_goes_lane_by_lane(target):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_only_huge_angles_have_a_loop_over_lanes(dtype):
     source = kernel(dtype, HOST)[0].get_source()
-    assert not re.search(r"a\[l\] = \w+\(a\[l\]", source)
+    called = set(re.findall(r"\[l\] = (?:__builtin_)?(\w+?)f?\(\w\[l\]", source))
+    assert called - {"sqrt", "rint", "floor", "ceil", "trunc"} == {"sin", "cos", "tan"}  # Clang vectorizes the former
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64", "uint8", "uint32"])

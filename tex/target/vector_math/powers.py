@@ -15,22 +15,24 @@ _TWO_THIRDS = 171 / 256  # so short that its product with the cube of 15 bits is
 
 
 def powers(form: Format) -> dict[str, str]:
+    """Masks combine as `$U`: on SSE2, GCC would otherwise combine those of float64 lane by lane."""
     n, limit, far = form.number, 2.0 ** (form.bias // 3), 2.0 ** (form.bias * 3 // 4)
     return (_in_float64(form) if form.bits == 64 else {}) | {
         # An infinite exponent stands in for the infinite logarithms of 0 and of infinity.
         "pow": """
             const $V one = $broadcast(1), infinity = $broadcast(__builtin_inf()), a = $fabs(x);
-            const $V size = $pow_positive(a, $select((a > 0) & (a < infinity), y, y * (a + infinity)));
+            const $V size = $pow_positive(a, $select(($U)(a > 0) & ($U)(a < infinity), y, y * (a + infinity)));
             const $V of_whole = $copysign(size, $select(2 * $rint(y * 0.5f) == y, one, x));
-            const $V of_fraction = ($V)(($I)size | ((x < 0) & (a < infinity)));
-            const $I is_one = (y == 0) | (x == 1) | ((a == 1) & ($fabs(y) == infinity));
+            const $V of_fraction = ($V)(($U)size | (($U)(x < 0) & ($U)(a < infinity)));
+            const $U is_one = ($U)(y == 0) | ($U)(x == 1) | (($U)(a == 1) & ($U)($fabs(y) == infinity));
             return $select(is_one, one, $select($rint(y) == y, of_whole, of_fraction));""",
         # Scaled so that the larger square neither overflows nor underflows. An infinity outweighs even a NaN.
         "hypot": f"""
             const $V a = $fabs(x), b = $fabs(y), size = a + b, infinity = $broadcast(__builtin_inf());
             const $V up = $select(size < {n(1 / limit)}, $broadcast({n(far)}), $broadcast(1));
             const $V unit = $select(size > {n(limit)}, $broadcast({n(1 / far)}), up), u = a * unit, v = b * unit;
-            return $select((a == infinity) | (b == infinity), infinity, $sqrt(u * u + v * v) / unit);""",
+            const $U is_infinite = ($U)(a == infinity) | ($U)(b == infinity);
+            return $select(is_infinite, infinity, $sqrt(u * u + v * v) / unit);""",
     }
 
 
