@@ -1,6 +1,7 @@
 """`tex.jit` gives NumPy's numbers for any graph, and a script that makes its schedule anew."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -124,6 +125,33 @@ def test_a_program_that_was_built_before_is_not_scheduled_again(monkeypatch, tmp
     nothing = tex.tir.transform.Apply(lambda f: f.with_body(tex.tir.Evaluate(0)))
     with tex.transform.PassContext(config={"tir.add_lower_pass": [(1, nothing)]}):
         assert scaled(2).module.get_source() != first.module.get_source()
+
+
+def test_a_large_intermediate_is_computed_in_strips_and_every_product_is_tiled():
+    x, a, b = numbers(1000, 8), numbers(1100, 8), numbers(9, 1100)
+    X, A, B = map(like, (x, a, b), "XAB")
+    func = tex.jit([X, A, B], topi.nn.dense(topi.nn.relu(topi.nn.dense(X, A)), B), CPUS[1])
+    same(func, [x, a, b], np.maximum(x @ a.T, 0) @ b.T)
+    assert "[1000, 1100]" not in loops(func)
+    chained = tex.jit(
+        [X, A, B], topi.matmul(B, topi.nn.relu(topi.nn.dense(A, topi.strided_slice(X, [0], [64])))), CPUS[0]
+    )
+    assert all(stage.marks for stage in chained.schedule.stages if getattr(stage.op, "reduce_axis", None))
+
+
+def test_a_reducer_that_treats_its_operands_differently_keeps_its_order():
+    x, k = numbers(1000), te.reduce_axis((0, 1000))
+    count = te.comm_reducer(lambda a, b: a + (b > 0).astype("float32"), lambda _: 0.0)
+    X = like(x)
+    same(tex.jit(X, te.compute((), lambda: count(X[k], axis=k))), [x], np.float32((x > 0).sum()))
+
+
+@pytest.mark.parametrize("rule", [lambda x: x + 1, topi.flip])
+def test_an_input_may_be_the_result(rule):
+    x = numbers(1, 5)
+    X, want = like(x), x + 1 if rule is not topi.flip else x[::-1].copy()
+    func = pickle.loads(pickle.dumps(tex.jit(X, rule(X))))
+    np.testing.assert_array_equal(func(x, out=x), want)
 
 
 @on_every_target

@@ -210,3 +210,13 @@ def test_random_arithmetic_is_refused_exactly_where_it_is_outside(seed):
         else:
             with pytest.raises(tex.TexError, match="outside"):
                 func(EIGHT[:size], scalar, out)
+
+
+def test_sizes_that_cannot_occur_together_are_no_counterexample():
+    n = te.var("n")
+    A = te.placeholder((3 // n, n), name="A")
+    j, k = te.reduce_axis((0, te.max(3 // n - 2, 0))), te.reduce_axis((0, te.max(n - 2, 0)))
+    B = te.compute((1,), lambda _: te.sum(A[j + 3, k], axis=[j, k]))
+    func, b = tex.build(te.create_schedule(B.op), [n, A, B]), np.ones(1, "float32")
+    func(3, np.ones((1, 3), "float32"), b)
+    assert b == 0

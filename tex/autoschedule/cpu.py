@@ -13,9 +13,20 @@ from dataclasses import dataclass, field
 from tex.autoschedule.dimensions import dimensions
 from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_cheap_stages, work
 from tex.autoschedule.machine import Machine
-from tex.autoschedule.nests import Loop, Reaches, depth_for, own_reaches, reaches_of, share_out
+from tex.autoschedule.nests import (
+    ENOUGH_REUSE,
+    MOST_MEMBERS,
+    Loop,
+    Reaches,
+    depth_for,
+    followers_of,
+    own_reaches,
+    reaches_of,
+    share_out,
+)
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.reductions import gather_sparse_operands, inline_private_sources, schedule_reduction
+from tex.autoschedule.strips import find_strips
 from tex.autoschedule.winograd import choose_winograd
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
@@ -25,7 +36,6 @@ _STENCIL_TILE = 32, 512  # rows and columns
 _TRANSPOSED_TILE = 32
 _MOST_READS_TURNED = 3  # more would take long to compile, once unrolled
 _LONGEST_ROW = 4096  # of one task
-_MOST_MEMBERS = 64
 _SMALL_REGION = 16 << 10  # bytes
 
 
@@ -38,29 +48,35 @@ class _Nest:
 
 
 def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> None:
+    strips = dict(find_strips(list(dict.fromkeys(op.output(0) for op in plan.schedule.outputs)), machine))
+    whole = {plan.call("cache_write", tensor, "local").op for tensor in strips}
     gathered = gather_sparse_operands(plan)
-    stages = inline_cheap_stages(plan)
-    cores = find_epilogues(stages)
+    stages = inline_cheap_stages(plan, kept=whole)
+    cores = {out: core for out, core in find_epilogues(stages).items() if out.tensor not in strips}
+    spare = [x for x in stages if x.origin not in gathered and x not in cores]  # which a copy may compute on its way
     nests: dict[Stored, _Nest] = {}
     for out in reversed([stage for stage in stages if stage not in cores.values()]):
         if plan.schedule[out.tensor].is_inlined:  # into a packed copy
             continue
         plan.paragraph()
+        if out.tensor in strips:
+            loops = strips[out.tensor].apply(plan, out, machine.threads)
+            nests[out] = _Nest(out.tensor, loops, {out: own_reaches(out)}, {out: len(loops)})
+            continue
         core = cores.get(out, out)
-        if may_use_winograd and (winograd := choose_winograd(core, machine)) is not None:
+        is_alone = not any(reader in nests and nests[reader].root in strips for reader in out.readers)
+        if may_use_winograd and is_alone and (winograd := choose_winograd(core, machine)) is not None:
             winograd.apply(plan, out)
-            inline_private_sources(plan, core, stages)
+            inline_private_sources(plan, core, spare)
             continue
         nest = _attached(plan, out, core, nests)
-        cost = sum(x.steps * (1 + work(x.terms)) for x in {out, core, *_followers(out, stages)})
+        cost = sum(x.steps * (1 + work(x.terms)) for x in {out, core, *followers_of(out, stages)})
         own = machine if nest is None and cost > _WORTH_SHARING else machine._replace(threads=1)
         if core.op.reduction is not None:
-            loops = schedule_reduction(
-                plan, core, out, [x for x in stages if x.op not in gathered], own, is_root=nest is None
-            )
+            loops = schedule_reduction(plan, core, out, spare, own, is_root=nest is None)
         else:
             loops = _schedule_elementwise(
-                plan, out, _followers(out, stages) if nest is None else {}, own, is_root=nest is None
+                plan, out, followers_of(out, stages) if nest is None else {}, own, is_root=nest is None
             )
         nest = nest or _Nest(out.tensor, loops, {out: own_reaches(out)}, {out: len(loops)})
         nest.members[core], nest.depths[core] = nest.members[out], nest.depths[out]
@@ -70,7 +86,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
 def _attached(plan: Plan, out: Stored, core: Stored, nests: dict[Stored, _Nest]) -> _Nest | None:
     """Put `out` as deep as it can go in the nest of its readers, if they have a single one."""
     homes = {id(nests.get(reader)): nests.get(reader) for reader in out.readers}
-    if out.is_result or len(homes) != 1 or (nest := homes.popitem()[1]) is None or len(nest.members) > _MOST_MEMBERS:
+    if out.is_result or len(homes) != 1 or (nest := homes.popitem()[1]) is None or len(nest.members) > MOST_MEMBERS:
         return None
     reaches = reaches_of(out, [(reader, nest.members[reader]) for reader in out.readers])
     depth = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers))
@@ -107,23 +123,15 @@ def _is_deep_enough(stage: Stored, loops: Sequence[Loop], reaches: Reaches) -> b
 
 
 def _loses_reuse(core: Stored, loops: Sequence[Loop], reaches: Reaches) -> bool:
-    """Whether the loops would cut up a product along an axis whose elements all read the same large operand."""
-    axes = [core.op.axis[reaches[place].dimension] for loop in loops if loop.extent > 1 for place in loop.covers]
-    operands = [
-        x for x in core.accesses if any(map(x.depends_on, core.op.reduce_axis)) and any(map(x.depends_on, core.op.axis))
-    ]
-    return any(not access.depends_on(axis) for access in operands for axis in axes)
-
-
-def _followers(root: Stored, stages: Sequence[Stored]) -> dict[Stored, Reaches]:
-    """The producers that only `root` needs, directly or not, and that some of its dimensions carry through to."""
-    members = {root: own_reaches(root)}
-    for stage in reversed(stages[: stages.index(root)][-_MOST_MEMBERS:]):
-        is_own = stage.readers and not stage.is_result and all(reader in members for reader in stage.readers)
-        if is_own and (reaches := reaches_of(stage, [(reader, members[reader]) for reader in stage.readers])):
-            members[stage] = reaches
-    del members[root]
-    return members
+    """Whether the loops would leave a product too few elements that read the same part of a large operand."""
+    region, taps = _region(core, loops, reaches), core.op.reduce_axis
+    for access in (x for x in core.accesses if any(map(x.depends_on, taps)) and any(map(x.depends_on, region))):
+        inside, whole = (
+            math.prod(x[axis] for axis in region if not access.depends_on(axis)) for x in (region, core.extents)
+        )
+        if inside < min(whole, ENOUGH_REUSE):
+            return True
+    return False
 
 
 def _schedule_elementwise(

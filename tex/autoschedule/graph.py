@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -118,8 +118,12 @@ class Stored:
     @property
     def may_reassociate(self) -> bool:
         """A reducer of the user's own may break ties by position, whatever it promises."""
-        result = self.op.reduction.combiner.result if self.op.reduction is not None else ()
-        return len(result) == 1 and isinstance(result[0], e.Add | e.Mul | e.Min | e.Max | e.And | e.Or)
+        if self.op.reduction is None or len((combiner := self.op.reduction.combiner).result) > 1:
+            return False
+        (result,), operands = combiner.result, {id(combiner.lhs[0]), id(combiner.rhs[0])}
+        return (
+            isinstance(result, e.Add | e.Mul | e.Min | e.Max | e.And | e.Or) and {*map(id, result.children)} == operands
+        )
 
     def reads_in_place(self, producer: Stored) -> bool:
         """Whether it has the producer's shape, and reads only the element at its own indices."""
@@ -132,7 +136,7 @@ class Stored:
         )
 
 
-def inline_cheap_stages(plan: Plan) -> list[Stored]:
+def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[Stored]:
     """Inline what costs little more to compute at every use than to store. Returns the rest, producers first."""
     s = plan.schedule
     computes = {stage.origin_op: stage.op for stage in s.stages if isinstance(stage.op, ComputeOp)}
@@ -147,6 +151,7 @@ def inline_cheap_stages(plan: Plan) -> list[Stored]:
     for origin, op in reversed(computes.items()):
         count, cost = math.prod(extents[origin].values()), work(op.body) + len(op.input_tensors)
         is_kept = origin in results or op.reduction is not None or sizes[origin] + cost > _LARGEST_RULE
+        is_kept |= origin in kept
         is_kept |= any(part.calls_out for part in op.body)  # whose cost and effects are unknown
         if is_inlined := not is_kept and (uses[origin] - count) * cost <= _SPARE_WORK * count:
             plan[origin.output(0)].compute_inline()

@@ -11,6 +11,8 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
 _MOST_OVERLAP = 0.3  # between the regions of two neighbouring tiles
+MOST_MEMBERS = 64  # of one nest
+ENOUGH_REUSE = 48  # rows of a product, which repay reading all of its other operand
 
 
 class Loop(NamedTuple):
@@ -89,3 +91,14 @@ def share_out(plan: Plan, tensor: Tensor, loops: list[Loop], threads: int, most:
     plan[tensor].parallel(task)
     covers = {place: size for loop in loops[:taken] if loop.extent > 1 for place, size in loop.covers.items()}
     return [Loop(task, count, covers), *loops[taken:]]
+
+
+def followers_of(root: Stored, stages: Sequence[Stored]) -> dict[Stored, Reaches]:
+    """The producers that only `root` needs, directly or not, and that some of its dimensions carry through to."""
+    members = {root: own_reaches(root)}
+    for stage in reversed(stages[: stages.index(root)][-MOST_MEMBERS:]):
+        is_own = stage.readers and not stage.is_result and all(reader in members for reader in stage.readers)
+        if is_own and (reaches := reaches_of(stage, [(reader, members[reader]) for reader in stage.readers])):
+            members[stage] = reaches
+    del members[root]
+    return members

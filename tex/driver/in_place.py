@@ -5,7 +5,9 @@ from __future__ import annotations
 from tex.schedule.placement import Placed, Program
 from tex.schedule.schedule import Schedule
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, read_tensor, reads_in
+from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
+from tex.tir.expr import ONE, ZERO, Expr
 
 
 def find_in_place_pairs(schedule: Schedule, program: Program, buffers: dict[Tensor, Buffer]) -> dict[Buffer, Buffer]:
@@ -16,10 +18,10 @@ def find_in_place_pairs(schedule: Schedule, program: Program, buffers: dict[Tens
     stages, taken_whole = program.stages, {x for stage in program.composites for x in stage.op.input_tensors}
     readers: dict[Tensor, dict[Placed, bool]] = {}  # and whether they read only their own position
     for stage in stages:
-        own = tuple(axis.var for axis in stage.op.axis)
+        own = stage.op.axis
         limits = [limit for dom in stage.reductions.values() for limit in dom]
         for read in (read for part in (*stage.op.body, *limits) for read in reads_in(part)):
-            is_own = len(own) == len(read.indices) and all(a is b for a, b in zip(own, read.indices, strict=False))
+            is_own = len(own) == len(read.indices) and all(map(_is_position, own, read.indices))
             entry = readers.setdefault(read_tensor(read), {})
             entry[stage] = entry.get(stage, True) and is_own and _is_pointwise(stage.op)
     sinks: dict[Tensor, set[Tensor | None]] = {}  # the arguments that a tensor reaches; None if not element by element
@@ -42,6 +44,11 @@ def find_in_place_pairs(schedule: Schedule, program: Program, buffers: dict[Tens
         return is_plain and x.dtype is y.dtype
 
     return {buffers[x]: buffers[y] for x, y in outputs.items() if y is not None and lie_alike(x, y)}
+
+
+def _is_position(axis: IterVar, index: Expr) -> bool:
+    """Broadcasting writes 0 for an axis of one element."""
+    return index is axis.var or (index is ZERO and axis.dom.extent is ONE)
 
 
 def _is_pointwise(op: ComputeOp) -> bool:

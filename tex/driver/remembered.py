@@ -23,7 +23,7 @@ from tex.tir.transform import PassContext
 def remembered(args: Sequence[object], target: Target, choices: object, build: Callable[[], Module]) -> Module:
     """What `build` gives, which must depend on nothing but the program, the target and the text of `choices`."""
     is_customized = PassContext.current().config or has_users_rules() or target.kind.passes or target.kind.build
-    if is_customized or target.kind.device != "cpu" or (program := program_text(args)) is None:
+    if is_customized or target.libs or target.kind.device != "cpu" or (program := program_text(args)) is None:
         return build()
     built = cache(build)
     key = program, str(target), repr(choices), cpuinfo.fingerprint(), _compiler_version()

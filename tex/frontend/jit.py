@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -80,7 +81,7 @@ class Jitted:
                     f"add {var.name} to the inputs",
                 )
                 raise ArgumentError(what, fix=fix, kind="undetermined-variable")
-        self._shapes, self._dtypes = lru_cache(64)(self._output_shapes), [x.dtype for x in self.outputs]
+        self._dtypes = [x.dtype for x in self.outputs]
         is_ordinary = all(isinstance(x, Tensor) and x.dtype.lanes == 1 and x.dtype is not BFLOAT16 for x in args)
         self._takes_numpy = self._on_cpu and is_ordinary  # as it is, with nothing to convert
 
@@ -91,6 +92,13 @@ class Jitted:
     @cached_property
     def schedule(self) -> Schedule:
         return self._plan.schedule
+
+    @cached_property
+    def _shapes(self) -> Callable[[tuple[Any, ...]], list[list[int]]]:
+        return lru_cache(64)(self._output_shapes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name not in ("_plan", "schedule", "_shapes")}
 
     def script(self) -> str:
         """Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
@@ -104,7 +112,7 @@ class Jitted:
                 self.module(*args, *fresh)
                 return fresh[0] if len(fresh) == 1 else tuple(fresh)
             if type(out) is np.ndarray and len(self.outputs) == 1:
-                self.module(*args, out)
+                self._fill(args, [out])
                 return out
         return self._call_with_any(args, out)
 
@@ -127,13 +135,22 @@ class Jitted:
                 for y, x in zip(self.inputs, values, strict=True)
             )
             results = [empty(shape, x.dtype, place) for x, shape in zip(self.outputs, self._shapes(key), strict=True)]
-        self.module(*values, *results)
+        self._fill(values, results)
         for theirs, ours in zip(given, results, strict=False):
             if ours is not theirs and ours.device.kind != "cpu" and _is_on_host(theirs):
                 from_dlpack(theirs).copyfrom(ours)
         stays = any(isinstance(x, NDArray) or (hasattr(x, "shape") and not _is_on_host(x)) for x in args)
         returned = given or (results if stays else [np.asarray(x) for x in results])
         return returned[0] if len(returned) == 1 else tuple(returned)
+
+    def _fill(self, values: Sequence[Any], results: Sequence[Any]) -> None:
+        """Whether an input may also be a result depends on the schedule, which the user did not choose."""
+        try:
+            self.module(*values, *results)
+        except ArgumentError as error:
+            if "share memory" not in error.what or not any(isinstance(x, np.ndarray) for x in values):
+                raise
+            self.module(*(x.copy() if isinstance(x, np.ndarray) else x for x in values), *results)
 
     def _taken(self, x: Any, is_output: bool = False) -> Any:
         """On the right device, and contiguous if it is only read."""

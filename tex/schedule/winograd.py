@@ -29,7 +29,7 @@ from tex.tir.expr import TRUE, ZERO, Add, Expr, IntImm, Mul, const, convert
 from tex.tir.intrinsics import all, ceildiv, choose, if_then_else
 from tex.tir.reduction import sum
 
-# With these points, float32 results err a third as much as with 1 and 2, and about as much as a direct sum's.
+# With these points, float32 results err a third as much as with 1 and 2.
 TRANSFORMS = {2: TILES_OF_TWO, 4: tiles_of_four(0.75, 1.5)}
 
 

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from tex.arith.facts import Facts
 from tex.arith.isl.budget import Divisions, budgeted_context
 from tex.arith.poly import Monomial, Poly, integer
+from tex.arith.simplify import normalize
 from tex.dtype import BOOL
 from tex.tir import expr as e
 from tex.tir.conditions import conjuncts, is_index_comparison
 from tex.tir.expr import Expr, Var
-from tex.tir.node import find, rewrite
+from tex.tir.node import find, rewrite, substitute
 
 _MOST_CHOICES = 4  # in one comparison, each of which doubles it
 
@@ -169,14 +170,21 @@ def decide(domain: Points, good: Points, facts: Facts) -> Failure | None:
         inside = inside.intersect(possible)
         if (bad := inside.subtract(fine)).is_empty():
             return None
-        if not inside.params().is_subset(bad.params()):
-            sizes = bad.params().compute_divs().coalesce()
-            when = notation.expression(islpy.AstBuild.from_context(possible.params()).expr_from_set(sizes))
-            return Failure(e.cast(when, BOOL), None)
-        flat = bad.move_dims(islpy.dim_type.set, 0, islpy.dim_type.param, 0, len(notation.parameters))
-        point = flat.lexmin().sample_point()
-        things = [*(Poly({monomial: 1}).expr() for monomial in notation.parameters), *domain.variables]
-        values = (point.get_coordinate_val(islpy.dim_type.set, number).to_python() for number in range(len(things)))
-        return Failure(e.TRUE, dict(zip(things, values, strict=True)))
+        if inside.params().is_subset(bad.params()):
+            flat = bad.move_dims(islpy.dim_type.set, 0, islpy.dim_type.param, 0, len(notation.parameters))
+            point = flat.lexmin().sample_point()
+            things = [*(Poly({monomial: 1}).expr() for monomial in notation.parameters), *domain.variables]
+            values = (point.get_coordinate_val(islpy.dim_type.set, n).to_python() for n in range(len(things)))
+            if _is_consistent(example := dict(zip(things, values, strict=True))):
+                return Failure(e.TRUE, example)
+        sizes = bad.params().compute_divs().coalesce()
+        when = notation.expression(islpy.AstBuild.from_context(possible.params()).expr_from_set(sizes))
+        return Failure(e.cast(when, BOOL), None)
     except islpy.Error:
         raise Undecided from None
+
+
+def _is_consistent(example: dict[Expr, int]) -> bool:
+    """To isl, `n` and `3 // n` are unrelated. An example that needs them to be so is none."""
+    numbers: dict[Var, Expr] = {x: integer(value) for x, value in example.items() if isinstance(x, Var)}
+    return all(normalize(substitute(x, numbers), Facts()).value in (None, value) for x, value in example.items())
