@@ -18,7 +18,7 @@ def dot_products(lanes: int) -> dict[str, str]:
     bits = 32 * lanes
 
     def by_compiler(gcc: str, clang: str) -> str:
-        return f"#ifdef _clang__\nreturn __builtin_ia32_{clang};\n#else\nreturn __builtin_ia32_{gcc};\n#endif"
+        return f"#ifdef __clang__\nreturn __builtin_ia32_{clang};\n#else\nreturn __builtin_ia32_{gcc};\n#endif"
 
     def where(condition: str, special: str, otherwise: str) -> str:
         return f"#if {condition}\n{special}\n#else\n{otherwise}\n#endif" if bits in (128, 256, 512) else otherwise
