@@ -4,15 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
-EXTRAS := opencl,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
+EXTRAS := opencl,hlsl,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
-.PHONY: demo test sanitize lint bench gpu
+.PHONY: demo test thorough sanitize lint bench gpu
 
 demo: $(READY)
 	$(BIN)/python tutorials/conv2d_baseline.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto --dist worksteal
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough"
+
+thorough: $(READY)
+	$(BIN)/python -m pytest -n auto --dist worksteal -m thorough
 
 sanitize: $(READY)
 	$(BIN)/python tests/sanitize.py

@@ -1,19 +1,30 @@
 import os
+import shutil
 
 import pytest
 
 import tex
+from tex.tir import rules
 
 # With a GPU the CUDA tests run on it. Without one they use the emulator, which is asked for so that it does not warn.
 if "TEX_CUDA" not in os.environ:
     os.environ["TEX_CUDA"] = "gpu" if tex.cuda().exist else "emulate"
+os.environ.setdefault("TEX_HIP", "emulate")
+
+
+@pytest.fixture(autouse=True)
+def _own_intrinsic_rules(monkeypatch):
+    """A rule that a test or a tutorial registers ends with it."""
+    monkeypatch.setattr(rules, "_rules", {key: dict(levels) for key, levels in rules._rules.items()})
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item):
-    """A test with "opencl" in its name or its parameters needs a driver."""
+    """A test with "opencl" or "hlsl" in its name or its parameters needs a driver."""
     if "opencl" in item.name and not tex.opencl().exist:
         pytest.skip("there is no OpenCL driver (Debian's is pocl-opencl-icd)")
+    if "hlsl" in item.name and not (tex.hlsl().exist and shutil.which("glslangValidator")):
+        pytest.skip("HLSL cannot run (Debian's packages are glslang-tools and mesa-vulkan-drivers)")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -224,6 +224,8 @@ class RandomSchedule:
             self.do(stage, "compute_at", *around[-1])
             scopes = ["local", "shared", "shared", "global"] if self.gpu and not in_ragged_loop(around) else ["local"]
             self.do(stage, "set_scope", self.rng.choice(scopes))
+            if stage.scope == "shared" and len(self.steps) % 2:
+                self.do(stage, "double_buffer")
         elif stage.scope:
             self.do(stage, "set_scope", "global")
         self.rearrange(stage)

@@ -18,7 +18,8 @@ def test_the_demo_checks_and_times_every_target(capsys):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{x}.md" for x in ("guide", "jit", "operators", "extending", "hybrid", "deployment"))]
+    "page",
+    ["README.md", *(f"docs/{x}.md" for x in ("guide", "jit", "gpu", "operators", "extending", "hybrid", "deployment"))],
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path, capsys):
     """A page's Python blocks make one script, and its `text` blocks are what that prints."""

@@ -38,6 +38,7 @@ def same(func, arrays, *wanted, tolerance=0):
 
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:16").split(":"))))
+@pytest.mark.thorough
 def test_any_program(seed):
     program, target = Program(seed, Declared()), [*CPUS, "cuda"][seed % 4]
     func = tex.jit([*program.scalars, *program.inputs], program.tensors[-1], target)

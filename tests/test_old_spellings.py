@@ -201,7 +201,6 @@ def test_enabled_targets_are_wanted_and_present(monkeypatch):
         ("class Mine(tvm.relax.Visitor): pass", "relax"),
         ("with tvm.meta_schedule.Profiler: pass", "meta_schedule"),
         ("tvm.target.Target('vulkan -from_device=0')", "the target vulkan"),
-        ("(d := doubling())[0].cache_write(d[2], 'wmma.accumulator')", "tensor cores"),
         ("tvm.script.tir.Buffer[4]", "script"),
         ("isinstance(1, tvm.stmt.ProducerConsumer)", "tir.ProducerConsumer"),
     ],

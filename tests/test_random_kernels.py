@@ -15,6 +15,7 @@ import tex
 from tex import te
 from tex.errors import TexWarning
 
+pytestmark = pytest.mark.thorough
 FIRST, END = map(int, os.environ.get("TEX_TEST_KERNELS", "0:30").split(":"))
 TAGS = ["blockIdx.x", "blockIdx.y", "threadIdx.x", "threadIdx.y"]
 BLOCKS = "bind('blockIdx.x', 3)"

@@ -15,6 +15,7 @@ from random_schedules import RandomSchedule
 import tex
 from tex.te.tensor import producers_first
 
+pytestmark = pytest.mark.thorough
 CPUS = ["c", "llvm -mcpu=core-avx2", "llvm -mcpu=x86-64"]
 UNWRITTEN = 12345
 GUARD = 0 if "asan" in os.environ.get("LD_PRELOAD", "") else 64  # a sanitizer has guard zones of its own

@@ -94,7 +94,8 @@ def test_one_conv2d_with_a_relu_serves_every_shape(target):
 @pytest.fixture
 def largest_tiles(monkeypatch):
     """The GPU schedules take these only for operands that are too large to test."""
-    monkeypatch.setattr(topi.cuda, "_ENOUGH_BLOCKS", 1)
+    for module in ("cuda", "gpu_products"):
+        monkeypatch.setattr(f"tex.topi.{module}.ENOUGH_BLOCKS", 1)
 
 
 @pytest.mark.usefixtures("largest_tiles")

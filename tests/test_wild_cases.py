@@ -23,6 +23,7 @@ from tex.te.tensor import producers_first
 from tex.tir import expr as e
 from tex.tir.node import find
 
+pytestmark = pytest.mark.thorough
 pytestmark = pytest.mark.filterwarnings("ignore::tex.errors.TexWarning")
 
 LONG = int(os.environ.get("TEX_TEST_WILD", "0"))

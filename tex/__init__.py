@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tex.driver.build import build
     from tex.driver.lower import lower
     from tex.frontend.jit import jit
-    from tex.runtime.devices import cpu, cuda, device, opencl
+    from tex.runtime.devices import cpu, cuda, device, hlsl, opencl, rocm
     from tex.runtime.devices import opencl as cl
     from tex.runtime.packed import get_global_func, register_func
     from tex.tir.function import IRModule
@@ -40,6 +40,8 @@ else:
             "cuda": "tex.runtime.devices:cuda",
             "device": "tex.runtime.devices:device",
             "opencl": "tex.runtime.devices:opencl",
+            "rocm": "tex.runtime.devices:rocm",
+            "hlsl": "tex.runtime.devices:hlsl",
             "get_global_func": "tex.runtime.packed:get_global_func",
             "register_func": "tex.runtime.packed:register_func",
             "cl": "tex.runtime.devices:opencl",
@@ -63,12 +65,14 @@ __all__ = [
     "cuda",
     "device",
     "get_global_func",
+    "hlsl",
     "ir",
     "jit",
     "lower",
     "nd",
     "opencl",
     "register_func",
+    "rocm",
     "runtime",
     "target",
     "te",

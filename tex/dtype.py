@@ -11,9 +11,21 @@ Kind = Literal["bool", "int", "uint", "float", "bfloat", "handle"]
 
 # DLPack's numbers, which the C interface uses too.
 _KIND_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "bfloat": 4, "bool": 6}
-DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4}
-# Devices and targets that only TVM has.
-FOREIGN_DEVICES = ("metal", "vulkan", "rocm", "nvptx", "opengl", "webgpu", "hexagon", "sdaccel", "vpi", "ext_dev")
+DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4, "rocm": 10, "hlsl": 12}
+UNTESTABLE_DEVICES = ("graphcore", "ipu", "c-ipu", "c-gc", "ascend", "c-ascend")
+# Devices and targets that only TVM or Antares has.
+FOREIGN_DEVICES = (
+    "metal",
+    "vulkan",
+    "nvptx",
+    "opengl",
+    "webgpu",
+    "hexagon",
+    "sdaccel",
+    "vpi",
+    "ext_dev",
+    *UNTESTABLE_DEVICES,
+)
 
 
 class DType(str):

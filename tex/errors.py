@@ -65,6 +65,7 @@ Kind = Literal[
     "wrong-scope",
     "divergent-barrier",
     "launch-limit",
+    "bad-fragment",
     # Arguments
     "missing-argument",
     "undetermined-variable",

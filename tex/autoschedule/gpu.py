@@ -1,15 +1,18 @@
-"""Schedules for CUDA and OpenCL. Each stored stage is a kernel, and a reduction takes the stage after it along."""
+"""Schedules for GPUs. Each stored stage is a kernel, and a reduction takes the stage after it along."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_cheap_stages
+from tex.autoschedule.nests import followers_of
 from tex.autoschedule.plan import Plan
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
 _THREADS = 256  # in a block, which every device allows
+_WARP, _MOST_IN_A_ROW = 32, 8
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
 _SHARED_BYTES = 12 << 10  # for each operand
 
@@ -17,8 +20,14 @@ _SHARED_BYTES = 12 << 10  # for each operand
 def schedule_for_gpu(plan: Plan) -> None:
     stages = inline_cheap_stages(plan)
     cores = find_epilogues(stages)
+    done: set[Stored] = set()
     for out in reversed([stage for stage in stages if stage not in cores.values()]):
+        if out in done:
+            continue
         plan.paragraph()
+        if members := _block_for_each_row(plan, out, stages):
+            done.update(members)
+            continue
         core = cores.get(out, out)
         depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
         if (sides := _sides(core)) is not None:
@@ -31,6 +40,39 @@ def schedule_for_gpu(plan: Plan) -> None:
             plan[out.tensor].bind(thread, "threadIdx.x")
             if core is not out:
                 plan[core.tensor].compute_at(out.tensor, thread)
+
+
+def _block_for_each_row(plan: Plan, out: Stored, stages: list[Stored]) -> Collection[Stored]:
+    """One kernel for a stage and the reductions over its rows, as in a softmax. Returns the stages taken along."""
+    members = followers_of(out, stages)
+    reductions = [x for x in members if x.op.reduction is not None]
+    if not reductions or out.op.reduction is not None or not out.op.axis:
+        return ()
+    places = [n for n in range(len(out.op.axis)) if all(n in x and x[n][1:] == (1, 0) for x in members.values())]
+    rows, row = ([axis for n, axis in enumerate(out.op.axis) if (n in places) == side] for side in (True, False))
+    count, length = (math.prod(out.extents[axis] for axis in axes) for axes in (rows, row))
+    small = [x for x in members if math.prod(x.extents[axis] for axis in x.op.axis) == count]
+    if (
+        len(out.op.axis) - 1 in places
+        or length < _WARP
+        or not all(x in small and x.is_regular and x.may_reassociate for x in reductions)
+    ):
+        return ()
+    if any(part.calls_out for x in members for part in x.terms) or len(members) > _MOST_IN_A_ROW:
+        return ()
+    threads, stage = min(max(1 << (length // 4).bit_length() - 1, _WARP), _THREADS), plan[out.tensor]
+    stage.reorder(*rows, *row)
+    stage.bind(block := stage.fuse(*rows), "blockIdx.x")
+    stage.bind(stage.split(stage.fuse(*row), threads)[1], "threadIdx.x")
+    for member in members:
+        own = plan[member.tensor]
+        if member not in small:  # computing it again is cheaper than keeping a row
+            own.compute_inline()
+            continue
+        own.compute_at(out.tensor, block)
+        if member.op.reduce_axis:
+            own.bind(own.split(own.fuse(*member.op.reduce_axis), threads)[1], "threadIdx.x")
+    return members
 
 
 def _block_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:

@@ -11,12 +11,11 @@ from tex.errors import TexError
 _BY_HAND = "write the schedule with te.create_schedule, or use one of topi's"
 _IN_TE = "declare the computation with te.compute or te.hybrid.script, and schedule it with te.create_schedule"
 _GRAPHS = "compose the operators of topi, and build them with tex.build"
-_TARGETS = 'use the target "llvm", "cuda" or "opencl"'
+_TARGETS = 'use the target "llvm", "cuda", "opencl", "rocm" or "hlsl"'
 _REMOTE = "write the function out with export_library, and load it on the other machine"
 _PASSES = "tex.build runs all the passes that a program needs; add your own with tir.transform.prim_func_pass"
 _LIBRARIES = "use the operators of topi, or call the library from te.extern"
 _NODES = "tex's loop nests have no such node; print(tex.lower(...)) shows what they have"
-_PLAIN_LOOPS = "write the computation with te.compute, and vectorize it"
 
 _TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation ConvertBlocksToOpaque FlattenBuffer
     HoistIfThenElse InjectCopyIntrin InjectDoubleBuffer InjectPrefetch InjectVirtualThread InstrumentBoundCheckers
@@ -30,7 +29,6 @@ _TABLE = [
     ("tex", "relay", _GRAPHS),
     ("tex.contrib", "graph_executor graph_runtime", _GRAPHS),
     ("tex.te", "gradient", "declare the derivative with te.compute"),
-    ("tex.tir", "tvm_fill_fragment tvm_load_matrix_sync tvm_mma_sync tvm_store_matrix_sync", _PLAIN_LOOPS),
     # The rest are out of scope.
     ("tex", "script parser", _IN_TE),
     ("tex", "relax", _GRAPHS),
@@ -46,7 +44,7 @@ _TABLE = [
     ("tex.ir_pass", _TVM_PASSES + " Inline MakeAPI", _PASSES),
     ("tex.make", "Load Store Provide Allocate Call", "write the statement with tir.ir_builder"),
     ("tex.target", "arm_cpu bifrost hexagon intel_graphics mali rasp riscv_cpu rocm stm32 vta", _TARGETS),
-    ("tex.contrib", "cublas cudnn cutlass dnnl miopen mkl mps nnpack rocblas thrust", _LIBRARIES),
+    ("tex.contrib", "cudnn cutlass dnnl miopen mkl mps nnpack rocblas thrust", _LIBRARIES),
     ("tex.contrib", "emcc hexagon ndk rocm spirv xcode", _TARGETS),
     ("tex.contrib", "rpc", _REMOTE),
     ("tex.contrib", "dlpack", "pass the other library's tensors as they are, or through tex.nd.from_dlpack"),

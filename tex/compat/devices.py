@@ -7,8 +7,8 @@ from functools import partial
 from tex.errors import TexError
 from tex.runtime.devices import device
 
-ext_dev, hexagon, metal, opengl, rocm, vpi, vulkan = (
-    partial(device, kind) for kind in ("ext_dev", "hexagon", "metal", "opengl", "rocm", "vpi", "vulkan")
+ext_dev, hexagon, metal, opengl, vpi, vulkan = (
+    partial(device, kind) for kind in ("ext_dev", "hexagon", "metal", "opengl", "vpi", "vulkan")
 )
 mtl = metal
 

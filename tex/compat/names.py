@@ -21,7 +21,7 @@ def _all_mean(home: str, names: str) -> dict[str, str]:
 _DEVICES = {
     "gpu": "tex.runtime:cuda",
     "context": "tex.runtime:device",
-    **_from("tex.compat.devices", "ext_dev hexagon metal mtl opengl rocm vpi vulkan"),
+    **_from("tex.compat.devices", "ext_dev hexagon metal mtl opengl vpi vulkan"),
 }
 _ARITHMETIC = _from("tex.compat.functions", "add subtract multiply")
 _ERROR = "tex.errors:TexError"

@@ -15,14 +15,14 @@ from tex.tir.external import call_packed
 
 def matmul(lhs: Tensor, rhs: Tensor, transa: bool = False, transb: bool = False, **kwargs: Any) -> Tensor:
     """The product of two matrices, either of which may be given transposed. `kwargs` are those of `te.extern`."""
-    return _product("matmul", _matrix_shape(lhs, rhs, transa, transb, 2), lhs, rhs, transa, transb, kwargs)
+    return _product("matmul", matrix_shape(*_checked(lhs, rhs), transa, transb, 2), lhs, rhs, transa, transb, kwargs)
 
 
 def batch_matmul(
     lhs: Tensor, rhs: Tensor, transa: bool = False, transb: bool = False, iterative: bool = False, **kwargs: Any
 ) -> Tensor:
     """`matmul` along a first dimension, in which an operand's extent may be 1. It always takes one after another."""
-    shape, a, b = _matrix_shape(lhs, rhs, transa, transb, 3), lhs.shape[0], rhs.shape[0]
+    shape, a, b = matrix_shape(*_checked(lhs, rhs), transa, transb, 3), lhs.shape[0], rhs.shape[0]
     sizes = {Poly.of(a).value, Poly.of(b).value}
     if len(sizes - {None, 1}) > 1:
         raise ExpressionError(f"{lhs.name} has {a} matrices, but {rhs.name} has {b}", kind="bad-shape")
@@ -35,10 +35,14 @@ def can_multiply(lhs: object, rhs: object) -> bool:
     return isinstance(lhs, Tensor) and isinstance(rhs, Tensor) and lhs.dtype is rhs.dtype in (FLOAT32, FLOAT64)
 
 
-def _matrix_shape(lhs: Tensor, rhs: Tensor, transa: bool, transb: bool, ndim: int) -> tuple[Expr, Expr]:
+def _checked(lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
     if not can_multiply(lhs, rhs):
         what = f"cblas needs two tensors of float32, or two of float64, not {lhs!r} and {rhs!r}"
         raise ExpressionError(what, fix="topi.matmul takes any type", kind="wrong-type")
+    return lhs, rhs
+
+
+def matrix_shape(lhs: Tensor, rhs: Tensor, transa: bool, transb: bool, ndim: int) -> tuple[Expr, Expr]:
     what = f"cannot multiply {lhs.name} {lhs.shape} by {rhs.name} {rhs.shape}"
     if not lhs.ndim == rhs.ndim == ndim:
         raise ExpressionError(what, why=f"each must have {ndim} dimensions", kind="bad-shape")

@@ -46,7 +46,7 @@ def build(
 ) -> Module:
     """Compile a schedule, or what `tex.lower` made of one. `args` are the function's inputs, scalars and outputs.
 
-    The target is "c" (also called "llvm"), "cuda" or "opencl". By default it is the current one, or else "llvm".
+    The target is "c" (also called "llvm"), "cuda", "opencl", "hip" or "hlsl"; by default the current one, or "c".
     A list of lowered modules, or a dict of them by target, gives one module with all their functions.
     With `checked`, the reads that cannot be proved inside their tensors are tested as they run.
     """
@@ -135,7 +135,7 @@ def _regenerate(function: PrimFunc, target: Target, settings: Context, instructi
 
 
 def _warn_of_unused_libraries(target: Target) -> None:
-    known = ["cblas"] if target.kind.device == "cpu" else []
+    known = {"cpu": ["cblas"], "cuda": ["cublas", "cudnn"]}.get(target.kind.device, [])
     for library in (library for library in target.libs if library not in known):
-        knows = "the only library that tex calls is cblas, on the CPU"
+        knows = "tex calls only cblas on the CPU, and cublas and cudnn on CUDA"
         warn(f"-libs={library} has no effect on {target.kind.name}: {knows}")

@@ -8,11 +8,13 @@ from tex.dtype import UINT8
 from tex.errors import ExpressionError, ScheduleError
 from tex.runtime.backend import KernelInfo, Limits
 from tex.runtime.device_code import check_launch
+from tex.target.dialects import BY_DEVICE
 from tex.target.shared_memory import SharedLayout
 from tex.target.target import Target
+from tex.target.warp_code import alignments
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, IntImm
-from tex.tir.external import Address, PackedCall
+from tex.tir.external import Address, ExternCall, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
 from tex.tir.scopes import free_names
@@ -30,6 +32,7 @@ from tex.tir.stmt import (
     map_kernels,
     statements,
 )
+from tex.tir.warps import uses_tensor_cores
 
 
 def _result_of(stmt: Stmt) -> Buffer:
@@ -69,6 +72,8 @@ def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
                 fix='build for "cuda" or "opencl", or use parallel instead of bind',
                 kind="bound-on-cpu",
             )
+    if uses_tensor_cores(body):
+        raise ScheduleError(f"the program uses tensor cores, but the target is {target.kind.name}", kind="bound-on-cpu")
     if has_barrier(body):
         raise ScheduleError(
             f"the program has a barrier, but the target is {target.kind.name}",
@@ -115,11 +120,25 @@ def launch_limits(target: Target) -> Limits:
     """What no device of this kind exceeds. A call checks its own device's limits, and the sizes that are symbolic."""
     if target.kind.device == "cuda":
         threads, depth, grid, shared = 1024, 64, (2**31 - 1, 65535, 65535), 227 << 10
+    elif target.kind.device == "rocm":
+        threads, depth, grid, shared = 1024, 1024, (2**31 - 1,) * 3, 160 << 10
+    elif target.kind.device == "hlsl":
+        threads, depth, grid, shared = 1024, 64, (65535,) * 3, 32 << 10
     else:
         threads, depth, grid, shared = 8192, 8192, (2**31 - 1,) * 3, 32 << 20
     threads = target.attrs.get("max_threads_per_block", threads)
     shared = target.attrs.get("max_shared_memory_per_block", shared)
     return Limits(threads, (threads, threads, depth), grid, shared, target.thread_warp_size)
+
+
+def sure_shared_bytes(target: Target) -> int:
+    """What every device that the target may mean gives a block."""
+    usual = {"cuda": 96 if target.arch and int(target.arch.strip("sm_af")) >= 80 else 64, "rocm": 64}
+    return int(target.attrs.get("max_shared_memory_per_block", usual.get(target.kind.device, 32) << 10))
+
+
+def _shuffles(body: Stmt) -> bool:
+    return body.calls_out and any(x.name.lstrip("_").startswith("shfl") for x in find(body, ExternCall))
 
 
 def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target) -> list[KernelInfo]:
@@ -128,15 +147,20 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
     infos = []
     for kernel in kernels:
         assert isinstance(kernel.body, For)
-        shared, result = SharedLayout(kernel_parts(kernel.body)[1]), _result_of(kernel.body)
+        shared, result = (
+            SharedLayout(kernel_parts(kernel.body)[1], BY_DEVICE[target.kind.device].has_pointers),
+            _result_of(kernel.body),
+        )
+        aligned = {} if target.kind.device == "opencl" else alignments(kernel.body)
         info = KernelInfo(
             name=kernel.name,
             params=tuple("pointer" if isinstance(x, Buffer) else str(x.dtype) for x in kernel.params),
-            has_barrier=has_barrier(kernel.body),
+            has_barrier=has_barrier(kernel.body) or _shuffles(kernel.body),
             has_dynamic_shared=bool(shared.dynamic),
             static_shared_bytes=shared.static_bytes,
             stage=result.name,
             shared_buffers=tuple(buffer.name for buffer in (*shared.static, *shared.dynamic)),
+            alignments=tuple(aligned.get(x, 1) if isinstance(x, Buffer) else 1 for x in kernel.params if aligned),
         )
         least = [size.value if isinstance(size, IntImm) else 1 for size in launches[kernel.name].sizes]
         check_launch(info, least, launch_limits(target), target.kind.name, result.span)

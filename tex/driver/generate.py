@@ -5,20 +5,23 @@ from __future__ import annotations
 import inspect
 from dataclasses import replace
 from functools import partial
+from weakref import proxy
 
 from tex.arith.facts import Facts
-from tex.driver.devices import describe_kernels, launch_limits
+from tex.driver.devices import describe_kernels, launch_limits, sure_shared_bytes
 from tex.dtype import INT64
 from tex.errors import ArgumentError, limited_depth
 from tex.passes import pipeline
 from tex.passes.lower_indices import with_index_width
 from tex.passes.outline import outline_launches
+from tex.report.kernels import report_kernels
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.library import abi_source
 from tex.runtime.packed import get_global_func
 from tex.target import dialects
 from tex.target.entry import EntryPrinter
 from tex.target.helpers import Helpers
+from tex.target.hlsl import check_fits_hlsl, shader_source
 from tex.target.host import host_functions
 from tex.target.kernels import kernel_source
 from tex.target.names import function_stem, identifier
@@ -33,7 +36,6 @@ _C_FLAGS = (
     "-O3 -std=gnu11 -w -fwrapv -ffp-contract=fast -fno-math-errno -fno-trapping-math "
     "-fno-strict-aliasing -flax-vector-conversions"
 )
-_DIALECTS = {"cuda": dialects.CUDA, "opencl": dialects.OPENCL}
 
 
 def entry_symbol(function: PrimFunc) -> str:
@@ -45,12 +47,15 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     """The host's C source with its compiler flags, and the device's code if there is a device."""
     device, facts = target.kind.device, Facts(function.assumptions)
     instructions = (target if device == "cpu" else target.host or Target("c")).instruction_set
+    dialect = dialects.BY_DEVICE.get(device, dialects.C)
     helpers, sections = Helpers(dialects.C, function.included if device == "cpu" else ()), []
     function = function.with_body(pipeline.run(pipeline.for_target(target), function.body))
 
     def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
         name = function_stem(of.name) + suffix
-        main, launched = outline_launches(replace(of, name=name, body=pipeline.run(passes, of.body)))
+        main, launched = outline_launches(
+            replace(of, name=name, body=pipeline.run(passes, of.body)), dialect.has_pointers
+        )
         main = replace(main, name=f"{name}_compute")
         sections.extend(host_functions(main, launched, helpers, instructions, device, is_cold=bool(suffix)))
         return main, launched
@@ -62,13 +67,26 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
         if (general := _with_strides(sized)) is not None:
             strided, _ = version(general, pipeline.for_strided_arguments(facts), "_strided")
     else:
-        compact, kernels = version(sized, pipeline.for_gpu(facts, launch_limits(target).threads), "")
-        source = _edited(kernel_source(kernels, _DIALECTS[device], function.included), target)
+        passes = pipeline.for_gpu(
+            facts, dialect, launch_limits(target).threads, _warp_size(target), sure_shared_bytes(target)
+        )
+        if dialect is dialects.HLSL:
+            compact, kernels = version(sized, [check_fits_hlsl, *passes], "")
+            source = _edited(shader_source(kernels, function.included), target)
+        else:
+            compact, kernels = version(sized, passes, "")
+            source = _edited(kernel_source(kernels, dialect, function.included), target)
         device_code = DeviceModule(device, source, describe_kernels(compact, kernels, target), target.arch)
+        device_code.reporter = partial(report_kernels, compact, kernels, proxy(device_code))
     printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
     sections.append("\n".join(printer.entry(entry_symbol(function), compact, strided)))
     source = "\n\n".join(filter(None, [abi_source().rstrip(), "\n".join(helpers.lines()), *sections])) + "\n"
     return source, (*_C_FLAGS.split(), *instructions.flags), device_code
+
+
+def _warp_size(target: Target) -> int:
+    """Shuffles must suit the hardware, whatever the options tell schedules."""
+    return Target({"kind": target.kind.name} | ({"mcpu": target.mcpu} if target.mcpu else {})).thread_warp_size
 
 
 def _edited(source: str, target: Target) -> str:

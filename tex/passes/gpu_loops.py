@@ -1,7 +1,9 @@
-"""A GPU thread has neither a thread pool nor vector lanes, so its marked loops become plain or unrolled ones.
+"""A GPU thread has neither a thread pool nor vector lanes, so its marked loops become plain ones.
 
 for i in parallel(n):              for i in range(n):
-    for j in vectorized(4):   =>       for j in unrolled(4):
+    for j in vectorized(n):   =>       for j in range(n):
+
+A short vectorized loop stays for `wide_accesses`, which unrolls it.
 """
 
 from __future__ import annotations
@@ -22,4 +24,11 @@ def _serialized(stmt: Stmt) -> Stmt:
     if not isinstance(stmt, For) or stmt.level or stmt.kind is ForKind.SERIAL:
         return stmt
     is_short = isinstance(stmt.extent, IntImm) and stmt.extent.value <= _LONGEST_UNROLL
-    return stmt.replace(kind=ForKind.UNROLLED if is_short and stmt.kind is not ForKind.PARALLEL else ForKind.SERIAL)
+    return stmt.replace(kind=stmt.kind if is_short and stmt.kind is not ForKind.PARALLEL else ForKind.SERIAL)
+
+
+def unroll_vectors(stmt: Stmt) -> Stmt:
+    def rule(x: Stmt) -> Stmt:
+        return x.replace(kind=ForKind.UNROLLED) if isinstance(x, For) and x.kind is ForKind.VECTORIZED else x
+
+    return rewrite_statements(stmt, rule)

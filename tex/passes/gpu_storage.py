@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.arith.poly import Poly
+from tex.passes.fragments import fragment_arrays
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import LT, ONE, ZERO, Expr, Max
@@ -45,7 +46,8 @@ def _placed(kernel: For) -> Stmt:
     def per_thread(buffer: Buffer, own: tuple[Expr, ...], more: tuple[Expr, ...]) -> tuple[Expr, ...]:
         return more + own if buffer in exposed else own + more
 
-    for buffer in (buffer for buffer in buffers_allocated(body) if buffer.scope != "shared"):
+    fragments = fragment_arrays(body)  # which a warp holds together
+    for buffer in (x for x in buffers_allocated(body) if x.scope != "shared" and x not in fragments):
         count = Poly.of(buffer.size).value
         if count is not None and count * buffer.dtype.itemsize <= room:
             room -= count * buffer.dtype.itemsize

@@ -39,7 +39,7 @@ from tex.tir.stmt import (
 _LONGEST = 160  # stores
 
 
-def outline_launches(function: PrimFunc) -> tuple[PrimFunc, list[PrimFunc]]:
+def outline_launches(function: PrimFunc, has_pointers: bool = True) -> tuple[PrimFunc, list[PrimFunc]]:
     """What remains for the host, and the functions that it launches."""
     outlined: list[PrimFunc] = []
     numbers = Counter[str]()
@@ -53,7 +53,7 @@ def outline_launches(function: PrimFunc) -> tuple[PrimFunc, list[PrimFunc]]:
 
     def visit(stmt: Stmt, is_long: bool) -> Stmt:
         if isinstance(stmt, For) and stmt.is_hardware:
-            return moved(stmt, "kernel", (), _launch_sizes(stmt))
+            return moved(stmt, "kernel", (), _launch_sizes(stmt, has_pointers))
         if isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL:
             share = Var("begin", INT64), Var("end", INT64)
             return moved(_task(stmt, *share), "task", share, (stmt.extent,))
@@ -82,10 +82,10 @@ def _can_stand_alone(loop: For, function: PrimFunc) -> bool:
     return not takes_heap and all(x.dtype.lanes == 1 and x.dtype is not HANDLE for x in _free(loop, function, ()))
 
 
-def _launch_sizes(kernel: For) -> tuple[Expr, ...]:
+def _launch_sizes(kernel: For, has_pointers: bool) -> tuple[Expr, ...]:
     loops, body = kernel_parts(kernel)
     extents = {loop.loop_var.tag: loop.extent for loop in loops if isinstance(loop.loop_var, ThreadVar)}
-    return *(extents.get(tag, ONE) for tag in BLOCK_TAGS + THREAD_TAGS), SharedLayout(body).dynamic_bytes
+    return *(extents.get(tag, ONE) for tag in BLOCK_TAGS + THREAD_TAGS), SharedLayout(body, has_pointers).dynamic_bytes
 
 
 def _task(loop: For, begin: Var, end: Var) -> Stmt:

@@ -11,8 +11,10 @@ from tex.passes.barriers import drop_lone_barriers, insert_barriers
 from tex.passes.cpu_storage import place_cpu_buffers
 from tex.passes.cut_vectors import cut_vectors
 from tex.passes.dot_products import form_dot_products, unroll_byte_sums
+from tex.passes.double_buffer import pipeline_double_buffers, start_copies_early
 from tex.passes.flatten import flatten_buffers
-from tex.passes.gpu_loops import serialize_thread_loops
+from tex.passes.fragments import declare_fragments
+from tex.passes.gpu_loops import serialize_thread_loops, unroll_vectors
 from tex.passes.gpu_prefetch import prefetch_shared_buffers
 from tex.passes.gpu_storage import place_gpu_buffers
 from tex.passes.gpu_tails import separate_whole_steps
@@ -33,7 +35,9 @@ from tex.passes.unfuse_lanes import unfuse_lanes
 from tex.passes.unroll import unroll_loops
 from tex.passes.vectorize import vectorize_loops
 from tex.passes.virtual_threads import interleave_virtual_threads
+from tex.passes.wide_accesses import widen_accesses
 from tex.passes.wrap_integers import wrap_integers
+from tex.target.dialects import Dialect
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.stmt import Stmt
@@ -112,19 +116,24 @@ def for_strided_arguments(facts: Facts) -> list[Pass]:
     ]
 
 
-def for_gpu(facts: Facts, most_threads: int) -> list[Pass]:
+def for_gpu(facts: Facts, dialect: Dialect, most_threads: int, warp_size: int, shared_bytes: int) -> list[Pass]:
     return [
         partial(drop_idle_guards, facts=facts),  # while an array's indices are bare loop variables
         interleave_virtual_threads,
         serialize_thread_loops,
-        partial(lower_thread_reductions, most_threads=most_threads),
+        partial(lower_thread_reductions, most_threads=most_threads, warp_size=warp_size if dialect.shuffle else 1),
         drop_lone_barriers,
         place_gpu_buffers,  # after the passes that enlarge or add buffers
-        prefetch_shared_buffers,  # once no allocation stands between a loop and its fetches
+        # Both once no allocation stands between a loop and its fetches.
+        partial(pipeline_double_buffers, most_bytes=shared_bytes, has_background_copies=dialect.has_background_copies),
+        prefetch_shared_buffers,
         flatten_buffers,
         partial(simplify_statements, facts=facts),
         hoist_guards,
         partial(saturate_sizes, facts=facts),
+        partial(declare_fragments, facts=facts),
+        partial(widen_accesses, facts=facts) if dialect.has_wide_copies else unroll_vectors,
+        start_copies_early,
         separate_whole_steps,  # once each guard stands just inside the loop that it depends on
         wrap_integers,  # while indices can still be told from values
         partial(lower_indices, facts=facts, prefer_narrow=True),

@@ -33,11 +33,12 @@ class KernelInfo:
 
     name: str
     params: tuple[str, ...]  # "pointer", or the dtype of a scalar
-    has_barrier: bool
+    has_barrier: bool  # or anything else at which threads wait for each other
     has_dynamic_shared: bool  # `extern __shared__ ... tex_shared[]`; in OpenCL, one more parameter after `params`
     static_shared_bytes: int = 0
     stage: str = ""  # the user's names, for messages
     shared_buffers: tuple[str, ...] = ()
+    alignments: tuple[int, ...] = ()  # in bytes, what each parameter's wide copies and tensor cores take for granted
 
 
 class Program(ABC):
@@ -60,6 +61,16 @@ class Backend(ABC):
     compute_version: str  # "8.0" for sm_80; the OpenCL version on OpenCL
     processors: int  # each of which runs whole blocks
     emulated = False
+    stream = 0  # on which this thread's launches are queued. Only a real CUDA device has others
+
+    def use_stream(self, stream: int) -> None:  # noqa: B027
+        """Until it is called again on this thread."""
+
+    def create_stream(self) -> int:
+        return 0
+
+    def free_stream(self, stream: int) -> None:  # noqa: B027
+        """Its queued work still runs."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
 from typing import Any
 
 from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
@@ -15,8 +17,10 @@ from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.library import ffi, native
 from tex.runtime.ndarray import NDArray
+from tex.runtime.streams import stream_of_call
 
 _KEPT_BLOCKS = 16
+_WIDEST_COPY = 16  # bytes
 
 
 def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, device: str, at: Span | None = None) -> None:
@@ -52,7 +56,7 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
 
 
 class _Workspace:
-    """A device's temporaries. Its work runs in order, so a block can be handed out again as soon as it is released."""
+    """A stream's temporaries. Its work runs in order, so a block can be handed out again as soon as it is released."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._lock = backend, threading.Lock()
@@ -73,17 +77,25 @@ class _Workspace:
             self._spare.append(handle)
             self._trim(_KEPT_BLOCKS)
 
+    @contextmanager
+    def lent(self, nbytes: int) -> Iterator[int]:
+        handle = self.take(nbytes)
+        try:
+            yield handle
+        finally:
+            self.give_back(handle)
+
     def _trim(self, keep: int) -> None:
         while len(self._spare) > keep:
             del self._sizes[handle := self._spare.pop(0)]
             self._backend.free(handle)
 
 
-_workspaces: dict[Backend, _Workspace] = {}
+_workspaces: dict[tuple[Backend, int], _Workspace] = {}
 
 
-def _workspace(backend: Backend) -> _Workspace:
-    return _workspaces.get(backend) or _workspaces.setdefault(backend, _Workspace(backend))
+def workspace(backend: Backend, stream: int) -> _Workspace:
+    return _workspaces.get((backend, stream)) or _workspaces.setdefault((backend, stream), _Workspace(backend))
 
 
 class DeviceCall:
@@ -103,6 +115,15 @@ class DeviceCall:
             raise ArgumentError("the arrays were made under different settings of TEX_CUDA or TEX_CUDA_DRIVER")
         return next(iter(backends)) if backends else self.device.backend
 
+    @cached_property
+    def stream(self) -> int:
+        is_cuda = self.device.kind == "cuda"
+        return stream_of_call(self.device.device_id, (x._find_stream for x in self._arrays)) if is_cuda else 0
+
+    @property
+    def workspace(self) -> _Workspace:
+        return workspace(self.backend, self.stream)
+
     def run(self, entry: Any, records: bytes, count: int) -> bool:
         """Call a host function and say whether it failed. What a callback raised is left for `take_error`."""
         on_device[own := caller()] = self
@@ -114,7 +135,7 @@ class DeviceCall:
 
 def _allocate(name: Any, nbytes: int) -> Any:
     try:
-        return ffi.cast("void *", _workspace(on_device[caller()].backend).take(max(nbytes, 0)))
+        return ffi.cast("void *", on_device[caller()].workspace.take(max(nbytes, 0)))
     except DeviceError as error:
         what = f"cannot allocate {ffi.string(name).decode(errors='replace')}"
         raise DeviceError(what, why=": ".join(filter(None, [error.what, error.why])), kind=error.kind) from None
@@ -122,7 +143,18 @@ def _allocate(name: Any, nbytes: int) -> Any:
 
 def _release(memory: Any) -> None:
     if memory:
-        _workspace(on_device[caller()].backend).give_back(int(ffi.cast("uintptr_t", memory)))
+        on_device[caller()].workspace.give_back(int(ffi.cast("uintptr_t", memory)))
+
+
+def _is_aligned(kernel: KernelInfo, args: Sequence[bytes]) -> bool:
+    missed = [n for n, arg in zip(kernel.alignments, args, strict=False) if int.from_bytes(arg, sys.byteorder) % n]
+    if max(missed, default=0) > _WIDEST_COPY:
+        raise ArgumentError(
+            f"{kernel.stage} gives tensor cores an array, which must start at a multiple of {max(missed)} bytes",
+            fix="pass a copy of it, not a view into the middle of another array",
+            kind="argument-mismatch",
+        )
+    return not missed
 
 
 def _launch(number: int, size_array: Any, pointers: Any) -> int:
@@ -131,7 +163,10 @@ def _launch(number: int, size_array: Any, pointers: Any) -> int:
         code, backend, kernel = call.code, call.backend, call.code.kernels[number]
         check_launch(kernel, sizes, backend.limits, backend.name)
         args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
-        code.program_for(backend).launch(kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args)
+        backend.use_stream(call.stream)
+        code.program_for(backend, _is_aligned(kernel, args)).launch(
+            kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args
+        )
     return 0
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.manifest import bad_file, digest, seal
 
 _DEFAULT_ARCH = 80
+_SUFFIXES = {"cuda": ("ptx", "cu"), "opencl": ("cl",), "rocm": ("hip",), "hlsl": ("hlsl",)}
 _TRAILER = "\n// "  # starts the manifest, which comes last so that a truncated file has none
 
 
@@ -29,26 +31,35 @@ class DeviceModule:
         self.type_key, self._source, self.kernels, self._arch = kind, source, tuple(kernels), arch
         self.id, self._ptx = id or digest(kind + source)[:16], ptx
         self.argument_sizes = [[8 if x == "pointer" else as_dtype(x).itemsize for x in k.params] for k in kernels]
-        self._programs: dict[Backend, Program] = {}
+        self._programs: dict[tuple[Backend, bool], Program] = {}
+        self.reporter: Callable[[int, Mapping[str, object]], list[Any]] | None = None  # a copy leaves it behind
 
     def get_source(self, fmt: str = "") -> str:
         """The kernels as generated. For CUDA, `fmt="ptx"` compiles them for the target's architecture, or sm_80."""
         if fmt == "ptx" and self.type_key == "cuda":
             from tex.runtime.backends.cuda.compiler import ptx
 
-            return self._ptx or ptx(self._source, int(self._arch.removeprefix("sm_").rstrip("af") or _DEFAULT_ARCH))
-        if fmt not in ("", "cu", "cl", "cuda", "opencl"):
+            return self._ptx or ptx(self._source, _arch_number(self._arch))
+        if fmt not in ("", "cu", "cl", "cuda", "opencl", "hip", "hlsl"):
             raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
         return self._source
 
-    def program_for(self, backend: Backend) -> Program:
-        if backend not in self._programs:
-            self._programs[backend] = backend.load_either(self._source, self._ptx, self.kernels)
-        return self._programs[backend]
+    def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
+        """What `Module.report` gives, for these kernels."""
+        if self.reporter is None:
+            raise ArgumentError("these kernels were loaded or copied", fix="ask the module that tex.build returned")
+        return self.reporter(_arch_number(self._arch if arch is None else arch), sizes)
+
+    def program_for(self, backend: Backend, is_aligned: bool = True) -> Program:
+        """Arrays that start just anywhere take a second build, without wide copies."""
+        if (key := (backend, is_aligned)) not in self._programs:
+            source, ptx = (self._source, self._ptx) if is_aligned else (f"#define TEX_UNALIGNED\n{self._source}", "")
+            self._programs[key] = backend.load_either(source, ptx, self.kernels)
+        return self._programs[key]
 
     def save(self, file_name: AnyPath, fmt: str = "") -> None:
-        """Write the kernels as .ptx, .cu or .cl, with a last line that describes them for `load_module`."""
-        path, formats = as_path(file_name), ("ptx", "cu") if self.type_key == "cuda" else ("cl",)
+        """Write the kernels as .ptx or as source, with a last line that describes them for `load_module`."""
+        path, formats = as_path(file_name), _SUFFIXES[self.type_key]
         if (fmt := fmt or path.suffix[1:]) not in formats:
             what = f"cannot save {self.type_key} code in the format {fmt!r}"
             raise ArgumentError(what, fix=f"use .{' or .'.join(formats)}", kind="unknown-name")
@@ -76,7 +87,8 @@ class DeviceModule:
 
     @staticmethod
     def from_description(x: dict[str, Any]) -> DeviceModule:
-        kernels = [KernelInfo(**y | {key: tuple(y[key]) for key in ("params", "shared_buffers")}) for y in x["kernels"]]
+        lists = ("params", "shared_buffers", "alignments")
+        kernels = [KernelInfo(**y | {key: tuple(y[key]) for key in lists if key in y}) for y in x["kernels"]]
         return DeviceModule(x["kind"], x["source"], kernels, x["arch"], x["id"], x.get("ptx", ""))
 
     def _description(self) -> dict[str, Any]:
@@ -94,3 +106,9 @@ class DeviceModule:
 
     def __repr__(self) -> str:
         return f"Module({self.type_key}, kernels={[kernel.name for kernel in self.kernels]})"
+
+
+def _arch_number(arch: str) -> int:
+    if not (found := re.fullmatch(r"(?:sm_(\d{2,3})[af]?)?", str(arch))):
+        raise ArgumentError(f"an architecture must look like sm_80, not {arch!r}")
+    return int(found[1] or _DEFAULT_ARCH)

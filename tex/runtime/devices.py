@@ -11,10 +11,13 @@ from tex import cpuinfo
 from tex.dtype import DEVICE_CODES, FOREIGN_DEVICES
 from tex.errors import DeviceError, suggest, user_line
 from tex.runtime.backend import Backend
+from tex.runtime.streams import chosen
 
 _KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
-_KINDS |= {"stackvm": "cpu"} | {str(code): kind for kind, code in DEVICE_CODES.items()}
-_DRIVERS = {"cuda": "tex.runtime.backends.cuda.devices", "opencl": "tex.runtime.backends.opencl"}
+_KINDS |= {"stackvm": "cpu", "rocm": "rocm", "hip": "rocm", "hlsl": "hlsl"} | {
+    str(code): kind for kind, code in DEVICE_CODES.items()
+}
+_DRIVERS = {"cuda": "cuda.devices", "opencl": "opencl", "rocm": "hip", "hlsl": "hlsl"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Device:
 
     @property
     def _driver(self) -> Any:
-        return importlib.import_module(_DRIVERS[self.kind])
+        return importlib.import_module(f"tex.runtime.backends.{_DRIVERS[self.kind]}")
 
     @property
     def backend(self) -> Backend:
@@ -42,7 +45,7 @@ class Device:
     @property
     def exist(self) -> bool:
         """Whether the hardware is there. The CUDA emulator counts only under `TEX_CUDA=emulate`."""
-        if self.kind != "opencl":
+        if self.kind not in ("opencl", "hlsl"):
             return self.kind == "cpu" or bool(self._driver.exists(self.device_id))
         try:
             return self.backend is not None
@@ -51,13 +54,33 @@ class Device:
 
     @property
     def emulated(self) -> bool:
-        """Whether kernels run in the CUDA emulator, so that a program can choose smaller sizes."""
-        return self.kind == "cuda" and self.backend.emulated
+        """Whether kernels run in the emulator, so that a program can choose smaller sizes."""
+        return self.kind in ("cuda", "rocm") and self.backend.emulated
 
-    def sync(self) -> None:
-        """Wait until all work that was started on the device is done."""
+    def sync(self, stream: object = None) -> None:
+        """Wait until all work that was started on the device is done, on whichever stream."""
         if self.kind != "cpu":
             self.backend.synchronize()
+
+    def create_raw_stream(self) -> int:
+        """The handle of a new CUDA stream. It is 0 where all work runs in one order anyway."""
+        return 0 if self.kind == "cpu" else self.backend.create_stream()
+
+    def set_raw_stream(self, stream: Any) -> None:
+        """Queue this thread's calls on the CUDA stream with this handle. None goes back to following the arguments."""
+        handle = getattr(stream, "value", stream)
+        if handle is not None and (not isinstance(handle, numbers.Integral) or not 0 <= int(handle) < 1 << 64):
+            fix = "give create_raw_stream(), or a PyTorch stream's cuda_stream, or a CuPy stream's ptr"
+            raise DeviceError(f"{stream!r} is not the handle of a stream", at=user_line(), fix=fix)
+        if self.kind == "cuda":
+            chosen.by_device.pop(self.device_id, None)
+            chosen.by_device |= {} if handle is None else {self.device_id: int(handle)}
+
+    def free_raw_stream(self, stream: int) -> None:
+        if self.kind == "cuda" and stream:
+            if chosen.by_device.get(self.device_id) == stream:
+                self.set_raw_stream(None)
+            self.backend.free_stream(stream)
 
     @property
     def device_name(self) -> str:
@@ -130,3 +153,11 @@ def cuda(dev_id: int = 0) -> Device:
 
 def opencl(dev_id: int = 0) -> Device:
     return device("opencl", dev_id)
+
+
+def rocm(dev_id: int = 0) -> Device:
+    return device("rocm", dev_id)
+
+
+def hlsl(dev_id: int = 0) -> Device:
+    return device("hlsl", dev_id)

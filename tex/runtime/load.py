@@ -24,6 +24,8 @@ from tex.runtime.toolchain import link_files
 
 _ELF = struct.Struct("=16sHHIQQQIHHHHHH")
 _ELF_OBJECT = 1
+# The digests of released runtimes with the interface of this one. They can stand in for it where there is no compiler.
+_EARLIER_RUNTIMES = ("652d103fe655df07e46fbc8f2f6fa784e2033e290db84c5996031121cb278308",)
 
 
 def load_module(path: AnyPath, fmt: str = "") -> Any:
@@ -40,7 +42,7 @@ def load_module(path: AnyPath, fmt: str = "") -> Any:
         for machine in {x["machine"] for x in descriptions} - {platform.machine()}:
             raise bad_file(path, f"it is for {machine}, and this is {platform.machine()}", "export it on this machine")
         image = LibraryImage(_as_library(content, path))
-        if all(x["runtime"] == digest(runtime_source()) for x in descriptions):
+        if {x["runtime"] for x in descriptions} <= {digest(runtime_source()), *_EARLIER_RUNTIMES}:
             offer_runtime(image.content)
         functions = [function for description in descriptions for function in description["functions"]]
         for function in functions:

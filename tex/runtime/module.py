@@ -104,6 +104,15 @@ class Module:
         codes = map(generated_code, self._functions.values())
         return "\n".join(x.source if fmt in ("", "c") else find_compiler().assembly(x.source, x.flags) for x in codes)
 
+    def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
+        """For each kernel: its launch, its registers and occupancy, and how well it uses memory. It needs no GPU.
+
+        `arch` is such as "sm_90", and by default the target's. Symbolic sizes are given by name, as in `n=1024`.
+        """
+        if (kernels := self.entry_func.device_code) is None:
+            raise ArgumentError("a report is of GPU kernels, and this function runs on the CPU", fix='build for "cuda"')
+        return kernels.report(arch, **sizes)
+
     def save(self, file_name: AnyPath, fmt: str = "", *, instruction_sets: Sequence[str] | None = None) -> None:
         """Write the host's code without the device's: an object (.o), its header (.h), or its source (.c, .s)."""
         path, functions = as_path(file_name), list(self._functions.values())

@@ -17,13 +17,16 @@ from tex.errors import ArgumentError, DeviceError, user_line
 from tex.runtime.backend import Backend
 from tex.runtime.bfloat import from_bits, numpy_dtype, to_bits
 from tex.runtime.devices import Device, cpu
-from tex.runtime.views import View, address_of, compact_strides, element_type, view_of
+from tex.runtime.streams import StreamFinder, finder_for
+from tex.runtime.views import View, address_of, compact_strides, element_type, relocated, view_of
 
 _ALIGNMENT = 64
 
 
 class NDArray:
     """Made by `array`, `empty` and `from_dlpack`."""
+
+    _find_stream: StreamFinder | None = None  # of the library that owns it
 
     def __init__(self, view: View) -> None:
         self._view, self._record = view, view.record()
@@ -107,9 +110,17 @@ class NDArray:
         return np.asarray(self.numpy() if copy or self._backend else self._on_host(), dtype)
 
     def __dlpack__(self, **options: Any) -> object:
-        if self._backend is not None or self.dtype is BFLOAT16:
+        is_on_gpu = self._backend is not None and self.device.kind == "cuda" and not self._backend.emulated
+        if (self._backend is not None and not is_on_gpu) or self.dtype is BFLOAT16:
             raise BufferError(f"a {self.dtype} array on {self.device} cannot be exported through DLPack")
-        return self._on_host().__dlpack__(**options)
+        if not is_on_gpu:
+            return self._on_host().__dlpack__(**options)
+        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(f"an array on {self.device} is exported only as it is")
+        if options.get("stream") != -1:  # which means that the consumer sees to the order
+            self.device.sync()
+        version = {key: options[key] for key in options.keys() & {"max_version"}}
+        return relocated(self._on_host().__dlpack__(**version), self.device)  # NumPy describes it without reading it
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.device_id
@@ -204,6 +215,8 @@ def from_dlpack(dltensor: Any) -> NDArray:
     if (view := view_of(dltensor)) is None:
         raise ArgumentError(f"{type(dltensor).__name__} is not an array that can share its memory", at=user_line())
     result = NDArray(view)
+    if view.device.kind == "cuda":
+        result._find_stream = finder_for(dltensor, view.device.device_id)
     if result._backend is not None and result._backend.emulated:
         raise DeviceError("this array is on a real GPU, but CUDA is being emulated", at=user_line())
     return result

@@ -7,6 +7,7 @@ import numbers
 import struct
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -32,11 +33,18 @@ def _evict_caches(*args: object) -> None:
     np.ones(2 * max(map(cpuinfo.cache_bytes, (2, 3))), np.uint8).max()
 
 
+def _in_nvidia(name: str) -> Callable[..., Any]:
+    """Imported at its first call, as few programs need it."""
+    return lambda *args: getattr(import_module("tex.runtime.nvidia"), name)(*args)
+
+
 _functions: dict[str, Callable[..., Any]] = {
     "cache_flush_cpu_non_first_arg": _evict_caches,
     "tvm.contrib.cblas.matmul": matmul,
     "tvm.contrib.cblas.batch_matmul": batch_matmul,
     "tvm.contrib.cblas.batch_matmul_iterative": batch_matmul,
+    "tvm.contrib.cublas.matmul": _in_nvidia("matmul"),
+    "tex.cudnn.conv2d": _in_nvidia("conv2d"),
 }
 
 
@@ -100,7 +108,10 @@ def _value(caller: int, payload: bytes, code: int, ndim: int, device: int, *rest
         _, read_only, _, *layout = rest
         shape, strides = tuple(layout[:ndim]), tuple(layout[MOST_DIMENSIONS:][:ndim])
         place = cpu() if device == DEVICE_CODES["cpu"] else on_device[caller].device
-        return LentArray(View(bits, _DTYPES[code], shape, strides, place, bool(read_only), None))
+        array = LentArray(View(bits, _DTYPES[code], shape, strides, place, bool(read_only), None))
+        if place.kind == "cuda":
+            array._find_stream = partial(int, on_device[caller].stream)
+        return array
     if code == _TEXT:
         return ctypes.string_at(bits).decode(errors="replace")
     if code == _HANDLE:

@@ -43,7 +43,9 @@ def run(command: Sequence[str], folder: Path | None = None) -> str:
     except OSError as error:
         raise ToolchainError(f"cannot run {command[0]}", why=str(error), kind="missing-compiler") from None
     if done.returncode:
-        raise ToolchainError(f"{shlex.join(command)} failed with status {done.returncode}", why=done.stderr[:4000])
+        raise ToolchainError(
+            f"{shlex.join(command)} failed with status {done.returncode}", why=(done.stderr or done.stdout)[:4000]
+        )
     return done.stdout + done.stderr
 
 

@@ -119,6 +119,14 @@ def _export(array: Any) -> object:
         return array.__dlpack__()
 
 
+def relocated(capsule: object, device: Device) -> object:
+    """A DLPack capsule, now saying that its memory is on `device`."""
+    name = _capsule_name(capsule)
+    start = _capsule_pointer(capsule, name) + _DL_VERSIONED_HEADER.size * (name == b"dltensor_versioned")
+    ctypes.memmove(start + struct.calcsize("P"), struct.pack("ii", device.device_type, device.device_id), 8)
+    return capsule
+
+
 def _view_of_capsule(capsule: object) -> View:
     """The capsule is kept rather than consumed, so its own destructor releases the tensor."""
     name = _capsule_name(capsule)

@@ -37,8 +37,10 @@ from tex.tir.expr import (
     ProducerLoad,
     ThreadVar,
     Var,
+    const,
 )
 from tex.tir.node import find, rewrite
+from tex.tir.warps import MATRIX_LANES
 
 _LARGEST_FIXED = 1 << 24  # a larger constant for a symbolic dimension is a fraction of some type's range
 _MOST_HEDGES = 3  # min and max in an extent; more would swell the code, and hardly shrink the region
@@ -85,6 +87,9 @@ class _Inference:
         }
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
         own = {var: loops.extents[leaf] for leaf, var in threads.items()}
+        if any(intrinsic.needs_a_warp for intrinsic in stage.stage.intrinsics.values()):
+            lanes = kernel.setdefault("threadIdx.x", ThreadVar("threadIdx.x", INT32, "threadIdx.x"))
+            own.setdefault(lanes, const(MATRIX_LANES))
         self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition, outside)
 
     def _inherited_threads(self, stage: Placed) -> dict[ThreadVar, Expr]:

@@ -31,7 +31,7 @@ class Stage(Leaves):
 
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
-        self.is_inlined = False
+        self.is_inlined = self.is_doubled = False
         self.attachment: Attachment | None = None
         self.store_predicate: Expr | None = None
         self.group: Group | None = None
@@ -169,8 +169,9 @@ class Stage(Leaves):
         self.hints[axis] = (*self.hints.get(axis, ()), hint)
 
     def double_buffer(self) -> None:
-        """Accepted, and has no effect."""
+        """On a GPU, fill a shared stage for the next step of its loop while this step computes."""
         self._check_has_loops("double_buffer")
+        self.is_doubled = True
 
     # Saying how the result is stored
 

@@ -62,13 +62,15 @@ class Storage:
             region, layout = list(known.loops.region.values()), placed.stage.layout
             for tensor in placed.tensors:
                 order = () if tensor in plain else (layout and replace(layout, is_exact=False), placed.stage.alignments)
-                self._add(tensor, _Arrangement(region, *order), placed.scope)
+                self._add(tensor, _Arrangement(region, *order), placed.scope, placed.stage.is_doubled)
 
-    def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str) -> None:
+    def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str, is_doubled: bool = False) -> None:
         if tensor not in self.arguments and tensor not in self._homes:
             _, shape = arrangement.apply([ZERO] * tensor.ndim)
             shape += map(integer, tensor.dtype.lane_shape)
-            self.buffers[tensor] = Buffer(tensor.name, tensor.dtype.element, tuple(shape), scope, span=tensor.op.span)
+            self.buffers[tensor] = Buffer(
+                tensor.name, tensor.dtype.element, tuple(shape), scope, span=tensor.op.span, is_doubled=is_doubled
+            )
             self._arrangements[tensor] = arrangement
 
     def temporaries(self, stages: Iterable[Stage]) -> list[Buffer]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tex.dtype import BFLOAT16, SCALAR_TYPES, UINT16, DType
+from tex.dtype import BFLOAT16, BOOL, FLOAT32, INT32, INT64, SCALAR_TYPES, UINT16, UINT32, UINT64, DType
 
 
 def _types(names: str) -> dict[DType, str]:
@@ -23,11 +23,11 @@ class Dialect:
     long_suffix: str  # of 64-bit literals
     infinity: str
     nan: str
-    popcount: str  # of a 64-bit `a`
+    popcount: str = ""  # of a 64-bit `a`
     # The bodies of float16's conversions, given `a`.
-    half_to_float: str
-    float_to_half: str
-    double_to_half: str
+    half_to_float: str = ""
+    float_to_half: str = ""
+    double_to_half: str = ""
     pointer: Mapping[str, str] = field(default_factory=dict)  # the qualifier for each scope
     needs: Mapping[str, str] = field(default_factory=dict)  # the line that a file starts with if it uses a dtype
     math_header: str = ""
@@ -43,6 +43,13 @@ class Dialect:
     global_barrier: str = ""
     dynamic_shared_declaration: str = ""
     dynamic_shared_parameter: str = ""
+    aligned: str = ""  # an array, to a number of bytes
+    shuffle: str = ""  # given its name and its arguments
+    has_wide_copies: bool = False
+    has_background_copies: bool = False
+    has_tensor_cores: bool = False
+    has_pointers: bool = True
+    prelude: str = ""
 
 
 C = Dialect(
@@ -86,7 +93,24 @@ CUDA = Dialect(
     shared="__shared__",
     barrier="__syncthreads();",
     global_barrier="__syncthreads();",
-    dynamic_shared_declaration="extern __shared__ __align__(16) unsigned char tex_shared[];",
+    dynamic_shared_declaration="extern __shared__ __align__(32) unsigned char tex_shared[];",
+    aligned="__align__({})",
+    shuffle="__{}_sync(0xffffffff, {})",
+    has_wide_copies=True,
+    has_background_copies=True,
+    has_tensor_cores=True,
+)
+
+HIP = replace(
+    CUDA,
+    prelude="#include <hip/hip_runtime.h>",
+    needs={"float16": "#include <hip/hip_fp16.h>"},
+    double_to_half="return __float2half((float)a);",
+    aligned="__attribute__((aligned({})))",
+    dynamic_shared_declaration="extern __shared__ __attribute__((aligned(32))) unsigned char tex_shared[];",
+    shuffle="__{}({})",
+    has_background_copies=False,
+    has_tensor_cores=False,
 )
 
 # Not every device has cl_khr_fp16, so float16 is kept as its bits.
@@ -112,4 +136,24 @@ OPENCL = Dialect(
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     global_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     dynamic_shared_parameter="__local ulong *tex_shared",
+    has_wide_copies=True,
 )
+
+# `hlsl.py` refuses all but 32-bit types. An int64 is then an index, which fits 32 bits since every buffer does.
+HLSL = Dialect(
+    types={BOOL: "bool", INT32: "int", INT64: "int", UINT32: "uint", UINT64: "uint", FLOAT32: "float"},
+    inline="inline",
+    restrict="",
+    float_suffix="",
+    long_suffix="",
+    infinity="asfloat(0x7f800000u | tex_group.z >> 31)",  # which adds 0, since wgpu refuses an infinite constant
+    nan="asfloat(0x7fc00000u | tex_group.z >> 31)",
+    unroll="[unroll]",
+    index={"blockIdx": "(int)tex_group.{axis}", "threadIdx": "(int)tex_thread.{axis}"},
+    shared="groupshared",
+    barrier="GroupMemoryBarrierWithGroupSync();",
+    global_barrier="AllMemoryBarrierWithGroupSync();",
+    has_pointers=False,
+)
+
+BY_DEVICE = {"cuda": CUDA, "rocm": HIP, "opencl": OPENCL, "hlsl": HLSL}

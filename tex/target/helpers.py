@@ -55,7 +55,7 @@ class Helpers:
 
     def __init__(self, dialect: Dialect, imported: Sequence[str] = ()) -> None:
         self.dialect, self._imported = dialect, [dedent(text).strip() for text in imported]
-        self._directives: dict[str, None] = {}
+        self._directives = {dialect.prelude: None}
         self._definitions: dict[str, str] = {}
 
     def lines(self) -> list[str]:

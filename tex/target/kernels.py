@@ -12,8 +12,10 @@ from tex.errors import too_large
 from tex.target.dialects import OPENCL, Dialect
 from tex.target.helpers import Helpers
 from tex.target.names import identifier
-from tex.target.printer import Printer, indented, listed
+from tex.target.printer import indented, listed
 from tex.target.shared_memory import SharedLayout
+from tex.target.warp_code import WarpPrinter, alignments
+from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
 from tex.tir.stmt import (
@@ -44,7 +46,7 @@ _DEEPEST_BRACKETS = 256
 
 def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect, imported: Sequence[str] = ()) -> str:
     helpers = Helpers(dialect, imported)
-    functions = ["\n".join(_KernelPrinter(helpers).kernel(kernel)) for kernel in kernels]
+    functions = ["\n".join(KernelPrinter(helpers).kernel(kernel)) for kernel in kernels]
     depths = accumulate(1 if x == "(" else -1 for text in functions for x in re.findall("[()]", text))
     if max(depths, default=0) > _DEEPEST_BRACKETS:
         raise too_large(f"its choices nest more than {_DEEPEST_BRACKETS} brackets deep, too many for a GPU's compiler")
@@ -61,18 +63,27 @@ def _exchanges_globally(body: Stmt) -> bool:
     return any(load.buffer in written for load in foreign_loads(body))
 
 
-class _KernelPrinter(Printer):
+class KernelPrinter(WarpPrinter):
     _forgotten: Sequence[Var] = ()  # after each barrier
     _fences_global = False  # at every barrier, as one that was placed for shared memory spares a later one
+
+    def array(self, buffer: Buffer, size: int) -> str:
+        aligned = self.dialect.aligned.format(self._alignments[buffer]) if buffer in self._alignments else ""
+        return f"{aligned} {super().array(buffer, size)}".lstrip()
 
     def kernel(self, function: PrimFunc) -> Iterator[str]:
         assert isinstance(function.body, For)
         loops, body = kernel_parts(function.body)
-        shared = SharedLayout(body)
-        waits = has_barrier(body)
+        shared = SharedLayout(body, self.dialect.has_pointers)
+        waits, self._alignments = has_barrier(body), alignments(body)
         if self.dialect is OPENCL and waits:
             self._forgotten = [x.loop_var for x in loops if x.level == "threadIdx" and x.loop_var in body.variables]
         self._fences_global = waits and _exchanges_globally(body)
+        yield from self.header(function, loops, body, shared)
+        yield from indented([*self._indices(loops, body), *self.shared_buffers(shared), *self.statement(shared.body)])
+        yield "}"
+
+    def header(self, function: PrimFunc, loops: Sequence[For], body: Stmt, shared: SharedLayout) -> Iterator[str]:
         params = self.parameters(function, buffers_written(body))
         if shared.dynamic and self.dialect.dynamic_shared_parameter:
             params.append(self.dialect.dynamic_shared_parameter)
@@ -80,8 +91,6 @@ class _KernelPrinter(Printer):
         is_fixed = all(isinstance(extent, IntImm) for extent in block)
         bounds = self.dialect.launch_bounds.format(threads=math.prod(map(int, block))) if is_fixed else ""
         yield from listed(" ".join(filter(None, [self.dialect.kernel, bounds, f"{function.name}("])), params, ") {")
-        yield from indented([*self._indices(loops, body), *self._shared_buffers(shared), *self.statement(shared.body)])
-        yield "}"
 
     def _indices(self, loops: list[For], body: Stmt) -> Iterator[str]:
         for loop in loops:
@@ -91,7 +100,7 @@ class _KernelPrinter(Printer):
                 qualifier = "" if var in self._forgotten else "const "
                 yield f"{qualifier}int {self.names.declare(var, var.level[0] + axis)} = {value};"
 
-    def _shared_buffers(self, shared: SharedLayout) -> Iterator[str]:
+    def shared_buffers(self, shared: SharedLayout) -> Iterator[str]:
         yield from (f"{self.dialect.shared} {self.array(buffer, size)};" for buffer, size in shared.static.items())
         if shared.dynamic and self.dialect.dynamic_shared_declaration:
             yield self.dialect.dynamic_shared_declaration

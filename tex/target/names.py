@@ -21,14 +21,14 @@ _WORDS = """
     complex imaginary vec_step barrier popcount vload_half vstore_half get_group_id get_local_id
     threadIdx blockIdx blockDim gridDim warpSize linux unix i386 errno math_errhandling stdin stdout stderr
     NAN INFINITY NULL EOF MAXFLOAT BUFSIZ NZERO NFDBITS WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT
-    INTTYPE L_tmpnam L_ctermid L_cuserid P_tmpdir runtime scratch
+    INTTYPE L_tmpnam L_ctermid L_cuserid P_tmpdir runtime scratch nvcuda
 """
 _RESERVED = frozenset([*_WORDS.split(), *MATH, *(f"{name}f" for name in MATH)])
 _RESERVED_SHAPES = re.compile(
     r"""
       (u?(char|short|int|long|longlong)|float|double|half|bool)\d+ | u?int\d+_t  # types
     | ([iuf]|bf)\d+x\d+ | [a-z][a-z0-9_]{2,}_(([iuf]|bf)(8|16|32|64)|bool)(x\d+)? # tex's vectors and helpers
-    | image[123]d\w*_t | (CLK|LLVM|POCL)_\w*                                     # OpenCL's
+    | vload\d+ | vstore\d+ | image[123]d\w*_t | (CLK|LLVM|POCL)_\w*                                     # OpenCL's
     | (tex|cl|cles)_\w* | cuda[A-Z]\w*
     | [A-Z][A-Z0-9]+_[A-Z0-9]{2}\w* | M_(E|LOG|LN|PI|SQRT|[12]_)\w* | SNAN\w*     # macros
     """,

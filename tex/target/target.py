@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tex.dtype import FOREIGN_DEVICES
+from tex.dtype import FOREIGN_DEVICES, UNTESTABLE_DEVICES
 from tex.errors import TargetError, suggest, user_line
 from tex.target.cpu import InstructionSet, choose_instruction_set
 from tex.target.tags import untagged
@@ -48,6 +48,9 @@ _KINDS = {
     "stackvm": TargetKind("stackvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", (*_GPU, "arch", "registers_per_block"), ("cuda", "default")),
     "opencl": TargetKind("opencl", ("opencl", "gpu"), "opencl", _GPU, ("opencl", "default")),
+    "rocm": TargetKind("rocm", ("rocm", "gpu"), "rocm", (*_GPU, "mcpu", "mtriple", "mattr"), ("rocm", "default")),
+    "hip": TargetKind("hip", ("rocm", "gpu"), "rocm", (*_GPU, "mcpu", "mtriple", "mattr"), ("rocm", "default")),
+    "hlsl": TargetKind("hlsl", ("hlsl", "gpu"), "hlsl", _GPU, ("hlsl", "default")),
 }
 _NUMBERS = (*_GPU[len(_COMMON) :], "registers_per_block", "num-cores", "opt-level")
 
@@ -61,9 +64,10 @@ class Target:
         name, options = _parsed(str(target) if isinstance(target, Target) else target)
         own_host = target.host if isinstance(target, Target) else options.pop("host", None)
         self.host: Target | None = Target(chosen) if (chosen := host or own_host) else None
-        if name in FOREIGN_DEVICES:
+        if name in FOREIGN_DEVICES and name not in _KINDS:
             fix = f"use one of {', '.join(_KINDS)}"
-            raise TargetError(f"tex does not have the target {name}", fix=fix, kind="not-supported")
+            why = "its toolchain is not at hand to test with, so there is no code for it" * (name in UNTESTABLE_DEVICES)
+            raise TargetError(f"tex does not have the target {name}", why=why, fix=fix, kind="not-supported")
         if name not in _KINDS:
             raise TargetError(
                 f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS), kind="unknown-name"
@@ -126,7 +130,9 @@ class Target:
 
     @property
     def thread_warp_size(self) -> int:
-        return int(self.attrs.get("thread_warp_size", 32 if self.kind.device == "cuda" else 1))
+        is_rdna = re.match(r"gfx1\d{3}", self.mcpu)  # AMD's graphics cards, which have half the lanes
+        usual = {"cuda": 32, "rocm": 32 if is_rdna else 64}.get(self.kind.device, 1)
+        return int(self.attrs.get("thread_warp_size", usual))
 
     @cached_property
     def instruction_set(self) -> InstructionSet:

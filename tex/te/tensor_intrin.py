@@ -15,6 +15,7 @@ from tex.tir.expr import Var
 from tex.tir.indices import as_list
 from tex.tir.stmt import Stmt, as_stmt
 from tex.tir.transform import PassContext
+from tex.tir.warps import uses_tensor_cores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,10 @@ class TensorIntrin:
     body: Stmt | None
     reduce_init: Stmt | None
     reduce_update: Stmt | None
+
+    @property
+    def needs_a_warp(self) -> bool:
+        return any(map(uses_tensor_cores, (self.body, self.reduce_init, self.reduce_update)))
 
     def __call__(self, *args: object, **named: object) -> NoReturn:
         fix = "write the rule element by element, and then call s[C].tensorize(axis, intrinsic)"

@@ -112,6 +112,7 @@ from tex.tir.stmt import (
     Stmt,
     While,
 )
+from tex.tir.warps import tvm_fill_fragment, tvm_load_matrix_sync, tvm_mma_sync, tvm_store_matrix_sync
 
 if TYPE_CHECKING:
     from tex.tir.function import PrimFunc
@@ -231,4 +232,8 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
+    "tvm_fill_fragment",
+    "tvm_load_matrix_sync",
+    "tvm_mma_sync",
+    "tvm_store_matrix_sync",
 ]

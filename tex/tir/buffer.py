@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from tex.dtype import DType
@@ -13,16 +13,17 @@ from tex.tir.expr import ONE, ZERO, Add, Expr, Mul
 SCOPES = ("global", "shared", "local")
 # tex decides by itself which shared memory is dynamic; and the lanes of a warp can exchange values through any.
 _ALSO_SHARED = ("shared.dyn", "warp")
+# A local array becomes fragments once tensor cores work on it, and the calls say of which kind.
+_FRAGMENTS = ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
 
 
 def checked_scope(scope: object) -> str:
     if scope in _ALSO_SHARED:
         return "shared"
-    if str(scope).startswith("wmma."):
-        what = f"tex does not have tensor cores, so the scope {scope} cannot be used"
-        raise ScheduleError(what, fix='keep the tile in "local", and multiply it with loops', kind="not-supported")
+    if scope in _FRAGMENTS:
+        return "local"
     if not isinstance(scope, str) or scope not in SCOPES:
-        fix = suggest(scope, (*SCOPES, "warp"))
+        fix = suggest(scope, (*SCOPES, "warp", *_FRAGMENTS))
         raise ScheduleError(f"unknown storage scope {scope!r}", fix=fix, kind="unknown-name")
     return scope
 
@@ -50,6 +51,7 @@ class Buffer:
     strides: tuple[Expr, ...] | None = None
     span: Span | None = None  # the line that made the tensor
     broadcasts: bool = False  # whether a dimension of extent 1 may be read at any index
+    is_doubled: bool = field(default=False, kw_only=True)  # whether `double_buffer` asked for two of it
 
     @property
     def size(self) -> Expr:

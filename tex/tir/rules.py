@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
@@ -10,6 +11,7 @@ from tex.errors import ArgumentError, ExpressionError, suggest
 from tex.tir import intrinsics
 from tex.tir.expr import Call, Expr, const, convert
 from tex.tir.external import ImpureIntrinsic, address_of, call_extern
+from tex.tir.warps import MATRIX_INTRINSICS
 
 Rule = Callable[[Call], Any]
 
@@ -85,6 +87,10 @@ def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
         return address_of(args[0]) if name == "address_of" else convert(args[0])
     if name == "reinterpret" and len(args) == 1:
         return intrinsics.reinterpret(dtype, args[0])
+    if intrinsic := MATRIX_INTRINSICS.get(name):
+        if len(args) != len(names := inspect.signature(intrinsic).parameters):
+            raise ExpressionError(f"{name} is given {len(args)} arguments", fix=f"give {', '.join(names)}")
+        return intrinsic(*args)  # type: ignore[no-any-return]
     if name in _WITH_FUNCTION and (own := getattr(intrinsics, _OTHER_NAMES.get(name, name), None)):
         return own(*args).astype(dtype)  # type: ignore[no-any-return]
     if name not in _declared:
@@ -107,4 +113,5 @@ def _in_c(function: str) -> Rule:
 
 
 register_intrin_lowering("atomic_add", "cuda", f=_in_c("atomicAdd"), level=0)
+register_intrin_lowering("atomic_add", "rocm", f=_in_c("atomicAdd"), level=0)
 register_intrin_lowering("atomic_add", "opencl", f=_in_c("atomic_add"), level=0)

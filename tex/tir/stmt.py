@@ -309,7 +309,7 @@ def _loads(root: Node) -> Iterator[BufferLoad]:
 def foreign_loads(root: Stmt) -> list[BufferLoad]:
     """Those that may read what another thread wrote. An element that a store in `root` names is the thread's own."""
     own = {BufferLoad(x.buffer, x.indices) for x in statements(root) if isinstance(x, BufferStore)}
-    return [load for load in find(root, BufferLoad) if load not in own]
+    return [x for x in find(root, BufferLoad) if x not in own and not (isinstance(x, Address) and x.access == "w")]
 
 
 def buffers_read(root: Node) -> dict[Buffer, None]:

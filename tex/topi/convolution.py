@@ -11,8 +11,9 @@ from tex.errors import ExpressionError
 from tex.te.declare import reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.expr import Expr
+from tex.topi.libraries import by_cudnn, is_wanted
 from tex.topi.operands import check_layout, check_rank, check_shape, check_tensor, differ, share, whole_number
-from tex.topi.windows import Place, Windows, read
+from tex.topi.windows import Place, Windows, paddings, read
 
 
 def convolve(
@@ -44,7 +45,10 @@ def convolve(
         return windows.pixel(at, C=channel), read(weights, own, {"O": at["C"], "I": rc, **windows.taps})
 
     name += "" if own == usual else f"_{own.lower()}"
-    return windows.total(name, {"C": kernel["O"]}, {"C": rc}, factors, dtype, groups=groups)
+    direct = windows.total(name, {"C": kernel["O"]}, {"C": rc}, factors, dtype, groups=groups)
+    if (layout, own) == ("NCHW", "OIHW") and is_wanted("cudnn"):
+        return by_cudnn(direct, image, weights, paddings(padding, windows.reach), *windows.strides, *windows.steps)
+    return direct
 
 
 def check_channels(image: Tensor, channels: Expr, weights: Tensor, expected: Expr, groups: int = 1) -> None:

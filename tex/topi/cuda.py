@@ -1,6 +1,6 @@
-"""Schedules for CUDA and OpenCL. Copy one and change it: they use nothing but the ordinary primitives.
+"""Schedules for GPUs. Copy one and change it: they use nothing but the ordinary primitives.
 
-In both, a block computes a tile of the output. It walks the reduction in steps: its threads fetch a slice of each
+In each, a block computes a tile of the output. It walks the reduction in steps: its threads fetch a slice of each
 operand into shared memory together, and then each thread adds to a small tile of sums in its own registers. A block
 has at most 256 threads, which every device allows.
 """
@@ -8,25 +8,47 @@ has at most 256 threads, which every device allows.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, NamedTuple
 
-from tex.schedule.schedule import Schedule
+from tex.errors import ScheduleError
+from tex.schedule.schedule import Schedule, create_schedule
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
 from tex.topi.automatic import NAMES, for_gpu
 from tex.topi.convolution import conv2d_nchw
+from tex.topi.gpu_products import ENOUGH_BLOCKS, is_one_product, of_convolution, of_matrices, on_plain_cores
 from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, prepare
+from tex.topi.tensor_cores import on_tensor_cores
 
-__all__ = ["conv2d_nchw", "schedule_conv2d_nchw", "schedule_matmul"]  # TVM has the operator here too
+__all__ = [
+    "conv2d_nchw",  # TVM has the operator here too
+    "schedule_conv2d_nchw",
+    "schedule_conv2d_nchw_implicit_gemm",
+    "schedule_conv2d_nchw_tensorcore",
+    "schedule_matmul",
+    "schedule_matmul_tensorcore",
+]
 
 globals().update(dict.fromkeys(NAMES, for_gpu))
 
-_ENOUGH_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 _PATCH_BYTES = 16 << 10  # of input, in one step of a convolution
 _STEP_WEIGHTS = 1152  # likewise: two channels of 64 filters of 3 × 3
 # The most filters and rows of a thread, and threads of a block, from the best to the last resort.
 _CONV2D_TILES = (8, 8, 256), (4, 8, 256), (4, 4, 256), (4, 2, 256), (4, 2, 128), (4, 1, 64)
+
+
+def _unless_in_a_library(schedule: Callable[[Any], Schedule]) -> Callable[[Any], Schedule]:
+    """Under `-libs`, what is left to schedule is elementwise."""
+
+    @wraps(schedule)
+    def chosen(outs: Any) -> Schedule:
+        is_gone = any(stage.op.tag == "library" for stage in create_schedule(outs).stages)
+        return for_gpu(outs) if is_gone else schedule(outs)
+
+    return chosen
 
 
 def _interleaved_copy(s: Schedule, tensor: Tensor, reader: Tensor, rows: int) -> Tensor:
@@ -60,36 +82,38 @@ def _fetch_together(stage: Stage, threads: int, outer_axes: int = 0, slice_size:
     stage.unroll(turn)
 
 
+@_unless_in_a_library
 def schedule_matmul(outs: Any) -> Schedule:
-    """16 × 16 threads, each with up to four patches of 4 × 4 sums."""
+    """Tiles of sums in registers, fed through two buffers of shared memory. `gpu_products.py` has the loops."""
     graph = prepare(outs, "matmul")
-    s, out, (left, right) = graph.schedule, graph.output, graph.operands
-    patches = math.prod(ceil_div(estimate(extent), 64) for extent in out.shape) // _ENOUGH_BLOCKS
-    height, width = (128, 128) if patches >= 4 else (128, 64) if patches >= 2 else (64, 64)
-    depth = 64 // max(graph.core.dtype.itemsize, 4)
-    sums = accumulator(graph)
+    return for_gpu(outs) if graph.operands[0] is graph.operands[1] else on_plain_cores(of_matrices(graph))
 
-    # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
-    i, j = s[out].op.axis
-    i_block, j_block, i, j = s[out].tile(i, j, height, width)
-    i_patch, j_patch, i, j = s[out].tile(i, j, 64, 64)
-    i_thread, j_thread, i, j = s[out].tile(i, j, 4, 4)
-    thread = s[out].fuse(i_thread, j_thread)
-    s[out].bind(s[out].fuse(i_block, j_block), thread_axis("blockIdx.x"))
-    s[out].bind(i_patch, thread_axis("vthread", name="vy"))
-    s[out].bind(j_patch, thread_axis("vthread", name="vx"))
-    s[out].bind(thread, thread_axis("threadIdx.x"))
 
-    s[sums].compute_at(s[out], thread)
-    step, k = s[sums].split(s[sums].op.reduce_axis[0], depth)
-    s[sums].reorder(step, k, *s[sums].op.axis)
-    s[sums].unroll(k)
+@_unless_in_a_library
+def schedule_matmul_tensorcore(outs: Any) -> Schedule:
+    """For float16 or bfloat16, and sizes that are multiples of 16. `tensor_cores.py` has the loops."""
+    graph = prepare(outs, "matmul")
+    if graph.operands[0] is graph.operands[1]:
+        raise ScheduleError(
+            "this schedule needs two operands, not one twice", fix="pass the array for two placeholders"
+        )
+    return on_tensor_cores(of_matrices(graph))
 
-    for operand, ends_in_k in {left: not graph.attrs["transpose_a"], right: graph.attrs["transpose_b"]}.items():
-        shared = _interleaved_copy(s, operand, sums, 4) if ends_in_k else s.cache_read(operand, "shared", [sums])
-        s[shared].compute_at(s[sums], step)
-        _fetch_together(s[shared], 256)
-    return s
+
+@_unless_in_a_library
+def schedule_conv2d_nchw_implicit_gemm(outs: Any) -> Schedule:
+    """The matrix product's schedule, on the filters and the windows. With groups, it is the direct schedule."""
+    graph = prepare(outs, "conv2d_nchw")
+    return on_plain_cores(of_convolution(graph)) if is_one_product(graph) else schedule_conv2d_nchw(outs)
+
+
+@_unless_in_a_library
+def schedule_conv2d_nchw_tensorcore(outs: Any) -> Schedule:
+    """The same on tensor cores. The filters, the batch's pixels and a filter's weights must be multiples of 16."""
+    graph = prepare(outs, "conv2d_nchw")
+    if not is_one_product(graph):
+        raise ScheduleError("tensor cores need many filters, pixels and weights, and no groups", kind="bad-fragment")
+    return on_tensor_cores(of_convolution(graph))
 
 
 class _Tiles(NamedTuple):
@@ -118,7 +142,7 @@ def _conv2d_tiles(graph: Graph) -> _Tiles:
         threads_n = even_tile(batch, most_threads // (threads_f * threads_x * threads_y))
         patch = ((threads_y * rows - 1) * stride_y + reach_y) * ((threads_x - 1) * stride_x + reach_x)
         blocks = math.prod(map(ceil_div, shape, (threads_n, filter_tile, threads_y * rows, threads_x)))
-        if blocks >= _ENOUGH_BLOCKS and threads_n * patch <= room:
+        if blocks >= ENOUGH_BLOCKS and threads_n * patch <= room:
             break
 
     channels = max(1, min(16, _STEP_WEIGHTS // (filter_tile * taps), room // (threads_n * patch)))
@@ -126,6 +150,7 @@ def _conv2d_tiles(graph: Graph) -> _Tiles:
     return _Tiles(filter_tile // threads_f, rows, (threads_n, threads_f, threads_y, threads_x), patch, channels)
 
 
+@_unless_in_a_library
 def schedule_conv2d_nchw(outs: Any) -> Schedule:
     """A direct convolution. Threads stand side by side along a row, and each has a few rows of a few filters."""
     graph = prepare(outs, "conv2d_nchw")

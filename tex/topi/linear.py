@@ -6,12 +6,15 @@ from typing import Any
 
 from tex.contrib.cblas import can_multiply
 from tex.contrib.cblas import matmul as blas_matmul
+from tex.contrib.cublas import can_multiply as can_use_cublas
+from tex.contrib.cublas import matmul as cublas_matmul
 from tex.errors import ExpressionError
 from tex.target.target import Target
 from tex.te.declare import reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, Expr
 from tex.tir.reduction import sum
+from tex.topi.libraries import is_wanted
 from tex.topi.operands import (
     check_rank,
     check_shape,
@@ -26,10 +29,12 @@ from tex.topi.tag import BROADCAST
 
 
 def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
-    """The product of two matrices, either of which may be given transposed. Under `-libs=cblas`, a BLAS computes it."""
+    """The product of two matrices, either of which may be given transposed. `-libs` can send it to cblas or cublas."""
     target = Target.current()
     if target and target.kind.device == "cpu" and "cblas" in target.libs and can_multiply(a, b):
         return blas_matmul(a, b, transp_a, transp_b, name="T_matmul")
+    if can_use_cublas(a, b) and is_wanted("cublas"):
+        return cublas_matmul(a, b, transp_a, transp_b)
     return product(a, b, transp_a, transp_b, None, "T_matmul")
 
 

@@ -8,7 +8,7 @@
 #define PUBLIC __attribute__((weak))
 
 enum { INT_CODE = 0, UINT_CODE = 1, FLOAT_CODE = 2, BFLOAT_CODE = 4, BOOL_CODE = 6 };
-enum { CPU = 1, CUDA = 2, OPENCL = 4 };
+enum { CPU = 1, CUDA = 2, OPENCL = 4, ROCM = 10, HLSL = 12 };
 
 static _Thread_local char message[2048];
 
@@ -32,7 +32,9 @@ static type_name name_of(int dtype) {
   return name;
 }
 
-static const char *device_name(int device) { return device == CPU ? "cpu" : device == CUDA ? "cuda" : "opencl"; }
+static const char *device_name(int device) {
+  return device == CPU ? "cpu" : device == CUDA ? "cuda" : device == ROCM ? "rocm" : device == HLSL ? "hlsl" : "opencl";
+}
 
 static int64_t itemsize(const tex_arg *array) { return (array->dtype & 255) / 8; }
 
@@ -119,7 +121,7 @@ static void find_span(const tex_arg *array, intptr_t *begin, intptr_t *end) {
 /* Errs towards yes: two views that interleave without sharing an element count as overlapping. */
 static int may_overlap(const tex_arg *a, const tex_arg *b) {
   if (a->ndim < 0 || b->ndim < 0 || is_empty(a) || is_empty(b)) return 0;
-  if (a->device == OPENCL) return a->data == b->data; /* a handle, not an address */
+  if (a->device == OPENCL || a->device == HLSL) return a->data == b->data; /* a handle, not an address */
   intptr_t a_begin, a_end, b_begin, b_end;
   find_span(a, &a_begin, &a_end);
   find_span(b, &b_begin, &b_end);

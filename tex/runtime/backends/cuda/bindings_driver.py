@@ -49,9 +49,14 @@ class BindingsGpu(Gpu):
         self._api = driver
         self._device = _checked(driver.cuDeviceGet(index))
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(self._device))
-        self._stream = driver.CUstream(0)
         name: bytes = _checked(driver.cuDeviceGetName(256, self._device))
         return name.partition(b"\0")[0].decode(errors="replace")
+
+    def create_stream(self) -> int:
+        return int(self.call("create a stream", lambda: _checked(self._api.cuStreamCreate(0))))
+
+    def free_stream(self, stream: int) -> None:
+        self.call("free a stream", lambda: _checked(self._api.cuStreamDestroy(self._api.CUstream(stream))))
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -100,7 +105,9 @@ class BindingsGpu(Gpu):
         start, count = slots.buffer_info()
         pointers = array("Q", range(start, start + 8 * count, 8))
         table, _ = pointers.buffer_info()
-        _checked(self._api.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, table, 0))
+        _checked(
+            self._api.cuLaunchKernel(function, *grid, *block, shared_bytes, self._api.CUstream(self.stream), table, 0)
+        )
 
     def _milliseconds(self, work: Callable[[], None]) -> float:
         api = self._api
@@ -109,8 +116,8 @@ class BindingsGpu(Gpu):
             cleanup.callback(api.cuEventDestroy, start)
             end = _checked(api.cuEventCreate(0))
             cleanup.callback(api.cuEventDestroy, end)
-            _checked(api.cuEventRecord(start, self._stream))
+            _checked(api.cuEventRecord(start, self._api.CUstream(self.stream)))
             work()
-            _checked(api.cuEventRecord(end, self._stream))
+            _checked(api.cuEventRecord(end, self._api.CUstream(self.stream)))
             _checked(api.cuEventSynchronize(end))
             return float(_checked(api.cuEventElapsedTime(start, end)))

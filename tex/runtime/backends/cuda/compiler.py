@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tex.errors import TargetError, ToolchainError, warn
 from tex.runtime.cache import cached
 from tex.runtime.toolchain import run
 
-Output = Literal["cubin", "ptx"]
+Output = Literal["cubin", "ptx", "log"]
 
 _INSTALL = 'pip install "tex-compiler[cuda]"'
 _FLAGS = ("--std=c++17",)
@@ -39,6 +39,21 @@ def ptx(source: str, arch: int) -> str:
     return _compile(source, arch, "ptx").read_text()
 
 
+class Usage(NamedTuple):
+    """Of one thread."""
+
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+
+
+def resource_usage(source: str, arch: int) -> dict[str, Usage]:
+    """What ptxas says of each kernel."""
+    log = _compile(source, arch, "log").read_text()
+    pattern = r"Function properties for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) reg"
+    return {name: Usage(*map(int, figures[::-1])) for name, *figures in re.findall(pattern, log)}
+
+
 def _compile(source: str, arch: int, output: Output) -> Path:
     compiler = _find_compiler()
     if arch < (oldest := min(compiler.archs)):
@@ -47,7 +62,7 @@ def _compile(source: str, arch: int, output: Output) -> Path:
     if arch not in compiler.archs:
         known = ", ".join(f"sm_{known}" for known in sorted(compiler.archs))
         raise TargetError(f"{compiler.name} cannot compile for sm_{arch}", fix=f"update it, or use one of {known}")
-    flags = [*compiler.flags, f"--gpu-architecture=sm_{arch}"]
+    flags = [*compiler.flags, f"--gpu-architecture=sm_{arch}", *["--ptxas-options=-v"] * (output == "log")]
     key = [source, compiler.name, *flags]
     return cached(key, f".{output}", lambda path: compiler.compile(source, flags, output, path))
 
@@ -101,8 +116,8 @@ class _Nvrtc:
                 log = self._fetch(program, "ProgramLog").rstrip(b"\0\n").decode(errors="replace")
                 fix = _INSTALL if "open source file" in log else ""
                 raise ToolchainError(f"{self.name} failed with {status.name}", why=log[:4000], fix=fix)
-            code = self._fetch(program, output.upper())
-            path.write_bytes(code.rstrip(b"\0") if output == "ptx" else code)
+            code = self._fetch(program, "ProgramLog" if output == "log" else output.upper())
+            path.write_bytes(code if output == "cubin" else code.rstrip(b"\0"))
         finally:
             api.nvrtcDestroyProgram(program)
 
@@ -132,4 +147,8 @@ class _Nvcc:
 
     def compile(self, source: str, flags: list[str], output: Output, path: Path) -> None:
         path.with_name("kernel.cu").write_text(source, "utf-8")
-        run([self._path, "kernel.cu", f"--{output}", "-o", path.name, *flags], path.parent)
+        log = run(
+            [self._path, "kernel.cu", "--ptx" if output == "ptx" else "--cubin", "-o", path.name, *flags], path.parent
+        )
+        if output == "log":
+            path.write_text(log)

@@ -15,6 +15,7 @@ typedef struct tex_block {
 
 #ifdef __cplusplus
 
+#define TEX_EMULATED
 #define __device__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __global__ __forceinline__
@@ -24,6 +25,7 @@ typedef struct tex_block {
 
 static thread_local tex_dim3 threadIdx, blockIdx, blockDim, gridDim;
 static thread_local tex_block *tex_running;
+static const int warpSize = TEX_WARP_SIZE;
 
 /* What races.h does not see. */
 #if !defined(TEX_FIND_RACES)
@@ -85,6 +87,13 @@ static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, Kernel 
         }
   }
 }
+
+/* ---- Vectors, for wide copies. UBSan checks their alignment. ---- */
+
+#define tex_vectors(NAME, T) \
+  struct __align__(8) NAME##2 { T x, y; }; struct __align__(16) NAME##4 { T x, y, z, w; };
+
+tex_vectors(float, float) tex_vectors(int, int) tex_vectors(uint, unsigned)
 
 /* ---- Arithmetic ---- */
 
@@ -153,6 +162,10 @@ tex_atomic(atomicMax, old < x ? x : old)
 
 struct half {
   unsigned short bits;
+};
+
+struct __align__(4) half2 {
+  half x, y;
 };
 
 static inline float __half2float(half h) {

@@ -1,6 +1,6 @@
 """A CUDA device without a GPU: the very text that a GPU would get is compiled as C++, and runs on the CPU.
 
-`emulator.h` supplies CUDA's vocabulary and `emulator.c` runs the blocks. A launch is over when it returns.
+`emulator.h` and `warps.h` supply CUDA's vocabulary, and `emulator.c` runs the blocks. A launch is over when it returns.
 Under `TEX_CUDA_RACES=1`, `races.h` watches shared memory.
 """
 
@@ -10,6 +10,7 @@ import ctypes
 import math
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -32,6 +33,7 @@ _SM_80 = Limits(
     threads=1024, block=(1024, 1024, 64), grid=((1 << 31) - 1, 65535, 65535), shared_bytes=163 << 10, warp_size=32
 )
 _ALIGNMENT = 256
+_HEADERS = re.compile(r"#include <(cuda_fp16|cuda_bf16|mma|hip/hip_runtime|hip/hip_fp16)\.h>")  # which it stands in for
 _FLAGS = (
     "-std=c++17",  # not gnu++17, which defines `linux` and `unix`
     "-O3",
@@ -83,7 +85,7 @@ class Emulator(Backend):
         pass
 
     def load(self, source: str, kernels: Sequence[KernelInfo]) -> Program:
-        return _Program(source, kernels)
+        return _Program(source, kernels, self.limits)
 
     def time(self, work: Callable[[], None]) -> float:
         start = time.perf_counter()
@@ -92,8 +94,8 @@ class Emulator(Backend):
 
 
 class _Program(Program):
-    def __init__(self, source: str, kernels: Sequence[KernelInfo]) -> None:
-        text, flags = _as_cpp(source, kernels), [*_FLAGS]
+    def __init__(self, source: str, kernels: Sequence[KernelInfo], limits: Limits) -> None:
+        text, flags = _as_cpp(source, kernels, limits.warp_size), [*_FLAGS]
         if finds_races := os.environ.get("TEX_CUDA_RACES", "").strip() not in ("", "0"):
             text, flags = f"{text}\n{_read('races.h')}", [*flags, *_RACE_FLAGS]
         self._library = Library(find_compiler("c++").shared_library(text, flags))
@@ -135,15 +137,17 @@ def _thread_index(number: int, block: Dim3) -> Dim3:
     return number % block[0], number // block[0] % block[1], number // block[0] // block[1]
 
 
-def _as_cpp(source: str, kernels: Sequence[KernelInfo]) -> str:
+def _as_cpp(source: str, kernels: Sequence[KernelInfo], warp_size: int) -> str:
     """CUDA source with what C++ lacks before it, and an entry point for each kernel after it."""
-    lines = [_read("emulator.h")]
+    lines = [f"#define TEX_WARP_SIZE {warp_size}", _read("emulator.h")]
+    if re.search("__shfl|wmma|tex_start_copy|tex_finish_copies", source):
+        lines.append(_read("warps.h"))
     if any(kernel.has_dynamic_shared for kernel in kernels):
-        lines.append(f'extern "C" {{ __shared__ __align__(16) unsigned char tex_shared[{_SM_80.shared_bytes}]; }}')
+        lines.append(f'extern "C" {{ __shared__ __align__(32) unsigned char tex_shared[{_SM_80.shared_bytes}]; }}')
     if any(kernel.has_barrier for kernel in kernels):
         # Clang would conclude that nothing behind a restricted pointer changes while a thread waits.
         lines += ["#ifdef __clang__", "#define __restrict__", "#endif"]
-    lines += ['#line 1 "kernel.cu"', source.replace("#include <cuda_fp16.h>", ""), *map(_entry_point, kernels)]
+    lines += ['#line 1 "kernel.cu"', _HEADERS.sub("", source), *map(_entry_point, kernels)]
     return "\n".join(lines)
 
 

@@ -1,12 +1,14 @@
 """What the two drivers for a real GPU have in common.
 
-Both work on the default stream of the device's primary context, as PyTorch and CuPy do, so their memory mixes freely.
+Both work in the device's primary context, as PyTorch and CuPy do, so their memory mixes freely.
 The context is current only for the length of a call, on the calling thread: the caller's own is left as it was.
+Other streams need not wait for the default one, nor it for them. Once any is in use, copies wait for the device.
 """
 
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -29,7 +31,7 @@ class Gpu(Backend):
     errors: tuple[type[Exception], ...]
 
     def __init__(self, index: int) -> None:
-        self._owner = os.getpid()
+        self._owner, self._queue, self._has_streams = os.getpid(), threading.local(), False
         try:
             self.name = self._open(index)
             ask = self._attribute
@@ -65,6 +67,20 @@ class Gpu(Backend):
             kind: Kind | None = "out-of-memory" if is_full else None
             raise DeviceError(f"cannot {action} ({self.name})", why=str(error), kind=kind) from None
 
+    @property
+    def stream(self) -> int:  # type: ignore[override]
+        return getattr(self._queue, "stream", 0)
+
+    def use_stream(self, stream: int) -> None:
+        self._queue.stream = stream
+        if stream and not self._has_streams:
+            self._has_streams = True
+            self.synchronize()  # an upload returns before it has arrived
+
+    def _settle(self) -> None:
+        if self._has_streams:
+            self.synchronize()
+
     def allocate(self, nbytes: int) -> int:
         if nbytes >> 63:
             raise DeviceError(
@@ -74,12 +90,16 @@ class Gpu(Backend):
 
     def free(self, handle: int) -> None:
         with suppress(DeviceError):
+            self._settle()
             self.call("free memory", self._free, handle)
 
     def upload(self, handle: int, source: NDArray[Any]) -> None:
+        self._settle()
         self.call("copy an array to the GPU", self._upload, handle, source)
+        self._settle()
 
     def download(self, handle: int, destination: NDArray[Any]) -> None:
+        self._settle()
         self.call("copy an array from the GPU", self._download, handle, destination)
 
     def synchronize(self) -> None:

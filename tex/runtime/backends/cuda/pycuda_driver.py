@@ -96,7 +96,11 @@ class PyCudaGpu(Gpu):
         for value in args:  # each is aligned to its own size
             packed += bytes(-len(packed) % len(value)) + value
         # The public `prepared_call` ends here too, after setting the block's shape in a way that is not thread-safe.
+        if self.stream:  # PyCUDA takes only streams of its own making, so this one's turn is waited for instead
+            self._synchronize()
         function._launch_kernel(grid, block, packed, shared_bytes, None)
+        if self.stream:
+            self._synchronize()
 
     def _milliseconds(self, work: Callable[[], None]) -> float:
         start, end = self._api.Event(), self._api.Event()

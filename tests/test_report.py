@@ -1,0 +1,95 @@
+"""`report` on kernels whose answers are known, and on the library's."""
+
+import re
+
+import pytest
+from running import refused
+
+import tex
+from tex import te, topi
+from tex.report.occupancy import occupancy
+from tex.runtime.backends.cuda import compiler
+
+needs_compiler = pytest.mark.skipif(not compiler.available(), reason="there is no CUDA compiler")
+BLOCK, THREAD = te.thread_axis("blockIdx.x"), te.thread_axis("threadIdx.x")
+
+
+def accesses(kernel):
+    return {(x.buffer, x.kind): x for x in kernel.accesses}
+
+
+def elementwise(rule, *others):
+    n = te.var("n")
+    A = te.placeholder((n * 40,), name="A")
+    B = te.compute((n,), lambda i: rule(A, i), name="B")
+    s = te.create_schedule(B.op)
+    block, thread = s[B].split(B.op.axis[0], 64)
+    s[B].bind(block, BLOCK)
+    s[B].bind(thread, THREAD)
+    return tex.build(s, [n, A, *others, B], "opencl")
+
+
+@pytest.mark.parametrize(
+    ("rule", "sectors"),
+    [(lambda A, i: A[i], 4), (lambda A, i: A[i + 1], 5), (lambda A, i: A[2 * i], 8), (lambda A, i: A[40 * i], 32)],
+)
+def test_sectors_of_a_stride(rule, sectors):
+    (kernel,) = elementwise(rule).report(n=640)
+    load = accesses(kernel)["A", "load"]
+    assert (kernel.grid, kernel.block, load.sectors, load.least_sectors) == ((10, 1, 1), (64, 1, 1), sectors, 4)
+    assert bool(load.advice) == (sectors > 5)
+
+
+def test_what_cannot_be_known_is_said():
+    Table = te.placeholder((4,), "int32")
+    func = elementwise(lambda A, i: A[Table[i % 4]], Table)
+    assert "load of A, 4 bytes a thread: its addresses depend on data" in str(func.report(n=64))
+    with refused("bad-argument", r"report\(n=...\)"):
+        func.report()
+    with refused("unknown-name"):
+        func.report(m=3)
+
+
+@pytest.mark.parametrize(("padding", "ways"), [(0, 32), (2, 2), (1, 1)])
+def test_bank_conflicts_of_a_transpose(padding, ways):
+    A = te.placeholder((32, 32), name="A")
+    B = topi.transpose(A)
+    s = te.create_schedule(B.op)
+    Tile = s.cache_read(A, "shared", [B])
+    block, _ = s[B].split(B.op.axis[0], 32)
+    s[B].bind(block, BLOCK)
+    s[Tile].compute_at(s[B], block)
+    s[Tile].storage_align(Tile.op.axis[0], 32, padding)
+    for tensor in (B, Tile):
+        s[tensor].bind(tensor.op.axis[1], THREAD)
+    own = accesses(*tex.build(s, [A, B], "opencl").report())
+    assert (own["A.shared", "store"].conflicts, own["A.shared", "load"].conflicts) == (1, ways)
+    assert ("storage_align(axis, 32, 1)" in own["A.shared", "load"].advice) == (ways > 1)
+
+
+def test_occupancy():
+    assert occupancy(80, 256, 32, 0) == (1, "threads")
+    assert occupancy(80, 256, 128, 0) == (0.25, "registers")
+    assert occupancy(86, 128, 32, 48 << 10) == (8 / 48, "shared memory")
+    assert occupancy(90, 32, 16, 0) == (0.5, "blocks")
+
+
+@needs_compiler
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("operator", ["matmul", "conv2d"])
+def test_the_library_wastes_nothing(operator, arch):
+    if operator == "matmul":
+        A, B = te.placeholder((4096, 4096)), te.placeholder((4096, 4096))
+        s = topi.cuda.schedule_matmul(C := topi.matmul(A, B))
+    else:
+        A, B = te.placeholder((32, 128, 28, 28)), te.placeholder((128, 128, 3, 3))
+        s = topi.cuda.schedule_conv2d_nchw_implicit_gemm(C := topi.conv2d_nchw(A, B, 1, 1))
+    func = tex.build(s, [A, B, C], f"cuda -arch={arch}")
+    (kernel,) = func.report()
+    assert (kernel.arch, kernel.stack_bytes) == (arch, 0)
+    assert 64 < kernel.registers < 256
+    assert not any(x.advice for x in kernel.accesses)
+    if operator == "matmul":
+        loop = re.search(r"^(\$L\w+):(.*)bra\s+\1;", func.imported_modules[0].get_source("ptx"), re.S | re.M)[2]
+        instructions = re.findall(r"^\s*[^.\s/].*;$", loop, re.M)
+        assert sum("fma" in x for x in instructions) >= 0.8 * len(instructions)

@@ -1,0 +1,1 @@
+"""`func.report()`: what a GPU would make of each kernel, worked out without one."""

@@ -1,0 +1,35 @@
+"""Which CUDA stream a call runs on: the one that this thread has set, or else that of an argument's library."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterable
+
+StreamFinder = Callable[[], int]
+_LEGACY = 1  # another name of the default stream, 0
+
+
+class _Chosen(threading.local):
+    def __init__(self) -> None:
+        self.by_device: dict[int, int] = {}
+
+
+chosen = _Chosen()
+
+
+def finder_for(array: object, device_id: int) -> StreamFinder | None:
+    """The current stream of PyTorch or CuPy is asked for at each call, as it may have changed since."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
+    if "torch" in libraries:
+        return lambda: int(sys.modules["torch"].cuda.current_stream(device_id).cuda_stream)
+    if "cupy" in libraries:
+        return lambda: int(sys.modules["cupy"].cuda.get_current_stream(device_id).ptr)
+    stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+    return None if stream is None else lambda: int(stream)
+
+
+def stream_of_call(device_id: int, finders: Iterable[StreamFinder | None]) -> int:
+    if (stream := chosen.by_device.get(device_id)) is None:
+        stream = next((find() for find in finders if find is not None), 0)
+    return 0 if stream == _LEGACY else stream
