@@ -27,7 +27,9 @@ def measure(suite, threads):
     print(f"\n{suite}, {threads} thread(s); the limits are {peak / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s")
     print(f"{'':>38} {'tex, ms':>9} {'peer, ms':>9} {'ratio':>6}")
     for case in importlib.import_module(f"benchmarks.cpu.{suite}").cases():
-        rest = 0 if threads == 1 else 0.01 if set(case.peers) == {"PyTorch"} else 0.15  # until idle threads stop spinning
+        rest = (
+            0 if threads == 1 else 0.01 if set(case.peers) == {"PyTorch"} else 0.15
+        )  # until idle threads stop spinning
         seconds = interleaved({"tex": case.run, **case.peers}, rounds=5, calls=3, rest=rest, warm=0.005)
         ours, peer = seconds.pop("tex"), min(seconds, key=seconds.get)
         ratios[case.name] = ratio = seconds[peer] / ours
