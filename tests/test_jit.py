@@ -223,3 +223,21 @@ def test_what_cannot_be_a_function_is_refused():
         tex.jit(X, X)
     with refused("undetermined-variable", "add n to the inputs"):
         tex.jit(X, te.compute((te.var("n"),), lambda i: X[0]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "rule", "wanted", "width"),
+    [
+        ((301, 223), topi.nn.relu, lambda x: np.maximum(x, 0), 16),
+        ((300, 224), lambda X: te.compute(X.shape, lambda i, j: X[i, j] + X[0, j]), lambda x: x + x[0], 16),
+        ((64, 96), topi.transpose, np.transpose, 4),
+        ((3, 37, 2, 45), lambda X: topi.transpose(X, (3, 0, 2, 1)), lambda x: x.transpose(3, 0, 2, 1), None),
+    ],
+)
+def test_a_gpu_moves_memory_in_whole_sectors(shape, rule, wanted, width):
+    x = numbers(*shape)
+    func = tex.jit(X := like(x), rule(X), "cuda")
+    same(func, [x], wanted(x))
+    accesses = [access for kernel in func.module.imported_modules[0].report() for access in kernel.accesses]
+    assert not any(access.advice for access in accesses)
+    assert width is None or {access.width for access in accesses} == {width}

@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_cheap_stages
+from tex.arith.poly import Poly
+from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages
 from tex.autoschedule.nests import followers_of
 from tex.autoschedule.plan import Plan
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
+from tex.tir.buffer import row_major
+from tex.tir.expr import IntImm, Select
+from tex.tir.node import find
 
 _THREADS = 256  # in a block, which every device allows
 _WARP, _MOST_IN_A_ROW = 32, 8
+_WIDE_FROM = 1 << 16  # elements, which in fewer threads still occupy a GPU
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
 _SHARED_BYTES = 12 << 10  # for each operand
 
@@ -34,12 +39,66 @@ def schedule_for_gpu(plan: Plan) -> None:
             _product(plan, core, out, *sides)
         elif core.is_regular and core.may_reassociate and depth >= max(_THREADS // 2, core.steps // depth // 16):
             _block_for_each_element(plan, core, out)
+        elif core is out and (turned := _turned_read(out)) is not None:
+            _turn_in_shared_memory(plan, out, *turned)
         else:
-            block, thread = plan[out.tensor].split(plan[out.tensor].fuse(*out.op.axis), _THREADS)
-            plan[out.tensor].bind(block, "blockIdx.x")
-            plan[out.tensor].bind(thread, "threadIdx.x")
-            if core is not out:
-                plan[core.tensor].compute_at(out.tensor, thread)
+            _thread_for_each_element(plan, core, out)
+
+
+def _thread_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
+    """Or for 16 bytes of them, where those are neighbours in all that it reads."""
+    stage, lanes = plan[out.tensor], 128 // out.bits
+    elements = stage.fuse(*out.op.axis)
+    if core is out and out.steps >= _WIDE_FROM and _reads_runs_of(out, lanes):
+        elements, vector = stage.split(elements, lanes)
+        stage.vectorize(vector)
+    block, thread = stage.split(elements, _THREADS)
+    stage.bind(block, "blockIdx.x")
+    stage.bind(thread, "threadIdx.x")
+    if core is not out:
+        plan[core.tensor].compute_at(out.tensor, thread)
+
+
+def _reads_runs_of(out: Stored, lanes: int) -> bool:
+    """Whether each read is of one element for all the lanes, or of an aligned run."""
+    has_borders = any(not choice.condition.reads for part in out.terms for choice in find(part, Select))
+    if out.op.reduce_axis or out.tensor.dtype.lanes > 1 or has_borders:
+        return False
+    own = Poly.of(row_major([axis.var for axis in out.op.axis], out.op.shape))
+    if all((x.offset - own).value == 0 or x.offset.value is not None for x in out.accesses):
+        return True
+    last = out.op.axis[-1]
+
+    def is_aligned(x: Access) -> bool:
+        return x.dimension_of(last) == len(x.indices) - 1 and x.tensor.shape[-1] is last.dom.extent
+
+    has_whole_runs = isinstance(last.dom.extent, IntImm) and last.dom.extent.value % lanes == 0
+    return has_whole_runs and all(is_aligned(x) or not x.depends_on(last) for x in out.accesses)
+
+
+def _turned_read(out: Stored) -> tuple[Access, IterVar] | None:
+    """A read whose rows are the stage's columns, and the axis along those."""
+    if out.op.reduce_axis or len(out.op.axis) < 2 or out.extents[last := out.op.axis[-1]] < _WARP // 2:
+        return None
+    for read in (x for x in out.accesses if x.tensor in out.op.input_tensors and x.dimension_of(last) is not None):
+        along = {read.dimension_of(axis): axis for axis in out.op.axis}
+        is_plain = all(n in along or index.value is not None for n, index in enumerate(read.indices))
+        if is_plain and sum(x.tensor == read.tensor for x in out.accesses) == 1:
+            down = along.get(len(read.indices) - 1, last)
+            if down is not last and out.extents[down] >= _WARP // 2:
+                return read, down
+    return None
+
+
+def _turn_in_shared_memory(plan: Plan, out: Stored, read: Access, down: IterVar) -> None:
+    """A block reads a square by its rows, and writes it by its columns. Padding puts a column in different banks."""
+    stage, (*others, last) = plan[out.tensor], out.op.axis
+    y_block, x_block, y, x = stage.tile(down, last, _WARP, _WARP)
+    stage.reorder(*(others := [axis for axis in others if axis is not down]), y_block, x_block, y, x)
+    stage.bind(block := stage.fuse(*others, y_block, x_block), "blockIdx.x")
+    stage.bind(stage.split(stage.fuse(y, x), _THREADS)[1], "threadIdx.x")
+    square = _fetch_together(plan, read.tensor, out.tensor, block, _THREADS)
+    plan[square].storage_align(plan[square].op.axis[read.dimension_of(last)], _WARP, 1)
 
 
 def _block_for_each_row(plan: Plan, out: Stored, stages: list[Stored]) -> Collection[Stored]:
@@ -124,12 +183,15 @@ def _product(plan: Plan, core: Stored, out: Stored, down: int, across: int) -> N
         x.tensor: _slice_bytes(core, n, sizes) for n, x in enumerate(core.accesses) if x.tensor in core.op.input_tensors
     }
     fitting = {operand: size for operand, size in slices.items() if size <= _SHARED_BYTES}
-    step, k = plan[sums].split(first, min([16, *(int(_SHARED_BYTES // size) for size in fitting.values())]))
+    depth = min([16, *(int(_SHARED_BYTES // size) for size in fitting.values())])
+    step, k = plan[sums].split(first, depth)
     plan[sums].reorder(step, k, *taps, *plan[sums].op.axis)
     for n in (down, across):
         plan[sums].unroll(plan[sums].op.axis[n])
     for operand in fitting if len({x.tensor for x in core.accesses}) == 2 else ():
-        _fetch_together(plan, operand, sums, step, math.prod(threads.values()))
+        shared = _fetch_together(plan, operand, sums, step, math.prod(threads.values()))
+        if depth * sum(fitting.values()) <= _SHARED_BYTES:
+            plan[shared].double_buffer()
 
 
 def _slice_bytes(core: Stored, operand: int, sizes: dict[IterVar, int]) -> float:
@@ -149,8 +211,9 @@ def _slice_bytes(core: Stored, operand: int, sizes: dict[IterVar, int]) -> float
     return size * access.tensor.dtype.itemsize
 
 
-def _fetch_together(plan: Plan, operand: Tensor, reader: Tensor, step: IterVar, threads: int) -> None:
-    shared = plan.call("cache_read", operand, "shared", [reader])
+def _fetch_together(plan: Plan, operand: Tensor, reader: Tensor, step: IterVar, threads: int) -> Tensor:
+    shared: Tensor = plan.call("cache_read", operand, "shared", [reader])
     plan[shared].compute_at(reader, step)
     _, thread = plan[shared].split(plan[shared].fuse(*plan[shared].op.axis), threads)
     plan[shared].bind(thread, "threadIdx.x")
+    return shared
