@@ -486,3 +486,9 @@ def test_an_old_architecture_is_raised_and_an_unknown_one_refused():
 def test_a_cuda_compile_error_is_quoted():
     with pytest.raises(ToolchainError, match="misspelt"):
         compiler.cubin("__global__ void k() { misspelt(); }", 80)
+
+
+def test_an_opencl_device_without_float64_says_so(monkeypatch):
+    monkeypatch.setattr("pyopencl.Device.extensions", "cl_khr_byte_addressable_store")
+    with pytest.raises(DeviceError, match="cannot compute in float64"):
+        opencl.open_device(0).load("#pragma OPENCL EXTENSION cl_khr_fp64 : enable", [])
