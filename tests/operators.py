@@ -1,11 +1,17 @@
-"""Checking many operators of topi in one build."""
+"""Checking many operators of topi in one build.
+
+With `TEX_TEST_TARGET`, every operator is scheduled for that target alone, even those that are usually left unscheduled.
+"""
+
+import os
 
 import numpy as np
 
 import tex
 from tex import te, topi
 
-TARGETS = ["c", "opencl", "cuda"]
+ONLY = os.environ.get("TEX_TEST_TARGET")
+TARGETS = [ONLY] if ONLY else ["c", "opencl", "cuda"]
 rng = np.random.default_rng(0)
 
 
@@ -18,6 +24,8 @@ def check(target, arrays, cases, shapes=None, atol=1e-6, schedule=topi.generic.s
 
     Each of `shapes` is that of an input, with a letter for each extent: a symbolic size, or "." for the array's own.
     """
+    if ONLY:
+        target, schedule = ONLY, topi.generic.schedule_injective
     sizes = {letter: te.var(letter) for shape in shapes or [] for letter in shape if letter != "."}
     inputs = [
         te.placeholder([sizes.get(*pair) for pair in zip(letters, x.shape, strict=True)], x.dtype)

@@ -1,6 +1,7 @@
-"""`make sanitize`: random programs and schedules under AddressSanitizer, UBSan and Oclgrind. Any report fails it.
+"""`make sanitize`: random schedules and topi's operators, under tools that find stray accesses and races.
 
-Each tool is first shown a planted fault, so that silence means something. `TEX_TEST_SEEDS` chooses other seeds.
+Any report fails it. ASan and Oclgrind are first shown a planted fault, so that silence means something.
+`TEX_TEST_SEEDS` chooses other seeds.
 """
 
 import os
@@ -13,6 +14,9 @@ from pathlib import Path
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 # Oclgrind exits with 0 whatever it finds, but each of its reports ends by naming the kernel.
 REPORT = re.compile(r"AddressSanitizer:|runtime error:|^\s+Kernel:|OCLGRIND FATAL", re.MULTILINE)
+# It charges a kernel for the shared memory of all whose names start with its own, so it is given plenty.
+OCLGRIND = ["oclgrind", "--data-races", "--local-mem-size", "1048576"]
+OPERATORS = ["operators", "layers", "convolutions", "transforms"]
 
 STRAY_READ = """
 import numpy as np, tex
@@ -36,15 +40,21 @@ def run(tool, arguments, environment):
     return subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def check(name, tool, environment, planted, tests, seeds):
+def check_finds(name, tool, environment, planted):
     if not REPORT.search(output := run(tool, ["-c", planted], environment).stdout):
         sys.exit(f"{output}\n{name} missed a planted fault")
-    file = str(Path(__file__).with_name("test_random_schedules.py"))
-    environment = environment | {"TEX_TEST_SEEDS": os.environ.get("TEX_TEST_SEEDS", seeds)}
-    done = run(tool, ["-m", "pytest", "-v", "--capture=no", "-k", tests, file], environment)
+
+
+def check(name, tool, environment, files, tests=""):
+    paths = (str(Path(__file__).with_name(f"test_{file}.py")) for file in files)
+    done = run(tool, ["-m", "pytest", "-v", "--capture=no", "-k", tests, *paths], environment)
     if done.returncode or REPORT.search(done.stdout):
         sys.exit(f"{done.stdout}\nthe run under {name} failed")
     print(f"{name}: {done.stdout.splitlines()[-1].strip('= ')}")
+
+
+def seeds(usual):
+    return {"TEX_TEST_SEEDS": os.environ.get("TEX_TEST_SEEDS", usual)}
 
 
 def main():
@@ -57,8 +67,12 @@ def main():
         "LD_PRELOAD": subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip(),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at its exit
     }
-    check("ASan and UBSan", [], sanitized, STRAY_READ, "not opencl", seeds="0:8")
-    check("Oclgrind", ["oclgrind", "--data-races"], {}, RACE, "opencl", seeds="200:220")
+    check_finds("ASan", [], sanitized, STRAY_READ)
+    check("ASan and UBSan", [], sanitized | seeds("0:8"), ["random_schedules"], "not opencl")
+    check_finds("Oclgrind", OCLGRIND, {}, RACE)
+    check("Oclgrind", OCLGRIND, seeds("200:220"), ["random_schedules"], "opencl")
+    check("Oclgrind, on the operators", OCLGRIND, {"TEX_TEST_TARGET": "opencl"}, OPERATORS)
+    check("The emulator, on the operators", [], {"TEX_TEST_TARGET": "cuda", "TEX_CUDA_RACES": "1"}, OPERATORS)
 
 
 if __name__ == "__main__":
