@@ -68,7 +68,7 @@ def accepts(names, needs_context=True):
 
 accepts("cuInit", needs_context=False)
 accepts("cuCtxSynchronize cuModuleUnload cuEventRecord cuEventSynchronize cuEventDestroy cuStreamDestroy")
-accepts("cuStreamSynchronize cublasSetStream_v2 cudnnSetStream cudnnSetConvolutionMathType")
+accepts("cuStreamSynchronize cublasSetStream_v2 cublasSetMathMode cudnnSetStream cudnnSetConvolutionMathType")
 gives("cuDriverGetVersion", 13000, c_int, needs_context=False)
 gives("cuDeviceGetCount", 1, c_int, needs_context=False)
 gives("cuDeviceGet", 0, c_int, needs_context=False)

@@ -140,3 +140,41 @@ def test_a_convolution_as_an_implicit_product(target, kernel, stride):
     Y = topi.nn.relu(topi.conv2d_nchw(X, W, stride, kernel // 2))
     want = np.maximum(topi.testing.conv2d_nchw_python(x, w, stride, kernel // 2), 0)
     check(topi.cuda.schedule_conv2d_nchw_implicit_gemm(Y), [X, W, Y], [x, w], want, target=target)
+
+
+@on_gpus
+def test_a_vector_that_is_used_under_several_conditions(target):
+    def rules(choose, t, i, j):
+        return choose(i < 2, t, choose(i > 5, t + 1, 0.0)), choose(i < 2, t, 0.0) + choose(j < 30, t, 0.0)
+
+    A = te.placeholder((8, 64), name="A")
+    outs = [te.compute(A.shape, lambda i, j, n=n: rules(te.if_then_else, A[i, j] * 2, i, j)[n]) for n in range(2)]
+    s, a = te.create_schedule([x.op for x in outs]), numbers(8, 64)
+    for B in outs:
+        thread, lanes = s[B].split(B.op.axis[1], 4)
+        s[B].bind(B.op.axis[0], BLOCK)
+        s[B].bind(thread, THREAD)
+        s[B].vectorize(lanes)
+    check(s, [A, *outs], [a], *rules(np.where, a * 2, *np.indices(a.shape)), target=target)
+
+
+def test_one_cuda_warp_of_a_block_may_shuffle_alone():
+    def shuffled_by(count):
+        def body(ins, outs):
+            ib = tex.tir.ir_builder.create()
+            ib.scope_attr(THREAD, "thread_extent", 96)
+            a, b, place = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0]), THREAD.var
+            b[place] = a[place]
+            with ib.if_scope(te.all(place >= 32, place < 32 + count)):
+                b[place] = tex.tir.call_extern("float32", "__shfl_xor_sync", -1, a[place], 1)
+            return ib.get()
+
+        A = te.placeholder((96,))
+        B = te.extern(A.shape, [A], body)
+        return te.create_schedule(B.op), [A, B]
+
+    a, places = numbers(96), np.arange(96)
+    check(*shuffled_by(32), [a], a[places ^ (places // 32 == 1)], target="cuda")
+    if tex.cuda().emulated:
+        with pytest.raises(tex.TexError, match="of a warp a shuffle"):
+            check(*shuffled_by(16), [a], a, target="cuda")

@@ -74,9 +74,17 @@ def calls_follow_the_stream(driver):
     func(a, 1.0, c)
     assert [args[8] for args in calls(driver, "cuLaunchKernel")] == [0x77, 0x77, own, own, 0, 0]
     assert len(calls(driver, "cuMemAlloc")) == 2 + 2  # each new stream has scratch memory of its own
-    del driver.log[:]
-    c.numpy()
-    assert [name for name, *_ in driver.log if "Current" not in name] == ["cuCtxSynchronize", "cuMemcpyDtoH"]
+
+    def waits_in(action):
+        del driver.log[:]
+        action()
+        return [name for name, *_ in driver.log if "Current" not in name][:1] == ["cuCtxSynchronize"]
+
+    assert waits_in(c.numpy)
+    tensor = tex.nd.from_dlpack(tensor)
+    assert [waits_in(lambda x=x: func(x, 1.0, c)) for x in (a, tensor, tensor, a)] == [False, True, False, True]
+    func(tensor, 1.0, c)
+    assert waits_in(lambda: c.__cuda_array_interface__)
 
 
 def the_libraries_take_over(driver):

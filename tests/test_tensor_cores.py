@@ -66,6 +66,7 @@ def test_each_cuda_warp_has_fragments_of_its_own():
     ("mistake", "words"),
     [
         ({"columns": 18}, "its stride is 18"),
+        ({"columns": te.var("n") + 16}, "declare its size as 4 \\* n"),
         ({"is_stored": False}, "one by one"),
         ({"lanes": True}, "whole warps|together"),
     ],
@@ -81,3 +82,24 @@ def test_other_targets_and_sizes_are_refused():
     A, B = te.placeholder((32, 20), "float16"), te.placeholder((20, 32), "float16")
     with refused("bad-fragment", "20 terms"):
         topi.cuda.schedule_matmul_tensorcore(topi.matmul(A, B))
+    A, B = (te.placeholder((32, 32), "bfloat16") for _ in "AB")
+    C = topi.nn.matmul(A, B, out_dtype="float32")
+    with refused("bad-fragment", "sm_80 or later"):
+        tex.build(topi.cuda.schedule_matmul_tensorcore(C), [A, B, C], "cuda -arch=sm_75")
+
+
+def test_lanes_that_part_by_way_of_a_local_array_are_refused():
+    def body(ins, outs):
+        ib, lane = tex.tir.ir_builder.create(), te.thread_axis("threadIdx.x")
+        ib.scope_attr(lane, "thread_extent", 32)
+        tile, own = ib.allocate("float32", 256, scope="wmma.accumulator"), ib.allocate("int32", 1, scope="local")
+        own[0] = lane.var
+        with ib.if_scope(own[0] < 16):
+            where = tile.asobject().data, 16, 16, 16, 0
+            ib.emit(tex.tir.tvm_fill_fragment(*where, 0))
+            ib.emit(tex.tir.tvm_store_matrix_sync(*where, outs[0].access_ptr("w"), 16, "row_major"))
+        return ib.get()
+
+    B = te.extern((256,), [], body, dtype="float32")
+    with refused("bad-fragment", "differs between them"):
+        tex.build(te.create_schedule(B.op), [B], "cuda")

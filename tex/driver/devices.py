@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tex.dtype import UINT8
+from tex.dtype import BFLOAT16, INT8, UINT8
 from tex.errors import ExpressionError, ScheduleError
 from tex.runtime.backend import KernelInfo, Limits
 from tex.runtime.device_code import check_launch
@@ -25,6 +25,7 @@ from tex.tir.stmt import (
     For,
     Launch,
     Stmt,
+    buffers_allocated,
     buffers_written,
     hardware_loops,
     has_barrier,
@@ -32,7 +33,7 @@ from tex.tir.stmt import (
     map_kernels,
     statements,
 )
-from tex.tir.warps import uses_tensor_cores
+from tex.tir.warps import Fragments, uses_tensor_cores
 
 
 def _result_of(stmt: Stmt) -> Buffer:
@@ -141,6 +142,14 @@ def _shuffles(body: Stmt) -> bool:
     return body.calls_out and any(x.name.lstrip("_").startswith("shfl") for x in find(body, ExternCall))
 
 
+def _check_has_fragments(kernel: Stmt, target: Target) -> None:
+    for x in (x for x in buffers_allocated(kernel) if isinstance(x, Fragments)):
+        least = {BFLOAT16: 80, INT8: 72, UINT8: 72}.get(x.dtype, 70)
+        if target.arch and int(target.arch.strip("sm_af")) < least:
+            what = f"{target.arch} has no tensor cores for the {x.dtype} of {x.name}"
+            raise ScheduleError(what, at=x.span, fix=f"build for sm_{least} or later", kind="bad-fragment")
+
+
 def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target) -> list[KernelInfo]:
     """What the runtime must know of them. A launch that is too large whatever the symbolic sizes is refused now."""
     launches = {stmt.function: stmt for stmt in statements(host.body) if isinstance(stmt, Launch)}
@@ -151,6 +160,7 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
             SharedLayout(kernel_parts(kernel.body)[1], BY_DEVICE[target.kind.device].has_pointers),
             _result_of(kernel.body),
         )
+        _check_has_fragments(kernel.body, target)
         aligned = {} if target.kind.device == "opencl" else alignments(kernel.body)
         info = KernelInfo(
             name=kernel.name,

@@ -19,7 +19,7 @@ from tex.errors import ScheduleError
 from tex.passes.context import map_in_context
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjuncts
-from tex.tir.expr import LT, Add, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, StringImm
+from tex.tir.expr import LT, Add, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, StringImm, Var
 from tex.tir.external import Address
 from tex.tir.node import Node, find, rewrite, walk
 from tex.tir.stmt import (
@@ -28,6 +28,7 @@ from tex.tir.stmt import (
     Evaluate,
     For,
     IfThenElse,
+    LetStmt,
     Stmt,
     While,
     buffers_allocated,
@@ -142,10 +143,32 @@ def _check_whole_warps(kernel: For, calls: list[MatrixCall]) -> None:
     if along is None or not isinstance(along.extent, IntImm) or along.extent.value % MATRIX_LANES:
         why = f"threadIdx.x has {along.extent if along else 1} threads, which are not whole warps"
         raise _refusal(first, why, f"bind loops of {MATRIX_LANES} to threadIdx.x, and the warps to threadIdx.y and z")
-    for control in (x for x in _controls(kernel) if along.loop_var in x.variables):
+    differing = _by_lane(kernel, along.loop_var)
+    for control in (x for x in _controls(kernel) if _uses(x, differing)):
         if not (isinstance(control, LT) and control.a is along.loop_var and Poly.of(control.b).value == MATRIX_LANES):
             why = f"the lanes of a warp must make each call together, but `{control}` differs between them"
             raise _refusal(first, why, "leave threadIdx.x unbound in the tensorized stages")
+
+
+def _uses(x: Expr, names: set[Var | Buffer]) -> bool:
+    return bool(x.variables & names) or any(type(y) is BufferLoad and y.buffer in names for y in find(x, BufferLoad))
+
+
+def _by_lane(kernel: For, lane: Var) -> set[Var | Buffer]:
+    """The variables and the local arrays that are computed from the lane's number."""
+    found: set[Var | Buffer] = {lane}
+    known = 0
+    while known < len(found):
+        known = len(found)
+        for stmt in statements(kernel):
+            match stmt:
+                case LetStmt(var, value) if _uses(value, found):
+                    found.add(var)
+                case BufferStore(buffer, value) if buffer.scope == "local" and _uses(value, found):
+                    found.add(buffer)
+                case IfThenElse(condition) | While(condition) if _uses(condition, found):
+                    found.update(x.buffer for x in find(stmt, BufferStore) if x.buffer.scope == "local")
+    return found
 
 
 def _controls(kernel: For) -> Iterator[Expr]:
@@ -161,7 +184,7 @@ def _controls(kernel: For) -> Iterator[Expr]:
 
 
 def _checked(stmt: Stmt, facts: Facts) -> Stmt:
-    """What cannot be decided is left to the hardware, as for any external code."""
+    """What depends on data is left to the hardware, as for any external code."""
     if not isinstance(stmt, Evaluate) or not isinstance(stmt.value, MatrixCall):
         return map_in_context(stmt, facts, _checked) if stmt.calls_out else stmt
     for place, pointer in enumerate(stmt.value.args):
@@ -183,6 +206,8 @@ def _checked(stmt: Stmt, facts: Facts) -> Stmt:
 def _check_multiple(buffer: Buffer, what: str, x: Expr, nbytes: int, facts: Facts) -> None:
     unit = nbytes // buffer.dtype.itemsize
     rest = normalize(FloorMod(x, integer(unit)), facts)
-    if rest.value != 0 and rest.expr().variables <= facts.loops.keys():
+    if rest.value != 0 and not x.reads:
         why = f"{what} {normalize(x, facts).expr()}, which must be a multiple of {unit} elements"
-        raise _refusal(buffer, why, "copy it to a shared stage, and pad that with storage_align")
+        fix = "copy it to a shared stage, and pad that with storage_align"
+        is_symbolic = not rest.expr().variables <= facts.loops.keys()
+        raise _refusal(buffer, why, f"declare its size as {unit} * n; or " * is_symbolic + fix)

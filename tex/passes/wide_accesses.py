@@ -9,7 +9,7 @@ Arithmetic stays scalar, as it is on the hardware. If some lanes may be past an 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
 
 from tex.arith.facts import Facts, opposite, slack
 from tex.arith.poly import Poly, integer
@@ -128,20 +128,23 @@ class _Widener:
         lanes = Buffer(f"{access.buffer.name}.lanes", access.dtype, (integer(self.count),), "local")
         return BufferLoad(lanes, (self.lane,))
 
-    def _reads(self, x: Expr, condition: Expr) -> Iterator[tuple[BufferLoad, Expr]]:
-        """Those that all lanes make or none, each with its condition."""
-        if type(x) is BufferLoad:
-            yield x, condition
-            return
-        for child, needed in evaluated_children(x):
-            if child.reads and self.lane not in needed.variables and not needed.reads:
-                yield from self._reads(child, conjoin([condition, needed]))
+    def _reads(self, value: Expr) -> dict[BufferLoad, Expr]:
+        """Those that all lanes make or none, each with its condition. One that is used under several is left out."""
+        uses = Counter(child for x in find(value, Expr) for child in x.children if child.reads)
+        conditions: dict[Expr, Expr] = {}
+        waiting: list[tuple[Expr, Expr, bool]] = [(value, TRUE, True)]
+        while waiting:
+            x, condition, has_one_path = waiting.pop()
+            if x in conditions or not (condition is TRUE or has_one_path):
+                continue
+            conditions[x] = condition
+            for child, needed in () if type(x) is BufferLoad else reversed(list(evaluated_children(x))):
+                if child.reads and self.lane not in needed.variables and not needed.reads:
+                    waiting.append((child, conjoin([condition, needed]), has_one_path and uses[child] == 1))
+        return {x: condition for x, condition in conditions.items() if type(x) is BufferLoad}
 
     def _through_registers(self, store: BufferStore, target: BufferLoad) -> Stmt | None:
-        reads = [(x, condition) for x, condition in self._reads(store.value, TRUE) if self._width(x) > 1]
-        is_plain = {x for x, condition in reads if condition is TRUE}
-        uses = {x: sum(x in set(y.children) for y in find(store, Expr)) for x, _ in reads}
-        wanted = {x: TRUE if x in is_plain else condition for x, condition in reads if x in is_plain or uses[x] == 1}
+        wanted = {x: condition for x, condition in self._reads(store.value).items() if self._width(x) > 1}
         held = {x: self._registers(x) for x in wanted}
         before = [guard(wanted[x], self._copies(held[x], x, self._width(x))) for x in held]
         value = rewrite(store.value, lambda x: held.get(x, x), lambda x: not x.reads)

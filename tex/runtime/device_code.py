@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -17,9 +15,9 @@ from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.library import ffi, native
 from tex.runtime.ndarray import NDArray
-from tex.runtime.streams import stream_of_call
+from tex.runtime.streams import chosen, stream_of_call
+from tex.runtime.workspace import Workspace, workspace
 
-_KEPT_BLOCKS = 16
 _WIDEST_COPY = 16  # bytes
 
 
@@ -55,54 +53,12 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
         )
 
 
-class _Workspace:
-    """A stream's temporaries. Its work runs in order, so a block can be handed out again as soon as it is released."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend, self._lock = backend, threading.Lock()
-        self._sizes: dict[int, int] = {}
-        self._spare: list[int] = []
-
-    def take(self, nbytes: int) -> int:
-        with self._lock:
-            if fitting := [handle for handle in self._spare if self._sizes[handle] >= nbytes]:
-                self._spare.remove(handle := min(fitting, key=self._sizes.__getitem__))
-                return handle
-            self._trim(0)  # all are too small, and their memory may be needed
-            self._sizes[handle := self._backend.allocate(nbytes)] = nbytes
-            return handle
-
-    def give_back(self, handle: int) -> None:
-        with self._lock:
-            self._spare.append(handle)
-            self._trim(_KEPT_BLOCKS)
-
-    @contextmanager
-    def lent(self, nbytes: int) -> Iterator[int]:
-        handle = self.take(nbytes)
-        try:
-            yield handle
-        finally:
-            self.give_back(handle)
-
-    def _trim(self, keep: int) -> None:
-        while len(self._spare) > keep:
-            del self._sizes[handle := self._spare.pop(0)]
-            self._backend.free(handle)
-
-
-_workspaces: dict[tuple[Backend, int], _Workspace] = {}
-
-
-def workspace(backend: Backend, stream: int) -> _Workspace:
-    return _workspaces.get((backend, stream)) or _workspaces.setdefault((backend, stream), _Workspace(backend))
-
-
 class DeviceCall:
     """A running call. Its device is opened only once the host function has accepted the arguments."""
 
     def __init__(self, code: DeviceModule, args: Sequence[object]) -> None:
         self.code, self._arrays = code, [x for x in args if isinstance(x, NDArray) and x._backend]
+        self._is_awaited = False  # by a library whose stream is not the call's
 
     @property
     def device(self) -> Device:
@@ -117,11 +73,21 @@ class DeviceCall:
 
     @cached_property
     def stream(self) -> int:
-        is_cuda = self.device.kind == "cuda"
-        return stream_of_call(self.device.device_id, (x._find_stream for x in self._arrays)) if is_cuda else 0
+        """Unless the thread has chosen it, work on the arrays that is queued elsewhere finishes first."""
+        if self.device.kind != "cuda":
+            return 0
+        stream = stream_of_call(self.device.device_id, (x._find_stream for x in self._arrays))
+        if self.device.device_id not in chosen.by_device:
+            owners = {stream_of_call(self.device.device_id, [x._find_stream]) for x in self._arrays if x._find_stream}
+            self._is_awaited = bool(owners - {stream})
+            if self._is_awaited or any(x._last_stream not in (None, stream) for x in self._arrays):
+                self.backend.synchronize()
+        for array in self._arrays:
+            array._last_stream = stream
+        return stream
 
     @property
-    def workspace(self) -> _Workspace:
+    def workspace(self) -> Workspace:
         return workspace(self.backend, self.stream)
 
     def run(self, entry: Any, records: bytes, count: int) -> bool:
@@ -131,6 +97,8 @@ class DeviceCall:
             return bool(entry(_services(), records, count)) or own in errors  # a release cannot report one
         finally:
             del on_device[own]
+            if self._is_awaited:
+                self.backend.synchronize()
 
 
 def _allocate(name: Any, nbytes: int) -> Any:

@@ -12,6 +12,7 @@ from tex.dtype import DEVICE_CODES, FOREIGN_DEVICES
 from tex.errors import DeviceError, suggest, user_line
 from tex.runtime.backend import Backend
 from tex.runtime.streams import chosen
+from tex.runtime.workspace import drop_workspace
 
 _KINDS = {"cpu": "cpu", "llvm": "cpu", "c": "cpu", "cuda": "cuda", "gpu": "cuda", "opencl": "opencl", "cl": "opencl"}
 _KINDS |= {"stackvm": "cpu", "rocm": "rocm", "hip": "rocm", "hlsl": "hlsl"} | {
@@ -80,6 +81,7 @@ class Device:
         if self.kind == "cuda" and stream:
             if chosen.by_device.get(self.device_id) == stream:
                 self.set_raw_stream(None)
+            drop_workspace(self.backend, stream)
             self.backend.free_stream(stream)
 
     @property

@@ -27,6 +27,7 @@ class NDArray:
     """Made by `array`, `empty` and `from_dlpack`."""
 
     _find_stream: StreamFinder | None = None  # of the library that owns it
+    _last_stream: int | None = None  # of the last call that it was given to
 
     def __init__(self, view: View) -> None:
         self._view, self._record = view, view.record()
@@ -129,6 +130,9 @@ class NDArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device.kind != "cuda" or self._backend is None or self._backend.emulated:
             raise AttributeError("only an array on a real GPU has __cuda_array_interface__")
+        if self._last_stream:  # which may be gone by the time that a consumer would wait for it
+            self.device.sync()
+            self._last_stream = None
         return {**self._interface(), "stream": 1}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -18,10 +18,10 @@ from typing import Any
 
 from tex.errors import ArgumentError, DeviceError, TexError
 from tex.runtime.backend import Backend
-from tex.runtime.device_code import workspace
 from tex.runtime.devices import cuda
 from tex.runtime.ndarray import NDArray
 from tex.runtime.streams import stream_of_call
+from tex.runtime.workspace import workspace
 
 _VERSIONS = {"cublas": (13, 12), "cudnn": (9, 8)}
 _PACKAGES = {"cublas": "nvidia-cublas", "cudnn": "nvidia-cudnn-cu13"}
@@ -29,6 +29,7 @@ _PACKAGES = {"cublas": "nvidia-cublas", "cudnn": "nvidia-cudnn-cu13"}
 _CUBLAS_TYPES = {"float32": (0, 68), "float64": (1, 70), "float16": (2, 68), "bfloat16": (14, 68)}
 _CUDNN_TYPES = {"float32": (0, 0), "float64": (1, 1), "float16": (2, 0)}
 _NCHW, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH, _ANY_ALGORITHM = 0, 1, 1, 3, -1
+_NO_NARROW_REDUCTIONS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 _using = threading.Lock()  # a handle holds its stream
 
 
@@ -74,6 +75,8 @@ def _call(name: str, function: str, *args: object) -> None:
 def _handle(name: str, backend: Backend) -> c_void_p:
     """It belongs to the context that is current, and is kept for good."""
     _call(name, "Create" + "_v2" * (name == "cublas"), byref(handle := c_void_p()))
+    if name == "cublas":
+        _call(name, "SetMathMode", handle, _NO_NARROW_REDUCTIONS)
     return handle
 
 

@@ -73,6 +73,7 @@ typedef struct {
   int64_t next_block, end_block;
   int threads, turn;
   int line;   /* where thread 0 waits, and so where all must */
+  int exchange; /* where the first lane of this warp waits for the others, or 0 */
   int status; /* the line of a barrier that some thread missed, or 0 */
   fiber home, fibers[MOST_THREADS];
   _Alignas(64) char stacks[MOST_THREADS][STACK_BYTES];
@@ -102,15 +103,18 @@ static tex_dim3 position(int64_t i, tex_dim3 size) {
   return (tex_dim3){i % size.x, i / size.x % size.y, i / size.x / size.y};
 }
 
-static void barrier(tex_block *block, int line) {
+/* In a warp's exchange, its last lane hands back to its first. */
+static void barrier(tex_block *block, int line, int lanes) {
   ring *r = (ring *)block;
   fiber *own = &r->fibers[r->turn];
-  if (r->turn == 0) r->line = line;
-  if (line != r->line) {
-    r->status = line == KERNEL_END ? r->line : line;
+  const int first = lanes ? r->turn - r->turn % lanes : 0;
+  if (r->turn == first && !r->exchange) *(lanes ? &r->exchange : &r->line) = line;
+  const int wanted = r->exchange ? r->exchange : r->line;
+  if (line != wanted || !lanes != !r->exchange) {
+    r->status = line == KERNEL_END ? wanted : line;
     switch_fiber(own, &r->home); /* for good: a kernel's frames hold nothing to release */
   }
-  if (++r->turn == r->threads) r->turn = 0;
+  if (++r->turn == r->threads || r->turn == first + lanes) r->turn = first, r->exchange = 0;
   switch_fiber(own, &r->fibers[r->turn]);
 }
 
@@ -124,7 +128,7 @@ static void play_thread(void) {
       r->block.index = position(r->next_block++, r->block.grid);
     }
     r->kernel(&r->block, thread);
-    barrier(&r->block, KERNEL_END);
+    barrier(&r->block, KERNEL_END, 0);
   }
 }
 
@@ -134,7 +138,7 @@ static int run_as_fibers(const void *closure, int64_t begin, int64_t end) {
   if (!r) return NO_MEMORY;
   r->kernel = l->kernel, r->block = l->block;
   r->next_block = begin, r->end_block = end;
-  r->threads = volume(l->block.size), r->turn = r->status = 0;
+  r->threads = volume(l->block.size), r->turn = r->exchange = r->status = 0;
   for (int i = 0; i < r->threads; ++i) create_fiber(&r->fibers[i], r->stacks[i], play_thread);
   switch_fiber(&r->home, &r->fibers[0]);
   return r->status;

@@ -10,7 +10,7 @@ typedef struct {
 typedef struct tex_block {
   tex_dim3 index, size, grid;
   const char *args; /* in slots of 8 bytes */
-  void (*barrier)(struct tex_block *block, int line);
+  void (*barrier)(struct tex_block *block, int line, int lanes); /* a warp of `lanes` waits; or if that is 0, the block */
 } tex_block;
 
 #ifdef __cplusplus
@@ -45,7 +45,7 @@ static thread_local unsigned tex_phase;
 
 static __forceinline__ void __syncthreads(int line = __builtin_LINE()) {
   const tex_dim3 own = threadIdx;
-  tex_running->barrier(tex_running, line);
+  tex_running->barrier(tex_running, line, 0);
   threadIdx = own;
   tex_begin_phase(own);
 }

@@ -115,7 +115,7 @@ class _Program(Program):
             )
         if status > 0:
             raise DeviceError(
-                f"only some threads of a block reach a barrier in {_label(kernel)}",
+                f"only some threads of a block reach a barrier, or of a warp a shuffle, in {_label(kernel)}",
                 why=f"while one waits at line {status} of the CUDA source, another has left or waits elsewhere; "
                 "a GPU could hang or compute nonsense",
             )

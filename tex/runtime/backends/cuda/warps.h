@@ -1,6 +1,6 @@
 /* What the lanes of a warp do together, and copies that run in the background. It follows emulator.h. */
 
-/* ---- Shuffles. They wait for the whole block, so all its threads must make them, as generated kernels' do. ---- */
+/* ---- Shuffles. All the lanes of a warp must make them, whatever the mask. ---- */
 
 static thread_local unsigned long long tex_lanes[1024];
 
@@ -10,9 +10,9 @@ static tex_unwatched __attribute__((noinline)) unsigned long long tex_exchange(u
                                                                                int line) {
   const tex_dim3 own = threadIdx;
   tex_lanes[tex_thread_number()] = bits;
-  tex_running->barrier(tex_running, line);
+  tex_running->barrier(tex_running, line, warpSize);
   bits = tex_lanes[source];
-  tex_running->barrier(tex_running, line);
+  tex_running->barrier(tex_running, line, warpSize);
   threadIdx = own;
   return bits;
 }
