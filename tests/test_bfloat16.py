@@ -65,3 +65,9 @@ def test_numpy_holds_the_bits():
     tex.build(te.create_schedule(B.op), [A, B])(one_and_two, out)
     for array in (out, tex.nd.array(out), pickle.loads(pickle.dumps(out))):
         assert (array.dtype, array.numpy().tolist()) == ("bfloat16", [0x4000, 0x4080])
+
+
+def test_an_array_keeps_its_type_through_dlpack():
+    array = tex.nd.empty((2,), "bfloat16").copyfrom([1.5, -2])
+    shared = tex.nd.from_dlpack(array.__dlpack__())
+    assert (shared.dtype, np.asarray(shared, "float32").tolist()) == ("bfloat16", [1.5, -2])

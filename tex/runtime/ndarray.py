@@ -18,7 +18,7 @@ from tex.runtime.backend import Backend
 from tex.runtime.bfloat import from_bits, numpy_dtype, to_bits
 from tex.runtime.devices import Device, cpu
 from tex.runtime.streams import StreamFinder, finder_for
-from tex.runtime.views import View, address_of, compact_strides, element_type, relocated, view_of
+from tex.runtime.views import View, address_of, compact_strides, element_type, relabelled, view_of
 
 _ALIGNMENT = 64
 
@@ -112,16 +112,16 @@ class NDArray:
 
     def __dlpack__(self, **options: Any) -> object:
         is_on_gpu = self._backend is not None and self.device.kind == "cuda" and not self._backend.emulated
-        if (self._backend is not None and not is_on_gpu) or self.dtype is BFLOAT16:
-            raise BufferError(f"a {self.dtype} array on {self.device} cannot be exported through DLPack")
+        if self._backend is not None and not is_on_gpu:
+            raise BufferError(f"an array on {self.device} cannot be exported through DLPack")
         if not is_on_gpu:
-            return self._on_host().__dlpack__(**options)
+            return relabelled(self._on_host().__dlpack__(**options), self.device, self.dtype)
         if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
             raise BufferError(f"an array on {self.device} is exported only as it is")
         if options.get("stream") != -1:  # which means that the consumer sees to the order
             self.device.sync()
         version = {key: options[key] for key in options.keys() & {"max_version"}}
-        return relocated(self._on_host().__dlpack__(**version), self.device)  # NumPy describes it without reading it
+        return relabelled(self._on_host().__dlpack__(**version), self.device, self.dtype)  # NumPy does not read it
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.device_id

@@ -119,11 +119,12 @@ def _export(array: Any) -> object:
         return array.__dlpack__()
 
 
-def relocated(capsule: object, device: Device) -> object:
-    """A DLPack capsule, now saying that its memory is on `device`."""
+def relabelled(capsule: object, device: Device, dtype: DType) -> object:
+    """A DLPack capsule of NumPy's, now with a device and a dtype that NumPy may not have."""
     name = _capsule_name(capsule)
     start = _capsule_pointer(capsule, name) + _DL_VERSIONED_HEADER.size * (name == b"dltensor_versioned")
     ctypes.memmove(start + struct.calcsize("P"), struct.pack("ii", device.device_type, device.device_id), 8)
+    ctypes.memmove(start + struct.calcsize("Piii"), bytes([dtype.code >> 8]), 1)
     return capsule
 
 
