@@ -178,3 +178,17 @@ def test_one_cuda_warp_of_a_block_may_shuffle_alone():
     if tex.cuda().emulated:
         with pytest.raises(tex.TexError, match="of a warp a shuffle"):
             check(*shuffled_by(16), [a], a, target="cuda")
+
+
+@on_gpus
+def test_a_division_by_a_size_is_made_before_the_loop(target):
+    n, m = te.var("n"), te.var("m")
+    A, k = te.placeholder((n, m, 9), name="A"), te.reduce_axis((0, 9), "k")
+    B = te.compute((n, m), lambda i, j: te.sum(A[i, m - 1 - j, k], axis=k), name="B")
+    s, a = te.create_schedule(B.op), numbers(3, 5, 9)
+    block, thread = s[B].split(s[B].fuse(*B.op.axis), 4)
+    s[B].bind(block, BLOCK)
+    s[B].bind(thread, THREAD)
+    before, _, loop = source(check(s, [A, B], [a], a.sum(2)[:, ::-1], target=target)).partition("for (")
+    assert " / " in before
+    assert " / " not in loop

@@ -20,6 +20,7 @@ from tex.passes.gpu_storage import place_gpu_buffers
 from tex.passes.gpu_tails import separate_whole_steps
 from tex.passes.half_precision import widen_half_arithmetic
 from tex.passes.hoist_guards import hoist_guards
+from tex.passes.hoist_indices import hoist_indices
 from tex.passes.idle_guards import drop_idle_guards
 from tex.passes.intrinsics import lower_intrinsics
 from tex.passes.lower_indices import lower_indices
@@ -37,7 +38,7 @@ from tex.passes.vectorize import vectorize_loops
 from tex.passes.virtual_threads import interleave_virtual_threads
 from tex.passes.wide_accesses import widen_accesses
 from tex.passes.wrap_integers import wrap_integers
-from tex.target.dialects import Dialect
+from tex.target.dialects import OPENCL, Dialect
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.stmt import Stmt
@@ -137,5 +138,6 @@ def for_gpu(facts: Facts, dialect: Dialect, most_threads: int, warp_size: int, s
         separate_whole_steps,  # once each guard stands just inside the loop that it depends on
         wrap_integers,  # while indices can still be told from values
         partial(lower_indices, facts=facts, prefer_narrow=True),
+        partial(hoist_indices, crosses_barriers=dialect is not OPENCL),  # PoCL's fault, which `kernels.py` explains
         widen_half_arithmetic,
     ]
