@@ -241,3 +241,15 @@ def test_a_gpu_moves_memory_in_whole_sectors(shape, rule, wanted, width):
     accesses = [access for kernel in func.module.imported_modules[0].report() for access in kernel.accesses]
     assert not any(access.advice for access in accesses)
     assert width is None or {access.width for access in accesses} == {width}
+
+
+@pytest.mark.parametrize("target", ["cuda", "opencl"])
+def test_a_gpu_finds_matrices_in_any_layout(target):
+    a, b, x, w = numbers(50, 2, 21), numbers(2, 21, 1, 68), numbers(2, 6, 5, 3), numbers(3, 3, 3, 49)
+    A, B, X, W = map(like, (a, b, x, w), "ABXW")
+    k = te.reduce_axis((1, 21))
+    Far = te.compute((68, 2, 1, 50), lambda j, n, z, i: te.max(te.abs(A[i, n, k] - B[n, k, z, j]), axis=k))
+    func = tex.jit([A, B, X, W], [Far, topi.nn.relu(topi.nn.conv2d_nhwc(X, W, 1, 1, 1))], target)
+    far = np.abs(a[None, :, :, 1:] - b[:, 1:, 0].transpose(2, 0, 1)[:, None]).max(3).transpose(0, 2, 1)[:, :, None]
+    same(func, [a, b, x, w], far, np.maximum(topi.testing.conv2d_nhwc_python(x, w, 1, 1), 0).astype("float32"))
+    assert func.script().count("double_buffer") == 4

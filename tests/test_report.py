@@ -76,11 +76,14 @@ def test_occupancy():
 
 @needs_compiler
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("operator", ["matmul", "conv2d"])
+@pytest.mark.parametrize("operator", ["matmul", "dense", "conv2d"])
 def test_the_library_wastes_nothing(operator, arch):
     if operator == "matmul":
         A, B = te.placeholder((4096, 4096)), te.placeholder((4096, 4096))
         s = topi.cuda.schedule_matmul(C := topi.matmul(A, B))
+    elif operator == "dense":
+        A, B = te.placeholder((4096, 4096)), te.placeholder((4096, 4096))
+        s = topi.cuda.schedule_dense(C := topi.nn.dense(A, B))
     else:
         A, B = te.placeholder((32, 128, 28, 28)), te.placeholder((128, 128, 3, 3))
         s = topi.cuda.schedule_conv2d_nchw_implicit_gemm(C := topi.conv2d_nchw(A, B, 1, 1))

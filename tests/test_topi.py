@@ -94,8 +94,8 @@ def test_one_conv2d_with_a_relu_serves_every_shape(target):
 @pytest.fixture
 def largest_tiles(monkeypatch):
     """The GPU schedules take these only for operands that are too large to test."""
-    for module in ("cuda", "gpu_products"):
-        monkeypatch.setattr(f"tex.topi.{module}.ENOUGH_BLOCKS", 1)
+    for module in ("topi.cuda", "autoschedule.gpu_products"):
+        monkeypatch.setattr(f"tex.{module}.ENOUGH_BLOCKS", 1)
 
 
 @pytest.mark.usefixtures("largest_tiles")

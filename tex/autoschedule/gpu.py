@@ -6,6 +6,8 @@ import math
 from collections.abc import Collection
 
 from tex.arith.poly import Poly
+from tex.autoschedule.gpu_matrices import as_product
+from tex.autoschedule.gpu_products import on_plain_cores
 from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages
 from tex.autoschedule.nests import followers_of
 from tex.autoschedule.plan import Plan
@@ -35,8 +37,10 @@ def schedule_for_gpu(plan: Plan) -> None:
             continue
         core = cores.get(out, out)
         depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
-        if (sides := _sides(core)) is not None:
-            _product(plan, core, out, *sides)
+        if (product := as_product(plan, core, out)) is not None:
+            on_plain_cores(product)
+        elif (sides := _sides(core)) is not None:
+            _small_product(plan, core, out, *sides)
         elif core.is_regular and core.may_reassociate and depth >= max(_THREADS // 2, core.steps // depth // 16):
             _block_for_each_element(plan, core, out)
         elif core is out and (turned := _turned_read(out)) is not None:
@@ -159,7 +163,7 @@ def _sides(core: Stored) -> tuple[int, int] | None:
     return None if not all(own) else (min(own[0][-1], own[1][-1]), max(own[0][-1], own[1][-1]))
 
 
-def _product(plan: Plan, core: Stored, out: Stored, down: int, across: int) -> None:
+def _small_product(plan: Plan, core: Stored, out: Stored, down: int, across: int) -> None:
     """A block computes a tile of the output. Its threads fetch a slice of each operand together, step by step."""
     tensor, sums = out.tensor, core.tensor if core is not out else plan.call("cache_write", core.tensor, "local")
     blocks, threads, own = list(out.op.axis), dict[IterVar, int](), list[IterVar]()

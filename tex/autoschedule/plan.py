@@ -18,7 +18,7 @@ _RESERVED = ("s", "te", "outputs", "schedule", "stage", *keyword.kwlist)
 
 
 class Plan:
-    """`plan[T].split(...)` is `s[T].split(...)`. `call` does the same for the primitives of the schedule itself."""
+    """It stands in for its schedule. `compute_at` may take a tensor for its stage, and `bind` a tag for its axis."""
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:
         self.schedule = create_schedule(outputs)
@@ -36,6 +36,11 @@ class Plan:
     def __getitem__(self, tensor: Tensor) -> Any:
         return _Stage(self, tensor)
 
+    def __getattr__(self, primitive: str) -> Any:
+        if primitive.startswith("_"):
+            raise AttributeError(primitive)
+        return partial(self.call, primitive)
+
     def paragraph(self) -> None:
         self._lines += [""] * bool(self._lines[-1])
 
@@ -52,12 +57,14 @@ class Plan:
         return first
 
     def apply(self, tensor: Tensor, primitive: str, *args: Any, **named: Any) -> Any:
+        if primitive == "compute_at" and isinstance(args[0], _Stage):
+            args = args[0].tensor, *args[1:]
+        elif primitive == "bind" and isinstance(args[1], str):
+            args = args[0], thread_axis(args[1])
         self._subject = args[0] if primitive == "compute_at" else tensor
         words = [*map(self._text, args), *(f"{key}={self._text(value)}" for key, value in named.items())]
         if primitive == "compute_at":
             args, words[0] = (self.schedule[args[0]], *args[1:]), f"s[{words[0]}]"
-        elif primitive == "bind":
-            args, words[1] = (args[0], thread_axis(args[1])), f"te.thread_axis({words[1]})"
         result = getattr(self.schedule[tensor], primitive)(*args, **named)
         self._assign(result, f"s[{self._text(tensor)}].{primitive}({', '.join(words)})")
         return result
@@ -67,6 +74,12 @@ class Plan:
             return f"[{', '.join(map(self._text, value))}]"
         if isinstance(value, Tensor):
             return self._names[value.op.output(0)] + f".op.output({value.value_index})" * bool(value.value_index)
+        if isinstance(value, IterVar) and value.thread_tag:
+            return (
+                f'te.thread_axis("{value.thread_tag}"'
+                + f', name="{value.name}"' * (value.name != value.thread_tag)
+                + ")"
+            )
         if isinstance(value, IterVar) and value not in self._names:
             assert self._subject is not None
             op = self.schedule[self._subject].op
@@ -98,7 +111,7 @@ class Plan:
 class _Stage:
     def __init__(self, plan: Plan, tensor: Tensor) -> None:
         self._apply = partial(plan.apply, tensor)
-        self.op = plan.schedule[tensor].op
+        self.tensor, self.op = tensor, plan.schedule[tensor].op
 
     def __getattr__(self, primitive: str) -> Any:
         return partial(self._apply, primitive)

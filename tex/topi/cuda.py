@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
 
+from tex.autoschedule.gpu_products import ENOUGH_BLOCKS, on_plain_cores
 from tex.errors import ScheduleError
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.schedule.stage import Stage
@@ -19,7 +20,7 @@ from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
 from tex.topi.automatic import NAMES, for_gpu
 from tex.topi.convolution import conv2d_nchw
-from tex.topi.gpu_products import ENOUGH_BLOCKS, is_one_product, of_convolution, of_matrices, on_plain_cores
+from tex.topi.gpu_products import is_one_product, of_convolution, of_matrices
 from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, prepare
 from tex.topi.tensor_cores import on_tensor_cores
 
@@ -84,9 +85,12 @@ def _fetch_together(stage: Stage, threads: int, outer_axes: int = 0, slice_size:
 
 @_unless_in_a_library
 def schedule_matmul(outs: Any) -> Schedule:
-    """Tiles of sums in registers, fed through two buffers of shared memory. `gpu_products.py` has the loops."""
+    """Tiles of sums in registers, fed through two buffers of shared memory. See `autoschedule/gpu_products.py`."""
     graph = prepare(outs, "matmul")
-    return for_gpu(outs) if graph.operands[0] is graph.operands[1] else on_plain_cores(of_matrices(graph))
+    if graph.operands[0] is graph.operands[1]:
+        return for_gpu(outs)
+    on_plain_cores(of_matrices(graph))
+    return graph.schedule
 
 
 @_unless_in_a_library
@@ -104,7 +108,10 @@ def schedule_matmul_tensorcore(outs: Any) -> Schedule:
 def schedule_conv2d_nchw_implicit_gemm(outs: Any) -> Schedule:
     """The matrix product's schedule, on the filters and the windows. With groups, it is the direct schedule."""
     graph = prepare(outs, "conv2d_nchw")
-    return on_plain_cores(of_convolution(graph)) if is_one_product(graph) else schedule_conv2d_nchw(outs)
+    if not is_one_product(graph):
+        return schedule_conv2d_nchw(outs)
+    on_plain_cores(of_convolution(graph))
+    return graph.schedule
 
 
 @_unless_in_a_library

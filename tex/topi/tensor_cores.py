@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tex.autoschedule.gpu_products import Operand, Product, fetch_together, fused, in_shared_memory
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, DType
 from tex.errors import ScheduleError, user_line
 from tex.schedule.schedule import Schedule
@@ -17,7 +18,6 @@ from tex.tir.declared_buffer import decl_buffer
 from tex.tir.expr import Expr, IntImm
 from tex.tir.reduction import sum
 from tex.tir.warps import tvm_fill_fragment, tvm_load_matrix_sync, tvm_mma_sync, tvm_store_matrix_sync
-from tex.topi.gpu_products import Operand, Product, fetch_together, fused, in_shared_memory
 
 SIDE = 16
 _SIZES = SIDE, SIDE, SIDE
@@ -97,7 +97,8 @@ def _check_fits(product: Product) -> None:
 def on_tensor_cores(product: Product) -> Schedule:
     """4 × 2 warps, each with 2 × 2 tiles of sums. Those leave through shared memory, so any epilogue can follow."""
     _check_fits(product)
-    s, out, staged = product.schedule, product.out, product.sums
+    s: Schedule = product.schedule
+    out, staged = product.out, product.sums
     height, width = _WARP_TILE * _THREADS["threadIdx.z"], _WARP_TILE * _THREADS["threadIdx.y"]
 
     i_block, j_block, i, j = s[out].tile(product.i, product.j, height, width)
@@ -147,5 +148,11 @@ def _padded_in_shared_memory(s: Schedule, operand: Operand) -> Tensor:
     order = (operand.outer, operand.k) if operand.ends_in_k else (operand.k, operand.outer)
     shared = in_shared_memory(s, operand, *order)
     s[shared].storage_align(s[shared].op.axis[0], 16, 8)
-    fetch_together(s[shared], operand.lanes, _THREADS)
+    row, column = s[shared].op.axis
+    rows = [row]
+    if operand.ends_in_k:  # two of these short rows are stored at once, and those that are 4 apart share no bank
+        eight, row = s[shared].split(row, 8)
+        far, near = s[shared].split(row, 4)
+        s[shared].reorder(*(rows := [eight, near, far]))
+    fetch_together(s[shared], operand.lanes, _THREADS, [*rows, column])
     return shared
