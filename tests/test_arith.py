@@ -14,6 +14,7 @@ from tex.arith.solve import solve
 from tex.tir import expr as e
 from tex.tir.node import substitute, walk
 
+pytestmark = pytest.mark.thorough
 n, shift = te.size_var("n"), te.var("shift")
 i, j, k = map(te.var, "ijk")
 

@@ -82,6 +82,7 @@ def test_convolutions(target, kernel, stride, groups):
     ("target", "layout", "shape", "filters", "blocks"),
     [(CPUS[0], "NCHW", (1, 43, 14, 15), 44, "f.outer"), (CPUS[2], "NHWC", (2, 16, 16, 20), 16, "parallel(2)")],
 )
+@pytest.mark.thorough
 def test_winograd_takes_its_neighbours_along(target, layout, shape, filters, blocks):
     x, w = numbers(*shape), numbers(filters, shape[1], 3, 3)
     want = np.maximum(topi.testing.conv2d_nchw_python(x * 2, w, 1, 1), 0)

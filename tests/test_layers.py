@@ -137,6 +137,7 @@ def cubic(x, new, alpha, excludes):
 
 
 @pytest.mark.parametrize("shapes", [None, ["nchw", "ncl"]])
+@pytest.mark.thorough
 def test_resizing(shapes):
     x, line = ints(1, 2, 3, 5), rng.permutation(12).reshape(1, 2, 6).astype("float32")
     modes = ["half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "asymmetric", "align_corners"]

@@ -9,6 +9,7 @@ import pytest
 import tex
 from tex import te
 
+pytestmark = pytest.mark.thorough
 A = te.placeholder((16,), name="A")
 VALUES = np.arange(16, dtype="float32")
 

@@ -77,6 +77,7 @@ def test_occupancy():
 @needs_compiler
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("operator", ["matmul", "dense", "conv2d"])
+@pytest.mark.thorough
 def test_the_library_wastes_nothing(operator, arch):
     if operator == "matmul":
         A, B = te.placeholder((4096, 4096)), te.placeholder((4096, 4096))

@@ -343,6 +343,7 @@ def test_builds_from_several_threads():
 
 
 @needs_proc
+@pytest.mark.thorough
 def test_calls_and_builds_leave_nothing_behind():
     def work():
         axpy.__wrapped__()(1, a, a, out := floats(3, 3))
@@ -439,6 +440,7 @@ print(*sys.modules)
     assert compiler.isdisjoint(finish(start(script)).split())
 
 
+@pytest.mark.thorough
 def test_the_cache_survives_a_kill_a_race_and_damage(tmp_path):
     folder, stall, stalled = tmp_path / "cache", tmp_path / "stall", tmp_path / "stalled"
     cc = tmp_path / "cc"  # a compiler that can be made to hang with its output half written

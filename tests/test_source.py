@@ -237,6 +237,7 @@ def diamonds_of_choices(A):
         ("opencl", partial(nested_choices, depth=300)),  # its compiler allows 256 brackets
     ],
 )
+@pytest.mark.thorough
 def test_deep_and_shared_expressions_stay_small(target, program):
     A = te.placeholder((8,), name="A")
     Y, want = program(A)
@@ -249,6 +250,7 @@ def test_deep_and_shared_expressions_stay_small(target, program):
     np.testing.assert_array_equal(call(func, target, np.arange(8, dtype="float32"), size=8), want)
 
 
+@pytest.mark.thorough
 def test_a_pipeline_of_a_thousand_stages():
     Y = A = te.placeholder((2,), name="A")
     for _ in range(1000):

@@ -80,6 +80,7 @@ def test_conv2d(target, image, weights, stride, padding, dilation, groups):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.thorough
 def test_one_conv2d_with_a_relu_serves_every_shape(target):
     n, c, h, w, f, k, stride, pad = map(te.var, ["n", "c", "h", "w", "f", "k", "stride", "pad"])
     X, W = te.placeholder((n, c, h, w), name="X"), te.placeholder((f, c, k, k), name="W")

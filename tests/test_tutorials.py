@@ -10,6 +10,7 @@ import pytest
 
 import tex
 
+pytestmark = pytest.mark.thorough
 TUTORIALS = Path(__file__).parent.parent / "tutorials"
 
 # The refusals that each lesson's prose explains. A lesson catches any TexError, so another would pass unnoticed there.

@@ -326,6 +326,7 @@ def mixture():
     ],
     ids=["clang-avx2", "clang-avx512", "gcc-avx512", "clang-neon"],
 )
+@pytest.mark.thorough
 def test_other_compilers_and_machines_get_vector_code(assemble, instructions, compiler, flags, multiply_add):
     for program in (tiled_matmul(2, 27, 10, "io jo ko ki ii ji"), mixture()):
         assembly = assemble(*program, instructions, compiler, *flags)
