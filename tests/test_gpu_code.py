@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from running import check, numbers, on_gpus
+from running import check, numbers, on_gpus, refused
 
 import tex
 from tex import te, topi
@@ -192,3 +192,14 @@ def test_a_division_by_a_size_is_made_before_the_loop(target):
     before, _, loop = source(check(s, [A, B], [a], a.sum(2)[:, ::-1], target=target)).partition("for (")
     assert " / " in before
     assert " / " not in loop
+
+
+def test_an_argument_in_a_loop_of_a_threads_own_length_is_not_blamed_on_its_barrier():
+    A, Lengths = te.placeholder((8,), name="A"), te.placeholder((8,), "int32", "Lengths")
+    B = te.compute((8,), lambda i: A[i] * 2, name="B")
+    C = te.compute((8,), lambda i: te.sum(B[7 - i], axis=te.reduce_axis((0, Lengths[i]), "k")), name="C")
+    s = te.create_schedule(C.op)
+    s[C].bind(C.op.axis[0], THREAD)
+    s[B].compute_at(s[C], C.op.reduce_axis[0])
+    with refused("partly-written"):
+        tex.build(s, [A, Lengths, B, C], "cuda")

@@ -106,10 +106,10 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
     verdicts: list[Verdict] = [
         *signature.find_problems(),
         *find_problems(bounds),
-        *find_divergent_barriers(body),
         *check_store_predicates(bounds, facts),
         *reads.verdicts,
         *check_arguments_are_written(bounds, given, facts),
+        *find_divergent_barriers(body),  # after that, since no scope would mend an argument
         *nest.verdicts,
     ]
     problems = tuple(x for x in verdicts if isinstance(x, TexError))
