@@ -236,6 +236,12 @@ def test_any_schedule_is_right_or_refused_on_opencl(seed):
     event(check_wild_schedule(seed, random.Random(f"schedule {seed}"), "opencl"))
 
 
+def test_opencl_ends_a_symbolic_nest_after_a_barrier(monkeypatch):
+    """PoCL would not, without the guards in its loops."""
+    monkeypatch.setitem(globals(), "note", print)  # Hypothesis takes notes only in its own tests
+    assert check_wild_schedule(2005054, random.Random("schedule 2005054"), "opencl") == "ran"
+
+
 # Wild reads
 
 

@@ -65,6 +65,7 @@ def _exchanges_globally(body: Stmt) -> bool:
 
 class KernelPrinter(WarpPrinter):
     _forgotten: Sequence[Var] = ()  # after each barrier
+    _is_in_free_loop = False  # which has no barrier, and whose extent is not constant
     _fences_global = False  # at every barrier, as one that was placed for shared memory spares a later one
 
     def array(self, buffer: Buffer, size: int) -> str:
@@ -127,6 +128,21 @@ class KernelPrinter(WarpPrinter):
             yield from super().statement(stmt.replace(kind=ForKind.SERIAL))
         else:
             yield from super().statement(stmt)
+
+    def _loop(self, loop: For) -> Iterator[str]:
+        """PoCL adds barriers to inner loops that all threads run alike, and under a symbolic loop may then never end.
+
+        So there it is not told that they do.
+        """
+        outside = self._is_in_free_loop
+        self._is_in_free_loop |= bool(self._forgotten) and not isinstance(loop.extent, IntImm) and not has_barrier(loop)
+        is_due = self._is_in_free_loop and not self.loop_hint(loop)
+        for line in super()._loop(loop):
+            yield line
+            if is_due and line.startswith("for ("):
+                is_due = False
+                yield from indented([f"{self.helpers.define('tex_forget', _FORGET)}({self.names[loop.loop_var]});"])
+        self._is_in_free_loop = outside
 
     def _barrier(self, wait: str, reason: str) -> Iterator[str]:
         yield f"{wait}  // for {reason}" if reason else wait
