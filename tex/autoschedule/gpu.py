@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from tex.arith.poly import Poly
 from tex.autoschedule.gpu_matrices import as_product
-from tex.autoschedule.gpu_products import on_plain_cores
+from tex.autoschedule.gpu_products import THREADS, on_plain_cores
 from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages
 from tex.autoschedule.nests import followers_of
 from tex.autoschedule.plan import Plan
@@ -17,7 +17,6 @@ from tex.tir.buffer import row_major
 from tex.tir.expr import IntImm, Select
 from tex.tir.node import find
 
-_THREADS = 256  # in a block, which every device allows
 _WARP, _MOST_IN_A_ROW = 32, 8
 _WIDE_FROM = 1 << 16  # elements, which in fewer threads still occupy a GPU
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
@@ -41,7 +40,7 @@ def schedule_for_gpu(plan: Plan) -> None:
             on_plain_cores(product)
         elif (sides := _sides(core)) is not None:
             _small_product(plan, core, out, *sides)
-        elif core.is_regular and core.may_reassociate and depth >= max(_THREADS // 2, core.steps // depth // 16):
+        elif core.is_regular and core.may_reassociate and depth >= max(THREADS // 2, core.steps // depth // 16):
             _block_for_each_element(plan, core, out)
         elif core is out and (turned := _turned_read(out)) is not None:
             _turn_in_shared_memory(plan, out, *turned)
@@ -56,7 +55,7 @@ def _thread_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
     if core is out and out.steps >= _WIDE_FROM and _reads_runs_of(out, lanes):
         elements, vector = stage.split(elements, lanes)
         stage.vectorize(vector)
-    block, thread = stage.split(elements, _THREADS)
+    block, thread = stage.split(elements, THREADS)
     stage.bind(block, "blockIdx.x")
     stage.bind(thread, "threadIdx.x")
     if core is not out:
@@ -100,8 +99,8 @@ def _turn_in_shared_memory(plan: Plan, out: Stored, read: Access, down: IterVar)
     y_block, x_block, y, x = stage.tile(down, last, _WARP, _WARP)
     stage.reorder(*(others := [axis for axis in others if axis is not down]), y_block, x_block, y, x)
     stage.bind(block := stage.fuse(*others, y_block, x_block), "blockIdx.x")
-    stage.bind(stage.split(stage.fuse(y, x), _THREADS)[1], "threadIdx.x")
-    square = _fetch_together(plan, read.tensor, out.tensor, block, _THREADS)
+    stage.bind(stage.split(stage.fuse(y, x), THREADS)[1], "threadIdx.x")
+    square = _fetch_together(plan, read.tensor, out.tensor, block, THREADS)
     plan[square].storage_align(plan[square].op.axis[read.dimension_of(last)], _WARP, 1)
 
 
@@ -123,7 +122,7 @@ def _block_for_each_row(plan: Plan, out: Stored, stages: list[Stored]) -> Collec
         return ()
     if any(part.calls_out for x in members for part in x.terms) or len(members) > _MOST_IN_A_ROW:
         return ()
-    threads, stage = min(max(1 << (length // 4).bit_length() - 1, _WARP), _THREADS), plan[out.tensor]
+    threads, stage = min(max(1 << (length // 4).bit_length() - 1, _WARP), THREADS), plan[out.tensor]
     stage.reorder(*rows, *row)
     stage.bind(block := stage.fuse(*rows), "blockIdx.x")
     stage.bind(stage.split(stage.fuse(*row), threads)[1], "threadIdx.x")
@@ -144,7 +143,7 @@ def _block_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
     if core is not out:
         plan[core.tensor].compute_at(out.tensor, block)
     *outer, last = core.op.reduce_axis
-    _, thread = plan[core.tensor].split(plan[core.tensor].fuse(*outer, last) if outer else last, _THREADS // 2)
+    _, thread = plan[core.tensor].split(plan[core.tensor].fuse(*outer, last) if outer else last, THREADS // 2)
     plan[core.tensor].bind(thread, "threadIdx.x")
 
 

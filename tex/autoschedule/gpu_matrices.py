@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from tex.autoschedule.gpu_products import Operand, Product, fused
-from tex.autoschedule.graph import Stored, estimate
+from tex.autoschedule.graph import Stored
 from tex.autoschedule.plan import Plan
 from tex.schedule.rewrites import only_read
 from tex.te.tensor import Tensor, read_tensor
@@ -20,8 +20,8 @@ def as_product(plan: Plan, core: Stored, out: Stored) -> Product | None:
     """The axes that move only one operand are its rows or its columns, and the others count the products."""
     op, taps = core.op, _moving(core.op.reduce_axis)
     reads = [read for tensor in op.input_tensors if (read := only_read(op, tensor)) is not None]
-    is_whole = all(core.extents[axis] == estimate(axis) for axis in op.axis)  # unlike a step of a scan
-    if not (taps and is_whole and core.is_regular and len(op.body) == 1 and len(reads) == len(op.input_tensors) == 2):
+    has_two_operands = len(op.body) == 1 and len(reads) == len(op.input_tensors) == 2
+    if not (taps and core.is_whole and core.is_regular and has_two_operands):
         return None
     if not all(x.dtype.lanes == 1 and all(tap.var in x.variables for tap in taps) for x in reads):
         return None

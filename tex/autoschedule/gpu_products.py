@@ -94,9 +94,7 @@ def on_plain_cores(product: Product) -> None:
         if operand.ends_in_k:  # as [i // 4, k, i % 4], so that one wide load reads four rows
             groups, rows = s[operand.copy].split(operand.outer, 4)
             shared = in_shared_memory(s, operand, groups, operand.k, rows)
-            if (
-                operand is product.right
-            ):  # neighbouring threads read neighbouring groups, so those get banks of their own
+            if operand is product.right:  # neighbouring threads read neighbouring groups, which need other banks
                 s[shared].storage_align(s[shared].op.axis[len(operand.batch)], 32, 4)
         else:
             shared = in_shared_memory(s, operand, operand.k, operand.outer)

@@ -110,6 +110,11 @@ class Stored:
         return max(self.op.reduce_axis, key=self.extents.__getitem__, default=None)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether one run computes all of it, unlike a step of a scan."""
+        return all(self.extents[axis] == estimate(axis) for axis in self.op.axis)
+
+    @property
     def is_regular(self) -> bool:
         """Whether its reduce loops have the same limits for every element."""
         own = {axis.var for axis in self.op.root_axes}

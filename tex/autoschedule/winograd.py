@@ -34,7 +34,7 @@ def choose_winograd(core: Stored, machine: Machine) -> Winograd | None:
         return None
     if not all(isinstance(x.dom.extent, IntImm) for x in (conv.f, conv.y, conv.x, conv.c)):
         return None
-    if any(core.extents[x] != estimate(x) for x in core.op.axis):  # it runs a row at a time, in a scan
+    if not core.is_whole:
         return None
     best = min((Winograd(core, conv, m, machine) for m in TRANSFORMS), key=Winograd.cycles)
     direct = core.steps / 2 / best.lanes + 9 * best.channels * best.filters / best.lanes * _OF_FILTERS

@@ -43,8 +43,7 @@ def separate_whole_steps(stmt: Stmt) -> Stmt:
 def _sums(body: Stmt) -> bool:
     """Whether it only updates the thread's own arrays, and waits for no other thread."""
     read = buffers_read(body)
-    waits = has_barrier(body)
-    return not waits and all(buffer.scope == "local" and buffer in read for buffer in buffers_written(body))
+    return not has_barrier(body) and all(x.scope == "local" and x in read for x in buffers_written(body))
 
 
 def _is_tail(condition: Expr, var: Var) -> bool:

@@ -87,7 +87,7 @@ class _Inference:
         }
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
         own = {var: loops.extents[leaf] for leaf, var in threads.items()}
-        if any(intrinsic.needs_a_warp for intrinsic in stage.stage.intrinsics.values()):
+        if stage.needs_a_warp:
             lanes = kernel.setdefault("threadIdx.x", ThreadVar("threadIdx.x", INT32, "threadIdx.x"))
             own.setdefault(lanes, const(MATRIX_LANES))
         self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition, outside)

@@ -100,7 +100,7 @@ class Nest:
                 extents.setdefault(var, []).append(self.bounds[stage].loops.extents[leaf])
                 if stage is not root or leaf.kind is not AxisKind.SPATIAL:
                     extents[var].append(ONE)  # the root has work even if this loop is empty
-            if any(intrinsic.needs_a_warp for intrinsic in stage.stage.intrinsics.values()):
+            if stage.needs_a_warp:
                 lanes = self.bounds[stage].kernel["threadIdx.x"]
                 extents.setdefault(lanes, []).append(self.bounds[stage].live[lanes])
         precondition = self.bounds[root].precondition

@@ -68,6 +68,10 @@ class Placed:
         return self.parent is not None or self.scan is not None
 
     @property
+    def needs_a_warp(self) -> bool:
+        return any(intrinsic.needs_a_warp for intrinsic in self.stage.intrinsics.values())
+
+    @property
     def root(self) -> Placed:
         return self if self.parent is None else self.path()[0][0]
 
