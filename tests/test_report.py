@@ -67,6 +67,21 @@ def test_bank_conflicts_of_a_transpose(padding, ways):
     assert ("storage_align(axis, 32, 1)" in own["A.shared", "load"].advice) == (ways > 1)
 
 
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_double_buffer_that_has_no_effect_is_named(in_a_loop):
+    A = te.placeholder((32, 32), name="A")
+    B = topi.sum(A, 0)
+    s = te.create_schedule(B.op)
+    Sums = s.cache_write(B, "local")
+    Tile = s.cache_read(A, "shared", [Sums])
+    s[B].bind(B.op.axis[0], THREAD)
+    s[Sums].compute_at(s[B], B.op.axis[0])
+    s[Tile].compute_at(*(s[Sums], s[Sums].op.reduce_axis[0]) if in_a_loop else (s[B], B.op.axis[0]))
+    s[Tile].bind(Tile.op.axis[1], THREAD)
+    s[Tile].double_buffer()
+    assert ("no effect on A.shared" in str(tex.build(s, [A, B], "opencl").report())) != in_a_loop
+
+
 def test_occupancy():
     assert occupancy(80, 256, 32, 0) == (1, "threads")
     assert occupancy(80, 256, 128, 0) == (0.25, "registers")

@@ -17,7 +17,12 @@ from tex.runtime.device_module import DeviceModule
 from tex.tir.expr import Var
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
-from tex.tir.stmt import For, Launch, LetStmt, Stmt
+from tex.tir.stmt import For, Launch, LetStmt, Stmt, buffers_allocated
+
+_FOR_DOUBLING = (
+    "attach it first in a serial loop that writes no global memory, with the scope shared and a constant size, "
+    "of which two copies fit"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class KernelReport:
     stack_bytes: int | None = None  # of a thread's arrays that are not in registers, spills included
     occupancy: float | None = None
     limited_by: str | None = None
+    single_buffers: tuple[str, ...] = ()  # on which `double_buffer` had no effect
 
     def __str__(self) -> str:
         grid, block = (" × ".join(map(str, sizes)) for sizes in (self.grid, self.block))
@@ -46,6 +52,8 @@ class KernelReport:
         if self.stack_bytes:
             fix = "make a thread's tile smaller" if self.spill_bytes else "unroll the loops that index its local stages"
             lines.append(f"  fix: {fix}")
+        if self.single_buffers:
+            lines += [f"double_buffer has no effect on {', '.join(self.single_buffers)}", f"  fix: {_FOR_DOUBLING}"]
         return f"{self.name} (stage {self.stage})\n" + indent("\n".join([*lines, *map(str, self.accesses)]), "  ")
 
 
@@ -67,11 +75,12 @@ def report_kernels(
         *extents, dynamic = (int(evaluate(size, values)) for size in launch.sizes)
         grid, block, shared = tuple(extents[:3]), tuple(extents[3:]), info.static_shared_bytes + dynamic
         head = info.name, info.stage, grid, block, shared, report_accesses(requests_of(body, values))
+        single = tuple(dict.fromkeys(x.name for x in buffers_allocated(body) if x.is_doubled))
         if (own := usage.get(info.name)) is None:
-            report.append(KernelReport(*head))
+            report.append(KernelReport(*head, single_buffers=single))
         else:
             resident = occupancy(arch, max(math.prod(block), 1), own.registers, shared)
-            report.append(KernelReport(*head, f"sm_{arch}", *own, *resident))
+            report.append(KernelReport(*head, f"sm_{arch}", *own, *resident, single))
     return report
 
 
