@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
+from tex.autoschedule.choices import Choices
 from tex.schedule.schedule import create_schedule
 from tex.target.names import identifier
 from tex.te.declare import thread_axis
@@ -15,13 +16,14 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
 _RESERVED = ("s", "te", "outputs", "schedule", "stage", *keyword.kwlist)
+_Value = TypeVar("_Value")
 
 
 class Plan:
     """It stands in for its schedule. `compute_at` may take a tensor for its stage, and `bind` a tag for its axis."""
 
-    def __init__(self, outputs: Sequence[Tensor]) -> None:
-        self.schedule = create_schedule(outputs)
+    def __init__(self, outputs: Sequence[Tensor], config: Mapping[str, Any] | None = None) -> None:
+        self.schedule, self.choices = create_schedule(outputs), Choices(config)
         self._names: dict[object, str] = {}
         self._taken = set(_RESERVED)
         self._lines = ["s = te.create_schedule(outputs)"]
@@ -40,6 +42,10 @@ class Plan:
         if primitive.startswith("_"):
             raise AttributeError(primitive)
         return partial(self.call, primitive)
+
+    def choose(self, tensor: Tensor, aspect: str, pick: _Value, others: Iterable[_Value]) -> _Value:
+        """`pick`, unless the config asks for one of the others. Tuning records hold these names and values."""
+        return self.choices.choose(f"{self._names[tensor.op.output(0)]}.{aspect}", pick, others)
 
     def paragraph(self) -> None:
         self._lines += [""] * bool(self._lines[-1])

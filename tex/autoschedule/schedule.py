@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tex.autoschedule.cpu import schedule_for_cpu
 from tex.autoschedule.gpu import schedule_for_gpu
@@ -12,10 +13,17 @@ from tex.target.target import Target
 from tex.te.tensor import Tensor
 
 
-def plan_for(outputs: Sequence[Tensor], target: Target, winograd: bool = False) -> Plan:
-    plan = Plan(outputs)
+def plan_for(
+    outputs: Sequence[Tensor],
+    target: Target,
+    winograd: bool = False,
+    config: Mapping[str, Any] | None = None,
+    machine: Machine | None = None,
+) -> Plan:
+    """`config` overrides some of the scheduler's choices. `machine` is the CPU to plan for, by default this one."""
+    plan = Plan(outputs, config)
     if target.kind.device == "cpu":
-        schedule_for_cpu(plan, Machine.of(target), winograd)
+        schedule_for_cpu(plan, machine or Machine.of(target), winograd)
     else:
         schedule_for_gpu(plan)
     return plan

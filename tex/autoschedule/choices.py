@@ -1,0 +1,53 @@
+"""The decisions that a scheduler makes. Each is a knob, which a tuner may set to another of its options."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tex.errors import ArgumentError, suggest
+
+Config = dict[str, Any]  # a value for each knob, as JSON holds it
+_Value = TypeVar("_Value")
+
+
+class Knob(NamedTuple):
+    value: Any
+    options: Sequence[Any]  # the scheduler's own pick is the first
+
+
+class Choices:
+    """Which knobs there are, and their options, may depend on earlier choices.
+
+    Every config gives a schedule: a knob that it lacks, or sets to what is not on offer, takes the nearest option.
+    """
+
+    def __init__(self, config: Mapping[str, Any] | None = None) -> None:
+        self.wanted = dict(config or {})
+        self.knobs: dict[str, Knob] = {}
+
+    def choose(self, name: str, pick: _Value, others: Iterable[_Value]) -> _Value:
+        options = list(dict.fromkeys([pick, *others]))
+        value: _Value = _nearest(self.wanted.get(name, pick), options)
+        if len(options) > 1:
+            self.knobs[name] = Knob(value, options)
+        return value
+
+    def check_all_were_taken(self) -> None:
+        """For a config that a user wrote, where a knob without effect is a mistake."""
+        for name, wanted in self.wanted.items():
+            if name not in self.knobs:
+                fix = suggest(name, self.knobs) if self.knobs else "leave the config out"
+                why = "a config belongs to one program and one kind of machine"
+                raise ArgumentError(f"this schedule has no knob {name!r}", why=why, fix=fix, kind="unknown-name")
+            if wanted != self.knobs[name].value:
+                fix = f"use one of {json.dumps(self.knobs[name].options, ensure_ascii=False)}"
+                raise ArgumentError(f"the knob {name!r} cannot be {wanted!r} here", fix=fix)
+
+
+def _nearest(wanted: Any, options: list[Any]) -> Any:
+    if wanted in options:
+        return options[options.index(wanted)]
+    is_numeric = all(type(x) in (int, float) for x in (wanted, *options))
+    return min(options, key=lambda x: abs(x - wanted)) if is_numeric else options[0]
