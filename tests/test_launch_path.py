@@ -1,12 +1,14 @@
-"""The path to a real GPU, through cuda-bindings, against a stand-in for the driver."""
+"""The path to a real GPU, through cuda-bindings and any installed PyCUDA, against a stand-in for the driver."""
 
 import gc
 import os
 import platform
-import struct
 import subprocess
 import sys
 import types
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -14,6 +16,9 @@ from running import numbers, refused
 
 import tex
 from tex import te, topi
+from tex.runtime import nvidia
+
+DRIVERS = ["bindings", *["pycuda"] * bool(find_spec("pycuda"))]
 
 
 def two_kernels():
@@ -33,29 +38,131 @@ def calls(driver, name):
     return [args for called, *args in driver.log if called == name]
 
 
+def through_pycuda():
+    return os.environ["TEX_CUDA_DRIVER"] == "pycuda"
+
+
+def on_stream(array, stream):
+    """As another library would lend it."""
+    interface = array.__cuda_array_interface__ | {"stream": stream}
+    return types.SimpleNamespace(__cuda_array_interface__=interface, owner=array)
+
+
+def is_refused_after_a_fork():
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if not child:
+        try:
+            with refused("device-unavailable", "forked"):
+                tex.nd.empty((1,), device=tex.cuda())
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def a_fork_is_named_once_the_driver_has_started(driver):
+    assert tex.cuda().exist
+    assert not calls(driver, "cuDevicePrimaryCtxRetain")
+    assert is_refused_after_a_fork()
+    tex.cuda().sync()
+    assert is_refused_after_a_fork()
+
+
 def launches_have_their_context_sizes_and_arguments(driver):
     func, device = two_kernels(), tex.cuda()
     assert (device.device_name, device.compute_version, device.multi_processor_count) == ("Stand-in", "8.0", 108)
-    a, c, seen = tex.nd.array(numbers(100), device), tex.nd.empty((100,), device=device), []
+    a, c = tex.nd.array(numbers(100), device), tex.nd.empty((100,), device=device)
     np.testing.assert_array_equal(a.numpy(), numbers(100))
-    driver.on_launch = lambda table: seen.append([driver.at(driver.at(table + 8 * n).value).value for n in range(3)])
+    driver.signatures += "QQfi", "QQi"
     func(a, 2.5, c)
     assert [args[1:9] for args in calls(driver, "cuLaunchKernel")] == [[2, 1, 1, 64, 1, 1, 0, 0]] * 2
-    (source, scratch, factor), (result, same_scratch, n) = seen
-    assert (source, result, same_scratch, n) == (a._view.address, c._view.address, scratch, 100)
-    assert struct.pack("Q", factor)[:4] == struct.pack("f", 2.5)
+    scratch = driver.launches[0][1]
+    assert driver.launches == [(a._view.address, scratch, 2.5, 100), (c._view.address, scratch, 100)]
     assert func.time_evaluator(func.entry_name, device, number=3)(a, 2.5, c).mean == pytest.approx(0.002)
     assert len(calls(driver, "cuEventCreate")) == len(calls(driver, "cuEventDestroy")) == 2
     assert (len(calls(driver, "cuModuleLoadData")), len(calls(driver, "cuMemAlloc"))) == (1, 3)
 
     driver.failures["cuLaunchKernel"] = 700
-    with refused("device-unavailable", "launch .*CUDA_ERROR_ILLEGAL_ADDRESS|cannot launch"):
+    with refused("device-unavailable", "(?si)cannot launch.*illegal"):
         func(a, 2.5, c)
     with refused("out-of-memory"):
         tex.nd.empty((1 << 30,), device=device)
     del func, a, c
     gc.collect()
-    assert (len(calls(driver, "cuModuleUnload")), list(driver.memory), driver.contexts) == (1, [scratch], [])
+    assert (len(calls(driver, "cuModuleUnload")), list(driver.memory), driver.thread.contexts) == (1, [scratch], [])
+
+
+def scalars_of_each_size_arrive(driver):
+    scalars = [te.var(dtype, dtype) for dtype in ("int8", "float64", "float16", "int64", "int16")]
+    B = te.compute((1,), lambda i: sum(x.astype("float64") for x in scalars), name="B")
+    s = te.create_schedule(B.op)
+    s[B].bind(B.op.axis[0], te.thread_axis("threadIdx.x"))
+    b = tex.nd.empty((1,), "float64", tex.cuda())
+    driver.signatures.append("Qbdeqh")
+    tex.build(s, [B, *scalars], "cuda")(b, -3, 0.1, 1.5, 1 << 40, -300)
+    assert driver.launches == [(b._view.address, -3, 0.1, 1.5, 1 << 40, -300)]
+
+
+def copies_keep_each_dtype_and_rank(driver):
+    for dtype in ("bool", "int8", "float16", "uint64"):
+        for array in (np.ones((), dtype), abs(numbers(3, 4)).astype(dtype).T, np.ones((0, 2), dtype)):
+            np.testing.assert_array_equal(tex.nd.array(array, tex.cuda()).numpy(), array, strict=True)
+
+
+def much_shared_memory_is_asked_for(driver):
+    A = te.placeholder((size := 40 << 10,), name="A")
+    k = te.reduce_axis((0, size))
+    B = te.compute((1,), lambda i: te.sum(A[k], axis=k), name="B")
+    s = te.create_schedule(B.op)
+    s[s.cache_read(A, "shared.dyn", [B])].compute_at(s[B], B.op.axis[0])
+    s[B].bind(B.op.axis[0], te.thread_axis("blockIdx.x"))
+    tex.build(s, [A, B], "cuda")(*(tex.nd.empty((n,), device=tex.cuda()) for n in (size, 1)))
+    assert [args[7] for args in calls(driver, "cuLaunchKernel")] == [4 * size]
+
+
+def any_thread_may_call_and_free(driver):
+    def make():
+        func, a, c = two_kernels(), *(tex.nd.array(numbers(100), tex.cuda()) for _ in range(2))
+        func(a, 1.0, c)
+        assert not driver.thread.contexts
+        return [func, a, c]
+
+    with ThreadPoolExecutor(1) as pool:
+        theirs, ours = pool.submit(make).result(), make()
+        pool.submit(lambda: (ours.clear(), gc.collect())).result()
+    theirs.clear()
+    gc.collect()
+    assert (len(calls(driver, "cuMemFree")), len(calls(driver, "cuModuleUnload"))) == (4, 2)
+
+
+def a_failed_timing_leaves_no_event(driver):
+    def time():
+        driver.failures["cuEventSynchronize"] = 700
+        with refused("device-unavailable", "cannot time") as failure:
+            tex.cuda().backend.time(lambda: None)
+        return failure  # whose traceback outlives the thread
+
+    with ThreadPoolExecutor(1) as pool:
+        failure = pool.submit(time).result()
+    assert (failure.type, len(calls(driver, "cuEventDestroy"))) == (tex.errors.DeviceError, 2)
+
+
+def a_copy_waits_for_the_stream_that_an_array_names(driver):
+    lent = tex.nd.from_dlpack(on_stream(tex.nd.array(numbers(4), tex.cuda()), 0x55))
+    driver.queued.add(0x55)
+    np.testing.assert_array_equal(lent.numpy(), numbers(4))
+
+
+def no_stream_is_used_until_the_uploads_have_arrived(driver):
+    a = tex.nd.array(numbers(4), tex.cuda())
+    driver.failures["cuCtxSynchronize"] = 700  # to the next caller, this is a wait that is still going on
+    with refused("device-unavailable"):
+        a._backend.use_stream(0x55)
+    del driver.log[:]
+    for stream in (0x55, 0x55, 0):
+        a._backend.use_stream(stream)
+    assert len(calls(driver, "cuCtxSynchronize")) == 1
 
 
 def calls_follow_the_stream(driver):
@@ -72,7 +179,9 @@ def calls_follow_the_stream(driver):
     device.sync(own)
     device.free_raw_stream(own)
     func(a, 1.0, c)
-    assert [args[8] for args in calls(driver, "cuLaunchKernel")] == [0x77, 0x77, own, own, 0, 0]
+    theirs = 0 if through_pycuda() else 0x77
+    assert [args[8] for args in calls(driver, "cuLaunchKernel")] == [theirs, theirs, own, own, 0, 0]
+    assert driver.destroyed == {own}
     assert len(calls(driver, "cuMemAlloc")) == 2 + 2  # each new stream has scratch memory of its own
 
     def waits_in(action):
@@ -82,12 +191,24 @@ def calls_follow_the_stream(driver):
 
     assert waits_in(c.numpy)
     tensor = tex.nd.from_dlpack(tensor)
-    assert [waits_in(lambda x=x: func(x, 1.0, c)) for x in (a, tensor, tensor, a)] == [False, True, False, True]
+    waits = [waits_in(lambda x=x: func(x, 1.0, c)) for x in (a, tensor, tensor, a)]
+    assert waits == [False, True, through_pycuda(), True]
     func(tensor, 1.0, c)
     assert waits_in(lambda: c.__cuda_array_interface__)
 
 
+def a_freed_stream_is_not_used_again(driver):
+    func, device = two_kernels(), tex.cuda()
+    device.set_raw_stream(own := device.create_raw_stream())
+    timer = func.time_evaluator(func.entry_name, device, number=1)
+    timer(tex.nd.empty((1,), device=device), 1.0, tex.nd.empty((1,), device=device))
+    device.free_raw_stream(own)
+    timer(nothing := tex.nd.empty((0,), device=device), 1.0, nothing)  # which launches no kernel
+    assert [stream for _, stream in calls(driver, "cuEventRecord")] == [own, own, 0, 0]
+
+
 def the_libraries_take_over(driver):
+    driver.workspace_sizes[1] = 1000
     a, b, x, w = numbers(5, 3), numbers(7, 5), numbers(2, 4, 6, 7), numbers(6, 2, 3, 3)
     A, B, X, W = (te.placeholder(array.shape) for array in (a, b, x, w))
     with tex.target.Target("cuda -libs=cublas,cudnn"):
@@ -101,15 +222,78 @@ def the_libraries_take_over(driver):
         np.testing.assert_array_equal(arrays[-1].numpy(), want)
     assert not calls(driver, "cuLaunchKernel")
 
+    operands = [on_stream(tex.nd.empty(shape, device=tex.cuda()), 0x77) for shape in (a.shape, b.shape, (3, 7))]
+    product.time_evaluator(product.entry_name, tex.cuda(), number=1)(*operands)
+    assert calls(driver, "cublasSetStream_v2")[-1][1] == 0x77
 
-SCENES = [launches_have_their_context_sizes_and_arguments, calls_follow_the_stream, the_libraries_take_over]
+
+def cudnn_falls_back_to_an_algorithm_that_can_run(driver):
+    x, w, y = (tex.nd.array(numbers(1, 1, 1, 1), tex.cuda()) for _ in range(3))
+    driver.workspace_sizes = {6: None, 4: 1 << 31, 2: 64}
+    nvidia.conv2d(x, w, y, 1, 0, 0, 1, 1, 1, 1)
+    assert [args[7] for args in calls(driver, "cudnnConvolutionForward")] == [2]
+    driver.workspace_sizes = {}
+    with refused("device-unavailable", "CUDNN_STATUS_NOT_SUPPORTED"):
+        nvidia.conv2d(x, w, y, 1, 0, 0, 1, 1, 1, 1)
+
+
+def the_libraries_name_what_is_wrong(driver):
+    a, c = (tex.nd.array(numbers(4, 4), tex.cuda()) for _ in range(2))
+    for status, kind, words in (3, "out-of-memory", "ALLOC_FAILED"), (15, "device-unavailable", "NOT_SUPPORTED"):
+        driver.failures["cublasGemmEx"] = status
+        with refused(kind, f"cublasGemmEx.*CUBLAS_STATUS_{words}"):
+            nvidia.matmul(a, a, c)
+    transposed = on_stream(a, None)
+    transposed.__cuda_array_interface__["strides"] = 4, 16
+    with pytest.raises(tex.TexError, match="contiguous"):
+        nvidia.matmul(tex.nd.from_dlpack(transposed), a, c)
+
+
+def gpuarrays_are_arguments(driver):
+    import pycuda.autoprimaryctx
+    from pycuda import gpuarray
+
+    func, a, c = two_kernels(), gpuarray.to_gpu(numbers(100)), gpuarray.empty(120, "float32")
+    driver.signatures += "QQfi", "QQi"
+    func(a, 2.5, c[20:])
+    assert [args[0] for args in driver.launches] == [a.ptr, c.ptr + 80]
+    assert (pycuda.driver.Context.get_current(), driver.thread.contexts) == (
+        pycuda.autoprimaryctx.context,
+        [driver.CONTEXT],
+    )
+    with refused("argument-mismatch", "contiguous"):
+        func(a[::2], 2.5, c[:50])
+    np.testing.assert_array_equal(tex.nd.from_dlpack(a).numpy(), numbers(100))
+    tex.nd.from_dlpack(c).copyfrom(numbers(120))
+    np.testing.assert_array_equal(c.get(), numbers(120))
+
+
+SCENES = [  # They share a process, so the order matters: a device stays open, and remembers that streams are in use.
+    a_fork_is_named_once_the_driver_has_started,
+    launches_have_their_context_sizes_and_arguments,
+    scalars_of_each_size_arrive,
+    copies_keep_each_dtype_and_rank,
+    much_shared_memory_is_asked_for,
+    any_thread_may_call_and_free,
+    a_failed_timing_leaves_no_event,
+    a_copy_waits_for_the_stream_that_an_array_names,
+    no_stream_is_used_until_the_uploads_have_arrived,
+    calls_follow_the_stream,
+    a_freed_stream_is_not_used_again,
+    the_libraries_take_over,
+    cudnn_falls_back_to_an_algorithm_that_can_run,
+    the_libraries_name_what_is_wrong,
+    *[gpuarrays_are_arguments] * ("pycuda" in DRIVERS),
+]
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the stand-in is for x86 Linux")
-def test_against_a_stand_in_driver(tmp_path):
-    pytest.importorskip("cuda.bindings")
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_against_a_stand_in_driver(driver, tmp_path):
+    if driver == "bindings":
+        pytest.importorskip("cuda.bindings")
     library = str(tmp_path / "libcuda.so.1")
-    settings = {"TEX_CUDA": "gpu", "TEX_CUDA_DRIVER": "bindings", "TEX_CUBLAS": library, "TEX_CUDNN": library}
+    settings = {"TEX_CUDA": "gpu", "TEX_CUDA_DRIVER": driver, "TEX_CUBLAS": library, "TEX_CUDNN": library}
     done = subprocess.run(
         [sys.executable, __file__, tmp_path], env=os.environ | settings, capture_output=True, text=True
     )
@@ -126,9 +310,8 @@ def test_a_missing_library_is_named(monkeypatch):
 if __name__ == "__main__":
     import stand_in_driver
 
-    stand_in_driver.install(sys.argv[1])
+    stand_in_driver.install(sys.argv[1], for_pycuda="pycuda" in DRIVERS)
     for scene in SCENES:
         scene(stand_in_driver)
         gc.collect()
-        del stand_in_driver.log[:]
-        stand_in_driver.on_launch = None
+        del stand_in_driver.log[:], stand_in_driver.launches[:]

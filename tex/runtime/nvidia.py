@@ -11,24 +11,27 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from ctypes import byref, c_int, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tex.errors import ArgumentError, DeviceError, TexError
+from tex.errors import ArgumentError, DeviceError, Kind, TexError
 from tex.runtime.backend import Backend
 from tex.runtime.devices import cuda
 from tex.runtime.ndarray import NDArray
 from tex.runtime.streams import stream_of_call
+from tex.runtime.views import compact_strides
 from tex.runtime.workspace import workspace
 
 _VERSIONS = {"cublas": (13, 12), "cudnn": (9, 8)}
 _PACKAGES = {"cublas": "nvidia-cublas", "cudnn": "nvidia-cudnn-cu13"}
+_STATUS_NAMERS = {"cublas": "cublasGetStatusName", "cudnn": "cudnnGetErrorString"}
 # For each dtype: cudaDataType and cublasComputeType; cudnnDataType of the arrays and of the sums.
 _CUBLAS_TYPES = {"float32": (0, 68), "float64": (1, 70), "float16": (2, 68), "bfloat16": (14, 68)}
 _CUDNN_TYPES = {"float32": (0, 0), "float64": (1, 1), "float16": (2, 0)}
 _NCHW, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH, _ANY_ALGORITHM = 0, 1, 1, 3, -1
+_IMPLICIT_GEMM = 0  # the algorithm of convolution that needs no scratch memory
 _NO_NARROW_REDUCTIONS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 _using = threading.Lock()  # a handle holds its stream
 
@@ -68,7 +71,16 @@ def what_is_missing(name: str) -> str:
 
 def _call(name: str, function: str, *args: object) -> None:
     if status := getattr(_library(name), name + function)(*args):
-        raise DeviceError(f"{name}{function} failed with status {status}")
+        name_of = _library(name)[_STATUS_NAMERS[name]]
+        name_of.restype = c_char_p
+        reason = name_of(status).decode()
+        kind: Kind | None = "out-of-memory" if "ALLOC" in reason else None
+        raise DeviceError(f"{name}{function} failed with {reason}", kind=kind)
+
+
+def _is_contiguous(array: NDArray) -> bool:
+    layout = zip(array.shape, array._view.strides, compact_strides(array.shape, array.dtype.itemsize), strict=True)
+    return 0 in array.shape or all(extent == 1 or stride == wanted for extent, stride, wanted in layout)
 
 
 @cache
@@ -86,6 +98,8 @@ def _run(name: str, arrays: tuple[NDArray, ...], types: dict[str, tuple[int, int
         raise DeviceError(f"{name} works on the arrays of a real GPU", fix=f"leave -libs={name} out")
     if len({x.dtype for x in arrays}) > 1 or arrays[0].dtype not in types or max(max(x.shape) for x in arrays) >> 31:
         raise ArgumentError(f"{name} needs one of {', '.join(types)} throughout, and extents below 2³¹")
+    if not all(map(_is_contiguous, arrays)):
+        raise ArgumentError(f"{name} needs contiguous arrays")
     stream = stream_of_call(arrays[0].device.device_id, (x._find_stream for x in arrays))
 
     def in_context() -> None:
@@ -141,9 +155,18 @@ def conv2d(x: NDArray, w: NDArray, y: NDArray, groups: int, *steps: int) -> None
                 c_size_t(),
             )
             call("GetConvolutionForwardAlgorithm_v7", *problem, len(found), byref(count), found)
-            algorithm = next((each.algo for each in found[: count.value] if not each.status), 0)
-            call("GetConvolutionForwardWorkspaceSize", *problem, algorithm, byref(size))
-            scratch = c_void_p(cleanup.enter_context(workspace(backend, backend.stream).lent(size.value)))
+
+            def scratch_for(algorithm: int) -> c_void_p:
+                call("GetConvolutionForwardWorkspaceSize", *problem, algorithm, byref(size))
+                return c_void_p(cleanup.enter_context(workspace(backend, backend.stream).lent(size.value)))
+
+            # The ranking is a guess: an algorithm may not suit this type of math, or want more memory than is free.
+            for algorithm in (each.algo for each in found[: count.value] if not each.status):
+                with suppress(DeviceError):
+                    scratch = scratch_for(algorithm)
+                    break
+            else:
+                scratch = scratch_for(algorithm := _IMPLICIT_GEMM)
             operands = source, image, filters, weights, how, algorithm, scratch, size
             call("ConvolutionForward", handle, one, *operands, zero, target, result)
 

@@ -16,6 +16,7 @@ class _Chosen(threading.local):
 
 
 chosen = _Chosen()
+devices_with_streams: set[int] = set()  # where work may be queued that the default stream does not wait for
 
 
 def finder_for(array: object, device_id: int) -> StreamFinder | None:
@@ -26,6 +27,8 @@ def finder_for(array: object, device_id: int) -> StreamFinder | None:
     if "cupy" in libraries:
         return lambda: int(sys.modules["cupy"].cuda.get_current_stream(device_id).ptr)
     stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+    if stream and stream != _LEGACY:  # its producer leaves the waiting to whoever reads or writes the array
+        devices_with_streams.add(device_id)
     return None if stream is None else lambda: int(stream)
 
 

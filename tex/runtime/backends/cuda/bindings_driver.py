@@ -52,12 +52,6 @@ class BindingsGpu(Gpu):
         name: bytes = _checked(driver.cuDeviceGetName(256, self._device))
         return name.partition(b"\0")[0].decode(errors="replace")
 
-    def create_stream(self) -> int:
-        return int(self.call("create a stream", lambda: _checked(self._api.cuStreamCreate(0))))
-
-    def free_stream(self, stream: int) -> None:
-        self.call("free a stream", lambda: _checked(self._api.cuStreamDestroy(self._api.CUstream(stream))))
-
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_checked(self._api.cuDeviceGetAttribute(attribute, self._device)))
@@ -67,6 +61,12 @@ class BindingsGpu(Gpu):
 
     def _pop_context(self) -> None:
         _checked(self._api.cuCtxPopCurrent())
+
+    def _create_stream(self) -> int:
+        return int(_checked(self._api.cuStreamCreate(0)))
+
+    def _free_stream(self, stream: int) -> None:
+        _checked(self._api.cuStreamDestroy(self._api.CUstream(stream)))
 
     def _allocate(self, nbytes: int) -> int:
         return int(_checked(self._api.cuMemAlloc(nbytes)))

@@ -78,6 +78,7 @@ def _survey(choice: str) -> tuple[str, int, str]:
     for name in _DRIVERS if choice == "auto" else [choice]:
         try:
             if count := _DRIVERS[name].count():
+                _starter()
                 return name, count, ""
             reasons.append(f"{name}: the driver lists no device")
         except DeviceError as error:
@@ -86,8 +87,14 @@ def _survey(choice: str) -> tuple[str, int, str]:
 
 
 @cache
+def _starter() -> int:
+    """The process that started the driver. Counting the GPUs is enough to make it useless in a forked child."""
+    return os.getpid()
+
+
+@cache
 def _gpu(driver: str, index: int) -> Gpu:
-    return _DRIVERS[driver](index)
+    return _DRIVERS[driver](index, _starter())
 
 
 @cache

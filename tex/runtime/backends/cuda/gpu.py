@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tex.errors import DeviceError, Kind
+from tex.runtime import streams
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
 from tex.runtime.backends.cuda import compiler
 
@@ -25,13 +26,24 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def _forked(action: str) -> DeviceError:
+    return DeviceError(
+        f"cannot {action}",
+        why="this process was forked from one that had started CUDA, which does not survive a fork",
+        fix='start processes with multiprocessing.get_context("spawn")',
+    )
+
+
 class Gpu(Backend):
     """A subclass supplies the driver's own calls. Most run inside `call`, and all may raise the driver's `errors`."""
 
     errors: tuple[type[Exception], ...]
 
-    def __init__(self, index: int) -> None:
-        self._owner, self._queue, self._has_streams = os.getpid(), threading.local(), False
+    def __init__(self, index: int, owner: int) -> None:
+        """`owner` is the process that started the driver."""
+        if os.getpid() != owner:
+            raise _forked(f"open CUDA device {index}")
+        self._index, self._owner, self._queue, self._uploads_arrived = index, owner, threading.local(), False
         try:
             self.name = self._open(index)
             ask = self._attribute
@@ -51,11 +63,7 @@ class Gpu(Backend):
     def call(self, action: str, function: Callable[..., T], *args: object) -> T:
         """`function(*args)` with the context current. A failure is a `DeviceError` that names `action`."""
         if os.getpid() != self._owner:
-            raise DeviceError(
-                f"cannot {action} ({self.name})",
-                why="this process was forked from one that had started CUDA, which does not survive a fork",
-                fix='start processes with multiprocessing.get_context("spawn")',
-            )
+            raise _forked(f"{action} ({self.name})")
         try:
             self._push_context()
             try:
@@ -73,12 +81,21 @@ class Gpu(Backend):
 
     def use_stream(self, stream: int) -> None:
         self._queue.stream = stream
-        if stream and not self._has_streams:
-            self._has_streams = True
-            self.synchronize()  # an upload returns before it has arrived
+        if stream and not self._uploads_arrived:
+            streams.devices_with_streams.add(self._index)
+            self.synchronize()  # an upload returns before it has arrived, but those from now on wait
+            self._uploads_arrived = True  # only now may another thread go ahead
+
+    def create_stream(self) -> int:
+        return self.call("create a stream", self._create_stream)
+
+    def free_stream(self, stream: int) -> None:
+        if self.stream == stream:  # or a timer would record its events there
+            self.use_stream(0)
+        self.call("free a stream", self._free_stream, stream)
 
     def _settle(self) -> None:
-        if self._has_streams:
+        if self._index in streams.devices_with_streams:
             self.synchronize()
 
     def allocate(self, nbytes: int) -> int:
@@ -90,7 +107,7 @@ class Gpu(Backend):
 
     def free(self, handle: int) -> None:
         with suppress(DeviceError):
-            self._settle()
+            self.synchronize()  # cuMemFree may wait for queued work, but does not promise to
             self.call("free memory", self._free, handle)
 
     def upload(self, handle: int, source: NDArray[Any]) -> None:
@@ -153,6 +170,10 @@ class Gpu(Backend):
     def _push_context(self) -> None: ...
     @abstractmethod
     def _pop_context(self) -> None: ...
+    @abstractmethod
+    def _create_stream(self) -> int: ...
+    @abstractmethod
+    def _free_stream(self, stream: int) -> None: ...
     @abstractmethod
     def _allocate(self, nbytes: int) -> int: ...
     @abstractmethod

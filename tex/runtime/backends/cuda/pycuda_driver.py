@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class PyCudaGpu(Gpu):
     """PyCUDA releases a thing when its object dies, and complains unless the context is current at that moment.
 
-    So allocations and modules are held here alone, by number, and are dropped only inside `call`.
+    So allocations, modules and streams are held here alone, by number, and are dropped only inside `call`.
     """
 
     @staticmethod
@@ -42,6 +42,7 @@ class PyCudaGpu(Gpu):
         self._context = self._device.retain_primary_context()
         self._allocations: dict[int, Any] = {}
         self._modules: dict[int, Any] = {}
+        self._streams: dict[int, Any] = {}
         # Outlive the interpreter, whose last act would be to drop all this with no context current.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         return str(self._device.name())
@@ -54,6 +55,14 @@ class PyCudaGpu(Gpu):
 
     def _pop_context(self) -> None:
         self._context.pop()
+
+    def _create_stream(self) -> int:
+        stream = self._api.Stream()
+        self._streams[stream.handle] = stream
+        return int(stream.handle)
+
+    def _free_stream(self, stream: int) -> None:
+        self._streams.pop(stream, None)
 
     def _allocate(self, nbytes: int) -> int:
         allocation = self._api.mem_alloc(nbytes)
@@ -95,17 +104,25 @@ class PyCudaGpu(Gpu):
         packed = bytearray()
         for value in args:  # each is aligned to its own size
             packed += bytes(-len(packed) % len(value)) + value
+        self._join_stream()
         # The public `prepared_call` ends here too, after setting the block's shape in a way that is not thread-safe.
-        if self.stream:  # PyCUDA takes only streams of its own making, so this one's turn is waited for instead
-            self._synchronize()
-        function._launch_kernel(grid, block, packed, shared_bytes, None)
-        if self.stream:
+        function._launch_kernel(grid, block, packed, shared_bytes, self._streams.get(self.stream))
+        self._join_stream()
+
+    def _join_stream(self) -> None:
+        """PyCUDA takes only streams of its own making, so for another's it uses the default one, and waits."""
+        if self.stream and self.stream not in self._streams:
             self._synchronize()
 
     def _milliseconds(self, work: Callable[[], None]) -> float:
         start, end = self._api.Event(), self._api.Event()
-        start.record()
-        work()
-        end.record()
-        end.synchronize()
-        return float(end.time_since(start))
+        try:
+            self._join_stream()
+            start.record(self._streams.get(self.stream))
+            work()
+            self._join_stream()  # cuBLAS and cuDNN take any stream
+            end.record(self._streams.get(self.stream))
+            end.synchronize()
+            return float(end.time_since(start))
+        finally:
+            del start, end  # or a traceback would keep them until the context is no longer current
