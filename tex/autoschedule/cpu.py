@@ -26,7 +26,7 @@ from tex.autoschedule.nests import (
 )
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.reductions import gather_sparse_operands, inline_private_sources, schedule_reduction
-from tex.autoschedule.strips import find_strips
+from tex.autoschedule.strips import choose_strips
 from tex.autoschedule.winograd import choose_winograd
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
@@ -48,7 +48,7 @@ class _Nest:
 
 
 def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> None:
-    strips = dict(find_strips(list(dict.fromkeys(op.output(0) for op in plan.schedule.outputs)), machine))
+    strips = dict(choose_strips(plan, machine))
     whole = {plan.call("cache_write", tensor, "local").op for tensor in strips}
     gathered = gather_sparse_operands(plan)
     stages = inline_cheap_stages(plan, kept=whole)
@@ -65,13 +65,13 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
             continue
         core = cores.get(out, out)
         is_alone = not any(reader in nests and nests[reader].root in strips for reader in out.readers)
-        if may_use_winograd and is_alone and (winograd := choose_winograd(core, machine)) is not None:
+        if may_use_winograd and is_alone and (winograd := choose_winograd(plan, core, machine)) is not None:
             winograd.apply(plan, out)
             inline_private_sources(plan, core, spare)
             continue
         nest = _attached(plan, out, core, nests)
         cost = sum(x.steps * (1 + work(x.terms)) for x in {out, core, *followers_of(out, stages)})
-        own = machine if nest is None and cost > _WORTH_SHARING else machine._replace(threads=1)
+        own = machine if nest is None and _is_shared(plan, out, cost, machine) else machine._replace(threads=1)
         if core.op.reduction is not None:
             loops = schedule_reduction(plan, core, out, spare, own, is_root=nest is None)
         else:
@@ -83,16 +83,23 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
         nests[out] = nests[core] = nest
 
 
+def _is_shared(plan: Plan, out: Stored, cost: int, machine: Machine) -> bool:
+    is_close = machine.threads > 1 and _WORTH_SHARING // 30 < cost < _WORTH_SHARING * 30
+    return plan.choose(out.tensor, "parallel", cost > _WORTH_SHARING, [True, False] * is_close)
+
+
 def _attached(plan: Plan, out: Stored, core: Stored, nests: dict[Stored, _Nest]) -> _Nest | None:
     """Put `out` as deep as it can go in the nest of its readers, if they have a single one."""
     homes = {id(nests.get(reader)): nests.get(reader) for reader in out.readers}
     if out.is_result or len(homes) != 1 or (nest := homes.popitem()[1]) is None or len(nest.members) > MOST_MEMBERS:
         return None
     reaches = reaches_of(out, [(reader, nest.members[reader]) for reader in out.readers])
-    depth = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers))
+    depth = deepest = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers))
     while depth and _loses_reuse(core, nest.loops[:depth], reaches):
         depth -= 1
     depth = next((n for n in range(1, depth) if _is_deep_enough(out, nest.loops[: n + 1], reaches)), depth)
+    distinct = (n for n in range(deepest + 1) if not n or nest.loops[n - 1].extent > 1)
+    depth = plan.choose(out.tensor, "depth", depth, distinct)
     if not any(loop.extent > 1 for loop in nest.loops[:depth]):
         return None
     plan[out.tensor].compute_at(nest.root, nest.loops[depth - 1].axis)
@@ -149,6 +156,9 @@ def _schedule_elementwise(
         return []
     last = wide[-1]
     sizes = _tile_sizes(stage, spans, wide, followers, machine) if is_root else {}
+    for n, size in sizes.items():
+        others = (x for x in (size // 8, size // 4, size // 2, size * 2, size * 4) if x < 2 * loops[n].extent)
+        sizes[n] = plan.choose(tensor, f"tile{n}", size, others)
     outer, inner = [], []
     for n, loop in enumerate(loops[: last + 1]):
         if n in sizes and sizes[n] < loop.extent:
@@ -160,8 +170,8 @@ def _schedule_elementwise(
     if sizes.keys() - {last}:
         plan[tensor].reorder(*(loop.axis for loop in outer + inner))
     is_copy = not followers and len(stage.accesses) <= _MOST_READS_TURNED
-    if is_copy and len(inner) == 2 and inner[0].extent == _TRANSPOSED_TILE:  # its squares are turned in registers
-        side = machine.vector_bits // stage.bits
+    side = machine.vector_bits // stage.bits
+    if is_copy and len(inner) == 2 and inner[0].extent in sizes.values():  # its squares are turned in registers
         *_, rows, columns = plan[tensor].tile(inner[0].axis, inner[1].axis, side, side)
         plan[tensor].unroll(rows)
         inner = [inner[1]._replace(axis=columns)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from functools import partial
 
 from tex.arith.poly import Poly
 from tex.autoschedule.gpu_matrices import as_product
@@ -35,12 +36,11 @@ def schedule_for_gpu(plan: Plan) -> None:
             done.update(members)
             continue
         core = cores.get(out, out)
-        depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
         if (product := as_product(plan, core, out)) is not None:
-            on_plain_cores(product)
+            on_plain_cores(product, partial(plan.choose, core.tensor))
         elif (sides := _sides(core)) is not None:
             _small_product(plan, core, out, *sides)
-        elif core.is_regular and core.may_reassociate and depth >= max(THREADS // 2, core.steps // depth // 16):
+        elif _takes_a_block(plan, core):
             _block_for_each_element(plan, core, out)
         elif core is out and (turned := _turned_read(out)) is not None:
             _turn_in_shared_memory(plan, out, *turned)
@@ -48,14 +48,28 @@ def schedule_for_gpu(plan: Plan) -> None:
             _thread_for_each_element(plan, core, out)
 
 
+def _takes_a_block(plan: Plan, core: Stored) -> bool:
+    """Whether the threads of a block should share each element's terms."""
+    depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
+    if not (core.is_regular and core.may_reassociate and depth >= _WARP):
+        return False
+    pick = depth >= max(THREADS // 2, core.steps // depth // 16)
+    return plan.choose(core.tensor, "block_for_each", pick, [True, False])
+
+
+def _threads(plan: Plan, out: Stored, pick: int) -> int:
+    return plan.choose(out.tensor, "threads", pick, [_WARP, 64, 128, THREADS])
+
+
 def _thread_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
     """Or for 16 bytes of them, where those are neighbours in all that it reads."""
     stage, lanes = plan[out.tensor], 128 // out.bits
     elements = stage.fuse(*out.op.axis)
-    if core is out and out.steps >= _WIDE_FROM and _reads_runs_of(out, lanes):
+    can_be_wide = core is out and _reads_runs_of(out, lanes)
+    if can_be_wide and plan.choose(out.tensor, "wide", out.steps >= _WIDE_FROM, [True, False]):
         elements, vector = stage.split(elements, lanes)
         stage.vectorize(vector)
-    block, thread = stage.split(elements, THREADS)
+    block, thread = stage.split(elements, _threads(plan, out, THREADS))
     stage.bind(block, "blockIdx.x")
     stage.bind(thread, "threadIdx.x")
     if core is not out:
@@ -99,8 +113,9 @@ def _turn_in_shared_memory(plan: Plan, out: Stored, read: Access, down: IterVar)
     y_block, x_block, y, x = stage.tile(down, last, _WARP, _WARP)
     stage.reorder(*(others := [axis for axis in others if axis is not down]), y_block, x_block, y, x)
     stage.bind(block := stage.fuse(*others, y_block, x_block), "blockIdx.x")
-    stage.bind(stage.split(stage.fuse(y, x), THREADS)[1], "threadIdx.x")
-    square = _fetch_together(plan, read.tensor, out.tensor, block, THREADS)
+    threads = _threads(plan, out, THREADS)
+    stage.bind(stage.split(stage.fuse(y, x), threads)[1], "threadIdx.x")
+    square = _fetch_together(plan, read.tensor, out.tensor, block, threads)
     plan[square].storage_align(plan[square].op.axis[read.dimension_of(last)], _WARP, 1)
 
 
@@ -122,7 +137,8 @@ def _block_for_each_row(plan: Plan, out: Stored, stages: list[Stored]) -> Collec
         return ()
     if any(part.calls_out for x in members for part in x.terms) or len(members) > _MOST_IN_A_ROW:
         return ()
-    threads, stage = min(max(1 << (length // 4).bit_length() - 1, _WARP), THREADS), plan[out.tensor]
+    threads = _threads(plan, out, min(max(1 << (length // 4).bit_length() - 1, _WARP), THREADS))
+    stage = plan[out.tensor]
     stage.reorder(*rows, *row)
     stage.bind(block := stage.fuse(*rows), "blockIdx.x")
     stage.bind(stage.split(stage.fuse(*row), threads)[1], "threadIdx.x")
@@ -143,7 +159,8 @@ def _block_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
     if core is not out:
         plan[core.tensor].compute_at(out.tensor, block)
     *outer, last = core.op.reduce_axis
-    _, thread = plan[core.tensor].split(plan[core.tensor].fuse(*outer, last) if outer else last, THREADS // 2)
+    terms = plan[core.tensor].fuse(*outer, last) if outer else last
+    _, thread = plan[core.tensor].split(terms, _threads(plan, out, THREADS // 2))
     plan[core.tensor].bind(thread, "threadIdx.x")
 
 
@@ -167,9 +184,11 @@ def _small_product(plan: Plan, core: Stored, out: Stored, down: int, across: int
     tensor, sums = out.tensor, core.tensor if core is not out else plan.call("cache_write", core.tensor, "local")
     blocks, threads, own = list(out.op.axis), dict[IterVar, int](), list[IterVar]()
     sizes: dict[IterVar, int] = {}  # how much of each axis a block covers in one step
-    for n in (down, across):
-        count = min(_SIDE, core.extents[core.op.axis[n]])
-        each = min(_PER_THREAD, ceil_div(core.extents[core.op.axis[n]], count))
+    for side, n in (("down", down), ("across", across)):
+        extent = core.extents[core.op.axis[n]]
+        count = plan.choose(core.tensor, f"threads_{side}", min(_SIDE, extent), (x for x in (2, 4, 8) if x < extent))
+        most = ceil_div(extent, count)
+        each = plan.choose(core.tensor, f"sums_{side}", min(_PER_THREAD, most), (x for x in (1, 2, 8) if x <= most))
         blocks[n], rest = plan[tensor].split(blocks[n], count * each)
         thread, element = plan[tensor].split(rest, each)
         threads[thread], sizes[core.op.axis[n]] = count, count * each
@@ -187,6 +206,7 @@ def _small_product(plan: Plan, core: Stored, out: Stored, down: int, across: int
     }
     fitting = {operand: size for operand, size in slices.items() if size <= _SHARED_BYTES}
     depth = min([16, *(int(_SHARED_BYTES // size) for size in fitting.values())])
+    depth = plan.choose(core.tensor, "terms", depth, (x for x in (1, 2, 4, 8) if x < depth))
     step, k = plan[sums].split(first, depth)
     plan[sums].reorder(step, k, *taps, *plan[sums].op.axis)
     for n in (down, across):

@@ -31,6 +31,8 @@ def as_product(plan: Plan, core: Stored, out: Stored) -> Product | None:
     sides = [sorted(moves[0] - moves[1]), sorted(moves[1] - moves[0])]
     if any(math.prod(core.extents[op.axis[n]] for n in side) < _LEAST_SIDE for side in sides):
         return None
+    if not plan.choose(core.tensor, "as_matrices", True, [False]):
+        return None
     order = sorted(range(2), key=lambda n: sides[n][-1])  # the columns run along the result's memory
     rows, columns = (sides[n] for n in order)
     batch = [n for n in range(len(op.axis)) if n not in rows + columns]

@@ -7,7 +7,7 @@ shared memory together, while they add the slices of the step before to the sums
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tex.autoschedule.graph import ceil_div
@@ -19,6 +19,8 @@ from tex.tir.expr import Expr, IntImm
 
 ENOUGH_BLOCKS = 128  # about one for each multiprocessor of a large GPU
 THREADS = 256  # in a block, which every device allows
+
+Choose = Callable[[str, int, Iterable[int]], int]  # a knob's name, the schedule's own pick, and other options
 
 
 class Operand(NamedTuple):
@@ -63,18 +65,22 @@ def _estimate(factors: list[Expr]) -> int:
     return math.prod(x.value if isinstance(x, IntImm) else 1024 if len(factors) == 1 else 32 for x in factors)
 
 
-def on_plain_cores(product: Product) -> None:
+def on_plain_cores(product: Product, choose: Choose = lambda name, pick, others: pick) -> None:
     """16 × 16 threads, each with up to four patches of 4 × 4 sums."""
     s, out, sums = product.schedule, product.out, product.sums
     m, n, _ = map(_estimate, product.sizes)
     count = _estimate([axis.dom.extent for axis in product.batch])
     patches = count * ceil_div(m, 64) * ceil_div(n, 64) // ENOUGH_BLOCKS
-    height = 128 if patches >= 2 and m > 64 else 64
-    width = 128 if patches >= 2 * height // 64 and n > 64 else 64
+    down = choose("patches_down", 2 if patches >= 2 and m > 64 else 1, [1, 2, 4])
+    across = choose("patches_across", 2 if patches >= 2 * down and n > 64 else 1, [1, 2] if down < 4 else [1])
+    threads_down, threads_across = choose("threads_down", 16, [4, 8]), choose("threads_across", 16, [8])
+    height, width = 4 * threads_down, 4 * threads_across  # of the threads' patches, side by side
+    terms = 64 // max(sums.dtype.itemsize, 4)
+    terms = choose("terms", terms, [terms // 4, terms // 2, terms * 2])
 
     # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
-    i_block, j_block, i, j = s[out].tile(product.i, product.j, height, width)
-    i_patch, j_patch, i, j = s[out].tile(i, j, 64, 64)
+    i_block, j_block, i, j = s[out].tile(product.i, product.j, down * height, across * width)
+    i_patch, j_patch, i, j = s[out].tile(i, j, height, width)
     i_thread, j_thread, i, j = s[out].tile(i, j, 4, 4)
     thread = s[out].fuse(i_thread, j_thread)
     s[out].bind(s[out].fuse(*product.batch, i_block, j_block), thread_axis("blockIdx.x"))
@@ -85,7 +91,7 @@ def on_plain_cores(product: Product) -> None:
     s[out].vectorize(j)
 
     s[sums].compute_at(s[out], thread)
-    step, k = s[sums].split(fused(s[sums], s[sums].op.reduce_axis), 64 // max(sums.dtype.itemsize, 4))
+    step, k = s[sums].split(fused(s[sums], s[sums].op.reduce_axis), terms)
     s[sums].reorder(step, k, *s[sums].op.axis)
     for axis in (k, *s[sums].op.axis):
         s[sums].unroll(axis)
@@ -102,7 +108,8 @@ def on_plain_cores(product: Product) -> None:
         s[own].compute_at(s[sums], k)
         s[own].vectorize(s[own].op.axis[-1])
         s[shared].compute_at(s[sums], step)
-        fetch_together(s[shared], 1 if operand.ends_in_k else min(operand.lanes, 4), {"threadIdx.x": THREADS})
+        lanes = 1 if operand.ends_in_k else min(operand.lanes, 4)
+        fetch_together(s[shared], lanes, {"threadIdx.x": threads_down * threads_across})
 
 
 def fetch_together(stage: Stage, lanes: int, threads: dict[str, int], axes: Sequence[IterVar] = ()) -> None:

@@ -158,7 +158,10 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
         is_kept = origin in results or op.reduction is not None or sizes[origin] + cost > _LARGEST_RULE
         is_kept |= origin in kept
         is_kept |= any(part.calls_out for part in op.body)  # whose cost and effects are unknown
-        if is_inlined := not is_kept and (uses[origin] - count) * cost <= _SPARE_WORK * count:
+        is_inlined = not is_kept and (uses[origin] - count) * cost <= _SPARE_WORK * count
+        if not is_kept and uses[origin] > count:
+            is_inlined = plan.choose(origin.output(0), "inline", is_inlined, [True, False])
+        if is_inlined:
             plan[origin.output(0)].compute_inline()
         for read in dict.fromkeys(read for part in op.expressions for read in reads_in(part)):
             producer = read_tensor(read).op

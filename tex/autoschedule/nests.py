@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from tex.autoschedule.graph import Stored
@@ -85,7 +87,10 @@ def share_out(plan: Plan, tensor: Tensor, loops: list[Loop], threads: int, most:
     taken, count = 0, 1
     while taken < (most or len(loops)) and (count < threads or (count % threads and count < 8 * threads)):
         taken, count = taken + 1, count * loops[taken].extent
-    if count == 1:
+    counts = [1, *accumulate((loop.extent for loop in loops[: most or None]), mul)]
+    enough = (n for n in range(1, len(counts)) if counts[n] >= threads and counts[n] > counts[n - 1])
+    taken = plan.choose(tensor, "parallel_loops", taken, enough)
+    if (count := counts[taken]) == 1:
         return loops
     task = plan[tensor].fuse(*(loop.axis for loop in loops[:taken])) if taken > 1 else loops[0].axis
     plan[tensor].parallel(task)

@@ -10,14 +10,14 @@ for block of columns, in parallel:       what the operand in the vectors depends
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tex.arith.poly import Poly
 from tex.autoschedule.graph import Access, Stored, ceil_div, estimate
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
 from tex.autoschedule.plan import Plan
-from tex.autoschedule.tiles import Tile, candidate_tiles, unrolls_taps
+from tex.autoschedule.tiles import Tile, candidate_tiles, choose_tile, unrolls_taps
 from tex.schedule.rewrites import only_read
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 from tex.tir.axis import IterVar
@@ -26,7 +26,7 @@ from tex.tir.expr import IntImm
 _TERMS_AT_ONCE = 4
 _ROWS_TO_PACK_AGAIN = 160
 _LEAST_REUSE = 16  # reads of each element, to repay a copy
-_MOST_UNROLLED = 80  # updates of a vector of sums
+_MOST_UNROLLED, _MOST_TO_TRY = 80, 128  # updates of a vector of sums
 
 
 def schedule_reduction(
@@ -35,7 +35,7 @@ def schedule_reduction(
     """`out` is `core` itself, or the elementwise stage after it. Returns its loops outside the tile."""
     readers = {x.tensor: _direct_readers(plan, core, x.tensor) for x in core.accesses}
     packable = [x for x in core.accesses if readers[x.tensor] and sum(y.tensor is x.tensor for y in core.accesses) == 1]
-    tile = candidate_tiles(core, out, packable, machine, is_root)[0]
+    tile = choose_tile(plan, core, candidate_tiles(core, out, packable, machine, is_root))
     builder = _Builder(plan, core, out, tile, machine)
     if tile.along is None:
         return builder.along_the_reduction()
@@ -66,7 +66,8 @@ def gather_sparse_operands(plan: Plan) -> set[Operation]:
             reuse = math.prod(estimate(axis) for axis in op.axis if axis not in set(moving))
             steps = (Poly.of(index).split(axis.var)[0].value or 0 for index in read.indices for axis in op.axis)
             room = math.prod(Poly.of(extent).value or 0 for extent in read_tensor(read).shape)
-            if reuse >= _LEAST_REUSE and any(step > 1 for step in steps) and math.prod(map(estimate, moving)) <= room:
+            is_sparse = any(step > 1 for step in steps) and math.prod(map(estimate, moving)) <= room
+            if reuse >= _LEAST_REUSE and is_sparse and plan.choose(op.output(0), "gather", True, [False]):
                 copies.add(plan.call("reindex", read_tensor(read), op.output(0)).op)
                 break
     return copies
@@ -175,21 +176,33 @@ class _Builder:
         rows = [axes[self._order.index(tile.across)]] if tile.across else []
         taps.sort(key=self._is_innermost)
         if tile.is_strip:  # a vector of sums takes several terms between its load and its store
-            taps[-1], terms = plan[sums].split(taps[-1], _TERMS_AT_ONCE)
+            taps[-1], terms = plan[sums].split(taps[-1], self._choose("terms", _TERMS_AT_ONCE, [2, 8]))
             plan[sums].reorder(*taps, axes[-1], *rows, terms)
+            unrolled = [terms]
         else:
+            unrolled = self._short_taps(taps)
+            is_long = not unrolled and taps and estimate(taps[-1]) >= 16
+            if is_long and (count := self._choose("terms", 1, [2, 4, 8])) > 1:
+                taps[-1:] = plan[sums].split(taps[-1], count)
+                unrolled = taps[-1:]
             plan[sums].reorder(*taps, *rows, axes[-1])
-        for axis in (*rows, *([terms] if tile.is_strip else self._short_taps(taps))):
+        for axis in (*rows, *unrolled):
             plan[sums].unroll(axis)
         plan[sums].vectorize(axes[-1])
 
     def _short_taps(self, taps: list[IterVar]) -> list[IterVar]:
-        chosen, updates = [], self.tile.rows * self.tile.vectors
-        for axis in reversed(taps) if unrolls_taps(updates, self.machine) else ():
-            if not isinstance(axis.dom.extent, IntImm) or (updates := updates * axis.dom.extent.value) > _MOST_UNROLLED:
+        """Those to unroll, from the innermost out."""
+        short, sums = dict[IterVar, int](), self.tile.rows * self.tile.vectors
+        updates = sums
+        for axis in reversed(taps):
+            if not isinstance(axis.dom.extent, IntImm) or (updates := updates * axis.dom.extent.value) > _MOST_TO_TRY:
                 break
-            chosen += [axis] * (axis.dom.extent.value > 1)
-        return chosen
+            short |= {axis: updates} if axis.dom.extent.value > 1 else {}
+        pick = sum(x <= _MOST_UNROLLED for x in short.values()) * unrolls_taps(sums, self.machine)
+        return list(short)[: self._choose("unrolled_taps", pick, range(len(short) + 1))]
+
+    def _choose(self, aspect: str, pick: int, others: Iterable[int]) -> int:
+        return self.plan.choose(self.core.tensor, aspect, pick, others)
 
     def _in_blocks(self, early: list[Loop], late: list[Loop], panels: Loop) -> tuple[list[Loop], list[Loop]]:
         """Pack as many panels at once as fill half the cache. If that leaves threads idle, share the rows out too."""
@@ -205,7 +218,8 @@ class _Builder:
             blocks += 1
         alike = range(blocks, blocks * 3 // 2 + 1)  # blocks of one size need less code
         blocks = next((n for n in alike if panels.extent % n == 0 == others * n % threads), blocks)
-        size = ceil_div(panels.extent, blocks)
+        sizes = {ceil_div(panels.extent, n) for n in (panels.extent, 32, 16, 8, 6, 4, 3, 2, 1)}
+        size = self._choose("panels", ceil_div(panels.extent, blocks), sorted(sizes))
         block, panel = plan[out].split(panels.axis, size)
         early.append(Loop(block, ceil_div(panels.extent, size), {-1: 1}))
         tasks, longest = others * early[-1].extent, max(late, key=lambda loop: loop.extent)

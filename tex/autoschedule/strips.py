@@ -31,7 +31,14 @@ class Strips(NamedTuple):
         return share_out(plan, out.tensor, loops, threads)
 
 
-def find_strips(outputs: Sequence[Tensor], machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
+def choose_strips(plan: Plan, machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
+    outputs = list(dict.fromkeys(op.output(0) for op in plan.schedule.outputs))
+    for tensor, (place, size) in _find_strips(outputs, machine):
+        if size := plan.choose(tensor, "strip", size, [0, *(-(-size * n // 4) for n in (1, 2, 8, 16))]):
+            yield tensor, Strips(place, size)
+
+
+def _find_strips(outputs: Sequence[Tensor], machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
     """It tries the inlining on a plan of its own, to see what would be stored."""
     stages = inline_cheap_stages(Plan(outputs))
     inputs = {x.tensor for stage in stages for x in stage.accesses if isinstance(x.tensor.op, PlaceholderOp)}

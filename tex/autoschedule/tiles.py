@@ -6,13 +6,14 @@ Every candidate is priced in cycles, on a core that starts two loads and two vec
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tex.arith.poly import Poly
 from tex.autoschedule.dimensions import Dimension, dimensions
 from tex.autoschedule.graph import Access, Stored, ceil_div, work
 from tex.autoschedule.machine import Machine
+from tex.autoschedule.plan import Plan
 from tex.tir.axis import IterVar
 
 LATENCY = 5  # cycles, before a sum can take its next term, with one to spare
@@ -21,6 +22,7 @@ _SPARE_REGISTERS = 2  # with fewer, GCC keeps some sums on the stack
 _MOST_LINES = 48  # that a tile may take from as many rows of an operand, before they push each other out of the cache
 _LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one set can stay beside a passing one
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
+_WORTH_TRYING = 2.5  # times the least price, which is only a guess
 
 
 class Tile(NamedTuple):
@@ -71,6 +73,27 @@ def candidate_tiles(
         tiles += (x._replace(cycles=x.cycles * 1.02) for x in uneven if x.packed and x.across and not x.across.is_even)
         tiles += pricing.along_the_reduction(single) if core.may_reassociate and core.op.reduce_axis else []
     return sorted(tiles, key=lambda tile: tile.cycles)
+
+
+def choose_tile(plan: Plan, core: Stored, tiles: list[Tile]) -> Tile:
+    """The cheapest of those that have what the config asks for, one aspect after another."""
+    tiles = [tile for tile in tiles if tile.cycles <= _WORTH_TRYING * tiles[0].cycles]
+    aspects: dict[str, Callable[[Tile], str | int]] = {
+        "along": lambda tile: _name(tile.along) or ("the reduction" if tile.vectors else "nothing"),
+        "across": lambda tile: _name(tile.across) or "nothing",
+        "packed": lambda tile: " ".join(x.tensor.name for x in (*tile.packed, tile.turned) if x) or "nothing",
+        "vectors": lambda tile: tile.vectors,
+        "rows": lambda tile: tile.rows,
+    }
+    for aspect, describe in aspects.items():
+        values = list(map(describe, tiles))
+        chosen = plan.choose(core.tensor, aspect, values[0], values)
+        tiles = [tile for tile, value in zip(tiles, values, strict=True) if value == chosen]
+    return tiles[0]
+
+
+def _name(dim: Dimension | None) -> str:
+    return " ".join(axis.name for axis in dim.axes) if dim else ""
 
 
 def unrolls_taps(sums: int, machine: Machine) -> bool:

@@ -29,7 +29,7 @@ _LEAST_TILES = 12  # in a block
 _OF_FILTERS, _OF_PIXELS = 3, 5
 
 
-def choose_winograd(core: Stored, machine: Machine) -> Winograd | None:
+def choose_winograd(plan: Plan, core: Stored, machine: Machine) -> Winograd | None:
     if (conv := as_convolution(core.op)) is None:
         return None
     if not all(isinstance(x.dom.extent, IntImm) for x in (conv.f, conv.y, conv.x, conv.c)):
@@ -38,7 +38,10 @@ def choose_winograd(core: Stored, machine: Machine) -> Winograd | None:
         return None
     best = min((Winograd(core, conv, m, machine) for m in TRANSFORMS), key=Winograd.cycles)
     direct = core.steps / 2 / best.lanes + 9 * best.channels * best.filters / best.lanes * _OF_FILTERS
-    return best if min(best.channels, best.filters) >= best.lanes and best.cycles() * _LEAST_GAIN < direct else None
+    if min(best.channels, best.filters) < best.lanes:
+        return None
+    m = plan.choose(core.tensor, "winograd", best.m if best.cycles() * _LEAST_GAIN < direct else 0, [0, *TRANSFORMS])
+    return Winograd(core, conv, m, machine) if m else None
 
 
 class Winograd:
@@ -49,7 +52,11 @@ class Winograd:
         self.down, self.across = ceil_div(estimate(conv.y), m), ceil_div(estimate(conv.x), m)
         self.tiles = math.prod(map(estimate, conv.batch)) * self.down * self.across
         self.vectors = min(machine.registers // 8, ceil_div(self.filters, self.lanes))
-        self.width = self.vectors * self.lanes  # of a panel of filters
+
+    @property
+    def width(self) -> int:
+        """Of a panel of filters."""
+        return self.vectors * self.lanes
 
     def cycles(self) -> float:
         vectors = ceil_div(self.filters, self.width) * self.vectors
@@ -60,6 +67,8 @@ class Winograd:
     def apply(self, plan: Plan, out: Stored) -> None:
         """`out` is the convolution, or the elementwise stage after it."""
         self.plan, self.out = plan, out.tensor
+        widest = min(self.machine.registers // 4, ceil_div(self.filters, self.lanes))
+        self.vectors = plan.choose(self.core.tensor, "panel_vectors", self.vectors, range(1, widest + 1))
         pixels, columns, image, taps, half, filters, products, rows, tiles = plan.call(
             "winograd", self.core.tensor, self.m
         )
@@ -68,6 +77,7 @@ class Winograd:
         by_filters = (
             self.tiles < self.filters or self._bytes(self.channels * self.filters) > 6 * self.machine.cache_bytes
         )
+        by_filters = plan.choose(self.core.tensor, "by_filters", by_filters, [True, False])
         task, strip, tiles_in_task = self._store(by_filters)
 
         plan[tiles].compute_at(self.out, strip)
@@ -105,7 +115,8 @@ class Winograd:
                 self.tiles,
             )
         else:
-            size = self._rows_in_block()
+            divisors = (n for n in range(1, self.down + 1) if self.down % n == 0)
+            size = self.plan.choose(self.core.tensor, "block_rows", self._rows_in_block(), divisors)
             block, ty = stage.split(ty, size)
             tasks, rest, tiles = [*batch, Loop(block, ceil_div(self.down, size), {})], [ty, panel], size * self.across
         stage.reorder(*(loop.axis for loop in tasks), *rest, *inner)
@@ -139,7 +150,9 @@ class Winograd:
         stage = self.plan[products]
         (*places, eps, nu, f), (c,) = stage.op.axis, stage.op.reduce_axis
         most = (self.machine.registers - self.vectors - 2) // self.vectors
-        group, tile = stage.split(stage.fuse(*places), ceil_div(count, ceil_div(count, most)))
+        even = [ceil_div(count, ceil_div(count, n)) for n in range(most, most // 2, -1)]
+        rows = self.plan.choose(self.core.tensor, "tile_rows", even[0], even)
+        group, tile = stage.split(stage.fuse(*places), rows)
         panel, f = stage.split(f, self.width)
         depth = self.machine.cache_bytes // 3 // self._bytes(self.width) // self.lanes * self.lanes
         outer = []
