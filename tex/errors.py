@@ -41,6 +41,7 @@ Kind = Literal[
     "bad-scan",
     "undefined-name",
     "bad-expression",
+    "bad-einstein",
     # Schedules
     "axis-replaced",
     "foreign-axis",
@@ -133,7 +134,13 @@ class TexError(RuntimeError):
 class ExpressionError(TexError):
     """An expression or a tensor is declared wrongly."""
 
-    kind = "bad-expression"
+    kind: Kind | None = "bad-expression"
+
+
+class EinsteinError(ExpressionError):
+    """The text or the inputs given to `tex.einstein` are wrong."""
+
+    kind = "bad-einstein"
 
 
 class ScheduleError(TexError):

@@ -7,6 +7,7 @@ from typing import Any
 
 from tex.autoschedule.cpu import schedule_for_cpu
 from tex.autoschedule.gpu import schedule_for_gpu
+from tex.autoschedule.kernels import schedule_kernels_for_cpu, schedule_kernels_for_gpu
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.plan import Plan
 from tex.target.target import Target
@@ -23,7 +24,10 @@ def plan_for(
     """`config` overrides some of the scheduler's choices. `machine` is the CPU to plan for, by default this one."""
     plan = Plan(outputs, config)
     if target.kind.device == "cpu":
-        schedule_for_cpu(plan, machine or Machine.of(target), winograd)
+        machine = machine or Machine.of(target)
+        schedule_for_cpu(plan, machine, winograd)
+        schedule_kernels_for_cpu(plan, machine.threads)
     else:
         schedule_for_gpu(plan)
+        schedule_kernels_for_gpu(plan)
     return plan

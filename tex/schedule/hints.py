@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tex.te.tensor import Tensor
+from tex.te.tensor import Operation, Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import Expr
+from tex.tir.expr import Expr, StringImm
 from tex.tir.stmt import AttrStmt, Stmt
 
 
@@ -30,4 +30,11 @@ def with_pragmas(hints: Mapping[IterVar, tuple[Hint, ...]], leaf: IterVar, body:
     """`body` under the pragmas of one loop."""
     for pragma in (hint for hint in hints.get(leaf, ()) if isinstance(hint, Pragma)):
         body = AttrStmt(leaf, f"pragma_{pragma.name}", pragma.value, body)
+    return body
+
+
+def with_imports(ops: Iterable[Operation], body: Stmt) -> Stmt:
+    """`body` under a pragma for each text that the operations bring along. The innermost comes first in the source."""
+    for text in dict.fromkeys(text for op in ops for text in op.imported_code):
+        body = AttrStmt(None, "pragma_import_c", StringImm(text), body)
     return body

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import Any
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
@@ -12,8 +13,8 @@ from tex.errors import too_large
 from tex.schedule.loops import with_values
 from tex.schedule.stage import Stage
 from tex.te.tensor import ComputeOp, Operation, read_tensor
-from tex.tir.expr import Cast, Expr, ProducerLoad
-from tex.tir.node import Node, Recursion, descend
+from tex.tir.expr import Cast, Expr, FloorMod, ProducerLoad
+from tex.tir.node import Node, Recursion, descend, find, rewrite
 
 _MOST_NODES = 50_000
 
@@ -32,7 +33,8 @@ class Inliner:
     def __call__(self, op: Operation, x: Expr) -> Expr:
         """`x` is a part of the rule of `op`."""
         x = self._prepare(op, x) if x.reads else x
-        return descend(self._expand(x)) if self._rules else x  # type: ignore[return-value]
+        expanded = descend(self._expand(x)) if self._rules else x
+        return x if expanded is x else _with_fuses_undone(op, expanded)
 
     def _expand(self, x: Node) -> Recursion[Node]:
         if x.reads and x not in self._done:
@@ -56,3 +58,20 @@ class Inliner:
         body = with_values(rule, dict(zip((axis.var for axis in op.axis), indices, strict=True)))
         # The stored value would have wrapped. This cast keeps it so, even inside a subscript or a comparison.
         return Cast(body.dtype, body) if body.dtype in (INT32, INT64) else body
+
+
+def _with_fuses_undone(op: Operation, x: Any) -> Expr:
+    """Between two stages that are stored alike, an inlined one leaves `f // n * n + f % n`.
+
+    That is plainly `f` now. Once `f` is a sum of loops, each division is simplified in its own way, and it is not.
+    """
+    facts = Facts()
+    for axis in op.root_axes:
+        facts = facts.within(axis.var, *axis.dom)
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, ProducerLoad):
+            return node
+        return node.replace(indices=tuple(simplify_index(i, facts) if find(i, FloorMod) else i for i in node.indices))
+
+    return rewrite(x, rule, lambda node: not node.reads)  # type: ignore[no-any-return]

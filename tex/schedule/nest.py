@@ -14,7 +14,7 @@ from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
 from tex.schedule.checked_reads import Checks
 from tex.schedule.coverage import Verdict
-from tex.schedule.hints import Lookahead, with_pragmas
+from tex.schedule.hints import Lookahead, with_imports, with_pragmas
 from tex.schedule.hybrid.lower import LoweredKernel
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.kernels import within_threads
@@ -29,6 +29,7 @@ from tex.schedule.steps import loop_over_steps
 from tex.schedule.storage import Storage
 from tex.schedule.tensorize import Tile
 from tex.te.recurrence import ScanOp
+from tex.te.tensor import producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import compare_indices, conjoin, conjuncts, is_inside
@@ -70,7 +71,8 @@ class Nest:
         self.checks, self.verdicts = checks, list[Verdict]()
         self._scratch: set[Buffer] = set()  # of hybrid kernels
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
-        self.body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
+        body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
+        self.body = with_imports(producers_first(stage.origin_op for stage in at_top), body)
 
     @property
     def unwatched(self) -> set[Buffer]:

@@ -39,45 +39,16 @@ class _Visit(NamedTuple):
         return self._replace(place=self.place.within(var, dom), loops=self.loops.within(var, dom))
 
 
-class Reads:
-    """The `verdicts` on a program's reads, and its `suspects`: the operations with a read that has none."""
+class _Rules:
+    """Lists the reads of a rule, and checks each."""
 
-    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], facts: Facts) -> None:
-        """A scan's update is checked at the steps that it takes, and its feeders at the elements that it then needs."""
+    def __init__(self, arguments: Mapping[Tensor, Buffer], facts: Facts) -> None:
         self._arguments, self._facts = arguments, facts
-        self.verdicts, self.suspects = list[Verdict](), set[Operation]()
-        self._doubted: set[tuple[Tensor, int]] = set()  # the dimensions in which some read is undecided
-        ops = self._declared = dict.fromkeys(producers_first(schedule.outputs))
-        feeders = find_feeders({op: op for op in ops}, {*schedule.outputs, *(tensor.op for tensor in arguments)})
-        scans = {tensor.op: op for op in ops if isinstance(op, ScanOp) for tensor in op.update}
-        for op in (op for op in ops if isinstance(op, ComputeOp) and op not in feeders):
-            scan = scans.get(op)
-            for read, visit in _outermost(self._reads(self._start(op, scan), feeders)):
-                for verdict in self._check(read, visit, self._limits(read_tensor(read))):
-                    if isinstance(verdict, Doubt):
-                        self.suspects.add(visit.op)
-                        self._doubted.add((read_tensor(read), verdict.dimension))
-                    else:
-                        self.verdicts.append(verdict)
-                if scan is not None:
-                    self.verdicts += self._check_row_exists(read, visit, scan, op.axis[0].var)
 
-    def unproved(self, op: Operation) -> Limits:
-        """The subscripts to test as a stage runs.
-
-        A rule that the schedule has rewritten may hold the reads of any suspect, so it is looked at anew.
-        """
-        if not self.suspects or not isinstance(op, ComputeOp) or (op in self._declared and op not in self.suspects):
-            return {}
-        found = {}
-        for read, visit in self._reads(self._start(op, None), ()):
-            limits, anywhere = self._limits(read_tensor(read)), visit.place._replace(is_exact=False)
-            for doubt in self._check(read, visit._replace(place=anywhere), limits):
-                assert isinstance(doubt, Doubt)
-                tensor, dimension = read_tensor(read), doubt.dimension
-                if (tensor, dimension) in self._doubted or tensor.op not in self._declared:
-                    found[tensor, dimension, id(read.indices[dimension])] = limits[dimension]
-        return found
+    def strays(self, op: ComputeOp) -> Iterator[tuple[ProducerLoad, ExpressionError]]:
+        for read, visit in _outermost(self._reads(self._start(op, None), ())):
+            verdicts = self._check(read, visit, self._limits(read_tensor(read)))
+            yield from ((read, x) for x in verdicts if isinstance(x, ExpressionError))
 
     def _start(self, op: ComputeOp, scan: ScanOp | None) -> _Visit:
         visit = _Visit(op, e.TRUE, Place({}, (), self._facts), Place({}, (), self._facts, is_exact=False))
@@ -129,6 +100,47 @@ class Reads:
         )
         return check_inside(read.indices, limits, visit.place, self._facts, blame)
 
+
+class Reads(_Rules):
+    """The `verdicts` on a program's reads, and its `suspects`: the operations with a read that has none."""
+
+    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], facts: Facts) -> None:
+        """A scan's update is checked at the steps that it takes, and its feeders at the elements that it then needs."""
+        super().__init__(arguments, facts)
+        self.verdicts, self.suspects = list[Verdict](), set[Operation]()
+        self._doubted: set[tuple[Tensor, int]] = set()  # the dimensions in which some read is undecided
+        ops = self._declared = dict.fromkeys(producers_first(schedule.outputs))
+        feeders = find_feeders({op: op for op in ops}, {*schedule.outputs, *(tensor.op for tensor in arguments)})
+        scans = {tensor.op: op for op in ops if isinstance(op, ScanOp) for tensor in op.update}
+        for op in (op for op in ops if isinstance(op, ComputeOp) and op not in feeders):
+            scan = scans.get(op)
+            for read, visit in _outermost(self._reads(self._start(op, scan), feeders)):
+                for verdict in self._check(read, visit, self._limits(read_tensor(read))):
+                    if isinstance(verdict, Doubt):
+                        self.suspects.add(visit.op)
+                        self._doubted.add((read_tensor(read), verdict.dimension))
+                    else:
+                        self.verdicts.append(verdict)
+                if scan is not None:
+                    self.verdicts += self._check_row_exists(read, visit, scan, op.axis[0].var)
+
+    def unproved(self, op: Operation) -> Limits:
+        """The subscripts to test as a stage runs.
+
+        A rule that the schedule has rewritten may hold the reads of any suspect, so it is looked at anew.
+        """
+        if not self.suspects or not isinstance(op, ComputeOp) or (op in self._declared and op not in self.suspects):
+            return {}
+        found = {}
+        for read, visit in self._reads(self._start(op, None), ()):
+            limits, anywhere = self._limits(read_tensor(read)), visit.place._replace(is_exact=False)
+            for doubt in self._check(read, visit._replace(place=anywhere), limits):
+                assert isinstance(doubt, Doubt)
+                tensor, dimension = read_tensor(read), doubt.dimension
+                if (tensor, dimension) in self._doubted or tensor.op not in self._declared:
+                    found[tensor, dimension, id(read.indices[dimension])] = limits[dimension]
+        return found
+
     def _check_row_exists(self, read: ProducerLoad, visit: _Visit, scan: ScanOp, step: Var) -> Iterator[Verdict]:
         """Of a scan's own tensors, only some rows exist yet."""
         rows = dict.fromkeys(scan.state_placeholder, step.as_expr()) | dict.fromkeys(scan.update, step + 1)
@@ -143,6 +155,11 @@ class Reads:
                 yield verdict._replace(message=(what, *verdict.message[1:]))
             else:
                 yield ExpressionError(what, at=visit.op.span, why=verdict.why, fix=fix, kind="bad-scan")
+
+
+def find_stray_reads(op: ComputeOp) -> Iterator[tuple[ProducerLoad, ExpressionError]]:
+    """The reads of one rule that are proved to leave their tensor, each with its refusal."""
+    return _Rules({}, Facts()).strays(op)
 
 
 def _roots(at: _Visit, values: Mapping[Var, Expr]) -> Iterator[_Visit]:

@@ -22,8 +22,25 @@ from tex.te.declare import new_axis
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices, conjoin, is_inside
-from tex.tir.expr import LT, ONE, TRUE, ZERO, Add, And, Expr, Or, ProducerLoad, Reduce, Select, Var, const, fold
-from tex.tir.node import Node, rewrite, walk
+from tex.tir.expr import (
+    LT,
+    ONE,
+    TRUE,
+    ZERO,
+    Add,
+    And,
+    Expr,
+    Max,
+    Or,
+    ProducerLoad,
+    Reduce,
+    Select,
+    Sub,
+    Var,
+    const,
+    fold,
+)
+from tex.tir.node import Node, find, rewrite, walk
 
 
 def _fresh_axes(extents: Sequence[Expr]) -> list[IterVar]:
@@ -186,7 +203,9 @@ def only_read(op: ComputeOp, tensor: Tensor) -> ProducerLoad | None:
 def gather_read(op: ComputeOp, read: ProducerLoad, name: str) -> tuple[ComputeOp, ComputeOp]:
     """What `read` gives, with a dimension for each axis that moves it, reduce axes first; and `op` reading that."""
     moving = [x for x in (*op.reduce_axis, *op.axis) if x.var in read.variables and x.dom.extent is not ONE]
-    axes = [new_axis(axis.name, Range(ZERO, axis.dom.extent), AxisKind.SPATIAL) for axis in moving]
+    # A range such as (2, n) may be empty, but a shape may not be negative.
+    extents = (x.dom.extent if not find(x.dom.extent, Sub) else Max(x.dom.extent, ZERO) for x in moving)
+    axes = [new_axis(x.name, Range(ZERO, extent), AxisKind.SPATIAL) for x, extent in zip(moving, extents, strict=True)]
     values = {axis.var: axis.dom.min for axis in op.root_axes}
     values |= {old.var: fold(Add(new.var, old.dom.min)) for old, new in zip(moving, axes, strict=True)}
     copy = ComputeOp(name, axes, [with_values(safe_if_empty(read, op), values)])

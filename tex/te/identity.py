@@ -44,7 +44,7 @@ def program_text(args: Sequence[object]) -> str | None:
         return f"#{numbers[id(value)]}"
 
     for op in ops:
-        define(op, op.name, *([op.axis, op.body] if isinstance(op, ComputeOp) else []))
+        define(op, op.name, op.imported_code, *([op.axis, op.body] if isinstance(op, ComputeOp) else []))
         for tensor in op.outputs:
             define(tensor, op, tensor.value_index, tensor.shape, tensor.dtype)
     arguments = words(args)

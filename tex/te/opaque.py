@@ -88,12 +88,12 @@ def extern(
     outs = _given(out_buffers, len(shapes), "out_buffers") or [
         decl_buffer(*layout, name) for layout in zip(shapes, _dtypes(dtype, inputs, len(shapes), name), strict=True)
     ]
-    body = _on_buffers(as_stmt(fcompute(list(ins), list(outs))), dict(zip(inputs, ins, strict=True)), name)
+    body = on_buffers(as_stmt(fcompute(list(ins), list(outs))), dict(zip(inputs, ins, strict=True)), name)
     op = ExternOp(name, inputs, ins, outs, body, *checked_labels(name, tag, attrs))
     return op.outputs[0] if op.num_outputs == 1 else list(op.outputs)
 
 
-def _on_buffers(body: Stmt, buffers: Mapping[Tensor, Buffer], name: str) -> Stmt:
+def on_buffers(body: Stmt, buffers: Mapping[Tensor, Buffer], name: str) -> Stmt:
     """An input may be read as a tensor too."""
 
     def rule(node: Node) -> Node:

@@ -40,6 +40,12 @@ class Operation:
         return tuple(self.outputs[0].shape)
 
     @property
+    def imported_code(self) -> tuple[str, ...]:
+        """The attribute "import_c", one text or several. Any program that needs this operation includes them."""
+        code = self.attrs.get("import_c", ())
+        return (code,) if isinstance(code, str) else tuple(code)
+
+    @property
     def num_outputs(self) -> int:
         return len(self.outputs)
 

@@ -37,6 +37,7 @@ from tex.tir.stmt import (
     LetStmt,
     SeqStmt,
     Stmt,
+    allocate,
     buffers_allocated,
     buffers_read,
     buffers_written,
@@ -48,7 +49,10 @@ from tex.tir.stmt import (
     seq,
     statements,
     tag_of,
+    take_buffers,
 )
+
+_THREAD_BYTES = 4 << 10  # of one tensor
 
 
 def runs_once(step: Stmt, tag: str) -> bool:
@@ -63,7 +67,7 @@ def map_launches(stmt: Stmt, facts: Facts, f: Callable[[Stmt, Facts], Stmt]) -> 
     match stmt:
         case _ if not bound:
             only = ThreadVar("blockIdx.x", INT32, "blockIdx.x")
-            return stmt if stmt is NOTHING else f(_on_chip(loop(only, e.ONE, stmt, ForKind.THREAD_BINDING)), facts)
+            return stmt if stmt is NOTHING else _launch(loop(only, e.ONE, stmt, ForKind.THREAD_BINDING), facts, f)
         case SeqStmt(parts):
             runs = groupby(parts, lambda part: bool(hardware_loops(part)))
             return seq(map_launches(x, facts, f) for is_bound, run in runs for x in (run if is_bound else [seq(run)]))
@@ -77,7 +81,19 @@ def map_launches(stmt: Stmt, facts: Facts, f: Callable[[Stmt, Facts], Stmt]) -> 
                 return stmt.replace(body=map_launches(body, facts.within(var, start, extent), f))
         case _ if not any(isinstance(child, Expr) and child.reads for child in stmt.children):
             return map_bodies(stmt, lambda part: map_launches(part, facts, f))
-    return f(_on_chip(stmt), facts)
+    return _launch(stmt, facts, f)
+
+
+def fits_a_thread(buffer: Buffer) -> bool:
+    count = Poly.of(buffer.size).value
+    return count is not None and count * buffer.dtype.itemsize <= _THREAD_BYTES
+
+
+def _launch(stmt: Stmt, facts: Facts, f: Callable[[Stmt, Facts], Stmt]) -> Stmt:
+    """A lone thread needs just one copy of each tensor, so its large ones can stay in global memory."""
+    is_alone = all(threads.extent is e.ONE for threads in hardware_loops(stmt))
+    large, rest = take_buffers(stmt, lambda x: is_alone and x.scope == "global" and not fits_a_thread(x))
+    return allocate(large, f(_on_chip(rest if large else stmt), facts))
 
 
 def _moved(stmt: Stmt, buffers: Iterable[Buffer], scope: str) -> Stmt:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tex.te.hybrid.nodes import as_plain_statements
 from tex.te.opaque import OpaqueOp
@@ -24,9 +25,10 @@ class HybridOp(OpaqueOp):
         kernel: Stmt,
         axes: Mapping[Var, IterVar],
         hints: Sequence[IterVar],
+        attrs: Mapping[str, Any] | None = None,
     ) -> None:
         read = {buffer: inputs[buffer] for buffer in inputs if buffer in buffers_read(kernel)}
-        super().__init__(name, [*read.values()], [*read], outputs, as_plain_statements(kernel), "HybridOp")
+        super().__init__(name, [*read.values()], [*read], outputs, as_plain_statements(kernel), "HybridOp", attrs)
         self.kernel, self.hints = kernel, frozenset(hints)
         loops = (stmt for stmt in reversed(statements(kernel)) if isinstance(stmt, For))
         self.loops = {axes[loop.loop_var]: loop for loop in loops if loop.loop_var in axes}

@@ -1,0 +1,79 @@
+"""`tex.einstein`: from text to tensors.
+
+text ─► wrapper ─► tokens ─► parser ─► ranges ─► terms ─► statements ─► te.Tensors
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tex.errors import EinsteinError, limited_depth, suggest
+from tex.frontend.einstein.blend import Blend
+from tex.frontend.einstein.declarations import declare_inputs
+from tex.frontend.einstein.parser import parse
+from tex.frontend.einstein.statements import declare_stages
+from tex.frontend.einstein.text import brief, plain
+from tex.frontend.einstein.wrapper import Wrapper, is_wrapper, parse_wrapper
+from tex.te.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Program:
+    """`tex.jit(program.inputs, program.outputs)` runs it: the tensors carry the blend text and the macros along."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    text: str  # the statements
+    name: str | None  # the wrapper's func_name
+    defines: dict[str, str]
+    blend: str
+    options: list[str]  # what follows `## @:` in the wrapper
+    wrapper: str  # one line, from which `tex.einstein(wrapper, blend=blend)` makes this program again
+
+
+@limited_depth()
+def einstein(
+    expr: str, inputs: Mapping[str, Any] | None = None, extra_outputs: Iterable[str] = (), blend: str = ""
+) -> Program:
+    """The tensors that some statements define, such as "out[I, J] +=! a[I, K] * b[K, J]".
+
+    `inputs` maps each name to a text such as "float32[4, 7]", or to {"dtype": ..., "shape": ...}. The outputs are the
+    `extra_outputs` and the last statement's, in the order of the text. `blend` is target code that `.call` may use.
+    Text in the wrapper form, `- einstein_v2(...)`, brings its own inputs.
+    """
+    given: Any = extra_outputs or ()
+    extra = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not is_wrapper(expr):
+        return build_program(Wrapper(expr, {} if inputs is None else inputs, extra), blend)
+    if inputs:
+        raise EinsteinError("the wrapper form carries its own inputs", fix="leave out inputs=")
+    wrapper = parse_wrapper(expr)
+    return build_program(replace(wrapper, extra_outputs=wrapper.extra_outputs + extra), blend)
+
+
+@limited_depth()
+def build_program(wrapper: Wrapper, blend: str = "") -> Program:
+    text, code = plain(wrapper.expression), Blend(blend, wrapper.defines)
+    statements, inputs = parse(text), declare_inputs(wrapper.inputs, code.has_text)
+    outputs = _outputs(declare_stages(statements, inputs, code), wrapper.extra_outputs)
+    canonical = replace(
+        wrapper,
+        expression=text.replace("'", "`").replace('"', "`"),  # which a shell can quote
+        inputs={name: {"dtype": str(x.dtype), "shape": x.shape} for name, x in inputs.items()},
+        extra_outputs=tuple(x.name for x in outputs[:-1]),
+    )
+    placeholders = [x.tensor for x in inputs.values()]
+    return Program(
+        placeholders, outputs, text, wrapper.name, wrapper.defines, blend, [*wrapper.options], str(canonical)
+    )
+
+
+def _outputs(stages: Sequence[Tensor], extra: Sequence[object]) -> list[Tensor]:
+    names = dict.fromkeys(x.name for x in stages)
+    for name in (x for x in extra if not isinstance(x, str) or x not in names):
+        fix = suggest(brief(name), [*names][:50])
+        raise EinsteinError(f"no statement defines the extra output {brief(name)}", fix=fix)
+    wanted = {*extra, stages[-1].name}
+    return [x for x in stages if x.name in wanted]

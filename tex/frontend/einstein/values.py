@@ -1,0 +1,110 @@
+"""What the operators mean. A value is a bare literal, which is a Python number, or else an expression.
+
+A truth value is a condition cast to int8. Where a condition is wanted the cast comes off, so that the proofs of bounds
+see through it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import TypeAlias
+
+from tex.dtype import BOOL, FLOAT32, INT8, INT32, INT64, DType, promote
+from tex.errors import ExpressionError
+from tex.frontend.einstein.literals import OPERATORS, calculate
+from tex.frontend.einstein.text import brief
+from tex.tir import expr as e
+from tex.tir.expr import Expr
+from tex.tir.intrinsics import if_then_else
+
+Value: TypeAlias = int | float | Expr
+
+_ARITHMETIC = {"+": e.Add, "-": e.Sub, "*": e.Mul, "/": e.Div, "//": e.Div, "%": e.FloorMod}
+_COMPARISONS = {"==": e.EQ, "!=": e.NE, "<": e.LT, "<=": e.LE, ">": e.GT, ">=": e.GE}
+_LOGIC = {"&": e.And, "|": e.Or}
+_SHIFTS = {"<<": e.ShiftLeft, ">>": e.ShiftRight}
+
+
+def dtype_of(x: Value) -> DType:
+    return x.dtype if isinstance(x, Expr) else INT32 if isinstance(x, int) else FLOAT32
+
+
+def common_dtype(*values: Value) -> DType:
+    return reduce(promote, map(dtype_of, values), INT8 if dtype_of(values[0]) is BOOL else dtype_of(values[0]))
+
+
+def typed(x: Value, dtype: DType | None = None) -> Expr:
+    """`x` in `dtype`, by default its own. A literal goes straight there, and an integer type must have room for it."""
+    dtype = dtype or dtype_of(x)
+    if isinstance(x, Expr):
+        return e.cast(x, dtype)
+    if dtype.is_integer and not dtype.holds(x):
+        fix = "give it a type that holds it, as in const(5000000000, `int64`)"
+        raise ExpressionError(f"{brief(x)} does not fit {dtype}", fix=fix)
+    return e.const(x, dtype)
+
+
+def converted(x: Value, dtype: DType) -> Expr:
+    """As a cast in C."""
+    if isinstance(x, Expr):
+        return e.cast(x, dtype)
+    return e.const(dtype.saturate(x) if isinstance(x, float) and dtype.is_integer else x, dtype, wrap=True)
+
+
+def truth(x: Value) -> Expr:
+    """That `x` is not zero."""
+    return x.value if isinstance(x, e.Cast) and x.value.dtype is BOOL else converted(x, BOOL)
+
+
+def unary(symbol: str, x: Value) -> Value:
+    if symbol == "~":
+        return e.cast(e.negate(truth(x)), INT8)
+    x = typed(x, common_dtype(x)) if isinstance(x, Expr) else x
+    return -x if symbol == "-" else x
+
+
+def binary(symbol: str, a: Value, b: Value) -> Value:
+    if symbol in _LOGIC:
+        return e.cast(e.fold(_LOGIC[symbol](truth(a), truth(b))), INT8)
+    if not isinstance(a, Expr) and not isinstance(b, Expr):
+        return calculate(symbol, a, b) if symbol in OPERATORS else e.const(_COMPARISONS[symbol].evaluate(a, b), INT8)
+    dtype = common_dtype(a, b)
+    if symbol == "**":
+        raise ExpressionError("** takes only bare literals", fix="write a.call(`pow`, b), or a * a")
+    if symbol == "//" and dtype.is_float:
+        raise ExpressionError(f"// needs integers, not {dtype}", fix="write a / b, or (a / b).call(`rfloor`) to floor")
+    if symbol in _SHIFTS:
+        return _shifted(symbol, typed(a, common_dtype(a)), b)
+    if symbol in _COMPARISONS:
+        return e.cast(e.binary(_COMPARISONS[symbol], typed(a, dtype), typed(b, dtype)), INT8)
+    return e.binary(_ARITHMETIC[symbol], typed(a, dtype), typed(b, dtype))
+
+
+def _shifted(symbol: str, a: Expr, count: Value) -> Expr:
+    """A count that is too large for the type of `a` must stay too large, rather than wrap."""
+    if (dtype := common_dtype(a, count)).is_float:
+        raise ExpressionError(f"{symbol} needs integers, not {dtype}", fix="convert with .cast(`int32`)")
+    if dtype_of(count).bits > a.dtype.bits or not isinstance(count, Expr):
+        wide = typed(count, INT64)
+        count = if_then_else(e.fold(e.And(wide >= 0, wide < 64)), wide, 64)
+    return e.binary(_SHIFTS[symbol], a, e.cast(count, a.dtype))
+
+
+def chosen(value: Value, conditions: Sequence[Expr], otherwise: Value, needs_all: bool) -> Expr:
+    """`value.when(conditions, otherwise)`."""
+    dtype, kind = dtype_of(value), e.And if needs_all else e.Or
+    if not (otherwise.dtype is dtype if isinstance(otherwise, Expr) else _holds(dtype, otherwise)):
+        other = otherwise.dtype if isinstance(otherwise, Expr) else f"{brief(otherwise)}, which that cannot hold"
+        fix = f"convert one of them, as in .cast(`{common_dtype(value, otherwise)}`)"
+        raise ExpressionError(f"one side of .when is {dtype}, and the other is {other}", fix=fix)
+    condition = reduce(lambda a, b: e.fold(kind(a, b)), conditions, e.const(needs_all).as_expr())
+    return if_then_else(condition, typed(value), typed(otherwise, dtype))
+
+
+def _holds(dtype: DType, literal: int | float) -> bool:
+    """A float may round, but not overflow."""
+    if dtype.is_float:
+        return math.isfinite(e.const(literal, dtype).value) == math.isfinite(literal)
+    return dtype.holds(literal) and literal % 1 == 0
