@@ -1,5 +1,9 @@
 """Wide accesses, shuffles, double buffers and reused shared memory are in the source, and change no number."""
 
+import os
+import random
+import re
+
 import numpy as np
 import pytest
 from running import check, numbers, on_gpus, refused
@@ -203,3 +207,38 @@ def test_an_argument_in_a_loop_of_a_threads_own_length_is_not_blamed_on_its_barr
     s[B].compute_at(s[C], C.op.reduce_axis[0])
     with refused("partly-written"):
         tex.build(s, [A, Lengths, B, C], "cuda")
+
+
+def largest_arrays(func):
+    """The elements of a kernel's largest local array, and the bytes of its shared memory."""
+    (kernel,) = func.imported_modules[0].kernels
+    sizes = re.findall(r"^ *(?!__shared__)[\w()]* ?float \w+\[(\d+)\];", source(func), re.M)
+    assert not kernel.has_dynamic_shared
+    assert kernel.params.count("pointer") == 3  # none has moved to global memory
+    return max(map(int, sizes)), kernel.static_shared_bytes
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:12").split(":"))))
+def test_a_tile_of_fused_axes_is_no_larger_than_any_other(seed):
+    choose = random.Random(seed).choice
+    batch, size, kernel = choose([1, 2, 8, 32, te.var("n")]), choose([7, 14, 17, 28, 35, 56]), choose([1, 3])
+    if seed % 3:
+        X, W = te.placeholder((batch, 64, size, size)), te.placeholder((choose([64, 256, 1024]), 64, kernel, kernel))
+        Y = topi.conv2d_nchw(X, W, 1, kernel // 2)
+    else:
+        X, W = te.placeholder((batch, choose([50, 197, 1500, 4097]), 64)), te.placeholder((64, choose([128, 256])))
+        k = te.reduce_axis((0, 64))
+        Y = te.compute((*X.shape[:2], W.shape[1]), lambda b, i, j: te.sum(X[b, i, k] * W[k, j], axis=k))
+    s = topi.cuda.schedule_conv2d_nchw_implicit_gemm(Y) if seed % 3 == 1 else tex.jit([X, W], Y, "cuda").schedule
+    sums, shared_bytes = largest_arrays(tex.build(s, [X, W, Y], "cuda"))
+    assert sums in (16, 32, 64)
+    assert shared_bytes <= {16: 16, 32: 24, 64: 32}[sums] << 10
+
+
+@on_gpus
+def test_a_product_over_an_empty_range(target):
+    depth = te.var("depth")
+    A, B, k = te.placeholder((50, depth)), te.placeholder((depth, 52)), te.reduce_axis((2, depth))
+    func = tex.jit([A, B], te.compute((50, 52), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k)), target)
+    for a, b in ((numbers(50, n), numbers(n, 52)) for n in (1, 21)):
+        np.testing.assert_array_equal(func(a, b), a[:, 2:] @ b[2:])

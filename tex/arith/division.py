@@ -6,12 +6,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import accumulate
 from math import gcd
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.tir.expr import Expr, FloorDiv, FloorMod, IntImm
+from tex.tir.node import walk
 
 
 def floor_div(a: Poly, b: Poly, facts: Facts) -> Poly:
@@ -98,19 +100,32 @@ def split_off_small_terms(p: Poly, multiple: int, facts: Facts) -> tuple[int, Po
 
 
 def recombine(p: Poly, facts: Facts) -> Poly:
-    """Put `a - b * (a // b)` for each `a % b` where the quotient then cancels."""
-    for atom in p.atoms:
-        if isinstance(atom, FloorMod) and len(p.terms) > 1:
-            a, b = Poly.of(atom.a), Poly.of(atom.b)
-            if facts.is_nonnegative(b - 1, 0):
-                factor, rest = p.split(atom)
-                quotient = floor_div(a, b, facts)
-                joined = factor * (a - b * quotient) + rest
-                cancels = set(joined.atoms).isdisjoint(set(quotient.atoms) - set(a.atoms))
-                if cancels and _divisions(joined) < _divisions(p):
-                    return recombine(joined, facts)
+    """Use `a == b * (a // b) + a % b` where the quotient and the remainder then cancel."""
+    for joined in _joinings(p, facts) if len(p.terms) > 1 else ():
+        if _divisions(joined) < _divisions(p):
+            return recombine(joined, facts)
     return p
 
 
+def _joinings(p: Poly, facts: Facts) -> Iterator[Poly]:
+    """From each remainder, and from each quotient: simplifying either may have left it a dividend of its own."""
+    for atom in p.atoms:
+        if isinstance(atom, FloorMod) and facts.is_nonnegative((b := Poly.of(atom.b)) - 1, 0):
+            a, (factor, rest) = Poly.of(atom.a), p.split(atom)
+            quotient = floor_div(a, b, facts)
+            joined = factor * (a - b * quotient) + rest
+            if set(joined.atoms).isdisjoint(set(quotient.atoms) - set(a.atoms)):
+                yield joined
+    for atom in p.atoms if any(isinstance(x, FloorMod) for x in p.atoms) else ():
+        if isinstance(atom, FloorDiv) and isinstance(atom.b, IntImm) and (c := atom.b.value) > 0:
+            a, (factor, rest) = Poly.of(atom.a), p.split(atom)
+            if factor.value is not None and factor.value % c == 0:
+                remainder = floor_mod(a, Poly.number(c), facts)
+                joined = (a - remainder) * (factor.value // c) + rest
+                if set(joined.atoms).isdisjoint(set(remainder.atoms) - set(a.atoms)):
+                    yield joined
+
+
 def _divisions(p: Poly) -> int:
-    return sum(isinstance(atom, FloorDiv | FloorMod) for atom in p.atoms)
+    """Those inside others too."""
+    return sum(isinstance(x, FloorDiv | FloorMod) for atom in p.atoms for x in walk(atom))

@@ -9,7 +9,7 @@ from functools import partial
 from tex.arith.poly import Poly
 from tex.autoschedule.gpu_matrices import as_product
 from tex.autoschedule.gpu_products import THREADS, on_plain_cores
-from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages
+from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages, work
 from tex.autoschedule.nests import followers_of
 from tex.autoschedule.plan import Plan
 from tex.te.tensor import Tensor
@@ -21,6 +21,7 @@ from tex.tir.node import find
 _WARP, _MOST_IN_A_ROW = 32, 8
 _WIDE_FROM = 1 << 16  # elements, which in fewer threads still occupy a GPU
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
+_FETCH_WORK = 6  # operations for an element, which a product may repeat in each block
 _SHARED_BYTES = 12 << 10  # for each operand
 
 
@@ -38,6 +39,7 @@ def schedule_for_gpu(plan: Plan) -> None:
         core = cores.get(out, out)
         if (product := as_product(plan, core, out)) is not None:
             on_plain_cores(product, partial(plan.choose, core.tensor))
+            done.update(_inline_into_fetches(plan, core, [x for x in stages if x not in cores]))
         elif (sides := _sides(core)) is not None:
             _small_product(plan, core, out, *sides)
         elif _takes_a_block(plan, core):
@@ -46,6 +48,17 @@ def schedule_for_gpu(plan: Plan) -> None:
             _turn_in_shared_memory(plan, out, *turned)
         else:
             _thread_for_each_element(plan, core, out)
+
+
+def _inline_into_fetches(plan: Plan, core: Stored, stages: list[Stored]) -> list[Stored]:
+    """An operand such as a padded image costs less to work out in each fetch than in a kernel of its own."""
+    inlined = []
+    for x in (x for x in stages if x.readers == [core] and x.op.reduction is None and not x.is_result):
+        is_cheap = work(x.terms) <= _FETCH_WORK and len(x.accesses) <= 1
+        if not any(part.calls_out for part in x.terms) and plan.choose(x.tensor, "in_fetch", is_cheap, [True, False]):
+            plan[x.tensor].compute_inline()
+            inlined.append(x)
+    return inlined
 
 
 def _takes_a_block(plan: Plan, core: Stored) -> bool:
