@@ -18,6 +18,12 @@ def _own_intrinsic_rules(monkeypatch):
     monkeypatch.setattr(rules, "_rules", {key: dict(levels) for key, levels in rules._rules.items()})
 
 
+@pytest.fixture(autouse=True)
+def _own_records(monkeypatch, tmp_path_factory, request):
+    """Tests neither read the user's committed records, nor each other's."""
+    monkeypatch.setenv("TEX_RECORDS", str(tmp_path_factory.getbasetemp() / f"records-{id(request.node)}.jsonl"))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item):
     """A test with "opencl" or "hlsl" in its name or its parameters needs a driver."""

@@ -8,9 +8,10 @@ from tex.errors import TexError as TVMError
 from tex.face import OtherSpellings, lazy
 
 if TYPE_CHECKING:
-    from tex import arith, compat, contrib, nd, runtime, target, te, testing, tir, topi
+    from tex import arith, auto_scheduler, autotvm, compat, contrib, nd, runtime, target, te, testing, tir, topi, tune
     from tex.driver.build import build
     from tex.driver.lower import lower
+    from tex.frontend.einstein.program import einstein
     from tex.frontend.jit import jit
     from tex.runtime.devices import cpu, cuda, device, hlsl, opencl, rocm
     from tex.runtime.devices import opencl as cl
@@ -33,6 +34,7 @@ else:
             "tir": "tex.tir",
             "topi": "tex.topi",
             "build": "tex.driver.build:build",
+            "einstein": "tex.frontend.einstein.program:einstein",
             "jit": "tex.frontend.jit:jit",
             "lower": "tex.driver.lower:lower",
             "IRModule": "tex.tir.function:IRModule",
@@ -57,6 +59,8 @@ __all__ = [
     "TexError",
     "TexWarning",
     "arith",
+    "auto_scheduler",
+    "autotvm",
     "build",
     "cl",
     "compat",
@@ -64,6 +68,7 @@ __all__ = [
     "cpu",
     "cuda",
     "device",
+    "einstein",
     "get_global_func",
     "hlsl",
     "ir",
@@ -80,4 +85,5 @@ __all__ = [
     "tir",
     "topi",
     "transform",
+    "tune",
 ]

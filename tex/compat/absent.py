@@ -8,12 +8,14 @@ from typing import NoReturn
 
 from tex.errors import TexError
 
-_BY_HAND = "write the schedule with te.create_schedule, or use one of topi's"
+_BY_HAND = "tune with tex.tune or auto_scheduler, or write the schedule with te.create_schedule"
 _IN_TE = "declare the computation with te.compute or te.hybrid.script, and schedule it with te.create_schedule"
 _GRAPHS = "compose the operators of topi, and build them with tex.build"
 _TARGETS = 'use the target "llvm", "cuda", "opencl", "rocm" or "hlsl"'
 _REMOTE = "write the function out with export_library, and load it on the other machine"
 _PASSES = "tex.build runs all the passes that a program needs; add your own with tir.transform.prim_func_pass"
+_CLUSTER = "use LocalRunner; to measure on other machines, pass a Dask client as client="
+_EACH_OPERATOR = "tune an operator as a tex.tune.Task, and commit the result"
 _LIBRARIES = "use the operators of topi, or call the library from te.extern"
 _NODES = "tex's loop nests have no such node; print(tex.lower(...)) shows what they have"
 
@@ -25,7 +27,6 @@ _TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation Conve
 
 # A face, some names in it, and what to do instead. A name that the face itself has is never looked up here.
 _TABLE = [
-    ("tex", "autotvm auto_scheduler", _BY_HAND),
     ("tex", "relay", _GRAPHS),
     ("tex.contrib", "graph_executor graph_runtime", _GRAPHS),
     ("tex.te", "gradient", "declare the derivative with te.compute"),
@@ -34,6 +35,10 @@ _TABLE = [
     ("tex", "relax", _GRAPHS),
     ("tex", "meta_schedule dlight", _BY_HAND),
     ("tex", "rpc micro", _REMOTE),
+    *((face, "RPCRunner", _CLUSTER) for face in ("tex.autotvm", "tex.autotvm.measure", "tex.auto_scheduler")),
+    ("tex.autotvm", "tophub graph_tuner apply_graph_best feature database", "use tex.jit, and tune with tex.tune"),
+    ("tex.autotvm.task", "extract_from_program extract_from_multiple_program", _EACH_OPERATOR),
+    ("tex.auto_scheduler", "extract_tasks ApplyHistoryBest", _EACH_OPERATOR),
     ("tex", "call_llvm_intrin", "call a C function with call_extern, and supply it with the pragma import_c"),
     ("tex.te", "create_prim_func extern_primfunc", "use te.create_schedule, and give that to tex.lower or tex.build"),
     ("tex.tir", "Schedule schedule TensorIntrin tensor_intrin Block BlockRealize", _IN_TE),

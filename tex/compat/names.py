@@ -50,6 +50,33 @@ HOMES: dict[str, dict[str, str]] = {
     "tex._ffi": _from("tex", "register_func get_global_func"),
     "tex._ffi.runtime_ctypes": _from("tex.runtime", "DataType Device"),
     "tex._ffi.base": {"TVMError": _ERROR},
+    "tex.auto_scheduler": {
+        **_all_mean("tex.auto_scheduler", "cost_model measure measure_record search_policy search_task"),
+        **_all_mean("tex.auto_scheduler", "compute_dag task_scheduler workload_registry"),
+        **_from("tex.autotvm", "MeasureErrorNo MeasureResult"),
+        "MeasureInput": "tex.auto_scheduler.logs:MeasureInput",
+        "PythonBasedMeasureCallback": "builtins:object",
+        "load_best": "tex.auto_scheduler:load_best_record",
+    },
+    "tex.autotvm.measure": {
+        **_from("tex.autotvm", "MeasureErrorNo MeasureInput MeasureResult"),
+        **_all_mean("tex.autotvm.measure", "measure measure_methods"),
+    },
+    "tex.autotvm.task": {
+        **_from("tex.autotvm", "ApplyHistoryBest ConfigEntity FallbackContext"),
+        **_all_mean("tex.autotvm.task", "task topi_integration"),
+        "dispatcher": "tex.autotvm.dispatch",
+    },
+    "tex.autotvm.task.space": {
+        **_from("tex.autotvm.configs", "ConfigEntity ConfigSpace FallbackConfigEntity"),
+        **_from("tex.autotvm.entities", "AnnotateEntity OtherOptionEntity ReorderEntity SplitEntity"),
+        **_from("tex.autotvm.entities", "InstantiationError"),
+        "get_factors": "tex.autotvm.policies:factors_of",
+    },
+    "tex.autotvm.tuner": {
+        **_all_mean("tex.autotvm.tuner", "ga_tuner index_based_tuner tuner xgboost_tuner"),
+        "callback": "tex.autotvm.callback",
+    },
     "tex.build_module": _from("tex", "build lower build_config"),
     "tex.container": {"Array": "builtins:list", "Map": "builtins:dict", "Range": "tex.ir:Range"},
     "tex.contrib": {"util": "tex.contrib.utils"},

@@ -16,13 +16,13 @@ from tex.runtime.host_code import HostCode, Prototype, Variant
 from tex.runtime.module import Module
 from tex.target.target import Target
 from tex.te.identity import program_text
-from tex.tir.rules import has_users_rules
+from tex.tir.rules import users_rules
 from tex.tir.transform import PassContext
 
 
 def remembered(args: Sequence[object], target: Target, choices: object, build: Callable[[], Module]) -> Module:
     """What `build` gives, which must depend on nothing but the program, the target and the text of `choices`."""
-    is_customized = PassContext.current().config or has_users_rules() or target.kind.passes or target.kind.build
+    is_customized = PassContext.current().config or users_rules() or target.kind.passes or target.kind.build
     if is_customized or target.libs or target.kind.device != "cpu" or (program := program_text(args)) is None:
         return build()
     built = cache(build)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,10 +11,12 @@ import numpy as np
 from tex.arith.facts import Facts
 from tex.arith.poly import integer
 from tex.arith.simplify import normalize
+from tex.autoschedule.choices import Config
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.schedule import plan_for
 from tex.driver.build import build
+from tex.driver.graphs import checked_graph
 from tex.driver.parameters import find_parameters
 from tex.driver.remembered import remembered
 from tex.driver.signature import Signature
@@ -25,12 +27,12 @@ from tex.runtime.ndarray import NDArray, array, empty, from_dlpack, numpy_empty
 from tex.schedule.placement import Program
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.target import Target
-from tex.te.declare import compute
-from tex.te.tensor import PlaceholderOp, Tensor
+from tex.te.tensor import Tensor
 from tex.tir.expr import Expr, Var
 from tex.tir.function import ArgumentExtent
 from tex.tir.indices import as_list
 from tex.tir.node import find, substitute
+from tex.tune.committed import best_committed
 
 
 def jit(
@@ -41,12 +43,14 @@ def jit(
     name: str = "jit",
     checked: bool = False,
     winograd: bool = True,
+    config: Mapping[str, Any] | None = None,
 ) -> Jitted:
     """A function that takes an array or a number for each of `inputs`, and returns the `outputs`.
 
-    Without `winograd`, every convolution sums the very products that it declares.
+    Without `winograd`, every convolution sums the very products that it declares. `config` sets knobs of the schedule;
+    by default they are those of the best record that tuning has committed, and with `{}` the scheduler's own picks.
     """
-    return Jitted(inputs, outputs, Target(target), name, checked, winograd)
+    return Jitted(inputs, outputs, Target(target), name, checked, winograd, config)
 
 
 class Jitted:
@@ -56,19 +60,23 @@ class Jitted:
     """
 
     def __init__(
-        self, inputs: Any, outputs: Any, target: Target, name: str, checked: bool, winograd: bool = True
+        self,
+        inputs: Any,
+        outputs: Any,
+        target: Target,
+        name: str,
+        checked: bool,
+        winograd: bool = True,
+        config: Mapping[str, Any] | None = None,
     ) -> None:
-        self.inputs: list[Tensor | Var] = as_list(inputs)
-        self.outputs: list[Tensor] = [_as_tensor(x) for x in as_list(outputs)]
-        for x in (x for x in self.inputs if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)):
-            raise ArgumentError(f"the input {x.name} is computed", fix="list the placeholders that it is computed from")
-        if not self.outputs or not all(
-            isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in self.outputs
-        ):
-            raise ArgumentError(f"the outputs must be one or more computed tensors, not {outputs!r}")
+        self.inputs, self.outputs = checked_graph(inputs, outputs)
         self.target, self._winograd, args = target, bool(winograd), [*self.inputs, *self.outputs]
+        self._wanted = _checked(config) if config is not None else self._committed_config()
+        if config:
+            self._plan.choices.check_all_were_taken()
         self._on_cpu = target.kind.device == "cpu"
-        choices = str(name), bool(checked), self._winograd, len(self.inputs), self._on_cpu and Machine.of(target)
+        machine = self._on_cpu and Machine.of(target)
+        choices = str(name), bool(checked), self._winograd, len(self.inputs), machine, self._wanted
         self.module = remembered(
             args, target, choices, lambda: build(self.schedule, args, target, name=name, checked=checked)
         )
@@ -85,9 +93,18 @@ class Jitted:
         is_ordinary = all(isinstance(x, Tensor) and x.dtype.lanes == 1 and x.dtype is not BFLOAT16 for x in args)
         self._takes_numpy = self._on_cpu and is_ordinary  # as it is, with nothing to convert
 
+    def _committed_config(self) -> Config:
+        record = best_committed(self.outputs, self.target)
+        return {} if record is None else record.config
+
     @cached_property
     def _plan(self) -> Plan:
-        return plan_for(self.outputs, self.target, self._winograd)
+        return plan_for(self.outputs, self.target, self._winograd, self._wanted)
+
+    @property
+    def config(self) -> Config:
+        """The value of each knob of its schedule."""
+        return {name: knob.value for name, knob in self._plan.choices.knobs.items()}
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -179,9 +196,10 @@ class Jitted:
         return f"jit({inputs} -> {outputs}, target={self.target})"
 
 
-def _as_tensor(output: Any) -> Any:
-    """Arithmetic on tensors with no dimensions gives an expression."""
-    return compute((), lambda: output, "result") if isinstance(output, Expr) else output
+def _checked(config: object) -> Config:
+    if not isinstance(config, Mapping):
+        raise ArgumentError(f"a config must be a dict of knobs, not {config!r}", fix="see the function's .config")
+    return dict(config)
 
 
 def _are_plain(args: tuple[Any, ...]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +26,17 @@ def read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ArgumentError(f"cannot read {path}", why=error.strerror or str(error)) from None
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """As editors save it: UTF-8 or UTF-16, with or without a byte-order mark, and with any ends of lines."""
+    content = read(path)
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_wide else "utf-8-sig", errors)
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "replace")  # what Windows has long called ANSI
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

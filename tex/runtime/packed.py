@@ -77,6 +77,10 @@ def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any
     return None if allow_missing and name not in _functions else _registered(name)
 
 
+def users_functions() -> dict[str, Callable[..., Any]]:
+    return {name: f for name, f in _functions.items() if not str(getattr(f, "__module__", "")).startswith("tex.")}
+
+
 def _registered(name: str) -> Callable[..., Any]:
     if name not in _functions:
         nearest = suggest(name, _functions)

@@ -179,9 +179,12 @@ def register_target(
     if not all(map(callable, own if build is None else (*own, build))):
         raise TargetError(f"the passes and the build of {name} must be functions")
     keys, lineage = (name, *base.keys), (name, *base.lineage)
-    _KINDS[name] = TargetKind(
-        name, keys, base.device, (*base.options, *options), lineage, own + base.passes, build or base.build
-    )
+    all_options = *base.options, *options
+    add_kind(TargetKind(name, keys, base.device, all_options, lineage, own + base.passes, build or base.build))
+
+
+def add_kind(kind: TargetKind) -> None:
+    _KINDS[kind.name] = kind
 
 
 def _parsed(target: object) -> tuple[str, dict[str, Any]]:

@@ -76,8 +76,9 @@ def is_users(rule: Rule) -> bool:
     return getattr(rule, "__module__", "") != __name__
 
 
-def has_users_rules() -> bool:
-    return any(is_users(rule) for levels in _rules.values() for rule in levels.values())
+def users_rules() -> list[tuple[str, str, int, Rule]]:
+    """Each with its intrinsic, its target and its level."""
+    return [(*key, level, rule) for key, levels in _rules.items() for level, rule in levels.items() if is_users(rule)]
 
 
 def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:

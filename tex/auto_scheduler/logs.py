@@ -1,0 +1,81 @@
+"""The logs of searches, as pairs of what was measured and its result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tex.auto_scheduler.workloads import State
+from tex.autotvm.record import MeasureResult, result_of
+from tex.errors import warn
+from tex.runtime.files import AnyPath
+from tex.target.target import Target
+from tex.tune.records import Record, as_record, read_records
+
+
+class LoggedTask(NamedTuple):
+    workload_key: str
+    target: Target
+
+
+class MeasureInput(NamedTuple):
+    task: LoggedTask
+    state: State
+
+
+Pair = tuple[MeasureInput, MeasureResult]
+
+
+@dataclass(frozen=True)
+class RecordToFile:
+    """Among a search's callbacks, it appends each trial to the file."""
+
+    filename: AnyPath = "auto_scheduler_tuning.json"
+
+
+def read_log(filename: AnyPath) -> list[Record]:
+    """TVM's own records are lists of steps that only its scheduler can take, so they are passed over."""
+    foreign = Record("", "", "", {})
+
+    def decode(line: Any) -> Record:
+        return foreign if isinstance(line, dict) and {"i", "r", "v"} <= line.keys() else as_record(line)
+
+    records = read_records(filename, decode)
+    if count := sum(x is foreign for x in records):
+        warn(f"{filename} has {count} record(s) of TVM's own search, which tex cannot replay\n  fix: tune again")
+    return [x for x in records if x is not foreign]
+
+
+def as_pair(record: Record) -> Pair:
+    task = LoggedTask(record.notes.get("workload_key", ""), Target(record.target))
+    return MeasureInput(task, State(task.target, record.config)), result_of(record)
+
+
+def load_records(filename: AnyPath) -> Iterator[Pair]:
+    return map(as_pair, read_log(filename))
+
+
+def load_best_record(
+    filename: AnyPath, workload_key: str | None = None, target: Any = None, include_compatible: bool = False
+) -> Pair | tuple[None, None]:
+    pairs = [
+        (inp, result)
+        for inp, result in load_records(filename)
+        if not result.error_no
+        and workload_key in (None, inp.task.workload_key)
+        and (target is None or Target(target).kind.device == inp.task.target.kind.device)
+    ]
+    return min(pairs, key=lambda pair: pair[1].seconds) if pairs else (None, None)
+
+
+@dataclass(frozen=True)
+class RecordReader:
+    filename: AnyPath = "auto_scheduler_tuning.json"
+
+    def __iter__(self) -> Iterator[Pair]:
+        return load_records(self.filename)
+
+    def read_lines(self, max_lines: int | None = None, skip_lines: int = 0) -> tuple[list[Any], list[Any]]:
+        pairs = list(self)[skip_lines:][:max_lines]
+        return [inp for inp, _ in pairs], [result for _, result in pairs]

@@ -1,0 +1,91 @@
+"""A workload is a function that declares a graph. Its key is the function's name and its arguments, as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tex.autoschedule.choices import Config
+from tex.autoschedule.plan import Plan
+from tex.autoschedule.schedule import plan_for
+from tex.autotvm.workloads import args_to_workload, deserialize_args, serialize_args
+from tex.errors import ArgumentError, suggest
+from tex.schedule.schedule import Schedule
+from tex.target.target import Target
+from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
+from tex.tune.samples import count_operations
+
+_workloads: dict[str, Callable[..., Any]] = {}
+
+
+def register_workload(func_name: Any, f: Callable[..., Any] | None = None, override: bool = False) -> Any:
+    """`f` returns the graph's inputs and outputs as one list. A name may be registered again, as when a cell reruns."""
+    if callable(func_name):
+        func_name, f = func_name.__name__, func_name
+    if f is None:
+        return partial(register_workload, func_name)
+    _workloads[func_name] = f
+    return f
+
+
+def _name_of(func: Any) -> str:
+    return next((name for name, f in _workloads.items() if f is func), getattr(func, "__name__", func))
+
+
+def make_workload_key(func: Any, args: Sequence[Any]) -> str:
+    if not isinstance(args, list | tuple):
+        raise ArgumentError(f"args must be a tuple of the workload's arguments, not {args!r}")
+    return json.dumps(args_to_workload(args, _name_of(func)))
+
+
+def declare(func: Any, args: Sequence[Any]) -> Any:
+    """`func` is a function, or the name of one."""
+    if not callable(func) and (not isinstance(func, str) or func not in _workloads):
+        fix = suggest(func, _workloads) if _workloads else "decorate it with @auto_scheduler.register_workload"
+        raise ArgumentError(f"there is no workload {func!r}", fix=fix, kind="unknown-name")
+    return (func if callable(func) else _workloads[func])(*deserialize_args(args))
+
+
+class State(NamedTuple):
+    """One schedule."""
+
+    target: Target
+    config: Config
+
+
+class ComputeDAG:
+    """Of a list of tensors, or of a workload's key."""
+
+    def __init__(self, compute_or_sche: Any) -> None:
+        tensors = compute_or_sche
+        if isinstance(tensors, str):
+            try:
+                name, *args = serialize_args(json.loads(tensors))
+            except (ValueError, TypeError):
+                raise ArgumentError(f"{tensors!r} is not the key of a workload") from None
+            tensors = declare(name, args)
+        if not isinstance(tensors, list | tuple) or not all(isinstance(x, Tensor) for x in tensors):
+            raise ArgumentError(f"a workload is a list of tensors, not {tensors!r}", fix="return [A, B, C]")
+        self.tensors: list[Tensor] = list(tensors)
+        self.inputs = [x for x in self.tensors if isinstance(x.op, PlaceholderOp)]
+        self.outputs = [x for x in self.tensors if x not in self.inputs]
+        self.ops, self.flop_ct = producers_first(x.op for x in tensors), float(count_operations(self.outputs, {}))
+
+    def _plan(self, state: State) -> Plan:
+        return plan_for(self.outputs, state.target, False, state.config)
+
+    def apply_steps_from_state(self, state: State, layout_rewrite: object = None) -> tuple[Schedule, list[Tensor]]:
+        return self._plan(state).schedule, list(self.tensors)
+
+    def print_python_code_from_state(self, state: State) -> str:
+        return self._plan(state).script()
+
+    def __str__(self) -> str:
+        return "".join(
+            f"{op.name}({', '.join(x.name for x in op.axis)}) = {', '.join(map(str, op.body))}\n"
+            if isinstance(op, ComputeOp)
+            else f"{op.name} = {type(op).__name__.removesuffix('Op').upper()} {list(op.shape)}\n"
+            for op in self.ops
+        )

@@ -1,0 +1,232 @@
+"""The `cfg` of a template: a whole space while the knobs are collected, and otherwise one point of it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tex.autotvm import policies
+from tex.autotvm.entities import BY_KIND, AnnotateEntity, Entity, OtherOptionEntity, ReorderEntity, SplitEntity, plain
+from tex.errors import ArgumentError, ScheduleError, suggest
+from tex.tir.axis import IterVar
+from tex.tir.expr import IntImm
+
+
+class Axis:
+    """It stands for a loop while knobs are defined. Its length is None if that depends on the config."""
+
+    def __init__(self, of: Any = None) -> None:
+        length = of.length if isinstance(of, Axis) else of.dom and of.dom.extent if isinstance(of, IterVar) else of
+        self.length: int | None = int(length) if isinstance(length, numbers.Integral | IntImm) else None
+
+
+@dataclass(frozen=True)
+class KnobSpace:
+    entities: list[Entity]
+    description: str
+    product: int = 0  # the length that a split divides
+
+    def __len__(self) -> int:
+        return len(self.entities)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.entities[index]
+
+    def __repr__(self) -> str:
+        return f"{self.description} len={len(self)}"
+
+
+class _NoKnob(ScheduleError, KeyError):
+    """Also what Python expects of a missing key."""
+
+
+class _OutsideSpace(ArgumentError, IndexError):
+    pass
+
+
+class ConfigSpace:
+    """Each knob reads as its first value."""
+
+    is_fallback = False
+
+    def __init__(self) -> None:
+        self.space_map: dict[str, KnobSpace] = {}
+        self._entity_map: dict[str, Entity] = {}
+        self._filter: Callable[[Mapping[str, Entity]], object] | None = None
+        self.errors: list[str] = []
+        self.flop, self.cost, self.code_hash = 0.0, None, None
+
+    axis = reduce_axis = staticmethod(Axis)
+
+    def _define(self, name: str, outputs: int, make: Callable[[], KnobSpace]) -> list[Axis]:
+        self.space_map[name] = space = make()
+        if not space.entities:
+            raise ScheduleError(f"the knob {name} has no values", fix="loosen its filter, or give it candidates")
+        self._entity_map[name] = copy(space[0])
+        return [Axis() for _ in range(outputs)]
+
+    def define_knob(self, name: str, candidate: Iterable[Any]) -> list[Axis]:
+        """`cfg[name].val` is one of the candidates."""
+        if not isinstance(candidate, Iterable):
+            raise ScheduleError(f"the candidates of {name} must be a list, not {candidate!r}")
+        entities: list[Entity] = [*map(OtherOptionEntity, candidate)]
+        axes = self._define(name, 0, lambda: KnobSpace(entities, f"OtherOption({entities})"))
+        # A log holds a tuple as a list, and other objects as text.
+        self._entity_map[name] = next((x for x in entities if x.plain == self[name].plain), self[name])
+        return axes
+
+    def define_split(self, name: str, axis: Any, policy: str = "factors", **kwargs: Any) -> list[Axis]:
+        """Into `num_outputs` loops. `filter`, `max_factor`, `no_tail` and `candidate` narrow the choice."""
+        count, length = _option(name, kwargs, "num_outputs"), Axis(axis).length
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise ScheduleError(f"num_outputs of {name} must be a whole number of at least 1, not {count!r}")
+
+        def make() -> KnobSpace:
+            if policy == "candidate":
+                sizes: Iterable[Any] = _option(name, kwargs, "candidate")
+            elif length is None or length < 1:
+                fix = "give an axis of the operation that has a constant extent, or its length as a number"
+                raise ScheduleError(f"the length that {name} splits is not known", fix=fix, kind="dynamic-extent")
+            else:
+                sizes = policies.splits(
+                    length, int(count), policy, kwargs.get("max_factor", length), kwargs.get("no_tail")
+                )
+            entities = [x for x in map(SplitEntity, sizes) if (kwargs.get("filter") or bool)(x)]
+            if any(len(x.size) != count for x in entities):
+                raise ScheduleError(f"each candidate of {name} must have {count} sizes")
+            return KnobSpace([*entities], f"Split(policy={policy}, product={length}, num_outputs={count})", length or 0)
+
+        return self._define(name, int(count), make)
+
+    def define_reorder(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[Axis]:
+        def make() -> KnobSpace:
+            orders = policies.orders(list(axes), policy, partial(_option, name, kwargs))
+            return KnobSpace([*map(ReorderEntity, orders)], f"Reorder(policy={policy})")
+
+        return self._define(name, len(axes), make)
+
+    def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[Axis]:
+        def make() -> KnobSpace:
+            choices = policies.markings(len(axes), policy, partial(_option, name, kwargs))
+            return KnobSpace([*map(AnnotateEntity, choices)], f"Annotate(policy={policy})")
+
+        return self._define(name, len(axes), make)
+
+    def multi_filter(self, filter: Callable[[Mapping[str, Entity]], object]) -> None:
+        """Keep only the configs for which `filter`, given the value of each knob, is true."""
+        self._filter = filter
+
+    def add_flop(self, flop: Any) -> None:
+        self.flop += float(flop)
+
+    def raise_error(self, msg: str) -> None:
+        """Refuse this config, once the template has returned."""
+        self.errors.append(msg)
+
+    def valid(self) -> bool:
+        return not self.errors
+
+    @property
+    def dims(self) -> list[int]:
+        return [len(space) for space in self.space_map.values()]
+
+    @property
+    def range_length(self) -> int:
+        return math.prod(self.dims)
+
+    def point2knob(self, point: int) -> list[int]:
+        """The first knob changes most often."""
+        return [int(point) // math.prod(self.dims[:n]) % size for n, size in enumerate(self.dims)]
+
+    def knob2point(self, knob: Sequence[int]) -> int:
+        return sum(int(place) * math.prod(self.dims[:n]) for n, place in enumerate(knob))
+
+    def _entities_at(self, index: int) -> dict[str, Entity]:
+        return {name: x[n] for (name, x), n in zip(self.space_map.items(), self.point2knob(index), strict=True)}
+
+    def is_index_valid(self, index: int) -> bool:
+        return 0 <= index < self.range_length and (self._filter is None or bool(self._filter(self._entities_at(index))))
+
+    def get(self, index: int) -> ConfigEntity:
+        if not isinstance(index, numbers.Integral) or not self.is_index_valid(index):
+            raise _OutsideSpace(f"{index!r} is not the index of a config", why=f"there are {self.range_length}")
+        return ConfigEntity(index, None, self._entities_at(index))
+
+    def __len__(self) -> int:
+        return self.range_length if self._filter is None else sum(map(self.is_index_valid, range(self.range_length)))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entity_map)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._entity_map:
+            fix = suggest(name, self._entity_map)
+            fix = fix if fix.endswith("?") else "define it before its use"
+            raise _NoKnob(f"there is no knob {name!r}", fix=fix, kind="unknown-name")
+        return self._entity_map[name]
+
+    def __setitem__(self, name: str, entity: Entity) -> None:
+        self._entity_map[name] = entity
+
+    def __repr__(self) -> str:
+        knobs = "".join(f"  {n:2} {name}: {space}\n" for n, (name, space) in enumerate(self.space_map.items()))
+        return f"ConfigSpace (len={len(self)}, range_length={self.range_length}, space_map=\n{knobs})"
+
+
+def _option(knob: str, options: Mapping[str, Any], name: str) -> Any:
+    if name not in options:
+        raise ScheduleError(f"the knob {knob} needs the argument {name}=")
+    return options[name]
+
+
+class ConfigEntity(ConfigSpace):
+    """One config. A knob that the template has gained since it was logged takes its first value."""
+
+    def __init__(self, index: int, code_hash: Any, entity_map: Mapping[str, Entity], constraints: object = ()) -> None:
+        super().__init__()
+        self.index, self.code_hash, self._entity_map = index, code_hash, dict(entity_map)
+
+    def _define(self, name: str, outputs: int, make: Callable[[], KnobSpace]) -> list[Axis]:
+        return [Axis() for _ in range(outputs)] if name in self._entity_map else super()._define(name, outputs, make)
+
+    def to_json_dict(self) -> dict[str, Any]:
+        entities = [(name, x.kind, x.plain) for name, x in self._entity_map.items()]
+        return {"index": plain(self.index), "code_hash": self.code_hash, "entity": entities}
+
+    @staticmethod
+    def from_json_dict(json_dict: Mapping[str, Any]) -> ConfigEntity:
+        try:
+            entities = {str(name): BY_KIND[kind](value) for name, kind, value in json_dict["entity"]}
+        except (KeyError, TypeError, ValueError) as error:
+            raise ArgumentError("this is not what to_json_dict gives", why=repr(error)) from None
+        return ConfigEntity(json_dict.get("index", -1), json_dict.get("code_hash"), entities)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"{list(self._entity_map.items())},{self.code_hash},{self.index}"
+
+
+class FallbackConfigEntity(ConfigEntity):
+    """The config when no log has one. A template may set its knobs to a good guess."""
+
+    is_fallback = True
+
+    def __init__(self) -> None:
+        super().__init__(-1, None, {})
+
+    def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
+        """From the innermost loop out, take the largest factor that is within its limit. -1 is no limit."""
+        if len(self[name].size) != len(constraints):
+            raise ScheduleError(f"{name} has {len(self[name].size)} loops, but {len(constraints)} limits are given")
+        rest, sizes = self.space_map[name].product, list[int]()
+        for limit in reversed(constraints):
+            sizes.insert(0, max(n for n in policies.factors_of(rest) if n <= max(limit, 1) or limit == -1))
+            rest //= sizes[0]
+        self[name] = SplitEntity(sizes)

@@ -1,0 +1,163 @@
+"""TVM's tuners, each a strategy of `tex.tune`."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tex.autoschedule.choices import Config
+from tex.autotvm.configs import ConfigEntity
+from tex.autotvm.dispatch import Pair, logger
+from tex.autotvm.measure import timing_of
+from tex.autotvm.record import MeasureInput, MeasureResult, from_pair, result_of
+from tex.autotvm.task import Task
+from tex.errors import ArgumentError, warn
+from tex.face import lazy
+from tex.tune.engine import Engine, StrategyMaker, as_strategy, open_bench
+from tex.tune.progress import speed
+from tex.tune.records import Record
+from tex.tune.space import Space
+from tex.tune.strategies import Strategy
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy(__name__, {})
+
+__all__ = ["GATuner", "GridSearchTuner", "RandomTuner", "Tuner", "XGBTuner"]
+
+Callback = Callable[["Tuner", list[MeasureInput], list[MeasureResult]], object]
+
+
+class Tuner:
+    """A subclass defines `has_next` and `next_batch`, and perhaps `update`."""
+
+    def __init__(self, task: Task, **kwargs: Any) -> None:
+        if not isinstance(task, Task):
+            raise ArgumentError(f"a tuner needs what autotvm.task.create returns, not {task!r}")
+        self.task, self.space, self.param = task, task.config_space, kwargs
+        self._history: list[Record] = []
+        self.reset()
+
+    def reset(self) -> None:
+        self.best_config: ConfigEntity | None = None
+        self.best_measure_pair: Pair | None = None
+        self.best_flops, self.best_iter, self.n_trial, self.ttl = 0.0, 0, 0, 0
+
+    def has_next(self) -> bool:
+        raise NotImplementedError
+
+    def next_batch(self, batch_size: int) -> Sequence[ConfigEntity]:
+        raise NotImplementedError
+
+    def update(self, inputs: list[MeasureInput], results: list[MeasureResult]) -> None:
+        """It is told of each trial."""
+
+    def load_history(self, data_set: Iterable[Pair], min_seed_records: int = 0) -> None:
+        """Learn from earlier trials of this task on this device, and do not repeat them."""
+        self._history += [from_pair(*pair) for pair in data_set]
+
+    def _strategy(self) -> StrategyMaker:
+        def proposed() -> Iterator[ConfigEntity]:
+            while self.has_next() and (batch := self.next_batch(1)):
+                yield from batch
+
+        return lambda space, random: _Listed(space, random, proposed())
+
+    def tune(
+        self,
+        n_trial: int,
+        measure_option: dict[str, Any],
+        early_stopping: int | None = None,
+        callbacks: Sequence[Callback] = (),
+        si_prefix: str = "G",
+    ) -> None:
+        """Measure `n_trial` more configs, or stop after `early_stopping` in a row that were no better."""
+        if not isinstance(n_trial, numbers.Real) or not n_trial >= 0:
+            raise ArgumentError(f"n_trial must be a number of at least 0, not {n_trial!r}")
+        if not isinstance(measure_option, dict) or not {"builder", "runner"} <= measure_option.keys():
+            raise ArgumentError("measure_option must be what autotvm.measure_option returns")
+        task, runner, self.n_trial = self.task, measure_option["runner"], int(min(n_trial, 1 << 62))
+        timing, task.ref_input = timing_of(measure_option["builder"], runner), runner.ref_input or ()
+        with closing(open_bench(task, timing, measure_option.get("client"), is_thorough=True)) as bench:
+            task.device = bench.device
+            history = (replace(x, device=x.device or bench.device) for x in self._history)  # TVM's logs name none
+            engine, last_gain = Engine(task, bench, self._strategy(), random.getrandbits(64), history), 0
+            for count, record in enumerate(engine.run(self.n_trial)):
+                inp = MeasureInput(task.target, task, self.space.get(task.index_of(record.config)))
+                last_gain = count if self._note(count, record, inp, result := result_of(record)) else last_gain
+                self.ttl = min(last_gain + (early_stopping or self.n_trial), self.n_trial - 1) - count
+                self.update([inp], [result])
+                for callback in callbacks:
+                    callback(self, [inp], [result])
+                if self.ttl <= 0:
+                    break
+        if self.best_config is None and self._history:
+            last = self._history[-1]
+            warn(f"every trial of {task.name} failed, the last as {last.failure!r}: {last.message}")
+
+    def _note(self, count: int, record: Record, inp: MeasureInput, result: MeasureResult) -> bool:
+        """Whether it is the best so far."""
+        self._history.append(record)
+        outcome = f"{record.failure}: {record.message}" if record.failure else speed(result.seconds, self.task.flop)
+        logger.debug("trial %d: %s\t%s", count + 1, outcome, inp.config)
+        is_best = result.seconds < (self.best_measure_pair[1].seconds if self.best_measure_pair else math.inf)
+        if is_best:
+            self.best_config, self.best_measure_pair, self.best_iter = inp.config, (inp, result), count
+            self.best_flops = self.task.flop / max(result.seconds, 1e-12)
+        return is_best
+
+
+class _Listed(Strategy):
+    starts_untuned, patience = False, math.inf
+
+    def __init__(self, space: Space, random: random.Random, entities: Iterable[ConfigEntity]) -> None:
+        super().__init__(space, random)
+        self._entities = entities
+
+    def configs(self) -> Iterator[Config]:
+        return ({name: config[name].plain for name in config} for config in self._entities)
+
+
+class GridSearchTuner(Tuner):
+    """`range_idx` has the first and the last index to try."""
+
+    def __init__(self, task: Task, range_idx: tuple[int, int] | None = None) -> None:
+        super().__init__(task)
+        first, last = range_idx or (0, self.space.range_length - 1)
+        self._indices = range(max(first, 0), min(last + 1, self.space.range_length))
+
+    def _order(self) -> Iterable[int]:
+        return self._indices
+
+    def _strategy(self) -> StrategyMaker:
+        entities = (self.space.get(index) for index in self._order() if self.space.is_index_valid(index))
+        return lambda space, random: _Listed(space, random, entities)
+
+
+class RandomTuner(GridSearchTuner):
+    def _order(self) -> Iterator[int]:
+        """A shuffle that is made as it is read, since the indices may be too many to list."""
+        first, stop, swapped = self._indices.start, self._indices.stop, dict[int, int]()
+        for place in range(first, stop):
+            other = random.randrange(place, stop)
+            yield swapped.get(other, other)
+            swapped[other] = swapped.get(place, place)
+
+
+class GATuner(Tuner):
+    """TVM's options are accepted, and have no effect."""
+
+    def __init__(self, task: Task, *args: Any, **kwargs: Any) -> None:
+        super().__init__(task, **kwargs)
+
+    def _strategy(self) -> StrategyMaker:
+        return as_strategy("genetic")
+
+
+class XGBTuner(GATuner):
+    def _strategy(self) -> StrategyMaker:
+        return as_strategy("learned")

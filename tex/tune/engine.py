@@ -1,0 +1,129 @@
+"""The loop that every tuner runs: take configs from a strategy, make their schedules, and measure those."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tex.autoschedule.choices import Config
+from tex.errors import ArgumentError, TexError, suggest, warn
+from tex.tune.bench import Bench, LocalBench, Outcome, Timing
+from tex.tune.cluster import ClusterBench
+from tex.tune.keys import target_key
+from tex.tune.learned import Learned, load_xgboost
+from tex.tune.parcels import Parcel, pack, users_settings
+from tex.tune.records import Record
+from tex.tune.space import Space, config_key
+from tex.tune.strategies import Genetic, Grid, Random, Strategy
+from tex.tune.tasks import Tunable
+
+StrategyMaker = Callable[[Space, random.Random], Strategy]
+
+_STRATEGIES: dict[str, StrategyMaker] = {"learned": Learned, "genetic": Genetic, "random": Random, "grid": Grid}
+
+
+def as_strategy(strategy: str | StrategyMaker) -> StrategyMaker:
+    maker = _STRATEGIES.get(strategy) if isinstance(strategy, str) else strategy
+    if not callable(maker):
+        fix = suggest(strategy, _STRATEGIES) + "; or give a subclass of tex.tune.Strategy"
+        raise ArgumentError(f"there is no strategy {strategy!r}", fix=fix, kind="unknown-name")
+    if maker is Learned:
+        try:
+            load_xgboost()
+        except TexError as error:
+            warn(f"{error.what}, so this search is genetic\n  fix: {error.fix}")
+            return Genetic
+    return maker
+
+
+def open_bench(task: Tunable, timing: Timing, client: Any = None, is_thorough: bool = False) -> Bench:
+    options = task.target, timing, users_settings(task.target), is_thorough
+    return LocalBench(*options) if client is None else ClusterBench(client, *options)
+
+
+class Engine:
+    """`history` has earlier trials. Those of other programs, targets and devices are passed over."""
+
+    def __init__(
+        self, task: Tunable, bench: Bench, strategy: StrategyMaker, seed: int | None, history: Iterable[Record] = ()
+    ) -> None:
+        self.task, self.bench, self.key = task, bench, (task.program, target_key(task.target), bench.device)
+        self.space = Space(task, bench.machine)
+        self.space.records += [x for x in history if x.key == self.key]
+        self._seen = {config_key(x.config) for x in self.space.records}  # and the scripts
+        self._fresh = self._fresh_configs(strategy(self.space, random.Random(seed)))
+
+    def run(self, count: int) -> Iterator[Record]:
+        """Up to `count` new trials, each as soon as it is finished."""
+        while count > 0:
+            configs, invalid = list[Config](), list[Record]()
+            parcels = self._batch(min(count, self.bench.batch), configs, invalid)
+            to_beat = min((x.seconds for x in self.space.records), default=math.inf)
+            for number, outcome in self.bench.measure(parcels, to_beat):
+                yield self._noted(self.record(configs[number], outcome))
+            yield from map(self._noted, invalid)
+            count = count - len(configs) - len(invalid) if configs or invalid else 0
+
+    def _batch(self, count: int, configs: list[Config], invalid: list[Record]) -> Iterator[Parcel]:
+        """It makes each schedule while those before are being built, and fills the two lists as it goes."""
+        for _, (config, made) in zip(range(count), self._fresh, strict=False):
+            if isinstance(made, Outcome):
+                invalid.append(self.record(config, made))
+            else:
+                configs.append(config)
+                yield made
+
+    def compare(self, configs: Sequence[Config]) -> list[Record]:
+        parcels = [pack(self.task.candidate(config, self.bench.machine)) for config in configs]
+        return list(map(self.record, configs, self.bench.compare(parcels)))
+
+    def record(self, config: Config, outcome: Outcome) -> Record:
+        return Record(*self.key, config, *outcome, notes=self.task.notes(config))
+
+    def _noted(self, record: Record) -> Record:
+        self.space.records.append(record)
+        return record
+
+    def _fresh_configs(self, strategy: Strategy) -> Iterator[tuple[Config, Parcel | Outcome]]:
+        """The untuned config comes first. When a strategy of tex's own finds nothing new, the grid finds the rest."""
+        yield from self._new_among([{}] * strategy.starts_untuned)
+        yield from self._new_among(strategy.configs(), strategy.patience)
+        if type(strategy) in _STRATEGIES.values():
+            yield from self._new_among(Grid(self.space, strategy.random).configs())
+
+    def _new_among(
+        self, configs: Iterable[Config], most_repeats: float = math.inf
+    ) -> Iterator[tuple[Config, Parcel | Outcome]]:
+        repeats = 0
+        for config in configs:
+            if not isinstance(config, Mapping):
+                raise ArgumentError(f"a strategy must yield dicts of knobs, not {config!r}")
+            if (repeats := repeats + 1) > most_repeats:
+                return
+            if self._is_new(config_key(config)) and self.task.allows(config) and (made := self._made(dict(config))):
+                repeats = 0
+                yield made
+
+    def _made(self, config: Config) -> tuple[Config, Parcel | Outcome] | None:
+        """None if it comes to a schedule that was measured before."""
+        made: Parcel | Outcome
+        try:
+            candidate = self.task.candidate(config, self.bench.machine)
+            self.space.learn(config, candidate.knobs)
+            made, script = pack(candidate), candidate.script
+        except Exception as error:  # a template is the user's code, which may refuse a config in any way
+            made, script = Outcome((), "invalid", error.what if isinstance(error, TexError) else repr(error)), ""
+        whole = config
+        with suppress(Exception):
+            whole = self.space.completed(config)
+        is_new = (whole == config or self._is_new(config_key(whole))) and (not script or self._is_new(script))
+        return (whole, made) if is_new else None
+
+    def _is_new(self, key: str) -> bool:
+        """It is new only once."""
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new

@@ -1,0 +1,58 @@
+"""What a record is filed under. Records outlive releases, so these texts must never change."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+
+from tex import cpuinfo
+from tex.runtime.devices import device
+from tex.runtime.library import num_threads
+from tex.target.target import Target
+from tex.te.tensor import ComputeOp, Tensor, producers_first
+from tex.tir.expr import Call, Const, Expr, ProducerLoad, Var
+from tex.tir.node import walk
+
+
+def program_key(outputs: Iterable[Tensor]) -> str:
+    """The last name, and a digest of the graph's names, shapes and rules.
+
+    Two programs that it confuses, such as two hybrid kernels of one name, share only the setting of their knobs.
+    """
+    ordered, lines = sorted(outputs, key=lambda x: x.name), []
+    for op in producers_first(x.op for x in ordered):
+        lines += [f"{x.name} {x.dtype} {_words(x.shape)}" for x in op.outputs]
+        if isinstance(op, ComputeOp):
+            lines += [_words(op.reduction.source if op.reduction is not None else op.body)]
+            lines += [f"{axis.name} {_words(axis.dom)}" for axis in op.reduce_axis]
+            lines += [op.reduction.combiner.name] if op.reduction is not None else []
+    return f"{ordered[-1].name}-{digest(*lines)}"
+
+
+def _words(parts: Iterable[Expr]) -> str:
+    """Each distinct node, with the numbers of its operands."""
+    numbers: dict[int, int] = {}
+    words = []
+    for node in (node for part in parts for node in walk(part)):
+        numbers.setdefault(id(node), len(numbers))
+        named = node.producer if isinstance(node, ProducerLoad) else node
+        label = named.name if isinstance(node, Var | Call | ProducerLoad) else getattr(node, "symbol", "")  # type: ignore[union-attr]
+        words.append(f"{node.value if isinstance(node, Const) else label}{[numbers[id(x)] for x in node.children]}")
+    return " ".join(words)
+
+
+def digest(*lines: str) -> str:
+    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:16]
+
+
+def target_key(target: Target) -> str:
+    """The same for a target's synonyms, and for any order of its options."""
+    name = {"llvm": "c", "stackvm": "c", "hip": "rocm"}.get(target.kind.name, target.kind.name)
+    return str(Target({"kind": name, **dict(sorted(target.attrs.items()))}))
+
+
+def device_key(target: Target) -> str:
+    """The hardware that runs the target's code in this process."""
+    if target.kind.device == "cpu":
+        return f"{cpuinfo.name()}, {num_threads()} threads"
+    return device(target.kind.device).device_name

@@ -1,0 +1,38 @@
+"""A progress bar with the best rate so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from tex.tune.records import Record
+
+
+def duration(seconds: float) -> str:
+    unit, scale = next(((x, n) for x, n in (("s", 1), ("ms", 1e3)) if seconds * n >= 1), ("us", 1e6))
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def speed(seconds: float, operations: float) -> str:
+    return duration(seconds) + (f", {operations / max(seconds, 1e-12) / 1e9:.4g} GFLOP/s" if operations else "")
+
+
+class Progress:
+    def __init__(
+        self, total: int, operations: float, earlier: Sequence[Record] = (), label: str = "", is_shown: bool = True
+    ) -> None:
+        self._operations, self._failures = operations, sum(bool(x.failure) for x in earlier)
+        self._best = min((x.seconds for x in earlier), default=math.inf)
+        total = max(total, len(earlier))
+        self._bar = tqdm(total=total, initial=len(earlier), desc=label, unit="trial", disable=not is_shown, smoothing=0)
+
+    def add(self, record: Record) -> None:
+        self._best, self._failures = min(self._best, record.seconds), self._failures + bool(record.failure)
+        notes = [f"best {speed(self._best, self._operations)}"] if self._best < math.inf else []
+        self._bar.set_postfix_str("; ".join(notes + [f"{self._failures} failed"] * bool(self._failures)), refresh=False)
+        self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()

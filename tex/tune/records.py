@@ -1,0 +1,102 @@
+"""Tuning records, and the files of JSON Lines that hold them. docs/tuning.md describes the format."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tex.autoschedule.choices import Config
+from tex.errors import ArgumentError, warn
+from tex.runtime.files import AnyPath, as_path, read_text
+
+if sys.platform != "win32":
+    import fcntl
+
+FORMAT = 1
+_MOST_REPORTED = 5  # lines of one file
+
+
+@dataclass(frozen=True)
+class Record:
+    """One trial: a config of a program, and how it fared on a device."""
+
+    program: str
+    target: str
+    device: str
+    config: Config
+    times: tuple[float, ...] = ()  # the seconds of a call, in each repeat
+    failure: str = ""  # "invalid", "build", "build-timeout", "run", "run-timeout" or "wrong-result"
+    message: str = ""
+    date: float = field(default_factory=time.time)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        """Infinite if it failed."""
+        return statistics.median(self.times) if self.times and not self.failure else math.inf
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.program, self.target, self.device
+
+    def as_line(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)})
+
+
+def as_record(line: Any) -> Record:
+    """From one line's JSON. It raises ValueError, which says what is wrong with that."""
+    if not isinstance(line, dict) or type(line.get("format")) is not int:
+        raise ValueError("it is not a record of tex's")
+    if line["format"] > FORMAT:
+        raise ValueError(f"it has format {line['format']}, from a later version of tex")
+    required = {"program": str, "target": str, "device": str, "config": dict, "times": list}
+    optional = {"failure": str, "message": str, "date": int | float, "notes": dict}
+    kinds: dict[str, Any] = required | {name: kind for name, kind in optional.items() if name in line}
+    for name in (name for name, kind in kinds.items() if not isinstance(line.get(name), kind)):
+        raise ValueError(f"its {name!r} is missing, or of the wrong type")
+    if not all(type(x) in (int, float) and 0 <= x < 1e30 for x in line["times"]):
+        raise ValueError("its times are not numbers of seconds")
+    fields: dict[str, Any] = {name: tuple(line[name]) if name == "times" else line[name] for name in kinds}
+    return Record(**fields)
+
+
+def read_records(path: AnyPath, decode: Callable[[Any], Record] = as_record) -> list[Record]:
+    """All records of a file. A line that is none, such as one that a crash tore, is reported and skipped."""
+    file, records, problems = as_path(path), [], []
+    for number, line in enumerate(read_text(file, errors="replace").split("\n"), 1):
+        if (line := line.strip().lstrip("\ufeff")) and not line.startswith("#"):
+            try:
+                records.append(decode(json.loads(line)))
+            except (ValueError, RecursionError) as error:
+                reason = "it is not whole JSON" if isinstance(error, json.JSONDecodeError) else error
+                problems.append(f"\n  line {number}: {reason}")
+    if problems:
+        warn(f"skipped {len(problems)} line(s) of {file}{''.join(problems[:_MOST_REPORTED])}")
+    return records
+
+
+def append_records(path: AnyPath, records: Iterable[Record]) -> None:
+    """Any number of processes may append at once. What follows a torn line starts a line of its own."""
+    file = as_path(path)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with open(file, "a+b") as log:
+            if sys.platform != "win32":
+                with suppress(OSError):  # a file system without locks still appends each write whole, if it is local
+                    fcntl.flock(log, fcntl.LOCK_EX)
+            log.seek(0)
+            marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}  # if an editor saved it so
+            newline = "\n".encode(encoding := marks.get(log.read(2), "utf-8"))
+            log.seek(max(log.seek(0, 2) - len(newline), 0))
+            is_torn = log.read() not in (b"", newline)
+            log.write(newline * is_torn + b"".join(x.as_line().encode(encoding) + newline for x in records))
+    except OSError as error:
+        raise ArgumentError(f"cannot write {file}", why=error.strerror or str(error)) from None

@@ -1,0 +1,71 @@
+"""What a search found."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from tex.autoschedule.choices import Config
+from tex.errors import ArgumentError
+from tex.extras import need
+from tex.runtime.files import AnyPath, as_path, replacing
+from tex.tune.committed import commit
+from tex.tune.progress import speed
+from tex.tune.records import Record
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """`best` and `untuned` were timed in turns after the search. `best` is the untuned one unless another beat it."""
+
+    trials: list[Record]
+    best: Record
+    untuned: Record
+    operations: float  # in one call
+
+    @property
+    def config(self) -> Config:
+        """`tex.jit(..., config=)` takes it."""
+        return self.best.config
+
+    @property
+    def seconds(self) -> float:
+        return self.best.seconds
+
+    @property
+    def speedup(self) -> float:
+        return self.untuned.seconds / max(self.seconds, 1e-12)
+
+    def commit(self, force: bool = False) -> None:
+        """From now on `tex.jit` uses it on this kind of device; unless a faster one is committed, and not `force`."""
+        commit(self.best, force)
+
+    def plot(self, path: AnyPath | None = None) -> Any:
+        """A Matplotlib figure of each trial's speed and of the best so far, which is also saved to `path`."""
+        figure = need("matplotlib.figure", "tune", "a plot").Figure(figsize=(7, 3.5), layout="constrained")
+        axes, work = figure.subplots(), self.operations / 1e9 or 1
+        numbers, rates = range(1, len(self.trials) + 1), [work / max(x.seconds, 1e-12) for x in self.trials]
+        axes.scatter(numbers, rates, s=12, color=["tab:red" if x.failure else "tab:blue" for x in self.trials])
+        axes.step(numbers, list(accumulate(rates, max)), where="post", color="tab:orange", label="best so far")
+        if self.untuned.seconds < math.inf:
+            axes.axhline(work / max(self.untuned.seconds, 1e-12), color="gray", linestyle="--", label="untuned")
+        axes.set(xlabel="trial", ylabel="GFLOP/s" if self.operations else "calls a second", ylim=(0, None))
+        axes.legend(loc="lower right")
+        if path is not None:
+            with replacing(as_path(path)) as draft:
+                try:
+                    figure.savefig(draft, format=draft.suffix[1:] or "png")
+                except ValueError as error:
+                    raise ArgumentError(f"cannot save a plot as {draft.name}", why=str(error)) from None
+        return figure
+
+    def __repr__(self) -> str:
+        failures = Counter(x.failure for x in self.trials if x.failure)
+        failed = f" ({', '.join(f'{count} {kind}' for kind, count in failures.items())})" * bool(failures)
+        gain = f", {self.speedup:.2f} times as fast as untuned" * (self.untuned.seconds < math.inf)
+        return (
+            f"{speed(self.seconds, self.operations)} on {self.best.device}{gain}, in {len(self.trials)} trials{failed}"
+        )

@@ -1,0 +1,78 @@
+"""Ways to choose the next config to measure."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from tex.autoschedule.choices import Config
+from tex.tune.space import Space
+
+
+class Strategy(ABC):
+    """Subclass it, and give the class to `search`."""
+
+    starts_untuned = True  # whether the untuned config is measured before any of its own
+    patience: float = 300  # configs in a row that were measured before, after which it counts as spent
+
+    def __init__(self, space: Space, random: random.Random) -> None:
+        self.space, self.random = space, random
+
+    @abstractmethod
+    def configs(self) -> Iterator[Config]:
+        """Yield what to measure. A config that was measured before is passed over, and costs no trial.
+
+        Several are taken before any is measured. The results then appear in `self.space.records`.
+        """
+
+
+class Random(Strategy):
+    def configs(self) -> Iterator[Config]:
+        while True:
+            yield self.space.sample(self.random)
+
+
+class Grid(Strategy):
+    """Every config in turn. The knob that is decided last changes most often."""
+
+    patience = math.inf
+
+    def configs(self) -> Iterator[Config]:
+        config: Config | None = {}
+        while config is not None:
+            yield config
+            config = self._after(config)
+
+    def _after(self, config: Config) -> Config | None:
+        knobs = dict(self.space.knobs(config))
+        while knobs:
+            name, (value, options) = knobs.popitem()
+            if (place := options.index(value) + 1) < len(options):
+                return {name: knob.value for name, knob in knobs.items()} | {name: options[place]}
+        return None
+
+
+class Genetic(Strategy):
+    """Children of the fastest configs: mutants, and mixtures of two parents. Now and then, a stranger."""
+
+    parents = 12
+    strangers = 0.1  # their share, once there are enough parents
+
+    def configs(self) -> Iterator[Config]:
+        while True:
+            yield self.child([x.config for x in self.space.best(self.parents)])
+
+    def child(self, parents: list[Config]) -> Config:
+        """Of `parents`, which are in order, the earlier are the likelier."""
+        if self.random.random() < (self.strangers if len(parents) >= self.parents else 0.5):
+            return self.space.sample(self.random)
+        first, second = (self._one_of(parents or [{}]) for _ in range(2))
+        mutant = self.space.mutate(first, self.random, self.random.choice([1, 1, 2, 3]))
+        if self.random.random() < 0.7:
+            return mutant
+        return mutant | {name: value for name, value in second.items() if self.random.random() < 0.5}
+
+    def _one_of(self, parents: list[Config]) -> Config:
+        return parents[int(len(parents) * self.random.random() ** 2)]

@@ -1,0 +1,92 @@
+"""What is tuned: a program, a target, and a way from a config to a schedule."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tex.autoschedule.choices import Config, Knob
+from tex.autoschedule.machine import Machine
+from tex.autoschedule.schedule import plan_for
+from tex.driver.graphs import checked_graph
+from tex.errors import ArgumentError
+from tex.schedule.schedule import Schedule, create_schedule
+from tex.target.target import Target
+from tex.te.tensor import Tensor
+from tex.tir.expr import Var
+from tex.tune.keys import program_key
+from tex.tune.samples import Sample, count_operations
+
+
+class Candidate(NamedTuple):
+    knobs: dict[str, Knob]
+    schedule: Schedule
+    sample: Sample  # which has the function's arguments
+    target: Target
+    script: str = ""  # if it is known. Two configs with one script need only one trial
+
+
+class Tunable(ABC):
+    """The empty config is the untuned one."""
+
+    program: str
+    target: Target
+    operations: float = 0  # of arithmetic in one call, if that is known
+
+    @abstractmethod
+    def candidate(self, config: Config, machine: Machine | None = None) -> Candidate:
+        """`machine` is the CPU that will run it. An exception makes the config invalid."""
+
+    def knobs(self, config: Config, machine: Machine | None = None) -> dict[str, Knob]:
+        return self.candidate(config, machine).knobs
+
+    def allows(self, config: Config) -> bool:
+        """A config that it rules out takes no trial."""
+        return True
+
+    def notes(self, config: Config) -> dict[str, Any]:
+        """What its record should say besides."""
+        return {}
+
+
+class Task(Tunable):
+    """A graph, as `tex.jit` takes it. Its knobs are the choices of the automatic scheduler.
+
+    It is timed at the `sizes` of its variables, and on random inputs but for the `arrays` given. Both go by name.
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        outputs: Any,
+        target: Target | str = "c",
+        *,
+        sizes: Mapping[str, float] | None = None,
+        arrays: Mapping[str, Any] | None = None,
+        winograd: bool = True,
+    ) -> None:
+        self.inputs, self.outputs = checked_graph(inputs, outputs)
+        self.target, self.program, self._winograd = Target(target), program_key(self.outputs), bool(winograd)
+        args: Sequence[Tensor | Var] = [*self.inputs, *self.outputs]
+        self._sample = Sample.of(create_schedule(self.outputs), args, _checked_sizes(sizes), arrays or {})
+        self.operations = count_operations(self.outputs, self._sample.values)
+
+    def candidate(self, config: Config, machine: Machine | None = None) -> Candidate:
+        plan = plan_for(self.outputs, self.target, self._winograd, config, machine)
+        return Candidate(plan.choices.knobs, plan.schedule, self._sample, self.target, plan.script())
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))
+        return f"Task({inputs} -> {outputs}, target={self.target})"
+
+
+def _checked_sizes(sizes: object) -> Mapping[str, float]:
+    sizes = {} if sizes is None else sizes
+    if not isinstance(sizes, Mapping) or not all(
+        isinstance(x, numbers.Real) and math.isfinite(x) for x in sizes.values()
+    ):
+        raise ArgumentError(f"sizes must give a number for each variable's name, not {sizes!r}")
+    return {str(getattr(key, "name", key)): value for key, value in sizes.items()}
