@@ -234,6 +234,8 @@ def test_text_is_read_as_people_save_and_paste_it(as_saved):
 
 def test_long_sums_and_long_programs_are_read():
     assert tex.einstein("out[I] = " + " + ".join(["row[I]"] * 3000), INPUTS).outputs[0].dtype == "float32"
+    tests = ", ".join(f"I != {n}" for n in range(4, 3000))
+    assert tex.einstein(f"out[I] = row[I].when([{tests}], 0) where I in 3000", INPUTS).outputs[0].shape == [3000]
     chain = "a0[I] = row[I]; " + "; ".join(f"a{n + 1}[I] = a{n}[I]" for n in range(1100))
     assert tex.einstein(chain, INPUTS).outputs[0].name == "a1100"
 

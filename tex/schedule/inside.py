@@ -24,9 +24,10 @@ from tex.tir import expr as e
 from tex.tir.axis import Range
 from tex.tir.conditions import conjoin, is_inside
 from tex.tir.expr import Expr, Var
-from tex.tir.node import Recursion, descend
+from tex.tir.node import Recursion, descend, walk
 
 _MOST_CONDITIONS = 32
+_LARGEST_CONDITION = 1_000  # nodes
 _MOST_CORNERS = 16
 
 
@@ -42,8 +43,10 @@ class Place(NamedTuple):
         return self._replace(ranges={**self.ranges, var: dom}, known=self.known.within(var, *dom))
 
     def assuming(self, condition: Expr) -> Place:
-        """Conditions on data are left out, and so are the outermost of a long chain."""
+        """Conditions on data are left out, and so are huge ones and the outermost of a long chain."""
         part = descend(_on_indices(condition, True))
+        if next(islice(walk(part), _LARGEST_CONDITION, None), None) is not None:
+            return self._replace(is_exact=False)
         kept = self.conditions if part is e.TRUE else (*self.conditions[1 - _MOST_CONDITIONS :], part)
         is_exact = self.is_exact and not condition.reads and len(self.conditions) < _MOST_CONDITIONS
         return Place(self.ranges, kept, self.known.assuming(part), is_exact)

@@ -55,7 +55,7 @@ def read_dtype(spelling: object, may_be_opaque: bool) -> DType | Opaque:
 
 def checked_extent(size: Any, what: str) -> int:
     """A size may have a label, as in "n:64"."""
-    if isinstance(size, str) and (found := re.fullmatch(r"\s*(?:\w+\s*:)?\s*(-?\d{1,30})\s*", size, re.ASCII)):
+    if isinstance(size, str) and (found := re.fullmatch(r"(?:\w+\s*:\s*)?(-?\d{1,30})", size.strip(), re.ASCII)):
         size = int(found[1])
     is_number = isinstance(size, Real) and not isinstance(size, bool)
     if not is_number or size % 1 != 0:

@@ -1,4 +1,4 @@
-"""From tokens to statements, by recursive descent. docs/einstein.md has the grammar."""
+"""From tokens to statements, by recursive descent. docs/einstein.md describes the language."""
 
 from __future__ import annotations
 
