@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PAGES = "guide", "jit", "gpu", "operators", "extending", "hybrid", "deployment", "einstein"
 
 
 def test_the_demo_checks_and_times_every_target(capsys):
@@ -19,11 +20,12 @@ def test_the_demo_checks_and_times_every_target(capsys):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{x}.md" for x in ("guide", "jit", "gpu", "operators", "extending", "hybrid", "deployment"))],
+    ["README.md", *(f"docs/{x}.md" for x in PAGES), pytest.param("docs/tuning.md", marks=pytest.mark.thorough)],
 )
-def test_examples_run_and_print_what_is_shown(page, tmp_path, capsys):
+def test_examples_run_and_print_what_is_shown(page, tmp_path, capsys, monkeypatch):
     """A page's Python blocks make one script, and its `text` blocks are what that prints."""
     text = (ROOT / page).read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
     script = tmp_path / "example.py"
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), "utf-8")
     assert "tex" in runpy.run_path(str(script))

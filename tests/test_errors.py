@@ -5,6 +5,8 @@ import operator
 import os
 import pickle
 import re
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 from unittest import mock
@@ -28,11 +30,23 @@ def example(kind, sign):
     return "\n".join(line[2:] for line in lines if line[0] in (" ", sign))
 
 
+@contextmanager
+def _own_extras():
+    """An example may pretend that one is missing."""
+    before = dict(sys.modules)
+    try:
+        yield
+    finally:
+        for name in [name for name, module in sys.modules.items() if module is None]:
+            del sys.modules[name]
+            sys.modules.update({name: before[name]} if name in before else {})
+
+
 def run(code):
     """Run the preamble and `code` as a notebook runs a cell: from no file, with the source in `linecache`."""
     source = PREAMBLE + code + "\n"
     cell = {"<cell>": (len(source), None, source.splitlines(keepends=True), "<cell>")}
-    with mock.patch.dict(linecache.cache, cell), mock.patch.dict(os.environ):
+    with mock.patch.dict(linecache.cache, cell), mock.patch.dict(os.environ), _own_extras():
         exec(compile(source, "<cell>", "exec"), {"tir": tir})
 
 

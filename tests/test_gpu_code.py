@@ -137,6 +137,19 @@ def test_a_row_and_its_reductions_are_one_kernel(target, operator):
     assert len(func.module.imported_modules[0].kernels) == 1
 
 
+@on_gpus
+@pytest.mark.parametrize(("shape", "axis"), [((70, 10), 1), ((3, 40, 50), 1), ((5, 100), 1), ((100, 3), 0), ((1, 90), 1)])
+def test_so_are_short_rows_and_columns_and_one_result_for_each(target, shape, axis):
+    x = numbers(*shape)
+    X, total = te.placeholder(shape), np.exp(x).sum(axis, keepdims=True)
+    Peak = topi.max(X, axis, keepdims=True)
+    logarithm = topi.log(topi.sum(topi.exp(X - Peak), axis, keepdims=True)) + Peak
+    for Y, want in ((topi.nn.softmax(X, axis), np.exp(x) / total), (logarithm, np.log(total))):
+        func = tex.jit(X, Y, target)
+        np.testing.assert_allclose(func(x), want, rtol=1e-5)
+        assert len(func.module.imported_modules[0].kernels) == 1
+
+
 @pytest.mark.parametrize(("target", "kernel", "stride"), [("cuda", 3, 2), ("opencl", 1, 1)])
 def test_a_convolution_as_an_implicit_product(target, kernel, stride):
     x, w = numbers(3, 5, 9, 12), numbers(70, 5, kernel, kernel)

@@ -31,6 +31,10 @@ REFUSALS = {
         "reduction-moved",
         "wrong-scope",
     ],
+    "11_einstein.py": ["read-out-of-bounds"],
+    "12_tuning.py": [],
+    "13_templates.py": [],
+    "14_command_line.py": [],
 }
 
 

@@ -77,6 +77,8 @@ Kind = Literal[
     "bad-target",
     "missing-compiler",
     "compiler-failed",
+    "missing-extra",
+    "tuning-failed",
     "device-unavailable",
     "out-of-memory",
     "internal",

@@ -33,7 +33,7 @@ def schedule_for_gpu(plan: Plan) -> None:
         if out in done:
             continue
         plan.paragraph()
-        if members := _block_for_each_row(plan, out, stages):
+        if members := _kernel_for_the_rows(plan, out, stages):
             done.update(members)
             continue
         core = cores.get(out, out)
@@ -132,7 +132,7 @@ def _turn_in_shared_memory(plan: Plan, out: Stored, read: Access, down: IterVar)
     plan[square].storage_align(plan[square].op.axis[read.dimension_of(last)], _WARP, 1)
 
 
-def _block_for_each_row(plan: Plan, out: Stored, stages: list[Stored]) -> Collection[Stored]:
+def _kernel_for_the_rows(plan: Plan, out: Stored, stages: list[Stored]) -> Collection[Stored]:
     """One kernel for a stage and the reductions over its rows, as in a softmax. Returns the stages taken along."""
     members = followers_of(out, stages)
     reductions = [x for x in members if x.op.reduction is not None]
@@ -142,26 +142,34 @@ def _block_for_each_row(plan: Plan, out: Stored, stages: list[Stored]) -> Collec
     rows, row = ([axis for n, axis in enumerate(out.op.axis) if (n in places) == side] for side in (True, False))
     count, length = (math.prod(out.extents[axis] for axis in axes) for axes in (rows, row))
     small = [x for x in members if math.prod(x.extents[axis] for axis in x.op.axis) == count]
-    if (
-        len(out.op.axis) - 1 in places
-        or length < _WARP
-        or not all(x in small and x.is_regular and x.may_reassociate for x in reductions)
-    ):
+    if not all(x in small and x.is_regular and x.may_reassociate and _sides(x) is None for x in reductions):
         return ()
-    if any(part.calls_out for x in members for part in x.terms) or len(members) > _MOST_IN_A_ROW:
+    is_epilogue = length == 1 and len(reductions) == 1
+    if is_epilogue or len(members) > _MOST_IN_A_ROW or any(part.calls_out for x in members for part in x.terms):
         return ()
-    threads = _threads(plan, out, min(max(1 << (length // 4).bit_length() - 1, _WARP), THREADS))
+    length = length if length > 1 else max(x.steps // count for x in reductions)
+    steps = (abs(x.stride(k)) for stage in reductions for k in stage.op.reduce_axis[-1:] for x in stage.accesses)
+    pick = length >= _WARP and (1 in steps or count < _WARP)  # the threads of a warp should read neighbours
+    takes_a_block = plan.choose(out.tensor, "block_for_each", pick, [True, False])
     stage = plan[out.tensor]
     stage.reorder(*rows, *row)
-    stage.bind(block := stage.fuse(*rows), "blockIdx.x")
-    stage.bind(stage.split(stage.fuse(*row), threads)[1], "threadIdx.x")
+    place = stage.fuse(*rows)
+    if takes_a_block:
+        threads = _threads(plan, out, min(max(1 << (length // 4).bit_length() - 1, _WARP), THREADS))
+        stage.bind(place, "blockIdx.x")
+        if row:
+            stage.bind(stage.split(stage.fuse(*row), threads)[1], "threadIdx.x")
+    else:
+        block, place = stage.split(place, _threads(plan, out, 2 * _WARP))
+        stage.bind(block, "blockIdx.x")
+        stage.bind(place, "threadIdx.x")
     for member in members:
         own = plan[member.tensor]
         if member not in small:  # computing it again is cheaper than keeping a row
             own.compute_inline()
             continue
-        own.compute_at(out.tensor, block)
-        if member.op.reduce_axis:
+        own.compute_at(out.tensor, place)
+        if takes_a_block and member.op.reduce_axis:
             own.bind(own.split(own.fuse(*member.op.reduce_axis), threads)[1], "threadIdx.x")
     return members
 
