@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tex.autoschedule.by_axes import has_axis_knobs, schedule_by_axes
 from tex.autoschedule.cpu import schedule_for_cpu
 from tex.autoschedule.gpu import schedule_for_gpu
 from tex.autoschedule.kernels import schedule_kernels_for_cpu, schedule_kernels_for_gpu
@@ -23,11 +24,15 @@ def plan_for(
 ) -> Plan:
     """`config` overrides some of the scheduler's choices. `machine` is the CPU to plan for, by default this one."""
     plan = Plan(outputs, config)
-    if target.kind.device == "cpu":
-        machine = machine or Machine.of(target)
+    machine = (machine or Machine.of(target)) if target.kind.device == "cpu" else None
+    if has_axis_knobs(config or {}):
+        schedule_by_axes(plan, outputs[-1], machine)
+    elif machine:
         schedule_for_cpu(plan, machine, winograd)
-        schedule_kernels_for_cpu(plan, machine.threads)
     else:
         schedule_for_gpu(plan)
+    if machine:
+        schedule_kernels_for_cpu(plan, machine.threads)
+    else:
         schedule_kernels_for_gpu(plan)
     return plan
