@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from weakref import proxy
 
 from tex.arith.facts import Facts
+from tex.driver.collector import collector_paused
 from tex.driver.devices import describe_kernels, launch_limits, sure_shared_bytes
 from tex.dtype import INT64
 from tex.errors import ArgumentError, limited_depth
@@ -32,7 +34,7 @@ from tex.tir.function import PrimFunc
 from tex.tir.stmt import buffers_exposed, move_buffers
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
-_C_FLAGS = (
+C_FLAGS = (
     "-O3 -std=gnu11 -w -fwrapv -ffp-contract=fast -fno-math-errno -fno-trapping-math "
     "-fno-strict-aliasing -flax-vector-conversions"
 )
@@ -43,6 +45,7 @@ def entry_symbol(function: PrimFunc) -> str:
 
 
 @limited_depth()
+@collector_paused()
 def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], DeviceModule | None]:
     """The host's C source with its compiler flags, and the device's code if there is a device."""
     device, facts = target.kind.device, Facts(function.assumptions)
@@ -63,25 +66,33 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     sized = replace(function, params=(*function.params, *function.sizes))
     strided, device_code = None, None
     if device == "cpu":
-        compact, _ = version(sized, pipeline.for_cpu(facts, instructions.vector_bits), "")
+        compact, _ = version(sized, last_passes(facts, target), "")
         if (general := _with_strides(sized)) is not None:
             strided, _ = version(general, pipeline.for_strided_arguments(facts), "_strided")
     else:
-        passes = pipeline.for_gpu(
-            facts, dialect, launch_limits(target).threads, _warp_size(target), sure_shared_bytes(target)
-        )
-        if dialect is dialects.HLSL:
-            compact, kernels = version(sized, [check_fits_hlsl, *passes], "")
-            source = _edited(shader_source(kernels, function.included), target)
-        else:
-            compact, kernels = version(sized, passes, "")
-            source = _edited(kernel_source(kernels, dialect, function.included), target)
+        compact, kernels = version(sized, last_passes(facts, target), "")
+        source = _edited(device_source(kernels, target, function.included), target)
         device_code = DeviceModule(device, source, describe_kernels(compact, kernels, target), target.arch)
         device_code.reporter = partial(report_kernels, compact, kernels, proxy(device_code))
     printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
     sections.append("\n".join(printer.entry(entry_symbol(function), compact, strided)))
     source = "\n\n".join(filter(None, [abi_source().rstrip(), "\n".join(helpers.lines()), *sections])) + "\n"
-    return source, (*_C_FLAGS.split(), *instructions.flags), device_code
+    return source, (*C_FLAGS.split(), *instructions.flags), device_code
+
+
+def last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
+    """Those before the launches are outlined, for arguments that are contiguous."""
+    if target.kind.device == "cpu":
+        return pipeline.for_cpu(facts, target.instruction_set.vector_bits)
+    dialect, threads = dialects.BY_DEVICE[target.kind.device], launch_limits(target).threads
+    passes = pipeline.for_gpu(facts, dialect, threads, _warp_size(target), sure_shared_bytes(target))
+    return [check_fits_hlsl, *passes] if dialect is dialects.HLSL else passes
+
+
+def device_source(kernels: Sequence[PrimFunc], target: Target, included: Sequence[str]) -> str:
+    """Each kernel is one paragraph, and they come last."""
+    dialect = dialects.BY_DEVICE[target.kind.device]
+    return shader_source(kernels, included) if dialect is dialects.HLSL else kernel_source(kernels, dialect, included)
 
 
 def _warp_size(target: Target) -> int:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import atexit
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -69,6 +70,15 @@ def cached(key: Iterable[str], suffix: str, make: Callable[[Path], object]) -> P
             f"cannot write to the compile cache in {folder}", why=str(error), fix="free some space or set TEX_CACHE_DIR"
         ) from None
     return entry
+
+
+def entries() -> list[list[Path]]:
+    """The files of each entry, known by its checksum. Whatever else is in the folder is not listed."""
+    by_name: dict[str, list[Path]] = {}
+    for path in directory().iterdir():
+        if re.fullmatch(r"[0-9a-f]{32}\.\w+", path.name) and path.is_file():
+            by_name.setdefault(path.stem, []).append(path)
+    return [files for files in by_name.values() if any(x.suffix == ".sum" for x in files)]
 
 
 def _digest(path: Path) -> bytes:

@@ -1,0 +1,5 @@
+import sys
+
+from tex.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,117 @@
+"""`tex eval`: a client of a saved kernel. It runs the text of the file, edits included, by its comments."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tex.cli.backends import find_backend
+from tex.cli.console import Console
+from tex.cli.listing import Array, Listing, read_listing
+from tex.cli.settings import Settings
+from tex.cli.standalone import c_flags, listed_outputs
+from tex.cli.timing import LEAST_SECONDS, REPEATS, time_apart
+from tex.errors import ArgumentError, DeviceError, ToolchainError
+from tex.frontend.einstein.program import einstein
+from tex.frontend.jit import jit
+from tex.runtime.backend import Backend, KernelInfo
+from tex.runtime.device_code import check_launch
+from tex.runtime.files import as_path, read_text
+from tex.runtime.ndarray import empty
+from tex.runtime.timing import measure
+from tex.runtime.toolchain import find_compiler
+from tex.target.target import Target
+from tex.tune.tasks import Task
+
+_TOLERANCES = {16: 5e-2, 32: 1e-3, 64: 1e-9}  # by the bits of the narrowest float
+
+Arrays = Mapping[Array, np.ndarray[Any, Any]]
+
+
+def evaluate(flags: Namespace, console: Console) -> None:
+    listing = read_listing(read_text(as_path(flags.file)))
+    program = einstein(listing.expression)
+    task = Task(program.inputs, program.outputs, find_backend(listing.backend).target)
+    measured = time_apart(task, listing.config or {}, Settings(flags).checks, _trial, listing)
+    console.result(str(measured), measured.document())
+
+
+def _trial(listing: Listing, checks: bool) -> tuple[tuple[float, ...], str]:
+    program, backend = einstein(listing.expression), find_backend(listing.backend)
+    arrays = {x: empty(x.shape, x.dtype) for x in listing.arrays}
+    named, outputs = {x.name: array for x, array in arrays.items()}, listed_outputs(program)
+    for name, x in [*((x.name, x) for x in program.inputs), *outputs.items()]:
+        if Array(name, str(x.dtype), (*map(int, x.shape),)) not in arrays:
+            raise ArgumentError(f"GLOBALS and COMPUTE_V1 disagree about {name}", kind="bad-file")
+    for x, values in Task(program.inputs, program.outputs).candidate({}).sample.inputs().items():
+        named[x.name].copyfrom(values)
+    for name, x in outputs.items():
+        named[name][:] = np.nan if x.dtype.is_float else 77  # so that an element that is skipped shows
+    memory = {x: np.asarray(array) for x, array in arrays.items()}
+    on_cpu = backend.device.kind == "cpu"
+    times = _on_cpu(listing, memory, backend.target) if on_cpu else _on_device(listing, memory, backend.device.backend)
+    if checks:
+        wanted = [empty(named[name].shape, x.dtype) for name, x in outputs.items()]
+        jit(program.inputs, program.outputs, config={})(*(named[x.name] for x in program.inputs), out=wanted)
+        tolerance = _TOLERANCES[min((x.dtype.bits for x in named.values() if x.dtype.is_float), default=64)]
+        for name, array in zip(outputs, wanted, strict=True):
+            got, want = np.array(named[name], "float64"), np.array(array, "float64")
+            scale = np.abs(np.nan_to_num(want, posinf=0, neginf=0)).mean()
+            for place in np.argwhere(~np.isclose(got, want, tolerance, tolerance * scale, equal_nan=True))[:1]:
+                return times, f"{name}{place.tolist()} is {got[*place]}, and should be {want[*place]}"
+    return times, ""
+
+
+def _on_cpu(listing: Listing, arrays: Arrays, target: Target) -> tuple[float, ...]:
+    compiler, library = find_compiler(), None
+    with suppress(ToolchainError):  # Clang often comes without OpenMP
+        library = compiler.shared_library(listing.source, [*c_flags(target), "-fopenmp"])
+    code = ctypes.CDLL(str(library or compiler.shared_library(listing.source, c_flags(target))))
+    for kernel in (x for x in listing.kernels if not hasattr(code, x.name)):
+        raise ArgumentError(f"the source does not define {kernel.name}", kind="bad-file")
+    calls = [(code[x.name], [ctypes.c_void_p(arrays[y].ctypes.data) for y in x.params]) for x in listing.kernels]
+
+    def run(count: int) -> float:
+        start = time.perf_counter()
+        for function, args in (call for _ in range(count) for call in calls):
+            if function(*args):
+                raise DeviceError("the kernel could not allocate its temporaries", kind="out-of-memory")
+        return time.perf_counter() - start
+
+    return _times(run)
+
+
+def _on_device(listing: Listing, arrays: Arrays, device: Backend) -> tuple[float, ...]:
+    infos = [
+        KernelInfo(x.name, ("pointer",) * len(x.params), True, x.shared_bytes > 0, stage=x.name)
+        for x in listing.kernels
+    ]
+    program, handles = device.load(listing.source, infos), {x: device.allocate(x.nbytes) for x in arrays}
+    launches: list[Any] = []
+    for x, info in zip(listing.kernels, infos, strict=True):
+        check_launch(info, [*x.grid, *x.block, x.shared_bytes], device.limits, device.name)
+        pointers = [handles[array].to_bytes(8, sys.byteorder) for array in x.params]
+        launches.append((info, x.grid, x.block, x.shared_bytes, pointers))
+
+    def launch(count: int) -> None:
+        for each in (each for _ in range(count) for each in launches):
+            program.launch(*each)
+
+    for array, handle in handles.items():
+        device.upload(handle, arrays[array])
+    times = _times(lambda count: device.time(lambda: launch(count)))
+    for array in listing.outputs:
+        device.download(handles[array], arrays[array])
+    return times
+
+
+def _times(run: Callable[[int], float]) -> tuple[float, ...]:
+    run(1)
+    return measure(run, 1, REPEATS, LEAST_SECONDS, lambda: None)

@@ -1,0 +1,128 @@
+"""The routes: Antares' one request, and the JSON API."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Header, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tex import __version__
+from tex.cli.console import error_document, explanation
+from tex.cli.server.jobs import Job
+from tex.cli.server.limits import Busy
+from tex.cli.server.models import JobRequest, KernelReply, KernelRequest, Refusal, Saved, Status
+from tex.cli.server.page import openapi_page
+from tex.cli.server.service import Service
+from tex.cli.settings import unquoted, whole_number
+from tex.errors import ArgumentError, InternalError, TexError
+from tex.frontend.einstein.text import brief, one_line
+
+_REASONS = {400: "It cannot be compiled", 413: "It is too long", 422: "It is malformed", 503: "The server is busy"}
+_REFUSALS: dict[int | str, dict[str, Any]] = {x: {"model": Refusal, "description": y} for x, y in _REASONS.items()}
+
+
+def make_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.close()
+
+    app = FastAPI(title="tex", version=__version__, docs_url=None, redoc_url=None, lifespan=lifespan)
+    app.add_middleware(_BoundedBody, most=service.limits.request_bytes)
+    for kind in (TexError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+
+    @app.get("/", response_class=PlainTextResponse)
+    async def antares(
+        expression: Annotated[str, Header(alias="COMPUTE_V1", convert_underscores=False)] = "",
+        step: Annotated[str, Header(alias="STEP")] = "",
+    ) -> Response:
+        """Antares' protocol: the source for COMPUTE_V1. A STEP above 0 queues a job, and @ lists the jobs."""
+        try:
+            text = await _antares_reply(service, unquoted(_decoded(expression), "COMPUTE_V1"), unquoted(step, "STEP"))
+        except TexError as error:
+            text = f"[ERROR] {explanation(error)}\n"
+        return PlainTextResponse(text.encode(errors="replace"))
+
+    @app.post("/api/kernel", responses=_REFUSALS)
+    async def kernel(request: KernelRequest) -> KernelReply:
+        """The best committed kernel of an expression, or else the untuned one: its source, and how to launch it."""
+        answer = await service.kernel(request.wrapper(), request.backend or service.backend)
+        saved = Saved(seconds=answer.saved.seconds, device=answer.saved.device) if answer.saved else None
+        return KernelReply(**answer.listing.document(answer.ending), saved=saved, job=answer.job)
+
+    @app.post("/api/jobs", status_code=202, responses=_REFUSALS)
+    async def tune(request: JobRequest) -> Job:
+        """Tune an expression in the background. Each improvement is committed."""
+        return await service.tune(request.wrapper(), request.backend or service.backend, request.steps)
+
+    @app.get("/api/jobs")
+    async def jobs() -> list[Job]:
+        """The jobs that are pending, and the latest that have ended."""
+        return list(service.jobs.latest.values())
+
+    @app.get("/api/status")
+    async def status() -> Status:
+        """The server's backend and its limits."""
+        return Status(version=__version__, backend=service.backend, limits=service.limits)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return HTMLResponse(openapi_page(app.openapi()))
+
+    return app
+
+
+async def _antares_reply(service: Service, text: str, step: str) -> str:
+    if step == "@":
+        pending = (x for x in service.jobs.latest.values() if x.is_pending)
+        return "".join(f"Steps: {x.steps}; Exprs: {one_line(x.expression)}\n" for x in pending)
+    if not text:
+        raise ArgumentError("the request has no header COMPUTE_V1", fix="send wrapper text in it, or see /docs")
+    if steps := whole_number(step, "STEP", service.limits.steps):
+        await service.tune(text, service.backend, steps)
+        return "[Async Task Has Been Put in Background ..]"
+    answer = await service.kernel(text, service.backend)
+    return answer.listing.source + answer.ending
+
+
+def _decoded(header: str) -> str:
+    """HTTP reads bytes as Latin-1, but most clients send UTF-8."""
+    with suppress(UnicodeError):
+        return header.encode("latin-1").decode()
+    return header
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    status = 503 if isinstance(error, Busy) else 500 if isinstance(error, InternalError) else 400
+    if isinstance(error, HTTPException):
+        status, error = error.status_code, ArgumentError(error.detail, fix="see /docs")
+    elif isinstance(error, RequestValidationError):
+        why = "; ".join(f"{brief('.'.join(map(str, x['loc'])))}: {x['msg']}" for x in error.errors()[:5])
+        status, error = 422, ArgumentError("the request is malformed", why=why, fix="see /docs")
+    assert isinstance(error, TexError)
+    return Response(json.dumps(error_document(error)), status, media_type="application/json")
+
+
+class _BoundedBody:
+    """It counts what arrives, whatever length the request declares."""
+
+    def __init__(self, app: ASGIApp, most: int) -> None:
+        self._app, self._most = app, most
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def counted() -> Message:
+            nonlocal size
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > self._most:
+                raise HTTPException(413, f"the request is longer than {self._most:,} bytes")
+            return message
+
+        await self._app(scope, counted, send)

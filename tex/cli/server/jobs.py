@@ -1,0 +1,67 @@
+"""Tuning in the background: one job at a time, so that no two disturb each other's timings."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from tex.cli.server import work
+from tex.cli.server.limits import Busy, Limits
+from tex.errors import InternalError, TexError
+from tex.tune.bench import Timing
+from tex.tune.worker import Worker
+
+_REMEMBERED = 64  # jobs that have ended
+_SECONDS_A_STEP, _CLOSING_STEPS = Timing.timeout + Timing.build_timeout, 30  # the last comparison counts as those
+
+
+@dataclass
+class Job:
+    expression: str
+    backend: str
+    steps: int
+    state: Literal["queued", "running", "done", "failed"] = "queued"
+    error: str = ""
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+class Jobs:
+    """The latest job of each program and backend. Its own thread changes only their states."""
+
+    def __init__(self, limits: Limits, strategy: str) -> None:
+        self._limits, self._strategy, self._thread = limits, strategy, ThreadPoolExecutor(1)
+        self._worker = Worker(partial(work.prepare, limits.tuning_memory_bytes))
+        self.latest: dict[tuple[str, str], Job] = {}
+
+    def add(self, program: str, job: Job) -> Job:
+        """If the program is already waiting or being tuned, that job stands for this one."""
+        if (earlier := self.latest.get(key := (program, job.backend))) and earlier.is_pending:
+            return earlier
+        if sum(x.is_pending for x in self.latest.values()) >= self._limits.jobs:
+            raise Busy(f"the server has {self._limits.jobs} jobs already", fix="try again when one has ended")
+        for old in [key, *[x for x, own in self.latest.items() if not own.is_pending][:-_REMEMBERED]]:
+            self.latest.pop(old, None)
+        self.latest[key] = job
+        self._thread.submit(self._run, job)
+        return job
+
+    def _run(self, job: Job) -> None:
+        job.state, seconds = "running", _SECONDS_A_STEP * (job.steps + _CLOSING_STEPS)
+        try:
+            with closing(self._worker) as worker:
+                worker.call(work.tune, job.expression, job.backend, job.steps, self._strategy, timeout=seconds)
+        except Exception as error:
+            why = error.why if isinstance(error, TexError) and not isinstance(error, InternalError) else ""
+            job.error, job.state = "; ".join(filter(None, [getattr(error, "what", str(error)), why])), "failed"
+        else:
+            job.state = "done"
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._worker.close()

@@ -1,0 +1,178 @@
+"""Source that needs nothing of tex's to run.
+
+A built module launches its kernels from host code. Here the same kernels get the names and the order of parameters
+that Antares' clients expect, and comments take the place of that host.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tex.arith.facts import Facts
+from tex.autoschedule.choices import Config
+from tex.autoschedule.schedule import plan_for
+from tex.cli.backends import Backend
+from tex.cli.listing import RULE, Array, Kernel, Listing
+from tex.driver.devices import check_fits_target, describe_kernels
+from tex.driver.generate import C_FLAGS, device_source, last_passes
+from tex.driver.lower import lower_schedule
+from tex.errors import TargetError, limited_depth
+from tex.frontend.einstein.program import Program
+from tex.passes import pipeline
+from tex.passes.outline import outline_launches
+from tex.runtime.library import abi_source
+from tex.target import dialects
+from tex.target.helpers import Helpers
+from tex.target.host import can_fail, host_functions
+from tex.target.names import Names, function_stem, identifier
+from tex.target.printer import Printer, indented, listed
+from tex.target.target import Target
+from tex.te.tensor import Tensor
+from tex.tir.buffer import Buffer
+from tex.tir.function import PrimFunc
+from tex.tir.stmt import Allocate, Launch, SeqStmt, buffers_written, statements
+from tex.tir.text import distinct_names
+
+_STEM = "template_op"
+_CUDA_STATIC_BYTES = 48 << 10  # of shared memory, beyond which a launch must ask for it
+
+_SERVICES = """\
+#include <stdlib.h>
+#ifdef _OPENMP
+#include <omp.h>
+#else
+#define omp_get_thread_num() 0
+#define omp_get_num_threads() 1
+#endif
+
+static int tex_parallel_for(tex_task task, const void *closure, int64_t extent) {
+  int failed = 0;
+#pragma omp parallel reduction(| : failed)
+  {
+    const int64_t own = omp_get_thread_num(), all = omp_get_num_threads();
+    const int64_t begin = extent * own / all, end = extent * (own + 1) / all;
+    if (begin < end) failed |= task(closure, begin, end);
+  }
+  return failed;
+}
+
+static void *tex_allocate(const char *name, int64_t bytes) { return aligned_alloc(64, (bytes / 64 + 1) * 64); }
+
+static const tex_runtime tex_services = {
+    .parallel_for = tex_parallel_for, .allocate = tex_allocate, .release = free};"""
+
+
+def c_flags(target: Target) -> list[str]:
+    return [*C_FLAGS.split(), *target.instruction_set.flags]
+
+
+def listed_outputs(program: Program) -> dict[str, Tensor]:
+    """By the names that the comments give them. A scatter's result is a copy, so it cannot keep its input's."""
+    inputs = [x.name for x in program.inputs]
+    names = distinct_names([*inputs, *(x.name + "_out" * (x.name in inputs) for x in program.outputs)])
+    return dict(zip(names[len(inputs) :], program.outputs, strict=True))
+
+
+@limited_depth()
+def make_listing(program: Program, backend: Backend, config: Config | None, is_strict: bool = False) -> Listing:
+    """With `is_strict`, each knob must take effect."""
+    target, plan = backend.target, plan_for(program.outputs, backend.target, True, config)
+    if is_strict:
+        plan.choices.check_all_were_taken()
+    sides = [sorted(side.items()) for side in ({x.name: x for x in program.inputs}, listed_outputs(program))]
+    inputs, outputs = (tuple(Array(name, str(x.dtype), (*map(int, x.shape),)) for name, x in side) for side in sides)
+    function = lower_schedule(plan.schedule, [x for side in sides for _, x in side], _STEM, None)
+    if function.problems:
+        raise function.problems[0]
+    check_fits_target(function, target)
+    passes = [*pipeline.for_target(target), *last_passes(Facts(function.assumptions), target)]
+    has_pointers = dialects.BY_DEVICE.get(target.kind.device, dialects.C).has_pointers
+    main, launched = outline_launches(function.with_body(pipeline.run(passes, function.body)), has_pointers)
+    if target.kind.device == "cpu":
+        kernels = [Kernel(_kernel_names(program, 1)[0], inputs, outputs)]
+        paragraphs = _for_cpu(main, launched, kernels[0], target)
+    else:
+        kernels, functions = _arranged(main, launched, _kernel_names(program, len(launched)), inputs + outputs)
+        kernels, paragraphs = _for_gpu(main, launched, kernels, functions, target)
+    listing = Listing(program.wrapper, backend.name, config or None, inputs, outputs, tuple(kernels), "")
+    return replace(listing, source="\n\n".join([listing.heading(), *paragraphs, RULE]) + "\n")
+
+
+def _kernel_names(program: Program, count: int) -> list[str]:
+    if program.name is None:
+        return [f"{_STEM}_kernel{n}" for n in range(count)]
+    names = Names()
+    names.reserve(_STEM, "main")
+    return [names.declare(n, function_stem(program.name) + f"_{n}" * (count > 1)) for n in range(count)]
+
+
+def _for_cpu(main: PrimFunc, launched: Sequence[PrimFunc], kernel: Kernel, target: Target) -> list[str]:
+    """One function of plain pointers runs it all, and returns 0 unless memory runs out."""
+    helpers = Helpers(dialects.C, main.included)
+    functions = host_functions(main, launched, helpers, target.instruction_set, "cpu", is_cold=False)
+    printer, fails = Printer(helpers), can_fail(main)
+    printer.names.reserve(main.name, kernel.name)
+    params = printer.parameters(main, [x for x in main.params[len(kernel.inputs) :] if isinstance(x, Buffer)])
+    args = ["&tex_services"] * fails + [printer.names[x] for x in main.params]
+    body = [*listed("return " * fails + f"{main.name}(", args, ");"), *["return 0;"] * (not fails)]
+    entry = [kernel.heading(), *listed(f"int {kernel.name}(", params, ") {"), *indented(body), "}"]
+    prelude = [abi_source().rstrip(), _SERVICES] if fails else ["#include <stdint.h>"]
+    flags = f"// Compile with {' '.join(c_flags(target))}, and with -fopenmp for threads."
+    return [*filter(None, [flags, *prelude, "\n".join(helpers.lines()), *functions, "\n".join(entry)])]
+
+
+def _arranged(
+    main: PrimFunc, launched: Sequence[PrimFunc], names: Sequence[str], params: Sequence[Array]
+) -> tuple[list[Kernel], list[PrimFunc]]:
+    """Each kernel takes what it only reads, and then what it writes. A lone one takes the unused inputs too."""
+    host = statements(main.body)
+    if not all(isinstance(x, Allocate | SeqStmt | Launch) for x in host):
+        raise TargetError("comments cannot describe this program, whose host has loops", kind="not-supported")
+    temporaries = {
+        x: int(n) for own in host if isinstance(own, Allocate) for x, n in zip(own.buffers, own.sizes, strict=True)
+    }
+    labels = distinct_names([*(x.name for x in params), *(identifier(x.name) for x in temporaries)])[len(params) :]
+    arrays: dict[object, Array] = dict(zip(main.params, params, strict=True))
+    arrays |= {x: Array(label, str(x.dtype), (n,)) for label, (x, n) in zip(labels, temporaries.items(), strict=True)}
+    launches = {x.function: x for x in host if isinstance(x, Launch)}
+    kernels, functions = [], []
+    for name, function in zip(names, launched, strict=True):
+        written, sizes = buffers_written(function.body), (*map(int, launches[function.name].sizes),)
+        taken = dict.fromkeys([*function.params, *(main.params if len(launched) == 1 else ())])
+        ordered = sorted(taken, key=lambda x: (x in written, arrays[x].name))
+        inputs, outputs = (tuple(arrays[x] for x in ordered if (x in written) == side) for side in (False, True))
+        kernels.append(Kernel(name, inputs, outputs, sizes[:3], sizes[3:6], sizes[6]))
+        functions.append(replace(function, name=name, params=tuple(ordered)))
+    return kernels, functions
+
+
+def _for_gpu(
+    main: PrimFunc,
+    launched: Sequence[PrimFunc],
+    kernels: Iterable[Kernel],
+    functions: Sequence[PrimFunc],
+    target: Target,
+) -> tuple[list[Kernel], list[str]]:
+    """Clients know of no dynamic shared memory, so it is declared with its size wherever the language allows that."""
+    infos = describe_kernels(main, launched, target)
+    paragraphs = device_source(functions, target, main.included).rstrip().rsplit("\n\n", len(functions))
+    prelude, texts = paragraphs[: -len(functions)], paragraphs[-len(functions) :]
+    described = []
+    for kernel, info, text in zip(kernels, infos, texts, strict=True):
+        head, brace, body = text.partition(") {\n")
+        is_static = target.kind.device != "cuda" or kernel.shared_bytes + info.static_shared_bytes <= _CUDA_STATIC_BYTES
+        if kernel.shared_bytes and is_static:
+            head, body = _with_static_shared(head, body, kernel.shared_bytes, dialects.BY_DEVICE[target.kind.device])
+            kernel = replace(kernel, shared_bytes=0)
+        described.append(kernel)
+        prelude.append("\n".join([kernel.heading(), head + brace.rstrip(), *kernel.launch_comments(), body]))
+    return described, prelude
+
+
+def _with_static_shared(head: str, body: str, nbytes: int, dialect: dialects.Dialect) -> tuple[str, str]:
+    if declaration := dialect.dynamic_shared_declaration:
+        return head, body.replace(declaration, declaration.removeprefix("extern ").replace("[]", f"[{nbytes}]"))
+    head = re.sub(rf",\s*{re.escape(dialect.dynamic_shared_parameter)}", "", head)
+    return head, f"  {dialect.dynamic_shared_parameter.replace('*', '')}[{nbytes // 8}];\n{body}"
