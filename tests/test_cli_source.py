@@ -96,8 +96,8 @@ def check_client(program, backend, config, folder):
 @pytest.mark.parametrize("backend", ["c-mcpu", pytest.param("c-ocl", id="opencl")])
 @pytest.mark.parametrize(
     "case",
-    [PRODUCT, SOFTMAX, *(pytest.param(x, marks=pytest.mark.thorough) for x in (SCATTER, LARGE))],
-    ids=["product", "softmax", "scatter", "large"],
+    [SOFTMAX, *(pytest.param(x, marks=pytest.mark.thorough) for x in (PRODUCT, SCATTER, LARGE))],
+    ids=["softmax", "product", "scatter", "large"],
 )
 def test_a_client_launches_from_the_comments_alone(case, backend, tmp_path):
     check_client(tex.einstein(*case), backend, None, tmp_path)
@@ -159,6 +159,7 @@ def test_options_cannot_swallow_or_add_code(tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.thorough
 def test_a_config_of_antares_gives_its_launch_on_opencl(tmp_path):
     source = check_client(tex.einstein(*PRODUCT), "c-ocl", ON_A_GPU, tmp_path)
     assert [x[2:] for x in launches_in(source)] == [([2, 2, 1], [2, 4, 1])]
