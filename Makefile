@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
-EXTRAS := opencl,hlsl,tune,cluster,serve,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
+EXTRAS := opencl,hlsl,tune,cluster,serve,onnx,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
 .PHONY: demo test thorough sanitize lint bench gpu
 

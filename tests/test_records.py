@@ -35,6 +35,8 @@ def test_records_of_format_1_open_whole_and_still_name_their_program():
 
 def test_keys_tell_programs_apart_but_not_spellings():
     assert program_key([product()[1]]) != program_key([product(32)[1]])
+    A = te.placeholder((4, 4))
+    assert len({program_key([te.compute((4, 4), f)]) for f in (lambda i, j: A[i, j], lambda j, i: A[i, j])}) == 2
     keys = {target_key(tex.target.Target(x)) for x in ("c -libs=cblas -num-cores=2", "llvm -num-cores=2 -libs=cblas")}
     assert len(keys) == 1
 

@@ -16,6 +16,7 @@ from tex import autotvm, te, topi, tune
 from tex.tune.bench import Outcome
 from tex.tune.engine import Engine, as_strategy
 from tex.tune.parcels import pack, unpack
+from tex.tune.tolerance import find_difference
 
 QUICK = tune.Timing(repeat=2, min_repeat_ms=0)
 search = functools.partial(tune.search, timing=QUICK, progress=False)
@@ -219,3 +220,31 @@ def test_a_cluster_measures_though_a_worker_is_killed():
         result = search(product(), 10, "random", client=client, on_trial=kill_one)
         assert set(client.run(os.getpid).values()) != set(processes.values())
     assert [x.failure for x in result.trials] == [""] * 10
+
+
+def test_the_check_sees_one_missing_term_and_forgives_a_long_sum():
+    def sample_of(length, dtype):
+        return tune.Task(A := te.placeholder((64, length), dtype), topi.sum(A, 1)).sample
+
+    (a,) = (sample := sample_of(2048, "float32")).inputs().values()
+    assert "should be" in find_difference(sample, [a[:, :-1].sum(1)], [a.sum(1)])
+    (a,) = (sample := sample_of(8192, "float16")).inputs().values()
+    assert not find_difference(sample, [a.astype("float16").cumsum(1)[:, -1]], [a.sum(1)])
+
+
+def test_a_value_that_stands_twice_is_measured_once_and_two_lambdas_are_two():
+    @autotvm.template("tests/twice")
+    def twice():
+        autotvm.get_config().define_knob("f", [8, 4, 8, lambda: 0, lambda: 1])
+        A = te.placeholder((1,))
+        return te.create_schedule(B := te.compute((1,), lambda i: A[i], name="1 1 1 1")), [A, B]
+
+    trials = Engine(autotvm.task.create(twice, (), "c"), Formula(), tune.Genetic, 0).run(5)
+    assert sorted(x.notes["index"] for x in trials) == [0, 1, 3, 4]
+
+
+def test_trials_at_other_sizes_do_not_count():
+    A = te.placeholder((te.var("n"),))
+    small, large = (Engine(tune.Task(A, A + 1, sizes={"n": n}), Formula(), tune.Grid, 0) for n in (4, 40000))
+    history = [small.record({}, Outcome((1,)))]
+    assert [len(Engine(x.task, Formula(), tune.Grid, 0, history).space.records) for x in (small, large)] == [1, 0]

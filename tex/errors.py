@@ -42,6 +42,7 @@ Kind = Literal[
     "undefined-name",
     "bad-expression",
     "bad-einstein",
+    "no-gradient",
     # Schedules
     "axis-replaced",
     "foreign-axis",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tex.auto_scheduler.logs import RecordReader, RecordToFile, load_best_record, load_records
 from tex.auto_scheduler.options import (
     HardwareParams,
+    LayoutRewriteOption,
     LocalBuilder,
     LocalRPCMeasureContext,
     LocalRunner,
@@ -24,6 +25,7 @@ if not TYPE_CHECKING:
 __all__ = [
     "ComputeDAG",
     "HardwareParams",
+    "LayoutRewriteOption",
     "LocalBuilder",
     "LocalRPCMeasureContext",
     "LocalRunner",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from enum import IntEnum
 from typing import Any
 
 from tex.runtime.files import AnyPath
@@ -63,6 +64,14 @@ class HardwareParams:
     warp_size: int | None = None
     target: Any = None
     target_host: Any = None
+
+
+class LayoutRewriteOption(IntEnum):
+    """tex packs operands inside the kernel, so the arguments keep their layouts under each of these."""
+
+    NO_REWRITE = 0
+    INSERT_TRANSFORM_STAGE = 1
+    REWRITE_FOR_PRE_TRANSFORMED = 2
 
 
 class RandomModel:

@@ -22,6 +22,7 @@ from tex.auto_scheduler.options import (
 from tex.auto_scheduler.workloads import ComputeDAG, State, declare, make_workload_key
 from tex.autoschedule.choices import Config
 from tex.autotvm.measure import timing_of
+from tex.autotvm.record import result_of
 from tex.driver.build import build
 from tex.errors import ArgumentError, DeviceError, warn
 from tex.runtime.files import AnyPath
@@ -65,7 +66,7 @@ class SearchTask(Task):
         self._tried: list[Record] = []
 
     def notes(self, config: Config) -> dict[str, Any]:
-        return {"workload_key": self.workload_key}
+        return super().notes(config) | {"workload_key": self.workload_key}
 
     def tune(
         self, tuning_options: TuningOptions, search_policy: SketchPolicy | None = None, adaptive_training: bool = False
@@ -102,7 +103,7 @@ class SearchTask(Task):
             return State(self.target, {})
         with suppress(DeviceError):
             device = device_key(self.target)
-        return State(self.target, min(good, key=lambda x: (x.device != device, x.seconds)).config)
+        return State(self.target, min(good, key=lambda x: (x.device != device, result_of(x).seconds)).config)
 
     def apply_best(
         self, log_file: AnyPath, include_compatible: bool = False, layout_rewrite_option: Any = None

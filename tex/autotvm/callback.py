@@ -8,7 +8,6 @@ import numpy as np
 
 from tex.autotvm.record import MeasureInput, MeasureResult, check_protocol, from_pair
 from tex.autotvm.tuner import Callback, Tuner
-from tex.runtime.files import AnyPath
 from tex.tune.progress import Progress
 from tex.tune.records import append_records
 

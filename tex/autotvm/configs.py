@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tex.autotvm import policies
 from tex.autotvm.entities import BY_KIND, AnnotateEntity, Entity, OtherOptionEntity, ReorderEntity, SplitEntity, plain
 from tex.errors import ArgumentError, ScheduleError, suggest
@@ -30,6 +32,8 @@ class KnobSpace:
     entities: list[Entity]
     description: str
     product: int = 0  # the length that a split divides
+
+    num_output = property(lambda self: 0 if self[0].kind == "ot" else len(self[0].plain))
 
     def __len__(self) -> int:
         return len(self.entities)
@@ -74,7 +78,11 @@ class ConfigSpace:
         """`cfg[name].val` is one of the candidates."""
         if not isinstance(candidate, Iterable):
             raise ScheduleError(f"the candidates of {name} must be a list, not {candidate!r}")
-        entities: list[Entity] = [*map(OtherOptionEntity, candidate)]
+        entities, alike = list[Entity](), dict[str, list[int]]()
+        for x in list(candidate):
+            earlier = alike.setdefault(str(plain(x)), [])
+            earlier += [id(x)] * (callable(x) and id(x) not in earlier)
+            entities.append(OtherOptionEntity(x, earlier.index(id(x)) if callable(x) else 0))
         axes = self._define(name, 0, lambda: KnobSpace(entities, f"OtherOption({entities})"))
         # A log holds a tuple as a list, and other objects as text.
         self._entity_map[name] = next((x for x in entities if x.plain == self[name].plain), self[name])
@@ -193,6 +201,14 @@ class ConfigEntity(ConfigSpace):
 
     def _define(self, name: str, outputs: int, make: Callable[[], KnobSpace]) -> list[Axis]:
         return [Axis() for _ in range(outputs)] if name in self._entity_map else super()._define(name, outputs, make)
+
+    def get_flatten_feature(self) -> np.ndarray:
+        """The numbers among its values."""
+        parts = (part for x in self._entity_map.values() for part in np.ravel(np.array(x.plain, object)))
+        return np.array([part for part in parts if isinstance(part, int | float)], "float32")
+
+    def get_other_option(self) -> dict[str, Any]:
+        return {name: x.val for name, x in self._entity_map.items() if isinstance(x, OtherOptionEntity)}
 
     def to_json_dict(self) -> dict[str, Any]:
         entities = [(name, x.kind, x.plain) for name, x in self._entity_map.items()]

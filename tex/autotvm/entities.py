@@ -46,8 +46,13 @@ class Entity:
 class OtherOptionEntity(Entity):
     kind, part = "ot", "val"
 
-    def __init__(self, val: Any) -> None:
-        self.val = val
+    def __init__(self, val: Any, namesakes: int = 0) -> None:
+        self.val, self._namesakes = val, namesakes
+
+    @property
+    def plain(self) -> Any:
+        """Two objects that read alike, such as lambdas, are told apart by their order."""
+        return f"{plain(self.val)} #{self._namesakes + 1}" if self._namesakes else plain(self.val)
 
 
 class SplitEntity(Entity):

@@ -49,6 +49,8 @@ def measure_option(builder: Any, runner: Any, *, client: Any = None) -> dict[str
 
 
 def timing_of(builder: Any, runner: Any) -> Timing:
+    if not hasattr(builder, "n_parallel") or not hasattr(runner, "min_repeat_ms"):
+        raise ArgumentError(f'expected a LocalBuilder and a LocalRunner, or "local", not {builder!r} and {runner!r}')
     return Timing(
         number=runner.number,
         repeat=runner.repeat,

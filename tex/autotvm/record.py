@@ -13,7 +13,7 @@ from tex.autotvm.configs import ConfigEntity
 from tex.autotvm.entities import BY_KIND
 from tex.autotvm.workloads import Workload, args_to_workload, serialize_args, workload_key
 from tex.errors import ArgumentError, TexError
-from tex.runtime.files import AnyPath, as_path, write
+from tex.runtime.files import AnyPath, as_path, read_text, write
 from tex.target.target import Target
 from tex.tune.keys import target_key
 from tex.tune.records import Record, as_record, read_records
@@ -143,9 +143,20 @@ def load_from_buffer(file: Iterable[str]) -> Iterator[tuple[MeasureInput, Measur
 
 
 def pick_best(in_file: AnyPath, out_file: AnyPath) -> None:
-    """Leave in `out_file` the best record of both files for each program, target and device."""
-    best: dict[tuple[str, str, str], Record] = {}
-    for path in [in_file, *[out_file] * as_path(out_file).exists()]:
-        for record in (x for x in read_records(path, _as_record) if x.seconds < math.inf):
-            best[record.key] = min(best.get(record.key, record), record, key=lambda x: result_of(x).seconds)
-    write(as_path(out_file), "".join(f"{record.as_line()}\n" for record in best.values()))
+    """Leave in `out_file` the best line of both files for each program, target and device, as it was written.
+
+    A line of `out_file` that tex cannot read stays there.
+    """
+    best: dict[tuple[str, str, str], tuple[float, str]] = {}
+    source, target, unread = as_path(in_file), as_path(out_file), []
+    read_records(source, _as_record)  # which reports what it skips
+    for path in dict.fromkeys([source, *[target] * target.exists()]):
+        for line in filter(str.strip, read_text(path, "replace").split("\n")):
+            try:
+                record = _as_record(json.loads(line))
+            except (ValueError, RecursionError):
+                unread += [line] * path.samefile(target) if target.exists() else []
+                continue
+            if (entry := (result_of(record).seconds, line))[0] < math.inf:
+                best[record.key] = min(best.get(record.key, entry), entry)
+    write(target, "".join(f"{line}\n" for line in [*unread, *(line for _, line in best.values())]))

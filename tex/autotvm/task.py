@@ -146,19 +146,32 @@ class Task(Tunable):
         with suppress(Exception):
             self._run(guess)
         for name, space in self.config_space.space_map.items():
-            options, value = [x.plain for x in space.entities], guess[name].plain if name in guess else None
+            options, value = (
+                list({repr(x.plain): x.plain for x in space.entities}.values()),
+                guess[name].plain if name in guess else None,
+            )
             value = [-1, *value[1:]] if value and space[0].kind == "sp" and value not in options else value
             knobs[name] = Knob(value if value in options else options[0], options)
         return knobs
 
     def knobs(self, config: Config, machine: Machine | None = None) -> dict[str, Knob]:
         return {
-            name: knob._replace(value=config[name]) if name in config and config[name] in knob.options else knob
+            name: knob._replace(value=knob.options[knob.options.index(config[name])])
+            if name in config and config[name] in knob.options
+            else knob
             for name, knob in self._untuned.items()
         }
 
     def index_of(self, config: Config) -> int:
-        return self.config_space.knob2point([options.index(value) for value, options in self.knobs(config).values()])
+        return self.config_space.knob2point(
+            [self._places[name][repr(x.value)] for name, x in self.knobs(config).items()]
+        )
+
+    @cached_property
+    def _places(self) -> dict[str, dict[str, int]]:
+        """Of each value among its knob's entities, where one may stand twice."""
+        spaces = self.config_space.space_map
+        return {name: {repr(x[n].plain): n for n in reversed(range(len(x)))} for name, x in spaces.items()}
 
     def allows(self, config: Config) -> bool:
         return self.config_space.is_index_valid(self.index_of(config))

@@ -8,6 +8,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from tex.autoschedule.choices import Config
@@ -47,11 +49,24 @@ class Tuner:
         self.best_measure_pair: Pair | None = None
         self.best_flops, self.best_iter, self.n_trial, self.ttl = 0.0, 0, 0, 0
 
+    def _order(self) -> Iterable[int]:
+        return _shuffled(range(self.space.range_length))
+
+    @cached_property
+    def _offered(self) -> list[Any]:
+        """The next config that `next_batch` will give, and the others."""
+        rest = (self.space.get(index) for index in self._order() if self.space.is_index_valid(index))
+        return [next(rest, None), rest]
+
     def has_next(self) -> bool:
-        raise NotImplementedError
+        return self._offered[0] is not None
 
     def next_batch(self, batch_size: int) -> Sequence[ConfigEntity]:
-        raise NotImplementedError
+        """In a random order, but for a grid. The tuners that learn do so only inside `tune`."""
+        first, rest = self._offered
+        batch = [*islice(chain([first] * (first is not None), rest), batch_size + 1)]
+        self._offered[0] = batch.pop() if len(batch) > batch_size else None
+        return batch
 
     def update(self, inputs: list[MeasureInput], results: list[MeasureResult]) -> None:
         """It is told of each trial."""
@@ -112,11 +127,13 @@ class Tuner:
 
 
 class _Listed(Strategy):
-    starts_untuned, patience = False, math.inf
+    starts_untuned = False
 
-    def __init__(self, space: Space, random: random.Random, entities: Iterable[ConfigEntity]) -> None:
+    def __init__(
+        self, space: Space, random: random.Random, entities: Iterable[ConfigEntity], is_finite: bool = False
+    ) -> None:
         super().__init__(space, random)
-        self._entities = entities
+        self._entities, self.patience = entities, math.inf if is_finite else self.patience
 
     def configs(self) -> Iterator[Config]:
         return ({name: config[name].plain for name in config} for config in self._entities)
@@ -135,17 +152,21 @@ class GridSearchTuner(Tuner):
 
     def _strategy(self) -> StrategyMaker:
         entities = (self.space.get(index) for index in self._order() if self.space.is_index_valid(index))
-        return lambda space, random: _Listed(space, random, entities)
+        return lambda space, random: _Listed(space, random, entities, is_finite=True)
 
 
 class RandomTuner(GridSearchTuner):
     def _order(self) -> Iterator[int]:
-        """A shuffle that is made as it is read, since the indices may be too many to list."""
-        first, stop, swapped = self._indices.start, self._indices.stop, dict[int, int]()
-        for place in range(first, stop):
-            other = random.randrange(place, stop)
-            yield swapped.get(other, other)
-            swapped[other] = swapped.get(place, place)
+        return _shuffled(self._indices)
+
+
+def _shuffled(indices: range) -> Iterator[int]:
+    """It is made as it is read, since the indices may be too many to list."""
+    swapped: dict[int, int] = {}
+    for place in indices:
+        other = random.randrange(place, indices.stop)
+        yield swapped.get(other, other)
+        swapped[other] = swapped.get(place, place)
 
 
 class GATuner(Tuner):

@@ -45,7 +45,7 @@ def doctor(flags: Namespace, console: Console) -> None:
         "C": partial(_compiler, "c"),
         "C++": partial(_compiler, "c++"),
         "LLVM IR": partial(_compiler, "llvm"),
-        "CUDA": lambda: cuda_compiler._find_compiler().name,
+        "CUDA": lambda: cuda_compiler.find_compiler().name,
         "HLSL": _shader_compiler,
     }
     sections = {

@@ -29,8 +29,7 @@ from tex.runtime.timing import measure
 from tex.runtime.toolchain import find_compiler
 from tex.target.target import Target
 from tex.tune.tasks import Task
-
-_TOLERANCES = {16: 5e-2, 32: 1e-3, 64: 1e-9}  # by the bits of the narrowest float
+from tex.tune.tolerance import find_difference
 
 Arrays = Mapping[Array, np.ndarray[Any, Any]]
 
@@ -50,7 +49,8 @@ def _trial(listing: Listing, checks: bool) -> tuple[tuple[float, ...], str]:
     for name, x in [*((x.name, x) for x in program.inputs), *outputs.items()]:
         if Array(name, str(x.dtype), (*map(int, x.shape),)) not in arrays:
             raise ArgumentError(f"GLOBALS and COMPUTE_V1 disagree about {name}", kind="bad-file")
-    for x, values in Task(program.inputs, program.outputs).candidate({}).sample.inputs().items():
+    sample = Task(program.inputs, program.outputs).sample
+    for x, values in sample.inputs().items():
         named[x.name].copyfrom(values)
     for name, x in outputs.items():
         named[name][:] = np.nan if x.dtype.is_float else 77  # so that an element that is skipped shows
@@ -60,12 +60,8 @@ def _trial(listing: Listing, checks: bool) -> tuple[tuple[float, ...], str]:
     if checks:
         wanted = [empty(named[name].shape, x.dtype) for name, x in outputs.items()]
         jit(program.inputs, program.outputs, config={})(*(named[x.name] for x in program.inputs), out=wanted)
-        tolerance = _TOLERANCES[min((x.dtype.bits for x in named.values() if x.dtype.is_float), default=64)]
-        for name, array in zip(outputs, wanted, strict=True):
-            got, want = np.array(named[name], "float64"), np.array(array, "float64")
-            scale = np.abs(np.nan_to_num(want, posinf=0, neginf=0)).mean()
-            for place in np.argwhere(~np.isclose(got, want, tolerance, tolerance * scale, equal_nan=True))[:1]:
-                return times, f"{name}{place.tolist()} is {got[*place]}, and should be {want[*place]}"
+        got = [np.array(named[name], "float64") for name in outputs]
+        return times, find_difference(sample, got, [np.array(x, "float64") for x in wanted])
     return times, ""
 
 

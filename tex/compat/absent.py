@@ -27,10 +27,6 @@ _TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation Conve
 
 # A face, some names in it, and what to do instead. A name that the face itself has is never looked up here.
 _TABLE = [
-    ("tex", "relay", _GRAPHS),
-    ("tex.contrib", "graph_executor graph_runtime", _GRAPHS),
-    ("tex.te", "gradient", "declare the derivative with te.compute"),
-    # The rest are out of scope.
     ("tex", "script parser", _IN_TE),
     ("tex", "relax", _GRAPHS),
     ("tex", "meta_schedule dlight", _BY_HAND),

@@ -58,6 +58,7 @@ HOMES: dict[str, dict[str, str]] = {
         "PythonBasedMeasureCallback": "builtins:object",
         "load_best": "tex.auto_scheduler:load_best_record",
     },
+    "tex.autotvm": _all_mean("tex.topi.utils", "util utils"),
     "tex.autotvm.measure": {
         **_from("tex.autotvm", "MeasureErrorNo MeasureInput MeasureResult"),
         **_all_mean("tex.autotvm.measure", "measure measure_methods"),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from tex.arith.facts import Facts
+from tex.driver.collector import collector_paused
 from tex.driver.in_place import find_in_place_pairs
 from tex.driver.parameters import as_buffer, find_parameters, free_inputs, natural_arguments
 from tex.driver.signature import Signature
@@ -80,6 +81,7 @@ def _checked(schedule: object) -> Schedule:
 
 
 @limited_depth()
+@collector_paused()
 def lower_schedule(schedule: object, args: object, name: object, binds: object, checked: bool = False) -> PrimFunc:
     schedule = _checked(schedule)
     parameters = find_parameters(schedule, args, binds)

@@ -16,7 +16,7 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
-from tex.schedule.loops import Loops, with_values
+from tex.schedule.loops import Loops
 from tex.schedule.placement import Placed, with_guarded_reads
 from tex.schedule.relations import Fuse, ancestors
 from tex.schedule.stage import thread_key
@@ -39,6 +39,7 @@ from tex.tir.expr import (
     Var,
     const,
 )
+from tex.tir.indices import with_values
 from tex.tir.node import find, rewrite
 from tex.tir.warps import MATRIX_LANES
 

@@ -13,12 +13,12 @@ from tex.arith.simplify import simplify, simplify_index
 from tex.dtype import INT32
 from tex.errors import ScheduleError, Span
 from tex.schedule.bounds import Bounds
-from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
 from tex.schedule.relations import descendants
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.conditions import is_inside
 from tex.tir.expr import EQ, LT, ONE, ZERO, Expr, Var
+from tex.tir.indices import with_values
 from tex.tir.stmt import ForKind
 
 

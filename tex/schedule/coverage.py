@@ -13,7 +13,6 @@ from tex.arith.facts import Facts, opposite
 from tex.arith.isl.failures import Failure, Points, find_failure, never_fails
 from tex.errors import ScheduleError, TexError
 from tex.schedule.bounds import Bounds
-from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
 from tex.te.tensor import Operation
 from tex.tir import expr as e
@@ -21,6 +20,7 @@ from tex.tir.axis import AxisKind, Range
 from tex.tir.conditions import compare_indices, conjoin, conjuncts, is_inside
 from tex.tir.expr import Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
+from tex.tir.indices import with_values
 from tex.tir.node import find
 
 Verdict = TexError | Requirement

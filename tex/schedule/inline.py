@@ -10,10 +10,10 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.dtype import INT32, INT64
 from tex.errors import too_large
-from tex.schedule.loops import with_values
 from tex.schedule.stage import Stage
 from tex.te.tensor import ComputeOp, Operation, read_tensor
 from tex.tir.expr import Cast, Expr, FloorMod, ProducerLoad
+from tex.tir.indices import with_values
 from tex.tir.node import Node, Recursion, descend, find, rewrite
 
 _MOST_NODES = 50_000

@@ -19,11 +19,11 @@ from tex.arith.simplify import normalize, simplify, simplify_index
 from tex.dtype import INT64
 from tex.errors import ExpressionError, Span
 from tex.schedule.coverage import Verdict, as_text, required, within
-from tex.schedule.loops import with_values
 from tex.tir import expr as e
 from tex.tir.axis import Range
 from tex.tir.conditions import conjoin, is_inside
 from tex.tir.expr import Expr, Var
+from tex.tir.indices import with_values
 from tex.tir.node import Recursion, descend, walk
 
 _MOST_CONDITIONS = 32

@@ -15,19 +15,10 @@ from tex.schedule.relations import AxisMap, derive_extents, recover_positions, t
 from tex.schedule.stage import Stage
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import compare_indices
-from tex.tir.expr import EQ, LT, ONE, ZERO, Add, Expr, Index, ThreadVar, Var
-from tex.tir.node import N, substitute
+from tex.tir.expr import EQ, LT, ONE, ZERO, Add, Expr, ThreadVar, Var
+from tex.tir.indices import with_values
 
 Domains = Mapping[IterVar, Range]
-
-
-def with_values(x: N, values: Mapping[Var, Expr]) -> N:
-    """`x` with each variable replaced by index arithmetic, which stays exact even where `x` uses it as a value."""
-
-    def as_value(var: Var, index: Expr) -> Expr:
-        return index if isinstance(index, Var) and index.dtype is var.dtype else Index(var.dtype, index)
-
-    return substitute(x, {var: as_value(var, index) for var, index in values.items() if var in x.variables})
 
 
 def axis_values(domains: Domains, positions: AxisMap) -> dict[Var, Expr]:

@@ -18,7 +18,7 @@ from tex.schedule.hints import Lookahead, with_imports, with_pragmas
 from tex.schedule.hybrid.lower import LoweredKernel
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.kernels import within_threads
-from tex.schedule.loops import Point, with_values
+from tex.schedule.loops import Point
 from tex.schedule.opaque import lower_opaque, on_real_memory
 from tex.schedule.placement import Placed, Program
 from tex.schedule.predicates import store_predicate
@@ -46,6 +46,7 @@ from tex.tir.expr import (
     ThreadVar,
     Var,
 )
+from tex.tir.indices import with_values
 from tex.tir.stmt import (
     ForKind,
     LetStmt,

@@ -10,10 +10,10 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
-from tex.schedule.loops import with_values
 from tex.schedule.relations import ceil_div
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Add, BufferLoad, Expr, Mul, Var
+from tex.tir.indices import with_values
 from tex.tir.node import find
 from tex.tir.scopes import free_names
 from tex.tir.stmt import NOTHING, For, Prefetch, Stmt, loop

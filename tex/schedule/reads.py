@@ -12,7 +12,6 @@ from tex.errors import ExpressionError, warn
 from tex.schedule.checked_reads import Limits
 from tex.schedule.coverage import Verdict
 from tex.schedule.inside import Blame, Doubt, Place, check_inside
-from tex.schedule.loops import with_values
 from tex.schedule.scans import find_feeders
 from tex.schedule.schedule import Schedule
 from tex.te.recurrence import ScanOp
@@ -23,6 +22,7 @@ from tex.tir.buffer import Buffer
 from tex.tir.conditions import evaluated_children
 from tex.tir.expr import Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
+from tex.tir.indices import with_values
 
 _MOST_VISITS = 20_000  # of one rule's nodes: shared ones are visited once for each set of conditions around them
 

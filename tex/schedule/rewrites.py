@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify, simplify_index
 from tex.errors import ScheduleError, user_line
-from tex.schedule.loops import axis_values, is_ragged, largest_extents, limit_guards, with_values
+from tex.schedule.loops import axis_values, is_ragged, largest_extents, limit_guards
 from tex.schedule.relations import (
     AxisMap,
     ancestors,
@@ -40,6 +40,7 @@ from tex.tir.expr import (
     const,
     fold,
 )
+from tex.tir.indices import with_values
 from tex.tir.node import Node, find, rewrite, walk
 
 

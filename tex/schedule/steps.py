@@ -8,11 +8,12 @@ from tex.arith.facts import Facts
 from tex.dtype import INT32
 from tex.schedule.hints import with_pragmas
 from tex.schedule.kernels import as_one_kernel
-from tex.schedule.loops import Loops, with_values
+from tex.schedule.loops import Loops
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.tir.conditions import conjoin
 from tex.tir.expr import Var
+from tex.tir.indices import with_values
 from tex.tir.stmt import Barrier, For, ForKind, Stmt, buffers_written, guard, loop, seq
 
 

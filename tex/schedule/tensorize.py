@@ -18,7 +18,6 @@ from tex.arith.simplify import normalize, simplify
 from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
 from tex.schedule.leaves import names
-from tex.schedule.loops import with_values
 from tex.schedule.placement import Placed
 from tex.schedule.relations import AxisMap, ancestors, derive_positions, descendants
 from tex.schedule.stand_ins import Unknowns
@@ -30,6 +29,7 @@ from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.declared_buffer import View, rebind
 from tex.tir.expr import ONE, TRUE, ZERO, BufferLoad, Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
+from tex.tir.indices import with_values
 from tex.tir.node import Node, find, substitute
 from tex.tir.stmt import Stmt, buffers_exposed
 

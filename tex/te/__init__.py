@@ -70,11 +70,13 @@ if TYPE_CHECKING:
     from tex.schedule.schedule import Schedule, create_schedule
     from tex.schedule.stage import Stage
     from tex.te import hybrid
+    from tex.te.autodiff.backward import gradient
     from tex.te.hybrid.op import HybridOp
 else:
     __getattr__, __dir__ = lazy(
         __name__,
         {
+            "gradient": "tex.te.autodiff.backward:gradient",
             "hybrid": "tex.te.hybrid",
             "HybridOp": "tex.te.hybrid.op:HybridOp",
             "schedule": "tex.schedule",
@@ -130,6 +132,7 @@ __all__ = [
     "floordiv",
     "floormod",
     "fmod",
+    "gradient",
     "hybrid",
     "hypot",
     "if_then_else",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tex.dtype import BOOL, INT32, INT64
 from tex.errors import ExpressionError, user_line
-from tex.tir.expr import Expr, IntImm, Operand, cast, convert
+from tex.tir.expr import Expr, Index, IntImm, Operand, Var, cast, convert
+from tex.tir.node import N, substitute
 
 
 def as_list(value: Any) -> list[Any]:
@@ -52,3 +53,12 @@ def as_shape(shape: Any, name: str) -> list[Expr]:
                 kind="bad-shape",
             )
     return extents
+
+
+def with_values(x: N, values: Mapping[Var, Expr]) -> N:
+    """`x` with each variable replaced by index arithmetic, which stays exact even where `x` uses it as a value."""
+
+    def as_value(var: Var, index: Expr) -> Expr:
+        return index if isinstance(index, Var) and index.dtype is var.dtype else Index(var.dtype, index)
+
+    return substitute(x, {var: as_value(var, index) for var, index in values.items() if var in x.variables})

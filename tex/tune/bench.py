@@ -20,6 +20,7 @@ from tex.tune.parcels import Parcel
 from tex.tune.worker import Worker, WorkerTimedOut
 
 _ROUNDS = 5  # of a comparison
+_LONGEST_RUN = 600  # seconds, where nothing better is known
 _LEAST_BATCH, _MOST_BUILDERS = 8, 32
 
 
@@ -30,7 +31,7 @@ class Timing:
     number: int = 1
     repeat: int = 5
     min_repeat_ms: float = 5
-    timeout: float = 10
+    timeout: float | None = None  # by default, 10 more than 30 calls of the best so far
     build_timeout: float = 30
     builders: int | None = None  # processes; by default one for each core
     flush_cache: bool = False  # before each repeat
@@ -39,7 +40,7 @@ class Timing:
         for name in ("number", "repeat", *["builders"] * (self.builders is not None)):
             if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 1:
                 raise ArgumentError(f"{name} must be a whole number of at least 1, not {value!r}")
-        for name in ("min_repeat_ms", "timeout", "build_timeout"):
+        for name in ("min_repeat_ms", "build_timeout", *["timeout"] * (self.timeout is not None)):
             if not isinstance(value := getattr(self, name), numbers.Real) or not 0 <= float(value) < 1e9:
                 raise ArgumentError(f"{name} must be a number of at least 0, not {value!r}")
 
@@ -127,9 +128,14 @@ class LocalBench:
             if runner.state != parcel.sample_key:
                 runner.call(trials.load_sample, parcel.sample, self._target.kind.device)
                 runner.state = parcel.sample_key
+            limit = min(10 + 30 * to_beat, _LONGEST_RUN) if timing.timeout is None else timing.timeout
             to_beat = math.inf if self._is_thorough else to_beat
-            times = runner.call(trials.time_module, module, to_beat, timing.repeat, options, timeout=timing.timeout)
-            wrong = runner.call(trials.find_wrong_result) if is_checked and min(times) < to_beat else ""
+            times = runner.call(trials.time_module, module, to_beat, timing.repeat, options, timeout=limit)
+            wrong = (
+                runner.call(trials.find_wrong_result, timeout=_LONGEST_RUN)
+                if is_checked and min(times) < to_beat
+                else ""
+            )
         except TexError as error:
             runner.close()  # a GPU does not recover from a fault
             return _failed("run", error)

@@ -47,6 +47,7 @@ def _best_in(file: Path, *version: int) -> dict[tuple[str, str], dict[str, Recor
     best: dict[tuple[str, str], dict[str, Record]] = {}
     for record in (x for x in read_records(file) if x.seconds < math.inf):
         own = best.setdefault((record.program, record.target), {})
-        if record.notes.get("forced") or record.seconds <= own.get(record.device, record).seconds:
+        rival = own.get(record.device, record)
+        if record.notes.get("forced") or record.conditions != rival.conditions or record.seconds <= rival.seconds:
             own[record.device] = record
     return best

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from typing import Any
 
 from tex import cpuinfo
 from tex.runtime.devices import device
 from tex.runtime.library import num_threads
 from tex.target.target import Target
+from tex.te.hybrid.op import HybridOp
 from tex.te.tensor import ComputeOp, Tensor, producers_first
-from tex.tir.expr import Call, Const, Expr, ProducerLoad, Var
+from tex.tir.expr import Call, Const, Expr, Read, Var
 from tex.tir.node import walk
+from tex.tir.stmt import statements
 
 
 def program_key(outputs: Iterable[Tensor]) -> str:
     """The last name, and a digest of the graph's names, shapes and rules.
 
-    Two programs that it confuses, such as two hybrid kernels of one name, share only the setting of their knobs.
+    Two programs that it confuses, such as two extern stages of one name, share only the setting of their knobs.
     """
     ordered, lines = sorted(outputs, key=lambda x: x.name), []
     for op in producers_first(x.op for x in ordered):
         lines += [f"{x.name} {x.dtype} {_words(x.shape)}" for x in op.outputs]
-        if isinstance(op, ComputeOp):
+        if isinstance(op, HybridOp):
+            lines += [_words(node for node in stmt.children if isinstance(node, Expr)) for stmt in statements(op.body)]
+        elif isinstance(op, ComputeOp):
             lines += [_words(op.reduction.source if op.reduction is not None else op.body)]
-            lines += [f"{axis.name} {_words(axis.dom)}" for axis in op.reduce_axis]
+            lines += [f"{axis.name} {_words(axis.dom)}" for axis in op.root_axes]
             lines += [op.reduction.combiner.name] if op.reduction is not None else []
     return f"{ordered[-1].name}-{digest(*lines)}"
 
@@ -35,8 +40,8 @@ def _words(parts: Iterable[Expr]) -> str:
     words = []
     for node in (node for part in parts for node in walk(part)):
         numbers.setdefault(id(node), len(numbers))
-        named = node.producer if isinstance(node, ProducerLoad) else node
-        label = named.name if isinstance(node, Var | Call | ProducerLoad) else getattr(node, "symbol", "")  # type: ignore[union-attr]
+        named: Any = node.fields()[0] if isinstance(node, Read) else node
+        label = named.name if isinstance(node, Var | Call | Read) else getattr(node, "symbol", "")
         words.append(f"{node.value if isinstance(node, Const) else label}{[numbers[id(x)] for x in node.children]}")
     return " ".join(words)
 

@@ -47,6 +47,11 @@ class Record:
     def key(self) -> tuple[str, str, str]:
         return self.program, self.target, self.device
 
+    @property
+    def conditions(self) -> Any:
+        """Such as the sizes that it was timed at."""
+        return self.notes.get("conditions")
+
     def as_line(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})
 

@@ -45,9 +45,18 @@ def search(
         raise ArgumentError(f"cannot tune {task!r}", fix="give tex.tune.Task(inputs, outputs, target)")
     if not isinstance(trials, numbers.Integral) or trials < 1:
         raise ArgumentError(f"trials must be a whole number of at least 1, not {trials!r}")
+    if not isinstance(timing, Timing | None):
+        raise ArgumentError(f"timing must be a tex.tune.Timing, not {timing!r}")
     maker = as_strategy(strategy)
     with closing(open_bench(task, timing or Timing(), client)) as bench:
-        name = digest(task.program, str(task.target), bench.device, getattr(maker, "__name__", ""), repr(seed))
+        name = digest(
+            task.program,
+            str(task.target),
+            bench.device,
+            repr(task.notes({})),
+            getattr(maker, "__name__", ""),
+            str(seed),
+        )
         file = cache.directory() / f"search-{name}.jsonl" if log is None else as_path(log)
         append_records(file, [])  # now, and not after the first trial, if it cannot be written
         engine = Engine(task, bench, maker, seed, read_records(file))
@@ -57,9 +66,15 @@ def search(
                 bar.add(record)
                 if on_trial is not None:
                     on_trial(record)
-        if log is None:
-            file.unlink(missing_ok=True)
-        return Result(list(engine.space.records), *best_and_untuned(engine), task.operations)
+        try:
+            result = Result(list(engine.space.records), *best_and_untuned(engine), task.operations)
+        except TexError:  # the cause may be mended before the next search, which must not count these trials
+            if log is None and not engine.space.best():
+                file.unlink(missing_ok=True)
+            raise
+    if log is None:
+        file.unlink(missing_ok=True)
+    return result
 
 
 def best_and_untuned(engine: Engine) -> tuple[Record, Record]:

@@ -49,7 +49,8 @@ class Grid(Strategy):
         knobs = dict(self.space.knobs(config))
         while knobs:
             name, (value, options) = knobs.popitem()
-            if (place := options.index(value) + 1) < len(options):
+            later = (n for n in range(options.index(value) + 1, len(options)) if options.index(options[n]) == n)
+            if (place := next(later, None)) is not None:
                 return {name: knob.value for name, knob in knobs.items()} | {name: options[place]}
         return None
 

@@ -48,7 +48,7 @@ class Tunable(ABC):
         return True
 
     def notes(self, config: Config) -> dict[str, Any]:
-        """What its record should say besides."""
+        """What its record should say besides. Times count for each other only under the same "conditions"."""
         return {}
 
 
@@ -71,12 +71,19 @@ class Task(Tunable):
         self.inputs, self.outputs = checked_graph(inputs, outputs)
         self.target, self.program, self._winograd = Target(target), program_key(self.outputs), bool(winograd)
         args: Sequence[Tensor | Var] = [*self.inputs, *self.outputs]
-        self._sample = Sample.of(create_schedule(self.outputs), args, _checked_sizes(sizes), arrays or {})
-        self.operations = count_operations(self.outputs, self._sample.values)
+        self.sample = Sample.of(
+            create_schedule(self.outputs), args, _checked_sizes(sizes), {} if arrays is None else arrays
+        )
+        self.operations = count_operations(self.outputs, self.sample.values)
 
     def candidate(self, config: Config, machine: Machine | None = None) -> Candidate:
         plan = plan_for(self.outputs, self.target, self._winograd, config, machine)
-        return Candidate(plan.choices.knobs, plan.schedule, self._sample, self.target, plan.script())
+        return Candidate(plan.choices.knobs, plan.schedule, self.sample, self.target, plan.script())
+
+    def notes(self, config: Config) -> dict[str, Any]:
+        sizes, arrays = {x.name: n for x, n in self.sample.values.items()}, self.sample.arrays and self.sample.key
+        conditions = {"sizes": sizes, "arrays": arrays, "without": "winograd" * (not self._winograd)}
+        return {"conditions": own} if (own := {name: x for name, x in conditions.items() if x}) else {}
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))
@@ -89,4 +96,4 @@ def _checked_sizes(sizes: object) -> Mapping[str, float]:
         isinstance(x, numbers.Real) and math.isfinite(x) for x in sizes.values()
     ):
         raise ArgumentError(f"sizes must give a number for each variable's name, not {sizes!r}")
-    return {str(getattr(key, "name", key)): value for key, value in sizes.items()}
+    return {str(getattr(key, "name", key)): int(x) if x == int(x) else float(x) for key, x in sizes.items()}

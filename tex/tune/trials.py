@@ -13,7 +13,6 @@ import numpy as np
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.schedule import plan_for
 from tex.driver.build import build
-from tex.dtype import DType
 from tex.errors import TexError
 from tex.runtime.backends.cuda import compiler
 from tex.runtime.devices import Device, cpu, device
@@ -25,10 +24,10 @@ from tex.te.tensor import Tensor
 from tex.tune.keys import device_key
 from tex.tune.parcels import unpack
 from tex.tune.samples import Sample, count_operations
+from tex.tune.tolerance import find_difference
 
 _MOST_PLAIN_OPERATIONS = 4e8  # which take about a second with no schedule
 _HOPELESS = 2  # times the best so far; such a candidate is timed only once
-_TOLERANCES = {16: 5e-2, 32: 1e-3, 64: 1e-9}  # relative, by the bits of the narrowest float
 
 
 def describe(target: Target) -> tuple[str, Machine | None, int]:
@@ -110,20 +109,4 @@ def time_module(built: bytes, to_beat: float, repeat: int, options: dict[str, An
 
 def find_wrong_result() -> str:
     """What is wrong with the results of the module that was timed last, if anything is."""
-    sample = _loaded.sample
-    bits = min((x.dtype.bits for x in sample.shapes if x.dtype.is_float), default=0)
-    for x, got, want in zip(sample.results, _loaded.results(_loaded.arrays), _loaded.wanted, strict=True):
-        wrong = _differences(got, want, x.dtype, bits)
-        # Sums in another order may tip a few roundings or comparisons.
-        if wrong.sum() > (wrong.size // 1000 if bits and not x.dtype.is_float else 0):
-            place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-            return f"{x.name}{list(place)} is {got[place]}, and should be {want[place]}"
-    return ""
-
-
-def _differences(got: np.ndarray, want: np.ndarray, dtype: DType, bits: int) -> np.ndarray:
-    if not dtype.is_float:
-        return np.asarray(got != want)
-    tolerance, finite = _TOLERANCES[bits], np.abs(want[np.isfinite(want)])
-    scale = finite.mean() if finite.size else 0
-    return np.asarray(~np.isclose(got, want, tolerance, tolerance * scale, equal_nan=True))
+    return find_difference(_loaded.sample, _loaded.results(_loaded.arrays), _loaded.wanted)

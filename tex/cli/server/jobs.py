@@ -11,11 +11,10 @@ from typing import Literal
 from tex.cli.server import work
 from tex.cli.server.limits import Busy, Limits
 from tex.errors import InternalError, TexError
-from tex.tune.bench import Timing
 from tex.tune.worker import Worker
 
 _REMEMBERED = 64  # jobs that have ended
-_SECONDS_A_STEP, _CLOSING_STEPS = Timing.timeout + Timing.build_timeout, 30  # the last comparison counts as those
+_SECONDS_A_STEP, _CLOSING_STEPS = 40, 30  # the last comparison counts as those
 
 
 @dataclass

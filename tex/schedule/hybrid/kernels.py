@@ -21,11 +21,11 @@ from tex.arith.poly import Poly
 from tex.dtype import BOOL, INT32
 from tex.errors import ScheduleError, Span
 from tex.schedule.kernels import within_threads
-from tex.schedule.loops import with_values
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import Expr, ThreadVar, Var
+from tex.tir.indices import with_values
 from tex.tir.scopes import free_names
 from tex.tir.stmt import (
     NOTHING,

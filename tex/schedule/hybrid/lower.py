@@ -15,13 +15,13 @@ from tex.schedule.hybrid.loops import ScheduledLoops
 from tex.schedule.hybrid.order import find_swap
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.inside import Doubt
-from tex.schedule.loops import with_values
 from tex.schedule.races import Race, find_races, is_concurrent
 from tex.schedule.relations import Split
 from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.conditions import conjoin
 from tex.tir.expr import GE, ONE, ZERO, Add, Var
 from tex.tir.function import Requirement
+from tex.tir.indices import with_values
 from tex.tir.stmt import (
     For,
     ForKind,

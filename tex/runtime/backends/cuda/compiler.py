@@ -24,7 +24,7 @@ _FLAGS = ("--std=c++17",)
 def available() -> bool:
     """Whether there is a compiler for `cubin` and `ptx` to use."""
     with suppress(ToolchainError):
-        _find_compiler()
+        find_compiler()
         return True
     return False
 
@@ -55,7 +55,7 @@ def resource_usage(source: str, arch: int) -> dict[str, Usage]:
 
 
 def _compile(source: str, arch: int, output: Output) -> Path:
-    compiler = _find_compiler()
+    compiler = find_compiler()
     if arch < (oldest := min(compiler.archs)):
         warn(f"{compiler.name} cannot compile for sm_{arch}; using sm_{oldest}, the oldest that it supports")
         arch = oldest
@@ -67,7 +67,7 @@ def _compile(source: str, arch: int, output: Output) -> Path:
     return cached(key, f".{output}", lambda path: compiler.compile(source, flags, output, path))
 
 
-def _find_compiler() -> _Nvrtc | _Nvcc:
+def find_compiler() -> _Nvrtc | _Nvcc:
     if nvrtc := _load_nvrtc():
         return nvrtc
     for program in ("nvcc", *_in_toolkits("bin/nvcc")):

@@ -1,0 +1,1 @@
+"""Gradients of compute graphs, in reverse mode. `backward.py` is the way in."""

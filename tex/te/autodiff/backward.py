@@ -1,0 +1,185 @@
+"""`te.gradient`: from the output back, each step passes its tensors' gradients on to the tensors that it reads."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import normalize
+from tex.dtype import INT32
+from tex.errors import ExpressionError
+from tex.te.autodiff.derivatives import Flow, flows_into_reads, only_where
+from tex.te.autodiff.gathers import gathered
+from tex.te.autodiff.inverse import preimage
+from tex.te.autodiff.reducers import through_reduction
+from tex.te.autodiff.rules import Rule, step_of
+from tex.te.autodiff.scatters import scattered
+from tex.te.autodiff.stages import stage_over
+from tex.te.declare import compute
+from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
+from tex.tir.axis import Range
+from tex.tir.conditions import conjoin
+from tex.tir.expr import TRUE, ZERO, Expr, ProducerLoad, Var, const
+from tex.tir.indices import as_list
+
+Step = Operation | Rule
+
+
+def gradient(output: Any, inputs: Any, head: Tensor | None = None) -> list[Tensor]:
+    """For each of `inputs`, the gradient of `sum(head * output)`, as an ordinary tensor.
+
+    `head` has the shape of `output`, perhaps after more dimensions, which the gradients then have too. Without it they
+    are whole Jacobians, of shape `output.shape + input.shape`.
+    """
+    output, inputs = compute((), lambda: output, "output") if isinstance(output, Expr) else output, as_list(inputs)
+    for x in (output, *inputs, *[head] * (head is not None)):
+        if not isinstance(x, Tensor):
+            raise ExpressionError(f"te.gradient takes tensors, not {x!r}", kind="wrong-type")
+        if not x.dtype.is_float or x.dtype.lanes > 1:
+            raise ExpressionError(f"{x.name} is {x.dtype}, and only floats have gradients", kind="no-gradient")
+    head = _identity(output) if head is None else head
+    leading = head.shape[: max(head.ndim - output.ndim, 0)]
+    if not _are_equal(head.shape[len(leading) :], output.shape):
+        what = f"the head has the shape {head.shape}, which does not end in {output.name}'s {output.shape}"
+        raise ExpressionError(what, kind="bad-shape")
+    return _Backward(output, inputs, head, leading).results
+
+
+def _identity(output: Tensor) -> Tensor:
+    def rule(*indices: Expr) -> Expr:
+        pairs = zip(indices[: output.ndim], indices[output.ndim :], strict=True)
+        return only_where(conjoin(a.equal(b) for a, b in pairs), const(1, output.dtype))
+
+    return compute(output.shape * 2, rule, "identity")  # type: ignore[no-any-return]
+
+
+def _are_equal(a: Sequence[Expr], b: Sequence[Expr]) -> bool:
+    return len(a) == len(b) and all(normalize(x - y, Facts()).value == 0 for x, y in zip(a, b, strict=True))
+
+
+def _steps_to(output: Tensor) -> list[Step]:
+    """Each after all that it reads."""
+    order: dict[Step, None] = {}
+    stack = [(step_of(output), False)]
+    while stack:
+        step, is_expanded = stack.pop()
+        if is_expanded:
+            order[step] = None
+        elif step not in order:
+            stack += [(step, True), *((step_of(x), False) for x in step.input_tensors)]
+    return list(order)
+
+
+class _Backward:
+    def __init__(self, output: Tensor, inputs: list[Tensor], head: Tensor, leading: list[Expr]) -> None:
+        self.leading = {Var(f"h{n}", INT32): extent for n, extent in enumerate(leading)}
+        self.active, steps = set(inputs), []  # the tensors that vary with the inputs
+        for step in _steps_to(output):
+            if not self.active.isdisjoint(step.input_tensors):
+                self.active |= {x for x in step.outputs if x.dtype.is_float}
+                steps.append(step)
+        self._elements: dict[Tensor, dict[Var, Expr]] = {}
+        self._terms: dict[Tensor, list[Expr]] = defaultdict(list)  # of each gradient, at its element
+        self._totals: dict[Tensor, Tensor] = {}
+        self._owners: dict[Tensor, Tensor] = {}  # of each sum, the tensor whose gradient it is a term of
+        self._add(output, head)
+        for step in (step for step in reversed(steps) if any(self._terms[x] for x in step.outputs)):
+            if isinstance(step, Rule):
+                self._through_rule(step)
+            elif isinstance(step, ComputeOp):
+                self._through_compute(step)
+            else:
+                kind = type(step).__name__.removesuffix("Op").lower()
+                fix = "write it with te.compute, or make it a tex.Custom with a bprop"
+                raise ExpressionError(
+                    f"{step.name} has no gradient, as it is a {kind} operation",
+                    at=step.span,
+                    fix=fix,
+                    kind="no-gradient",
+                )
+        self.results = [self._stage(x) if inputs.index(x) < n else self._total(x) for n, x in enumerate(inputs)]
+
+    def _element(self, x: Tensor) -> dict[Var, Expr]:
+        """A variable and an extent for each dimension of its gradient."""
+        if x not in self._elements:
+            names = (
+                [axis.name for axis in x.op.axis] if isinstance(x.op, ComputeOp) else [f"i{n}" for n in range(x.ndim)]
+            )
+            own = {Var(name, INT32): extent for name, extent in zip(names, x.shape, strict=True)}
+            self._elements[x] = {Var(var.name, INT32): extent for var, extent in self.leading.items()} | own
+        return self._elements[x]
+
+    def _add(self, x: Tensor, grad: Tensor) -> None:
+        self._terms[x].append(grad(*self._element(x)).astype(x.dtype))
+
+    def _stage(self, x: Tensor) -> Tensor:
+        total = reduce(operator.add, self._terms[x]) if self._terms[x] else const(0, x.dtype)
+        return stage_over(self._element(x), [total], f"{x.name}.grad")[0]
+
+    def _total(self, x: Tensor) -> Tensor:
+        """A lone sum that was made for it needs no copy."""
+        if x not in self._totals:
+            alone = self._terms[x][0] if len(self._terms[x]) == 1 else None
+            is_whole = isinstance(alone, ProducerLoad) and alone.indices == tuple(self._element(x))
+            made = read_tensor(alone) if isinstance(alone, ProducerLoad) and is_whole else None
+            self._totals[x] = made if made is not None and self._owners.get(made) is x else self._stage(x)
+        return self._totals[x]
+
+    def _through_compute(self, op: ComputeOp) -> None:
+        spatial = {var: Range(ZERO, extent) for var, extent in self.leading.items()} | {x.var: x.dom for x in op.axis}
+        for part, result in enumerate(op.outputs):
+            if not self._terms[result]:
+                continue
+            grad = self._total(result)(*spatial)
+            if (whole := op.reduction) is None:
+                self._through_value(op.body[part], Flow(TRUE, grad), spatial)
+                continue
+            of_term, of_init = through_reduction(op, part, grad)
+            self._through_value(
+                whole.source[part], Flow(whole.condition, of_term), spatial | {x.var: x.dom for x in whole.axis}
+            )
+            if whole.init:
+                self._through_value(whole.init[part], Flow(TRUE, of_init), spatial)
+
+    def _through_value(self, value: Expr, flow: Flow, domains: Mapping[Var, Range]) -> None:
+        updates: dict[Tensor, list[tuple[Sequence[Expr], Flow]]] = defaultdict(list)
+        for read, own in flows_into_reads(value, flow, self.active).items():
+            x, indices = read_tensor(read), (*self.leading, *read.indices)
+            if (found := preimage(domains, indices, self._element(x))) is None:
+                updates[x].append((indices, own))
+            else:
+                self._terms[x].append(term := gathered(own, found, self._element(x), f"{x.name}.grad"))
+                self._owners |= {read_tensor(term): x} if found.free and isinstance(term, ProducerLoad) else {}
+        for x, listed in updates.items():
+            self._add(x, total := scattered(listed, domains, list(self._element(x).values()), f"{x.name}.grad"))
+            self._owners[total] = x
+
+    def _through_rule(self, rule: Rule) -> None:
+        if not _are_equal(list(self.leading.values()), [const(1)] * len(self.leading)):
+            fix = "give a head of the output's own shape"
+            raise ExpressionError(f"the bprop of {rule.name} gives no whole Jacobian", fix=fix, kind="no-gradient")
+        for x, grad in self._checked(rule, rule.backward(list(rule.outputs), [*map(self._plain, rule.outputs)])):
+            self._terms[x].append(grad(*list(self._element(x))[len(self.leading) :]).astype(x.dtype))
+
+    def _plain(self, x: Tensor) -> Tensor:
+        """Its gradient without the leading dimensions, which are 1."""
+        total, zeros = self._total(x), [0] * len(self.leading)
+        return compute(x.shape, lambda *i: total(*zeros, *i), total.name) if zeros else total
+
+    def _checked(self, rule: Rule, grads: object) -> Iterator[tuple[Tensor, Tensor]]:
+        if not isinstance(grads, tuple | list) or len(grads) != len(rule.input_tensors):
+            what = (
+                f"the bprop of {rule.name} must return a tuple of {len(rule.input_tensors)} gradient(s), not {grads!r}"
+            )
+            raise ExpressionError(what, fix="give one for each input, as in `return (dx,)`", kind="no-gradient")
+        for x, grad in zip(rule.input_tensors, grads, strict=True):
+            grad = compute((), lambda: grad, "grad") if isinstance(grad, Expr) else grad  # noqa: B023
+            if grad is not None and x in self.active:
+                if not isinstance(grad, Tensor) or not _are_equal(grad.shape, x.shape):
+                    what = f"the bprop of {rule.name} gives {grad!r} for {x.name}, which has the shape {x.shape}"
+                    raise ExpressionError(what, kind="bad-shape")
+                yield x, grad

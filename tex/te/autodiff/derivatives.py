@@ -1,0 +1,139 @@
+"""The chain rule inside one expression: from the gradient of its value to that of each element that it reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple
+
+from tex.errors import ExpressionError
+from tex.te.tensor import Tensor, read_tensor
+from tex.tir import expr as e
+from tex.tir import intrinsics as f
+from tex.tir.expr import Expr, ProducerLoad, const, fold
+from tex.tir.node import walk
+
+
+class Flow(NamedTuple):
+    """`value` where `guard` holds, and otherwise 0. It may be unsafe to evaluate there, as what it comes from is."""
+
+    guard: Expr
+    value: Expr
+
+    def whole(self) -> Expr:
+        return only_where(self.guard, self.value)
+
+    def plus(self, other: Flow) -> Flow:
+        if self.guard is other.guard:
+            return Flow(self.guard, self.value + other.value)
+        return Flow(fold(e.Or(self.guard, other.guard)), self.whole() + other.whole())
+
+
+def only_where(condition: Expr, value: Expr) -> Expr:
+    return f.if_then_else(condition, value, const(0, value.dtype))
+
+
+def flows_into_reads(root: Expr, flow: Flow, wanted: Container[Tensor]) -> dict[ProducerLoad, Flow]:
+    """`flow` is the gradient of `root`. Integers, conditions and subscripts pass none on."""
+    active: dict[int, Expr] = {}
+    for node in walk(root, lambda x: not x.reads or not x.dtype.is_float):  # type: ignore[attr-defined]
+        assert isinstance(node, Expr)
+        if (
+            read_tensor(node) in wanted
+            if isinstance(node, ProducerLoad)
+            else any(id(x) in active for x in node.children)
+        ):
+            active[id(node)] = node
+    flows, found = {id(root): flow}, {}
+    for node in (node for node in reversed(active.values()) if id(node) in flows):
+        if isinstance(node, ProducerLoad):
+            found[node] = flows[id(node)]
+            continue
+        for operand, passed in _passed_on(node, flows[id(node)]):
+            if id(operand) in active:
+                flows[id(operand)] = flows[id(operand)].plus(passed) if id(operand) in flows else passed
+    return dict(reversed(found.items()))
+
+
+def _passed_on(node: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
+    if isinstance(node, e.Select):
+        yield node.true_value, flow._replace(guard=fold(e.And(flow.guard, node.condition)))
+        yield node.false_value, flow._replace(guard=fold(e.And(flow.guard, e.negate(node.condition))))
+    else:
+        yield from ((operand, flow._replace(value=value)) for operand, value in _of_operands(node, flow.value))
+
+
+def _of_operands(node: Expr, grad: Expr) -> list[tuple[Expr, Expr]]:
+    match node:
+        case e.Add(a, b):
+            return [(a, grad), (b, grad)]
+        case e.Sub(a, b):
+            return [(a, grad), (b, -grad)]
+        case e.Mul(a, b):
+            return [(a, grad * b), (b, grad * a)]
+        case e.Div(a, b):
+            return [(a, grad / b), (b, -grad * node / b)]
+        case e.Max(a, b) | e.Min(a, b):
+            return [(x, _if_chosen(grad, x, y, isinstance(node, e.Max))) for x, y in ((a, b), (b, a))]
+        case e.Cast(_, a):
+            return [(a, grad.astype(a.dtype))]
+        case e.Call(_, name, args) if type(node) is e.Call and name in _SLOPES:
+            slopes = _SLOPES[name](node, const(1, node.dtype), *args)
+            return [(x, grad * slope) for x, slope in zip(args, slopes, strict=False)]
+    name = node.name if isinstance(node, e.Call) else type(node).__name__
+    fix = "make the stage a tex.Custom, and give that a bprop"
+    raise ExpressionError(f"the derivative of {name} is not known", fix=fix, kind="no-gradient")
+
+
+def _if_chosen(grad: Expr, own: Expr, other: Expr, is_max: bool) -> Expr:
+    """A tie is shared, unless it is with a constant: so ReLU has the slope 0 at 0."""
+    tied = (
+        const(0, grad.dtype)
+        if isinstance(other, e.Const)
+        else only_where(own.equal(other), grad / const(2, grad.dtype))
+    )
+    return f.if_then_else(own > other if is_max else own < other, grad, tied)
+
+
+def _sign(x: Expr, one: Expr) -> Expr:
+    return only_where(x > 0, one) - only_where(x < 0, one)
+
+
+def _times(one: Expr, number: float) -> Expr:
+    return const(number, one.dtype)
+
+
+# The slope along each operand, given the call's value `y` and the 1 of its type. An operand with none has the slope 0.
+_SLOPES: dict[str, Callable[..., list[Expr]]] = {
+    **dict.fromkeys(["floor", "ceil", "trunc", "round", "rint"], lambda y, one, x: []),
+    "exp": lambda y, one, x: [y],
+    "expm1": lambda y, one, x: [y + one],
+    "exp2": lambda y, one, x: [y * _times(one, math.log(2))],
+    "exp10": lambda y, one, x: [y * _times(one, math.log(10))],
+    "log": lambda y, one, x: [one / x],
+    "log1p": lambda y, one, x: [one / (one + x)],
+    "log2": lambda y, one, x: [_times(one, 1 / math.log(2)) / x],
+    "log10": lambda y, one, x: [_times(one, 1 / math.log(10)) / x],
+    "sqrt": lambda y, one, x: [_times(one, 0.5) / y],
+    "rsqrt": lambda y, one, x: [_times(one, -0.5) * y / x],
+    "sigmoid": lambda y, one, x: [y * (one - y)],
+    "erf": lambda y, one, x: [_times(one, 2 / math.sqrt(math.pi)) * f.exp(-x * x)],
+    "fabs": lambda y, one, x: [_sign(x, one)],
+    "sin": lambda y, one, x: [f.cos(x)],
+    "cos": lambda y, one, x: [-f.sin(x)],
+    "tan": lambda y, one, x: [one + y * y],
+    "asin": lambda y, one, x: [f.rsqrt(one - x * x)],
+    "acos": lambda y, one, x: [-f.rsqrt(one - x * x)],
+    "atan": lambda y, one, x: [one / (one + x * x)],
+    "sinh": lambda y, one, x: [f.cosh(x)],
+    "cosh": lambda y, one, x: [f.sinh(x)],
+    "tanh": lambda y, one, x: [one - y * y],
+    "asinh": lambda y, one, x: [f.rsqrt(x * x + one)],
+    "acosh": lambda y, one, x: [f.rsqrt(x * x - one)],
+    "atanh": lambda y, one, x: [one / (one - x * x)],
+    "pow": lambda y, one, a, b: [only_where(b != 0, b * f.power(a, b - one)), only_where(a != 0, y * f.log(a))],
+    "fmod": lambda y, one, a, b: [one, -f.trunc(a / b)],
+    "hypot": lambda y, one, a, b: [a / y, b / y],
+    "atan2": lambda y, one, a, b: [b / (a * a + b * b), -a / (a * a + b * b)],
+    "copysign": lambda y, one, a, b: [_sign(a, one) * f.copysign(one, b)],
+}

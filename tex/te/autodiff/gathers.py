@@ -1,0 +1,147 @@
+"""What one read adds to its tensor's gradient: for each element, the sum over the iterations that read it.
+
+A sum with no conditions in it can be tiled like any product. So conditions that only keep reads inside their tensors
+become margins of zeros, and an index that is split by a stride becomes two axes:
+
+dX[h] = sum(dY[h // 2 - t] * W[2 * t + h % 2] if both are inside)
+    =>    G[p, q] = sum(padded_dY[q + t] * padded_W[2 - 2 * t + p]);    dX[h] = G[h % 2, h // 2]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tex.arith.division import floor_div
+from tex.arith.extremes import highest, lowest
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
+from tex.arith.simplify import maximum, normalize, simplify
+from tex.dtype import FLOAT32, HALVES, INT32
+from tex.te.autodiff.derivatives import Flow, only_where
+from tex.te.autodiff.inverse import Preimage, facts_within
+from tex.te.autodiff.stages import stage_over
+from tex.te.declare import new_axis
+from tex.te.tensor import read_tensor, reads_in
+from tex.tir import reduction
+from tex.tir.axis import AxisKind, Range
+from tex.tir.conditions import conjoin, conjuncts, is_inside
+from tex.tir.expr import EQ, TRUE, ZERO, Cast, Const, Div, Expr, FloorMod, IntImm, Mul, ProducerLoad, Var
+from tex.tir.indices import with_values
+from tex.tir.node import find, rewrite, substitute
+
+
+def gathered(flow: Flow, found: Preimage, element: Mapping[Var, Expr], name: str) -> Expr:
+    """In terms of the variables of `element`. `flow` is in terms of the reader's axes."""
+    if not found.free:
+        guard, value = _at(flow, found.values, conjoin(found.conditions), facts_within(element))
+        return only_where(guard, value)
+    facts = facts_within({**element, **found.free})
+    parts = [x for part in found.conditions for x in conjuncts(simplify(part, facts))]
+    strides = [x for x in parts if isinstance(x, EQ) and x.variables.isdisjoint(found.free)]  # as in a 1 × 1 filter's
+    found = found._replace(conditions=[x for x in parts if x not in strides])
+    phases = _Phases(element, [*found.values.values()], strides)
+    values = {axis: substitute(x, phases.places) for axis, x in found.values.items()}
+    conditions = substitute(conjoin(found.conditions), phases.places)
+    facts = facts_within(phases.extents | found.free)
+    taps = [new_axis(var.name, Range(ZERO, extent), AxisKind.REDUCE) for var, extent in found.free.items()]
+    steps = _rising(_at(flow, values, TRUE, facts).value, found.free, [tap.var for tap in taps], phases.extents)
+    values, conditions = {axis: substitute(x, steps) for axis, x in values.items()}, substitute(conditions, steps)
+
+    facts = facts_within(phases.extents | {tap.var: tap.dom.extent for tap in taps})
+    guard, value = _at(flow, values, conditions, facts)
+    is_wanted = simplify(is_inside([phases.places.get(x, x) for x in element], list(element.values())), facts)
+    if (term := _with_margins(guard, value, is_wanted, facts)) is None:
+        term = only_where(conjoin([is_wanted, guard]), value)
+    total = reduction.sum(term.astype(FLOAT32) if term.dtype in HALVES else term, axis=taps)
+    return only_where(
+        conjoin(strides), stage_over(phases.extents, [total], name)[0](*phases.indices).astype(term.dtype)
+    )
+
+
+def _at(flow: Flow, values: Mapping[Var, Expr], conditions: Expr, facts: Facts) -> Flow:
+    guard = conjoin([conditions, with_values(flow.guard, values)])
+    guard = conjoin(dict.fromkeys(x for part in conjuncts(guard) for x in conjuncts(simplify(part, facts))))
+    return Flow(guard, simplify(with_values(flow.value, values), facts))
+
+
+class _Phases:
+    """The axes of the sums. A dimension whose remainder is used has two: the remainder, and then the quotient.
+
+    Where the remainder is `known` to be 0, it has just the quotient.
+    """
+
+    def __init__(self, element: Mapping[Var, Expr], uses: list[Expr], known: Sequence[Expr]) -> None:
+        self.places: dict[Var, Expr] = {}  # each such variable of `element`, in terms of its two
+        first: list[tuple[Var, Expr, Expr]] = []  # an axis, its extent, and its index for the element
+        last: list[tuple[Var, Expr, Expr]] = []
+        facts = facts_within(element)
+        remainders = [x for use in uses for x in find(normalize(use, facts).expr(), FloorMod)]
+        fixed = [x for condition in known for x in find(condition, FloorMod) if condition is EQ(x, ZERO)]
+        remainders = fixed + remainders
+        for var, extent in element.items():
+            own = [
+                x for x in remainders if isinstance(x.b, IntImm) and (Poly.of(x.a) - Poly.atom(var)).value is not None
+            ]
+            if not own:
+                last.append((var, extent, var))
+                continue
+            stride = int(own[0].b)
+            shift = Poly.of(own[0].a).constant % stride
+            phase, turn = Var(f"{var.name}.phase", INT32), Var(var.name, INT32)
+            has_phases = own[0] not in fixed
+            self.places[var] = turn * stride + (phase if has_phases else 0) - shift
+            turns = floor_div(Poly.of(extent) + (shift + stride - 1), Poly.number(stride), facts).expr()
+            first += [(phase, own[0].b, (var + shift) % stride)] * has_phases
+            last.append((turn, turns, (var + shift) // stride))
+        self.extents = {var: extent for var, extent, _ in first + last}
+        self.indices = [index for _, _, index in first + last]
+
+
+def _rising(value: Expr, free: Mapping[Var, Expr], taps: list[Var], spatial: Mapping[Var, Expr]) -> dict[Var, Expr]:
+    """Each free variable as its tap, reversed if it would slide backwards: a convolution's gradient is then one too."""
+    sliding = [Poly.of(x) for read in reads_in(value) for x in read.indices if not x.variables.isdisjoint(spatial)]
+    is_falling = {var: any((p.split(var)[0].value or 0) < 0 for p in sliding) for var in free}
+    return {var: free[var] - 1 - tap if is_falling[var] else tap for var, tap in zip(free, taps, strict=True)}
+
+
+def _with_margins(guard: Expr, value: Expr, is_wanted: Expr, facts: Facts) -> Expr | None:
+    """None unless `value` is a product of reads, and the guard holds wherever those are all inside."""
+    if guard is TRUE and is_wanted is TRUE:
+        return value
+    if (factors := _factors(value)) is None or any(x.reads for read in factors for x in read.indices):
+        return None
+    inside = conjoin(is_inside(read.indices, read_tensor(read).shape) for read in factors)
+    if simplify(guard, facts.assuming(conjoin([is_wanted, inside]))) is not TRUE:
+        return None
+    padded = {read: _padded(read, facts) for read in factors}
+    return rewrite(value, lambda node: padded.get(node, node))
+
+
+def _factors(value: Expr) -> list[ProducerLoad] | None:
+    """The reads, if it is 0 wherever one of them is, as long as the others are finite."""
+    factors, stack = [], [value]
+    while stack:
+        match node := stack.pop():
+            case ProducerLoad():
+                factors.append(node)
+            case Mul(a, b) | Div(a, Const() as b):
+                stack += [a, b]
+            case Cast(_, a):
+                stack.append(a)
+            case _ if not isinstance(node, Const):
+                return None
+    return factors
+
+
+def _padded(read: ProducerLoad, facts: Facts) -> Expr:
+    tensor, running, zero = read_tensor(read), facts.loops.keys(), Poly.number(0)
+    if simplify(is_inside(read.indices, tensor.shape), facts) is TRUE:
+        return read
+    extents, places, shifted = dict[Var, Expr](), list[Expr](), list[Expr]()
+    for n, (index, size) in enumerate(zip(map(Poly.of, read.indices), map(Poly.of, tensor.shape), strict=True)):
+        before = maximum(-lowest(index, running, facts), zero, facts)
+        extents[var := Var(f"i{n}", INT32)] = (before + maximum(highest(index, running, facts) + 1, size, facts)).expr()
+        places.append((Poly.atom(var) - before).expr())
+        shifted.append((index + before).expr())
+    body = only_where(simplify(is_inside(places, tensor.shape), facts_within(extents)), tensor(*places))
+    return stage_over(extents, [body], f"{tensor.name}.padded")[0](*shifted)
