@@ -1,0 +1,1 @@
+"""ONNX models as graphs of tensor expressions. `model.py` is the way in."""

@@ -1,0 +1,40 @@
+"""`from_onnx`: read a model, give its inputs their shapes, and translate its nodes in order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tex.dtype import BFLOAT16
+from tex.frontend.graphs.graph import Graph
+from tex.frontend.onnx.inputs import declare_inputs
+from tex.frontend.onnx.protos import load, opsets_of
+from tex.frontend.onnx.scope import Scope
+from tex.frontend.onnx.support import check_supported, functions_of
+from tex.frontend.onnx.values import KnownOp, known, settled
+from tex.runtime.bfloat import to_bits
+from tex.te.tensor import producers_first
+
+
+def from_onnx(
+    model: Any, shapes: Mapping[str, int | Sequence[int]] | None = None, constants: Mapping[str, Any] | None = None
+) -> Graph:
+    """The graph of an ONNX model, which is given as a path, as bytes or as a ModelProto.
+
+    `shapes` has the shape of an input by the input's name, or the size of a symbolic dimension by its own.
+    `constants` fixes the values of inputs, which the graph then does not take.
+    """
+    proto = load(model)
+    functions = functions_of(proto)
+    check_supported(proto.graph.node, functions)
+    inputs, fixed = declare_inputs(proto.graph, shapes or {}, constants or {})
+    values = {x.name: settled(x) for x in inputs} | {name: known(array, name) for name, array in fixed.items()}
+    outputs = Scope(functions, opsets_of(proto), values).run_graph(proto.graph)
+    arrays = {
+        op.output(0): np.asarray(to_bits(op.array) if op.dtype is BFLOAT16 else op.array, order="C")
+        for op in producers_first(x.op for x in outputs)
+        if isinstance(op, KnownOp)
+    }
+    return Graph(inputs, outputs, arrays, [x.name for x in proto.graph.output])

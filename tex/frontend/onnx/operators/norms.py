@@ -1,0 +1,133 @@
+"""Normalizations, and softmax with its kin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tex.dtype import FLOAT32
+from tex.frontend.onnx.operators.movement import flatten, reshaped
+from tex.frontend.onnx.operators.reductions import mean, norm
+from tex.frontend.onnx.operators.signatures import Translator
+from tex.frontend.onnx.protos import dtype_of
+from tex.frontend.onnx.values import converted, in_single_precision, map_elements, require, shape_of
+from tex.te.tensor import Tensor
+from tex.tir.intrinsics import if_then_else, rsqrt
+from tex.topi import layers, normalization
+from tex.topi.indexing import one_hot
+from tex.topi.joining import repeat
+from tex.topi.movement import flip
+from tex.topi.operands import dimension_of
+from tex.topi.reductions import argmax
+
+
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> list[Tensor]:
+    """Where `spatial` is 0 the statistics have another shape, which is refused."""
+    options = {"training": True, "momentum": 1 - momentum} if training_mode else {}
+    results = normalization.batch_norm(x, scale, bias, mean, variance, 1, epsilon, **options)  # type: ignore[arg-type]
+    return results if training_mode else results[:1]
+
+
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return normalization.instance_norm(x, scale, bias, list(range(2, x.ndim)), epsilon, channel_axis=1)
+
+
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
+) -> Tensor:
+    """Before opset 21, `scale` and `bias` have a value for each group rather than for each channel."""
+    if opset < 21:
+        scale, bias = (repeat(y, shape_of(x)[1] // num_groups, 0) for y in (scale, bias))
+    return normalization.group_norm(_stashed(x, stash_type), scale, bias, num_groups, 1, [*range(2, x.ndim)], epsilon)
+
+
+def _stashed(x: Tensor, stash_type: int) -> Tensor:
+    """`x` in the type that its statistics are asked for in, if that is wider."""
+    dtype = dtype_of(stash_type, "its stash")
+    return converted(x, dtype) if dtype.is_float and dtype.bits > x.dtype.bits else x
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    operands = [x, scale] if bias is None else [x, scale, bias]
+    result = map_elements("affine", lambda y, factor, *shift: sum(shift, y * factor), *operands)
+    require(shape_of(result) == shape_of(x), f"its scale or its bias does not broadcast to {x.shape}")
+    return result
+
+
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> list[Tensor]:
+    """The further results are each row's mean and the reciprocal of its deviation."""
+    x, axes = _stashed(x, stash_type), list(range(dimension_of(x, axis), x.ndim))
+    result = _affine(normalization.layer_norm(x, None, None, axes, epsilon), scale, bias)
+    if outputs == 1:
+        return [result]
+    centre = mean(x, axes, True)
+    variance = mean(map_elements("square", lambda y, m: (y - m) * (y - m), x, centre), axes, True)
+    statistics = centre, map_elements("rsqrt", lambda y: rsqrt(y + epsilon), variance)
+    return [result, *(converted(y, dtype_of(stash_type, "its stash")) for y in statistics)]
+
+
+def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+    """The result has the type of `scale`."""
+    wide = _stashed(x if x.dtype.bits >= 32 else converted(x, FLOAT32), stash_type)
+    normalized = normalization.rms_norm(wide, None, list(range(dimension_of(x, axis), x.ndim)), epsilon)
+    return converted(_affine(normalized, scale, None), scale.dtype)
+
+
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    lengths = norm(x, [dimension_of(x, axis)], True, p)
+    return map_elements("normalize", lambda y, length: y / if_then_else(length.equal(0), 1, length), x, lengths)
+
+
+def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    """A window of even size has more channels after its centre, where topi's has more before."""
+    result = normalization.lrn(x if size % 2 else flip(x, 1), size, 1, alpha, beta, bias)
+    return result if size % 2 else flip(result, 1)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return one_hot(argmax(x, axis), 1, 0, x.shape[axis], axis, x.dtype)
+
+
+def _by_rows(function: Callable[[Tensor, int], Tensor]) -> Translator:
+    def translate(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+        """Before opset 13, a row is all the dimensions from `axis` on."""
+        n = dimension_of(x, (-1 if opset >= 13 else 1) if axis is None else axis)
+        if opset >= 13 or n == x.ndim - 1:
+            return function(x, n)
+        return reshaped(function(flatten(x, axis=n), 1), shape_of(x))
+
+    return translate
+
+
+_SUMMING: dict[str, Translator] = {
+    "BatchNormalization": batch_norm,
+    "GroupNormalization": group_norm,
+    "InstanceNormalization": instance_norm,
+    "LayerNormalization": layer_norm,
+    "LogSoftmax": _by_rows(layers.log_softmax),
+    "LpNormalization": lp_normalization,
+    "LRN": lrn,
+    "Softmax": _by_rows(layers.softmax),
+}
+
+OPERATORS = {name: in_single_precision(translator) for name, translator in _SUMMING.items()}
+OPERATORS |= {"Hardmax": _by_rows(_hardmax), "RMSNormalization": rms_norm}

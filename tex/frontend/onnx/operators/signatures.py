@@ -1,0 +1,68 @@
+"""A translator's signature says what it takes of a node.
+
+    def reshape(data: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor
+
+Operands go by position and attributes by name, so one parameter serves for what an opset moved from one to the other.
+An operand annotated as `Int`, `Ints`, `Floats` or `Array` must be known at import, and arrives as that. Any other is a
+tensor. A translator may also ask for `opset`, and for the number of `outputs`. It returns a tensor, or a list of them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from tex.frontend.onnx.values import Array, KnownOp, array_in, unsupported
+from tex.te.tensor import PlaceholderOp, Tensor, producers_first
+
+Translator: TypeAlias = Callable[..., Any]
+Int: TypeAlias = int
+Ints: TypeAlias = Sequence[int]
+Floats: TypeAlias = Sequence[float]
+
+_READERS: dict[str, Callable[[Array], Any]] = {
+    "Int": lambda array: int(array.item()),
+    "Ints": lambda array: [int(x) for x in array.flat],
+    "Floats": lambda array: [float(x) for x in array.flat],
+    "Array": lambda array: array,
+}
+
+
+def static(operand: Tensor, role: str) -> Array:
+    """The array of an operand that must be known at import."""
+    if (array := array_in(operand)) is not None:
+        return array
+    sources = [op for op in producers_first([operand.op]) if isinstance(op, PlaceholderOp)]
+    inputs = [op.name for op in sources if not isinstance(op, KnownOp)]
+    raise unsupported(
+        f"its operand {role!r} must be known at import",
+        why=f"it depends on the values of {', '.join(inputs)}" if inputs else "only the compiled graph computes it",
+        fix=f"pass constants={{{', '.join(f'{name!r}: ...' for name in inputs)}}}" * bool(inputs),
+    )
+
+
+def static_operands(translator: Translator) -> dict[int, str]:
+    """The names of the operands that must be known, by their positions."""
+    parameters = enumerate(inspect.signature(translator).parameters.values())
+    return {n: x.name for n, x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD and x.annotation in _READERS}
+
+
+def call(
+    translator: Translator, operands: Sequence[Tensor | None], attributes: Mapping[str, Any], **context: int
+) -> list[Tensor]:
+    signature = inspect.signature(translator)
+    if strays := [name for name in attributes if name not in signature.parameters]:
+        raise unsupported(f"tex does not support its attribute {strays[0]!r}")
+    try:
+        bound = signature.bind(*operands, **attributes, **{x: context[x] for x in context if x in signature.parameters})
+    except TypeError as error:
+        raise unsupported("tex does not support this form of it", why=str(error)) from None
+    for name, value in list(bound.arguments.items()):
+        parameter = signature.parameters[name]
+        if value is None:
+            bound.arguments[name] = parameter.default
+        elif isinstance(value, Tensor) and parameter.annotation in _READERS:
+            bound.arguments[name] = _READERS[parameter.annotation](static(value, name))
+    results = translator(*bound.args, **bound.kwargs)
+    return results if isinstance(results, list) else [results]

@@ -1,0 +1,134 @@
+"""Translating nodes in order. A function's body, and the branch that an If takes, are translated in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from tex.errors import TexError, limited_depth
+from tex.frontend.onnx.folding import folded
+from tex.frontend.onnx.operators.signatures import call, static
+from tex.frontend.onnx.operators.table import DEFINED, FOLDED, TRANSLATORS
+from tex.frontend.onnx.protos import Proto, array_of, attribute_value, damaged, onnx, opsets_of, type_of
+from tex.frontend.onnx.support import Functions, callee, check_supported
+from tex.frontend.onnx.values import known, require, settled, unsupported
+from tex.te.tensor import Tensor
+
+Operands = Sequence[Tensor | None]  # None is one that is left out
+
+
+@dataclass
+class Scope:
+    """The values that the nodes of a graph or of a function can name, and the attributes that they can refer to."""
+
+    functions: Functions
+    opsets: Mapping[str, int]
+    values: Mapping[str, Tensor | None]
+    attributes: Mapping[str, Proto] = field(default_factory=dict)
+
+    def run_graph(self, graph: Proto) -> list[Tensor]:
+        if graph.sparse_initializer:
+            raise unsupported("the model has sparse initializers", fix="store them as dense tensors")
+        weights = {x.name: known(array_of(x), x.name) for x in graph.initializer if x.name not in self.values}
+        with limited_depth():
+            return replace(self, values={**self.values, **weights}).run(graph.node, [x.name for x in graph.output])
+
+    def run(self, nodes: Iterable[Proto], outputs: Sequence[str]) -> list[Tensor]:
+        values = {**self.values, "": None}
+        for node in nodes:
+            with _naming(node):
+                if strays := [name for name in node.input if name not in values]:
+                    raise damaged(f"nothing before it gives {strays[0]!r}")
+                results = self._translate(self._resolved(node), [values[name] for name in node.input])
+                if any(node.output[len(results) :]):
+                    raise unsupported(f"tex gives only {len(results)} of its {len(node.output)} outputs")
+                values |= {name: settled(x) for name, x in zip(node.output, results, strict=False) if name}
+        if strays := [name for name in outputs if values.get(name) is None]:
+            raise damaged(f"nothing gives the output {strays[0]!r}")
+        return [x for name in outputs if (x := values[name]) is not None]
+
+    def _resolved(self, node: Proto) -> Proto:
+        """`node` with the caller's attributes in the place of its references to them."""
+        if not any(x.ref_attr_name for x in node.attribute):
+            return node
+        copy = type(node)()
+        copy.CopyFrom(node)
+        del copy.attribute[:]
+        for attribute in node.attribute:
+            if given := self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+                copy.attribute.append(given)
+                copy.attribute[-1].name = attribute.name
+        return copy
+
+    def _translate(self, node: Proto, operands: Operands) -> list[Tensor]:
+        if function := self.functions.get(callee(node)):
+            return self._inline(function, {x.name: x for x in function.attribute_proto}, node, operands)
+        opset = self.opsets.get("", 0)
+        schema = _checked_schema(node, opset, operands)
+        if node.op_type in DEFINED:
+            defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+            body = _definition(schema, opset, node, operands)
+            check_supported(body.node, {})
+            return self._inline(body, defaults, node, operands)
+        attributes = {x.name: attribute_value(x) for x in node.attribute}
+        if node.op_type == "If":
+            (condition,) = filter(None, operands)
+            return self.run_graph(attributes["then_branch" if static(condition, "condition").item() else "else_branch"])
+        results = call(TRANSLATORS[node.op_type], operands, attributes, opset=opset, outputs=len(node.output))
+        return folded(node, opset, operands, results) if node.op_type in FOLDED else results
+
+    def _inline(self, function: Proto, defaults: Mapping[str, Proto], node: Proto, operands: Operands) -> list[Tensor]:
+        require(len(operands) <= len(function.input), f"it takes at most {len(function.input)} operands")
+        values = dict.fromkeys(function.input) | dict(zip(function.input, operands, strict=False))
+        attributes = {**defaults, **{x.name: x for x in node.attribute}}
+        inner = Scope(self.functions, {**self.opsets, **opsets_of(function)}, values, attributes)
+        wanted = [name for name, own in zip(function.output, node.output, strict=False) if own]
+        results = iter(inner.run(function.node, wanted))
+        return [next(results) if own else known(()) for _, own in zip(function.output, node.output, strict=False)]
+
+
+def _checked_schema(node: Proto, opset: int, operands: Operands) -> Proto:
+    """The operator's schema, once the node has the operands and the attributes that it asks for."""
+    if not 0 < opset < 2**31 or not onnx().defs.has(node.op_type, opset):
+        raise damaged(f"opset {opset} has no such operator in onnx {onnx().__version__}")
+    schema = onnx().defs.get_schema(node.op_type, opset)
+    if not schema.min_input <= len(operands) <= schema.max_input or None in operands[: schema.min_input]:
+        raise damaged(f"its operands are {', '.join(x.name for x in schema.inputs)}, not {list(node.input)}")
+    types = {x.name: x.type for x in node.attribute}
+    if strays := [name for name in types if name not in schema.attributes]:
+        raise unsupported(f"it has no attribute {strays[0]!r} in opset {opset}")
+    for name, declared in schema.attributes.items():
+        if (name in types or declared.required) and types.get(name) != declared.type.value:
+            raise damaged(f"its attribute {name!r} must be given as {declared.type.name}")
+    return schema
+
+
+def _definition(schema: Proto, opset: int, node: Proto, operands: Operands) -> Proto:
+    """The function that the standard defines an operator as. It may depend on the node and on its operands' types."""
+    types = [type_of(x).SerializeToString() for x in operands]
+    try:
+        if schema.has_context_dependent_function:
+            body = schema.get_context_dependent_function_with_opset_version(opset, node.SerializeToString(), types)
+        else:
+            body = schema.get_function_with_opset_version(opset)
+    except RuntimeError as error:
+        raise damaged(error) from None
+    function = onnx().FunctionProto.FromString(body)
+    if not function.node:
+        raise unsupported("the standard gives no definition for these operands and attributes")
+    return function
+
+
+@contextmanager
+def _naming(node: Proto) -> Iterator[None]:
+    """Say which node an error is about."""
+    title = f"named {node.name!r}" if node.name else f"that gives {next(iter(node.output), '')!r}"
+    where = f"in the {node.op_type} {title}"
+    try:
+        yield
+    except TexError as error:
+        raise TexError(f"{where}: {error.what}", why=error.why, fix=error.fix, kind=error.kind) from None
+    except (ValueError, IndexError, ArithmeticError, MemoryError) as error:  # NumPy's, and those of unequal lists
+        what = f"{where}: its operands and attributes do not fit together"
+        raise TexError(what, why=str(error), kind="bad-shape") from error
