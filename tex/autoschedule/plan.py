@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -22,7 +22,11 @@ _Value = TypeVar("_Value")
 class Plan:
     """It stands in for its schedule. `compute_at` may take a tensor for its stage, and `bind` a tag for its axis."""
 
-    def __init__(self, outputs: Sequence[Tensor], config: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, outputs: Sequence[Tensor], config: Mapping[str, Any] | None = None, constants: Collection[Tensor] = ()
+    ) -> None:
+        self.constants = constants  # inputs that are the same in every call
+        self.precomputed: list[Tensor] = []  # stages made from those alone, which the caller must run beforehand
         self.schedule, self.choices = create_schedule(outputs), Choices(config)
         self._names: dict[object, str] = {}
         self._taken = set(_RESERVED)

@@ -35,7 +35,7 @@ def schedule_reduction(
     """`out` is `core` itself, or the elementwise stage after it. Returns its loops outside the tile."""
     readers = {x.tensor: _direct_readers(plan, core, x.tensor) for x in core.accesses}
     packable = [x for x in core.accesses if readers[x.tensor] and sum(y.tensor is x.tensor for y in core.accesses) == 1]
-    tile = choose_tile(plan, core, candidate_tiles(core, out, packable, machine, is_root))
+    tile = choose_tile(plan, core, candidate_tiles(core, out, packable, plan.constants, machine, is_root))
     builder = _Builder(plan, core, out, tile, machine)
     if tile.along is None:
         return builder.along_the_reduction()
@@ -44,6 +44,8 @@ def schedule_reduction(
         own = [sums if x is core.tensor else x for x in readers[access.tensor]]
         if access is tile.turned:
             builder.turn(access, own, loops[0].axis)
+        elif access.tensor in plan.constants:
+            plan.precomputed.append(builder.pack(access, own))
         else:
             plan[builder.pack(access, own)].compute_at(out.tensor, loops[-1].axis)
         inline_private_sources(plan, core, [x for x in stages if x.origin is access.tensor.op])

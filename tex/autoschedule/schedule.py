@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tex.autoschedule.by_axes import has_axis_knobs, schedule_by_axes
@@ -21,9 +21,10 @@ def plan_for(
     winograd: bool = False,
     config: Mapping[str, Any] | None = None,
     machine: Machine | None = None,
+    constants: Collection[Tensor] = (),
 ) -> Plan:
     """`config` overrides some of the scheduler's choices. `machine` is the CPU to plan for, by default this one."""
-    plan = Plan(outputs, config)
+    plan = Plan(outputs, config, constants)
     machine = (machine or Machine.of(target)) if target.kind.device == "cpu" else None
     if has_axis_knobs(config or {}):
         schedule_by_axes(plan, outputs[-1], machine)

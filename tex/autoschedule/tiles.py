@@ -6,7 +6,7 @@ Every candidate is priced in cycles, on a core that starts two loads and two vec
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tex.arith.poly import Poly
@@ -14,6 +14,7 @@ from tex.autoschedule.dimensions import Dimension, dimensions
 from tex.autoschedule.graph import Access, Stored, ceil_div, work
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.plan import Plan
+from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
 LATENCY = 5  # cycles, before a sum can take its next term, with one to spare
@@ -60,13 +61,18 @@ class Tile(NamedTuple):
 
 
 def candidate_tiles(
-    core: Stored, out: Stored, packable: Sequence[Access], machine: Machine, is_root: bool
+    core: Stored,
+    out: Stored,
+    packable: Sequence[Access],
+    constants: Collection[Tensor],
+    machine: Machine,
+    is_root: bool,
 ) -> list[Tile]:
-    """The best first."""
+    """The best first. The `constants` cost nothing to pack."""
     single = dimensions([core], joined=False)
     tiles = [Tile(core.steps * max(LATENCY, work(core.terms)), single)]
     if core.is_regular:
-        pricing = _Pricing(core, out, packable, machine, is_root)
+        pricing = _Pricing(core, out, packable, constants, machine, is_root)
         # Inside another stage's loops, a part of a fused axis would be no box.
         tiles += pricing.along_the_output(dimensions([core, out], joined=is_root))
         uneven = pricing.along_the_output(dimensions([core, out], joined=is_root, unevenly=True))
@@ -107,7 +113,16 @@ def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
 
 
 class _Pricing:
-    def __init__(self, core: Stored, out: Stored, packable: Sequence[Access], machine: Machine, is_root: bool) -> None:
+    def __init__(
+        self,
+        core: Stored,
+        out: Stored,
+        packable: Sequence[Access],
+        constants: Collection[Tensor],
+        machine: Machine,
+        is_root: bool,
+    ) -> None:
+        self.constants = constants
         self.core, self.packable, self.machine, self.is_root = core, packable, machine, is_root
         self.lanes = machine.vector_bits // max(core.bits, out.bits)
         self.depth = math.prod(core.extents[axis] for axis in core.op.reduce_axis)
@@ -153,7 +168,7 @@ class _Pricing:
         )
         rows_collide = any(step and step % (32 * _LINE_BYTES) == 0 for step in row_steps)
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
-        packing = sum(self._packing(x, axis) for x in tile.packed)
+        packing = sum(self._packing(x, axis) for x in tile.packed if x.tensor not in self.constants)
         if tile.turned is not None:
             packing += math.prod(Poly.of(extent).value or 64 for extent in tile.turned.tensor.shape)
         count, repeats = ceil_div(length, self.lanes), self.core.steps / self.depth / height

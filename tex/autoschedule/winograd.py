@@ -19,7 +19,7 @@ from tex.autoschedule.nests import Loop, share_out
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.tiles import LATENCY
 from tex.schedule.winograd import TRANSFORMS, Convolution, as_convolution
-from tex.te.tensor import Tensor
+from tex.te.tensor import Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
@@ -85,12 +85,16 @@ class Winograd:
         self._transform_back(rows, tiles, [tx, i, j, f])
 
         plan[products].compute_at(self.out, task)
-        channels = self._multiply(products, tiles_in_task, by_filters)
-        if by_filters:
-            plan[filters].compute_at(*((products, channels) if channels else (self.out, task)))
-        else:
+        is_fixed = all(read_tensor(read) in plan.constants for read in reads_in(self.conv.weight))
+        channels = self._multiply(products, tiles_in_task, by_filters and not is_fixed)
+        if not by_filters:
             plan[image].compute_at(self.out, task)
-        self._transform_filters(taps, half, filters, is_root=not by_filters)
+        if is_fixed:
+            plan.precomputed.append(self._in_panels(filters, are_outermost=by_filters))
+        else:
+            if by_filters:
+                plan[filters].compute_at(*((products, channels) if channels else (self.out, task)))
+            self._transform_filters(taps, half, filters, is_root=not by_filters)
         self._transform_image(pixels, columns, image, is_root=by_filters)
 
     def _bytes(self, count: int) -> int:
@@ -164,15 +168,21 @@ class Winograd:
         stage.vectorize(f)
         return outer[0] if outer else None
 
+    def _in_panels(self, filters: Tensor, are_outermost: bool = False) -> Tensor:
+        """Move their computation to a stage in which each panel is contiguous."""
+        eps, nu, c, f = self.plan[filters].op.axis
+        panel, f = self.plan[filters].split(f, self.width)
+        self.plan[filters].reorder(*[panel, eps, nu] if are_outermost else [panel], c, f)
+        packed: Tensor = self.plan.call("cache_write", filters, "global")
+        self.plan[filters].compute_inline()
+        return packed
+
     def _transform_filters(self, taps: Tensor, half: Tensor, filters: Tensor, is_root: bool) -> None:
         plan = self.plan
         eps, nu, c, f = plan[filters].op.axis
-        if is_root:  # each panel contiguous
-            panel, f = plan[filters].split(f, self.width)
-            plan[filters].reorder(panel, c, f)
-            packed = plan.call("cache_write", filters, "global")
-            plan[filters].compute_inline()
-            filters, (eps, nu, panel, c, f) = packed, plan[packed].op.axis
+        if is_root:
+            filters = self._in_panels(filters)
+            eps, nu, panel, c, f = plan[filters].op.axis
         plan[filters].storage_align(nu, 2 * self.width, self.width)  # or all α² would fall on one set of the cache
         group, c = plan[filters].split(c, self.lanes)
         vector, f = plan[filters].split(f, self.lanes)

@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from tex.runtime.devices import Device, cpu, cuda, device, opencl
     from tex.runtime.library import num_threads
     from tex.runtime.load import load_module
+    from tex.runtime.model import Model
     from tex.runtime.module import Module
     from tex.runtime.ndarray import NDArray
+    from tex.runtime.params import load_param_dict, save_param_dict
     from tex.runtime.timing import BenchmarkResult
 else:
     __getattr__, __dir__ = lazy(
@@ -20,6 +22,9 @@ else:
             "cuda": "tex.runtime.devices:cuda",
             "device": "tex.runtime.devices:device",
             "opencl": "tex.runtime.devices:opencl",
+            "Model": "tex.runtime.model:Model",
+            "load_param_dict": "tex.runtime.params:load_param_dict",
+            "save_param_dict": "tex.runtime.params:save_param_dict",
             "NDArray": "tex.runtime.ndarray:NDArray",
             "Module": "tex.runtime.module:Module",
             "BenchmarkResult": "tex.runtime.timing:BenchmarkResult",
@@ -32,12 +37,15 @@ else:
 __all__ = [
     "BenchmarkResult",
     "Device",
+    "Model",
     "Module",
     "NDArray",
     "cpu",
     "cuda",
     "device",
     "load_module",
+    "load_param_dict",
     "num_threads",
     "opencl",
+    "save_param_dict",
 ]

@@ -24,7 +24,7 @@ class Exported(NamedTuple):
 
 def header_text(functions: Sequence[tuple[EntryPoint, Prototype]]) -> str:
     declarations = [
-        f"/* {_comment(entry.signature)} */\n"
+        f"/* {c_comment(entry.signature)} */\n"
         f"{_typed_head(name, prototype)};\n"
         f"int {generic}(const tex_arg *args, int count);\n"
         for entry, prototype, name, generic in _public(functions)
@@ -45,7 +45,7 @@ def glue(functions: Sequence[Exported], manifest: str) -> str:
     described = [(function.entry, function.prototype) for function in functions]
     helpers = dict.fromkeys(helper for function in functions for helper in function.prototype.helpers)
     lines = [header_text(described), _abi_parts()[1], native_file("library.c"), *helpers]
-    lines.append(f"const char tex_manifest_{digest(manifest)[:16]}[] = {_literal(manifest)};")
+    lines.append(f"const char tex_manifest_{digest(manifest)[:16]}[] = {c_literal(manifest)};")
     for function in functions:
         lines += _dispatcher(function)
     for entry, prototype, name, generic in _public(described):
@@ -84,7 +84,7 @@ def _dispatcher(function: Exported) -> Iterator[str]:
     for name, symbol in reversed(function.variants.items()):
         level = INSTRUCTION_SETS.index(name) if name in INSTRUCTION_SETS else 0
         yield f"if (tex_level >= {level}) return {symbol}(runtime, args, count);"
-    yield f"return tex_refuse(runtime, {_literal(function.entry.name)}, {_literal(next(iter(function.variants)))});"
+    yield f"return tex_refuse(runtime, {c_literal(function.entry.name)}, {c_literal(next(iter(function.variants)))});"
     yield "}"
 
 
@@ -92,16 +92,16 @@ def _generic_body(entry: EntryPoint) -> Iterator[str]:
     if not entry.checked_reads:
         yield f"return {entry.symbol}(tex_cpu_runtime(), args, count);"
         return
-    reads = [_literal(text) for what, at in entry.checked_reads for text in (what, f"{at.filename}:{at.line}")]
+    reads = [c_literal(text) for what, at in entry.checked_reads for text in (what, f"{at.filename}:{at.line}")]
     yield f"static const char *const reads[] = {{{', '.join(reads)}}};"
     yield f"return tex_run_checked({entry.symbol}, args, count, {len(entry.parameters)}, reads, {len(reads) // 2});"
 
 
-def _comment(text: str) -> str:
+def c_comment(text: str) -> str:
     """Whatever a name holds, it stays inside the comment, which is one line."""
     return re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", "".join(x if x.isprintable() else " " for x in text))
 
 
-def _literal(text: str) -> str:
+def c_literal(text: str) -> str:
     plain = (chr(x) if 32 <= x < 127 and chr(x) not in '"\\?' else f"\\{x:03o}" for x in text.encode(errors="replace"))
     return f'"{"".join(plain)}"'

@@ -100,14 +100,17 @@ def write_library(
     fcompile: Callable[..., object] | None,
     addons: Sequence[AnyPath],
     options: Mapping[str, Any],
+    declarations: str | None = None,
 ) -> None:
+    """`declarations` is the header, if that is not to be the functions' own."""
     is_archive = path.suffix == ".tar" and not fcompile
     allowed = () if is_archive else ("options", "cc", "cwd")
     if unknown := [name for name in options if name not in allowed and not fcompile]:
         fix = suggest(unknown[0], ["instruction_sets", "fcompile", "addons", *allowed])
         raise ArgumentError(f"export_library has no parameter {unknown[0]!r} here", fix=fix, kind="unknown-name")
     content, others = object_file(functions, instruction_sets, with_kernels=True), list(map(as_path, addons))
-    declarations = header(functions) if any(function.entry.device == "cpu" for function in functions) else ""
+    if declarations is None:
+        declarations = header(functions) if any(function.entry.device == "cpu" for function in functions) else ""
     if is_archive:
         members = {f"addon{number}{x.suffix}": read(x) for number, x in enumerate(others)}
         members |= {f"{path.stem}.h": declarations.encode()} if declarations else {}

@@ -19,7 +19,11 @@ from tex.runtime.function import EntryPoint, Function
 from tex.runtime.host_code import LibraryImage
 from tex.runtime.library import INSTRUCTION_SETS, native, offer_runtime, runtime_source
 from tex.runtime.manifest import bad_file, digest, reading, unseal
+from tex.runtime.model import Model
+from tex.runtime.model_export import find_weights
 from tex.runtime.module import Module
+from tex.runtime.ndarray import array
+from tex.runtime.program import Program
 from tex.runtime.toolchain import link_files
 
 _ELF = struct.Struct("=16sHHIQQQIHHHHHH")
@@ -29,7 +33,7 @@ _EARLIER_RUNTIMES = ("652d103fe655df07e46fbc8f2f6fa784e2033e290db84c5996031121cb
 
 
 def load_module(path: AnyPath, fmt: str = "") -> Any:
-    """A `Module` from a library, an object or a .tar; or kernels, for `import_module`. The contents tell the format.
+    """A `Module` or a `Model` from a library, an object or a .tar; or kernels, for `import_module`.
 
     A library is code: load only those that you would run.
     """
@@ -37,6 +41,7 @@ def load_module(path: AnyPath, fmt: str = "") -> Any:
     _check_whole(content, path)
     descriptions = unseal(content, path)
     with reading(path):
+        models, descriptions = ([x for x in descriptions if ("model" in x) == side] for side in (True, False))
         if "functions" not in descriptions[-1]:
             return DeviceModule.from_file(content, descriptions[-1], path)
         for machine in {x["machine"] for x in descriptions} - {platform.machine()}:
@@ -51,7 +56,10 @@ def load_module(path: AnyPath, fmt: str = "") -> Any:
             image.load()
         except ToolchainError as error:
             raise bad_file(path, error.why or error.what) from None
-        return Module(_function(function, image) for function in functions)
+        module = Module(_function(function, image) for function in functions)
+        if not models:
+            return module
+        return Model(Program.from_json(models[0]["model"]), module, array(find_weights(content, models[0], path)))
 
 
 def _check_whole(content: bytes, path: Path) -> None:

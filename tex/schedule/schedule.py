@@ -16,7 +16,7 @@ from tex.schedule.stage import Stage
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
-from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first
+from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
 from tex.tir.indices import as_list
@@ -112,6 +112,20 @@ class Schedule:
         for reader, op in rewritten.items():
             reader.op, self.stage_map[op] = op, reader
         return cache.output(0)
+
+    def as_input(self, tensor: Tensor) -> Tensor:
+        """Make the readers of `tensor` read a new placeholder, for a caller who has computed it beforehand."""
+        source = self[tensor]
+        given = PlaceholderOp(tensor.name, tensor.shape, tensor.dtype)
+        self._insert(0, Stage(given), None)
+        for reader in (x for x in self._stages if x is not source and tensor in x.op.input_tensors):
+            reader.op = self._redirected(reader, tensor, given.output(0))
+            self.stage_map[reader.op] = reader
+        needed = {self[op] for op in self.outputs}
+        for stage in (x for x in reversed(self._stages) if x in needed):
+            needed.update(self[x] for x in stage.op.input_tensors)
+        self._stages = [stage for stage in self._stages if stage in needed]
+        return given.output(0)
 
     def _redirected(self, reader: Stage, old: Tensor, new: Tensor) -> Operation:
         if isinstance(reader.op, OpaqueOp):

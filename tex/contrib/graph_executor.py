@@ -1,0 +1,28 @@
+"""Running what `relay.build` returns. Its old name is `graph_runtime`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tex.errors import ArgumentError
+from tex.runtime.executor import Executor
+from tex.runtime.model import Model
+from tex.runtime.module import Module
+from tex.runtime.program import Program
+
+__all__ = ["GraphModule", "create"]
+
+
+def GraphModule(module: Executor) -> Executor:
+    """`lib["default"](device)` already has the methods that this adds in TVM."""
+    if not isinstance(module, Executor):
+        raise ArgumentError(f"expected an executor, not {module!r}", fix='write GraphModule(lib["default"](device))')
+    return module
+
+
+def create(graph_json_str: str, libmod: Module | Model, device: Any = None, *, ctx: Any = None) -> Executor:
+    """From the first two of `graph, lib, params`. Give it the third with `set_input(**params)`."""
+    module = libmod.lib if isinstance(libmod, Model) else libmod
+    if not isinstance(module, Module):
+        raise ArgumentError(f"expected the library that relay.build returned, not {libmod!r}")
+    return Executor(Program.from_json(graph_json_str), module, device or ctx)

@@ -1,0 +1,40 @@
+"""Named arrays as bytes: a NumPy archive, which holds no pickle."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tex.errors import ArgumentError
+from tex.runtime.ndarray import NDArray, array, empty
+
+FORMAT = 1
+
+
+def save_param_dict(params: Mapping[str, Any]) -> bytearray:
+    if not isinstance(params, Mapping):
+        raise ArgumentError(f"expected a dict of arrays, not {type(params).__name__}")
+    arrays = [x if isinstance(x, NDArray) else array(x) for x in params.values()]
+    index = {"tex_params": FORMAT, "names": [*map(str, params)], "dtypes": [x.dtype for x in arrays]}
+    np.savez(
+        buffer := io.BytesIO(), *(x.numpy() for x in arrays), index=np.frombuffer(json.dumps(index).encode(), "uint8")
+    )
+    return bytearray(buffer.getbuffer())
+
+
+def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, NDArray]:
+    try:
+        with np.load(io.BytesIO(param_bytes), allow_pickle=False) as archive:
+            index = json.loads(archive["index"].tobytes())
+            if index["tex_params"] > FORMAT:
+                raise ValueError(f"they have format {index['tex_params']}, from a later version of tex")
+            entries = enumerate(zip(index["names"], index["dtypes"], strict=True))
+            return {name: empty((x := archive[f"arr_{n}"]).shape, dtype).copyfrom(x) for n, (name, dtype) in entries}
+    except (LookupError, TypeError, ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+        what = "these bytes are not parameters that save_param_dict of tex wrote"
+        raise ArgumentError(what, why=str(error), kind="bad-file") from None

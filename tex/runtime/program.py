@@ -1,0 +1,80 @@
+"""A compiled model's plan: its arrays, the memory that they share, and the calls of its kernels in order."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any, NamedTuple
+
+from tex.dtype import as_dtype
+from tex.errors import ArgumentError, TexError
+
+FORMAT = 1
+ALIGNMENT = 64
+
+
+class Value(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    storage: int | None = None  # of one that lives only between two kernels; others that live apart have it too
+
+    @property
+    def nbytes(self) -> int:
+        """Rounded up, so that another can follow it."""
+        return -(-math.prod(self.shape) * as_dtype(self.dtype).itemsize // ALIGNMENT) * ALIGNMENT
+
+
+class Step(NamedTuple):
+    function: str
+    args: tuple[int, ...]
+
+
+class Program(NamedTuple):
+    """Values go by their places in `values`."""
+
+    name: str
+    device: str
+    values: list[Value]
+    inputs: list[int]
+    params: list[int]  # the constants, as the kernels take them
+    outputs: list[int]
+    steps: list[Step]
+    folded: list[str]  # the names of the constants that the parameters were made from
+
+    @property
+    def storage_bytes(self) -> dict[int, int]:
+        sizes: dict[int, int] = {}
+        for value in self.values:
+            if value.storage is not None:
+                sizes[value.storage] = max(sizes.get(value.storage, 0), value.nbytes)
+        return sizes
+
+    def as_json(self) -> str:
+        return json.dumps({"tex_graph": FORMAT, **self._asdict()})
+
+    @staticmethod
+    def from_json(text: Any) -> Program:
+        try:
+            fields = json.loads(text)
+            if (version := fields.pop("tex_graph")) > FORMAT:
+                raise ValueError(f"it has format {version}, from a later version of tex")
+            values = [
+                Value(str(name), (*map(int, shape),), as_dtype(dtype), n) for name, shape, dtype, n in fields["values"]
+            ]
+            program = Program(
+                **fields | {"values": values, "steps": [Step(f, (*args,)) for f, args in fields["steps"]]}
+            )
+            for number in (
+                *program.inputs,
+                *program.params,
+                *program.outputs,
+                *(n for x in program.steps for n in x.args),
+            ):
+                values[number]
+        except (LookupError, TypeError, ValueError, AttributeError, TexError) as error:
+            fix = "give the graph that relay.build returned; TVM's own graphs belong to its own libraries"
+            raise ArgumentError(
+                "this is not the graph of a model of tex's", why=repr(error), fix=fix, kind="bad-file"
+            ) from None
+        return program
