@@ -26,7 +26,9 @@ def _own_records(monkeypatch, tmp_path_factory, request):
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item):
-    """A test with "opencl" or "hlsl" in its name or its parameters needs a driver."""
+    """A test with "opencl" or "hlsl" in its name or its parameters needs a driver, and one with "julia" needs Julia."""
+    if "julia" in item.name and not shutil.which(os.environ.get("TEX_JULIA") or "julia"):
+        pytest.skip("there is no Julia on the PATH or in TEX_JULIA (conda-forge's package is julia)")
     if "opencl" in item.name and not tex.opencl().exist:
         pytest.skip("there is no OpenCL driver (Debian's is pocl-opencl-icd)")
     if "hlsl" in item.name and not (tex.hlsl().exist and shutil.which("glslangValidator")):

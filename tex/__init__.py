@@ -11,8 +11,16 @@ if TYPE_CHECKING:
     from tex import arith, auto_scheduler, autotvm, compat, contrib, nd, runtime, target, te, testing, tir, topi, tune
     from tex.driver.build import build
     from tex.driver.lower import lower
+    from tex.frontend.custom.data_types import DataType
+    from tex.frontend.custom.kernels import kernel
+    from tex.frontend.custom.kernels import kernel as ms_hybrid
+    from tex.frontend.custom.kernels import kernel as ms_kernel
+    from tex.frontend.custom.operator import Custom
+    from tex.frontend.custom.registration import CustomRegOp, custom_info_register
     from tex.frontend.einstein.program import einstein
+    from tex.frontend.graphs.graph import Graph
     from tex.frontend.jit import jit
+    from tex.frontend.onnx.model import from_onnx
     from tex.runtime.devices import cpu, cuda, device, hlsl, opencl, rocm
     from tex.runtime.devices import opencl as cl
     from tex.runtime.packed import get_global_func, register_func
@@ -36,6 +44,13 @@ else:
             "build": "tex.driver.build:build",
             "einstein": "tex.frontend.einstein.program:einstein",
             "jit": "tex.frontend.jit:jit",
+            "from_onnx": "tex.frontend.onnx.model:from_onnx",
+            "Graph": "tex.frontend.graphs.graph:Graph",
+            "Custom": "tex.frontend.custom.operator:Custom",
+            "CustomRegOp": "tex.frontend.custom.registration:CustomRegOp",
+            "custom_info_register": "tex.frontend.custom.registration:custom_info_register",
+            "DataType": "tex.frontend.custom.data_types:DataType",
+            **dict.fromkeys(["kernel", "ms_kernel", "ms_hybrid"], "tex.frontend.custom.kernels:kernel"),
             "lower": "tex.driver.lower:lower",
             "IRModule": "tex.tir.function:IRModule",
             "cpu": "tex.runtime.devices:cpu",
@@ -54,6 +69,10 @@ sys.meta_path.append(OtherSpellings())
 
 __version__ = "0.1.0"
 __all__ = [
+    "Custom",
+    "CustomRegOp",
+    "DataType",
+    "Graph",
     "IRModule",
     "TVMError",
     "TexError",
@@ -67,13 +86,18 @@ __all__ = [
     "contrib",
     "cpu",
     "cuda",
+    "custom_info_register",
     "device",
     "einstein",
+    "from_onnx",
     "get_global_func",
     "hlsl",
     "ir",
     "jit",
+    "kernel",
     "lower",
+    "ms_hybrid",
+    "ms_kernel",
     "nd",
     "opencl",
     "register_func",

@@ -60,6 +60,9 @@ Kind = Literal[
     "data-race",
     "broken-dependence",
     "imperfect-nest",
+    # Custom operators
+    "bad-operator",
+    "operator-failed",
     # Blocks and threads
     "unbound-stage",
     "bound-on-cpu",
@@ -144,6 +147,12 @@ class EinsteinError(ExpressionError):
     """The text or the inputs given to `tex.einstein` are wrong."""
 
     kind = "bad-einstein"
+
+
+class OperatorError(TexError):
+    """A custom operator is defined wrongly, or its own code reports a failure."""
+
+    kind = "bad-operator"
 
 
 class ScheduleError(TexError):

@@ -9,21 +9,26 @@ A loop is *free* if no two of its iterations race, whatever the loops around it 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
+from tex.autoschedule.graph import work
 from tex.autoschedule.plan import Plan
+from tex.schedule.accesses import find_accesses
 from tex.schedule.hybrid.kernels import fits_a_thread
 from tex.schedule.hybrid.stage import band_from
 from tex.schedule.races import find_races
 from tex.te.hybrid.nodes import Located, as_plain_statements
 from tex.te.hybrid.op import HybridOp
+from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
+from tex.tir.expr import Reduce
 from tex.tir.stmt import (
     Allocate,
     For,
@@ -41,6 +46,8 @@ from tex.tir.stmt import (
 _THREADS = 128  # of a block
 _GUESS = 256  # for an extent that is not constant
 _WORTH_SHARING = 50_000  # statements run, below which waking the CPU's threads costs more than it saves
+_CHEAP_WORK = 4  # operations, which cost less to repeat at every read than to store
+_MOST_READS = 4  # of each element, on average, for a dearer rule to be inlined
 _RUN = 64  # neighbouring iterations that one CPU thread takes at least, so that threads keep to their own cache lines
 
 
@@ -93,7 +100,38 @@ def _kernels(plan: Plan) -> Iterator[tuple[HybridOp, Any]]:
     for stage in plan.schedule.stages:
         if isinstance(stage.op, HybridOp):
             plan.paragraph()
-            yield stage.op, plan[stage.origin_op.output(0)]
+            own = plan[stage.origin_op.output(0)]
+            if producers := [x for tensor in stage.op.input_tensors for x in _worth_inlining(plan, stage.op, tensor)]:
+                own.inline(*dict.fromkeys(producers))
+            yield stage.op, own
+
+
+def _worth_inlining(plan: Plan, kernel: HybridOp, tensor: Tensor) -> list[Tensor]:
+    """An elementwise input that only the kernel needs, with the stages that are inlined in it; or else nothing."""
+    s = plan.schedule
+    readers = [stage.op for stage in s.stages if tensor in stage.op.input_tensors]
+    if not _is_elementwise(tensor) or tensor.op in s.outputs or readers != [kernel] or s[tensor].op is not tensor.op:
+        return []
+    chain = [tensor]
+    for link in chain:
+        sources = link.op.input_tensors
+        if any(s[x].position for x in sources):  # such as a product, which is better off with `tensor` as its epilogue
+            return []
+        chain += [x for x in sources if s[x].is_inlined and x not in chain]
+    rules = [x.op.body[x.value_index] for x in chain]
+    buffers = [buffer for buffer, x in zip(kernel.input_buffers, kernel.inputs, strict=True) if x is tensor]
+    reads = sum(math.prod(map(_extent, x.loops)) for x in find_accesses(kernel.body) if x.buffer in buffers)
+    size = math.prod(Poly.of(x).value or _GUESS for x in tensor.shape)
+    is_cheap = work(rules) <= _CHEAP_WORK or reads <= _MOST_READS * size
+    return chain if is_cheap and not any(x.calls_out or isinstance(x, Reduce) for x in rules) else []
+
+
+def _is_elementwise(tensor: Tensor) -> bool:
+    """Whether it reads a tensor of its own shape at its own indices, so that a stray read of it is still refused."""
+    if not isinstance(op := tensor.op, ComputeOp) or op.num_outputs > 1:
+        return False
+    own = [*map(id, (*(axis.var for axis in op.axis), *op.shape))]
+    return any([*map(id, (*x.indices, *read_tensor(x).shape))] == own for x in reads_in(op.body[0]))
 
 
 def _outermost_loops(stmt: Stmt) -> Iterator[For]:

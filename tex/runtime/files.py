@@ -53,3 +53,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def write(path: Path, content: str | bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def existing_file(name: str) -> Path:
+    if not (path := as_path(name)).is_file():
+        raise ArgumentError(f"there is no file {path}", kind="bad-file")
+    return path

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import numbers
+import re
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -25,6 +27,7 @@ from tex.runtime.views import MOST_DIMENSIONS, RECORD, View
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TEXT, _HANDLE = 3 * 256 + 8, 3 * 256 + 64  # as in native/abi.h
+_OF_THIS_PROCESS = "tex.process."
 _DTYPES = {dtype.code: dtype for dtype in SCALAR_TYPES}
 
 
@@ -33,9 +36,9 @@ def _evict_caches(*args: object) -> None:
     np.ones(2 * max(map(cpuinfo.cache_bytes, (2, 3))), np.uint8).max()
 
 
-def _in_nvidia(name: str) -> Callable[..., Any]:
+def _in_module(module: str, name: str) -> Callable[..., Any]:
     """Imported at its first call, as few programs need it."""
-    return lambda *args: getattr(import_module("tex.runtime.nvidia"), name)(*args)
+    return lambda *args: getattr(import_module(f"tex.runtime.{module}"), name)(*args)
 
 
 _functions: dict[str, Callable[..., Any]] = {
@@ -43,8 +46,9 @@ _functions: dict[str, Callable[..., Any]] = {
     "tvm.contrib.cblas.matmul": matmul,
     "tvm.contrib.cblas.batch_matmul": batch_matmul,
     "tvm.contrib.cblas.batch_matmul_iterative": batch_matmul,
-    "tvm.contrib.cublas.matmul": _in_nvidia("matmul"),
-    "tex.cudnn.conv2d": _in_nvidia("conv2d"),
+    "tvm.contrib.cublas.matmul": _in_module("nvidia", "matmul"),
+    "tex.cudnn.conv2d": _in_module("nvidia", "conv2d"),
+    "tex.aot": _in_module("aot", "call"),
 }
 
 
@@ -70,6 +74,24 @@ def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
         raise ArgumentError(f"a function is already registered as {func_name!r}", fix="pass override=True")
     _functions[func_name] = f
     return f
+
+
+def register_for_this_process(description: str, function: Callable[..., Any]) -> str:
+    """A new name for a function that no other process could supply, so that its callers cannot be exported."""
+    stem = _OF_THIS_PROCESS + re.sub(r"[^\w ]", "_", description, flags=re.ASCII)
+    names = (f"{stem}.{number}" for number in itertools.count())
+    return next(name for name in names if _functions.setdefault(name, function) is function)
+
+
+def check_stands_alone(name: str, source: str) -> None:
+    """That generated code calls no such function."""
+    if found := re.search(rf'call\("{re.escape(_OF_THIS_PROCESS)}([\w ]*)', source):
+        raise ArgumentError(
+            f"{name} cannot be exported, as it runs {found[1]}",
+            why="that code lives in this Python process, and a library cannot hold it",
+            fix="write the operator as a kernel, with te.compute, or in C",
+            kind="not-supported",
+        )
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:

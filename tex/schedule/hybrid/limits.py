@@ -8,7 +8,7 @@ from functools import partial, reduce
 from tex.arith.facts import Facts, opposite
 from tex.dtype import INT64
 from tex.errors import Span
-from tex.schedule.accesses import Access, find_accesses
+from tex.schedule.accesses import Access
 from tex.schedule.checked_reads import Checks
 from tex.schedule.coverage import Verdict
 from tex.schedule.inside import Blame, Doubt, Place, check_inside
@@ -46,18 +46,17 @@ def take_requirements(name: str, kernel: Stmt) -> tuple[list[Requirement], Stmt]
     return required, rest
 
 
-def check_accesses(name: str, kernel: Stmt, facts: Facts) -> Iterator[Verdict | Doubt]:
-    """An access whose subscript depends on data gets no verdict."""
-    for access in find_accesses(kernel):
-        around, place = [stmt for stmt, _ in access.path], Place({}, (), facts)
-        if any(isinstance(stmt, Fill) for stmt in around):
-            continue
-        for loop in access.loops:
-            place = place.within(loop.loop_var, Range(loop.min, loop.extent))
-        place = reduce(Place.assuming, access.conditions, place)
-        span = next(stmt.span for stmt in reversed(around) if isinstance(stmt, Located))
-        blame = Blame(partial(_outside, name, access), span, "mend the loop's limits, or add an `if`")
-        yield from check_inside(access.indices, access.buffer.shape, place, facts, blame)
+def check_access(name: str, access: Access, facts: Facts) -> Iterator[Verdict | Doubt]:
+    """One whose subscript depends on data gets no verdict."""
+    around, place = [stmt for stmt, _ in access.path], Place({}, (), facts)
+    if any(isinstance(stmt, Fill) for stmt in around):
+        return
+    for loop in access.loops:
+        place = place.within(loop.loop_var, Range(loop.min, loop.extent))
+    place = reduce(Place.assuming, access.conditions, place)
+    span = next(stmt.span for stmt in reversed(around) if isinstance(stmt, Located))
+    blame = Blame(partial(_outside, name, access), span, "mend the loop's limits, or add an `if`")
+    yield from check_inside(access.indices, access.buffer.shape, place, facts, blame)
 
 
 def _outside(name: str, access: Access) -> str:

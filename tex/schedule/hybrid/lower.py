@@ -10,7 +10,7 @@ from tex.schedule.coverage import Verdict
 from tex.schedule.hybrid.copies import find_lost_writes
 from tex.schedule.hybrid.fills import expand_fills
 from tex.schedule.hybrid.kernels import Gathered, map_launches
-from tex.schedule.hybrid.limits import check_accesses, take_requirements, with_tests
+from tex.schedule.hybrid.limits import check_access, take_requirements, with_tests
 from tex.schedule.hybrid.loops import ScheduledLoops
 from tex.schedule.hybrid.order import find_swap
 from tex.schedule.hybrid.stage import HybridStage
@@ -48,7 +48,7 @@ class LoweredKernel:
             what = f"{split.parent.name} of {op.name} is split by {split.size}, which must be at least 1 but is "
             required.append(Requirement(GE(split.size, ONE), (what, split.size)))
         self._assumed = conjoin(requirement.condition for requirement in required)
-        found = list(check_accesses(op.name, self._as_called(body), facts))
+        found = [x for access in find_accesses(self._as_called(body)) for x in check_access(op.name, access, facts)]
         self.verdicts: list[Verdict] = [*required, *(x for x in found if not isinstance(x, Doubt))]
         self._lines = _lines_of_loops(body)
         self._threads_are_safe = True

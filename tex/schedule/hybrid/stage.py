@@ -11,7 +11,7 @@ from tex.schedule.relations import ancestors
 from tex.schedule.stage import Stage
 from tex.te.hybrid.nodes import Located
 from tex.te.hybrid.op import HybridOp
-from tex.te.tensor import Operation
+from tex.te.tensor import ComputeOp, Operation, Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import Expr, ExprLike
 from tex.tir.stmt import For, ForKind, IfThenElse, statements
@@ -57,6 +57,14 @@ class HybridStage(Stage):
     def band_of(self, leaf: IterVar) -> IterVar | None:
         """The first axis of its band. None is for the loops of one iteration that `fuse()` puts around everything."""
         return next((self._heads[axis] for axis in ancestors(self.relations, [leaf]) if axis in self._heads), None)
+
+    def inline(self, *producers: Tensor) -> None:
+        """Compute these tensors where the kernel reads them, directly or through each other."""
+        for x in producers:
+            if not isinstance(x, Tensor) or not isinstance(x.op, ComputeOp) or x.op.reduction is not None:
+                why = "only a tensor from te.compute that is no reduction has a rule for each element"
+                raise ScheduleError(f"cannot inline {getattr(x, 'name', x)} into {self.name}", why=why)
+        self.op = self.op.with_inlined({*producers})
 
     def fuse(self, *args: IterVar) -> IterVar:
         self._check_one_band("fuse", args, [(args[0], other) for other in args[1:]])

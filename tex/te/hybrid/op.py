@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from tex.te.hybrid.nodes import as_plain_statements
 from tex.te.opaque import OpaqueOp
-from tex.te.tensor import Tensor
+from tex.te.tensor import Tensor, read_tensor
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Var
+from tex.tir.expr import BufferLoad, Cast, Expr, ProducerLoad, Var
+from tex.tir.indices import with_values
+from tex.tir.node import Node, rewrite
 from tex.tir.stmt import For, Stmt, buffers_read, statements
 
 
@@ -32,6 +35,33 @@ class HybridOp(OpaqueOp):
         self.kernel, self.hints = kernel, frozenset(hints)
         loops = (stmt for stmt in reversed(statements(kernel)) if isinstance(stmt, For))
         self.loops = {axes[loop.loop_var]: loop for loop in loops if loop.loop_var in axes}
+
+    def with_inlined(self, producers: Collection[Tensor]) -> HybridOp:
+        """A copy that has the rules of these tensors, which are no reductions, where this one reads them."""
+        tensors = dict(zip(self.input_buffers, self.inputs, strict=True))
+        buffers = {tensor: buffer for buffer, tensor in tensors.items()}
+
+        def element(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+            if tensor not in producers:
+                buffer = buffers.setdefault(tensor, Buffer(tensor.name, tensor.dtype, tuple(tensor.shape)))
+                tensors[buffer] = tensor
+                return BufferLoad(buffer, tuple(indices))
+            values = {axis.var: index for axis, index in zip(tensor.op.axis, indices, strict=True)}
+            value = rewrite(with_values(tensor.op.body[tensor.value_index], values), in_rule)
+            return Cast(value.dtype, value) if value.dtype.is_integer else value  # which wraps, as a store would
+
+        def in_rule(node: Node) -> Node:
+            return cached(read_tensor(node), node.indices) if isinstance(node, ProducerLoad) else node
+
+        def in_kernel(node: Node) -> Node:
+            is_inlined = isinstance(node, BufferLoad) and tensors.get(node.buffer) in producers
+            return cached(tensors[node.buffer], node.indices) if is_inlined else node  # type: ignore[attr-defined]
+
+        cached = cache(element)
+        kernel, axes = rewrite(self.kernel, in_kernel), {axis.var: axis for axis in self.loops}
+        copy = HybridOp(self.name, tensors, self.output_buffers, kernel, axes, [*self.hints], self.attrs)
+        copy.span = self.span
+        return copy
 
     @property
     def axis(self) -> list[IterVar]:

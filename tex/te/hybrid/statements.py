@@ -40,8 +40,17 @@ _INSTEAD: dict[type, str] = {
 _MOST_EXPANDED = 20_000  # iterations of const_range
 
 
-@limited_depth()
 def declare_operation(source: Source, arguments: Mapping[str, Any]) -> HybridOp:
+    return _operation(source, arguments, Statements)
+
+
+def outline_operation(source: Source, arguments: Mapping[str, Any]) -> HybridOp:
+    """One with the right outputs and no loops. It is for a kernel that will run as Python, and so may `print`."""
+    return _operation(source, arguments, _Outline)
+
+
+@limited_depth()
+def _operation(source: Source, arguments: Mapping[str, Any], reader: type[Statements]) -> HybridOp:
     program, inputs = Program(source.span(source.definition)), dict[Buffer, Tensor]()
 
     def stand_in(name: str, value: Any) -> Any:
@@ -54,7 +63,7 @@ def declare_operation(source: Source, arguments: Mapping[str, Any]) -> HybridOp:
 
     given = {name: _map_leaves(value, partial(stand_in, name)) for name, value in arguments.items()}
     try:
-        outputs = _checked_outputs(Statements(source, program, ()).run(given))
+        outputs = _checked_outputs(reader(source, program, ()).run(given))
     except TexError as error:  # whatever raised it, the mistake is in the line being read
         raise type(error)(error.what, at=program.span, why=error.why, fix=error.fix, kind=error.kind) from None
     kernel = program.allocated(program.parts, outputs)
@@ -87,7 +96,7 @@ class Statements(Expressions):
         if callee in self.callers:
             raise not_in_language(f"{callee.name} calls itself", fix="write the recursion as a loop")
         span = self.program.span
-        result = Statements(callee, self.program, self.callers).run(arguments)
+        result = type(self)(callee, self.program, self.callers).run(arguments)
         self.program.span = span
         return result
 
@@ -352,3 +361,11 @@ class Statements(Expressions):
         for value, named in reversed(read.items()):
             stmt = LetStmt(named, value, stmt)
         program.emit(stmt)
+
+
+class _Outline(Statements):
+    """It skips the statements that cannot decide a shape."""
+
+    def _statement(self, node: ast.stmt) -> None:
+        if not isinstance(node, ast.For | ast.While | ast.Expr | ast.Assert | ast.Import | ast.ImportFrom):
+            super()._statement(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -70,12 +70,23 @@ def _compile(source: str, arch: int, output: Output) -> Path:
 def find_compiler() -> _Nvrtc | _Nvcc:
     if nvrtc := _load_nvrtc():
         return nvrtc
-    for program in ("nvcc", *_in_toolkits("bin/nvcc")):
-        if path := shutil.which(program):
-            return _identify_nvcc(path)
+    if path := _nvcc_path():
+        return _identify_nvcc(path)
     raise ToolchainError(
         "no CUDA compiler was found (looked for NVRTC and nvcc)", fix=_INSTALL, kind="missing-compiler"
     )
+
+
+def find_nvcc() -> _Nvcc:
+    """For source that has host code too."""
+    if path := _nvcc_path():
+        return _identify_nvcc(path)
+    fix = "install the CUDA toolkit, and put nvcc on the PATH or name its folder in CUDA_HOME"
+    raise ToolchainError("a .cu file needs nvcc, which was not found", fix=fix, kind="missing-compiler")
+
+
+def _nvcc_path() -> str | None:
+    return next(filter(None, map(shutil.which, ("nvcc", *_in_toolkits("bin/nvcc")))), None)
 
 
 def _in_toolkits(relative: str) -> Iterator[str]:
@@ -152,3 +163,12 @@ class _Nvcc:
         )
         if output == "log":
             path.write_text(log)
+
+    def shared_library(self, source: str, flags: Sequence[str], arch: str) -> Path:
+        options = [*self.flags, *flags, f"--gpu-architecture=sm_{arch}", "--shared", "--compiler-options=-fPIC"]
+
+        def make(path: Path) -> None:
+            path.with_name("source.cu").write_text(source, "utf-8")
+            run([self._path, "source.cu", "-o", path.name, *options], path.parent)
+
+        return cached([source, self.name, *options], ".so", make)

@@ -23,7 +23,7 @@ from cffi import FFI
 from tex import cpuinfo
 from tex.errors import DeviceError, InternalError, ToolchainError
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
-from tex.runtime.library import Library, native
+from tex.runtime.library import Library, ffi, native
 from tex.runtime.toolchain import find_compiler
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class _Program(Program):
     def __init__(self, source: str, kernels: Sequence[KernelInfo], limits: Limits) -> None:
         text, flags = _as_cpp(source, kernels, limits.warp_size), [*_FLAGS]
         if finds_races := os.environ.get("TEX_CUDA_RACES", "").strip() not in ("", "0"):
-            text, flags = f"{text}\n{_read('races.h')}", [*flags, *_RACE_FLAGS]
+            text, flags = f"{text}\n{header('races.h')}", [*flags, *_RACE_FLAGS]
         self._library = Library(find_compiler("c++").shared_library(text, flags))
         self._take_race = self._library.function("tex_take_race", "int (*)(void)") if finds_races else lambda: 0
         self._entries = {kernel.name: self._library.function(f"tex_run_{kernel.name}", "void *") for kernel in kernels}
@@ -139,9 +139,9 @@ def _thread_index(number: int, block: Dim3) -> Dim3:
 
 def _as_cpp(source: str, kernels: Sequence[KernelInfo], warp_size: int) -> str:
     """CUDA source with what C++ lacks before it, and an entry point for each kernel after it."""
-    lines = [f"#define TEX_WARP_SIZE {warp_size}", _read("emulator.h")]
+    lines = [f"#define TEX_WARP_SIZE {warp_size}", header("emulator.h")]
     if re.search("__shfl|wmma|tex_start_copy|tex_finish_copies", source):
-        lines.append(_read("warps.h"))
+        lines.append(header("warps.h"))
     if any(kernel.has_dynamic_shared for kernel in kernels):
         lines.append(f'extern "C" {{ __shared__ __align__(32) unsigned char tex_shared[{_SM_80.shared_bytes}]; }}')
     if any(kernel.has_barrier for kernel in kernels):
@@ -163,15 +163,21 @@ extern "C" __attribute__((visibility("default"))) void tex_run_{kernel.name}(tex
 @cache
 def _scheduler() -> Any:
     """emulator.c, which is never unloaded: it owns the fibers' stacks, and every program shares them."""
-    ffi = FFI()
-    ffi.cdef("int tex_launch(void *pool, void *kernel, int has_barrier, unsigned *grid, unsigned *size, char *args);")
-    path = find_compiler().shared_library(_read("emulator.h") + _read("emulator.c"), ["-O2", "-pthread"])
+    own = FFI()
+    own.cdef("int tex_launch(void *pool, void *kernel, int has_barrier, unsigned *grid, unsigned *size, char *args);")
+    path = find_compiler().shared_library(header("emulator.h") + header("emulator.c"), ["-O2", "-pthread"])
     try:
-        return ffi.dlopen(str(path))
+        return own.dlopen(str(path))
     except OSError as error:
         raise ToolchainError(f"cannot load {path}", why=str(error)) from None
 
 
+def launch_services() -> tuple[int, int]:
+    """The addresses of `tex_launch` and of the thread pool, for host code that launches by itself."""
+    launch, pool = (int(ffi.cast("uintptr_t", x)) for x in (_scheduler().tex_launch, native().tex_parallel_for))
+    return launch, pool
+
+
 @cache
-def _read(name: str) -> str:
+def header(name: str) -> str:
     return Path(__file__).with_name(name).read_text()

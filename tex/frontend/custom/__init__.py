@@ -1,0 +1,1 @@
+"""`tex.Custom`: one kind of operator, whichever way its body is written."""

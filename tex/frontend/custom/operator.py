@@ -1,0 +1,138 @@
+"""`tex.Custom`. A call on tensors declares the body's stages, and a call on arrays gives those to `tex.jit`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+from tex.errors import ArgumentError, OperatorError, suggest
+from tex.frontend.custom.aot import Compiled
+from tex.frontend.custom.arrays import ArrayType, target_for
+from tex.frontend.custom.body import Body
+from tex.frontend.custom.calls import Call
+from tex.frontend.custom.julia import Julia
+from tex.frontend.custom.kernels import Kernel
+from tex.frontend.custom.layouts import declared_layouts
+from tex.frontend.custom.pyfunc import PyFunc
+from tex.frontend.custom.registration import Registration, check_dtypes, for_target, read_registrations
+from tex.frontend.custom.strings import Einstein
+from tex.frontend.custom.tensors import FOR_ASCEND, tensor_function
+from tex.frontend.jit import Jitted, jit
+from tex.target.target import Target
+from tex.te.autodiff.rules import with_gradient
+from tex.te.declare import placeholder
+from tex.te.tensor import Tensor
+
+
+class Custom:
+    """An operator. On `te.Tensor`s it gives tensors, and on arrays it gives arrays. Several outputs are a tuple.
+
+    `func` is a kernel ("hybrid"), a function of tensors ("te") or of NumPy arrays ("pyfunc"), an einstein string
+    ("einstein"), "path/lib.so:Symbol" ("aot") or "path/file.jl:Module:function" ("julia"). Strings need no type.
+
+    `out_shape` and `out_dtype` are values, or functions of the inputs' shapes and dtypes. `bprop(*inputs, out, dout)`
+    returns a tuple of the inputs' gradients. `reg_info` comes from `tex.CustomRegOp`.
+    """
+
+    def __init__(
+        self,
+        func: Any,
+        out_shape: Any = None,
+        out_dtype: Any = None,
+        func_type: str = "hybrid",
+        bprop: Callable[..., Any] | None = None,
+        reg_info: object = None,
+    ) -> None:
+        self.func, self.out_shape, self.out_dtype, self.bprop = func, out_shape, out_dtype, bprop
+        self.func_type = _type_of_text(func) if func_type == "hybrid" and isinstance(func, str) else func_type
+        if self.func_type == "aicpu":
+            raise OperatorError("an 'aicpu' operator needs an Ascend chip", fix=FOR_ASCEND)
+        self._registrations = read_registrations(getattr(func, "reg_info", None) if reg_info is None else reg_info)
+        self._body = _body(func, self.func_type, self._registrations)
+        self.name, self._built = self._body.name, dict[Hashable, Jitted]()
+        if bprop is not None and not callable(bprop):
+            raise OperatorError(f"the bprop of {self.name} must be a function, not {bprop!r}")
+        if self._body.needs_layouts and (out_shape is None or out_dtype is None):
+            raise OperatorError(
+                f"{self.name} needs out_shape and out_dtype",
+                why=f"tex cannot read what a body of type {self.func_type!r} returns",
+                fix="give values, or functions of the inputs' shapes and dtypes, such as `lambda x, y: x`",
+            )
+
+    def __call__(self, *args: Any, **attributes: Any) -> Any:
+        call = Call(self.name, args, attributes)
+        inputs, constants = call.inputs, call.constants
+        if all(isinstance(x, Tensor) for x in inputs):
+            return _one_or_tuple(self._declare(call, Target.current()))
+        if any(isinstance(x, Tensor) for x in inputs):
+            fix = "pass only arrays to run it now, or only tensors to put it in a graph"
+            raise ArgumentError(f"{self.name} is given both arrays and tensors", fix=fix)
+        types = [*map(ArrayType.of, inputs)]
+        target = target_for(types)
+        if (key := (*types, constants, str(target))) not in self._built:
+            self._built[key] = self._build(call, types, Target(target))
+        return self._built[key](*inputs)
+
+    def _build(self, call: Call, types: Sequence[ArrayType], target: Target) -> Jitted:
+        inputs = [placeholder(x.shape, x.dtype, f"input{place}") for place, x in enumerate(types)]
+        with target:
+            outputs = self._declare(call.with_inputs(inputs), target, is_differentiable=False)
+        return jit(inputs, outputs, target, name=self.name)
+
+    def _declare(self, call: Call, target: Target | None, is_differentiable: bool = True) -> list[Tensor]:
+        processor = None if target is None else "CPU" if target.kind.device == "cpu" else "GPU"
+        registrations = for_target(self._registrations, self._body.runs_on or processor, self.name)
+        if registrations:
+            call = registrations[0].bound(call, self._body.function)
+        check_dtypes(registrations, call)
+        layouts = declared_layouts(call, self.out_shape, self.out_dtype)
+        outputs = self._body.declare(call, layouts)
+        layouts.check(outputs, self.name)
+        check_dtypes(registrations, call, outputs)
+        if self.bprop is None or not is_differentiable:
+            return outputs
+        return with_gradient(self.name, call.inputs, outputs, partial(_backward, self.bprop, call))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own functions."""
+        return vars(self) | {"_built": {}}
+
+    def __repr__(self) -> str:
+        return f"Custom({self.name}, func_type={self.func_type!r})"
+
+
+def _type_of_text(text: str) -> str:
+    if re.search(r"\.jl:[^:/\[]*(:[^:/\[]*)?$", text):
+        return "julia"
+    return "einstein" if "=" in text and "[" in text else "aot"
+
+
+def _body(func: Any, func_type: object, registrations: Sequence[Registration]) -> Body:
+    match func_type:
+        case "hybrid":
+            return Kernel(func)
+        case "te" | "tbe" | "akg":
+            return tensor_function(func)
+        case "einstein":
+            return Einstein(func, registrations[0].inputs if registrations else ())
+        case "aot":
+            return Compiled(func, [x.target for x in registrations if x.target])
+        case "pyfunc":
+            return PyFunc(func)
+        case "julia":
+            return Julia(func)
+    fix = suggest(func_type, ["hybrid", "te", "einstein", "aot", "pyfunc", "julia"])
+    raise OperatorError(f"unknown func_type {func_type!r}", fix=fix)
+
+
+def _one_or_tuple(tensors: Sequence[Tensor]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+
+def _backward(bprop: Callable[..., Any], call: Call, outputs: list[Tensor], gradients: list[Tensor]) -> Any:
+    """MindSpore's convention also has an entry for each attribute."""
+    found = call.ask(bprop, "bprop", call.inputs, _one_or_tuple(outputs), _one_or_tuple(gradients))
+    is_longer = isinstance(found, tuple | list) and len(found) == len(call.inputs) + len(call.attributes)
+    return found[: len(call.inputs)] if is_longer else found

@@ -1,0 +1,163 @@
+"""Convert a kernel to `te.compute` stages, which fuse with their neighbours and have gradients.
+
+for i in range(n):                      total[i] = sum(a[i, k] for k)
+    for k in range(m):           =>
+        total[i] += a[i, k]
+for i in range(n - 1):                  c[i] = total[i - 1] if i >= 1 else 0
+    c[i + 1] = total[i]
+
+Each update gives its tensor a new version. Its loops that the subscripts use must write no element twice, and the
+others must accumulate. It errs towards keeping the loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify
+from tex.errors import TexError, warn
+from tex.schedule.accesses import find_accesses
+from tex.schedule.hybrid.accumulations import as_reduction
+from tex.schedule.hybrid.limits import check_access
+from tex.schedule.hybrid.updates import Irregular, Loop, Run, Update, find_runs, may_be_distributed
+from tex.schedule.races import find_races
+from tex.te.autodiff.inverse import preimage
+from tex.te.autodiff.stages import stage_over
+from tex.te.hybrid.op import HybridOp
+from tex.te.tensor import Tensor
+from tex.tir import expr as e
+from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.buffer import Buffer
+from tex.tir.conditions import conjoin, is_inside
+from tex.tir.expr import ZERO, BufferLoad, Expr, Var
+from tex.tir.indices import with_values
+from tex.tir.node import N, Node, rewrite
+
+_MOST_UPDATES = 64
+
+Versions = Mapping[Buffer, Tensor | e.Const]  # a buffer that is absent holds zeros
+
+
+def as_computes(op: HybridOp) -> list[Tensor] | None:
+    """Tensors with the values of its outputs. A kernel that lowering would refuse stays as it is, and so is refused."""
+    facts = Facts(e.GE(extent, ZERO) for x in (*op.inputs, *op.outputs) for extent in x.shape)
+    try:
+        runs = find_runs(op.body, op.output_buffers, facts)
+        if sum(map(len, runs)) > _MOST_UPDATES or not _stays_inside(op, facts) or not may_be_distributed(runs, facts):
+            return None
+        outputs = _Stages(op, runs, facts).outputs
+    except Irregular:
+        return None
+    races, hints = list(find_races(op.body, facts)), {axis.var for axis in op.hints}
+    if not all(race.loop.loop_var in hints for race in races):
+        return None
+    for race in races:
+        warn(f"{race.loop.loop_var.name} of {op.name} keeps its order: {race.why}")
+    return outputs
+
+
+def _stays_inside(op: HybridOp, facts: Facts) -> bool:
+    """A stage checks its own reads, but it would just leave out a write that is outside."""
+    for access in find_accesses(op.kernel):
+        if any(access.value is not None or isinstance(x, TexError) for x in check_access(op.name, access, facts)):
+            return False
+    return True
+
+
+def _read(versions: Versions, buffer: Buffer, indices: Sequence[Expr]) -> Expr:
+    version = versions.get(buffer, e.const(0, buffer.dtype))
+    return version(*indices) if isinstance(version, Tensor) else version
+
+
+class _Stages:
+    def __init__(self, op: HybridOp, runs: Sequence[Run], facts: Facts) -> None:
+        self._op, self._facts, self._kinds = op, facts, {axis.var: axis.kind for axis in op.axis}
+        self._now: dict[Buffer, Tensor | e.Const] = dict(zip(op.input_buffers, op.inputs, strict=True))
+        for run in runs:
+            self._before = dict(self._now)
+            for update in run:
+                self._now[update.target.buffer] = self._version(update)
+        self.outputs: list[Tensor] = []
+        for buffer in op.output_buffers:
+            version = self._now.get(buffer)
+            if not isinstance(version, Tensor) or version in {*op.inputs, *self.outputs}:
+                element = self._element(buffer, ())
+                version = self._stage(buffer, element, _read(self._now, buffer, [*element]))
+            self.outputs.append(version)
+
+    def _version(self, update: Update) -> Tensor | e.Const:
+        buffer, indices = update.target.buffer, update.target.indices
+        placing = {x.var: x for index in indices for x in update.loops if x.var in index.variables}
+        element = self._element(buffer, indices)
+        found = preimage({var: x.box for var, x in placing.items()}, indices, element)
+        if found is None or found.free or any(extent.reads for extent in buffer.shape):
+            raise Irregular
+        old = _read(self._now, buffer, [*element])
+        guards = [is_inside([x.var - x.dom.min], [x.dom.extent]) for x in placing.values() if _is_ragged(x)]
+        guards += map(self._on_tensors, update.guards)
+        if taps := [x for x in update.loops if x.var not in placing]:
+            value = self._reduction(update, [*placing.values()], taps, conjoin(guards))
+            guards = []
+        else:
+            value = self._on_tensors(update.value, {update.target: old})
+        where, value = (with_values(x, found.values) for x in (conjoin(guards), value))
+        rule = simplify(e.fold(e.Select(conjoin([*found.conditions, where]), value, old)), self._within(element))
+        if isinstance(rule, e.Const):
+            return rule
+        if taps and isinstance(rule, e.ProducerLoad) and _is_all_of(rule, element):
+            return rule.producer  # type: ignore[return-value]
+        return self._stage(buffer, element, rule)
+
+    def _reduction(self, update: Update, placing: Sequence[Loop], taps: Sequence[Loop], where: Expr) -> Expr:
+        """The total for each iteration of the `placing` loops. It costs what the loops did, however few they place."""
+        buffer, indices = update.target.buffer, update.target.indices
+        extents = {x.var: x.box.extent for x in placing}
+        shifted: dict[Var, Expr] = {x.var: x.var + x.box.min for x in placing if x.box.min is not ZERO}
+
+        def moved(x: Expr) -> Expr:
+            return with_values(self._on_tensors(x, {update.target: update.target}), shifted)
+
+        old = _read(self._now, buffer, indices)
+        init = e.fold(e.Select(is_inside(indices, buffer.shape), old, e.const(0, buffer.dtype)))
+        init = simplify(with_values(init, shifted), self._within(extents))
+        axes = [IterVar(Range(*map(moved, x.dom)), x.var, self._kinds.get(x.var, AxisKind.ORDERED)) for x in taps]
+        whole = as_reduction(
+            moved(update.value), with_values(update.target, shifted), axes, with_values(where, shifted), init
+        )
+        return self._stage(buffer, extents, whole)(*(x.var - x.box.min for x in placing))
+
+    def _on_tensors(self, x: N, own: Mapping[BufferLoad, Expr] | None = None) -> N:
+        """`x` as the run starts, apart from the update's `own` element."""
+        kept: dict[Node, Node] = {**(own or {})}  # type: ignore[dict-item]
+
+        def rule(node: Node) -> Node:
+            if not isinstance(node, BufferLoad):
+                return node
+            return kept[node] if node in kept else _read(self._before, node.buffer, node.indices)
+
+        return rewrite(x, rule, lambda node: not node.reads)
+
+    def _element(self, buffer: Buffer, indices: Sequence[Expr]) -> dict[Var, Expr]:
+        """A variable and an extent for each dimension. It is named after its loop, where that is plain."""
+        names = {place: x.name for place, x in enumerate(indices) if isinstance(x, Var)}
+        return {Var(names.get(place, f"i{place}"), x.dtype): x for place, x in enumerate(buffer.shape)}
+
+    def _within(self, extents: Mapping[Var, Expr]) -> Facts:
+        facts = self._facts
+        for var, extent in extents.items():
+            facts = facts.within(var, ZERO, extent)
+        return facts
+
+    def _stage(self, buffer: Buffer, extents: Mapping[Var, Expr], rule: Expr) -> Tensor:
+        is_the_result = self._op.output_buffers == [buffer]
+        return stage_over(extents, [rule], self._op.name if is_the_result else f"{self._op.name}.{buffer.name}")[0]
+
+
+def _is_ragged(loop: Loop) -> bool:
+    return any(a is not b for a, b in zip(loop.dom, loop.box, strict=True))
+
+
+def _is_all_of(read: e.ProducerLoad, element: Mapping[Var, Expr]) -> bool:
+    assert isinstance(read.producer, Tensor)
+    return [*map(id, (*read.indices, *read.producer.shape))] == [*map(id, (*element, *element.values()))]
