@@ -1,6 +1,7 @@
 """Every name in the tables of docs/compatibility.md is what the page says it is."""
 
 import re
+import runpy
 from functools import cache, reduce
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tex import te, tir
 from tex.compat.absent import ADVICE, Absent
 from tex.compat.names import HOMES
 from tex.face import fetch
+from tex.relay.operator import OPERATORS
 
 PAGE = (Path(__file__).parent.parent / "docs" / "compatibility.md").read_text("utf-8")
 SECTIONS = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.DOTALL | re.MULTILINE))
@@ -56,11 +58,24 @@ def places(cell):
     return [look_up(path) for path in words(cell)] or [samples()[cell]]
 
 
-def test_the_names_that_are_the_same_exist():
-    for where, names in rows("The same", "In | Names"):
+@pytest.mark.parametrize("section", ["The same", "Relay"])
+def test_the_names_that_are_the_same_exist(section):
+    for where, names in rows(section, "In | Names"):
         for place in places(where):
             for name in words(names):
                 assert not isinstance(look_up(name, place), Absent), name
+
+
+def test_every_operator_of_relay_is_listed():
+    listed = {f"{words(where)[0]}.{x}" for where, names in rows("Relay", "In | Names") for x in words(names)}
+    assert {f"relay.{name}" for name in OPERATORS} <= listed
+
+
+def test_the_relay_example_prints_what_is_shown(tmp_path, capsys):
+    code, shown = re.findall(r"```\w+\n(.*?)```", SECTIONS["Relay"], re.DOTALL)
+    (tmp_path / "example.py").write_text(code, "utf-8")
+    runpy.run_path(str(tmp_path / "example.py"))
+    assert capsys.readouterr().out == shown
 
 
 def test_a_name_that_moved_is_the_same_object_in_both_places():
@@ -86,7 +101,7 @@ def test_what_is_absent_raises_when_it_is_used():
     for where, names in rows("Absent", "In | Names"):
         for place in places(where):
             for name in words(names):
-                absent = getattr(place, name)
+                absent = look_up(name, place)
                 with pytest.raises(tex.TexError, match=rf"tex does not have \S*{name}\n(.*\n)  fix: \w") as caught:
                     absent()
                 assert caught.value.kind == "not-supported"

@@ -10,13 +10,14 @@ from tex.errors import TexError
 
 _BY_HAND = "tune with tex.tune or auto_scheduler, or write the schedule with te.create_schedule"
 _IN_TE = "declare the computation with te.compute or te.hybrid.script, and schedule it with te.create_schedule"
-_GRAPHS = "compose the operators of topi, and build them with tex.build"
+_GRAPHS = "compose the operators of topi into a tex.Graph, or use relay"
 _TARGETS = 'use the target "llvm", "cuda", "opencl", "rocm" or "hlsl"'
 _REMOTE = "write the function out with export_library, and load it on the other machine"
 _PASSES = "tex.build runs all the passes that a program needs; add your own with tir.transform.prim_func_pass"
 _CLUSTER = "use LocalRunner; to measure on other machines, pass a Dask client as client="
 _EACH_OPERATOR = "tune an operator as a tex.tune.Task, and commit the result"
 _LIBRARIES = "use the operators of topi, or call the library from te.extern"
+_RELAY = "docs/compatibility.md#relay lists the part of Relay that tex has"
 _NODES = "tex's loop nests have no such node; print(tex.lower(...)) shows what they have"
 
 _TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation ConvertBlocksToOpaque FlattenBuffer
@@ -65,24 +66,32 @@ _TABLE = [
 ADVICE = {f"{face}.{name}": advice for face, names, advice in _TABLE for name in names.split()}
 
 
+def advice_for(path: str) -> str | None:
+    """Relay is too large to list, so all that tex lacks of it is absent."""
+    face, _, name = path.rpartition(".")
+    if not path.startswith("tex.relay.") or name.startswith("_"):
+        return ADVICE.get(path)
+    return "relay.build folds, fuses and chooses layouts by itself" if face == "tex.relay.transform" else _RELAY
+
+
 class Absent(ModuleType):
     """Stands for a missing module, class or function, and for everything inside it."""
 
-    def __init__(self, name: str, part: str | None = None) -> None:
+    def __init__(self, name: str, fix: str, part: str | None = None) -> None:
         super().__init__(name)
-        self._part = part or name
+        self._fix, self._part = fix, part or name
         self.__path__, self.__spec__ = [], ModuleSpec(name, None)
 
     def __getattr__(self, name: str) -> Absent:
         if name.startswith("_"):  # tools probe objects for such names
             raise AttributeError(name)
-        vars(self)[name] = inner = Absent(f"{self.__name__}.{name}", self._part)
+        vars(self)[name] = inner = Absent(f"{self.__name__}.{name}", self._fix, self._part)
         return inner
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         part, used = self._part.removeprefix("tex."), self.__name__.removeprefix("tex.")
         what = f"tex does not have {part}" + f", so {used} cannot be used" * (used != part)
-        raise TexError(what, fix=ADVICE[self._part], kind="not-supported")
+        raise TexError(what, fix=self._fix, kind="not-supported")
 
     __call__ = __getitem__ = __iter__ = __enter__ = __exit__ = __instancecheck__ = __mro_entries__ = _refuse
 

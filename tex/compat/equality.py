@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tex.errors import TexError
+from tex.relay import expr as relay
+from tex.relay.ty import Type
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import CommReducer, Const, Let, Reduce, Var
@@ -39,7 +41,7 @@ def _first_difference(lhs: object, rhs: object, all_may_pair: bool) -> tuple[obj
             continue
         all_may_pair |= isinstance(a, PrimFunc)  # which has no free variables
         declared.update(map(id, _declarations(a)))
-        if isinstance(a, Var | Buffer):
+        if isinstance(a, Var | Buffer | relay.Var):
             may_pair = a is b or all_may_pair or id(a) in declared
             if not may_pair or partners[0].setdefault(id(a), b) is not b or partners[1].setdefault(id(b), a) is not a:
                 return pair
@@ -56,6 +58,8 @@ def _declarations(x: object) -> tuple[object, ...]:
             return (var,)
         case Let(names) | Allocate(names):
             return names
+        case relay.Function(params=params):
+            return tuple(params)
         case Reduce(combiner, _, axes):
             return *combiner.lhs, *combiner.rhs, *(axis.var for axis in axes)
     return ()
@@ -78,8 +82,13 @@ def _split(x: Any) -> tuple[object, list[Any]]:
             return CommReducer, [x.lhs, x.rhs, x.result, x.identity_element]
         case PrimFunc():
             return PrimFunc, [x.params, x.body]
+        case relay.Var() | relay.Constant():
+            data = x.data.numpy().tobytes() if isinstance(x, relay.Constant) else None
+            return (x.known_type, data), []
+        case relay.Expr():
+            return (type(x), *(getattr(x, part, None) for part in ("op", "attrs", "index"))), list(x.parts)
         case Mapping():
             return (Mapping, frozenset(x)), [x[key] for key in sorted(x, key=str)]
         case list() | tuple():
             return list, list(x)
-    return (x if isinstance(x, str | int | float) else (object, id(x))), []
+    return (x if isinstance(x, str | int | float | Type) else (object, id(x))), []

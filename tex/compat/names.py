@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from types import ModuleType
 
-from tex.compat.absent import ADVICE, Absent
+from tex.compat.absent import ADVICE, Absent, advice_for
 from tex.errors import TexError, suggest
 from tex.face import fetch, lazy
 
@@ -38,7 +38,7 @@ HOMES: dict[str, dict[str, str]] = {
         **_from("tex.compat.lowering", "build_config call_pure_intrin register_intrin_rule"),
         **_from("tex.compat.functions", "int8 int32 float32 handle"),
         **_DEVICES,
-        **_all_mean("tex.dtype:as_vector_dtype", "DataType TVMType"),
+        "TVMType": "tex.dtype:as_vector_dtype",
         **_all_mean("tex.tir", "expr stmt intrin"),
         **_all_mean("tex.te", "tensor tensor_intrin tag"),
         "convert": "tex.runtime:convert",
@@ -80,7 +80,7 @@ HOMES: dict[str, dict[str, str]] = {
     },
     "tex.build_module": _from("tex", "build lower build_config"),
     "tex.container": {"Array": "builtins:list", "Map": "builtins:dict", "Range": "tex.ir:Range"},
-    "tex.contrib": {"util": "tex.contrib.utils"},
+    "tex.contrib": {"util": "tex.contrib.utils", "graph_runtime": "tex.contrib.graph_executor"},
     "tex.contrib.pickle_memoize": _from("tex.compat.functions", "memoize"),
     "tex.driver": {"build_module": "tex:build_module"},
     "tex.error": _all_mean(_ERROR, "TVMError InternalError DiagnosticError"),
@@ -89,6 +89,8 @@ HOMES: dict[str, dict[str, str]] = {
         **_from("tex", "container transform"),
         **_from("tex.compat.equality", "structural_equal assert_structural_equal"),
         **_all_mean("tex.ir", "base expr module op"),
+        **_from("tex.relay.ty", "Type TensorType TupleType FuncType"),
+        "RelayExpr": "tex.relay.expr:Expr",
         "Range": "tex.compat.functions:Range",
         "Array": "builtins:list",
         "Map": "builtins:dict",
@@ -108,6 +110,13 @@ HOMES: dict[str, dict[str, str]] = {
     },
     "tex.module": {**_from("tex.runtime", "Module enabled"), "load": "tex.runtime:load_module"},
     "tex.nd": _DEVICES,
+    "tex.relay": {
+        **_all_mean("tex.relay", "function module param_dict"),
+        **_all_mean("tex.relay:Expr", "RelayExpr ExprWithOp"),
+    },
+    "tex.relay.nn": {"nn": "tex.relay.nn"},
+    "tex.relay.op": _all_mean("tex.relay.op", "op reduce tensor transform"),
+    "tex.relay.transform": {"transform": "tex.relay.transform"},
     "tex.runtime": {
         **_DEVICES,
         "convert": "tex.compat.functions:convert_all",
@@ -173,11 +182,11 @@ def find(face: ModuleType, name: str) -> object:
         return fetch(homes[name])
     if path in HOMES:
         return sys.modules.get(path) or _new_face(path)
-    if path in ADVICE:
-        return Absent(path)
     parts = [key.removeprefix(f"{face.__name__}.") for key in (*HOMES, *ADVICE)]
     known = [x for x in (*getattr(face, "__all__", dir(face)), *homes, *parts) if "." not in x and x[0] != "_"]
     fix = suggest(name, known)
+    if advice := advice_for(path):
+        return Absent(path, f"{fix} {advice}" if fix.endswith("?") and path not in ADVICE else advice)
     error = UnknownNameError(
         f"module {face.__name__!r} has no attribute {name!r}",
         fix=fix if fix.endswith("?") else "docs/compatibility.md lists the parts of TVM that tex has",

@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 from tex.face import lazy
 
 if TYPE_CHECKING:
-    from tex.contrib import cblas, cc, clang, cublas, nvcc, tedd, utils
+    from tex.contrib import cblas, cc, clang, cublas, graph_executor, nvcc, tedd, utils
 else:
-    __getattr__, __dir__ = lazy(
-        __name__, {name: f"tex.contrib.{name}" for name in ("cblas", "cc", "clang", "cublas", "nvcc", "tedd", "utils")}
-    )
+    __getattr__, __dir__ = lazy(__name__, {})
 
-__all__ = ["cblas", "cc", "clang", "cublas", "nvcc", "tedd", "utils"]
+__all__ = ["cblas", "cc", "clang", "cublas", "graph_executor", "nvcc", "tedd", "utils"]

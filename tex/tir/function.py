@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 from tex.errors import ArgumentError, Span, TexError
 from tex.imports import Import
@@ -77,6 +77,12 @@ class PrimFunc:
     def with_body(self, body: Stmt) -> PrimFunc:
         return replace(self, body=body)
 
+    def as_function(self) -> PrimFunc:
+        return self
+
+    def definition(self, name: str) -> str:
+        return repr(self)
+
     def __repr__(self) -> str:
         return show(self)
 
@@ -87,11 +93,19 @@ class PrimFunc:
         print(self)
 
 
-class IRModule(Mapping[str, PrimFunc]):
-    """Functions by name."""
+class Definition(Protocol):
+    """What a module takes: a PrimFunc, or an expression of Relay's."""
 
-    def __init__(self, functions: Mapping[str, PrimFunc] | None = None) -> None:
-        self.functions = dict(functions or {})
+    def as_function(self) -> Any:
+        """It has a `name`, and its text in a module is `definition(name)`."""
+
+
+class IRModule(Mapping[str, PrimFunc]):
+    """Functions by name. Relay keeps its own kind here too, and reads them through `functions`."""
+
+    def __init__(self, functions: Mapping[str, Definition] | None = None) -> None:
+        self.functions: dict[str, Any] = {}
+        self.update(functions or {})
 
     @property
     def body(self) -> Stmt:
@@ -100,11 +114,16 @@ class IRModule(Mapping[str, PrimFunc]):
             raise ArgumentError(f"the module has {len(self)} functions", fix='choose one, as in module["main"].body')
         return next(iter(self.values())).body
 
-    def update(self, other: Mapping[str, PrimFunc]) -> None:
-        self.functions.update(other)
+    def update(self, other: Mapping[str, Definition]) -> None:
+        for name, function in other.items():
+            self[name] = function
+
+    def __setitem__(self, name: str, function: Definition) -> None:
+        self.functions[name] = _as_function(function)
 
     def __getitem__(self, name: str) -> PrimFunc:
-        return self.functions[name]
+        function: PrimFunc = self.functions[name]
+        return function
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.functions)
@@ -113,7 +132,7 @@ class IRModule(Mapping[str, PrimFunc]):
         return len(self.functions)
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self.functions.values()))
+        return "\n\n".join(function.definition(name) for name, function in self.items())
 
     def script(self, **styles: object) -> str:
         return repr(self)
@@ -124,6 +143,13 @@ class IRModule(Mapping[str, PrimFunc]):
     def astext(self, show_meta_data: bool = True) -> str:
         return repr(self)
 
-    @staticmethod
-    def from_expr(expr: PrimFunc) -> IRModule:
-        return IRModule({expr.name: expr})
+    @classmethod
+    def from_expr(cls, expr: Definition) -> Self:
+        function = _as_function(expr)
+        return cls({function.name: function})
+
+
+def _as_function(x: Definition) -> Any:
+    if not hasattr(x, "as_function"):
+        raise ArgumentError(f"a module holds lowered functions or those of Relay, not {type(x).__name__}")
+    return x.as_function()

@@ -1,0 +1,76 @@
+"""Compiling a Relay function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tex.errors import ArgumentError
+from tex.face import lazy
+from tex.relay.expr import Constant, Function, Var, bind, const
+from tex.relay.lowering import as_graph
+from tex.relay.ty import TensorType
+from tex.runtime.model import Model
+from tex.target.target import Target
+from tex.tir.function import IRModule
+
+if not TYPE_CHECKING:
+    _HOMES = {"create_executor": "tex.relay.evaluation:create_executor", "build_config": "tex.relay:build_config"}
+    __getattr__, __dir__ = lazy(__name__, _HOMES)
+
+__all__ = ["bind_params_by_name", "build"]
+
+
+def build(
+    ir_mod: IRModule | Function | None = None,
+    target: Any = None,
+    target_host: Any = None,
+    params: Mapping[str, Any] | None = None,
+    mod_name: str = "default",
+    *,
+    mod: IRModule | Function | None = None,
+) -> Model:
+    """Compile a function, or a module's "main". The parameters that `params` names become constants.
+
+    The result is a factory, as in `model["default"](device)`, and also unpacks as `graph, lib, params`.
+    """
+    function = bind_params_by_name(main_of(mod if ir_mod is None else ir_mod), params or {})
+    with Target(target or Target.current() or "llvm", target_host) as chosen:  # whose -libs the operators heed
+        return as_graph(function).compile(chosen, mod_name)
+
+
+def main_of(program: object) -> Function:
+    function = program.functions.get("main") if isinstance(program, IRModule) else program
+    if not isinstance(function, Function):
+        given = f"a module of {list(program)}" if isinstance(program, IRModule) else type(program).__name__
+        fix = "make one of an expression with tex.IRModule.from_expr; schedules are built by tex.build"
+        raise ArgumentError(f'expected a Relay function, or a module with one named "main", not {given}', fix=fix)
+    return function
+
+
+def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
+    """The function with constants for those parameters. Names that it does not have are passed over."""
+    named = [x for x in main_of(func).params if x.name_hint in params]
+    if len({x.name_hint for x in named}) < len(named):
+        raise ArgumentError("two parameters of the function have one name", fix="give each variable its own")
+    bound: Function = bind(main_of(func), {x: value_for(x, params[x.name_hint]) for x in named})
+    return bound
+
+
+def value_for(variable: Var, given: Any) -> Constant:
+    """An array as a constant of the variable's dtype, if it has one. Floats are never made into integers."""
+    declared, values = variable.type_annotation, given.data if isinstance(given, Constant) else given
+    constant = const(values, declared.dtype if isinstance(declared, TensorType) else None)
+    constant.name = variable.name_hint
+    if declared is None:
+        return constant
+    own = TensorType(constant.data.shape, getattr(values, "dtype", None) or np.asarray(values).dtype)
+    if (
+        not isinstance(declared, TensorType)
+        or not declared.admits(own.concrete_shape)
+        or own.dtype.is_float > declared.dtype.is_float
+    ):
+        raise ArgumentError(f"{variable.name_hint} is {declared}, but it is given {own}", kind="argument-mismatch")
+    return constant

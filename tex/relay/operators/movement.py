@@ -1,0 +1,186 @@
+"""Operators that move elements, or tell of shapes."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from tex.errors import ExpressionError
+from tex.relay.expr import Attrs
+from tex.relay.operator import Tensors, operator, shape_of
+from tex.relay.operators.arithmetic import check_dtypes
+from tex.te.tensor import Tensor
+from tex.topi import blocked, indexing, joining, movement
+from tex.topi.elementwise import full
+from tex.topi.operands import dimensions_of, several, whole_number
+
+
+@operator("reshape")
+def reshape(data: Tensor, newshape: Any, allowzero: bool = False) -> Tensor:
+    """Some extents are codes, which go through the old shape from the left.
+
+    0 keeps an extent, and -1 is whatever makes the size right. -2 keeps all the rest. -3 joins two extents.
+    -4 splits one into the two that follow it, of which one may be -1.
+    """
+    codes = deque(whole_number(x, "an extent of newshape", -4) for x in several(newshape))
+    old = deque(shape_of(data))
+    shape: list[int] = []
+
+    def taken(count: int, items: deque[int]) -> list[int]:
+        if len(items) < count:
+            raise ExpressionError(f"the codes of {newshape} ask for extents that are not there", kind="bad-shape")
+        return [items.popleft() for _ in range(count)]
+
+    while codes:
+        match codes.popleft():
+            case 0 if not allowzero:
+                shape += taken(1, old)
+            case -2:
+                shape += taken(len(old), old)
+            case -3:
+                shape.append(math.prod(taken(2, old)))
+            case -4:
+                shape += _completed(taken(2, codes), *taken(1, old))
+            case extent:
+                shape.append(extent)
+                taken(min(len(old), 1), old)
+    return movement.reshape(data, _completed(shape, math.prod(shape_of(data))))
+
+
+def _completed(shape: Sequence[int], size: int) -> list[int]:
+    """With the extent that gives it `size` in the place of a -1."""
+    if shape.count(-1) > 1:
+        raise ExpressionError("only one extent can be -1", kind="bad-shape")
+    rest = math.prod(x for x in shape if x != -1)
+    whole = [size // max(rest, 1) if x == -1 else x for x in shape]
+    if math.prod(whole) != size:
+        raise ExpressionError(f"{size} elements do not make the shape {list(shape)}", kind="bad-shape")
+    return whole
+
+
+@operator("reshape_like")
+def reshape_like(
+    data: Tensor,
+    shape_like: Tensor,
+    lhs_begin: int = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int = 0,
+    rhs_end: int | None = None,
+) -> Tensor:
+    shape = data.shape
+    shape[lhs_begin:lhs_end] = shape_like.shape[rhs_begin:rhs_end]
+    return movement.reshape(data, shape)
+
+
+@operator("transpose")
+def transpose(data: Tensor, axes: Any = None) -> Tensor:
+    return movement.transpose(data, axes)
+
+
+@operator("layout_transform")
+def layout_transform(data: Tensor, src_layout: str, dst_layout: str) -> Tensor:
+    return data if src_layout == dst_layout else blocked.layout_transform(data, src_layout, dst_layout)
+
+
+@operator("expand_dims")
+def expand_dims(data: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
+    return movement.expand_dims(data, axis, num_newaxis)
+
+
+@operator("squeeze")
+def squeeze(data: Tensor, axis: Any = None) -> Tensor:
+    return movement.squeeze(data, axis)
+
+
+@operator("broadcast_to_like")
+def broadcast_to_like(data: Tensor, broadcast_type: Tensor) -> Tensor:
+    return movement.broadcast_to(data, broadcast_type.shape)
+
+
+@operator("reverse")
+def reverse(data: Tensor, axis: int) -> Tensor:
+    return movement.flip(data, axis)
+
+
+@operator("strided_slice")
+def strided_slice(
+    data: Tensor, begin: Any, end: Any, strides: Any = None, axes: Any = None, slice_mode: str = "end"
+) -> Tensor:
+    return movement.strided_slice(data, begin, end, strides, axes, slice_mode)
+
+
+@operator("slice_like")
+def slice_like(data: Tensor, shape_like: Tensor, axes: Any = None) -> Tensor:
+    chosen = list(range(min(data.ndim, shape_like.ndim))) if axes is None else dimensions_of(data, axes)
+    ends = [shape_of(shape_like)[n] for n in dimensions_of(shape_like, chosen)]
+    if any(end > shape_of(data)[n] for n, end in zip(chosen, ends, strict=True)):
+        raise ExpressionError("shape_like is larger than data", kind="bad-shape")
+    return movement.strided_slice(data, [0] * len(ends), ends, None, chosen)
+
+
+@operator("concatenate")
+def concatenate(data: Tensors, axis: int) -> Tensor:
+    joined = joining.concatenate(data, axis)
+    check_dtypes(*data)
+    return joined
+
+
+@operator("stack")
+def stack(data: Tensors, axis: int) -> Tensor:
+    joined = joining.stack(data, axis)
+    check_dtypes(*data)
+    return joined
+
+
+def _sections(attrs: Attrs) -> int:
+    cuts = attrs.indices_or_sections
+    return len(cuts) + 1 if isinstance(cuts, tuple) else whole_number(cuts, "the number of sections")
+
+
+@operator("split", results=_sections)
+def split(data: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    return joining.split(data, indices_or_sections, axis)
+
+
+@operator("tile")
+def tile(data: Tensor, reps: Any) -> Tensor:
+    return joining.tile(data, reps)
+
+
+@operator("repeat")
+def repeat(data: Tensor, repeats: int, axis: int) -> Tensor:
+    return joining.repeat(data, repeats, axis)
+
+
+@operator("take")
+def take(data: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0, mode: str = "clip") -> Tensor:
+    return indexing.take(data, indices, axis, batch_dims, mode)
+
+
+@operator("gather_nd")
+def gather_nd(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    return indexing.gather_nd(data, indices, batch_dims)
+
+
+@operator("trilu")
+def trilu(data: Tensor, k: int, upper: bool = True) -> Tensor:
+    return indexing.trilu(data, k, upper)
+
+
+@operator("shape_of")
+def extents(data: Tensor, dtype: str = "int32") -> Tensor:
+    return joining.stack([full((), dtype, x) for x in shape_of(data)]) if data.ndim else full((0,), dtype, 0)
+
+
+@operator("ndarray_size")
+def ndarray_size(data: Tensor, dtype: str = "int32") -> Tensor:
+    return full((), dtype, math.prod(shape_of(data)))
+
+
+# These have the same parameters in topi.
+operator("broadcast_to")(movement.broadcast_to)
+operator("sliding_window")(movement.sliding_window)
+operator("gather")(indexing.gather)
+operator("sequence_mask")(indexing.sequence_mask)
