@@ -85,6 +85,8 @@ def _lowered_functions(lowered: object, target: Any) -> Iterator[tuple[PrimFunc,
     if isinstance(lowered, PrimFunc):
         yield lowered, target
     elif isinstance(lowered, IRModule):
+        if not all(isinstance(function, PrimFunc) for function in lowered.values()):
+            raise ArgumentError("this module holds a function of Relay's", fix="give it to relay.build")
         yield from ((replace(function, name=name), target) for name, function in lowered.items())
     elif isinstance(lowered, Mapping | list | tuple):
         for own, part in lowered.items() if isinstance(lowered, Mapping) else ((target, x) for x in lowered):

@@ -107,7 +107,8 @@ class PassContext:
         self.required_pass, self.disabled_pass = list(required_pass or ()), list(disabled_pass or ())
         if instruments:
             raise ArgumentError("tex has no pass instruments", fix="add a pass that prints its function")
-        for key in (key for key in self.config if key not in (*_OPTIONS, *_WITHOUT_EFFECT.split())):
+        known = *_OPTIONS, *_WITHOUT_EFFECT.split()
+        for key in (key for key in self.config if key not in known and not str(key).startswith("relay.")):
             raise ArgumentError(f"unknown option {key!r}", fix=suggest(key, _OPTIONS), kind="unknown-name")
         for key in (key for key in self.config.get("tir.UnrollLoop", {}) if key not in _UNROLL_OPTIONS):
             raise ArgumentError(
