@@ -168,6 +168,18 @@ def test_a_rule_of_the_users_own_is_preferred():
     assert plain([X], te.gradient(topi.sum(Y * X), X))(np.array([0.25, 1, 3]), shapes=[3])[0].tolist() == [0.5, 3, 9]
 
 
+def test_a_kernel_that_only_adds_has_a_gradient():
+    text = "bins[key[I], J] +=. (x[I, J] * x[I, 0]).when(I > 0, 0)"
+    program = tex.einstein(text, {"bins": "float64[3, 2]", "x": "float64[5, 2]", "key": "int32[5]"})
+    *inputs, Key = program.inputs
+    fixed = [(Key, np.array([2, 0, 2, 1, 2], "int32"))]
+    check_gradient(inputs, program.outputs[0], fixed=fixed)
+
+    Table = floats(3)
+    (Grad,) = te.gradient(te.compute((), lambda: Table[Key[0]] * Table[Key[0]] * Table[Key[1]]), Table)
+    check_gradient([Table], Grad, fixed=fixed)
+
+
 def test_what_has_no_gradient_is_named():
     X = floats(3)
     Y = te.extern((3,), [X], lambda ins, outs: tex.tir.call_packed("f", ins[0], outs[0]), name="Opaque")

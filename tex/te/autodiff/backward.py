@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -17,7 +17,7 @@ from tex.te.autodiff.gathers import gathered
 from tex.te.autodiff.inverse import preimage
 from tex.te.autodiff.reducers import through_reduction
 from tex.te.autodiff.rules import Rule, step_of
-from tex.te.autodiff.scatters import scattered
+from tex.te.autodiff.scatters import Update, scattered, updates_of
 from tex.te.autodiff.stages import stage_over
 from tex.te.declare import compute
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
@@ -46,7 +46,12 @@ def gradient(output: Any, inputs: Any, head: Tensor | None = None) -> list[Tenso
     if not _are_equal(head.shape[len(leading) :], output.shape):
         what = f"the head has the shape {head.shape}, which does not end in {output.name}'s {output.shape}"
         raise ExpressionError(what, kind="bad-shape")
-    return _Backward(output, inputs, head, leading).results
+    return _Backward({output: head}, inputs, leading).results
+
+
+def pulled_back(heads: Mapping[Tensor, Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    """`gradient` of several outputs at once. Each has a head of its own shape."""
+    return _Backward(heads, inputs, []).results
 
 
 def _identity(output: Tensor) -> Tensor:
@@ -61,10 +66,10 @@ def _are_equal(a: Sequence[Expr], b: Sequence[Expr]) -> bool:
     return len(a) == len(b) and all(normalize(x - y, Facts()).value == 0 for x, y in zip(a, b, strict=True))
 
 
-def _steps_to(output: Tensor) -> list[Step]:
+def _steps_to(outputs: Iterable[Tensor]) -> list[Step]:
     """Each after all that it reads."""
     order: dict[Step, None] = {}
-    stack = [(step_of(output), False)]
+    stack = [(step_of(x), False) for x in outputs]
     while stack:
         step, is_expanded = stack.pop()
         if is_expanded:
@@ -75,10 +80,10 @@ def _steps_to(output: Tensor) -> list[Step]:
 
 
 class _Backward:
-    def __init__(self, output: Tensor, inputs: list[Tensor], head: Tensor, leading: list[Expr]) -> None:
+    def __init__(self, heads: Mapping[Tensor, Tensor], inputs: list[Tensor], leading: list[Expr]) -> None:
         self.leading = {Var(f"h{n}", INT32): extent for n, extent in enumerate(leading)}
         self.active, steps = set(inputs), []  # the tensors that vary with the inputs
-        for step in _steps_to(output):
+        for step in _steps_to(heads):
             if not self.active.isdisjoint(step.input_tensors):
                 self.active |= {x for x in step.outputs if x.dtype.is_float}
                 steps.append(step)
@@ -86,17 +91,20 @@ class _Backward:
         self._terms: dict[Tensor, list[Expr]] = defaultdict(list)  # of each gradient, at its element
         self._totals: dict[Tensor, Tensor] = {}
         self._owners: dict[Tensor, Tensor] = {}  # of each sum, the tensor whose gradient it is a term of
-        self._add(output, head)
+        for output, head in heads.items():
+            self._add(output, head)
         for step in (step for step in reversed(steps) if any(self._terms[x] for x in step.outputs)):
             if isinstance(step, Rule):
                 self._through_rule(step)
             elif isinstance(step, ComputeOp):
                 self._through_compute(step)
+            elif (updates := updates_of(step)) is not None:
+                self._through_updates(step.outputs[0], updates)
             else:
                 kind = type(step).__name__.removesuffix("Op").lower()
                 fix = "write it with te.compute, or make it a tex.Custom with a bprop"
                 raise ExpressionError(
-                    f"{step.name} has no gradient, as it is a {kind} operation",
+                    f"{step.name} has no gradient, as it is {'an' if kind == 'extern' else 'a'} {kind} operation",
                     at=step.span,
                     fix=fix,
                     kind="no-gradient",
@@ -144,6 +152,11 @@ class _Backward:
             )
             if whole.init:
                 self._through_value(whole.init[part], Flow(TRUE, of_init), spatial)
+
+    def _through_updates(self, result: Tensor, updates: list[Update]) -> None:
+        leading = {var: Range(ZERO, extent) for var, extent in self.leading.items()}
+        for domains, indices, (guard, value) in updates:
+            self._through_value(value, Flow(guard, self._total(result)(*leading, *indices)), leading | domains)
 
     def _through_value(self, value: Expr, flow: Flow, domains: Mapping[Var, Range]) -> None:
         updates: dict[Tensor, list[tuple[Sequence[Expr], Flow]]] = defaultdict(list)

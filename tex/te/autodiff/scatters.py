@@ -1,24 +1,29 @@
 """What reads add to their tensor's gradient where data chooses the elements, or the indices cannot be inverted.
 
 Y[i] = X[pick[i]]      =>      dX = 0;  for i in range(n): dX[pick[i]] += dY[i]
+
+The gradient of such a kernel is a gather again, whoever wrote it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tex.errors import user_line
 from tex.te.autodiff.derivatives import Flow
 from tex.te.declare import new_axis
-from tex.te.hybrid.nodes import Located, fill
+from tex.te.hybrid.nodes import Fill, Located, fill
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import on_buffers
-from tex.te.tensor import Tensor, read_tensor, reads_in
+from tex.te.tensor import Operation, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.buffer import Buffer
-from tex.tir.expr import BufferLoad, Expr, Var
+from tex.tir.conditions import conjoin
+from tex.tir.expr import TRUE, ZERO, Add, BufferLoad, Expr, Var, negate
 from tex.tir.indices import with_values
-from tex.tir.stmt import BufferStore, For, ForKind, Stmt, guard, seq
+from tex.tir.node import Node, rewrite
+from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, SeqStmt, Stmt, guard, seq
 
 
 def scattered(
@@ -27,7 +32,7 @@ def scattered(
     """Each update has the indices of an element, and what to add to it, at each point of the `domains`."""
     result, axes = Buffer(name, updates[0][1].value.dtype, tuple(shape)), dict[Var, IterVar]()
     values: dict[Var, Expr] = {}
-    for var, dom in domains.items():
+    for var, dom in _in_order(domains, [indices for indices, _ in updates]).items():
         axis = new_axis(var.name, Range(*(with_values(limit, values) for limit in dom)), AxisKind.SPATIAL)
         axes[axis.var], values[var] = axis, axis.var
     stores = (
@@ -41,3 +46,82 @@ def scattered(
     inputs = {x: Buffer(x.name, x.dtype, tuple(x.shape)) for x in map(read_tensor, reads_in(kernel))}
     buffers = {buffer: tensor for tensor, buffer in inputs.items()}
     return HybridOp(name, buffers, [result], on_buffers(kernel, inputs, name), axes, ()).output(0)
+
+
+def _in_order(domains: Mapping[Var, Range], places: Sequence[Sequence[Expr]]) -> dict[Var, Range]:
+    """Where data chooses a limit or several indices, a reorder is too hard to prove right. So the loops that threads
+    can share go first from the start."""
+    has_plain_limits = not any(limit.reads for dom in domains.values() for limit in dom)
+    if has_plain_limits and all(sum(x.reads for x in indices) < 2 for indices in places):
+        return dict(domains)
+    plain = (var for var, dom in domains.items() if all(limit.variables.isdisjoint(domains) for limit in dom))
+    return {var: domains[var] for var in plain if all(any(x is var for x in each) for each in places)} | dict(domains)
+
+
+class Update(NamedTuple):
+    """What a kernel adds to an element of its result, at each point of the `domains`."""
+
+    domains: dict[Var, Range]
+    indices: Sequence[Expr]
+    added: Flow
+
+
+class _NotASum(Exception):
+    pass
+
+
+def updates_of(op: Operation) -> list[Update] | None:
+    """None unless it is a kernel that sets each element of its one result, and from then on only adds to them."""
+    if not isinstance(op, HybridOp) or op.num_outputs > 1:
+        return None
+    (result,), inputs = op.output_buffers, dict(zip(op.input_buffers, op.inputs, strict=True))
+
+    def on_tensors(node: Node) -> Node:
+        if isinstance(node, BufferLoad) and node.buffer not in inputs:
+            raise _NotASum
+        return inputs[node.buffer](*node.indices) if isinstance(node, BufferLoad) else node
+
+    def update(domains: dict[Var, Range], condition: Expr, store: BufferStore, is_first: bool) -> Update:
+        whole = [Range(ZERO, extent) for extent in result.shape]
+        sets_all = condition is TRUE and store.indices == tuple(domains) and [*domains.values()] == whole
+        match store.value:
+            case _ if store.buffer is not result or (is_first and not sets_all):
+                raise _NotASum
+            case value if is_first:
+                pass
+            case Add(old, value) if old is BufferLoad(result, store.indices):
+                pass
+            case _:
+                raise _NotASum
+        domains = {var: Range(*(rewrite(x, on_tensors) for x in dom)) for var, dom in domains.items()}
+        condition, value, *indices = (rewrite(x, on_tensors) for x in (condition, value, *store.indices))
+        return Update(domains, indices, Flow(condition, value))
+
+    try:
+        return [update(*found, is_first=not n) for n, found in enumerate(_stores(op.kernel, {}, TRUE))]
+    except _NotASum:
+        return None
+
+
+def _stores(
+    stmt: Stmt, domains: dict[Var, Range], condition: Expr
+) -> Iterator[tuple[dict[Var, Range], Expr, BufferStore]]:
+    """Each with its loops and its guards."""
+    match stmt:
+        case BufferStore():
+            yield domains, condition, stmt
+        case Located(_, body):
+            yield from _stores(body, domains, condition)
+        case Fill():
+            yield from _stores(stmt.as_loops(), domains, condition)
+        case SeqStmt(parts):
+            for part in parts:
+                yield from _stores(part, domains, condition)
+        case For(var, start, extent, _, body):
+            yield from _stores(body, domains | {var: Range(start, extent)}, condition)
+        case IfThenElse(own, then, otherwise):
+            yield from _stores(then, domains, conjoin([condition, own]))
+            if otherwise is not None:
+                yield from _stores(otherwise, domains, conjoin([condition, negate(own)]))
+        case _:
+            raise _NotASum
