@@ -31,7 +31,7 @@ def from_onnx(
     check_supported(proto.graph.node, functions)
     inputs, fixed = declare_inputs(proto.graph, shapes or {}, constants or {})
     values = {x.name: settled(x) for x in inputs} | {name: known(array, name) for name, array in fixed.items()}
-    outputs = Scope(functions, opsets_of(proto), values).run_graph(proto.graph)
+    outputs = Scope(functions, opsets_of(proto), {**values}).run_graph(proto.graph)
     arrays = {
         op.output(0): np.asarray(to_bits(op.array) if op.dtype is BFLOAT16 else op.array, order="C")
         for op in producers_first(x.op for x in outputs)

@@ -24,7 +24,7 @@ class Scope:
 
     functions: Functions
     opsets: Mapping[str, int]
-    values: Mapping[str, Tensor | None]
+    values: dict[str, Tensor | None]
     attributes: Mapping[str, Proto] = field(default_factory=dict)
 
     def run_graph(self, graph: Proto) -> list[Tensor]:
@@ -35,18 +35,17 @@ class Scope:
             return replace(self, values={**self.values, **weights}).run(graph.node, [x.name for x in graph.output])
 
     def run(self, nodes: Iterable[Proto], outputs: Sequence[str]) -> list[Tensor]:
-        values = {**self.values, "": None}
         for node in nodes:
             with _naming(node):
-                if strays := [name for name in node.input if name not in values]:
+                if strays := [name for name in node.input if name and name not in self.values]:
                     raise damaged(f"nothing before it gives {strays[0]!r}")
-                results = self._translate(self._resolved(node), [values[name] for name in node.input])
+                results = self._translate(self._resolved(node), [self.values.get(name) for name in node.input])
                 if any(node.output[len(results) :]):
                     raise unsupported(f"tex gives only {len(results)} of its {len(node.output)} outputs")
-                values |= {name: settled(x) for name, x in zip(node.output, results, strict=False) if name}
-        if strays := [name for name in outputs if values.get(name) is None]:
+                self.values |= {name: settled(x) for name, x in zip(node.output, results, strict=False) if name}
+        if strays := [name for name in outputs if self.values.get(name) is None]:
             raise damaged(f"nothing gives the output {strays[0]!r}")
-        return [x for name in outputs if (x := values[name]) is not None]
+        return [x for name in outputs if (x := self.values[name]) is not None]
 
     def _resolved(self, node: Proto) -> Proto:
         """`node` with the caller's attributes in the place of its references to them."""

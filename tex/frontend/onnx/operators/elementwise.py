@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tex.dtype import BOOL, FLOAT32, FLOAT64, HALVES
+from tex.dtype import BOOL, FLOAT32, FLOAT64, HALVES, UINT8
 from tex.frontend.onnx.operators.signatures import Int, Translator, static
 from tex.frontend.onnx.protos import dtype_of
 from tex.frontend.onnx.values import converted, filled, map_elements, number_in, shape_of, unsupported
@@ -100,6 +100,12 @@ def shift(x: Expr, y: Expr, *, direction: str) -> Expr:
     return x << y if direction == "LEFT" else x >> y
 
 
+def bit_cast(x: Expr, *, to: int) -> Expr:
+    """A bool is the byte 0 or 1."""
+    dtype = dtype_of(to, "its result")
+    return cast(scalar.reinterpret(UINT8 if dtype is BOOL else dtype, cast(x, UINT8) if x.dtype is BOOL else x), dtype)
+
+
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     def clipped(value: Expr) -> Expr:
         for kind, limit in (Max, min), (Min, max):
@@ -168,7 +174,7 @@ _ACTIVATIONS: dict[str, Rule] = {
 
 _LOGIC: dict[str, Rule] = {
     "And": scalar.all,
-    "BitCast": lambda x, *, to: scalar.reinterpret(dtype_of(to, "its result"), x),
+    "BitCast": bit_cast,
     "BitShift": shift,
     "BitwiseAnd": operator.and_,
     "BitwiseNot": operator.invert,

@@ -9,10 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import INT64
+from tex.dtype import FLOAT32, INT64, promote
 from tex.frontend.onnx.operators.movement import reshaped
 from tex.frontend.onnx.operators.signatures import Int, Translator
-from tex.frontend.onnx.values import Array, array_in, element, known, number_in, require, shape_of
+from tex.frontend.onnx.values import (
+    Array,
+    array_in,
+    converted,
+    element,
+    known,
+    map_elements,
+    number_in,
+    require,
+    shape_of,
+)
 from tex.te.tensor import Tensor
 from tex.tir.expr import ZERO, Expr, Max, Min, binary
 from tex.tir.indices import as_index
@@ -49,7 +59,7 @@ def lookup(table: Array) -> Lookup:
 def _inside(indices: Tensor, extent: int, *part: int) -> Lookup:
     """The indices into a dimension, at `part` of their last one. Only those that come from data need a clamp."""
     if (array := array_in(indices)) is not None:
-        return lookup(_from_start(array[(..., *part)], extent))
+        return lookup(_from_start(array[..., part[0]] if part else array, extent))
     require(extent, "it reads from a dimension that has no elements")
 
     def inside(*i: Expr) -> Expr:
@@ -99,6 +109,7 @@ def compress(x: Tensor, condition: Array, *, axis: int | None = None) -> Tensor:
 _UPDATES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "none": lambda _, new: new,
     "add": operator.add,
+    "mean": operator.add,
     "mul": operator.mul,
     "max": lambda old, new: binary(Max, old, new),
     "min": lambda old, new: binary(Min, old, new),
@@ -122,13 +133,20 @@ def _scattered(x: Tensor, places: Array, updates: Tensor, reduction: str) -> Ten
 
         return declare(x.shape, rule, "T_scatter", INJECTIVE)
 
-    left = np.arange(len(targets))
+    left, result = np.arange(len(targets)), x
+    if reduction == "mean":  # whose sum needs room
+        result = converted(x, promote(x.dtype, FLOAT32 if x.dtype.is_float else INT64))
     while left.size:
         taken, first = np.unique(targets[left], return_index=True)
         table = np.full(math.prod(extents), -1, "int64")
         table[taken] = left[first]
-        x, left = after(x, known(table, "sources")), np.delete(left, first)
-    return x
+        result, left = after(result, known(table, "sources")), np.delete(left, first)
+    if reduction == "mean":
+        counts = 1 + np.bincount(targets, minlength=math.prod(extents)).reshape(extents + [1] * (x.ndim - depth))
+        result = map_elements(
+            "mean", operator.truediv if x.dtype.is_float else operator.floordiv, result, known(counts)
+        )
+    return converted(result, x.dtype)
 
 
 def scatter_nd(x: Tensor, indices: Array, updates: Tensor, *, reduction: str = "none") -> Tensor:

@@ -105,40 +105,30 @@ def pad(
     value: float = 0.0,
 ) -> Tensor:
     """A negative margin crops, before any other is filled."""
-    check_choice("mode", mode, ["constant", *_SOURCES])
+    check_choice("mode", mode, ["constant", "reflect", "edge", "wrap"])
     dimensions = dimensions_of(x, axes) or list(range(x.ndim))
     require(len(pads) == 2 * len(dimensions), f"{pads} does not have two margins for each of {len(dimensions)} axes")
     before, after = [0] * x.ndim, [0] * x.ndim
     for k, n in enumerate(dimensions):
         before[n], after[n] = pads[k :: len(dimensions)]
-    x = sliced(x, {n: range(max(-before[n], 0), extent + min(after[n], 0)) for n, extent in enumerate(shape_of(x))})
-    before, after = ([max(margin, 0) for margin in side] for side in (before, after))
     if not any(before + after):
         return x
     if mode == "constant":
         fill: Any = value if constant_value is None or 0 in shape_of(constant_value) else number_in(constant_value)
-        return margins.pad(x, before, after, fill)
+        return margins.with_margins(x, [*map(const, before)], [*map(const, after)], fill, "T_pad")
+    x = sliced(x, {n: range(max(-before[n], 0), extent + min(after[n], 0)) for n, extent in enumerate(shape_of(x))})
+    before, after = ([max(margin, 0) for margin in side] for side in (before, after))
+    if mode == "reflect":
+        return margins.mirror_pad(x, before, after, "REFLECT")
     require(all(shape_of(x)), f"an empty tensor cannot be padded in the mode {mode!r}")
 
-    def element(*indices: Expr) -> Expr:
-        ways = zip(indices, shape_of(x), before, after, strict=True)
-        return x(*(_SOURCES[mode](i - low, n, max(low, high)) if low or high else i for i, n, low, high in ways))
+    def source(i: Expr, extent: int, low: int, high: int) -> Expr:
+        if not low and not high:
+            return i
+        return clamp(i - low, 0, extent - 1) if mode == "edge" else (i - low) % extent
 
-    return declare(np.add(shape_of(x), np.add(before, after)), element, "T_pad", INJECTIVE)
-
-
-def _reflected(i: Expr, extent: int, margin: int) -> Expr:
-    """A margin that is wider than the tensor is reflected again and again."""
-    last = extent - 1
-    return last - abs(last - (abs(i) if margin <= last else i % (2 * last))) if last else const(0)
-
-
-# Which element stands at index i, which is at most `margin` outside the tensor.
-_SOURCES = {
-    "edge": lambda i, extent, margin: clamp(i, 0, extent - 1),
-    "reflect": _reflected,
-    "wrap": lambda i, extent, margin: i % extent,
-}
+    shape = [extent + low + high for extent, low, high in zip(shape_of(x), before, after, strict=True)]
+    return declare(shape, lambda *i: x(*map(source, i, shape_of(x), before, after)), "T_pad", INJECTIVE)
 
 
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:

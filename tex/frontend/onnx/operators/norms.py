@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from tex.dtype import FLOAT32
 from tex.frontend.onnx.operators.movement import flatten, reshaped
-from tex.frontend.onnx.operators.reductions import mean, norm
+from tex.frontend.onnx.operators.reductions import largest, mean, norm, total
 from tex.frontend.onnx.operators.signatures import Translator
 from tex.frontend.onnx.protos import dtype_of
 from tex.frontend.onnx.values import converted, in_single_precision, map_elements, require, shape_of
 from tex.te.tensor import Tensor
-from tex.tir.intrinsics import if_then_else, rsqrt
+from tex.tir.intrinsics import exp, if_then_else, log1p, rsqrt
 from tex.topi import layers, normalization
 from tex.topi.indexing import one_hot
 from tex.topi.joining import repeat
@@ -33,9 +34,9 @@ def batch_norm(
     spatial: int = 1,
 ) -> list[Tensor]:
     """Where `spatial` is 0 the statistics have another shape, which is refused."""
-    options = {"training": True, "momentum": 1 - momentum} if training_mode else {}
-    results = normalization.batch_norm(x, scale, bias, mean, variance, 1, epsilon, **options)  # type: ignore[arg-type]
-    return results if training_mode else results[:1]
+    training, rate = bool(training_mode), 1 - momentum if training_mode else None
+    results = normalization.batch_norm(x, scale, bias, mean, variance, 1, epsilon, training=training, momentum=rate)
+    return results if training else results[:1]
 
 
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
@@ -103,6 +104,15 @@ def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: 
     return result if size % 2 else flip(result, 1)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """A row's peak adds 1 to its sum of exponentials. That is kept apart, or it would swamp the tiny terms."""
+    gaps = map_elements("gaps", operator.sub, x, largest(x, [axis], True))
+    peaks = total(map_elements("peaks", lambda y: y.equal(0).astype(x.dtype), gaps), [axis], True)
+    others = total(map_elements("others", lambda y: if_then_else(y.equal(0), 0, exp(y)), gaps), [axis], True)
+    logarithms = map_elements("log", lambda count, rest: log1p(count - 1 + rest), peaks, others)
+    return map_elements("log_softmax", operator.sub, gaps, logarithms)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return one_hot(argmax(x, axis), 1, 0, x.shape[axis], axis, x.dtype)
 
@@ -123,7 +133,7 @@ _SUMMING: dict[str, Translator] = {
     "GroupNormalization": group_norm,
     "InstanceNormalization": instance_norm,
     "LayerNormalization": layer_norm,
-    "LogSoftmax": _by_rows(layers.log_softmax),
+    "LogSoftmax": _by_rows(_log_softmax),
     "LpNormalization": lp_normalization,
     "LRN": lrn,
     "Softmax": _by_rows(layers.softmax),

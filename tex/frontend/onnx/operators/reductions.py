@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from tex.dtype import FLOAT64, INT64
 from tex.frontend.onnx.operators.signatures import Int, Ints, Translator
@@ -85,8 +86,8 @@ OPERATORS: dict[str, Translator] = {
     "ArgMin": _position(reductions.argmin),
     "CumProd": _running(cumulative.cumprod),
     "CumSum": _running(cumulative.cumsum),
-    "ReduceL1": _operator(lambda *how: norm(*how, p=1)),
-    "ReduceL2": _operator(lambda *how: norm(*how, p=2)),
+    "ReduceL1": _operator(partial(norm, p=1)),
+    "ReduceL2": _operator(partial(norm, p=2)),
     "ReduceLogSum": _operator(lambda *how: _real(scalar.log, total(*how))),
     "ReduceLogSumExp": _operator(log_sum_exp),
     "ReduceMax": _operator(largest),

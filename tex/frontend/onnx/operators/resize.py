@@ -46,7 +46,7 @@ class _Stretch(NamedTuple):
         x, (up, down) = np.arange(new, dtype="float64"), map(float, scale.as_integer_ratio())
         centres = (x + 0.5) * down / up - 0.5
         across = x * (old - 1) / max(new - 1, 1)
-        sources = {
+        sources: dict[str, Array] = {
             "half_pixel": centres,
             "half_pixel_symmetric": centres + float(old - new / scale) / 2,
             "pytorch_half_pixel": centres if new > 1 else x,
@@ -140,13 +140,13 @@ def resize(
     limits = roi if crops and roi else [0.0] * rank + [1.0] * rank
     y = x if mode == "nearest" or x.dtype is FLOAT64 else converted(x, FLOAT32)
     for n, stretch, start, end in zip(dimensions, stretches, limits[:rank], limits[rank:], strict=True):
-        if (stretch.scale, start, end) == (1, 0, 1):
+        if stretch.scale == 1 and (start, end) == (0, 1):
             continue
         sources = stretch.sources(coordinate_transformation_mode, start, end)
         if mode == "nearest":
             y = _nearest(y, n, _ROUNDINGS[nearest_mode](sources))
         else:
-            width = float(max(1 / stretch.scale, 1)) if antialias else 1
+            width = max(float(1 / stretch.scale), 1) if antialias else 1
             places, weights = _filter(sources, cubic_coeff_a if mode == "cubic" else None, width)
             y = _blended(y, n, places, weights * ((places >= 0) & (places < stretch.old) | (not exclude_outside)))
         if crops:

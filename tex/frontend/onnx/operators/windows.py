@@ -14,7 +14,7 @@ from tex.te.declare import reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir import reduction
 from tex.tir.expr import Expr, const
-from tex.tir.intrinsics import all, any, if_then_else, isnan, max_value
+from tex.tir.intrinsics import all, if_then_else, isnan, max_value
 from tex.topi import convolution, pooling
 from tex.topi.margins import dilate, pad, with_margins
 from tex.topi.operands import check_choice, check_shape, declare, ravel_index
@@ -193,7 +193,7 @@ def _positions(x: Tensor, slides: Sequence[_Slide], peaks: Tensor, by_columns: b
     def position(n: Expr, c: Expr, *i: Expr) -> Any:
         pixel = [y * s.stride + t * s.dilation - s.before for y, t, s in zip(i, taps, slides, strict=True)]
         inside = all(*(all(y >= 0, y < s.extent) for y, s in zip(pixel, slides, strict=True)))
-        is_peak = any(x(n, c, *pixel).equal(peaks(n, c, *i)), isnan(x(n, c, *pixel)))
+        is_peak = x(n, c, *pixel).equal(peaks(n, c, *i)) | isnan(x(n, c, *pixel))
         place = ravel_index([n.astype(INT64), c, *pixel[order]], [*x.shape[:2], *x.shape[2:][order]])
         return reduction.min(if_then_else(all(inside, is_peak), place.astype(INT64), max_value(INT64)), axis=taps)
 
@@ -211,10 +211,13 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    """`count_include_pad` counts the margins, but not what a last window has beyond them."""
+    """`count_include_pad` counts the margins but, as in PyTorch, not what a last window has beyond them."""
     slides = _padded(_slides(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad)
     if not count_include_pad or not ceil_mode:
         return _pool(x, slides, "avg", ceil_mode, bool(count_include_pad))
+    if any(s.overhang() and s.dilation > 1 for s in slides):
+        why = "ONNX's evaluator counts the taps out there, ONNX Runtime does not, and PyTorch has no such pool"
+        raise unsupported("a dilated window hangs over margins that count_include_pad counts", why=why)
     x = pad(x, [0, 0, *(s.before for s in slides)], [0, 0, *(s.after for s in slides)])
     return _pool(x, [s._replace(before=0, after=s.overhang()) for s in slides], "avg", 0)
 
