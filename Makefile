@@ -6,16 +6,20 @@ READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
 EXTRAS := opencl,hlsl,tune,cluster,serve,onnx,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
-.PHONY: demo test thorough sanitize lint bench gpu
+.PHONY: demo test thorough frameworks sanitize lint bench gpu
 
 demo: $(READY)
 	$(BIN)/python tutorials/conv2d_baseline.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough"
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough and not frameworks"
 
 thorough: $(READY)
-	$(BIN)/python -m pytest -n auto --dist worksteal -m thorough
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "thorough and not frameworks"
+
+# Whole files go to the workers, so that each framework is imported by few of them.
+frameworks: $(READY)-frameworks
+	$(BIN)/python -m pytest -n auto --dist loadfile -m frameworks
 
 sanitize: $(READY)
 	$(BIN)/python tests/sanitize.py
@@ -32,10 +36,14 @@ bench: $(READY)
 
 # For a machine with an NVIDIA GPU, whose own Python has PyTorch and the dependencies of tex.
 gpu:
-	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "cuda or gpu"
+	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow"
 	TEX_CUDA=gpu PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(PYTHON) benchmarks/gpu.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+$(READY)-frameworks: $(READY)
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[torch,tensorflow]"
 	touch $@

@@ -1,0 +1,54 @@
+"""What Antares' `CustomOp` and `make_op` share: inputs by name or in a list, and tuning by steps."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from tex.errors import ArgumentError
+from tex.frontend.operators.calls import Forms
+from tex.frontend.operators.definitions import Einstein
+from tex.frontend.operators.operator import Layouts, Op
+from tex.tir.indices import as_list
+from tex.tune.committed import best_committed
+
+AnOp = TypeVar("AnOp", bound=Op)
+
+
+def named_inputs(inputs: Any) -> dict[str, Any]:
+    if isinstance(inputs, list | tuple):
+        return {f"input{n}": x for n, x in enumerate(inputs)}
+    if not isinstance(inputs, Mapping):
+        raise ArgumentError(f"the inputs must be a dict or a list of tensors, not {type(inputs).__name__}")
+    return dict(inputs)
+
+
+def op_of(kind: type[AnOp], text: Any, names: Sequence[str], extra_outputs: Any) -> AnOp:
+    """The same one for the same text, since programs for Antares give that anew in each step."""
+    extra = as_list(extra_outputs or [])
+    for x in (x for x in (text, *extra) if not isinstance(x, str)):
+        raise ArgumentError(f"the expression and the names of its extra outputs must be text, not {x!r}")
+    return _op_of(kind, text, tuple(names), tuple(extra))  # type: ignore[arg-type, return-value]
+
+
+@lru_cache(256)
+def _op_of(kind: type[Op], text: str, names: tuple[str, ...], extra_outputs: tuple[str, ...]) -> Op:
+    return kind(Einstein(text, names, extra_outputs))
+
+
+def forms_of(layouts: Layouts) -> Forms:
+    """Those of a call with nothing but tensors."""
+    return (("tensor", None),) * len(layouts), ()
+
+
+def tune_in_steps(op: Op, layouts: Layouts, device: str, step: Any, use_cache: bool, timeout: Any) -> None:
+    """With `use_cache`, a committed record is enough. A `timeout` in seconds counts if it is positive."""
+    if not isinstance(step, numbers.Integral) or not isinstance(timeout, numbers.Real):
+        raise ArgumentError(f"step must be a whole number and timeout a number, not {step!r} and {timeout!r}")
+    operator = op.operator(forms_of(layouts))
+    kernel = operator.kernel(layouts, device)
+    if int(step) > 0 and not (use_cache and best_committed(kernel.graph.outputs, kernel.target)):
+        operator.tune(layouts, device, int(step), float(timeout) if float(timeout) > 0 else math.inf)

@@ -1,0 +1,59 @@
+"""A call, taken apart into the tensors that vary and the constants that a build depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tex.dtype import DType
+from tex.target.target import Target
+
+# An argument without its tensors: ("tensor", None), ("constant", value), or "list" or "tuple" with the items' forms.
+# These are plain tuples because torch.compile traces the code that makes them, and then takes them for constants.
+Form = tuple[str, Any]
+Forms = tuple[tuple[Form, ...], tuple[tuple[str, Form], ...]]  # of the positional arguments, and of the named ones
+
+
+class Layout(NamedTuple):
+    """A tensor without its elements. While a framework traces, an extent may be an expression."""
+
+    shape: tuple[Any, ...]
+    dtype: DType
+
+
+def taken_apart(
+    args: Sequence[Any], named: Mapping[str, Any], is_tensor: Callable[[Any], bool], fixed: Callable[[Any], Any]
+) -> tuple[list[Any], Forms]:
+    """The tensors, also those in lists, and all else. `fixed` gives the value of a constant."""
+    tensors = []
+
+    def form(x: Any) -> Form:
+        if is_tensor(x):
+            tensors.append(x)
+            return "tensor", None
+        if isinstance(x, list | tuple):
+            return "list" if isinstance(x, list) else "tuple", tuple([form(item) for item in x])
+        return "constant", fixed(x)
+
+    forms = tuple([form(x) for x in args]), tuple([(name, form(x)) for name, x in named.items()])
+    return tensors, forms
+
+
+class Call(NamedTuple):
+    forms: Forms
+    layouts: tuple[Layout, ...]
+    target: Target
+
+    def arguments(self, names: Sequence[str], tensor: Callable[[str, Layout], Any]) -> tuple[list[Any], dict[str, Any]]:
+        """As they were given, with what `tensor` makes in the place of each. `names` are those of the first few."""
+        layouts, (positional, named) = iter(self.layouts), self.forms
+
+        def filled(name: str, form: Form) -> Any:
+            kind, content = form
+            if kind in ("list", "tuple"):
+                items = [filled(f"{name}{n}", item) for n, item in enumerate(content)]
+                return items if kind == "list" else tuple(items)
+            return tensor(name, next(layouts)) if kind == "tensor" else content
+
+        args = [filled(names[n] if n < len(names) else f"input{n}", form) for n, form in enumerate(positional)]
+        return args, {name: filled(name, form) for name, form in named}

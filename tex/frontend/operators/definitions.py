@@ -1,0 +1,251 @@
+"""The ways to define an operator. Each turns a call into a kernel."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tex.errors import ArgumentError, EinsteinError
+from tex.frontend.einstein import syntax
+from tex.frontend.einstein.parser import parse
+from tex.frontend.einstein.program import Program, einstein
+from tex.frontend.einstein.ranges import infer_extents
+from tex.frontend.einstein.text import plain
+from tex.frontend.einstein.wrapper import is_wrapper
+from tex.frontend.jit import Jitted
+from tex.frontend.operators.calls import Call, Layout
+from tex.frontend.operators.kernels import Graph, Kernel
+from tex.schedule.schedule import Schedule
+from tex.te.declare import compute, placeholder
+from tex.te.tensor import PlaceholderOp, Tensor
+from tex.tir.expr import Expr, Var, const
+from tex.tir.indices import as_list
+from tex.tir.node import find
+
+Shapes = list[tuple[Any, ...]]
+
+
+class Definition(ABC):
+    name = "op"
+    takes_scalars_as_vectors = False  # as an einstein text does, in which no tensor has fewer than one dimension
+
+    @abstractmethod
+    def kernel(self, call: Call) -> Kernel: ...
+
+    def shapes(self, call: Call) -> Shapes | None:
+        """Those of the outputs, where the inputs' sizes may be variables. None if it cannot tell without numbers."""
+        with suppress(Exception):  # the user's code may refuse a variable in any way
+            return [x.shape for x in self.kernel(call).outputs]
+        return None
+
+
+def as_definition(source: Any, args: Any = None) -> Definition:
+    """`args` are a schedule's arguments, or the names of an einstein text's inputs."""
+    match source, args:
+        case (Definition(), None):
+            return source
+        case (Schedule(), _):
+            return Fixed(_scheduled(source, args))
+        case ([Schedule(), own], None):
+            return Fixed(_scheduled(source[0], own))
+        case (Jitted(), None):
+            graph = Graph(source.inputs, source.outputs)
+            graph.modules[str(source.target)] = source.module
+            return Fixed(graph)
+        case (Program(), None):
+            return Fixed(Graph(source.inputs, source.outputs), takes_scalars_as_vectors=True)
+        case (str(), _):
+            return as_definition(einstein(source), args) if is_wrapper(source) else Einstein(source, args)
+        case (_, None) if callable(source) and not isinstance(source, Tensor):
+            function = Function(source)
+            return function if function.takes_arguments else Fixed(_scheduled(*_pair(source(), function.name)))
+    fix = "give a function of te.Tensors, an einstein text or program, what tex.jit returns, or a schedule and its args"
+    raise ArgumentError(f"cannot make an operator of {source!r}" + f" and {args!r}" * (args is not None), fix=fix)
+
+
+def _pair(made: Any, name: str) -> Sequence[Any]:
+    if not _has_schedule(made):
+        raise ArgumentError(f"{name} takes no tensors, so it must return a schedule and its args, not {made!r}")
+    return made  # type: ignore[no-any-return]
+
+
+def _has_schedule(made: Any) -> bool:
+    return isinstance(made, list | tuple) and len(made) == 2 and isinstance(made[0], Schedule)
+
+
+def _scheduled(schedule: Schedule, args: Any, inputs: Sequence[Tensor] | None = None) -> Graph:
+    if not isinstance(args, list | tuple) or not all(isinstance(x, Tensor | Var) for x in args):
+        what = f"a schedule needs the list of its tensors and variables, not {args!r}"
+        raise ArgumentError(what, fix="give what tex.build takes, as in op(s, [A, B, C])")
+    own = [x for x in args if isinstance(x, Var) or isinstance(x.op, PlaceholderOp)]
+    if not (outputs := [x for x in args if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)]):
+        raise ArgumentError(f"there is no computed tensor among {args!r}", fix="list the outputs too")
+    for x in (x for x in args if isinstance(x, Tensor) and (x.dtype.lanes > 1 or schedule.layout_of(x) is not None)):
+        raise ArgumentError(f"{x.name} has vectors or a layout of its own, unlike a framework's", kind="bad-layout")
+    return Graph(own if inputs is None else inputs, outputs, schedule)
+
+
+def _by_name(owner: str, names: Sequence[str], call: Call) -> dict[str, Any]:
+    """A layout or a constant for each name, in the order of the call."""
+    args, named = call.arguments(names, lambda _, layout: layout)
+    given = dict(zip(names, args, strict=False)) | named
+    if len(args) + len(named) != len(names) or given.keys() != set(names):
+        actual = f"{len(args)} value(s)" + "".join(f" and {name}=" for name in named)
+        raise ArgumentError(f"{owner} takes {', '.join(names)}, but it was given {actual}", kind="argument-mismatch")
+    return given
+
+
+class Function(Definition):
+    """It is called anew for each signature, on placeholders that are named after its parameters."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.name = str(getattr(function, "__name__", getattr(function, "name", self.name))).strip("<>")
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:  # as some functions that are written in C have none
+            self._signature = inspect.signature(lambda *args, **named: None)
+        parameters = self._signature.parameters.values()
+        self._names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        self.takes_arguments = any(x.default is x.empty for x in parameters)
+
+    def kernel(self, call: Call) -> Kernel:
+        inputs: list[Tensor] = []
+
+        def declared(name: str, layout: Layout) -> Tensor:
+            inputs.append(placeholder(*layout, name))
+            return inputs[-1]
+
+        args, named = call.arguments(self._names, declared)
+        try:
+            self._signature.bind(*args, **named)
+        except TypeError as error:
+            what = f"the arguments do not fit {self.name}{self._signature}"
+            raise ArgumentError(what, why=str(error), kind="argument-mismatch") from None
+        with call.target:
+            made = self._function(*args, **named)
+        graph = _scheduled(made[0], made[1], inputs) if _has_schedule(made) else Graph(inputs, self._outputs(made))
+        return Kernel(graph, {}, call.layouts, call.target)
+
+    def _outputs(self, made: Any) -> list[Tensor]:
+        if not (parts := as_list(made)) or not all(isinstance(x, Tensor | Expr) for x in parts):
+            what = f"{self.name} must return te.Tensors, or a schedule and its args, not {made!r}"
+            raise ArgumentError(what, kind="wrong-type")
+        return [compute((), lambda x=x: x, "result") if isinstance(x, Expr) else x for x in parts]
+
+
+class Fixed(Definition):
+    """One graph, and so one build for all the sizes that its variables allow."""
+
+    def __init__(self, graph: Graph, takes_scalars_as_vectors: bool = False) -> None:
+        self._graph, self.name, self.takes_scalars_as_vectors = graph, graph.outputs[-1].name, takes_scalars_as_vectors
+
+    def kernel(self, call: Call) -> Kernel:
+        inputs = self._graph.inputs
+        given, named = call.arguments([], lambda _, layout: layout)
+        if named or len(given) != len(inputs):
+            what = f"{self.name} takes {len(inputs)} value(s) by position: {', '.join(x.name for x in inputs)}"
+            raise ArgumentError(what, why=f"it was given {len(given) + len(named)}", kind="argument-mismatch")
+        for x, value in zip(inputs, given, strict=True):
+            if isinstance(x, Var):
+                wanted, fits = f"a number of type {x.dtype}", isinstance(value, _number_for(x))
+            else:
+                wanted = f"a tensor of {x.dtype}{x.shape}"
+                fits = isinstance(value, Layout) and (len(value.shape), value.dtype) == (x.ndim, x.dtype)
+            if not fits:
+                raise ArgumentError(f"{x.name} must be {wanted}, not {_shown(value)}", kind="argument-mismatch")
+        scalars = {x: value for x, value in zip(inputs, given, strict=True) if isinstance(x, Var)}
+        return Kernel(self._graph, scalars, call.layouts, call.target)
+
+
+def _number_for(var: Var) -> type:
+    return numbers.Real if var.dtype.is_float else numbers.Integral
+
+
+def _shown(value: Any) -> str:
+    return f"a tensor of {value.dtype}{list(value.shape)}" if isinstance(value, Layout) else repr(value)
+
+
+class _OpenSize(int):
+    """It stands for an expression among an einstein text's sizes, and differs from none of them."""
+
+    expression: Expr
+
+    def __ne__(self, other: object) -> bool:
+        return False
+
+
+class Einstein(Definition):
+    """A text, whose inputs take their shapes from each call. Its outputs are in the order of their names."""
+
+    takes_scalars_as_vectors = True
+
+    def __init__(self, text: str, names: Any = None, extra_outputs: Sequence[str] = ()) -> None:
+        self._text, self._extra_outputs, self._statements = text, extra_outputs, parse(plain(text))
+        self.name = self._statements[-1].target.tensor
+        if names is not None and not (isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)):
+            raise ArgumentError(f"an einstein text takes the list of its inputs' names, not {names!r}")
+        self.input_names = self._undefined_names() if names is None else list(names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Einstein, (self._text, self.input_names, self._extra_outputs)
+
+    def _undefined_names(self) -> list[str]:
+        """In the order of the text, unless they are input0, input1 and so on."""
+        defined = {x.target.tensor for x in self._statements if not x.scatters}
+        uses = [x for each in self._statements for term in each.terms for x in find(term, syntax.Element)]
+        used = dict.fromkeys(x.tensor for x in sorted(uses, key=lambda x: x.at.start))
+        names = [x for x in used if x not in defined]
+        are_numbered = all(re.fullmatch(r"input\d+", x) for x in names)
+        return sorted(names, key=lambda x: (len(x), x)) if are_numbered else names
+
+    def _inputs(self, call: Call) -> dict[str, Layout]:
+        given = _by_name(self.name, self.input_names, call)
+        for name in (name for name, x in given.items() if not isinstance(x, Layout)):
+            raise ArgumentError(f"{name} must be a tensor, not {given[name]!r}", kind="argument-mismatch")
+        return given
+
+    def graph(self, inputs: Mapping[str, Layout]) -> Graph:
+        described = {name: {"dtype": str(x.dtype), "shape": list(x.shape)} for name, x in inputs.items()}
+        program = einstein(self._text, described, self._extra_outputs)
+        return Graph(program.inputs, sorted(program.outputs, key=lambda x: x.name))
+
+    def kernel(self, call: Call) -> Kernel:
+        inputs = self._inputs(call)
+        graph = self._empty_graph(inputs) if any(0 in x.shape for x in call.layouts) else self.graph(inputs)
+        return Kernel(graph, {}, call.layouts, call.target)
+
+    def _empty_graph(self, inputs: Mapping[str, Layout]) -> Graph:
+        """The language has no empty tensors. But where an empty batch makes every output empty, no rule is needed."""
+        filled = self.graph({name: x._replace(shape=tuple(n or 1 for n in x.shape)) for name, x in inputs.items()})
+        shapes = self._all_shapes(inputs)
+        for x in (x for x in filled.outputs if 0 not in shapes[x.name]):
+            raise EinsteinError(f"an input is empty, and {x.name} is not", fix="write this operator with te.compute")
+        outputs = [compute(shapes[x.name], lambda *_, x=x: const(0, x.dtype), x.name) for x in filled.outputs]
+        return Graph([placeholder(*x, name) for name, x in inputs.items()], outputs)
+
+    def shapes(self, call: Call) -> Shapes:
+        shapes = self._all_shapes(self._inputs(call))
+        return [shapes[name] for name in sorted({*self._extra_outputs, self.name})]
+
+    def _all_shapes(self, inputs: Mapping[str, Layout]) -> dict[str, tuple[Any, ...]]:
+        """Each size is one of the text's, or one of an input's. The text has been checked at some sizes."""
+
+        def opened(size: Any) -> int:
+            if isinstance(size, int):
+                return size
+            stand_in = _OpenSize()
+            stand_in.expression = size
+            return stand_in
+
+        tensors: dict[str, Any] = {name: x._replace(shape=tuple(map(opened, x.shape))) for name, x in inputs.items()}
+        for statement in (x for x in self._statements if not x.scatters):
+            extents = infer_extents(statement, tensors)
+            shape = tuple(extents[x.name] for x in statement.target.indices if isinstance(x, syntax.Axis))
+            tensors[statement.target.tensor] = next(iter(inputs.values()))._replace(shape=shape or (1,))
+        return {name: tuple(getattr(n, "expression", n) for n in x.shape) for name, x in tensors.items()}

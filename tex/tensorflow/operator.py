@@ -1,0 +1,55 @@
+"""`tex.tensorflow.op`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tex.errors import ArgumentError
+from tex.frontend.operators.calls import Forms, taken_apart
+from tex.frontend.operators.operator import Op
+from tex.tensorflow.gradients import applied
+from tex.tensorflow.nodes import layouts_of, tf
+
+if TYPE_CHECKING:
+    from tex.tune.result import Result
+
+as_written = tf.autograph.experimental.do_not_convert  # or tf.function would rewrite the compiler's own control flow
+
+
+class TensorFlowOp(Op):
+    """An operator of TensorFlow. It takes tensors and constants, and returns a tensor or a tuple of them."""
+
+    @as_written  # type: ignore[untyped-decorator]
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        tensors, forms = self.taken_apart(args, named)
+        results = applied(self.operator(forms), tensors)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def tune(self, trials: int, /, *args: Any, **named: Any) -> list[Result]:
+        """Tune this call, and the gradient of each of its `tf.Variable`s. The results are committed."""
+        given, _ = taken_apart(args, named, is_tensor, lambda x: x)
+        tensors, forms = self.taken_apart(args, named)
+        wanted = [(n,) for n, x in enumerate(given) if getattr(x, "trainable", False) and tensors[n].dtype.is_floating]
+        return self._tune(forms, layouts_of(tensors, refuse_to_tune), "cpu", trials, wanted)
+
+    def taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
+        given, forms = taken_apart(args, named, is_tensor, lambda x: x)
+        if not (tensors := [*map(tf.convert_to_tensor, given)]):
+            what = f"{self.__name__} was given none of TensorFlow's tensors"
+            fix = "in a Keras model, call it inside a layer, such as keras.layers.Lambda"
+            raise ArgumentError(what, fix=fix, kind="argument-mismatch")
+        if self.definition.takes_scalars_as_vectors:
+            tensors = [tf.reshape(x, [1]) if x.shape.rank == 0 else x for x in tensors]
+        return tensors, forms
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, np.ndarray) or tf.is_tensor(x)
+
+
+def refuse_to_tune() -> NoReturn:
+    raise ArgumentError(
+        "a call with unknown sizes cannot be tuned", fix="tune it on tensors of the sizes that will come"
+    )

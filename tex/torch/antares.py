@@ -1,0 +1,85 @@
+"""Antares' `CustomOp`, in the spellings of its three versions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from tex.dtype import as_dtype
+from tex.errors import ArgumentError
+from tex.frontend.operators.antares import forms_of, named_inputs, op_of, tune_in_steps
+from tex.frontend.operators.calls import Layout
+from tex.torch.operator import TorchOp
+from tex.torch.tensors import device_of, dtype_of, torch
+
+
+class CustomOp(torch.nn.Module):  # type: ignore[misc]
+    """A module that computes an einstein text. It builds in this process, so `server_addr` has no effect.
+
+    CustomOp()(ir, [x, y])               gives a list
+    CustomOp(ir, {"a": x, "b": y})()     computes on x and y
+    CustomOp(ir, {"a": x, "b": y})(u, v) computes on u and v; x and y may be outputs of other such modules
+    """
+
+    def __init__(
+        self,
+        ir: str | None = None,
+        input_orders: Any = None,
+        extra_outputs: Sequence[str] = (),
+        device: Any = None,
+        *,
+        feed_dict: Any = None,
+        server_addr: str | None = None,
+    ) -> None:
+        super().__init__()
+        inputs = feed_dict if input_orders is None else input_orders
+        self._op: TorchOp | None = None
+        if inputs is None:
+            if "[" in str(ir):  # or else it is the address of a server
+                raise ArgumentError("CustomOp needs the inputs with its expression", fix='give a dict such as {"x": x}')
+            return
+        self._fed = named_inputs(inputs)
+        self._op = op_of(TorchOp, ir, [*self._fed], extra_outputs)
+        self._layouts = tuple(_layout(name, x) for name, x in self._fed.items())
+        tensors = [x for x in self._fed.values() if isinstance(x, torch.Tensor)]
+        self._device = device_of(tensors if tensors and device is None else [torch.empty(0, device=device)])
+        graph = self._op.operator(forms_of(self._layouts)).kernel(self._layouts, self._device).graph
+        self._outputs = [(x.name, str(x.dtype), [*map(int, x.shape)]) for x in graph.outputs]
+        self.output_names = [x.name for x in graph.outputs]
+
+    def forward(self, *args: Any) -> Any:
+        if self._op is not None:
+            return self._op(*(args or self._fed.values()))
+        if len(args) != 2:
+            raise ArgumentError("a CustomOp that was made without an expression takes one, and a list of tensors")
+        inputs = named_inputs(args[1])
+        return [op_of(TorchOp, args[0], [*inputs], ())(*inputs.values())]
+
+    def output(self, index: int) -> tuple[str, str, list[int]]:
+        """Its name, dtype and shape, which can stand for a tensor among another module's inputs."""
+        self._check_has_expression()
+        if index not in range(-len(self._outputs), len(self._outputs)):
+            raise ArgumentError(f"the outputs are {', '.join(self.output_names)}, so there is no output {index!r}")
+        return self._outputs[index]
+
+    def tune(self, step: int = 100, use_cache: bool = False, timeout: float = -1) -> Self:
+        """Measure `step` schedules, or as many as fit in `timeout` seconds, and commit the fastest."""
+        tune_in_steps(self._check_has_expression(), self._layouts, self._device, step, use_cache, timeout)
+        return self
+
+    def emit(self) -> Self:
+        return self
+
+    def _check_has_expression(self) -> TorchOp:
+        if self._op is None:
+            raise ArgumentError("this CustomOp was made without an expression", fix="write CustomOp(ir, inputs)")
+        return self._op
+
+
+def _layout(name: str, value: Any) -> Layout:
+    match value:
+        case torch.Tensor():
+            return Layout(tuple(value.shape) or (1,), dtype_of(value.dtype))
+        case (str(), dtype, [*shape]):
+            return Layout(tuple(shape) or (1,), as_dtype(dtype) if isinstance(dtype, str) else dtype_of(dtype))
+    raise ArgumentError(f"the input {name} must be a tensor, or an output of another CustomOp, not {value!r}")

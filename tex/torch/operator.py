@@ -1,0 +1,60 @@
+"""`tex.torch.op`. All that a call does before it reaches `tex::call` is code that torch.compile can trace."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tex.errors import ArgumentError
+from tex.extras import need
+from tex.frontend.operators.calls import Forms, taken_apart
+from tex.frontend.operators.operator import Op, by_label
+from tex.torch.library import call, key_of
+from tex.torch.tensors import device_of, layouts_of, torch
+
+if TYPE_CHECKING:
+    from tex.tune.result import Result
+
+_guard_scalar = need("torch.fx.experimental.symbolic_shapes", "torch", "tex.torch").guard_scalar
+
+
+class TorchOp(Op):
+    """An operator of PyTorch. It takes tensors and constants, and returns a tensor or a tuple of them."""
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        tensors, forms = self._taken_apart(args, named)
+        results = call(tensors, _key(self.label, forms))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def as_call(self, /, *args: Any, **named: Any) -> tuple[Any, tuple[list[Any], str]]:
+        """The registered operator that this call comes to, and its arguments: what `torch.library.opcheck` takes."""
+        tensors, forms = self._taken_apart(args, named)
+        return torch.ops.tex.call.default, (tensors, _key(self.label, forms))
+
+    def tune(self, trials: int, /, *args: Any, **named: Any) -> list[Result]:
+        """Tune this call, and its gradient if any of the tensors requires one. The results are committed."""
+        tensors, forms = self._taken_apart(args, named)
+        wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
+        return self._tune(forms, layouts_of(tensors), device_of(tensors), trials, [wanted] if wanted else [])
+
+    def _taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
+        tensors, forms = taken_apart(args, named, _is_tensor, _fixed)
+        if not tensors:
+            what = f"{self.__name__} was given none of PyTorch's tensors"
+            raise ArgumentError(what, fix="convert arrays with torch.as_tensor", kind="argument-mismatch")
+        if self.definition.takes_scalars_as_vectors:
+            tensors = [x if x.ndim else x.reshape(1) for x in tensors]
+        return tensors, forms
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, torch.Tensor)
+
+
+def _fixed(constant: Any) -> Any:
+    """torch.compile may have made a variable of a number."""
+    return _guard_scalar(constant) if isinstance(constant, (int, float, torch.SymInt, torch.SymFloat)) else constant
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _key(label: str, forms: Forms) -> str:
+    return key_of(by_label[label].operator(forms))

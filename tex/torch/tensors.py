@@ -1,0 +1,69 @@
+"""PyTorch's tensors and sizes, in tex's terms."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tex.dtype import SCALAR_TYPES, DType
+from tex.errors import ArgumentError
+from tex.extras import need
+from tex.frontend.operators.calls import Layout
+from tex.frontend.operators.operator import Layouts
+from tex.tir import expr as e
+
+torch = need("torch", "torch", "tex.torch")
+
+TORCH_DTYPES = {dtype: getattr(torch, dtype) for dtype in SCALAR_TYPES}
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+def dtype_of(dtype: Any) -> DType:
+    if dtype not in _DTYPES:
+        raise ArgumentError(f"tex has no dtype {dtype}", fix=f"convert the tensor to one of {', '.join(SCALAR_TYPES)}")
+    return _DTYPES[dtype]
+
+
+def layouts_of(tensors: Sequence[Any], size: Callable[[Any], Any] = int) -> Layouts:
+    return tuple([Layout(tuple(map(size, x.shape)), dtype_of(x.dtype)) for x in tensors])
+
+
+def device_of(tensors: Sequence[Any]) -> str:
+    """A tensor with no memory has the shapes that it would have on the CPU."""
+    if len(devices := {x.device: None for x in tensors}) > 1:
+        what = f"the tensors are on several devices: {', '.join(map(str, devices))}"
+        raise ArgumentError(what, fix="move them to one, with .to(device)", kind="argument-mismatch")
+    if (kind := tensors[0].device.type) not in ("cpu", "cuda", "meta"):
+        raise ArgumentError(
+            f"tex cannot run on PyTorch's device {kind}", fix="use the CPU or CUDA", kind="not-supported"
+        )
+    return "cuda" if kind == "cuda" else "cpu"
+
+
+def shared(tensor: Any) -> Any:
+    """Its memory, as a kernel takes it: through NumPy where that can be, which is the quickest."""
+    return tensor.detach().numpy() if tensor.is_cpu and tensor.dtype is not torch.bfloat16 else tensor.detach()
+
+
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    e.Add: operator.add,
+    e.Sub: operator.sub,
+    e.Mul: operator.mul,
+    e.FloorDiv: operator.floordiv,
+    e.FloorMod: operator.mod,
+    e.Min: torch.sym_min,
+    e.Max: torch.sym_max,
+}
+
+
+def evaluated(size: Any, values: Mapping[e.Var, Any]) -> Any:
+    """The values are numbers or `SymInt`s. A KeyError means that the size has a step that those lack."""
+    match size:
+        case int() | e.IntImm():
+            return int(size)
+        case e.Var():
+            return values[size]
+        case e.Cast(_, value):
+            return evaluated(value, values)
+    return _ARITHMETIC[type(size)](evaluated(size.a, values), evaluated(size.b, values))
