@@ -196,6 +196,13 @@ def test_what_a_pyfunc_is_given_and_returns_is_checked():
         op(x)
 
 
+def test_an_attribute_is_a_constant_of_the_build():
+    op, factors = pyfunc(lambda a, factors: a * factors[0]), [2]
+    op(x, factors)
+    factors[0] = 3
+    np.testing.assert_array_equal(op(x, [2]), x * 2)
+
+
 def test_a_pyfunc_takes_symbolic_shapes_and_bfloat16_and_may_return_a_number():
     Z = te.placeholder((te.var("n"), 4))
     Total = pyfunc(lambda a: float(a.sum()), (), "bfloat16")(Z.astype("bfloat16"))

@@ -230,7 +230,7 @@ def test_a_kernel_itself_gives_loops_to_schedule():
 
 
 def random_kernel(rng):
-    """Small nests over two results, a scratch tensor and scalars. About half of them convert."""
+    """Small nests over two results, a scratch tensor and scalars."""
 
     def index(variables):
         x = rng.choice([*variables[-2:] * 4, "0", "2"])

@@ -78,13 +78,13 @@ def _exports(library: ctypes.CDLL, symbol: str) -> bool:
 
 @cache
 def _library(path: Path, version: str, is_emulated: bool) -> ctypes.CDLL:
-    flags = [f"-I{path.parent}", f"-DTEX_SOURCE_VERSION={version}"]  # which puts the headers in the cache's key
+    flags = [f"-DTEX_SOURCE_VERSION={version}"]  # which puts the headers in the cache's key
     try:
         if path.suffix == ".cu":
-            return load_cuda_file(read_text(path), flags, cuda().backend)
+            return load_cuda_file(read_text(path), path.parent, flags, cuda().backend)
         if path.suffix in _LANGUAGES:
-            compiler = find_compiler(_LANGUAGES[path.suffix])
-            return ctypes.CDLL(str(compiler.shared_library(read_text(path), ["-O3", "-pthread", *flags])))
+            compiler, flags = find_compiler(_LANGUAGES[path.suffix]), [*flags, f"-I{path.parent}", "-O3", "-pthread"]
+            return ctypes.CDLL(str(compiler.shared_library(read_text(path), flags)))
         if path in _opened:  # the system's loader would answer with the old code
             with private_copy(read(path)) as copy:
                 return ctypes.CDLL(str(copy))

@@ -37,12 +37,20 @@ class PyFunc(Body):
         if None in layouts:
             layouts = Layouts.of(outline_operation(self.function, self.function.bind(call.args, call.named)).outputs)
         if (key := call.constants) not in self._packed:
-            run = partial(_run, self.function, call.with_inputs([_AN_INPUT] * len(call.inputs)))
+            bare = call.with_inputs([_AN_INPUT] * len(call.inputs))
+            run = partial(_run, self.function, Call(self.name, _snapshot(bare.args), _snapshot(bare.named)))
             self._packed[key] = host.register(f"the pyfunc operator {self.name}", run)
         return opaque_stage(call, layouts, self._packed[key], len(call.inputs))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_packed": {}}
+
+
+def _snapshot(value: Any) -> Any:
+    """The caller may change a list after it has become a constant of the build."""
+    if type(value) is dict:
+        return {key: _snapshot(x) for key, x in value.items()}
+    return type(value)(map(_snapshot, value)) if type(value) in (list, tuple) else value
 
 
 def _run(

@@ -164,10 +164,12 @@ class _Nvcc:
         if output == "log":
             path.write_text(log)
 
-    def shared_library(self, source: str, flags: Sequence[str], arch: str) -> Path:
-        options = [*self.flags, *flags, f"--gpu-architecture=sm_{arch}", "--shared", "--compiler-options=-fPIC"]
+    def shared_library(self, source: str, headers: Path, flags: Sequence[str], arch: str) -> Path:
+        """nvcc hands its arguments to a shell, so it knows the folder of `headers` only by a link."""
+        options = [*self.flags, *flags, f"-arch=sm_{arch}", "-Iheaders", "--shared", "--compiler-options=-fPIC"]
 
         def make(path: Path) -> None:
+            path.with_name("headers").symlink_to(headers)
             path.with_name("source.cu").write_text(source, "utf-8")
             run([self._path, "source.cu", "-o", path.name, *options], path.parent)
 

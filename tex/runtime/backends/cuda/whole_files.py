@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from tex.runtime.backend import Backend
 from tex.runtime.backends.cuda.compiler import find_nvcc
@@ -22,9 +23,10 @@ _HEADERS = re.compile(
 )
 
 
-def load_cuda_file(source: str, flags: Sequence[str], device: Backend) -> ctypes.CDLL:
+def load_cuda_file(source: str, headers: Path, flags: Sequence[str], device: Backend) -> ctypes.CDLL:
     if not device.emulated:
-        return ctypes.CDLL(str(find_nvcc().shared_library(source, flags, device.compute_version.replace(".", ""))))
+        arch = device.compute_version.replace(".", "")
+        return ctypes.CDLL(str(find_nvcc().shared_library(source, headers, flags, arch)))
     source = _LAUNCH.sub(r"tex_launcher([=](auto... tex_args) { \1(tex_args...); }, \2)", _HEADERS.sub("", source))
     source = _DYNAMIC.sub(r"\1 *const \2 = (\1 *)tex_dynamic_shared;", source)
     parts = [
@@ -36,7 +38,7 @@ def load_cuda_file(source: str, flags: Sequence[str], device: Backend) -> ctypes
         '#line 1 "source.cu"',
         source,
     ]
-    options = ["-std=c++17", "-O2", "-fno-strict-aliasing", "-w", *flags]
+    options = ["-std=c++17", "-O2", "-fno-strict-aliasing", "-w", f"-I{headers}", *flags]
     library = ctypes.CDLL(str(find_compiler("c++").shared_library("\n".join(parts), options)))
     library.tex_connect(*map(ctypes.c_void_p, launch_services()))
     return library
