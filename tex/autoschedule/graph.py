@@ -14,6 +14,7 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.autoschedule.plan import Plan
 from tex.dtype import HALVES
+from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.inline import Inliner
 from tex.schedule.scans import find_cells
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
@@ -121,9 +122,13 @@ class Stored:
         return not any(x.reads or x.variables & own for axis in self.op.reduce_axis for x in axis.dom)
 
     @property
+    def keeps_order(self) -> bool:
+        return self.op.reduction is not None and isinstance(self.op.reduction.combiner, InOrder)
+
+    @property
     def may_reassociate(self) -> bool:
         """A reducer of the user's own may break ties by position, whatever it promises."""
-        if self.op.reduction is None or len((combiner := self.op.reduction.combiner).result) > 1:
+        if self.op.reduction is None or self.keeps_order or len((combiner := self.op.reduction.combiner).result) > 1:
             return False
         (result,), operands = combiner.result, {id(combiner.lhs[0]), id(combiner.rhs[0])}
         return (

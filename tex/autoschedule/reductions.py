@@ -176,7 +176,8 @@ class _Builder:
         plan, tile = self.plan, self.tile
         axes, taps = plan[sums].op.axis, plan[sums].op.reduce_axis
         rows = [axes[self._order.index(tile.across)]] if tile.across else []
-        taps.sort(key=self._is_innermost)
+        if not self.core.keeps_order:
+            taps.sort(key=self._is_innermost)
         if tile.is_strip:  # a vector of sums takes several terms between its load and its store
             taps[-1], terms = plan[sums].split(taps[-1], self._choose("terms", _TERMS_AT_ONCE, [2, 8]))
             plan[sums].reorder(*taps, axes[-1], *rows, terms)

@@ -30,7 +30,7 @@ _OF_FILTERS, _OF_PIXELS = 3, 5
 
 
 def choose_winograd(plan: Plan, core: Stored, machine: Machine) -> Winograd | None:
-    if (conv := as_convolution(core.op)) is None:
+    if core.keeps_order or (conv := as_convolution(core.op)) is None:
         return None
     if not all(isinstance(x.dom.extent, IntImm) for x in (conv.f, conv.y, conv.x, conv.c)):
         return None
