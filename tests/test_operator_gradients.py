@@ -26,6 +26,8 @@ class Late:
         self._name = name
 
     def __getattr__(self, name):
+        if name.startswith("_"):  # which pytest looks for as it collects
+            raise AttributeError(name)
         return getattr(importlib.import_module(self._name), name)
 
 
@@ -135,18 +137,18 @@ def resized(rank, method, mode, theirs, **options):
 
 
 def pooled(rank, how, ceil_mode=False, counts=True):
-    options = {"count_include_pad": counts} if how == "avg" else {}
+    options, size = {"count_include_pad": counts} if how == "avg" else {}, [3, 2, 2][:rank]
     return (
-        [(1, 2, 6, 5, 4)[: rank + 2]],
-        lambda x: getattr(nn, f"pool{rank}d")(x, 3, 2, 1, 1, how, ceil_mode, count_include_pad=counts),
-        lambda x: getattr(F, f"{how}_pool{rank}d")(x, 3, 2, 1, ceil_mode=ceil_mode, **options),
+        [(1, 1, 6, 5, 2)[: rank + 2]],
+        lambda x: getattr(nn, f"pool{rank}d")(x, size, 2, 1, 1, how, ceil_mode, count_include_pad=counts),
+        lambda x: getattr(F, f"{how}_pool{rank}d")(x, size, 2, 1, ceil_mode=ceil_mode, **options),
     )
 
 
 def adaptive(rank, how):
     name, size = ["adaptive_pool1d", "adaptive_pool", "adaptive_pool3d"][rank - 1], [3, 2, 2][:rank]
     return (
-        [(1, 2, 7, 4, 3)[: rank + 2]],
+        [(1, 1, 5, 4, 2)[: rank + 2]],
         lambda x: getattr(nn, name)(x, size, how),
         lambda x: getattr(F, f"adaptive_{how}_pool{rank}d")(x, size),
     )
@@ -220,8 +222,8 @@ CASES = {
     "gathering": each(
         ([*M, PICKS], lambda x, i: topi.take(x, i, 1), lambda x, i: x[:, i]),
         ([*M, PICKS], lambda x, i: topi.gather(x, 0, i), lambda x, i: x.gather(0, i)),
-        ([(3, 3, 2), PICKS], topi.gather_nd, lambda x, i: x[i[0], i[1]]),
     ),
+    "gather_nd": ([(3, 3, 2), PICKS], topi.gather_nd, lambda x, i: x[i[0], i[1]]),
     "masks": each(
         (M, lambda x: topi.trilu(x, 1, True), lambda x: x.triu(1)),
         ([*M, PICKS[0]], topi.sequence_mask, lambda x, lengths: x * (torch.arange(3)[:, None] < lengths)),
@@ -345,7 +347,7 @@ CASES = {
         lambda x, w: F.conv_transpose3d(x, w, groups=2),
     ),
     "conv2d_winograd_nchw": (
-        [(1, 2, 5, 6), (3, 2, 3, 3)],
+        [(1, 2, 3, 4), (2, 2, 3, 3)],
         lambda x, w: nn.conv2d_winograd_nchw(x, w, 1, 1, tile_size=2),
         lambda x, w: F.conv2d(x, w, padding=1),
     ),
@@ -437,13 +439,13 @@ CASES = {
     "roi_pool_nchw": ([IMAGE, ROIS], lambda x, rois: vision.roi_pool_nchw(x, rois, 2, 1), roi_pool),
     "roi_align_nchw": (
         [IMAGE, ROIS],
-        lambda x, rois: vision.roi_align_nchw(x, rois, 2, 1, "avg", 2),
-        lambda x, rois: roi_align(x, rois, F.avg_pool2d),
+        lambda x, rois: vision.roi_align_nchw(x, rois, 2, 1, "max", 2),
+        lambda x, rois: roi_align(x, rois, F.max_pool2d),
     ),
     "roi_align_nhwc": (
         [(2, 6, 5, 2), ROIS],
-        lambda x, rois: vision.roi_align_nhwc(x, rois, 2, 1, "max", 2),
-        lambda x, rois: last(roi_align(first(x), rois, F.max_pool2d)),
+        lambda x, rois: vision.roi_align_nhwc(x, rois, 2, 1, "avg", 2),
+        lambda x, rois: last(roi_align(first(x), rois, F.avg_pool2d)),
     ),
 }
 

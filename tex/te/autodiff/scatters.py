@@ -49,10 +49,8 @@ def scattered(
 
 
 def _in_order(domains: Mapping[Var, Range], places: Sequence[Sequence[Expr]]) -> dict[Var, Range]:
-    """Where data chooses a limit or several indices, a reorder is too hard to prove right. So the loops that threads
-    can share go first from the start."""
-    has_plain_limits = not any(limit.reads for dom in domains.values() for limit in dom)
-    if has_plain_limits and all(sum(x.reads for x in indices) < 2 for indices in places):
+    """A reorder of loops whose limits are data is too hard to prove right. So those that threads can share go first."""
+    if not any(limit.reads for dom in domains.values() for limit in dom):
         return dict(domains)
     plain = (var for var, dom in domains.items() if all(limit.variables.isdisjoint(domains) for limit in dom))
     return {var: domains[var] for var in plain if all(any(x is var for x in each) for each in places)} | dict(domains)
