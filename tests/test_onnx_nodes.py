@@ -20,7 +20,7 @@ from tex.runtime.bfloat import from_bits, to_bits
 
 pytestmark = pytest.mark.thorough
 
-SAMPLE = None if os.environ.get("TEX_TEST_ALL_ONNX") else 1
+SAMPLE = None if os.environ.get("TEX_TEST_ALL_ONNX") else 2
 
 # The names of the cases that are refused, and what the refusal says.
 REFUSED = {

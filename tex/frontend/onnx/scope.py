@@ -12,7 +12,7 @@ from tex.frontend.onnx.operators.signatures import call, static
 from tex.frontend.onnx.operators.table import DEFINED, FOLDED, TRANSLATORS
 from tex.frontend.onnx.protos import Proto, array_of, attribute_value, damaged, onnx, opsets_of, type_of
 from tex.frontend.onnx.support import Functions, callee, check_supported
-from tex.frontend.onnx.values import known, require, settled, unsupported
+from tex.frontend.onnx.values import converted, known, require, settled, unsupported, widened
 from tex.te.tensor import Tensor
 
 Operands = Sequence[Tensor | None]  # None is one that is left out
@@ -66,16 +66,23 @@ class Scope:
         opset = self.opsets.get("", 0)
         schema = _checked_schema(node, opset, operands)
         if node.op_type in DEFINED:
-            defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
-            body = _definition(schema, opset, node, operands)
-            check_supported(body.node, {})
-            return self._inline(body, defaults, node, operands)
+            return self._by_definition(schema, opset, node, operands)
         attributes = {x.name: attribute_value(x) for x in node.attribute}
         if node.op_type == "If":
             (condition,) = filter(None, operands)
             return self.run_graph(attributes["then_branch" if static(condition, "condition").item() else "else_branch"])
         results = call(TRANSLATORS[node.op_type], operands, attributes, opset=opset, outputs=len(node.output))
         return folded(node, opset, operands, results) if node.op_type in FOLDED else results
+
+    def _by_definition(self, schema: Proto, opset: int, node: Proto, operands: Operands) -> list[Tensor]:
+        """Halves are rounded once, at the end. A result has the type of the operand whose constraint it shares."""
+        wide = [widened(x) for x in operands]
+        body = _definition(schema, opset, node, wide)
+        check_supported(body.node, {})
+        defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+        dtypes = {own.type_str: x.dtype for own, x in zip(schema.inputs, operands, strict=False) if x is not None}
+        results = zip(schema.outputs, self._inline(body, defaults, node, wide), strict=False)
+        return [converted(x, dtypes.get(own.type_str, x.dtype)) for own, x in results]
 
     def _inline(self, function: Proto, defaults: Mapping[str, Proto], node: Proto, operands: Operands) -> list[Tensor]:
         require(len(operands) <= len(function.input), f"it takes at most {len(function.input)} operands")

@@ -90,11 +90,13 @@ def converted(tensor: Tensor, dtype: DType) -> Tensor:
         return known(array.astype(str(dtype)), tensor.name)
 
 
+def widened(x: Any) -> Any:
+    """A tensor of halves as one of float32, and anything else as it is."""
+    return converted(x, FLOAT32) if isinstance(x, Tensor) and x.dtype in HALVES else x
+
+
 def in_single_precision(translator: Callable[..., Any]) -> Callable[..., Any]:
     """The operator, with halves widened on the way in and its first result narrowed again. Halves lose a long sum."""
-
-    def widened(x: Any) -> Any:
-        return converted(x, FLOAT32) if isinstance(x, Tensor) and x.dtype in HALVES else x
 
     @functools.wraps(translator)
     def translate(*operands: Any, **attributes: Any) -> list[Tensor]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from tex.dtype import FLOAT32
 from tex.frontend.onnx.operators.movement import flatten, reshaped
 from tex.frontend.onnx.operators.reductions import largest, mean, norm, total
 from tex.frontend.onnx.operators.signatures import Translator
 from tex.frontend.onnx.protos import dtype_of
-from tex.frontend.onnx.values import converted, in_single_precision, map_elements, require, shape_of
+from tex.frontend.onnx.values import converted, in_single_precision, map_elements, require, shape_of, widened
 from tex.te.tensor import Tensor
 from tex.tir.intrinsics import exp, if_then_else, log1p, rsqrt
 from tex.topi import layers, normalization
@@ -88,7 +87,7 @@ def layer_norm(
 
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
     """The result has the type of `scale`."""
-    wide = _stashed(x if x.dtype.bits >= 32 else converted(x, FLOAT32), stash_type)
+    wide = _stashed(widened(x), stash_type)
     normalized = normalization.rms_norm(wide, None, list(range(dimension_of(x, axis), x.ndim)), epsilon)
     return converted(_affine(normalized, scale, None), scale.dtype)
 
