@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = "guide", "jit", "gpu", "operators", "extending", "hybrid", "deployment", "einstein", "models"
+PAGES = (
+    "guide",
+    "jit",
+    "gpu",
+    "operators",
+    "extending",
+    "hybrid",
+    "deployment",
+    "einstein",
+    "models",
+    "custom-operators",
+)
 
 
 def test_the_demo_checks_and_times_every_target(capsys):

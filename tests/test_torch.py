@@ -350,3 +350,14 @@ def test_the_lesson_trains_its_network(capsys):
     losses = runpy.run_path(str(ROOT / "tutorials" / "16_training.py"))["losses"]
     assert losses[-1] < losses[0] / 2
     assert "accuracy" in capsys.readouterr().out
+
+
+def test_antares_import_path_leads_here_and_a_refusal_quotes_the_users_line(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import tex.compat, torch; tex.compat.install()\n"
+        "from antares_core.frameworks.pytorch.custom_op import CustomOp\n"
+        "assert CustomOp is tex.torch.CustomOp\n"
+        "tex.torch.op('y[I] = x[I, J]')(torch.ones(2, 2))\n"
+    )
+    assert "script.py:4" in subprocess.run([sys.executable, script], capture_output=True, text=True).stderr

@@ -35,6 +35,7 @@ REFUSALS = {
     "12_tuning.py": [],
     "13_templates.py": [],
     "14_command_line.py": [],
+    "15_custom_operators.py": ["no-gradient", "argument-mismatch"],
 }
 
 
@@ -54,4 +55,5 @@ def test_a_lesson_runs_without_warnings_and_shows_its_refusals(lesson, tmp_path)
 
 def test_the_index_lists_every_lesson():
     listed = re.findall(r"\]\((\d\d_\w+\.py)\)", (TUTORIALS / "README.md").read_text("utf-8"))
-    assert listed == sorted(path.name for path in TUTORIALS.glob("[0-9]*.py")) == list(REFUSALS)
+    tested = [*REFUSALS, "16_training.py"]  # which test_torch.py runs
+    assert listed == sorted(path.name for path in TUTORIALS.glob("[0-9]*.py")) == tested

@@ -8,7 +8,22 @@ from tex.errors import TexError as TVMError
 from tex.face import OtherSpellings, lazy
 
 if TYPE_CHECKING:
-    from tex import arith, auto_scheduler, autotvm, compat, contrib, nd, runtime, target, te, testing, tir, topi, tune
+    from tex import (
+        arith,
+        auto_scheduler,
+        autotvm,
+        compat,
+        contrib,
+        nd,
+        relay,
+        runtime,
+        target,
+        te,
+        testing,
+        tir,
+        topi,
+        tune,
+    )
     from tex.driver.build import build
     from tex.driver.lower import lower
     from tex.frontend.custom.data_types import DataType
@@ -101,6 +116,7 @@ __all__ = [
     "nd",
     "opencl",
     "register_func",
+    "relay",
     "rocm",
     "runtime",
     "target",

@@ -10,11 +10,12 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Literal, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, functools.__file__)  # these two stand between frames of tex
+# The last two stand between frames of tex.
+_NOT_THE_USERS: tuple[str, ...] = (_PACKAGE, contextlib.__file__, functools.__file__)
 
 # Mistakes that are mended in the same way share a kind. These names are stable, and docs/errors.md explains each.
 Kind = Literal[
@@ -107,6 +108,12 @@ def _user_frame() -> tuple[FrameType, int]:
     while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
+
+
+def skip_frames_of(*packages: ModuleType) -> None:
+    """A framework calls its operators from deep inside itself, and its own lines would tell the user nothing."""
+    global _NOT_THE_USERS
+    _NOT_THE_USERS += tuple(os.path.dirname(str(package.__file__)) + os.sep for package in packages)
 
 
 def user_line() -> Span:

@@ -13,6 +13,11 @@ from tex.face import fetch
 _ROOTS = {"tvm": "tex", "topi": "tex.topi", "vta": "tex:vta"}
 # In TVM each of these is both a function and the module that defines it: `from topi.nn.pad import pad`.
 _ALSO_MODULES = {"tex.topi.nn": ("conv2d", "dense", "pad", "softmax")}
+_ANTARES = {
+    "antares_core.frameworks.pytorch.custom_op": "tex.torch",
+    "torch.contrib.antares.custom_op": "tex.torch",
+    "tensorflow.contrib.antares": "tex.tensorflow",
+}
 
 
 class _Alias(Loader):
@@ -43,6 +48,16 @@ class _TvmFinder:
         return alias_spec(name) if name.partition(".")[0] in _ROOTS else None
 
 
+class _AntaresFinder:
+    """It comes last, so that it makes up only those packages on the way that are not installed."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in _ANTARES:
+            return ModuleSpec(name, _Alias(fetch(_ANTARES[name])))
+        is_on_the_way = name not in ("torch", "tensorflow") and any(x.startswith(f"{name}.") for x in _ANTARES)
+        return ModuleSpec(name, None, is_package=True) if is_on_the_way else None
+
+
 def install() -> None:
     """From now on in this process, `tvm`, `topi` and their submodules are tex's, even if TVM is installed."""
     for root, own in _ROOTS.items():
@@ -55,3 +70,4 @@ def install() -> None:
             )
     if not any(isinstance(finder, _TvmFinder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _TvmFinder())
+        sys.meta_path.append(_AntaresFinder())

@@ -25,6 +25,7 @@ from tex.runtime.function import Function
 from tex.runtime.host_code import HostCode, Variant
 from tex.runtime.library import INSTRUCTION_SETS, RUNTIME_FLAGS, runtime_source
 from tex.runtime.manifest import digest, seal
+from tex.runtime.packed import check_stands_alone
 from tex.runtime.toolchain import REPEATED_DEFINITIONS, compile_import, find_compiler, link_files
 
 
@@ -44,6 +45,8 @@ def header(functions: Sequence[Function]) -> str:
 
 
 def object_file(functions: Sequence[Function], instruction_sets: object, with_kernels: bool) -> bytes:
+    for function in functions:
+        check_stands_alone(function.entry.name, generated_code(function).source)
     compiler = find_compiler()
     variants = [_variants(function, instruction_sets) for function in functions]
     stamp = digest(repr([variants, [x.entry for x in functions]]))[:12]  # objects may be linked together

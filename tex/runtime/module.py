@@ -14,7 +14,7 @@ from tex.runtime.devices import Device
 from tex.runtime.export import generated_code, header, object_file, write_library
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.function import Function
-from tex.runtime.packed import check_stands_alone, get_global_func
+from tex.runtime.packed import get_global_func
 from tex.runtime.timing import BenchmarkResult
 from tex.runtime.toolchain import find_compiler
 
@@ -118,7 +118,7 @@ class Module:
         path, functions = as_path(file_name), list(self._functions.values())
         match fmt or path.suffix[1:]:
             case "o" | "obj":
-                write(path, object_file(_exportable(functions), instruction_sets, with_kernels=False))
+                write(path, object_file(functions, instruction_sets, with_kernels=False))
             case "h":
                 write(path, header(functions))
             case "c" | "s" | "asm" if len(functions) > 1:
@@ -144,7 +144,7 @@ class Module:
         `instruction_sets` may list "sse", "avx2" and "avx512"; the best that a processor has is picked at load.
         `addons` are more files to link. `fcompile(output, files, **kwargs)` links, as `cc.create_shared` does.
         """
-        functions = _exportable(list(self._all_functions().values()))
+        functions = list(self._all_functions().values())
         write_library(as_path(file_name), functions, instruction_sets, fcompile, addons or (), kwargs)
 
     def time_evaluator(
@@ -187,12 +187,6 @@ class Module:
 
     def __repr__(self) -> str:
         return f"Module({', '.join(function.entry.signature for function in self._functions.values())})"
-
-
-def _exportable(functions: list[Function]) -> list[Function]:
-    for function in functions:
-        check_stands_alone(function.entry.name, generated_code(function).source)
-    return functions
 
 
 def _by_name(functions: Iterable[Function]) -> dict[str, Function]:

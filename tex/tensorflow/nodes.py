@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tex.dtype import INT32, SCALAR_TYPES, as_dtype
-from tex.errors import ArgumentError
+from tex.errors import ArgumentError, skip_frames_of
 from tex.extras import need
 from tex.frontend.operators.calls import Layout
 from tex.frontend.operators.operator import Layouts, Operator
@@ -16,6 +16,7 @@ from tex.runtime.ndarray import NDArray, empty, from_dlpack
 from tex.tir.expr import SizeVar
 
 tf = need("tensorflow", "tensorflow", "tex.tensorflow")
+skip_frames_of(tf)
 
 _STAND_INS = 840, 1  # for sizes that are unknown. Every number up to 8 divides the first
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tex.dtype import SCALAR_TYPES, DType
-from tex.errors import ArgumentError
+from tex.errors import ArgumentError, skip_frames_of
 from tex.extras import need
 from tex.frontend.operators.calls import Layout
 from tex.frontend.operators.operator import Layouts
 from tex.tir import expr as e
 
 torch = need("torch", "torch", "tex.torch")
+skip_frames_of(torch)
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype) for dtype in SCALAR_TYPES}
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
