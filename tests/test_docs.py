@@ -7,18 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = (
-    "guide",
-    "jit",
-    "gpu",
-    "operators",
-    "extending",
-    "hybrid",
-    "deployment",
-    "einstein",
-    "models",
-    "custom-operators",
-)
+PAGES = "guide jit gpu operators extending hybrid deployment einstein models onnx custom-operators"
 
 
 def test_the_demo_checks_and_times_every_target(capsys):
@@ -31,7 +20,7 @@ def test_the_demo_checks_and_times_every_target(capsys):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{x}.md" for x in PAGES), pytest.param("docs/tuning.md", marks=pytest.mark.thorough)],
+    ["README.md", *(f"docs/{x}.md" for x in PAGES.split()), pytest.param("docs/tuning.md", marks=pytest.mark.thorough)],
 )
 def test_examples_run_and_print_what_is_shown(page, tmp_path, capsys, monkeypatch):
     """A page's Python blocks make one script, and its `text` blocks are what that prints."""

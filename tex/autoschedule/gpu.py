@@ -10,7 +10,7 @@ from tex.arith.poly import Poly
 from tex.autoschedule.gpu_matrices import as_product
 from tex.autoschedule.gpu_products import THREADS, on_plain_cores
 from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages, work
-from tex.autoschedule.nests import followers_of
+from tex.autoschedule.nests import Reaches, followers_of
 from tex.autoschedule.plan import Plan
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
@@ -18,7 +18,7 @@ from tex.tir.buffer import row_major
 from tex.tir.expr import IntImm, Select
 from tex.tir.node import find
 
-_WARP, _MOST_IN_A_ROW = 32, 8
+_WARP, _MOST_IN_A_ROW, _LONGEST_ROW = 32, 8, 1 << 13
 _WIDE_FROM = 1 << 16  # elements, which in fewer threads still occupy a GPU
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
 _FETCH_WORK = 6  # operations for an element, which a product may repeat in each block
@@ -134,7 +134,7 @@ def _turn_in_shared_memory(plan: Plan, out: Stored, read: Access, down: IterVar)
 
 def _kernel_for_the_rows(plan: Plan, out: Stored, stages: list[Stored]) -> Collection[Stored]:
     """One kernel for a stage and the reductions over its rows, as in a softmax. Returns the stages taken along."""
-    members = followers_of(out, stages)
+    members = _of_a_lone_row(out, stages) or followers_of(out, stages)
     reductions = [x for x in members if x.op.reduction is not None]
     if not reductions or out.op.reduction is not None or not out.op.axis:
         return ()
@@ -172,6 +172,22 @@ def _kernel_for_the_rows(plan: Plan, out: Stored, stages: list[Stored]) -> Colle
         if takes_a_block and member.op.reduce_axis:
             own.bind(own.split(own.fuse(*member.op.reduce_axis), threads)[1], "threadIdx.x")
     return members
+
+
+def _of_a_lone_row(out: Stored, stages: list[Stored]) -> dict[Stored, Reaches]:
+    """The producers that only `out` needs, if one block can do their work, and each reduction has one result."""
+    members: dict[Stored, Reaches] = {}
+    for x in reversed(stages[: stages.index(out)][-_MOST_IN_A_ROW:]):
+        is_own = x.readers and not x.is_result and all(reader is out or reader in members for reader in x.readers)
+        is_single = x.op.reduction is None or all(x.extents[axis] == 1 for axis in x.op.axis)
+        if is_own and is_single and x.steps <= _LONGEST_ROW and _has_fixed_size(x):
+            members[x] = {}
+    is_short = out.steps <= _LONGEST_ROW and _has_fixed_size(out)
+    return members if is_short and any(x.op.reduction is not None for x in members) else {}
+
+
+def _has_fixed_size(stage: Stored) -> bool:
+    return stage.is_whole and all(isinstance(axis.dom.extent, IntImm) for axis in stage.op.root_axes)
 
 
 def _block_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
