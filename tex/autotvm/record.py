@@ -158,5 +158,5 @@ def pick_best(in_file: AnyPath, out_file: AnyPath) -> None:
                 unread += [line] * path.samefile(target) if target.exists() else []
                 continue
             if (entry := (result_of(record).seconds, line))[0] < math.inf:
-                best[record.key] = min(best.get(record.key, entry), entry)
+                best[record.key] = min(best.get(record.key, entry), entry, key=lambda x: x[0])
     write(target, "".join(f"{line}\n" for line in [*unread, *(line for _, line in best.values())]))
