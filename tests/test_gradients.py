@@ -111,6 +111,13 @@ def test_a_product_with_zeros_and_a_maximum_with_ties():
     np.testing.assert_array_equal(of_max, [[0, 0, 1], [0, 1, 0], [1, 0, 0]])
 
 
+def test_a_maximum_over_a_triangle():
+    X, a = floats(4, 4), te.reduce_axis((0, 4))
+    b = te.reduce_axis((a, 4))
+    (Grad,), x = te.gradient(te.compute((), lambda: te.max(X[a, b], axis=[a, b])), X), np.eye(4) * [0, 1, 0, 0]
+    np.testing.assert_array_equal(plain([X], [Grad])(x, shapes=[x.shape])[0], x)
+
+
 def test_symbolic_sizes():
     n, size = te.var("n"), te.var("size")
     X, W = floats(n, 2, size, size), floats(3, 2, 3, 3, name="W")

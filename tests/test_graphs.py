@@ -112,6 +112,39 @@ def test_outputs_that_are_inputs_constants_or_each_other():
     np.testing.assert_array_equal(got, [x, w := weight[W], x + w, x + w, w * 2, (x + w) * 2])
 
 
+@pytest.mark.parametrize(
+    ("term", "scale"),
+    [
+        (lambda X, W, i, k: te.sum(W[i, k] * (X[k] - W[i, k]), axis=k), -2),
+        (lambda X, W, i, k: te.sum(W[i, k] * X[k], axis=k, where=W[i, k] > 0), -2),
+        (lambda X, W, i, k: te.sum(X[k] * W[i, k], axis=k), np.inf),
+    ],
+)
+def test_a_scale_is_folded_only_where_that_changes_nothing(term, scale):
+    X, weight, k = te.placeholder((8,), name="x"), Weights(), te.reduce_axis((0, 8))
+    W, Scale = weight(6, 8), te.placeholder((4,))
+    graph = tex.Graph(
+        X, te.compute((4,), lambda i: term(X, W, i, k)) * Scale, weight | {Scale: np.full(4, scale, "float32")}
+    )
+    np.testing.assert_allclose(graph.compile()(numbers(8)), plainly(graph, numbers(8))[0], rtol=1e-5)
+
+
+def test_an_executor_neither_ignores_nor_alters_what_it_is_given():
+    Key, Value, W = (
+        te.placeholder((2,), "int8", "key"),
+        te.placeholder((2,), name="value"),
+        te.placeholder((2,), name="p0"),
+    )
+    executor = tex.Graph([Key, Value], topi.sum(Key + Value * (W + 1)) * 2, {W: np.ones(2)}).compile().executor()
+    executor.run(key=[1, 2], value=[3, 4], p0=np.ones(2))
+    assert executor.get_output(0).numpy() == 34
+    for given in ([0.5, 1], [1, 300]):
+        with refused("argument-mismatch", "cannot hold"):
+            executor.set_input("key", given)
+    with refused("unknown-name", "made a constant"):
+        executor.load_params(save_param_dict({"p0": np.zeros(2)}))
+
+
 def test_scans_and_external_code():
     tex.register_func("tests.graphs.negate", lambda a, b: b.copyfrom(-a.numpy()), override=True)
     X, weight = te.placeholder((1, 8, 3, 3), name="x"), Weights()

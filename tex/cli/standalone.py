@@ -27,6 +27,7 @@ from tex.target import dialects
 from tex.target.helpers import Helpers
 from tex.target.host import can_fail, host_functions
 from tex.target.names import Names, function_stem, identifier
+from tex.target.precautions import precautions
 from tex.target.printer import Printer, indented, listed
 from tex.target.target import Target
 from tex.te.tensor import Tensor
@@ -119,6 +120,7 @@ def _for_cpu(main: PrimFunc, launched: Sequence[PrimFunc], kernel: Kernel, targe
     body = [*listed("return " * fails + f"{main.name}(", args, ");"), *["return 0;"] * (not fails)]
     entry = [kernel.heading(), *listed(f"int {kernel.name}(", params, ") {"), *indented(body), "}"]
     prelude = [abi_source().rstrip(), _SERVICES] if fails else ["#include <stdint.h>"]
+    prelude.insert(0, precautions(x.body for x in (main, *launched)))
     flags = f"// Compile with {' '.join(c_flags(target))}, and with -fopenmp for threads."
     return [*filter(None, [flags, *prelude, "\n".join(helpers.lines()), *functions, "\n".join(entry)])]
 

@@ -27,11 +27,12 @@ from tex.target.hlsl import check_fits_hlsl, shader_source
 from tex.target.host import host_functions
 from tex.target.kernels import kernel_source
 from tex.target.names import function_stem, identifier
+from tex.target.precautions import precautions
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import buffers_exposed, move_buffers
+from tex.tir.stmt import Stmt, buffers_exposed, move_buffers
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
 C_FLAGS = (
@@ -52,6 +53,7 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     instructions = (target if device == "cpu" else target.host or Target("c")).instruction_set
     dialect = dialects.BY_DEVICE.get(device, dialects.C)
     helpers, sections = Helpers(dialects.C, function.included if device == "cpu" else ()), []
+    bodies: list[Stmt] = []  # that the CPU runs
     function = function.with_body(pipeline.run(pipeline.for_target(target), function.body))
 
     def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
@@ -61,6 +63,7 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
         )
         main = replace(main, name=f"{name}_compute")
         sections.extend(host_functions(main, launched, helpers, instructions, device, is_cold=bool(suffix)))
+        bodies.extend(x.body for x in (main, *launched) if device == "cpu")
         return main, launched
 
     sized = replace(function, params=(*function.params, *function.sizes))
@@ -76,7 +79,8 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
         device_code.reporter = partial(report_kernels, compact, kernels, proxy(device_code))
     printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
     sections.append("\n".join(printer.entry(entry_symbol(function), compact, strided)))
-    source = "\n\n".join(filter(None, [abi_source().rstrip(), "\n".join(helpers.lines()), *sections])) + "\n"
+    paragraphs = precautions(bodies), abi_source().rstrip(), "\n".join(helpers.lines()), *sections
+    source = "\n\n".join(filter(None, paragraphs)) + "\n"
     return source, (*C_FLAGS.split(), *instructions.flags), device_code
 
 

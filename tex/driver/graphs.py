@@ -5,22 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from tex.errors import ArgumentError
-from tex.te.declare import compute
+from tex.te.declare import as_tensor
 from tex.te.tensor import PlaceholderOp, Tensor
-from tex.tir.expr import Expr, Var
+from tex.tir.expr import Var
 from tex.tir.indices import as_list
 
 
 def checked_graph(inputs: Any, outputs: Any) -> tuple[list[Tensor | Var], list[Tensor]]:
     """Each may be one, or a list."""
-    given, results = as_list(inputs), [_as_tensor(x) for x in as_list(outputs)]
+    given, results = as_list(inputs), [as_tensor(x) for x in as_list(outputs)]
     for x in (x for x in given if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)):
         raise ArgumentError(f"the input {x.name} is computed", fix="list the placeholders that it is computed from")
     if not results or not all(isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in results):
         raise ArgumentError(f"the outputs must be one or more computed tensors, not {outputs!r}")
     return given, results
-
-
-def _as_tensor(output: Any) -> Any:
-    """Arithmetic on tensors with no dimensions gives an expression."""
-    return compute((), lambda: output, "result") if isinstance(output, Expr) else output

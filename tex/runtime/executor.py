@@ -15,7 +15,7 @@ from tex.runtime.devices import Device
 from tex.runtime.module import Module
 from tex.runtime.ndarray import NDArray, empty
 from tex.runtime.params import load_param_dict
-from tex.runtime.program import Program, Value
+from tex.runtime.program import Program, Value, fingerprint
 from tex.runtime.timing import BenchmarkResult, measure
 from tex.runtime.views import compact_strides
 
@@ -27,6 +27,15 @@ def view_in(memory: NDArray, value: Value, offset: int = 0) -> NDArray:
     return NDArray(
         whole._replace(address=whole.address + offset, dtype=dtype, shape=value.shape, strides=strides, owner=memory)
     )
+
+
+def check_converts(what: str, array: Any, dtype: str) -> None:
+    """Floats may be rounded, as from float64. Integers must keep their values."""
+    wanted = as_dtype(dtype)
+    if not wanted.is_float and str(getattr(array, "dtype", "")) != dtype and (given := np.asarray(array)).size:
+        is_whole = given.dtype.kind in "biu" or (given.dtype.kind == "f" and (given == np.rint(given)).all())
+        if not (is_whole and wanted.holds(given.min().item()) and wanted.holds(given.max().item())):
+            raise ArgumentError(f"{what} is {dtype}, which cannot hold the values given", kind="argument-mismatch")
 
 
 class Executor:
@@ -66,13 +75,23 @@ class Executor:
         return self._places[key]
 
     def set_input(self, key: Any = None, value: Any = None, **params: Any) -> None:
-        """Copy arrays in, by name or by number. Keywords that name the constants of the build are passed over."""
-        named = {name: x for name, x in params.items() if name in self._places or name not in self._program.folded}
-        for name, x in (({} if key is None else {key: value}) | named).items():
+        """Copy arrays in, by name or by number. A constant of the build may be given again, but not changed."""
+        if isinstance(key, str | numbers.Integral):
+            params[key] = value  # type: ignore[index]
+        else:  # inputs that have these very names
+            params |= {name: x for name, x in (("key", key), ("value", value)) if x is not None}
+        self._set(params)
+
+    def _set(self, arrays: Mapping[Any, Any]) -> None:
+        for name, x in arrays.items():
+            known = self._program.folded.get(name) if name not in self._places else None
+            if known is not None and fingerprint(x, known.split()[0]) == known:
+                continue
             declared = self._program.values[place := self._place(name)]
             if (shape := tuple(np.shape(x))) != declared.shape:
                 what = f"the input {declared.name} has the shape {declared.shape}, but it is given {shape}"
                 raise ArgumentError(what, kind="argument-mismatch")
+            check_converts(f"the input {declared.name}", x, declared.dtype)
             if place in self._program.params:
                 self._arrays[place], self._calls = empty(declared.shape, declared.dtype, self.device), []
             self._arrays[place].copyfrom(x)
@@ -105,16 +124,16 @@ class Executor:
         return {x.name: x.shape for x in inputs}, {x.name: x.dtype for x in inputs}
 
     def load_params(self, params_bytes: bytes | bytearray) -> None:
-        self.set_input(**load_param_dict(params_bytes))
+        self._set(load_param_dict(params_bytes))
 
     def _check_has_params(self) -> None:
         if missing := [self._program.values[n].name for n in self._program.params if n not in self._arrays]:
             fix = "call set_input(**params), with the params that relay.build returned"
             raise ArgumentError(f"{len(missing)} of the model's parameters are not set, such as {missing[0]}", fix=fix)
 
-    def run(self, **input_dict: Any) -> None:
+    def run(self, /, **input_dict: Any) -> None:
         if input_dict:
-            self.set_input(**input_dict)
+            self._set(input_dict)
         if not self._calls:
             self._check_has_params()
             steps = zip(self._functions, self._program.steps, strict=True)
@@ -146,7 +165,7 @@ class Executor:
             self.device.sync()
             return time.perf_counter() - start
 
-        self.set_input(**inputs)
+        self._set(inputs)
         seconds(1)
         return BenchmarkResult(measure(seconds, number, repeat, (min_repeat_ms or 0) / 1e3, int), self.device.emulated)
 

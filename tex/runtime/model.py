@@ -56,7 +56,7 @@ class Model:
     def _own(self) -> Executor:
         return self.executor()
 
-    def __call__(self, *arrays: Any, **named: Any) -> Any:
+    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         names = [x.name for x in self.inputs]
         given: Mapping[str, Any] = dict(zip(names, arrays, strict=False)) | named
         if len(arrays) + len(named) != len(names) or given.keys() != set(names):
@@ -65,7 +65,6 @@ class Model:
             raise ArgumentError(what, kind="argument-mismatch")
         with self._lock:
             for x in self.inputs:
-                _check_kind(x, given[x.name])
                 self._own.set_input(x.name, given[x.name])
             self._own.run()
             results = [self._own.get_output(n).numpy() for n in range(len(self._program.outputs))]
@@ -114,11 +113,3 @@ class Model:
             ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in xs) for xs in (self.inputs, self.outputs)
         )
         return f"Model({inputs} -> {outputs}; {len(self._program.steps)} steps on {self._program.device})"
-
-
-def _check_kind(declared: Value, array: Any) -> None:
-    """Other conversions, such as from float64, are what the caller would have made."""
-    if "float" in str(getattr(array, "dtype", "")) and "float" not in declared.dtype:
-        raise ArgumentError(
-            f"the input {declared.name} is {declared.dtype}, but it is given floats", kind="argument-mismatch"
-        )

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import json
 import math
+import zlib
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, TexError
 
 FORMAT = 1
 ALIGNMENT = 64
+
+
+def fingerprint(array: Any, dtype: str) -> str:
+    """It starts with the dtype, as which the array is read."""
+    return f"{dtype} {zlib.crc32(np.asarray(array, dtype).tobytes()):x}"
 
 
 class Value(NamedTuple):
@@ -40,7 +48,7 @@ class Program(NamedTuple):
     params: list[int]  # the constants, as the kernels take them
     outputs: list[int]
     steps: list[Step]
-    folded: list[str]  # the names of the constants that the parameters were made from
+    folded: dict[str, str]  # the fingerprint of each constant that the parameters were made from
 
     @property
     def storage_bytes(self) -> dict[int, int]:

@@ -100,6 +100,11 @@ def compute(
     return op.outputs[0] if op.num_outputs == 1 else op.outputs
 
 
+def as_tensor(x: Any, name: str = "result") -> Any:
+    """Arithmetic on tensors with no dimensions gives an expression, which this makes a tensor again."""
+    return compute((), lambda: x, name) if isinstance(x, Expr) else x
+
+
 def _axis_names(rule: Callable[..., Any], count: int, name: str, rest_names: Sequence[str] | None) -> list[str]:
     """The rule's parameters name the axes. Those with defaults, past the last axis, keep them."""
     if not callable(rule):

@@ -15,8 +15,8 @@ from tex.frontend.graphs.memory import share_storage
 from tex.runtime.model import Model, empty_weights
 from tex.runtime.model_export import c_name
 from tex.runtime.module import Module
-from tex.runtime.ndarray import NDArray, empty
-from tex.runtime.program import Program, Step, Value
+from tex.runtime.ndarray import NDArray
+from tex.runtime.program import Program, Step, Value, fingerprint
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tune.keys import digest
@@ -29,19 +29,19 @@ def assemble(
     inputs: Sequence[Tensor],
     outputs: Sequence[tuple[str, Tensor]],
     constants: Constants,
+    evaluate: Evaluator,
     target: Target,
     name: str,
     winograd: bool,
 ) -> Model:
     made = {x for group in groups for x in group.outputs}
     fixed = [[x not in made and constants.has(x) for x in group.inputs] for group in groups]
-    table, evaluate = _Values(inputs, outputs), Evaluator()
-    arrays = {x: empty(array.shape, x.dtype).copyfrom(array) for x, array in constants.arrays.items()}
+    table = _Values([*inputs, *constants.arrays], outputs)
     steps, kernels = [], _build_kernels(groups, fixed, target, name, winograd)
     for group, flags, (pattern, kernel) in zip(groups, fixed, kernels, strict=True):
         sources = dict(zip(pattern.inputs, group.inputs, strict=True))
         own = [x for x, is_fixed in zip(pattern.inputs, flags, strict=True) if is_fixed]
-        known = dict(zip(own, evaluate([sources[x] for x in own], arrays), strict=True))
+        known = dict(zip(own, evaluate([sources[x] for x in own]), strict=True))
         wanted = [x for x in kernel.inputs if x in known or x not in sources]
         weights = dict(zip(wanted, evaluate(wanted, known), strict=True))
         args = [table.parameter(weights[x]) if x in weights else table.number(sources[x]) for x in kernel.inputs]
@@ -49,7 +49,8 @@ def assemble(
 
     ports = [*map(table.number, inputs)], list(table.weights), [table.number(x) for _, x in outputs]
     values = share_storage(table.values, steps, {n for numbers in ports for n in numbers})
-    program = Program(name, target.kind.device, values, *ports, steps, [x.name for x in constants.arrays])
+    folded = {x.name: fingerprint(array, array.dtype.name) for x, array in constants.arrays.items()}
+    program = Program(name, target.kind.device, values, *ports, steps, folded)
     model = Model(program, Module(dict.fromkeys(kernel.function for _, kernel in kernels)), empty_weights(program))
     for number, array in table.weights.items():
         model.params[values[number].name].copyfrom(array)
@@ -63,7 +64,7 @@ def _build_kernels(
     patterns = list(map(Pattern.of, groups))
     keys = [(pattern.key, *flags) for pattern, flags in zip(patterns, fixed, strict=True)]
     first: dict[Hashable, int] = {key: n for n, key in reversed(list(enumerate(keys)))}
-    stem = f"{c_name(name)[:24]}_{digest(str(target), repr(keys))[:8]}".lstrip(
+    stem = f"{c_name(name)[:24]}_{digest(str(target), repr([x for x in keys if isinstance(x[0], str)]))[:8]}".lstrip(
         "_0123456789"
     )  # two models may be linked together
 
@@ -80,11 +81,11 @@ def _build_kernels(
 
 
 class _Values:
-    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]]) -> None:
+    def __init__(self, named: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]]) -> None:
         self.values: list[Value] = []
         self.weights: dict[int, NDArray] = {}
         self._numbers: dict[Tensor | NDArray, int] = {}
-        self._names, taken = {x: name for name, x in outputs}, {x.name for x in inputs}
+        self._names, taken = {x: name for name, x in outputs}, {x.name for x in named}
         self._free_names = (f"p{n}" for n in count() if f"p{n}" not in taken)
 
     def _add(self, x: Tensor | NDArray, name: str) -> None:

@@ -12,13 +12,15 @@ from tex.errors import ArgumentError
 from tex.frontend.graphs.assembly import assemble
 from tex.frontend.graphs.constants import Constants
 from tex.frontend.graphs.fusion import find_groups
+from tex.frontend.graphs.kernels import Evaluator
 from tex.frontend.graphs.layouts import put_filters_last
 from tex.frontend.graphs.rebuilding import can_rebuild
 from tex.frontend.graphs.scales import fold_scales
+from tex.runtime.executor import check_converts
 from tex.runtime.model import Model
 from tex.schedule.schedule import create_schedule
 from tex.target.target import Target
-from tex.te.declare import compute
+from tex.te.declare import as_tensor, compute
 from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 from tex.tir.expr import IntImm
 from tex.tir.indices import as_list
@@ -35,7 +37,7 @@ class Graph:
         output_names: Sequence[str] | None = None,
     ) -> None:
         self.inputs: list[Tensor] = as_list(inputs)
-        self.outputs: list[Tensor] = as_list(outputs)
+        self.outputs: list[Tensor] = [as_tensor(x) for x in as_list(outputs)]
         for x in (x for x in (*self.inputs, *self.outputs, *(constants or {})) if not isinstance(x, Tensor)):
             raise ArgumentError(f"a graph is made of tensors, not of {x!r}")
         self.constants = {x: np.asarray(array) for x, array in (constants or {}).items()}
@@ -62,22 +64,23 @@ class Graph:
                 raise ArgumentError(what, fix="compile a graph for each size, or use tex.jit", kind="dynamic-extent")
         for x, array in ((x, y) for x, y in self.constants.items() if y.shape != tuple(map(int, x.shape))):
             raise ArgumentError(f"the constant {x.name} has the shape {x.shape}, but its array has {array.shape}")
+        for x, array in self.constants.items():
+            check_converts(f"the constant {x.name}", array, x.dtype)
 
     def compile(self, target: Target | str = "c", name: str = "default", *, winograd: bool = True) -> Model:
         """`winograd` is as in `tex.jit`."""
         target, constants = Target(target), Constants(self.constants)
+        evaluate = Evaluator(self.constants)
         # Each output gets memory of its own, even one that is an input, a constant or another output.
         outputs = [
             compute(x.shape, x, x.name) if x in self.outputs[:n] or x in self.inputs or constants.has(x) else x
             for n, x in enumerate(self.outputs)
         ]
         if can_rebuild(outputs):
-            outputs = fold_scales(outputs, constants)
+            outputs = fold_scales(outputs, constants, evaluate)
             outputs = put_filters_last(outputs, constants) if target.kind.device == "cpu" else outputs
-        groups = find_groups(outputs, constants)
-        return assemble(
-            groups, self.inputs, [*zip(self.output_names, outputs, strict=True)], constants, target, str(name), winograd
-        )
+        groups, named = find_groups(outputs, constants), [*zip(self.output_names, outputs, strict=True)]
+        return assemble(groups, self.inputs, named, constants, evaluate, target, str(name), winograd)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{x.name}{x.shape}" for x in group) for group in (self.inputs, self.outputs))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tex.autoschedule.schedule import plan_for
 from tex.driver.build import build
@@ -64,11 +66,13 @@ def build_kernel(pattern: Pattern, constants: Collection[Tensor], target: Target
 class Evaluator:
     """It computes constant tensors on the CPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, arrays: Mapping[Tensor, np.ndarray]) -> None:
+        self._arrays = {x: empty(array.shape, x.dtype).copyfrom(array) for x, array in arrays.items()}
         self._functions: dict[Hashable, Function] = {}
 
-    def __call__(self, tensors: Sequence[Tensor], known: dict[Tensor, NDArray]) -> list[NDArray]:
-        """`known` has an array for each placeholder that they need."""
+    def __call__(self, tensors: Sequence[Tensor], given: dict[Tensor, NDArray] | None = None) -> list[NDArray]:
+        """From the graph's constants, or from the arrays that are `given` for other placeholders."""
+        known = self._arrays if given is None else given
         if wanted := [x for x in dict.fromkeys(tensors) if x not in known]:
             ops = [op for op in producers_first(x.op for x in wanted) if not isinstance(op, PlaceholderOp)]
             pattern = Pattern.of(group := Group(ops, wanted))

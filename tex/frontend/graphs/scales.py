@@ -5,10 +5,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from tex.dtype import FLOAT32, FLOAT64
 from tex.frontend.graphs.constants import Constants
+from tex.frontend.graphs.kernels import Evaluator
 from tex.frontend.graphs.rebuilding import is_elementwise_in, readers_of, reading, reads_of
 from tex.te.declare import compute
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor, reads_in
@@ -18,6 +22,7 @@ from tex.tir.indices import with_values
 from tex.tir.node import walk
 
 _LARGEST_RULE = 200  # nodes
+_LARGEST_FACTOR = 1e12  # beyond which the scaled weights might overflow, where the result would not
 
 
 class _Affine(NamedTuple):
@@ -27,7 +32,7 @@ class _Affine(NamedTuple):
     shift: Expr
 
 
-def fold_scales(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
+def fold_scales(outputs: Sequence[Tensor], constants: Constants, evaluate: Evaluator) -> list[Tensor]:
     ops = producers_first(x.op for x in outputs)
     readers, news = readers_of(ops), dict[Tensor, Tensor]()
     constants.learn(ops)
@@ -36,13 +41,17 @@ def fold_scales(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]
         if isinstance(new, ComputeOp) and (weight := _weight(new, constants)) is not None:
             last, affine = op, _Affine(const(1, weight.dtype), const(0, weight.dtype))
             while last.output(0) not in outputs and len(readers[last]) == 1:
-                if (further := _after(readers[last][0], last, new, affine, constants)) is None or not _fits(
-                    further, weight, new
-                ):
+                further = _after(readers[last][0], last, new, affine, constants)
+                if further is None or not _fits(further, weight, new):
                     break
                 last, affine = readers[last][0], further
             if affine.scale is not const(1, weight.dtype):
-                news[last.output(0)] = _folded(new, weight, affine, last.name)
+                scale, shift = (_tabulated(x, new, last.name) for x in affine)
+                if all(
+                    (np.abs(np.asarray(x)) < _LARGEST_FACTOR).all()
+                    for x in evaluate([*map(read_tensor, (scale, shift))])
+                ):
+                    news[last.output(0)] = _folded(new, weight, scale, shift, last.name)
         news |= dict(zip(op.outputs, new.outputs, strict=True)) if new is not op else {}
     return [news.get(x, x) for x in outputs]
 
@@ -50,7 +59,13 @@ def fold_scales(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]
 def _weight(op: ComputeOp, constants: Constants) -> ProducerLoad | None:
     """The constant factor, if `op` is a plain sum of products."""
     whole = op.reduction
-    if whole is None or len(op.body) > 1 or whole.init or not whole.dtype.is_float or constants.has(op.output(0)):
+    if (
+        whole is None
+        or len(op.body) > 1
+        or whole.init
+        or whole.dtype not in (FLOAT32, FLOAT64)
+        or constants.has(op.output(0))
+    ):
         return None
     (term,), adder = whole.source, whole.combiner
     if adder.result[0] is not e.Add(adder.lhs[0], adder.rhs[0]) or not isinstance(term, e.Mul):
@@ -101,21 +116,31 @@ def _fits(affine: _Affine, weight: ProducerLoad, product: ComputeOp) -> bool:
     )
 
 
-def _folded(product: ComputeOp, weight: ProducerLoad, affine: _Affine, name: str) -> Tensor:
-    tensor, origin = read_tensor(weight), {axis.var: e.ZERO for axis in product.axis}
+def _tabulated(x: Expr, product: ComputeOp, name: str) -> ProducerLoad:
+    """A read of a tensor that holds `x` for each value of the product's axes that it depends on."""
+    used = [axis for axis in product.axis if axis.var in x.variables]
 
-    def at(x: Expr, places: Mapping[Expr, Expr]) -> Expr:
-        return with_values(x, origin | {var: index for var, index in places.items() if isinstance(var, e.Var)})
+    def rule(*indices: Expr) -> Expr:
+        return with_values(x, {axis.var: index for axis, index in zip(used, indices, strict=True)})
+
+    return ProducerLoad(compute([axis.dom.extent for axis in used], rule, name), tuple(axis.var for axis in used))
+
+
+def _folded(product: ComputeOp, weight: ProducerLoad, scale: Expr, shift: Expr, name: str) -> Tensor:
+    """Only that one factor changes, though the product may read its tensor again."""
+    tensor, whole = read_tensor(weight), product.reduction
+    assert whole is not None
+    extents: dict[Expr, Expr] = {axis.var: axis.dom.extent for axis in product.axis if axis.var in scale.variables}
 
     def scaled(*indices: Expr) -> Expr:
-        return tensor(*indices) * at(affine.scale, dict(zip(weight.indices, indices, strict=True)))
+        places = {var: index for var, index in zip(weight.indices, indices, strict=True) if isinstance(var, e.Var)}
+        return tensor(*indices) * with_values(scale, {axis.var: places.get(axis.var, e.ZERO) for axis in product.axis})
 
-    sums = reading(product, {tensor: compute(tensor.shape, scaled, f"{tensor.name}.scaled")}).output(0)
-    used = [n for n, axis in enumerate(product.axis) if axis.var in affine.shift.variables]
-    variables = [product.axis[n].var for n in used]
-    shift = compute(
-        [product.shape[n] for n in used],
-        lambda *i: at(affine.shift, dict(zip(variables, i, strict=True))),
-        f"{name}.shift",
-    )
-    return compute(product.shape, lambda *i: sums(*i) + shift(*(i[n] for n in used)), name)  # type: ignore[no-any-return]
+    def shifted(*indices: Expr) -> Expr:
+        return sums(*indices) + with_values(shift, {x.var: i for x, i in zip(product.axis, indices, strict=True)})
+
+    shape = [extents.get(index, extent) for index, extent in zip(weight.indices, tensor.shape, strict=True)]
+    a, b = whole.source[0].children
+    factor = weight.replace(producer=compute(shape, scaled, f"{tensor.name}.scaled"))
+    sums = product.with_body([whole.replace(source=(e.Mul(factor, b) if a is weight else e.Mul(a, factor),))]).output(0)  # type: ignore[arg-type]
+    return compute(product.shape, shifted, name)  # type: ignore[no-any-return]

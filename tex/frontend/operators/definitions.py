@@ -112,7 +112,7 @@ class Function(Definition):
             self._signature = inspect.signature(lambda *args, **named: None)
         parameters = self._signature.parameters.values()
         self._names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
-        self.takes_arguments = any(x.default is x.empty for x in parameters)
+        self.takes_arguments = any(x.default is x.empty or x.default is None for x in parameters)
 
     def kernel(self, call: Call) -> Kernel:
         inputs: list[Tensor] = []

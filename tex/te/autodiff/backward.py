@@ -19,7 +19,7 @@ from tex.te.autodiff.reducers import through_reduction
 from tex.te.autodiff.rules import Rule, step_of
 from tex.te.autodiff.scatters import Update, scattered, updates_of
 from tex.te.autodiff.stages import stage_over
-from tex.te.declare import compute
+from tex.te.declare import as_tensor, compute
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 from tex.tir.axis import Range
 from tex.tir.conditions import conjoin
@@ -35,7 +35,7 @@ def gradient(output: Any, inputs: Any, head: Tensor | None = None) -> list[Tenso
     `head` has the shape of `output`, perhaps after more dimensions, which the gradients then have too. Without it they
     are whole Jacobians, of shape `output.shape + input.shape`.
     """
-    output, inputs = compute((), lambda: output, "output") if isinstance(output, Expr) else output, as_list(inputs)
+    output, inputs = as_tensor(output), as_list(inputs)
     for x in (output, *inputs, *[head] * (head is not None)):
         if not isinstance(x, Tensor):
             raise ExpressionError(f"te.gradient takes tensors, not {x!r}", kind="wrong-type")
@@ -190,7 +190,7 @@ class _Backward:
             )
             raise ExpressionError(what, fix="give one for each input, as in `return (dx,)`", kind="no-gradient")
         for x, grad in zip(rule.input_tensors, grads, strict=True):
-            grad = compute((), lambda: grad, "grad") if isinstance(grad, Expr) else grad  # noqa: B023
+            grad = as_tensor(grad, "grad")
             if grad is not None and x in self.active:
                 if not isinstance(grad, Tensor) or not _are_equal(grad.shape, x.shape):
                     what = f"the bprop of {rule.name} gives {grad!r} for {x.name}, which has the shape {x.shape}"

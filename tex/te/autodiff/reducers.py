@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tex.arith.extremes import highest
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly
 from tex.dtype import INT64
 from tex.errors import ExpressionError
 from tex.te.autodiff.derivatives import only_where
@@ -61,9 +64,12 @@ def _through_product(op: ComputeOp, whole: Reduce, grad: Expr) -> tuple[Expr, Ex
 def _place(whole: Reduce) -> Expr:
     """The number of a term."""
     place: Expr = const(0, INT64)
-    for axis in whole.axis:
-        place = place * axis.dom.extent + (axis.var - axis.dom.min)
-    return place.astype("int32" if whole.dtype.bits <= 32 else INT64)
+    facts = Facts()
+    for axis in whole.axis:  # whose extent may depend on those before it
+        most = highest(Poly.of(axis.dom.extent), facts.loops.keys(), facts).expr()
+        place, facts = place * most + (axis.var - axis.dom.min), facts.within(axis.var, *axis.dom)
+    is_narrow = whole.dtype.bits <= 32 and not any(axis.dom.extent.reads for axis in whole.axis[1:])
+    return place.astype("int32" if is_narrow else INT64)
 
 
 def _winner(op: ComputeOp, whole: Reduce, place: Expr) -> Expr:

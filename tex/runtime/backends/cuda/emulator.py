@@ -96,6 +96,8 @@ class Emulator(Backend):
 class _Program(Program):
     def __init__(self, source: str, kernels: Sequence[KernelInfo], limits: Limits) -> None:
         text, flags = _as_cpp(source, kernels, limits.warp_size), [*_FLAGS]
+        # GCC can vectorize neighbouring loads under conditions wrongly.
+        flags += ["-fno-tree-loop-if-convert"] * ("Free Software Foundation" in find_compiler("c++").version)
         if finds_races := os.environ.get("TEX_CUDA_RACES", "").strip() not in ("", "0"):
             text, flags = f"{text}\n{header('races.h')}", [*flags, *_RACE_FLAGS]
         self._library = Library(find_compiler("c++").shared_library(text, flags))
