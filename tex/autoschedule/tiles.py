@@ -17,7 +17,7 @@ from tex.autoschedule.plan import Plan
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
-LATENCY = 5  # cycles, before a sum can take its next term, with one to spare
+LATENCY = 5.25  # cycles, before a sum can take its next term: 4 or 5, and a little to spare
 _MOST_VECTORS, _MOST_ROWS = 8, 12
 _SPARE_REGISTERS = 2  # with fewer, GCC keeps some sums on the stack
 _MOST_LINES = 48  # that a tile may take from as many rows of an operand, before they push each other out of the cache

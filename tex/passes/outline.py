@@ -4,7 +4,8 @@ for bx in blocks(n):            launch(f_kernel, [n, 1, 1, 1, 1, 1, 0])(B)
     B[bx] = 0             =>    def f_kernel(B):
                                     for bx in blocks(n): B[bx] = 0
 
-A C compiler's time grows faster than a function's length, so the large nests of a very long one move out too.
+A C compiler's time grows faster than a function's length, so the large nests of a very long one move out too. So does
+a tile of sums with a long loop: among other loops and an epilogue's constants, GCC may keep the sums on the stack.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from tex.dtype import HANDLE, INT64
 from tex.target.shared_memory import SharedLayout
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, Expr, Sub, ThreadVar, Var
+from tex.tir.expr import ONE, Expr, IntImm, Sub, ThreadVar, Var
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
 from tex.tir.stmt import (
@@ -37,6 +38,7 @@ from tex.tir.stmt import (
 )
 
 _LONGEST = 160  # stores
+_LEAST_SUMS, _LEAST_UPDATES = 8, 1024  # of a tile's vectors, which repay a call
 
 
 def outline_launches(function: PrimFunc, has_pointers: bool = True) -> tuple[PrimFunc, list[PrimFunc]]:
@@ -59,6 +61,8 @@ def outline_launches(function: PrimFunc, has_pointers: bool = True) -> tuple[Pri
             return moved(_task(stmt, *share), "task", share, (stmt.extent,))
         if is_long and isinstance(stmt, For) and _can_stand_alone(stmt, function):
             return moved(stmt, "part", (), ())
+        if isinstance(stmt, Allocate) and _is_long_tile(stmt) and _can_stand_alone(stmt, function):
+            return moved(stmt, "tile", (), ())
         return map_bodies(stmt, partial(visit, is_long=is_long))
 
     return function.with_body(visit(function.body, _is_long(function.body))), outlined
@@ -72,7 +76,20 @@ def _is_long(body: Stmt) -> bool:
     return _length(body) > _LONGEST or sum(isinstance(x, For) for x in statements(body)) > _LONGEST // 4
 
 
-def _can_stand_alone(loop: For, function: PrimFunc) -> bool:
+def _is_long_tile(scope: Allocate) -> bool:
+    sizes = zip(scope.buffers, scope.sizes, strict=True)
+    sums = sum(int(size) for x, size in sizes if x.dtype.lanes > 1 and x.scope == "local")
+    is_innermost = not any(isinstance(x, Allocate) for x in statements(scope.body))
+    return sums >= _LEAST_SUMS and is_innermost and _updates(scope.body) >= _LEAST_UPDATES
+
+
+def _updates(stmt: Stmt) -> int:
+    """How many stores it makes, but for a loop of symbolic extent, which counts once."""
+    count = sum(_updates(x) for x in stmt.children if isinstance(x, Stmt)) + isinstance(stmt, BufferStore)
+    return count * (stmt.extent.value if isinstance(stmt, For) and isinstance(stmt.extent, IntImm) else 1)  # type: ignore[no-any-return]
+
+
+def _can_stand_alone(loop: For | Allocate, function: PrimFunc) -> bool:
     """Whether it is a nest that repays a call, cannot fail, and shares no registers with what is around it."""
     inside = statements(loop.body)
     loops = [x for x in inside if isinstance(x, For)]
