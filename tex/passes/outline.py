@@ -86,7 +86,7 @@ def _is_long_tile(scope: Allocate) -> bool:
 def _updates(stmt: Stmt) -> int:
     """How many stores it makes, but for a loop of symbolic extent, which counts once."""
     count = sum(_updates(x) for x in stmt.children if isinstance(x, Stmt)) + isinstance(stmt, BufferStore)
-    return count * (stmt.extent.value if isinstance(stmt, For) and isinstance(stmt.extent, IntImm) else 1)  # type: ignore[no-any-return]
+    return count * (stmt.extent.value if isinstance(stmt, For) and isinstance(stmt.extent, IntImm) else 1)
 
 
 def _can_stand_alone(loop: For | Allocate, function: PrimFunc) -> bool:
