@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -181,6 +182,16 @@ def test_both_of_tvms_ways_to_run(tmp_path):
         load_param_dict(b"nonsense")
     with refused("bad-file"):
         graph_executor.create('{"nodes": []}', lib, tex.cpu())
+
+
+def test_a_graph_and_parameters_of_format_1_run():
+    frozen = Path(__file__).parent / "format_1"
+    text, X, W = (frozen / "graph.json").read_text(), te.placeholder((3,)), te.placeholder((3,))
+    kernel = tex.build(te.create_schedule(Y := X + W), [X, W, Y], name=json.loads(text)["steps"][0][0])
+    executor = graph_executor.create(text, kernel, tex.cpu())
+    executor.load_params((frozen / "params.npz").read_bytes())
+    executor.run(x=[10, 20, 30], w=[1, 2, 3])
+    assert executor.get_output(0).numpy().tolist() == [11, 22, 33]
 
 
 MAIN = """

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from running import numbers, refused
 
 import tex
 from tex import autotvm, te, topi, tune
+from tex.tune import trials
 from tex.tune.bench import Outcome
 from tex.tune.engine import Engine, as_strategy
 from tex.tune.parcels import pack, unpack
@@ -112,8 +114,8 @@ def trials_of(strategy, size, count, seed=0):
 
 @pytest.mark.parametrize("strategy", ["random", "grid", "genetic", "learned"])
 def test_a_small_space_is_measured_once_and_whole(strategy):
-    trials = trials_of(strategy, 2, 100)
-    assert len(trials) == len({tuple(x.config.values()) for x in trials}) == 16
+    measured = trials_of(strategy, 2, 100)
+    assert len(measured) == len({tuple(x.config.values()) for x in measured}) == 16
 
 
 @pytest.mark.thorough
@@ -239,8 +241,8 @@ def test_a_value_that_stands_twice_is_measured_once_and_two_lambdas_are_two():
         A = te.placeholder((1,))
         return te.create_schedule(B := te.compute((1,), lambda i: A[i], name="1 1 1 1")), [A, B]
 
-    trials = Engine(autotvm.task.create(twice, (), "c"), Formula(), tune.Genetic, 0).run(5)
-    assert sorted(x.notes["index"] for x in trials) == [0, 1, 3, 4]
+    measured = Engine(autotvm.task.create(twice, (), "c"), Formula(), tune.Genetic, 0).run(5)
+    assert sorted(x.notes["index"] for x in measured) == [0, 1, 3, 4]
 
 
 def test_trials_at_other_sizes_do_not_count():
@@ -248,3 +250,15 @@ def test_trials_at_other_sizes_do_not_count():
     small, large = (Engine(tune.Task(A, A + 1, sizes={"n": n}), Formula(), tune.Grid, 0) for n in (4, 40000))
     history = [small.record({}, Outcome((1,)))]
     assert [len(Engine(x.task, Formula(), tune.Grid, 0, history).space.records) for x in (small, large)] == [1, 0]
+
+
+def test_a_program_that_the_cpu_cannot_run_is_not_said_to_match_it():
+    A = te.placeholder((4,))
+    B = te.compute((4,), lambda i: tex.tir.call_pure_extern("float32", "__expf", A[i]))
+    s = te.create_schedule(B.op)
+    s[B].bind(B.op.axis[0], te.thread_axis("threadIdx.x"))
+    trials.load_sample(pack(tune.Task(A, B).candidate({})).sample, "cuda")
+    trials.time_module(pickle.dumps(tex.build(s, [A, B], "cuda")), 1, 1, {})
+    assert trials.find_wrong_result() == ""
+    with pytest.raises(tex.TexError, match="cannot be checked"):
+        trials.find_wrong_result(needs_the_cpu=True)

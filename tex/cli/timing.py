@@ -73,4 +73,4 @@ def _trial(parcel: Parcel, kind: str, checks: bool) -> tuple[tuple[float, ...], 
     except MemoryError as error:
         raise DeviceError("the tensors do not fit in memory", why=str(error), kind="out-of-memory") from None
     times = trials.time_module(module, _SLOW, REPEATS, {"number": 1, "min_repeat_ms": LEAST_SECONDS * 1e3})
-    return times, trials.find_wrong_result() if checks else ""
+    return times, trials.find_wrong_result(needs_the_cpu=True) if checks else ""

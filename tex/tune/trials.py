@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import statistics
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -54,6 +53,7 @@ class _Arguments:
     def __init__(self, sample: Sample, place: Device) -> None:
         self.sample, self.place = sample, place
         self.arrays = self._arrays_on(place)
+        self.refusal: TexError | None = None  # the CPU's, of the program
 
     def _arrays_on(self, place: Device) -> dict[Tensor, NDArray]:
         arrays = {x: empty(shape, x.dtype.element, place) for x, shape in self.sample.shapes.items()}
@@ -77,12 +77,13 @@ class _Arguments:
         """From the CPU, with no schedule if that is quick. Of a program that only a GPU runs, from its first trial."""
         results, arrays = self.sample.results, self._arrays_on(cpu())
         is_small = count_operations(results, self.sample.values) <= _MOST_PLAIN_OPERATIONS
-        with suppress(TexError):
+        try:
             schedule = create_schedule(results) if is_small else plan_for(results, Target("c")).schedule
             self.spoil_results(arrays)
             build(schedule, self.sample.args, "c")(*self.listed(arrays))
-            return self.results(arrays)
-        return self.results(self.arrays)
+        except TexError as error:
+            self.refusal, arrays = error, self.arrays
+        return self.results(arrays)
 
 
 _loaded: _Arguments
@@ -107,6 +108,9 @@ def time_module(built: bytes, to_beat: float, repeat: int, options: dict[str, An
     return first if is_done else first + times(repeat - len(first))
 
 
-def find_wrong_result() -> str:
+def find_wrong_result(needs_the_cpu: bool = False) -> str:
     """What is wrong with the results of the module that was timed last, if anything is."""
-    return find_difference(_loaded.sample, _loaded.results(_loaded.arrays), _loaded.wanted)
+    wanted = _loaded.wanted
+    if needs_the_cpu and _loaded.refusal is not None:
+        raise TexError("the results cannot be checked, as the CPU cannot run this program", why=_loaded.refusal.what)
+    return find_difference(_loaded.sample, _loaded.results(_loaded.arrays), wanted)
