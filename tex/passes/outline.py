@@ -18,7 +18,7 @@ from tex.dtype import HANDLE, INT64
 from tex.target.shared_memory import SharedLayout
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, Expr, IntImm, Sub, ThreadVar, Var
+from tex.tir.expr import ONE, Compare, Expr, IntImm, Sub, ThreadVar, Var
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
 from tex.tir.stmt import (
@@ -77,10 +77,13 @@ def _is_long(body: Stmt) -> bool:
 
 
 def _is_long_tile(scope: Allocate) -> bool:
+    """One whose loops test anything stays, so that the C compiler can move those tests further out."""
     sizes = zip(scope.buffers, scope.sizes, strict=True)
     sums = sum(int(size) for x, size in sizes if x.dtype.lanes > 1 and x.scope == "local")
-    is_innermost = not any(isinstance(x, Allocate) for x in statements(scope.body))
-    return sums >= _LEAST_SUMS and is_innermost and _updates(scope.body) >= _LEAST_UPDATES
+    inside = statements(scope.body)
+    if sums < _LEAST_SUMS or _updates(scope.body) < _LEAST_UPDATES or any(isinstance(x, Allocate) for x in inside):
+        return False
+    return not any(find(x.body, Compare) for x in inside if isinstance(x, For))
 
 
 def _updates(stmt: Stmt) -> int:
