@@ -59,9 +59,13 @@ def load_records(filename: AnyPath) -> Iterator[Pair]:
 def load_best_record(
     filename: AnyPath, workload_key: str | None = None, target: Any = None, include_compatible: bool = False
 ) -> Pair | tuple[None, None]:
+    """A workload that was edited keeps its key, so only the trials of the graph that it last had count."""
+    records = read_log(filename)
+    graphs = {x.notes["workload_key"]: x.program for x in records if "workload_key" in x.notes}
+    current = (x for x in records if x.program == graphs.get(x.notes.get("workload_key"), x.program))
     pairs = [
         (inp, result)
-        for inp, result in load_records(filename)
+        for inp, result in map(as_pair, current)
         if not result.error_no
         and workload_key in (None, inp.task.workload_key)
         and (target is None or Target(target).kind.device == inp.task.target.kind.device)

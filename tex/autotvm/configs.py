@@ -35,6 +35,10 @@ class KnobSpace:
 
     num_output = property(lambda self: 0 if self[0].kind == "ot" else len(self[0].plain))
 
+    @property
+    def values(self) -> list[Any]:
+        return [x.plain for x in self.entities]
+
     def __len__(self) -> int:
         return len(self.entities)
 
@@ -236,6 +240,12 @@ class FallbackConfigEntity(ConfigEntity):
 
     def __init__(self) -> None:
         super().__init__(-1, None, {})
+
+    def _define(self, name: str, outputs: int, make: Callable[[], KnobSpace]) -> list[Axis]:
+        """It outlives a run of the template, so a knob that is now defined otherwise starts afresh."""
+        if name in self.space_map and self.space_map[name].values != make().values:
+            self._entity_map.pop(name, None)
+        return super()._define(name, outputs, make)
 
     def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
         """From the innermost loop out, take the largest factor that is within its limit. -1 is no limit."""

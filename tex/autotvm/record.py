@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from tex.autotvm.configs import ConfigEntity
+from tex.autotvm.edits import without_outdated
 from tex.autotvm.entities import BY_KIND
 from tex.autotvm.workloads import Workload, args_to_workload, serialize_args, workload_key
 from tex.errors import ArgumentError, TexError
@@ -40,6 +41,7 @@ class LoggedTask(NamedTuple):
     name: str
     args: tuple[Any, ...]
     device: str
+    graph: str = ""  # the key of what its template declared
 
     @property
     def workload(self) -> Workload:
@@ -72,11 +74,13 @@ def as_pair(record: Record) -> tuple[MeasureInput, MeasureResult]:
     name, *args = serialize_args(record.notes["workload"])
     entities = {knob: BY_KIND[record.notes["kinds"][knob]](value) for knob, value in record.config.items()}
     config = ConfigEntity(record.notes.get("index", -1), None, entities)
-    return MeasureInput(Target(record.target), LoggedTask(name, tuple(args), record.device), config), result_of(record)
+    task = LoggedTask(name, tuple(args), record.device, record.notes.get("graph", ""))
+    return MeasureInput(Target(record.target), task, config), result_of(record)
 
 
 def from_pair(inp: MeasureInput, result: MeasureResult) -> Record:
-    config, is_good = inp.config, not result.error_no
+    config, is_good, graph = inp.config, not result.error_no, getattr(inp.task, "graph", "")
+    notes = {"workload": inp.task.workload, "kinds": {x: config[x].kind for x in config}, "index": int(config.index)}
     return Record(
         program=workload_key(inp.task.workload),
         target=target_key(Target(inp.target)),
@@ -86,7 +90,7 @@ def from_pair(inp: MeasureInput, result: MeasureResult) -> Record:
         failure=FAILURES[min(result.error_no, MeasureErrorNo.UNKNOWN_ERROR)],
         message="" if is_good else " ".join(map(str, result.costs)),
         date=result.timestamp,
-        notes={"workload": inp.task.workload, "kinds": {x: config[x].kind for x in config}, "index": int(config.index)},
+        notes=notes | {"graph": graph} if graph else notes,
     )
 
 
@@ -147,8 +151,7 @@ def pick_best(in_file: AnyPath, out_file: AnyPath) -> None:
 
     A line of `out_file` that tex cannot read stays there.
     """
-    best: dict[tuple[str, str, str], tuple[float, str]] = {}
-    source, target, unread = as_path(in_file), as_path(out_file), []
+    source, target, good, unread = as_path(in_file), as_path(out_file), [], []
     read_records(source, _as_record)  # which reports what it skips
     for path in dict.fromkeys([source, *[target] * target.exists()]):
         for line in filter(str.strip, read_text(path, "replace").split("\n")):
@@ -157,6 +160,9 @@ def pick_best(in_file: AnyPath, out_file: AnyPath) -> None:
             except (ValueError, RecursionError):
                 unread += [line] * path.samefile(target) if target.exists() else []
                 continue
-            if (entry := (result_of(record).seconds, line))[0] < math.inf:
-                best[record.key] = min(best.get(record.key, entry), entry, key=lambda x: x[0])
+            if (seconds := result_of(record).seconds) < math.inf:
+                good.append((record, (seconds, line)))
+    best: dict[tuple[str, str, str], tuple[float, str]] = {}
+    for record, entry in without_outdated(good):
+        best[record.key] = min(best.get(record.key, entry), entry, key=lambda x: x[0])
     write(target, "".join(f"{line}\n" for line in [*unread, *(line for _, line in best.values())]))

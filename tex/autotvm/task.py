@@ -13,6 +13,7 @@ from tex.autoschedule.choices import Config, Knob
 from tex.autoschedule.machine import Machine
 from tex.autotvm.configs import ConfigSpace, FallbackConfigEntity
 from tex.autotvm.dispatch import ApplyConfig, DispatchContext, forget_fallbacks
+from tex.autotvm.edits import is_outdated
 from tex.autotvm.entities import InstantiationError
 from tex.autotvm.workloads import args_to_workload, deserialize_args, serialize_args, workload_key
 from tex.driver.parameters import free_inputs
@@ -22,6 +23,8 @@ from tex.schedule.schedule import Schedule
 from tex.target.target import Target
 from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 from tex.tir.indices import as_list
+from tex.tune.keys import program_key
+from tex.tune.records import Record
 from tex.tune.samples import Sample, count_operations
 from tex.tune.tasks import Candidate, Tunable
 
@@ -121,6 +124,7 @@ class Task(Tunable):
         self.ref_input: Sequence[Any] = ()
         self.config_space = ConfigSpace()
         schedule, tensors = self._run(self.config_space)
+        self.graph = program_key(x for op in schedule.outputs for x in op.outputs)
         self.flop = self.config_space.flop or count_operations(Sample.of(schedule, tensors, {}, {}).results, {})
 
     operations = property(lambda self: self.flop)
@@ -184,7 +188,11 @@ class Task(Tunable):
 
     def notes(self, config: Config) -> dict[str, Any]:
         kinds = {name: space[0].kind for name, space in self.config_space.space_map.items()}
-        return {"workload": self.workload, "kinds": kinds, "index": self.index_of(config)}
+        return {"workload": self.workload, "kinds": kinds, "index": self.index_of(config), "graph": self.graph}
+
+    def counts(self, record: Record) -> bool:
+        untuned = {name: knob.value for name, knob in self._untuned.items()}
+        return super().counts(record) and not is_outdated(record, Record(*record.key, untuned, notes=self.notes({})))
 
     def __repr__(self) -> str:
         return f"Task(func_name={self.name}, args={self.args}, kwargs={self.kwargs}, workload={self.workload})"

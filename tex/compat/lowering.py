@@ -11,7 +11,7 @@ from tex.passes.simplify import simplify_statements
 from tex.tir.axis import Range
 from tex.tir.expr import Expr, Var
 from tex.tir.function import IRModule, PrimFunc
-from tex.tir.rules import CallEffectKind, Rule, call_intrin, register_intrin_lowering, register_op_attr
+from tex.tir.rules import Rule, call_intrin, register_intrin_lowering, register_op_attr
 from tex.tir.stmt import Stmt, as_stmt
 from tex.tir.transform import Apply, Pass, PassContext
 
@@ -73,7 +73,7 @@ def simplifying_pass() -> Pass:
 
 def call_pure_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
     """An intrinsic needed no declaration then, and its rule could come later."""
-    register_op_attr(func_name, "TCallEffectKind", CallEffectKind.Pure)
+    register_op_attr(func_name, "TCallEffectKind")  # with no value, which leaves an effect that was declared
     return call_intrin(dtype, func_name, *args)
 
 

@@ -88,7 +88,11 @@ class Operator:
 
 
 def operator(name: str, results: Callable[[Attrs], int] | None = None) -> Callable[[Rule], Operator]:
-    return lambda rule: OPERATORS.setdefault(name, Operator(name, rule, results))
+    def register(rule: Rule) -> Operator:
+        OPERATORS[name] = Operator(name, rule, results)
+        return OPERATORS[name]
+
+    return register
 
 
 def operators_in(namespace: str) -> dict[str, Operator]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import itertools
 import numbers
 import re
 import struct
+import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -50,6 +52,7 @@ _functions: dict[str, Callable[..., Any]] = {
     "tex.cudnn.conv2d": _in_module("nvidia", "conv2d"),
     "tex.aot": _in_module("aot", "call"),
 }
+_owners: dict[str, object] = {}  # for each of the users' names, the module that registered it
 
 
 @overload
@@ -59,7 +62,10 @@ def register_func(func_name: str, f: F, override: bool = False) -> F: ...
 @overload
 def register_func(func_name: str, f: None = None, override: bool = False) -> Callable[[F], F]: ...
 def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
-    """Give a function a global name. It is also a decorator, which without a name takes the function's own."""
+    """Give a function a global name. It is also a decorator, which without a name takes the function's own.
+
+    To replace one needs `override`; but not in a notebook, where a cell that runs again replaces what cells registered.
+    """
     if callable(func_name) and f is None:
         func_name, f = getattr(func_name, "__name__", None), func_name
     if not isinstance(func_name, str):
@@ -70,9 +76,11 @@ def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
         return partial(register_func, func_name, override=override)
     if not callable(f):
         raise ArgumentError(f"cannot register {f!r} as {func_name!r}: it is not a function")
-    if func_name in _functions and not override:
+    owner = sys._getframe(1).f_globals.get("__name__", "")
+    is_run_again = _owners.get(func_name) == owner and hasattr(builtins, "get_ipython")  # there while a cell runs
+    if func_name in _functions and not override and not is_run_again:
         raise ArgumentError(f"a function is already registered as {func_name!r}", fix="pass override=True")
-    _functions[func_name] = f
+    _functions[func_name], _owners[func_name] = f, owner
     return f
 
 

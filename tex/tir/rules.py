@@ -27,7 +27,7 @@ _OTHER_NAMES = {"pow": "power", "fabs": "abs", "rint": "nearbyint"}  # C's, and 
 
 _rules: dict[tuple[str, str], dict[int, Rule]] = {}  # by intrinsic and target, and then by level
 _declared = {*MATH, "popcount", "tvm_storage_sync"}
-_impure = {"atomic_add"}
+_impure: set[str] = set()  # of those that users declare
 
 
 class CallEffectKind(IntEnum):
@@ -45,8 +45,9 @@ def _bare(op_name: object) -> str:
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
     """Declare an intrinsic, as in `register_op_attr("tir.mylog", "TCallEffectKind", CallEffectKind.Pure)`."""
-    if attr_key == "TCallEffectKind" and value not in (None, CallEffectKind.Pure, CallEffectKind.ExprAnnotation):
-        _impure.add(_bare(op_name))
+    if attr_key == "TCallEffectKind" and value is not None:
+        is_pure = value in (CallEffectKind.Pure, CallEffectKind.ExprAnnotation)
+        (_impure.discard if is_pure else _impure.add)(_bare(op_name))
     _declared.add(_bare(op_name))
     return (lambda given: given) if value is None else value
 
@@ -97,7 +98,7 @@ def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
     if name not in _declared:
         fix = f"{suggest(name, sorted(_declared))}; or declare it with tex.ir.register_op_attr"
         raise ExpressionError(f"unknown intrinsic {func_name!r}", fix=fix, kind="unknown-name")
-    return (ImpureIntrinsic if name in _impure else Call)(dtype, name, args)  # type: ignore[arg-type]
+    return (ImpureIntrinsic if name in (*_impure, "atomic_add") else Call)(dtype, name, args)  # type: ignore[arg-type]
 
 
 def _derived(name: str, rule: Callable[[Expr, Expr], Expr]) -> None:

@@ -51,8 +51,8 @@ class Engine:
         self, task: Tunable, bench: Bench, strategy: StrategyMaker, seed: int | None, history: Iterable[Record] = ()
     ) -> None:
         self.task, self.bench, self.key = task, bench, (task.program, target_key(task.target), bench.device)
-        self.space, conditions = Space(task, bench.machine), task.notes({}).get("conditions")
-        self.space.records += [x for x in history if x.key == self.key and x.conditions == conditions]
+        self.space = Space(task, bench.machine)
+        self.space.records += [x for x in history if x.key == self.key and task.counts(x)]
         self._seen = {config_key(x.config) for x in self.space.records}  # and the scripts
         chance = random.Random(None if seed is None else f"{seed} {len(self.space.records)}")  # new draws on resuming
         self._fresh = self._fresh_configs(strategy(self.space, chance))

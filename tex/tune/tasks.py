@@ -18,6 +18,7 @@ from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.expr import Var
 from tex.tune.keys import program_key
+from tex.tune.records import Record
 from tex.tune.samples import Sample, count_operations
 
 
@@ -50,6 +51,10 @@ class Tunable(ABC):
     def notes(self, config: Config) -> dict[str, Any]:
         """What its record should say besides. Times count for each other only under the same "conditions"."""
         return {}
+
+    def counts(self, record: Record) -> bool:
+        """Whether an earlier trial of its program, on this target and device, is as good as one made now."""
+        return bool(record.conditions == self.notes({}).get("conditions"))
 
 
 class Task(Tunable):

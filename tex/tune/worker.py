@@ -18,6 +18,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
+import cloudpickle
+
 from tex.errors import InternalError, TexError
 
 _Result = TypeVar("_Result")
@@ -42,7 +44,7 @@ class Worker:
     def call(self, function: Callable[..., _Result], *args: Any, timeout: float | None = None) -> _Result:
         """A TexError is raised here as it was there. Starting the process does not count towards `timeout`."""
         process = self._process or self._start()
-        message, is_late = pickle.dumps((function, args)), threading.Event()
+        message, is_late = cloudpickle.dumps((function, args)), threading.Event()
 
         def expire() -> None:
             is_late.set()
