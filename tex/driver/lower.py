@@ -13,7 +13,7 @@ from tex.driver.parameters import as_buffer, find_parameters, free_inputs, natur
 from tex.driver.signature import Signature
 from tex.errors import ArgumentError, TexError, limited_depth, warn
 from tex.passes import pipeline
-from tex.passes.barriers import find_divergent_barriers
+from tex.passes.divergent_barriers import find_divergent_barriers
 from tex.passes.pragmas import find_imports, warn_of_unknown_pragmas
 from tex.schedule.bounds import infer_bounds
 from tex.schedule.checked_reads import Checks

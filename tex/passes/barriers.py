@@ -11,10 +11,10 @@ This runs on the nest as it was built, where guards cover single stores: a barri
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
-from tex.errors import ScheduleError, warn
+from tex.errors import warn
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjuncts
 from tex.tir.expr import EQ, LT, ONE, BufferLoad, Expr, IntImm, Var
@@ -31,7 +31,6 @@ from tex.tir.stmt import (
     LetStmt,
     SeqStmt,
     Stmt,
-    ThreadReduce,
     While,
     buffers_read,
     buffers_written,
@@ -41,7 +40,6 @@ from tex.tir.stmt import (
     parts_of,
     rewrite_statements,
     seq,
-    statements,
 )
 
 Accesses = dict[tuple[Buffer, str], None]  # an ordered set of (buffer, "read" or "write")
@@ -166,26 +164,3 @@ def _in_order(parts: list[_Guarded]) -> _Guarded:
         pending = part.tail if part.synchronizes else pending | part.tail
         synchronized |= part.synchronizes
     return _Guarded(seq(out), head, pending, synchronized)
-
-
-def find_divergent_barriers(stmt: Stmt) -> Iterator[ScheduleError]:
-    """In a schedule, only a loop whose extent is read from a tensor can run differently in two threads of a block."""
-    everything = statements(stmt)
-    varying = {x.loop_var for x in everything if isinstance(x, For) and x.level == "threadIdx"}
-    for named in (x for x in reversed(everything) if isinstance(x, LetStmt) and varying & x.value.variables):
-        varying.add(named.var)
-    for outer in (x for x in everything if isinstance(x, For | IfThenElse)):
-        if varying & (control := outer.extent if isinstance(outer, For) else outer.condition).variables:
-            for wait in (part for part in statements(outer) if isinstance(part, Barrier | ThreadReduce)):
-                buffers = wait.buffers if isinstance(wait, Barrier) else [wait.accumulators[0].buffer]
-                place = outer.loop_var.name if isinstance(outer, For) else f"`if {control}`"
-                yield ScheduleError(
-                    f"the threads cannot wait for {buffers[0].name if buffers else 'each other'} inside {place}",
-                    at=buffers[0].span if buffers else None,
-                    why=f"`{control}` differs from thread to thread, so some would never come",
-                    fix=f"compute {buffers[0].name} outside it, or make it local"
-                    if buffers
-                    else "move the barrier out",
-                    kind="divergent-barrier",
-                )
-                return

@@ -19,7 +19,8 @@ from tex.errors import ScheduleError
 from tex.passes.context import map_in_context
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjuncts
-from tex.tir.expr import LT, Add, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, StringImm, Var
+from tex.tir.divergence import Divergence
+from tex.tir.expr import LT, Add, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, StringImm
 from tex.tir.external import Address
 from tex.tir.node import Node, find, rewrite, walk
 from tex.tir.stmt import (
@@ -28,7 +29,6 @@ from tex.tir.stmt import (
     Evaluate,
     For,
     IfThenElse,
-    LetStmt,
     Stmt,
     While,
     buffers_allocated,
@@ -143,32 +143,10 @@ def _check_whole_warps(kernel: For, calls: list[MatrixCall]) -> None:
     if along is None or not isinstance(along.extent, IntImm) or along.extent.value % MATRIX_LANES:
         why = f"threadIdx.x has {along.extent if along else 1} threads, which are not whole warps"
         raise _refusal(first, why, f"bind loops of {MATRIX_LANES} to threadIdx.x, and the warps to threadIdx.y and z")
-    differing = _by_lane(kernel, along.loop_var)
-    for control in (x for x in _controls(kernel) if _uses(x, differing)):
+    for control in filter(Divergence(kernel, [along.loop_var]).affects, _controls(kernel)):
         if not (isinstance(control, LT) and control.a is along.loop_var and Poly.of(control.b).value == MATRIX_LANES):
             why = f"the lanes of a warp must make each call together, but `{control}` differs between them"
             raise _refusal(first, why, "leave threadIdx.x unbound in the tensorized stages")
-
-
-def _uses(x: Expr, names: set[Var | Buffer]) -> bool:
-    return bool(x.variables & names) or any(type(y) is BufferLoad and y.buffer in names for y in find(x, BufferLoad))
-
-
-def _by_lane(kernel: For, lane: Var) -> set[Var | Buffer]:
-    """The variables and the local arrays that are computed from the lane's number."""
-    found: set[Var | Buffer] = {lane}
-    known = 0
-    while known < len(found):
-        known = len(found)
-        for stmt in statements(kernel):
-            match stmt:
-                case LetStmt(var, value) if _uses(value, found):
-                    found.add(var)
-                case BufferStore(buffer, value) if buffer.scope == "local" and _uses(value, found):
-                    found.add(buffer)
-                case IfThenElse(condition) | While(condition) if _uses(condition, found):
-                    found.update(x.buffer for x in find(stmt, BufferStore) if x.buffer.scope == "local")
-    return found
 
 
 def _controls(kernel: For) -> Iterator[Expr]:

@@ -24,6 +24,7 @@ from tex.schedule.kernels import within_threads
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
+from tex.tir.divergence import Divergence
 from tex.tir.expr import Expr, ThreadVar, Var
 from tex.tir.indices import with_values
 from tex.tir.scopes import free_names
@@ -192,17 +193,7 @@ class Gathered:
         return seq([*done, *pending])
 
     def _check_barriers_are_reached(self, body: Stmt) -> None:
-        varying: set[object] = {index for index in self._indices.values() if index.level == "threadIdx"}
-
-        def varies(x: Expr) -> bool:
-            return not varying.isdisjoint([*x.variables, *(y for y in buffers_read(x) if y.scope == "local")])
-
-        count = 0
-        while count < (count := len(varying)):
-            for stmt in statements(body):
-                if any(isinstance(child, Expr) and varies(child) for child in stmt.children):
-                    varying.update([stmt.var] if isinstance(stmt, LetStmt) else buffers_written(stmt))
-                    varying.update([stmt.loop_var] if isinstance(stmt, For) else [])
+        varies = Divergence(body, [index for index in self._indices.values() if index.level == "threadIdx"]).affects
         for stmt in (x for x in statements(body) if isinstance(x, For) and varies(x.extent)):
             for barrier in (part for part in statements(stmt) if isinstance(part, Barrier)):
                 raise ScheduleError(

@@ -1,0 +1,63 @@
+"""Refuse a barrier that only some threads of a block would reach.
+
+for tx in threads(8):
+    for k in range(Length[tx]):
+        barrier()
+
+In a schedule, only a loop whose extent is read from a tensor can run differently in two threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+from tex.errors import ScheduleError
+from tex.tir.divergence import Divergence
+from tex.tir.expr import Expr
+from tex.tir.stmt import Barrier, For, IfThenElse, Stmt, ThreadReduce, hardware_loops
+
+Wait = Barrier | ThreadReduce
+Control = For | IfThenElse
+
+
+def find_divergent_barriers(stmt: Stmt) -> Iterator[ScheduleError]:
+    """Users who write a barrier may know that their threads' arrays agree, so for those only names are followed."""
+    threads = {loop.loop_var for loop in hardware_loops(stmt) if loop.level == "threadIdx"}
+
+    @cache
+    def divergences(through_arrays: bool) -> list[Divergence]:
+        return [Divergence(stmt, [index], through_arrays) for index in threads]  # a team may span just one of them
+
+    for wait, around in _waits(stmt, ()) if threads else ():
+        is_users = isinstance(wait, Barrier) and not wait.buffers
+        for outer in reversed(around):
+            test = _test_of(outer)
+            if (test.variables or test.reads) and any(x.affects(test) for x in divergences(not is_users)):
+                yield _refusal(wait, outer)
+                return
+
+
+def _waits(stmt: Stmt, around: tuple[Control, ...]) -> Iterator[tuple[Wait, tuple[Control, ...]]]:
+    """Each with the loops and the branches around it. All threads of a block run the hardware's loops."""
+    if isinstance(stmt, Wait):
+        yield stmt, around
+    elif isinstance(stmt, IfThenElse) or (isinstance(stmt, For) and not stmt.is_hardware):
+        around = (*around, stmt)
+    for body in (x for x in stmt.children if isinstance(x, Stmt)):
+        yield from _waits(body, around)
+
+
+def _test_of(control: Control) -> Expr:
+    return control.extent if isinstance(control, For) else control.condition
+
+
+def _refusal(wait: Wait, outer: Control) -> ScheduleError:
+    place = outer.loop_var.name if isinstance(outer, For) else f"`if {outer.condition}`"
+    why = f"`{_test_of(outer)}` differs from thread to thread, so some would never come"
+    if buffers := wait.buffers if isinstance(wait, Barrier) else [wait.accumulators[0].buffer]:
+        name, at, fix = buffers[0].name, buffers[0].span, f"compute {buffers[0].name} outside it, or make it local"
+    else:
+        name, at, fix = "each other", None, "move the barrier out"
+    what = f"the threads cannot wait for {name} inside {place}"
+    return ScheduleError(what, at=at, why=why, fix=fix, kind="divergent-barrier")
