@@ -315,6 +315,33 @@ def test_a_broadcast_buffer_stretches_dimensions_of_one(target):
         check(s, [A, B], [numbers(2, 5)], numbers(3, 5), target=target, binds=binds)
 
 
+@pytest.mark.parametrize("is_gathered", [False, True])
+def test_checked_reads_keep_to_the_array_that_is_broadcast(is_gathered):
+    A, Places = te.placeholder((n if is_gathered else te.var("p"),), name="A"), te.placeholder((n,), "int32")
+    B = te.compute((n,), lambda i: A[Places[i] if is_gathered else i], name="B")
+    binds = {A: tir.decl_buffer((te.var("q"),) if is_gathered else A.shape, buffer_type="auto_broadcast")}
+    s, places = te.create_schedule(B.op), np.arange(5, dtype="int32")
+    for a in (numbers(1), numbers(5)):
+        func = check(s, [A, Places, B], [a, places], np.broadcast_to(a, 5).copy(), binds=binds, checked=True)
+    with pytest.raises(tex.TexError, match="outside"):
+        func(numbers(9)[:2], places, numbers(5))
+
+
+def test_statements_cannot_read_past_an_array_that_is_broadcast():
+    def copy(ins, outs):
+        ib = tir.ir_builder.create()
+        with ib.for_range(0, n) as i:
+            ib.emit(outs[0].vstore([i], ins[0][i]))
+        return ib.get()
+
+    A = te.placeholder((n,), name="A")
+    B, binds = te.extern((n,), [A], copy), {A: tir.decl_buffer((te.var("q"),), buffer_type="auto_broadcast")}
+    for a in (numbers(1), numbers(5)):
+        func = check(te.create_schedule(B.op), [A, B], [a], np.broadcast_to(a, 5).copy(), binds=binds)
+    with refused("argument-mismatch", "must be 1 or 5, but it is 2"):
+        func(numbers(9)[:2], numbers(5))
+
+
 def test_cuda_has_its_own_math_functions():
     A, a = te.placeholder((5,), name="A"), np.linspace(0.5, 2.5, 5, dtype="float32")
     functions = {"cbrtf": np.cbrt, "rcbrtf": lambda x: 1 / np.cbrt(x), "__sinf": np.sin, "__cosf": np.cos}

@@ -19,8 +19,7 @@ def find_in_place_pairs(schedule: Schedule, program: Program, buffers: dict[Tens
     readers: dict[Tensor, dict[Placed, bool]] = {}  # and whether they read only their own position
     for stage in stages:
         own = stage.op.axis
-        limits = [limit for dom in stage.reductions.values() for limit in dom]
-        for read in (read for part in (*stage.op.body, *limits) for read in reads_in(part)):
+        for read in (read for part in stage.expressions for read in reads_in(part)):
             is_own = len(own) == len(read.indices) and all(map(_is_position, own, read.indices))
             entry = readers.setdefault(read_tensor(read), {})
             entry[stage] = entry.get(stage, True) and is_own and _is_pointwise(stage.op)

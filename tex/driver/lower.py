@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 
 from tex.arith.facts import Facts
 from tex.driver.collector import collector_paused
 from tex.driver.in_place import find_in_place_pairs
+from tex.driver.omissions import find_omissions
 from tex.driver.parameters import as_buffer, find_parameters, free_inputs, natural_arguments
 from tex.driver.signature import Signature
 from tex.errors import ArgumentError, TexError, limited_depth, warn
@@ -18,14 +18,14 @@ from tex.passes.pragmas import find_imports, warn_of_unknown_pragmas
 from tex.schedule.bounds import infer_bounds
 from tex.schedule.checked_reads import Checks
 from tex.schedule.checks import find_problems
-from tex.schedule.coverage import Verdict, check_arguments_are_written
+from tex.schedule.coverage import check_arguments_are_written
 from tex.schedule.nest import Nest
 from tex.schedule.placement import place_stages
 from tex.schedule.predicates import check_store_predicates
 from tex.schedule.reads import Reads
-from tex.schedule.scans import find_feeders
 from tex.schedule.schedule import Schedule
 from tex.schedule.storage import Storage
+from tex.schedule.verdicts import Verdict
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar, Range
@@ -63,7 +63,7 @@ def lower(
 def InferBound(sch: Schedule) -> dict[IterVar, Range]:
     """The range of every axis of every stage that has loops."""
     ranges: dict[IterVar, Range] = {}
-    for known in infer_bounds(place_stages(_checked(sch), (), Checks(False).guard).stages, Facts()).values():
+    for known in infer_bounds(place_stages(_checked(sch), ()).stages, Facts()).values():
         ranges |= {axis: Range(ZERO, extent) for axis, extent in known.loops.extents.items()}
         ranges |= {**known.loops.region, **known.loops.reductions}
     return ranges | {x.op.scan_axis: x.op.scan_axis.dom for x in sch.stages if isinstance(x.op, ScanOp)}
@@ -86,27 +86,21 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
     schedule = _checked(schedule)
     parameters = find_parameters(schedule, args, binds)
     buffers = {x: buffer for x, buffer in parameters.items() if isinstance(x, Tensor) and isinstance(buffer, Buffer)}
-    given = {tensor.op for tensor in buffers}
-    feeders = find_feeders({stage.origin_op: stage.op for stage in schedule.stages}, {*given, *schedule.outputs})
-    checks = Checks(checked, {schedule[op].op for op in feeders})
-    program = place_stages(schedule, given, checks.guard)
-    signature = Signature(parameters, schedule, program)
-    in_place = find_in_place_pairs(schedule, program, buffers)
-    function = PrimFunc(str(name), (*parameters.values(),), NOTHING, signature.sizes, signature.requirements, in_place)
-
-    facts = Facts(function.assumptions)
-    reads = Reads(schedule, buffers, facts)
-    if reads.suspects and (feeders or not checked):  # only now is it known which reads must test themselves
-        checks.unproved = cache(reads.unproved)
-        program = place_stages(schedule, given, checks.guard)
-    bounds = infer_bounds(program.stages, facts)
     missing = {x: as_buffer(x, schedule) for x in free_inputs(schedule) if x not in buffers}  # a problem, but drawable
+    given, signature = {tensor.op for tensor in buffers}, Signature(parameters, schedule)
+    declared = PrimFunc(str(name), (*parameters.values(),), NOTHING, signature.sizes, signature.requirements)
+    facts = Facts(declared.assumptions)
+
+    reads = Reads(schedule, buffers, facts)  # before inlining erases the shapes that they must keep to
+    checks = Checks(checked, reads)
+    program = place_stages(schedule, given, checks.guard)
+    bounds = infer_bounds(program.stages, facts)
     storage = Storage(schedule, program, bounds, buffers | missing)
     nest = Nest(program, bounds, storage, facts, checks)
     body = pipeline.run(pipeline.for_reading(facts, nest.unwatched), nest.body)
 
     verdicts: list[Verdict] = [
-        *signature.find_problems(),
+        *find_omissions(program, buffers, missing, signature.known),
         *find_problems(bounds),
         *check_store_predicates(bounds, facts),
         *reads.verdicts,
@@ -114,11 +108,16 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
         *find_divergent_barriers(body),  # after that, since no scope would mend an argument
         *nest.verdicts,
     ]
-    problems = tuple(x for x in verdicts if isinstance(x, TexError))
     at_call = {x.condition: x for x in verdicts if isinstance(x, Requirement) and signature.can_check(x)}
-    requirements = (*function.requirements, *at_call.values())
-    function = replace(function, body=body, requirements=requirements, problems=problems)
-    return _customized(replace(function, fault_sites=tuple(checks.sites)), facts)
+    function = replace(
+        declared,
+        body=body,
+        requirements=(*declared.requirements, *at_call.values()),
+        in_place=find_in_place_pairs(schedule, program, buffers),
+        problems=tuple(x for x in verdicts if isinstance(x, TexError)),
+        fault_sites=tuple(checks.sites),
+    )
+    return _customized(function, facts)
 
 
 def _customized(function: PrimFunc, facts: Facts) -> PrimFunc:

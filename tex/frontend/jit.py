@@ -24,7 +24,6 @@ from tex.dtype import BFLOAT16
 from tex.errors import ArgumentError
 from tex.runtime.devices import device
 from tex.runtime.ndarray import NDArray, array, empty, from_dlpack, numpy_empty
-from tex.schedule.placement import Program
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.target import Target
 from tex.te.tensor import Tensor
@@ -81,7 +80,7 @@ class Jitted:
             args, target, choices, lambda: build(self.schedule, args, target, name=name, checked=checked)
         )
         plain = create_schedule(self.outputs)
-        self._sizes = Signature(find_parameters(plain, self.inputs, None), plain, Program([], [])).sizes
+        self._sizes = Signature(find_parameters(plain, self.inputs, None), plain).sizes
         for var in (var for x in self.outputs for extent in x.shape for var in find(extent, Var)):
             if var not in self._sizes and var not in set(self.inputs):
                 what, fix = (

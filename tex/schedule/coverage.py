@@ -1,44 +1,22 @@
-"""That every element of an argument is written, and the words in which such claims are put to isl and to the user.
-
-A claim is proved, refuted by an example, or left as a condition for the call to check. An argument that may be left
-partly unwritten is refused.
-"""
+"""That every element of an argument is written. One that may be left partly unwritten is refused."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 
-from tex.arith.facts import Facts, opposite
-from tex.arith.isl.failures import Failure, Points, find_failure, never_fails
-from tex.errors import ScheduleError, TexError
+from tex.arith.facts import Facts
+from tex.arith.isl.failures import Points, find_failure, never_fails
+from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
 from tex.schedule.placement import Placed
+from tex.schedule.verdicts import Verdict, as_text, required, within
 from tex.te.tensor import Operation
 from tex.tir import expr as e
 from tex.tir.axis import AxisKind, Range
-from tex.tir.conditions import compare_indices, conjoin, conjuncts, is_inside
+from tex.tir.conditions import compare_indices, conjoin, conjuncts
 from tex.tir.expr import Expr, ProducerLoad, Var
-from tex.tir.function import Requirement
 from tex.tir.indices import with_values
-from tex.tir.node import find
-
-Verdict = TexError | Requirement
-
-
-def within(ranges: Mapping[Var, Range]) -> list[Expr]:
-    return [is_inside([e.Sub(var, dom.min)], [dom.extent]) for var, dom in ranges.items()]
-
-
-def required(failure: Failure, what: str, involved: Iterable[Expr], axes: Iterable[Var]) -> Requirement:
-    sizes = {var: None for x in (failure.when, *involved) for var in find(x, Var) if var.dtype.is_integer}
-    shown = [var for var in sizes if var not in set(axes)]
-    values = [word for place, var in enumerate(shown) for word in (", " if place else " when ", f"{var.name} = ", var)]
-    return Requirement(opposite(failure.when), (what, *values))
-
-
-def as_text(example: Mapping[Expr, object]) -> str:
-    return ", ".join(f"{thing} = {value}" for thing, value in example.items())
 
 
 def check_arguments_are_written(

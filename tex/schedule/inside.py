@@ -18,7 +18,7 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify, simplify_index
 from tex.dtype import INT64
 from tex.errors import ExpressionError, Span
-from tex.schedule.coverage import Verdict, as_text, required, within
+from tex.schedule.verdicts import Verdict, as_text, required, within
 from tex.tir import expr as e
 from tex.tir.axis import Range
 from tex.tir.conditions import conjoin, is_inside

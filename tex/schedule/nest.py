@@ -13,7 +13,6 @@ from tex.dtype import INT32
 from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
 from tex.schedule.checked_reads import Checks
-from tex.schedule.coverage import Verdict
 from tex.schedule.hints import Lookahead, with_imports, with_pragmas
 from tex.schedule.hybrid.lower import LoweredKernel
 from tex.schedule.hybrid.stage import HybridStage
@@ -23,11 +22,11 @@ from tex.schedule.opaque import lower_opaque, on_real_memory
 from tex.schedule.placement import Placed, Program
 from tex.schedule.predicates import store_predicate
 from tex.schedule.prefetch import prefetch
-from tex.schedule.scans import check_blocks_keep_apart
 from tex.schedule.stage import Stage
-from tex.schedule.steps import loop_over_steps
+from tex.schedule.steps import check_blocks_keep_apart, loop_over_steps
 from tex.schedule.storage import Storage
 from tex.schedule.tensorize import Tile
+from tex.schedule.verdicts import Verdict
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import producers_first
 from tex.tir.axis import AxisKind, IterVar

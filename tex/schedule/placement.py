@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tex.errors import ScheduleError, too_large
 from tex.schedule.groups import Attachment
-from tex.schedule.inline import Inliner, Prepare
+from tex.schedule.inline import Inliner
 from tex.schedule.leaves import names
 from tex.schedule.scans import find_cells, find_feeders
 from tex.schedule.schedule import Schedule
@@ -17,10 +17,11 @@ from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.conditions import is_inside
-from tex.tir.expr import Expr, ProducerLoad, Select, const
-from tex.tir.node import Node, rewrite
+from tex.tir.expr import Expr, ProducerLoad, Select, const, map_reads
 
 _DEEPEST = 40  # stages inside one another
+
+Guard = Callable[[Operation, Expr, bool], Expr]  # as `Checks.guard`
 
 
 @dataclass(eq=False)
@@ -50,6 +51,11 @@ class Placed:
         """What a reduction evaluates before its loops start."""
         init = self.op.reduction.init if self.op.reduction is not None else ()
         return [*init, *(dom.extent for dom in self.reductions.values())]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """All that is evaluated to compute an element: the body, and the limits of the reduce axes."""
+        return [*self.op.body, *(limit for dom in self.reductions.values() for limit in dom)]
 
     def path(self) -> list[tuple[Placed, int]]:
         """The stages around this one, outermost first, each with how many of its loops enclose it."""
@@ -99,12 +105,12 @@ class Program(NamedTuple):
         return [stage for stage in self.stages if stage.scan is scan]
 
 
-def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: Prepare) -> Program:
+def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Guard = lambda op, x, _: x) -> Program:
     """An inlined stage also runs at the root if all of it is wanted."""
-    inline = Inliner(schedule.stages, prepare)
-    results = {*arguments, *(schedule[op].origin_op for op in schedule.outputs)}
+    results = {*arguments, *schedule.outputs}
     cells = find_cells(schedule.stages, results)
     feeders = find_feeders({stage.origin_op: stage.op for stage in schedule.stages}, results)
+    inline = Inliner(schedule.stages, lambda op, x: guard(op, x, schedule[op].origin_op in feeders))
     rows_done = {state: scan.scan_axis.var for scan in cells.values() for state in scan.state_placeholder}
 
     def expand(stage: Stage, part: Expr) -> Expr:
@@ -133,8 +139,7 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], prepare: 
         if (attachment := stage.position) is not None:
             _attach(new, attachment, placed, wholes.get(origin))
         roots += [new] * (new.parent is None and new.scan is None)
-        parts = [*body, *(limit for dom in reductions.values() for limit in dom)]
-        for read in dict.fromkeys(read for part in parts for read in reads_in(part)):
+        for read in dict.fromkeys(read for part in new.expressions for read in reads_in(part)):
             reads.setdefault(read_tensor(read).op, {}).setdefault(new, []).append(read)
     return Program(list(reversed(placed.values())), roots[::-1])
 
@@ -145,14 +150,12 @@ def with_guarded_reads(x: Expr, rows_done: Mapping[Tensor, Expr] | None = None) 
     A scan's state ends at `rows_done`, since other threads are writing the next row.
     """
 
-    def rule(node: Node) -> Node:
-        if not isinstance(node, ProducerLoad):
-            return node
-        tensor = read_tensor(node)
+    def guarded(read: ProducerLoad) -> Expr:
+        tensor = read_tensor(read)
         shape = (rows_done[tensor], *tensor.shape[1:]) if rows_done and tensor in rows_done else tensor.shape
-        return Select(is_inside(node.indices, shape), node, const(0, node.dtype))
+        return Select(is_inside(read.indices, shape), read, const(0, read.dtype))
 
-    return rewrite(x, rule, lambda node: not node.reads)
+    return map_reads(x, guarded)
 
 
 def _attach(child: Placed, attachment: Attachment, consumers: dict[Stage, Placed], whole_for: Stage | None) -> None:

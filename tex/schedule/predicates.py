@@ -8,9 +8,10 @@ from tex.arith.facts import Facts
 from tex.arith.isl.failures import Points, find_failure, never_fails
 from tex.errors import ScheduleError
 from tex.schedule.bounds import Bounds
-from tex.schedule.coverage import Verdict, as_text, is_known_at_call, loops_around, required, within
+from tex.schedule.coverage import is_known_at_call, loops_around
 from tex.schedule.loops import Point
 from tex.schedule.placement import Placed
+from tex.schedule.verdicts import Verdict, as_text, required, within
 from tex.tir.axis import Range
 from tex.tir.conditions import conjoin, conjuncts, is_inside
 from tex.tir.expr import ONE, TRUE, ZERO, Expr, Max, ThreadVar, Var

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.errors import ExpressionError, warn
-from tex.schedule.checked_reads import Limits
-from tex.schedule.coverage import Verdict
 from tex.schedule.inside import Blame, Doubt, Place, check_inside
 from tex.schedule.scans import find_feeders
 from tex.schedule.schedule import Schedule
+from tex.schedule.verdicts import Verdict
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor
 from tex.tir import expr as e
@@ -25,6 +24,8 @@ from tex.tir.function import Requirement
 from tex.tir.indices import with_values
 
 _MOST_VISITS = 20_000  # of one rule's nodes: shared ones are visited once for each set of conditions around them
+
+Subscript = tuple[Tensor, int, int]  # a tensor, its dimension, and the id of an index there
 
 
 class _Visit(NamedTuple):
@@ -47,7 +48,7 @@ class _Rules:
 
     def strays(self, op: ComputeOp) -> Iterator[tuple[ProducerLoad, ExpressionError]]:
         for read, visit in _outermost(self._reads(self._start(op, None), ())):
-            verdicts = self._check(read, visit, self._limits(read_tensor(read)))
+            verdicts = self._check(read, visit, self.limits(read_tensor(read)))
             yield from ((read, x) for x in verdicts if isinstance(x, ExpressionError))
 
     def _start(self, op: ComputeOp, scan: ScanOp | None) -> _Visit:
@@ -86,7 +87,8 @@ class _Rules:
                 stack.append(visit._replace(node=child, place=place))
         return found
 
-    def _limits(self, tensor: Tensor) -> list[Expr]:
+    def limits(self, tensor: Tensor) -> list[Expr]:
+        """What each index must be less than. That is the shape, unless an argument is broadcast."""
         if (buffer := self._arguments.get(tensor)) is None or not buffer.broadcasts:
             return tensor.shape
         return [e.Select(e.EQ(extent, e.ONE), e.const(2**31 - 1, extent.dtype), extent) for extent in buffer.shape]
@@ -102,12 +104,13 @@ class _Rules:
 
 
 class Reads(_Rules):
-    """The `verdicts` on a program's reads, and its `suspects`: the operations with a read that has none."""
+    """The `verdicts` on a program's reads. Those that have none are `unproved`."""
 
     def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], facts: Facts) -> None:
         """A scan's update is checked at the steps that it takes, and its feeders at the elements that it then needs."""
         super().__init__(arguments, facts)
-        self.verdicts, self.suspects = list[Verdict](), set[Operation]()
+        self.verdicts: list[Verdict] = []
+        self._suspects: set[Operation] = set()  # with a read that is undecided
         self._doubted: set[tuple[Tensor, int]] = set()  # the dimensions in which some read is undecided
         ops = self._declared = dict.fromkeys(producers_first(schedule.outputs))
         feeders = find_feeders({op: op for op in ops}, {*schedule.outputs, *(tensor.op for tensor in arguments)})
@@ -115,30 +118,30 @@ class Reads(_Rules):
         for op in (op for op in ops if isinstance(op, ComputeOp) and op not in feeders):
             scan = scans.get(op)
             for read, visit in _outermost(self._reads(self._start(op, scan), feeders)):
-                for verdict in self._check(read, visit, self._limits(read_tensor(read))):
+                for verdict in self._check(read, visit, self.limits(read_tensor(read))):
                     if isinstance(verdict, Doubt):
-                        self.suspects.add(visit.op)
+                        self._suspects.add(visit.op)
                         self._doubted.add((read_tensor(read), verdict.dimension))
                     else:
                         self.verdicts.append(verdict)
                 if scan is not None:
                     self.verdicts += self._check_row_exists(read, visit, scan, op.axis[0].var)
 
-    def unproved(self, op: Operation) -> Limits:
+    def unproved(self, op: Operation) -> set[Subscript]:
         """The subscripts to test as a stage runs.
 
         A rule that the schedule has rewritten may hold the reads of any suspect, so it is looked at anew.
         """
-        if not self.suspects or not isinstance(op, ComputeOp) or (op in self._declared and op not in self.suspects):
-            return {}
-        found = {}
+        if not self._suspects or not isinstance(op, ComputeOp) or (op in self._declared and op not in self._suspects):
+            return set()
+        found = set()
         for read, visit in self._reads(self._start(op, None), ()):
-            limits, anywhere = self._limits(read_tensor(read)), visit.place._replace(is_exact=False)
+            limits, anywhere = self.limits(read_tensor(read)), visit.place._replace(is_exact=False)
             for doubt in self._check(read, visit._replace(place=anywhere), limits):
                 assert isinstance(doubt, Doubt)
                 tensor, dimension = read_tensor(read), doubt.dimension
                 if (tensor, dimension) in self._doubted or tensor.op not in self._declared:
-                    found[tensor, dimension, id(read.indices[dimension])] = limits[dimension]
+                    found.add((tensor, dimension, id(read.indices[dimension])))
         return found
 
     def _check_row_exists(self, read: ProducerLoad, visit: _Visit, scan: ScanOp, step: Var) -> Iterator[Verdict]:

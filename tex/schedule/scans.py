@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from tex.arith.facts import Facts
-from tex.errors import ExpressionError, ScheduleError, warn
-from tex.schedule.races import find_races
+from tex.errors import ExpressionError, ScheduleError
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation
-from tex.tir.stmt import Stmt
 
 
 def find_cells(stages: Sequence[Stage], results: Collection[Operation]) -> dict[Operation, ScanOp]:
@@ -58,14 +55,3 @@ def find_feeders(ops: Mapping[Operation, Operation], results: Collection[Operati
         elif original not in updates:
             wanted.update(x.op for x in op.input_tensors)
     return feeders
-
-
-def check_blocks_keep_apart(scan: ScanOp, kernel: Stmt, facts: Facts) -> Iterator[ScheduleError]:
-    """Within one launch, nothing makes a block wait for another's step."""
-    for race in find_races(kernel, facts, lambda loop: loop.level == "blockIdx"):
-        what = f"the blocks of {scan.name} cannot run all its steps in one kernel"
-        if race.is_certain:
-            fix = "remove env_threads, so that each step is a launch; or use the threads of a single block"
-            yield ScheduleError(what, at=scan.span, why=race.why, fix=fix, kind="bad-scan")
-        else:
-            warn(f"with env_threads, {scan.name} is right only if each block keeps to its own part: {race.why}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tex.arith.facts import Facts
 from tex.dtype import INT32
+from tex.errors import ScheduleError, warn
 from tex.schedule.hints import with_pragmas
 from tex.schedule.kernels import as_one_kernel
 from tex.schedule.loops import Loops
+from tex.schedule.races import find_races
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.tir.conditions import conjoin
@@ -44,3 +46,14 @@ def _repeated(stage: Stage, scan: ScanOp, step: Stmt, facts: Facts) -> Stmt:
         body = loop(loops.variables[leaf], loops.extents[leaf], body, stage.marks.get(leaf, ForKind.SERIAL))
         body = with_pragmas(stage.hints, leaf, body)
     return body
+
+
+def check_blocks_keep_apart(scan: ScanOp, kernel: Stmt, facts: Facts) -> Iterator[ScheduleError]:
+    """Within one launch, nothing makes a block wait for another's step."""
+    for race in find_races(kernel, facts, lambda loop: loop.level == "blockIdx"):
+        what = f"the blocks of {scan.name} cannot run all its steps in one kernel"
+        if race.is_certain:
+            fix = "remove env_threads, so that each step is a launch; or use the threads of a single block"
+            yield ScheduleError(what, at=scan.span, why=race.why, fix=fix, kind="bad-scan")
+        else:
+            warn(f"with env_threads, {scan.name} is right only if each block keeps to its own part: {race.why}")

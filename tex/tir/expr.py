@@ -36,7 +36,7 @@ from tex.dtype import (
     promote,
 )
 from tex.errors import ExpressionError, no_attribute, user_line, warn
-from tex.tir.node import Node, rewrite, substitute
+from tex.tir.node import N, Node, rewrite, substitute
 
 if TYPE_CHECKING:
     from tex.tir.axis import IterVar
@@ -644,6 +644,11 @@ class ProducerLoad(Read):
             fix="give one index for each dimension; to reduce, use te.sum, te.min or te.max and not Python's",
             kind="index-count",
         )
+
+
+def map_reads(root: N, f: Callable[[ProducerLoad], Expr]) -> N:
+    """Apply `f` to each read of a tensor, after those in its indices."""
+    return rewrite(root, lambda node: f(node) if isinstance(node, ProducerLoad) else node, lambda node: not node.reads)
 
 
 class BufferLoad(Read):

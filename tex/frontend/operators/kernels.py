@@ -19,7 +19,6 @@ from tex.frontend.operators.calls import Layout
 from tex.runtime.devices import device
 from tex.runtime.module import Module
 from tex.runtime.ndarray import array, empty, from_dlpack
-from tex.schedule.placement import Program
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.target import Target
 from tex.te.autodiff.backward import pulled_back
@@ -76,7 +75,7 @@ class Graph:
     def sizes(self) -> dict[Var, Expr]:
         """The formula of each variable that follows from the inputs' shapes."""
         plain = create_schedule(self.outputs)
-        return Signature(find_parameters(plain, self.inputs, None), plain, Program([], [])).sizes
+        return Signature(find_parameters(plain, self.inputs, None), plain).sizes
 
 
 @dataclass

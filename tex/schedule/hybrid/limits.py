@@ -10,8 +10,8 @@ from tex.dtype import INT64
 from tex.errors import Span
 from tex.schedule.accesses import Access
 from tex.schedule.checked_reads import Checks
-from tex.schedule.coverage import Verdict
 from tex.schedule.inside import Blame, Doubt, Place, check_inside
+from tex.schedule.verdicts import Verdict
 from tex.te.hybrid.nodes import Assert, Fill, Located
 from tex.tir import expr as e
 from tex.tir.axis import Range

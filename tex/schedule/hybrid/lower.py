@@ -6,7 +6,6 @@ from tex.arith.facts import Facts
 from tex.errors import Kind, ScheduleError, Span, warn
 from tex.schedule.accesses import find_accesses
 from tex.schedule.checked_reads import Checks
-from tex.schedule.coverage import Verdict
 from tex.schedule.hybrid.copies import find_lost_writes
 from tex.schedule.hybrid.fills import expand_fills
 from tex.schedule.hybrid.kernels import Gathered, map_launches
@@ -16,11 +15,10 @@ from tex.schedule.hybrid.order import find_swap
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.inside import Doubt
 from tex.schedule.races import Race, find_races, is_concurrent
-from tex.schedule.relations import Split
+from tex.schedule.verdicts import Verdict, split_requirements
 from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.conditions import conjoin
-from tex.tir.expr import GE, ONE, ZERO, Add, Var
-from tex.tir.function import Requirement
+from tex.tir.expr import ZERO, Add, Var
 from tex.tir.indices import with_values
 from tex.tir.stmt import (
     For,
@@ -44,9 +42,7 @@ class LoweredKernel:
     def __init__(self, stage: HybridStage, facts: Facts, checks: Checks) -> None:
         self.stage, op = stage, stage.op
         required, body = take_requirements(op.name, op.kernel)
-        for split in (x for x in stage.relations if isinstance(x, Split) and x.size.variables):
-            what = f"{split.parent.name} of {op.name} is split by {split.size}, which must be at least 1 but is "
-            required.append(Requirement(GE(split.size, ONE), (what, split.size)))
+        required += split_requirements(stage)
         self._assumed = conjoin(requirement.condition for requirement in required)
         found = [x for access in find_accesses(self._as_called(body)) for x in check_access(op.name, access, facts)]
         self.verdicts: list[Verdict] = [*required, *(x for x in found if not isinstance(x, Doubt))]
