@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 from contextlib import suppress
@@ -9,13 +10,35 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
+# Linux's names of the features that tex asks about, with those of macOS and the numbers of Windows. macOS is not asked
+# for AVX-512: it turns that on at the first use, so an exported library would not see it.
+_MACOS_FEATURES = {"avx2": "hw.optional.avx2_0", "fma": "hw.optional.fma"}
+_WINDOWS_FEATURES = {"avx2 fma": 40, "avx512f avx512dq avx512vl avx512bw": 41}
+
 
 @cache
 def _description() -> dict[str, str]:
-    """The first processor's entry in /proc/cpuinfo; empty where there is no such file."""
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
+    """The first processor's entry in /proc/cpuinfo, or as much of one as another system tells."""
+    if platform.system() == "Darwin":
+        flags = (name for name, key in _MACOS_FEATURES.items() if any(_sysctl(key)))
+        model = _sysctl("machdep.cpu.brand_string").rstrip(b"\0").decode(errors="replace")
+        return {"model name": model, "flags": " ".join(flags)}
+    if platform.system() == "Windows":
+        with suppress(OSError):
+            has = ctypes.CDLL("kernel32").IsProcessorFeaturePresent
+            return {"flags": " ".join(names for names, number in _WINDOWS_FEATURES.items() if has(number))}
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
         return {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in takewhile(str.strip, lines))}
     return {}
+
+
+def _sysctl(key: str) -> bytes:
+    """A value of the kernel of macOS, or nothing."""
+    value, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+    with suppress(OSError, AttributeError):
+        if not ctypes.CDLL(None).sysctlbyname(key.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0)):
+            return value.raw[: size.value]
+    return b""
 
 
 def name() -> str:
@@ -36,6 +59,10 @@ def fingerprint() -> str:
 @cache
 def cache_bytes(level: int) -> int:
     """The size of one core's data cache at a level, or a modest guess where the system does not tell."""
+    if platform.system() == "Darwin":  # Apple's fast cores are of level 0, and several share a second-level cache
+        keys = f"hw.perflevel0.l{level}{'d' * (level == 1)}cachesize", f"hw.l{level}{'d' * (level == 1)}cachesize"
+        if size := int.from_bytes(_sysctl(keys[0]) or _sysctl(keys[1]), "little"):
+            return size // (int.from_bytes(_sysctl(f"hw.perflevel0.cpusperl{level}"), "little") or 1)
     with suppress(OSError, ValueError):
         for entry in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
             if int((entry / "level").read_text()) == level and (entry / "type").read_text().strip() != "Instruction":

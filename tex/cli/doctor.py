@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import shlex
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterable
@@ -23,6 +24,7 @@ from tex.target.target import Target
 from tex.tune.keys import device_key
 
 _EXTRAS = {
+    "cc": ("ziglang",),
     "opencl": ("pyopencl",),
     "cuda": ("cuda",),
     "pycuda": ("pycuda",),
@@ -30,6 +32,10 @@ _EXTRAS = {
     "tune": ("xgboost", "matplotlib"),
     "cluster": ("distributed",),
     "serve": ("fastapi", "uvicorn"),
+    "onnx": ("onnx",),
+    "torch": ("torch",),
+    "tensorflow": ("tensorflow",),
+    "notebook": ("jupyterlab", "jupytext"),
 }
 
 
@@ -84,7 +90,7 @@ def _table(findings: Iterable[_Finding]) -> str:
 
 def _compiler(language: Language) -> str:
     compiler = find_compiler(language)
-    return "{}: {}".format(compiler.command[0], compiler.version.strip().partition("\n")[0])
+    return "{}: {}".format(shlex.join(compiler.command), compiler.version.strip().partition("\n")[0])
 
 
 def _shader_compiler() -> str:

@@ -41,6 +41,11 @@ _CUDA_STATIC_BYTES = 48 << 10  # of shared memory, beyond which a launch must as
 
 _SERVICES = """\
 #include <stdlib.h>
+#ifdef _WIN32
+#include <malloc.h>
+#define aligned_alloc(alignment, bytes) _aligned_malloc(bytes, alignment)
+#define free _aligned_free
+#endif
 #ifdef _OPENMP
 #include <omp.h>
 #else

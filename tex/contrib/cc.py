@@ -1,4 +1,4 @@
-"""Linking with the system's compiler."""
+"""Linking with the compiler that tex uses."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def create_shared(
     cwd: AnyPath | None = None,
 ) -> None:
     """Make a shared library of object files and sources."""
-    link_files(output, objects, ["-shared", "-fPIC"], options, cc, cwd)
+    link_files(output, objects, is_shared=True, options=options, cc=cc, cwd=cwd)
 
 
 def create_executable(
@@ -27,4 +27,4 @@ def create_executable(
     cwd: AnyPath | None = None,
 ) -> None:
     """Make a program of object files, libraries and sources."""
-    link_files(output, objects, [], options, cc, cwd)
+    link_files(output, objects, is_shared=False, options=options, cc=cc, cwd=cwd)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tex.errors import ArgumentError
 from tex.runtime.files import AnyPath, as_path, read, write
-from tex.runtime.toolchain import find_compiler, named_compiler, run
+from tex.runtime.toolchain import find_compiler, named_compiler
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 
@@ -31,7 +31,7 @@ def create_llvm(
         with tempfile.TemporaryDirectory() as folder:
             source, result = Path(folder, "input.cc"), Path(folder, "output.ll")
             write(source, text)
-            run([*compiler.command, "-S", "-emit-llvm", "-fPIC", *(options or ()), str(source), "-o", str(result)])
+            compiler.invoke(["-S", "-emit-llvm", "-fPIC", *(options or ()), str(source), "-o", str(result)])
             text = read(result).decode()
     if output is not None:
         write(as_path(output), text)

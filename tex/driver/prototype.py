@@ -5,8 +5,9 @@ add(A: float32[n], B: float32[n + 2])    =>    int tex_add(const float *A, float
 
 from __future__ import annotations
 
-from tex.dtype import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
+from tex.dtype import INT64, UINT64, DType
 from tex.passes.lower_indices import with_index_width
+from tex.runtime.c_interface import c_type
 from tex.runtime.host_code import Prototype
 from tex.target import dialects
 from tex.target.helpers import Helpers
@@ -17,8 +18,6 @@ from tex.tir.expr import Index, Var
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
 from tex.tir.stmt import buffers_written
-
-_TYPES = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}
 
 
 def prototype(function: PrimFunc) -> Prototype:
@@ -32,22 +31,17 @@ def prototype(function: PrimFunc) -> Prototype:
     for param in function.params:
         name = names[param]
         if isinstance(param, Buffer):
-            parameters.append(f"{'const ' * (param not in outputs)}{_type(param.dtype, 'void')} *{name}")
+            parameters.append(f"{'const ' * (param not in outputs)}{c_type(param.dtype, 'void')} *{name}")
             shape = ", ".join(next(texts) for _ in param.shape) or "0"
             records.append(
                 f"tex_array({name}, {param.dtype.code:#x}, {len(param.shape)}, (const int64_t[]){{{shape}}})"
             )
         else:
-            parameters.append(f"{_type(param.dtype, 'float')} {name}")
+            parameters.append(f"{c_type(param.dtype, 'float')} {name}")
             records.append(_scalar(name, param.dtype))
     parameters += (f"int64_t {names[var]}" for var in sizes)
     statements.append(f"const tex_arg tex_args[] = {{{', '.join(records)}}};")
     return Prototype(identifier(function.name), tuple(parameters), tuple(printer.helpers.lines()), tuple(statements))
-
-
-def _type(dtype: DType, for_short_floats: str) -> str:
-    """Standard C has no floats of 16 bits."""
-    return f"{dtype}_t" if dtype.is_integer else _TYPES.get(dtype, for_short_floats)
 
 
 def _scalar(name: str, dtype: DType) -> str:

@@ -7,13 +7,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tex.dtype import SCALAR_TYPES
+from tex.dtype import BOOL, FLOAT32, FLOAT64, SCALAR_TYPES, DType
 from tex.runtime.function import EntryPoint
 from tex.runtime.host_code import Prototype
 from tex.runtime.library import INSTRUCTION_SETS, abi_source, native_file, runtime_source
 from tex.runtime.manifest import FORMAT, digest
 
 BANNER = "/* Written by tex"
+_TYPES = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}
 
 
 class Exported(NamedTuple):
@@ -95,6 +96,11 @@ def _generic_body(entry: EntryPoint) -> Iterator[str]:
     reads = [c_literal(text) for what, at in entry.checked_reads for text in (what, f"{at.filename}:{at.line}")]
     yield f"static const char *const reads[] = {{{', '.join(reads)}}};"
     yield f"return tex_run_checked({entry.symbol}, args, count, {len(entry.parameters)}, reads, {len(reads) // 2});"
+
+
+def c_type(dtype: DType, for_short_floats: str) -> str:
+    """Standard C has no floats of 16 bits."""
+    return f"{dtype}_t" if dtype.is_integer else _TYPES.get(dtype, for_short_floats)
 
 
 def c_comment(text: str) -> str:

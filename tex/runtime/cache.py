@@ -20,6 +20,7 @@ from functools import cache
 from pathlib import Path
 
 from tex.errors import ToolchainError, warn
+from tex.runtime.system import user_folder
 
 FORMAT = "v1"
 _ABANDONED_AFTER = 24 * 3600  # seconds; no compiler runs that long
@@ -27,7 +28,7 @@ _ABANDONED_AFTER = 24 * 3600  # seconds; no compiler runs that long
 
 def directory() -> Path:
     """Where entries live: under `TEX_CACHE_DIR`, or else in the user's cache folder."""
-    chosen = os.environ.get("TEX_CACHE_DIR") or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tex")
+    chosen = os.environ.get("TEX_CACHE_DIR") or user_folder("cache")
     return _prepared(os.path.abspath(os.path.expanduser(chosen)))
 
 

@@ -6,8 +6,8 @@ belongs to a *caller*, a number from native/pool.c that all threads of one call 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import ArgumentError
@@ -36,28 +36,11 @@ def _keep_error(_: object, error: BaseException, traceback: Any) -> None:
 def take_error() -> BaseException | None:
     """The first exception that a callback raised during this thread's last call."""
     error = errors.pop(caller(), None)
-    if isinstance(error, ArgumentError) and error.at and error.at.filename == __file__:  # a worker has no user's line
+    # On a worker of the pool there is no line of the user's to quote.
+    if (
+        isinstance(error, ArgumentError)
+        and error.at
+        and os.path.dirname(error.at.filename) == os.path.dirname(__file__)
+    ):
         return ArgumentError(error.what, why=error.why, fix=error.fix, kind=error.kind)
     return error
-
-
-def _call_packed(name: Any, records: Any, count: int, result: Any) -> int:
-    from tex.runtime.packed import serve
-
-    outer = native().tex_begin_nested_calls()
-    try:
-        serve(outer, ffi.string(name).decode(errors="replace"), records, count, result)
-    finally:
-        native().tex_end_nested_calls(outer)
-    return 0
-
-
-# Made on import, which happens once however many threads call, and kept for as long as C points to it.
-_PACKED = callback("int(const char *, char *, int, char *)", _call_packed, -1)
-
-
-@cache
-def cpu_services() -> Any:
-    """The table for generated code on the CPU."""
-    native().tex_set_packed_handler(_PACKED)
-    return native().tex_cpu_runtime()

@@ -10,12 +10,13 @@ from typing import Any
 
 from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
 from tex.runtime.backend import Backend, KernelInfo, Limits
-from tex.runtime.calls import callback, caller, cpu_services, errors, on_device
+from tex.runtime.calls import callback, caller, errors, on_device
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.devices import Device
 from tex.runtime.library import ffi, native
 from tex.runtime.ndarray import NDArray
-from tex.runtime.streams import chosen, stream_of_call
+from tex.runtime.services import cpu_services
+from tex.runtime.streams import chosen_stream, owners_streams
 from tex.runtime.workspace import Workspace, workspace
 
 _WIDEST_COPY = 16  # bytes
@@ -76,10 +77,10 @@ class DeviceCall:
         """Unless the thread has chosen it, work on the arrays that is queued elsewhere finishes first."""
         if self.device.kind != "cuda":
             return 0
-        stream = stream_of_call(self.device.device_id, (x._find_stream for x in self._arrays))
-        if self.device.device_id not in chosen.by_device:
-            owners = {stream_of_call(self.device.device_id, [x._find_stream]) for x in self._arrays if x._find_stream}
-            self._is_awaited = bool(owners - {stream})
+        if (stream := chosen_stream(self.device.device_id)) is None:
+            owners = owners_streams(x._find_stream for x in self._arrays)
+            stream = owners[0] if owners else 0
+            self._is_awaited = len(owners) > 1
             if self._is_awaited or any(x._last_stream not in (None, stream) for x in self._arrays):
                 self.backend.synchronize()
         for array in self._arrays:

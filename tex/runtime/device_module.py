@@ -11,6 +11,7 @@ from typing import Any
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, warn
 from tex.runtime.backend import Backend, KernelInfo, Program
+from tex.runtime.backends.cuda import compiler
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.manifest import bad_file, digest, seal
 
@@ -37,9 +38,7 @@ class DeviceModule:
     def get_source(self, fmt: str = "") -> str:
         """The kernels as generated. For CUDA, `fmt="ptx"` compiles them for the target's architecture, or sm_80."""
         if fmt == "ptx" and self.type_key == "cuda":
-            from tex.runtime.backends.cuda.compiler import ptx
-
-            return self._ptx or ptx(self._source, _arch_number(self._arch))
+            return self._ptx or compiler.ptx(self._source, _arch_number(self._arch))
         if fmt not in ("", "cu", "cl", "cuda", "opencl", "hip", "hlsl"):
             raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
         return self._source
@@ -96,9 +95,7 @@ class DeviceModule:
         return {"kind": self.type_key, "source": self._source, "kernels": kernels, "arch": self._arch, "id": self.id}
 
     def _ptx_if_possible(self) -> str:
-        from tex.runtime.backends.cuda.compiler import available
-
-        is_possible = self.type_key == "cuda" and self.kernels and (self._ptx or available())
+        is_possible = self.type_key == "cuda" and self.kernels and (self._ptx or compiler.available())
         return self.get_source("ptx") if is_possible else ""
 
     def __reduce__(self) -> tuple[Any, ...]:

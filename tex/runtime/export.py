@@ -26,7 +26,7 @@ from tex.runtime.host_code import HostCode, Variant
 from tex.runtime.library import INSTRUCTION_SETS, RUNTIME_FLAGS, runtime_source
 from tex.runtime.manifest import digest, seal
 from tex.runtime.packed import check_stands_alone
-from tex.runtime.toolchain import REPEATED_DEFINITIONS, compile_import, find_compiler, link_files
+from tex.runtime.toolchain import compile_import, find_compiler, link_files
 
 
 def generated_code(function: Function) -> HostCode:
@@ -70,8 +70,8 @@ def object_file(functions: Sequence[Function], instruction_sets: object, with_ke
     jobs += (partial(compile_import, unit, flags) for unit, flags in imports.items())
     with ThreadPoolExecutor(cpuinfo.cores()) as pool:
         objects = list(pool.map(lambda job: job(), jobs))
-    repeats = REPEATED_DEFINITIONS * (len(functions) == 1)  # two functions may mean different things by one name
-    return read(compiler.link(objects, ["-r", "-nostdlib", *repeats], ".o"))
+    # Two functions may mean different things by one name.
+    return read(compiler.link_object(objects, may_repeat=len(functions) == 1))
 
 
 def _variants(function: Function, wanted: object) -> dict[str, Variant]:
@@ -125,7 +125,7 @@ def write_library(
             with replacing(path) as draft:
                 fcompile(str(draft), [str(x) for x in (own, *others)], **options)
         else:
-            link_files(path, [own, *others], ["-shared", "-fPIC"], **options)
+            link_files(path, [own, *others], is_shared=True, **options)
     if declarations:
         _write_header(path.with_suffix(".h"), declarations)
 

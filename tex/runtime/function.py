@@ -10,12 +10,14 @@ from numpy import ndarray
 
 from tex.errors import ArgumentError, DeviceError, Span, user_line
 from tex.runtime.arguments import pack
-from tex.runtime.calls import cpu_services, take_error
+from tex.runtime.calls import take_error
 from tex.runtime.device_code import DeviceCall
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.host_code import HostCode, LibraryImage
 from tex.runtime.library import last_error, native
 from tex.runtime.loans import keep_for_overdue_views, overdue
+from tex.runtime.services import cpu_services
+from tex.runtime.system import check_runs_code, system
 from tex.runtime.timing import BenchmarkResult, measure
 from tex.runtime.views import numpy_record
 
@@ -32,6 +34,10 @@ class EntryPoint(NamedTuple):
     checked_reads: tuple[tuple[str, Span], ...]  # under `checked=True`, a message and a line for each
 
 
+def _refuse(*args: object) -> Any:
+    check_runs_code()
+
+
 class Function:
     """Calling it checks the arguments and runs the code, which writes to the outputs.
 
@@ -40,9 +46,12 @@ class Function:
 
     def __init__(self, entry: EntryPoint, code: HostCode | LibraryImage, device_code: DeviceModule | None) -> None:
         self.entry, self.code, self.device_code = entry, code, device_code
+        self._on_cpu = entry.device == "cpu"
+        if not system().runs_code:  # it still has its source
+            self._services, self._pointer = None, _refuse
+            return
         self._library = code.load()
-        self._services, self._on_cpu = cpu_services(), entry.device == "cpu"
-        self._pointer = self._library.function(entry.symbol, "tex_entry")
+        self._services, self._pointer = cpu_services(), self._library.function(entry.symbol, "tex_entry")
 
     def __call__(self, *args: Any) -> None:
         self.run(args)

@@ -20,6 +20,7 @@ from tex.errors import ArgumentError, ToolchainError
 from tex.imports import Import
 from tex.runtime.cache import directory
 from tex.runtime.files import write
+from tex.runtime.system import check_runs_code, system
 from tex.runtime.toolchain import find_compiler, link_with_imports
 
 _NATIVE = Path(__file__).with_name("native")
@@ -50,41 +51,52 @@ ffi.cdef("""
     const void *tex_device_runtime(void *allocate, void *release, void *launch);
     double tex_time(tex_entry entry, const char *args, int count, int64_t number);
 """)
-_loader = ffi.dlopen(None)
-_loader_error = _loader.dlerror  # looked up now, as the look-up itself clears the error
+
+
+@cache
+def _loader() -> Any:
+    check_runs_code()
+    loader = ffi.dlopen(None)
+    loader.dlerror()  # looked up now, as the look-up itself would clear an error
+    return loader
 
 
 class Library:
     """A shared library, unloaded with its last reference. (`ffi.dlopen` would keep it for good.)"""
 
     def __init__(self, path: Path) -> None:
-        self._handle = _loader.dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+        self._handle = _loader().dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
         if not self._handle:
-            raise _load_failure(path, os.fsdecode(ffi.string(_loader_error())))
-        weakref.finalize(self, _loader.dlclose, self._handle).atexit = False
+            reason = os.fsdecode(ffi.string(_loader().dlerror()))
+            raise _undefined_symbol(reason) or ToolchainError(f"cannot load {path}", why=reason)
+        weakref.finalize(self, _loader().dlclose, self._handle).atexit = False
 
     def function(self, name: str, c_type: str) -> Any:
         """A function pointer of the given type. It is valid while this object lives."""
-        address = _loader.dlsym(self._handle, name.encode())
+        address = _loader().dlsym(self._handle, name.encode())
         if not address:
             raise ToolchainError(f"the compiled library has no function {name}")
         return ffi.cast(c_type, address)
 
 
-def _load_failure(path: Path, reason: str) -> ToolchainError:
-    if missing := re.search(r"undefined symbol: ([^\s,]+)", reason):
-        return ToolchainError(
-            f"the program calls {missing[1]}, which nothing defines",
-            fix='give its source with s[stage].pragma(axis, "import_c", text) or "import_llvm"; '
-            'it must not be static, and in C++ it must be extern "C"',
-            kind="unknown-name",
-        )
-    return ToolchainError(f"cannot load {path}", why=reason)
+def _undefined_symbol(reason: str) -> ToolchainError | None:
+    """The loader finds it in ELF, and the linker in Mach-O, whose symbols start with an underscore."""
+    pattern = (
+        r"undefined symbol: ([^\s,]+)" if system().is_elf else r'(?:undefined symbol: |for architecture \w+:\s+")_(\w+)'
+    )
+    if not (missing := re.search(pattern, reason)):
+        return None
+    return ToolchainError(
+        f"the program calls {missing[1]}, which nothing defines",
+        fix='give its source with s[stage].pragma(axis, "import_c", text) or "import_llvm"; '
+        'it must not be static, and in C++ it must be extern "C"',
+        kind="unknown-name",
+    )
 
 
 @cache
 def native_file(name: str) -> str:
-    return (_NATIVE / name).read_text()
+    return (_NATIVE / name).read_text("utf-8")
 
 
 def abi_source() -> str:
@@ -127,7 +139,7 @@ def private_copy(library: bytes) -> Iterator[Path]:
     someone wrote over the file.
     """
     with tempfile.TemporaryDirectory(dir=directory()) as folder:
-        write(path := Path(folder, "library.so"), library)
+        write(path := Path(folder, "library" + system().library_suffix), library)
         yield path
 
 
@@ -138,7 +150,11 @@ def compile_and_load(source: str, flags: Sequence[str], imports: Sequence[Import
     with ThreadPoolExecutor(1) as background:
         if not native.cache_info().currsize:
             background.submit(native)  # a failure is not cached, so its next caller meets it too
-        return Library(link_with_imports(source, flags, imports) if imports else compiler.shared_library(source, flags))
+        try:
+            path = link_with_imports(source, flags, imports) if imports else compiler.shared_library(source, flags)
+        except ToolchainError as error:
+            raise _undefined_symbol(error.why) or error from None
+        return Library(path)
 
 
 def last_error() -> str:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import os
 import platform
-import struct
 import tarfile
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from tex.errors import Span, TargetError, ToolchainError, suggest
+from tex.runtime.binaries import is_for_another_system, is_object, is_truncated
 from tex.runtime.checked import CheckedFunction
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.files import AnyPath, as_path, read, write
@@ -24,10 +24,9 @@ from tex.runtime.model_export import find_weights
 from tex.runtime.module import Module
 from tex.runtime.ndarray import array
 from tex.runtime.program import Program
+from tex.runtime.system import check_runs_code, system
 from tex.runtime.toolchain import link_files
 
-_ELF = struct.Struct("=16sHHIQQQIHHHHHH")
-_ELF_OBJECT = 1
 # The digests of released runtimes with the interface of this one. They can stand in for it where there is no compiler.
 _EARLIER_RUNTIMES = ("652d103fe655df07e46fbc8f2f6fa784e2033e290db84c5996031121cb278308",)
 
@@ -38,12 +37,16 @@ def load_module(path: AnyPath, fmt: str = "") -> Any:
     A library is code: load only those that you would run.
     """
     content = read(path := as_path(path))
-    _check_whole(content, path)
+    if is_truncated(content):
+        raise bad_file(path, "its end is missing")
     descriptions = unseal(content, path)
     with reading(path):
         models, descriptions = ([x for x in descriptions if ("model" in x) == side] for side in (True, False))
         if "functions" not in descriptions[-1]:
             return DeviceModule.from_file(content, descriptions[-1], path)
+        check_runs_code()
+        if is_for_another_system(content):
+            raise bad_file(path, "it is for another operating system", "export it on this machine")
         for machine in {x["machine"] for x in descriptions} - {platform.machine()}:
             raise bad_file(path, f"it is for {machine}, and this is {platform.machine()}", "export it on this machine")
         image = LibraryImage(_as_library(content, path))
@@ -62,18 +65,10 @@ def load_module(path: AnyPath, fmt: str = "") -> Any:
         return Model(Program.from_json(models[0]["model"]), module, array(find_weights(content, models[0], path)))
 
 
-def _check_whole(content: bytes, path: Path) -> None:
-    """The system's loader crashes on a truncated library. Linkers write the table of sections last."""
-    if content.startswith(b"\x7fELF\x02"):
-        *_, table, _, _, _, _, entry_size, entries, _ = _ELF.unpack(content[: _ELF.size].ljust(_ELF.size, b"\xff"))
-        if table + entry_size * entries > len(content):
-            raise bad_file(path, "its end is missing")
-
-
 def _as_library(content: bytes, path: Path) -> bytes:
     if content[257:262] == b"ustar":
         members = _members(content, path)
-    elif content.startswith(b"\x7fELF") and _ELF.unpack_from(content)[1] == _ELF_OBJECT:
+    elif is_object(content):
         members = [(".o", content)]
     else:
         return content
@@ -81,7 +76,7 @@ def _as_library(content: bytes, path: Path) -> bytes:
         files = {Path(folder, f"{number}{suffix}"): member for number, (suffix, member) in enumerate(members)}
         for file, member in files.items():
             write(file, member)
-        link_files(library := Path(folder, "library.so"), list(files), ["-shared", "-fPIC"])
+        link_files(library := Path(folder, "library" + system().library_suffix), list(files), is_shared=True)
         return read(library)
 
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError
-from tex.runtime.c_interface import BANNER, c_comment, c_literal
+from tex.runtime.c_interface import BANNER, c_comment, c_literal, c_type
 from tex.runtime.export import write_library
 from tex.runtime.files import AnyPath
 from tex.runtime.library import abi_source, native_file, runtime_source
 from tex.runtime.manifest import bad_file, digest, seal
 from tex.runtime.module import Module
 from tex.runtime.program import ALIGNMENT, Program, Value
-from tex.runtime.toolchain import find_compiler, run
+from tex.runtime.toolchain import find_compiler
 
 _HEADER = """{banner}. The library holds the model's weights, and needs no Python and nothing else of tex's. */
 #include <stdbool.h>
@@ -69,7 +69,7 @@ def export_model(
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "weights.bin").write_bytes(content)
         Path(folder, "model.c").write_text("\n".join(lines) + "\n", "utf-8")
-        run([*find_compiler().command, "-c", "-fPIC", "-O1", "-w", "model.c"], Path(folder))
+        find_compiler().invoke(["model.c", "-o", "model.o", "-c", "-fPIC", "-O1", "-w"], Path(folder))
         functions = [module[name] for name in dict.fromkeys(step.function for step in program.steps)]
         instruction_sets, parts = options.pop("instruction_sets", None), [Path(folder, "model.o"), *addons]
         options.pop("workspace_dir", None)
@@ -100,12 +100,7 @@ def _ports(program: Program) -> dict[int, str]:
 
 def _head(program: Program) -> str:
     def declared(number: int, name: str) -> str:
-        dtype = as_dtype(program.values[number].dtype)
-        kind = (
-            f"{dtype}_t"
-            if dtype.is_integer
-            else {"bool": "bool", "float32": "float", "float64": "double"}.get(dtype, "void")
-        )
+        kind = c_type(as_dtype(program.values[number].dtype), "void")
         return f"{'const ' * (number in program.inputs)}{kind} *{name}"
 
     name = f"tex_run_{c_name(program.name)}"

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 import builtins
-import ctypes
 import itertools
-import numbers
 import re
-import struct
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from tex import cpuinfo
-from tex.dtype import BOOL, DEVICE_CODES, FLOAT64, SCALAR_TYPES, UINT64
 from tex.errors import ArgumentError, suggest
+from tex.runtime import aot, nvidia
 from tex.runtime.blas import batch_matmul, matmul
-from tex.runtime.calls import on_device
-from tex.runtime.devices import cpu
-from tex.runtime.library import ffi
-from tex.runtime.loans import LentArray
-from tex.runtime.views import MOST_DIMENSIONS, RECORD, View
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_TEXT, _HANDLE = 3 * 256 + 8, 3 * 256 + 64  # as in native/abi.h
 _OF_THIS_PROCESS = "tex.process."
-_DTYPES = {dtype.code: dtype for dtype in SCALAR_TYPES}
 
 
 def _evict_caches(*args: object) -> None:
@@ -38,19 +27,14 @@ def _evict_caches(*args: object) -> None:
     np.ones(2 * max(map(cpuinfo.cache_bytes, (2, 3))), np.uint8).max()
 
 
-def _in_module(module: str, name: str) -> Callable[..., Any]:
-    """Imported at its first call, as few programs need it."""
-    return lambda *args: getattr(import_module(f"tex.runtime.{module}"), name)(*args)
-
-
 _functions: dict[str, Callable[..., Any]] = {
     "cache_flush_cpu_non_first_arg": _evict_caches,
     "tvm.contrib.cblas.matmul": matmul,
     "tvm.contrib.cblas.batch_matmul": batch_matmul,
     "tvm.contrib.cblas.batch_matmul_iterative": batch_matmul,
-    "tvm.contrib.cublas.matmul": _in_module("nvidia", "matmul"),
-    "tex.cudnn.conv2d": _in_module("nvidia", "conv2d"),
-    "tex.aot": _in_module("aot", "call"),
+    "tvm.contrib.cublas.matmul": nvidia.matmul,
+    "tex.cudnn.conv2d": nvidia.conv2d,
+    "tex.aot": aot.call,
 }
 _owners: dict[str, object] = {}  # for each of the users' names, the module that registered it
 
@@ -104,14 +88,14 @@ def check_stands_alone(name: str, source: str) -> None:
 
 def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
     """The function that is registered under `name`."""
-    return None if allow_missing and name not in _functions else _registered(name)
+    return None if allow_missing and name not in _functions else registered(name)
 
 
 def users_functions() -> dict[str, Callable[..., Any]]:
     return {name: f for name, f in _functions.items() if not str(getattr(f, "__module__", "")).startswith("tex.")}
 
 
-def _registered(name: str) -> Callable[..., Any]:
+def registered(name: str) -> Callable[..., Any]:
     if name not in _functions:
         nearest = suggest(name, _functions)
         raise ArgumentError(
@@ -120,49 +104,3 @@ def _registered(name: str) -> Callable[..., Any]:
             kind="unknown-name",
         )
     return _functions[name]
-
-
-def serve(caller: int, name: str, records: Any, count: int, result: Any) -> None:
-    """Run a packed function for generated code. `records` and `result` point to `tex_arg`s."""
-    function = _registered(name)
-    args = [_value(caller, *fields) for fields in RECORD.iter_unpack(ffi.unpack(records, count * RECORD.size))]
-    try:
-        returned = function(*args)
-    finally:
-        for arg in args:
-            if isinstance(arg, LentArray):
-                arg.expire(caller)
-    if result:
-        ffi.memmove(result, _as_result(name, returned, RECORD.unpack(ffi.unpack(result, RECORD.size))[1]), 8)
-
-
-def _value(caller: int, payload: bytes, code: int, ndim: int, device: int, *rest: int) -> object:
-    (bits,) = struct.unpack("Q", payload)
-    if ndim >= 0:
-        _, read_only, _, *layout = rest
-        shape, strides = tuple(layout[:ndim]), tuple(layout[MOST_DIMENSIONS:][:ndim])
-        place = cpu() if device == DEVICE_CODES["cpu"] else on_device[caller].device
-        array = LentArray(View(bits, _DTYPES[code], shape, strides, place, bool(read_only), None))
-        if place.kind == "cuda":
-            array._find_stream = partial(int, on_device[caller].stream)
-        return array
-    if code == _TEXT:
-        return ctypes.string_at(bits).decode(errors="replace")
-    if code == _HANDLE:
-        return ctypes.c_void_p(bits)
-    if code == BOOL.code:
-        return bool(bits)
-    return struct.unpack({FLOAT64.code: "d", UINT64.code: "Q"}.get(code, "q"), payload)[0]
-
-
-def _as_result(name: str, returned: Any, code: int) -> bytes:
-    """A function that returns nothing gives 0."""
-    dtype, value = _DTYPES[code], 0 if returned is None else returned
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-        value = value.item()
-    if dtype.is_float and isinstance(value, numbers.Real):
-        return struct.pack("d", value)
-    if not dtype.is_float and isinstance(value, int) and dtype.holds(value):
-        return struct.pack("q" if value < 0 else "Q", value)
-    shown = repr(value) if isinstance(value, numbers.Real) else f"a {type(value).__name__}"
-    raise ArgumentError(f"{name} returned {shown}, but its caller needs a number of type {dtype}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from functools import cache
 
 StreamFinder = Callable[[], int]
 _LEGACY = 1  # another name of the default stream, 0
@@ -22,17 +23,32 @@ devices_with_streams: set[int] = set()  # where work may be queued that the defa
 def finder_for(array: object, device_id: int) -> StreamFinder | None:
     """The current stream of PyTorch or CuPy is asked for at each call, as it may have changed since."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
-    if "torch" in libraries:
-        return lambda: int(sys.modules["torch"].cuda.current_stream(device_id).cuda_stream)
-    if "cupy" in libraries:
-        return lambda: int(sys.modules["cupy"].cuda.get_current_stream(device_id).ptr)
+    for library in (x for x in ("torch", "cupy") if x in libraries):
+        return _current_stream(library, device_id)
     stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
     if stream and stream != _LEGACY:  # its producer leaves the waiting to whoever reads or writes the array
         devices_with_streams.add(device_id)
     return None if stream is None else lambda: int(stream)
 
 
+@cache
+def _current_stream(library: str, device_id: int) -> StreamFinder:
+    """All arrays of a library share a finder, so that a call asks it once."""
+    if library == "torch":
+        return lambda: int(sys.modules["torch"].cuda.current_stream(device_id).cuda_stream)
+    return lambda: int(sys.modules["cupy"].cuda.get_current_stream(device_id).ptr)
+
+
+def chosen_stream(device_id: int) -> int | None:
+    return 0 if (stream := chosen.by_device.get(device_id)) == _LEGACY else stream
+
+
+def owners_streams(finders: Iterable[StreamFinder | None]) -> list[int]:
+    """Each once, in the order of the arrays."""
+    streams = (find() for find in dict.fromkeys(finders) if find is not None)
+    return list(dict.fromkeys(0 if x == _LEGACY else x for x in streams))
+
+
 def stream_of_call(device_id: int, finders: Iterable[StreamFinder | None]) -> int:
-    if (stream := chosen.by_device.get(device_id)) is None:
-        stream = next((find() for find in finders if find is not None), 0)
-    return 0 if stream == _LEGACY else stream
+    stream = chosen_stream(device_id)
+    return next(iter(owners_streams(finders)), 0) if stream is None else stream

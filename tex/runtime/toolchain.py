@@ -1,25 +1,23 @@
-"""The system's C and C++ compilers, behind the compile cache."""
+"""Which C and C++ compilers to use, and how they link imported code and users' files."""
 
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from tex import cpuinfo
 from tex.errors import ToolchainError
+from tex.extras import install_line
 from tex.imports import Import
-from tex.runtime.cache import cached
+from tex.runtime.compilers import Compiler, run
 from tex.runtime.files import AnyPath, as_path, replacing
+from tex.runtime.system import check_runs_code, system
+from tex.runtime.zig import Zig, find_zig, is_zig, may_need_cxx_library
 
 Language = Literal["c", "c++", "llvm"]
 
@@ -30,92 +28,27 @@ _LANGUAGES = {
     "llvm": (("TEX_CLANG",), ("clang",), ".ll"),
 }
 
-# Two imports of one function may both define a symbol, as when a schedule gives a pragma again. As in TVM, one holds.
-REPEATED_DEFINITIONS = ["-Wl,--allow-multiple-definition"] * (sys.platform == "linux")
-
-
-def run(command: Sequence[str], folder: Path | None = None) -> str:
-    """Run a compiler and return what it printed."""
-    try:
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-    except OSError as error:
-        raise ToolchainError(f"cannot run {command[0]}", why=str(error), kind="missing-compiler") from None
-    if done.returncode:
-        raise ToolchainError(
-            f"{shlex.join(command)} failed with status {done.returncode}", why=(done.stderr or done.stdout)[:4000]
-        )
-    return done.stdout + done.stderr
-
-
-@dataclass(frozen=True)
-class Compiler:
-    command: tuple[str, ...]
-    version: str
-    source_suffix: str
-
-    def shared_library(self, source: str, flags: Sequence[str]) -> Path:
-        return self._compile(source, [*flags, "-fPIC", "-shared", "-lm", "-ldl"], ".so")
-
-    def object_file(self, source: str, flags: Sequence[str]) -> Path:
-        return self._compile(source, [*flags, "-fPIC", "-c"], ".o")
-
-    def link(self, objects: Sequence[Path], flags: Sequence[str], suffix: str = ".so") -> Path:
-        """`objects` are entries of the cache, so their names stand for their contents."""
-        arguments = [*map(str, objects), *flags]
-        return cached(
-            [*self.command, self.version, *arguments],
-            suffix,
-            lambda output: run([*self.command, "-o", output.name, *arguments], output.parent),
-        )
-
-    def assembly(self, source: str, flags: Sequence[str]) -> str:
-        return self._compile(source, [*flags, "-fPIC", "-S"], ".s").read_text()
-
-    def _compile(self, source: str, flags: Sequence[str], suffix: str) -> Path:
-        def make(output: Path) -> None:
-            name = "source" + self.source_suffix
-            output.with_name(name).write_text(source, "utf-8")
-            self._run([name, "-o", output.name, *flags], output.parent)
-            if not output.exists():
-                raise ToolchainError(f"{self.command[0]} wrote no output", fix="name a C compiler in TEX_CC")
-
-        return cached([source, *self.command, self.version, *flags, cpuinfo.fingerprint()], suffix, make)
-
-    def _run(self, arguments: Sequence[str], folder: Path) -> None:
-        try:
-            run([*self.command, *arguments], folder)
-        except ToolchainError as error:
-            if re.search("error.*_Float16", error.why):
-                raise ToolchainError(
-                    f"{self.command[0]} has no float16 on this processor",
-                    why=f"{self.version.splitlines()[0]} lacks the type _Float16",
-                    fix="name GCC 12, Clang 15 or a later compiler in TEX_CC, or use float32",
-                ) from None
-            if "internal compiler error" not in error.why:
-                raise
-            # GCC 12 can crash in its vectorizer, which code with explicit vectors has little need of.
-            run([*self.command, *arguments, "-O2", "-fno-tree-vectorize"], folder)
-
 
 def find_compiler(language: Language = "c") -> Compiler:
-    """The compiler that the environment names, or else the first usual one on the PATH."""
+    """The one that the environment names; or else the first usual one on the PATH that runs; or else the extra's."""
+    check_runs_code()
     variables, usual, suffix = _LANGUAGES[language]
     for variable in variables:
         if setting := os.environ.get(variable, "").strip():
             return _identify(_command(variable, setting), suffix)
-    for program in usual:
-        if path := shutil.which(program):
-            return _identify((path,), suffix)
+    faults = []
+    for path in filter(None, map(shutil.which, usual)):
+        if isinstance(found := _try(path, suffix), Compiler):
+            return found
+        faults.append(found)
+    if zig := find_zig():
+        return _identify((zig, "c++" if language == "c++" else "cc"), suffix)
+    what = f"no {language.upper()} compiler was found (looked for {', '.join(usual)})"
+    line = system().compiler_line
     if language == "llvm":
-        fix = "install it (`apt install clang`) or name it in TEX_CLANG; or import C or C++ instead"
-        raise ToolchainError("imported LLVM IR needs clang, which was not found", fix=fix, kind="missing-compiler")
-    raise ToolchainError(
-        f"no {language.upper()} compiler was found (looked for {', '.join(usual)})",
-        fix=f"install one (`apt install build-essential`, `xcode-select --install`), or name it in {variables[0]}",
-        kind="missing-compiler",
-    )
+        what, line = "imported LLVM IR needs clang, which was not found", line.replace("build-essential", "clang")
+    fix = f"`{install_line('cc')}` brings one; or install the system's (`{line}`), or name one in {variables[0]}"
+    raise ToolchainError(what, why="\n".join(faults), fix=fix, kind="missing-compiler")
 
 
 def compile_import(unit: Import, flags: Sequence[str]) -> Path:
@@ -129,40 +62,40 @@ def compile_import(unit: Import, flags: Sequence[str]) -> Path:
         raise ToolchainError(what, why=error.why or error.what, fix=error.fix, kind=error.kind) from None
 
 
-def linker_for(imports: Sequence[Import]) -> Compiler:
-    return find_compiler("c++" if any(unit.language == "c++" for unit in imports) else "c")
-
-
 def link_with_imports(source: str, flags: Sequence[str], imports: Sequence[Import]) -> Path:
-    """A library of generated code and its imports, whose functions win over any of the same name in the process."""
+    """A library of generated code and its imports."""
     objects = [find_compiler().object_file(source, flags), *(compile_import(x, flags) for x in dict.fromkeys(imports))]
-    own_symbols_first = ["-Wl,-Bsymbolic"] * (sys.platform == "linux")
-    return linker_for(imports).link(objects, ["-shared", "-lm", *own_symbols_first, *REPEATED_DEFINITIONS])
+    return find_compiler("c++" if any(unit.language == "c++" for unit in imports) else "c").link_library(objects)
 
 
 def link_files(
     output: AnyPath,
     inputs: AnyPath | Sequence[AnyPath],
-    flags: Sequence[str],
+    is_shared: bool,
     options: str | Sequence[str] | None = None,
     cc: str | None = None,
     cwd: AnyPath | None = None,
 ) -> None:
     """Compile and link users' files. The C++ library is linked if there is one, since any object may need it."""
     paths = [as_path(x, cwd or "") for x in (inputs if isinstance(inputs, list | tuple) else [inputs])]
-    libraries = ["-pthread", "-lm", "-ldl"]
+    output, flags = as_path(output, cwd or ""), ["-shared", "-fPIC"] * is_shared
+    libraries = [*["-Wl,--as-needed"] * system().is_elf, "-pthread", "-lm", "-ldl"]
     compiler = named_compiler(cc) if cc else find_compiler()
-    with suppress(ToolchainError):
-        libraries += ["-lstdc++" if sys.platform == "linux" else "-lc++"] * bool(find_compiler("c++"))
-    if sys.platform == "linux":
-        libraries.insert(0, "-Wl,--as-needed")
+    with suppress(ToolchainError, OSError):
+        if not isinstance(for_cxx := find_compiler("c++"), Zig):
+            libraries.append(system().cxx_library)
+        elif not cc and may_need_cxx_library(paths):  # which only zig can find
+            compiler = for_cxx
+    if is_shared and not system().is_elf:  # or programs would look for it where its draft was
+        flags += ["-install_name", str(output)]
     words = shlex.split(options) if isinstance(options, str) else map(str, options or ())
-    with replacing(as_path(output, cwd or "")) as draft:
-        command = [*compiler.command, *flags, "-o", str(draft), *map(str, paths), *words, *libraries]
-        run(command, as_path(cwd) if cwd else None)
+    with replacing(output) as draft:
+        arguments = [*flags, "-o", str(draft), *map(str, paths), *words, *libraries]
+        compiler.invoke(arguments, as_path(cwd) if cwd else None)
 
 
 def named_compiler(command: str) -> Compiler:
+    check_runs_code()
     return _identify(_command("cc", os.fspath(command)), ".c")
 
 
@@ -181,5 +114,14 @@ def _command(variable: str, setting: str) -> tuple[str, ...]:
 
 
 @cache
+def _try(path: str, source_suffix: str) -> Compiler | str:
+    """Or why it does not run: macOS has a `cc` that only offers to install one."""
+    try:
+        return _identify((path,), source_suffix)
+    except ToolchainError as error:
+        return f"{error.what}: {error.why.strip()}"
+
+
+@cache
 def _identify(command: tuple[str, ...], source_suffix: str) -> Compiler:
-    return Compiler(command, run([*command, "--version"]), source_suffix)
+    return (Zig if is_zig(command) else Compiler)(command, run([*command, "--version"]), source_suffix)

@@ -26,7 +26,10 @@ T = TypeVar("T")
 
 _interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
 _interning = threading.RLock()  # two threads that build one expression must get one object
-os.register_at_fork(before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+    )
 
 
 def _fingerprint(value: object) -> object:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tex.errors import ArgumentError, DeviceError
+from tex.runtime.system import user_folder
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tune.keys import device_key, program_key, target_key
@@ -19,7 +20,7 @@ from tex.tune.records import Record, append_records, read_records
 
 def records_file() -> Path:
     """`TEX_RECORDS`, or one in the user's data folder: unlike the cache, it holds what is slow to make again."""
-    usual = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "tex", "records.jsonl")
+    usual = user_folder("data") / "records.jsonl"
     return Path(os.environ.get("TEX_RECORDS") or usual).expanduser().absolute()
 
 

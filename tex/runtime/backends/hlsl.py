@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import shutil
 import threading
 import time
@@ -14,9 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import DeviceError, ToolchainError
+from tex.extras import install_line
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
 from tex.runtime.cache import cached
-from tex.runtime.toolchain import run
+from tex.runtime.compilers import run
+from tex.runtime.forks import ForkGuard
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -35,7 +36,7 @@ def _device(index: int) -> Backend:
     try:
         import wgpu
     except ImportError as error:
-        raise DeviceError("HLSL needs wgpu", why=str(error), fix='pip install "tex-compiler[hlsl]"') from None
+        raise DeviceError("HLSL needs wgpu", why=str(error), fix=install_line("hlsl")) from None
     adapters = [x for x in wgpu.gpu.enumerate_adapters_sync() if x.info["backend_type"] != "OpenGL"]
     if not 0 <= index < len(adapters):
         fix = f"use an index from 0 to {len(adapters) - 1}" if adapters else _INSTALL_A_DRIVER
@@ -66,12 +67,8 @@ class _Device(Backend):
     compute_version, processors = "6.0", 1  # the shader model; wgpu does not tell how many processors there are
 
     def __init__(self, wgpu: Any, adapter: Any) -> None:
-        self.wgpu, self.name, self._owner, self._lock = (
-            wgpu,
-            str(adapter.info["device"]),
-            os.getpid(),
-            threading.RLock(),
-        )
+        self.wgpu, self.name = wgpu, str(adapter.info["device"])
+        self._guard, self._lock = ForkGuard("wgpu"), threading.RLock()
         with self.trying("open the device"):
             self.device = adapter.request_device_sync(required_limits=adapter.limits)
         limit = {name.removeprefix("max-").removeprefix("compute-"): x for name, x in self.device.limits.items()}
@@ -88,11 +85,7 @@ class _Device(Backend):
 
     @contextmanager
     def trying(self, action: str) -> Iterator[None]:
-        if os.getpid() != self._owner:
-            why = "this process was forked from one that had opened the device"
-            raise DeviceError(
-                f"cannot {action}", why=why, fix='start processes with multiprocessing.get_context("spawn")'
-            )
+        self._guard.check(action)
         try:
             with self._lock:
                 yield
@@ -111,7 +104,7 @@ class _Device(Backend):
         return handle
 
     def free(self, handle: int) -> None:
-        if os.getpid() == self._owner:
+        if not self._guard.is_inherited:
             self.buffers.pop(handle, None)  # wgpu itself keeps what queued work needs
 
     def upload(self, handle: int, source: NDArray[Any]) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import math
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import DeviceError, TexError, ToolchainError, warn
+from tex.extras import install_line
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
+from tex.runtime.forks import ForkGuard
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,7 +41,7 @@ def _driver() -> _Driver:
     try:
         import pyopencl
     except ImportError as error:
-        raise DeviceError("OpenCL needs pyopencl", why=str(error), fix='pip install "tex-compiler[opencl]"') from None
+        raise DeviceError("OpenCL needs pyopencl", why=str(error), fix=install_line("opencl")) from None
     return _Driver(pyopencl)
 
 
@@ -48,26 +49,17 @@ class _Driver:
     """pyopencl, and the devices opened through it. Only the process that made this object may use them."""
 
     def __init__(self, cl: Any) -> None:
-        self.cl, self._owner = cl, os.getpid()
+        self.cl, self.guard = cl, ForkGuard("OpenCL")
         self._untried = self._list_devices()
         self._working: list[Backend] = []
         self._faults: list[str] = []
         # Every driver object is held from here. A forked child must not release them, even as it exits.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    @property
-    def is_inherited(self) -> bool:
-        return os.getpid() != self._owner
-
     @contextmanager
     def trying(self, action: str) -> Iterator[None]:
-        """Guards every use of the driver, which would wait for ever on the threads that a fork left behind."""
-        if self.is_inherited:
-            raise DeviceError(
-                f"cannot {action}",
-                why="this process was forked from one that had started OpenCL, which does not survive a fork",
-                fix='start processes with multiprocessing.get_context("spawn")',
-            )
+        """Around every use of the driver."""
+        self.guard.check(action)
         try:
             yield
         except self.cl.Error as error:
@@ -139,7 +131,7 @@ class _Device(Backend):
         return int(buffer.int_ptr)
 
     def free(self, handle: int) -> None:
-        if not self._driver.is_inherited:
+        if not self._driver.guard.is_inherited:
             self._owned.pop(handle, None)  # OpenCL itself keeps what queued work needs
 
     def upload(self, handle: int, source: NDArray[Any]) -> None:

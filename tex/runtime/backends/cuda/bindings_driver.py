@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import DeviceError
+from tex.extras import install_line
 from tex.runtime.backend import Dim3
 from tex.runtime.backends.cuda.gpu import Gpu
 
@@ -37,7 +38,7 @@ class BindingsGpu(Gpu):
             _checked(driver.cuInit(0))
             return int(_checked(driver.cuDeviceGetCount()))
         except ImportError as error:
-            raise DeviceError("cannot start CUDA", why=str(error), fix='pip install "tex-compiler[cuda]"') from None
+            raise DeviceError("cannot start CUDA", why=str(error), fix=install_line("cuda")) from None
         except (RuntimeError, OSError):  # the bindings look for libcuda at their first call
             raise DeviceError("cannot start CUDA", why="NVIDIA's driver library cannot be loaded") from None
         except _DriverError as error:

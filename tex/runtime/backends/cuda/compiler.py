@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tex.errors import TargetError, ToolchainError, warn
+from tex.extras import install_line
 from tex.runtime.cache import cached
-from tex.runtime.toolchain import run
+from tex.runtime.compilers import run
 
 Output = Literal["cubin", "ptx", "log"]
 
-_INSTALL = 'pip install "tex-compiler[cuda]"'
 _FLAGS = ("--std=c++17",)
 
 
@@ -36,7 +36,7 @@ def cubin(source: str, arch: int) -> bytes:
 
 def ptx(source: str, arch: int) -> str:
     """PTX for an architecture such as 80, which means sm_80."""
-    return _compile(source, arch, "ptx").read_text()
+    return _compile(source, arch, "ptx").read_text("utf-8", "replace")
 
 
 class Usage(NamedTuple):
@@ -49,7 +49,7 @@ class Usage(NamedTuple):
 
 def resource_usage(source: str, arch: int) -> dict[str, Usage]:
     """What ptxas says of each kernel."""
-    log = _compile(source, arch, "log").read_text()
+    log = _compile(source, arch, "log").read_text("utf-8", "replace")
     pattern = r"Function properties for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) reg"
     return {name: Usage(*map(int, figures[::-1])) for name, *figures in re.findall(pattern, log)}
 
@@ -73,7 +73,7 @@ def find_compiler() -> _Nvrtc | _Nvcc:
     if path := _nvcc_path():
         return _identify_nvcc(path)
     raise ToolchainError(
-        "no CUDA compiler was found (looked for NVRTC and nvcc)", fix=_INSTALL, kind="missing-compiler"
+        "no CUDA compiler was found (looked for NVRTC and nvcc)", fix=install_line("cuda"), kind="missing-compiler"
     )
 
 
@@ -125,7 +125,7 @@ class _Nvrtc:
             (status,) = api.nvrtcCompileProgram(program, len(flags), [os.fsencode(flag) for flag in flags])
             if status:
                 log = self._fetch(program, "ProgramLog").rstrip(b"\0\n").decode(errors="replace")
-                fix = _INSTALL if "open source file" in log else ""
+                fix = install_line("cuda") if "open source file" in log else ""
                 raise ToolchainError(f"{self.name} failed with {status.name}", why=log[:4000], fix=fix)
             code = self._fetch(program, "ProgramLog" if output == "log" else output.upper())
             path.write_bytes(code if output == "cubin" else code.rstrip(b"\0"))
@@ -154,7 +154,7 @@ class _Nvcc:
         self.name = " ".join(["nvcc", *re.findall(r"\bV(\d[\d.]*)", run([path, "--version"]))])
         self.archs = frozenset(map(int, re.findall(r"compute_(\d+)", run([path, "--list-gpu-arch"]))))
         if not self.archs:
-            raise ToolchainError(f"{path} lists no GPU architectures", fix=_INSTALL)
+            raise ToolchainError(f"{path} lists no GPU architectures", fix=install_line("cuda"))
 
     def compile(self, source: str, flags: list[str], output: Output, path: Path) -> None:
         path.with_name("kernel.cu").write_text(source, "utf-8")
@@ -162,7 +162,7 @@ class _Nvcc:
             [self._path, "kernel.cu", "--ptx" if output == "ptx" else "--cubin", "-o", path.name, *flags], path.parent
         )
         if output == "log":
-            path.write_text(log)
+            path.write_text(log, "utf-8")
 
     def shared_library(self, source: str, headers: Path, flags: Sequence[str], arch: str) -> Path:
         """nvcc hands its arguments to a shell, so it knows the folder of `headers` only by a link."""

@@ -6,18 +6,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from functools import cache
 
 from tex.errors import DeviceError, suggest, warn
+from tex.extras import install_line
 from tex.runtime.backend import Backend
 from tex.runtime.backends.cuda.bindings_driver import BindingsGpu
 from tex.runtime.backends.cuda.emulator import Emulator
 from tex.runtime.backends.cuda.gpu import Gpu
 from tex.runtime.backends.cuda.pycuda_driver import PyCudaGpu
+from tex.runtime.forks import ForkGuard
 
 _DRIVERS: dict[str, type[Gpu]] = {"pycuda": PyCudaGpu, "bindings": BindingsGpu}
+_DEVICE_ORDINAL = 9  # an attribute of a pointer
 _opening = threading.RLock()  # memory belongs to the object that allocated it, so a device must have only one
 
 
@@ -31,7 +35,7 @@ def open_device(index: int) -> Backend:
         if count:
             raise DeviceError(f"there is no CUDA device {index}", fix=f"use an index from 0 to {count - 1}")
         if mode == "gpu":
-            fix = 'install NVIDIA\'s driver and `pip install "tex-compiler[cuda]"`, or set TEX_CUDA=emulate'
+            fix = f"install NVIDIA's driver and `{install_line('cuda')}`, or set TEX_CUDA=emulate"
             raise DeviceError("TEX_CUDA=gpu, but no GPU was found", why=why, fix=fix)
     if index != 0:
         raise DeviceError(f"there is no CUDA device {index}", why="the emulator is one device", fix="use index 0")
@@ -56,6 +60,20 @@ def exists(index: int) -> bool:
     return 0 <= index < count
 
 
+def index_holding(address: int) -> int:
+    """The GPU that has this memory. The driver's own library is asked, as PyCUDA has no way to."""
+    if not address or _mode() == "emulate" or _survey(_driver_choice())[1] < 2:
+        return 0
+    index = ctypes.c_int()
+    failed = _libcuda().cuPointerGetAttribute(ctypes.byref(index), _DEVICE_ORDINAL, ctypes.c_uint64(address))
+    return 0 if failed else index.value
+
+
+@cache
+def _libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+
+
 def _mode() -> str:
     return _setting("TEX_CUDA", "auto", "gpu", "emulate")
 
@@ -78,7 +96,7 @@ def _survey(choice: str) -> tuple[str, int, str]:
     for name in _DRIVERS if choice == "auto" else [choice]:
         try:
             if count := _DRIVERS[name].count():
-                _starter()
+                _guard()
                 return name, count, ""
             reasons.append(f"{name}: the driver lists no device")
         except DeviceError as error:
@@ -87,14 +105,14 @@ def _survey(choice: str) -> tuple[str, int, str]:
 
 
 @cache
-def _starter() -> int:
-    """The process that started the driver. Counting the GPUs is enough to make it useless in a forked child."""
-    return os.getpid()
+def _guard() -> ForkGuard:
+    """Counting the GPUs is enough to make the driver useless in a forked child."""
+    return ForkGuard("CUDA")
 
 
 @cache
 def _gpu(driver: str, index: int) -> Gpu:
-    return _DRIVERS[driver](index, _starter())
+    return _DRIVERS[driver](index, _guard())
 
 
 @cache

@@ -24,6 +24,7 @@ from tex import cpuinfo
 from tex.errors import DeviceError, InternalError, ToolchainError
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
 from tex.runtime.library import Library, ffi, native
+from tex.runtime.system import system
 from tex.runtime.toolchain import find_compiler
 
 if TYPE_CHECKING:
@@ -37,7 +38,6 @@ _HEADERS = re.compile(r"#include <(cuda_fp16|cuda_bf16|mma|hip/hip_runtime|hip/h
 _FLAGS = (
     "-std=c++17",  # not gnu++17, which defines `linux` and `unix`
     "-O3",
-    "-march=native" if platform.machine() == "x86_64" else "-mcpu=native",
     "-fwrapv",
     "-fno-strict-aliasing",
     "-fsigned-char",
@@ -95,10 +95,18 @@ class Emulator(Backend):
 
 class _Program(Program):
     def __init__(self, source: str, kernels: Sequence[KernelInfo], limits: Limits) -> None:
-        text, flags = _as_cpp(source, kernels, limits.warp_size), [*_FLAGS]
+        text, flags = (
+            _as_cpp(source, kernels, limits.warp_size),
+            [*_FLAGS, "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"],
+        )
         # GCC can vectorize neighbouring loads under conditions wrongly.
         flags += ["-fno-tree-loop-if-convert"] * ("Free Software Foundation" in find_compiler("c++").version)
         if finds_races := os.environ.get("TEX_CUDA_RACES", "").strip() not in ("", "0"):
+            if not system().is_elf:
+                what, fix = f"the emulator cannot look for races on {platform.system()}", "unset TEX_CUDA_RACES"
+                raise DeviceError(
+                    what, why="it finds shared memory by the headers of ELF", fix=fix, kind="not-supported"
+                )
             text, flags = f"{text}\n{header('races.h')}", [*flags, *_RACE_FLAGS]
         self._library = Library(find_compiler("c++").shared_library(text, flags))
         self._take_race = self._library.function("tex_take_race", "int (*)(void)") if finds_races else lambda: 0
@@ -182,4 +190,4 @@ def launch_services() -> tuple[int, int]:
 
 @cache
 def header(name: str) -> str:
-    return Path(__file__).with_name(name).read_text()
+    return Path(__file__).with_name(name).read_text("utf-8")

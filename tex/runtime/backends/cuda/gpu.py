@@ -7,7 +7,6 @@ Other streams need not wait for the default one, nor it for them. Once any is in
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from abc import abstractmethod
@@ -19,6 +18,7 @@ from tex.errors import DeviceError, Kind
 from tex.runtime import streams
 from tex.runtime.backend import Backend, Dim3, KernelInfo, Limits, Program
 from tex.runtime.backends.cuda import compiler
+from tex.runtime.forks import ForkGuard
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -26,24 +26,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def _forked(action: str) -> DeviceError:
-    return DeviceError(
-        f"cannot {action}",
-        why="this process was forked from one that had started CUDA, which does not survive a fork",
-        fix='start processes with multiprocessing.get_context("spawn")',
-    )
-
-
 class Gpu(Backend):
     """A subclass supplies the driver's own calls. Most run inside `call`, and all may raise the driver's `errors`."""
 
     errors: tuple[type[Exception], ...]
 
-    def __init__(self, index: int, owner: int) -> None:
-        """`owner` is the process that started the driver."""
-        if os.getpid() != owner:
-            raise _forked(f"open CUDA device {index}")
-        self._index, self._owner, self._queue, self._uploads_arrived = index, owner, threading.local(), False
+    def __init__(self, index: int, guard: ForkGuard) -> None:
+        guard.check(f"open CUDA device {index}")
+        self._index, self._guard, self._queue, self._uploads_arrived = index, guard, threading.local(), False
         try:
             self.name = self._open(index)
             ask = self._attribute
@@ -62,8 +52,7 @@ class Gpu(Backend):
 
     def call(self, action: str, function: Callable[..., T], *args: object) -> T:
         """`function(*args)` with the context current. A failure is a `DeviceError` that names `action`."""
-        if os.getpid() != self._owner:
-            raise _forked(f"{action} ({self.name})")
+        self._guard.check(f"{action} ({self.name})")
         try:
             self._push_context()
             try:

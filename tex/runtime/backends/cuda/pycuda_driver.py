@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import DeviceError
+from tex.extras import install_line
 from tex.runtime.backend import Dim3
 from tex.runtime.backends.cuda.gpu import Gpu
 
@@ -26,7 +27,7 @@ class PyCudaGpu(Gpu):
         try:
             from pycuda import driver
         except ImportError as error:  # also when it is installed, but NVIDIA's driver is not
-            fix = 'pip install "tex-compiler[pycuda]"' if isinstance(error, ModuleNotFoundError) else ""
+            fix = install_line("pycuda") if isinstance(error, ModuleNotFoundError) else ""
             raise DeviceError("cannot start CUDA", why=str(error), fix=fix) from None
         try:
             driver.init()

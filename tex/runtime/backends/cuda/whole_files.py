@@ -38,7 +38,7 @@ def load_cuda_file(source: str, headers: Path, flags: Sequence[str], device: Bac
         '#line 1 "source.cu"',
         source,
     ]
-    options = ["-std=c++17", "-O2", "-fno-strict-aliasing", "-w", f"-I{headers}", *flags]
+    options = ["-std=c++17", "-O2", "-fno-strict-aliasing", "-fsigned-char", "-w", f"-I{headers}", *flags]
     library = ctypes.CDLL(str(find_compiler("c++").shared_library("\n".join(parts), options)))
     library.tex_connect(*map(ctypes.c_void_p, launch_services()))
     return library
