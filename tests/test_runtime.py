@@ -509,6 +509,7 @@ def test_an_unusable_cache_folder_only_warns(tmp_path, monkeypatch):
 def test_a_missing_or_broken_compiler_is_named(monkeypatch, variable, setting, message):
     for name in ("CC", "TEX_CC"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("tex.runtime.toolchain.find_zig", lambda: None)
     monkeypatch.setenv(variable, setting)
     with pytest.raises(tex.TexError, match=message):
         transpose.__wrapped__()

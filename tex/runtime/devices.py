@@ -153,6 +153,11 @@ def cuda(dev_id: int = 0) -> Device:
     return device("cuda", dev_id)
 
 
+def cuda_holding(address: int) -> Device:
+    """The GPU whose memory has this address."""
+    return cuda(cuda()._driver.index_holding(address))
+
+
 def opencl(dev_id: int = 0) -> Device:
     return device("opencl", dev_id)
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from tex.dtype import BFLOAT16, DEVICE_CODES, SCALAR_TYPES, DType
 from tex.errors import ArgumentError
-from tex.runtime.backends.cuda.devices import index_holding
-from tex.runtime.devices import Device, cpu, cuda
+from tex.runtime.devices import Device, cpu, cuda, cuda_holding
 
 MOST_DIMENSIONS = 16
 RECORD = struct.Struct(f"=8siihhhh{2 * MOST_DIMENSIONS}q")  # a `tex_arg` of native/abi.h
@@ -110,7 +109,7 @@ def view_of(array: Any) -> View | None:
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
     dtype = element_type(np.dtype(interface["typestr"]))
     strides = interface.get("strides") or compact_strides(shape, dtype.itemsize)
-    return View(address, dtype, shape, tuple(strides), cuda(index_holding(address)), read_only, array)
+    return View(address, dtype, shape, tuple(strides), cuda_holding(address), read_only, array)
 
 
 def _export(array: Any) -> object:
