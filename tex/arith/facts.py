@@ -6,16 +6,18 @@ Proofs err towards "unknown": False from `is_nonnegative` does not mean that the
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tex.arith.poly import Poly, rank
 from tex.tir import expr as e
+from tex.tir.axis import IterVar
 from tex.tir.conditions import conjuncts, is_index_comparison
 from tex.tir.expr import Expr, Var
 from tex.tir.node import walk
 
+V = TypeVar("V", bound=Var)
 Interval = tuple[int, int]  # both ends included
 
 UNBOUNDED = 1 << 30  # a limit beyond this comes from a type's width, not from the program
@@ -93,6 +95,14 @@ class Facts:
         child._limits[var] = child.interval(first)[0], child.interval(last)[1]
         child._intervals = {}
         return child
+
+    def within_axes(self, axes: Iterable[IterVar]) -> Facts:
+        """Inside a loop over each, outermost first."""
+        return reduce(lambda facts, axis: facts.within(axis.var, *axis.dom), axes, self)
+
+    def within_extents(self, extents: Mapping[V, Expr]) -> Facts:
+        """Likewise, for variables that count from 0."""
+        return reduce(lambda facts, var: facts.within(var, e.ZERO, extents[var]), extents, self)
 
     def assuming(self, condition: Expr) -> Facts:
         """The facts where `condition` holds. It is this very object if the condition says nothing about indices."""

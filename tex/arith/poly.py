@@ -132,6 +132,11 @@ class Poly:
         constant = factor.pop((), 0)
         return Poly(factor, constant), Poly(rest, self.constant)
 
+    def slope(self, var: Var) -> int | None:
+        """What each step of `var` adds, if that is always the same number."""
+        factor, rest = self.split(var)
+        return None if rest.mentions({var}) else factor.value
+
     def exact_div(self, divisor: int) -> Poly:
         """For a divisor of every coefficient. The constant is rounded down."""
         return Poly({m: c // divisor for m, c in self.terms.items()}, self.constant // divisor)

@@ -62,8 +62,8 @@ class Access(NamedTuple):
         return self.offset.mentions({axis.var})
 
     def stride(self, axis: IterVar) -> int:
-        factor, rest = self.offset.split(axis.var)
-        return FAR if factor.value is None or rest.mentions({axis.var}) else factor.value
+        slope = self.offset.slope(axis.var)
+        return FAR if slope is None else slope
 
     def dimension_of(self, axis: IterVar) -> int | None:
         """The dimension whose index is just this axis, if no other mentions it."""
@@ -92,9 +92,7 @@ class Stored:
 
     @cached_property
     def accesses(self) -> list[Access]:
-        facts, found = Facts(), []
-        for axis in self.op.root_axes:
-            facts = facts.within(axis.var, *axis.dom)
+        facts, found = Facts().within_axes(self.op.root_axes), []
         for read in dict.fromkeys(read for term in self.terms for read in reads_in(term)):
             offset = normalize(row_major(read.indices, read_tensor(read).shape), facts)
             found.append(Access(read_tensor(read), [normalize(index, facts) for index in read.indices], offset))

@@ -162,10 +162,8 @@ def _only_tightens(condition: Expr, var: Var) -> bool:
     """Whether a condition that fails keeps failing as `var` grows, as the guard of a split does."""
     if var not in condition.variables:
         return True
-    if (room := slack(condition)) is None:
-        return False
-    factor, rest = room.split(var)
-    return not rest.mentions({var}) and factor.value is not None and factor.value <= 0
+    room = slack(condition)
+    return room is not None and (slope := room.slope(var)) is not None and slope <= 0
 
 
 def _is_one_to_one(store: BufferStore, tile: Sequence[For], facts: Facts) -> bool:

@@ -51,5 +51,4 @@ def _is_tail(condition: Expr, var: Var) -> bool:
     room = slack(condition)
     if room is None or condition.reads or any(isinstance(x, ThreadVar) for x in condition.variables):
         return False
-    slope, rest = room.split(var)
-    return slope.value is not None and slope.value < 0 and not rest.mentions({var})
+    return (room.slope(var) or 0) < 0

@@ -24,7 +24,7 @@ from tex.passes.context import map_in_context
 from tex.passes.unroll import expands, unrolled_size
 from tex.tir import expr as e
 from tex.tir.conditions import conjoin, conjuncts
-from tex.tir.expr import FALSE, TRUE, Expr, Var
+from tex.tir.expr import FALSE, TRUE, Expr
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.stmt import Allocate, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, seq, statements
 
@@ -68,7 +68,7 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
     inside, size = facts.within(loop.loop_var, loop.min, loop.extent), unrolled_size(loop.body)
     wishes = _wishes(loop, inside) if budget.is_interior or size <= budget.stores else []
     if (interior := _interior(wishes, inside)) is FALSE:  # no iteration is clear of both ends, so cut off the last
-        wishes = _all_or_none(wishes, [wish for wish in wishes if (_slope(wish.slack, loop.loop_var) or 0) >= 0])
+        wishes = _all_or_none(wishes, [wish for wish in wishes if (wish.slack.slope(loop.loop_var) or 0) >= 0])
         interior = _interior(wishes, inside)
     if not wishes or interior is FALSE:
         return _descend(loop, facts, budget)
@@ -92,7 +92,7 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
     start, end = Poly.of(loop.min), Poly.of(loop.min) + Poly.of(loop.extent)
     slacks = [p for part in conjuncts(interior) if (p := slack(part)) is not None]
     begin, stop = _range_where(slacks, loop, facts)
-    is_range = loop.kind is not ForKind.PARALLEL and all(_slope(p, loop.loop_var) for p in slacks)
+    is_range = loop.kind is not ForKind.PARALLEL and all(p.slope(loop.loop_var) for p in slacks)
     if is_range and (size <= _SMALL_BODY or (begin - start).value == 0 or (end - stop).value == 0):
         pieces = [(start, begin, loop.body, less), (begin, stop, fast, budget), (stop, end, loop.body, less)]
         return seq(_descend(_over(loop, a, b, body), facts, n) for a, b, body, n in pieces if (b - a).value != 0)
@@ -131,18 +131,12 @@ def _over(loop: For, begin: Poly, end: Poly, body: Stmt) -> For:
     return loop.replace(min=begin.expr(), extent=(end - begin).expr(), body=body)
 
 
-def _slope(p: Poly, var: Var) -> int | None:
-    """The coefficient of `var`, if `p` is linear in it."""
-    factor, rest = p.split(var)
-    return None if rest.mentions({var}) else factor.value
-
-
 def _range_where(slacks: list[Poly], loop: For, facts: Facts) -> tuple[Poly, Poly]:
     """The iterations in which each linear one of `slacks` is at least 0."""
     begin = Poly.of(loop.min)
     stop = end = begin + Poly.of(loop.extent)
     for p in slacks:
-        if slope := _slope(p, loop.loop_var):
+        if slope := p.slope(loop.loop_var):
             steps = floor_div(p.split(loop.loop_var)[1], Poly.number(abs(slope)), facts)
             if slope > 0:
                 begin = maximum(begin, minimum(-steps, end, facts), facts)

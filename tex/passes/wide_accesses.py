@@ -56,10 +56,9 @@ def _for_all_lanes(condition: Expr, vector: For) -> Expr:
     lane, parts = vector.loop_var, []
     for part in conjuncts(condition):
         if lane in part.variables:
-            slope, rest = room.split(lane) if (room := slack(part)) is not None else (None, None)
-            if slope is None or rest is None or slope.value is None or rest.mentions({lane}) or part.reads:
+            if part.reads or (room := slack(part)) is None or (slope := room.slope(lane)) is None:
                 return FALSE
-            part = _in_lane(part, lane, 0 if slope.value > 0 else int(vector.extent) - 1)
+            part = _in_lane(part, lane, 0 if slope > 0 else int(vector.extent) - 1)
         parts.append(part)
     return conjoin(parts)
 

@@ -87,7 +87,7 @@ class _Inference:
             if can_bind(stage, leaf, thread)
         }
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
-        own = {var: loops.extents[leaf] for leaf, var in threads.items()}
+        own = dict(loops.thread_extents)
         if stage.needs_a_warp:
             lanes = kernel.setdefault("threadIdx.x", ThreadVar("threadIdx.x", INT32, "threadIdx.x"))
             own.setdefault(lanes, const(MATRIX_LANES))
@@ -111,8 +111,7 @@ class _Inference:
         facts = self.facts.assuming(root.precondition) if root else self.facts
         if (scan := stage.root.scan) is not None:
             facts = facts.within(scan.scan_axis.var, *scan.scan_axis.dom)
-        for var, extent in live.items():
-            facts = facts.within(var, ZERO, extent)
+        facts = facts.within_extents(live)
         for outer, depth in stage.path():
             facts = self.bounds[outer].loops.enter(facts, depth)
         return facts

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.arith.isl.examples import at_point, find_point
@@ -17,7 +16,7 @@ from tex.schedule.placement import Placed
 from tex.schedule.relations import descendants
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.conditions import is_inside
-from tex.tir.expr import EQ, LT, ONE, ZERO, Expr, Var
+from tex.tir.expr import EQ, LT, ONE, Expr, Var
 from tex.tir.indices import with_values
 from tex.tir.stmt import ForKind
 
@@ -70,7 +69,7 @@ def _clash(stage: Placed, bounds: Bounds, leaf: IterVar) -> str:
     in_step = [] if leaf in loops.threads else loops.leaves[: loops.leaves.index(leaf)]  # threads wait for no loop
     second = {x: Var(x.name, INT32) for x in loops.leaves} | {x: first[x] for x in in_step}
     extents = {var: loops.extents[x] for iteration in (first, second) for x, var in iteration.items()}
-    inside = reduce(lambda known, var: known.within(var, ZERO, extents[var]), extents, facts)
+    inside = facts.within_extents(extents)
     a, b = loops.at(first), loops.at(second)
     meet = [*a.guards, *b.guards, *(EQ(a.positions[axis], b.positions[axis]) for axis in stage.op.axis)]
     conditions = [is_inside([*extents], [*extents.values()]), LT(first[leaf], second[leaf])]

@@ -12,9 +12,9 @@ from tex.dtype import INT32, INT64
 from tex.errors import too_large
 from tex.schedule.stage import Stage
 from tex.te.tensor import ComputeOp, Operation, read_tensor
-from tex.tir.expr import Cast, Expr, FloorMod, ProducerLoad
+from tex.tir.expr import Cast, Expr, FloorMod, ProducerLoad, map_reads
 from tex.tir.indices import with_values
-from tex.tir.node import Node, Recursion, descend, find, rewrite
+from tex.tir.node import Node, Recursion, descend, find
 
 _MOST_NODES = 50_000
 
@@ -65,13 +65,9 @@ def _with_fuses_undone(op: Operation, x: Any) -> Expr:
 
     That is plainly `f` now. Once `f` is a sum of loops, each division is simplified in its own way, and it is not.
     """
-    facts = Facts()
-    for axis in op.root_axes:
-        facts = facts.within(axis.var, *axis.dom)
+    facts = Facts().within_axes(op.root_axes)
 
-    def rule(node: Node) -> Node:
-        if not isinstance(node, ProducerLoad):
-            return node
-        return node.replace(indices=tuple(simplify_index(i, facts) if find(i, FloorMod) else i for i in node.indices))
+    def plain(read: ProducerLoad) -> Expr:
+        return read.replace(indices=tuple(simplify_index(i, facts) if find(i, FloorMod) else i for i in read.indices))
 
-    return rewrite(x, rule, lambda node: not node.reads)  # type: ignore[no-any-return]
+    return map_reads(x, plain)  # type: ignore[no-any-return]

@@ -41,9 +41,7 @@ def _in_dependency_order(domains: Domains) -> list[IterVar]:
 
 def largest_extents(spatial: Sequence[IterVar], reductions: Domains, facts: Facts) -> AxisMap:
     """For each reduce axis, the most iterations that it has anywhere: its limits may depend on other axes."""
-    inside, largest = facts, {}
-    for axis in spatial if reductions else ():
-        inside = inside.within(axis.var, *axis.dom)
+    inside, largest = facts.within_axes(spatial if reductions else ()), {}
     for axis in _in_dependency_order(reductions):
         extent = Poly.of(reductions[axis].extent)
         bound = invariant_bound(extent, inside) if extent.mentions(inside.loops.keys()) else extent
@@ -88,6 +86,7 @@ class Loops:
         roots = {axis: dom.extent for axis, dom in region.items()} | largest
         self.extents = derive_extents(self.relations, roots | self.dynamic, facts, threads)
         self.variables = {leaf: threads[leaf] if leaf in threads else Var(leaf.name, INT32) for leaf in self.leaves}
+        self.thread_extents = {var: self.extents[leaf] for leaf, var in threads.items()}
         # The threads that share the reduction, with their extents.
         self.team: dict[ThreadVar, Expr] = {
             var: self.extents[leaf]

@@ -39,9 +39,10 @@ from tex.tir.expr import (
     Var,
     const,
     fold,
+    map_reads,
 )
 from tex.tir.indices import with_values
-from tex.tir.node import Node, find, rewrite, walk
+from tex.tir.node import find, walk
 
 
 def _fresh_axes(extents: Sequence[Expr]) -> list[IterVar]:
@@ -56,10 +57,10 @@ def copy_of(tensor: Tensor, name: str) -> ComputeOp:
 def redirected(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
     """`op`, with a body that reads `new` where it read `old`."""
 
-    def rule(node: Node) -> Node:
-        return ProducerLoad(new, node.indices) if isinstance(node, ProducerLoad) and node.producer is old else node
+    def moved(read: ProducerLoad) -> Expr:
+        return ProducerLoad(new, read.indices) if read.producer is old else read
 
-    return op.with_body([rewrite(part, rule, lambda node: not node.reads) for part in op.body])
+    return op.with_body([map_reads(part, moved) for part in op.body])
 
 
 def _moved(axes: Sequence[IterVar], values: dict[Var, Expr]) -> tuple[IterVar, ...]:
@@ -74,10 +75,7 @@ def _moved(axes: Sequence[IterVar], values: dict[Var, Expr]) -> tuple[IterVar, .
 
 def _inside(guards: list[Expr], axes: Sequence[IterVar]) -> Expr:
     """The guards that can fail somewhere in the box of `axes`."""
-    facts = Facts()
-    for axis in axes:
-        facts = facts.within(axis.var, *axis.dom)
-    return simplify(conjoin(guards), facts)
+    return simplify(conjoin(guards), Facts().within_axes(axes))
 
 
 def _check_unmixed(stage: Stage, primitive: str) -> None:
@@ -180,12 +178,10 @@ def safe_if_empty(x: Expr, op: ComputeOp) -> Expr:
     """A part of the rule of `op`, for a stage of its own. If `op` has no iteration, its reads were never checked."""
     runs = conjoin(compare_indices(LT, ZERO, axis.dom.extent) for axis in op.root_axes)
 
-    def rule(node: Node) -> Node:
-        if not isinstance(node, ProducerLoad):
-            return node
-        return Select(Or(is_inside(node.indices, read_tensor(node).shape), runs), node, const(0, node.dtype))
+    def guarded(read: ProducerLoad) -> Expr:
+        return Select(Or(is_inside(read.indices, read_tensor(read).shape), runs), read, const(0, read.dtype))
 
-    return x if simplify(runs, Facts()) is TRUE else rewrite(x, rule, lambda node: not node.reads)
+    return x if simplify(runs, Facts()) is TRUE else map_reads(x, guarded)
 
 
 def only_read(op: ComputeOp, tensor: Tensor) -> ProducerLoad | None:
@@ -211,6 +207,4 @@ def gather_read(op: ComputeOp, read: ProducerLoad, name: str) -> tuple[ComputeOp
     values |= {old.var: fold(Add(new.var, old.dom.min)) for old, new in zip(moving, axes, strict=True)}
     copy = ComputeOp(name, axes, [with_values(safe_if_empty(read, op), values)])
     copied = copy.output(0)(*(axis.var - axis.dom.min for axis in moving))
-    return copy, op.with_body(
-        [rewrite(x, lambda y: copied if y is read else y, lambda y: not y.reads) for x in op.body]
-    )
+    return copy, op.with_body([map_reads(part, lambda x: copied if x is read else x) for part in op.body])

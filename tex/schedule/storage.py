@@ -17,8 +17,7 @@ from tex.te.recurrence import ScanOp
 from tex.te.tensor import Tensor, read_tensor
 from tex.tir.axis import Range
 from tex.tir.buffer import Buffer, product, row_major
-from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, ProducerLoad, Ramp, Select, Sub
-from tex.tir.node import Node, rewrite
+from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, Ramp, Select, Sub, map_reads
 
 
 @dataclass
@@ -92,11 +91,7 @@ class Storage:
 
     def lower(self, x: Expr) -> Expr:
         """Read buffers instead of tensors."""
-
-        def rule(node: Node) -> Node:
-            return self.element(read_tensor(node), node.indices) if isinstance(node, ProducerLoad) else node
-
-        return rewrite(x, rule, lambda node: not node.reads)
+        return map_reads(x, lambda read: self.element(read_tensor(read), read.indices))
 
 
 def _whole(tensor: Tensor) -> list[Range]:

@@ -60,9 +60,7 @@ class Tile:
         self.outer = {leaf: self._loops.variables[leaf] for leaf in self._loops.leaves[:place]}
         self.intrinsic = stage.stage.intrinsics[self._leaves[0]]
         self._check_is_plain(bounds)
-        facts = bounds.outside
-        for leaf, var in self._loops.threads.items():
-            facts = facts.within(var, ZERO, self._loops.extents[leaf])
+        facts = bounds.outside.within_extents(self._loops.thread_extents)
         self._unknowns = Unknowns(self._loops.enter(facts, place))
         self.positions: AxisMap = {}
         op = self.intrinsic.op

@@ -102,7 +102,9 @@ class _Stages:
         else:
             value = self._on_tensors(update.value, {update.target: old})
         where, value = (with_values(x, found.values) for x in (conjoin(guards), value))
-        rule = simplify(e.fold(e.Select(conjoin([*found.conditions, where]), value, old)), self._within(element))
+        rule = simplify(
+            e.fold(e.Select(conjoin([*found.conditions, where]), value, old)), self._facts.within_extents(element)
+        )
         if isinstance(rule, e.Const):
             return rule
         if taps and isinstance(rule, e.ProducerLoad) and _is_all_of(rule, element):
@@ -120,7 +122,7 @@ class _Stages:
 
         old = _read(self._now, buffer, indices)
         init = e.fold(e.Select(is_inside(indices, buffer.shape), old, e.const(0, buffer.dtype)))
-        init = simplify(with_values(init, shifted), self._within(extents))
+        init = simplify(with_values(init, shifted), self._facts.within_extents(extents))
         axes = [IterVar(Range(*map(moved, x.dom)), x.var, self._kinds.get(x.var, AxisKind.ORDERED)) for x in taps]
         whole = as_reduction(
             moved(update.value), with_values(update.target, shifted), axes, with_values(where, shifted), init
@@ -142,12 +144,6 @@ class _Stages:
         """A variable and an extent for each dimension. It is named after its loop, where that is plain."""
         names = {place: x.name for place, x in enumerate(indices) if isinstance(x, Var)}
         return {Var(names.get(place, f"i{place}"), x.dtype): x for place, x in enumerate(buffer.shape)}
-
-    def _within(self, extents: Mapping[Var, Expr]) -> Facts:
-        facts = self._facts
-        for var, extent in extents.items():
-            facts = facts.within(var, ZERO, extent)
-        return facts
 
     def _stage(self, buffer: Buffer, extents: Mapping[Var, Expr], rule: Expr) -> Tensor:
         is_the_result = self._op.output_buffers == [buffer]

@@ -18,7 +18,7 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, normalize, simplify
 from tex.dtype import FLOAT32, HALVES, INT32
 from tex.te.autodiff.derivatives import Flow, only_where
-from tex.te.autodiff.inverse import Preimage, facts_within
+from tex.te.autodiff.inverse import Preimage
 from tex.te.autodiff.stages import stage_over
 from tex.te.declare import new_axis
 from tex.te.tensor import read_tensor, reads_in
@@ -33,21 +33,21 @@ from tex.tir.node import find, rewrite, substitute
 def gathered(flow: Flow, found: Preimage, element: Mapping[Var, Expr], name: str) -> Expr:
     """In terms of the variables of `element`. `flow` is in terms of the reader's axes."""
     if not found.free:
-        guard, value = _at(flow, found.values, conjoin(found.conditions), facts_within(element))
+        guard, value = _at(flow, found.values, conjoin(found.conditions), Facts().within_extents(element))
         return only_where(guard, value)
-    facts = facts_within({**element, **found.free})
+    facts = Facts().within_extents({**element, **found.free})
     parts = [x for part in found.conditions for x in conjuncts(simplify(part, facts))]
     strides = [x for x in parts if isinstance(x, EQ) and x.variables.isdisjoint(found.free)]  # as in a 1 × 1 filter's
     found = found._replace(conditions=[x for x in parts if x not in strides])
     phases = _Phases(element, [*found.values.values()], strides)
     values = {axis: substitute(x, phases.places) for axis, x in found.values.items()}
     conditions = substitute(conjoin(found.conditions), phases.places)
-    facts = facts_within(phases.extents | found.free)
+    facts = Facts().within_extents(phases.extents | found.free)
     taps = [new_axis(var.name, Range(ZERO, extent), AxisKind.REDUCE) for var, extent in found.free.items()]
     steps = _rising(_at(flow, values, TRUE, facts).value, found.free, [tap.var for tap in taps], phases.extents)
     values, conditions = {axis: substitute(x, steps) for axis, x in values.items()}, substitute(conditions, steps)
 
-    facts = facts_within(phases.extents | {tap.var: tap.dom.extent for tap in taps})
+    facts = Facts().within_extents(phases.extents | {tap.var: tap.dom.extent for tap in taps})
     guard, value = _at(flow, values, conditions, facts)
     is_wanted = simplify(is_inside([phases.places.get(x, x) for x in element], list(element.values())), facts)
     if (term := _with_margins(guard, value, is_wanted, facts)) is None:
@@ -74,7 +74,7 @@ class _Phases:
         self.places: dict[Var, Expr] = {}  # each such variable of `element`, in terms of its two
         first: list[tuple[Var, Expr, Expr]] = []  # an axis, its extent, and its index for the element
         last: list[tuple[Var, Expr, Expr]] = []
-        facts = facts_within(element)
+        facts = Facts().within_extents(element)
         remainders = [x for use in uses for x in find(normalize(use, facts).expr(), FloorMod)]
         fixed = [x for condition in known for x in find(condition, FloorMod) if condition is EQ(x, ZERO)]
         remainders = fixed + remainders
@@ -143,5 +143,5 @@ def _padded(read: ProducerLoad, facts: Facts) -> Expr:
         extents[var := Var(f"i{n}", INT32)] = (before + maximum(highest(index, running, facts) + 1, size, facts)).expr()
         places.append((Poly.atom(var) - before).expr())
         shifted.append((index + before).expr())
-    body = only_where(simplify(is_inside(places, tensor.shape), facts_within(extents)), tensor(*places))
+    body = only_where(simplify(is_inside(places, tensor.shape), Facts().within_extents(extents)), tensor(*places))
     return stage_over(extents, [body], f"{tensor.name}.padded")[0](*shifted)

@@ -37,13 +37,6 @@ class _Unsolvable(Exception):
     pass
 
 
-def facts_within(extents: Mapping[Var, Expr]) -> Facts:
-    facts = Facts()
-    for var, extent in extents.items():
-        facts = facts.within(var, ZERO, extent)
-    return facts
-
-
 def preimage(domains: Mapping[Var, Range], indices: Sequence[Expr], element: Mapping[Var, Expr]) -> Preimage | None:
     """`element` has a variable and an extent for each index. None unless the domain is a box, and all is affine."""
     limits = [limit for dom in domains.values() for limit in dom]
@@ -66,7 +59,7 @@ class _System:
 
     @property
     def facts(self) -> Facts:
-        return facts_within(self.element | self.unknowns)
+        return Facts().within_extents(self.element | self.unknowns)
 
     def _new(self, name: str, extent: Poly) -> Poly:
         self.unknowns[var := Var(name, INT32)] = extent.expr()
