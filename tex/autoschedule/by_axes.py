@@ -40,7 +40,7 @@ def schedule_by_axes(plan: Plan, result: Tensor, machine: Machine | None) -> Non
     if out is None:
         raise ArgumentError(f"{result.name} has no axes that a config can split", fix="leave the config out")
     core = find_epilogues(stages).get(out, out)
-    sums = plan.call("cache_write", out.tensor, "local") if core is out and out.op.reduce_axis else core.tensor
+    sums = plan.cache_write(out.tensor, "local") if core is out and out.op.reduce_axis else core.tensor
     tile = _on_cpu(plan, out, machine.threads) if machine else _on_gpu(plan, out)
     if core.op.reduce_axis:
         plan[sums].compute_at(out.tensor, tile)

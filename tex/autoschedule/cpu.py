@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tex.autoschedule.copies import gather_sparse_operands, inline_private_sources
 from tex.autoschedule.dimensions import dimensions
 from tex.autoschedule.graph import Stored, ceil_div, find_epilogues, inline_cheap_stages, work
 from tex.autoschedule.machine import Machine
@@ -24,8 +25,8 @@ from tex.autoschedule.nests import (
     reaches_of,
     share_out,
 )
-from tex.autoschedule.plan import Plan
-from tex.autoschedule.reductions import gather_sparse_operands, inline_private_sources, schedule_reduction
+from tex.autoschedule.plan import Plan, fused
+from tex.autoschedule.reductions import schedule_reduction
 from tex.autoschedule.strips import choose_strips
 from tex.autoschedule.winograd import choose_winograd
 from tex.te.tensor import Tensor
@@ -49,7 +50,7 @@ class _Nest:
 
 def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> None:
     strips = dict(choose_strips(plan, machine))
-    whole = {plan.call("cache_write", tensor, "local").op for tensor in strips}
+    whole = {plan.cache_write(tensor, "local").op for tensor in strips}
     gathered = gather_sparse_operands(plan)
     stages = inline_cheap_stages(plan, kept=whole)
     cores = {out: core for out, core in find_epilogues(stages).items() if out.tensor not in strips}
@@ -149,7 +150,7 @@ def _schedule_elementwise(
     spans = [dim.places for dim in dimensions([stage], joined=is_root and not followers)]
     loops = []
     for span in spans:
-        axis = plan[tensor].fuse(*axes[span.start : span.stop]) if len(span) > 1 else axes[span.start]
+        axis = fused(plan[tensor], axes[span.start : span.stop])
         loops.append(Loop(axis, _count(stage, span), dict.fromkeys(span, 1)))
     wide = [n for n, loop in enumerate(loops) if loop.extent > 1]
     if not wide:

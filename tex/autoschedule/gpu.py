@@ -11,7 +11,7 @@ from tex.autoschedule.gpu_matrices import as_product
 from tex.autoschedule.gpu_products import THREADS, on_plain_cores
 from tex.autoschedule.graph import Access, Stored, ceil_div, find_epilogues, inline_cheap_stages, work
 from tex.autoschedule.nests import Reaches, followers_of
-from tex.autoschedule.plan import Plan
+from tex.autoschedule.plan import Plan, fused
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.buffer import row_major
@@ -128,7 +128,7 @@ def _turn_in_shared_memory(plan: Plan, out: Stored, read: Access, down: IterVar)
     stage.bind(block := stage.fuse(*others, y_block, x_block), "blockIdx.x")
     threads = _threads(plan, out, THREADS)
     stage.bind(stage.split(stage.fuse(y, x), threads)[1], "threadIdx.x")
-    square = _fetch_together(plan, read.tensor, out.tensor, block, threads)
+    square = _shared_copy(plan, read.tensor, out.tensor, block, threads)
     plan[square].storage_align(plan[square].op.axis[read.dimension_of(last)], _WARP, 1)
 
 
@@ -195,8 +195,7 @@ def _block_for_each_element(plan: Plan, core: Stored, out: Stored) -> None:
     plan[out.tensor].bind(block, "blockIdx.x")
     if core is not out:
         plan[core.tensor].compute_at(out.tensor, block)
-    *outer, last = core.op.reduce_axis
-    terms = plan[core.tensor].fuse(*outer, last) if outer else last
+    terms = fused(plan[core.tensor], core.op.reduce_axis)
     _, thread = plan[core.tensor].split(terms, _threads(plan, out, THREADS // 2))
     plan[core.tensor].bind(thread, "threadIdx.x")
 
@@ -218,7 +217,7 @@ def _sides(core: Stored) -> tuple[int, int] | None:
 
 def _small_product(plan: Plan, core: Stored, out: Stored, down: int, across: int) -> None:
     """A block computes a tile of the output. Its threads fetch a slice of each operand together, step by step."""
-    tensor, sums = out.tensor, core.tensor if core is not out else plan.call("cache_write", core.tensor, "local")
+    tensor, sums = out.tensor, core.tensor if core is not out else plan.cache_write(core.tensor, "local")
     blocks, threads, own = list(out.op.axis), dict[IterVar, int](), list[IterVar]()
     sizes: dict[IterVar, int] = {}  # how much of each axis a block covers in one step
     for side, n in (("down", down), ("across", across)):
@@ -249,7 +248,7 @@ def _small_product(plan: Plan, core: Stored, out: Stored, down: int, across: int
     for n in (down, across):
         plan[sums].unroll(plan[sums].op.axis[n])
     for operand in fitting if len({x.tensor for x in core.accesses}) == 2 else ():
-        shared = _fetch_together(plan, operand, sums, step, math.prod(threads.values()))
+        shared = _shared_copy(plan, operand, sums, step, math.prod(threads.values()))
         if depth * sum(fitting.values()) <= _SHARED_BYTES:
             plan[shared].double_buffer()
 
@@ -271,8 +270,8 @@ def _slice_bytes(core: Stored, operand: int, sizes: dict[IterVar, int]) -> float
     return size * access.tensor.dtype.itemsize
 
 
-def _fetch_together(plan: Plan, operand: Tensor, reader: Tensor, step: IterVar, threads: int) -> Tensor:
-    shared: Tensor = plan.call("cache_read", operand, "shared", [reader])
+def _shared_copy(plan: Plan, operand: Tensor, reader: Tensor, step: IterVar, threads: int) -> Tensor:
+    shared: Tensor = plan.cache_read(operand, "shared", [reader])
     plan[shared].compute_at(reader, step)
     _, thread = plan[shared].split(plan[shared].fuse(*plan[shared].op.axis), threads)
     plan[shared].bind(thread, "threadIdx.x")

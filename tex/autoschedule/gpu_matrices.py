@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tex.autoschedule.gpu_products import Operand, Product, fused
+from tex.autoschedule.gpu_products import Operand, Product
 from tex.autoschedule.graph import Stored
-from tex.autoschedule.plan import Plan
+from tex.autoschedule.plan import Plan, fused
 from tex.schedule.rewrites import only_read
 from tex.te.tensor import Tensor, read_tensor
 from tex.tir.axis import IterVar

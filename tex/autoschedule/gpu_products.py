@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tex.autoschedule.graph import ceil_div
+from tex.autoschedule.plan import fused
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
@@ -46,10 +47,6 @@ class Product(NamedTuple):
     right: Operand
     sizes: tuple[list[Expr], list[Expr], list[Expr]]  # the factors of m, n and k
     batch: Sequence[IterVar] = ()  # the loops outside `i`, if there are several products
-
-
-def fused(stage: Stage, axes: list[IterVar]) -> IterVar:
-    return stage.fuse(*axes) if len(axes) > 1 else axes[0]
 
 
 def in_shared_memory(s: Any, operand: Operand, *order: IterVar) -> Tensor:

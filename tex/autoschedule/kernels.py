@@ -17,7 +17,7 @@ from typing import Any
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.autoschedule.graph import work
-from tex.autoschedule.plan import Plan
+from tex.autoschedule.plan import Plan, fused
 from tex.schedule.accesses import find_accesses
 from tex.schedule.hybrid.kernels import fits_a_thread
 from tex.schedule.hybrid.stage import band_from
@@ -175,7 +175,7 @@ def _bind(stage: Any, loops: _Nest) -> None:
     order = [*loops.free, *(x for x in loops.axes if x not in set(loops.free))]
     if any(new is not old for new, old in zip(order, loops.axes, strict=True)):
         stage.reorder(*order)
-    block = stage.fuse(first, *fixed) if fixed else first
+    block = fused(stage, [first, *fixed])
     if len(fixed) < len(others):
         _, thread = stage.split(others[-1], _THREADS)
     else:

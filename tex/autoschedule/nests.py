@@ -8,7 +8,7 @@ from operator import mul
 from typing import NamedTuple
 
 from tex.autoschedule.graph import Stored
-from tex.autoschedule.plan import Plan
+from tex.autoschedule.plan import Plan, fused
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
@@ -92,7 +92,7 @@ def share_out(plan: Plan, tensor: Tensor, loops: list[Loop], threads: int, most:
     taken = plan.choose(tensor, "parallel_loops", taken, enough)
     if (count := counts[taken]) == 1:
         return loops
-    task = plan[tensor].fuse(*(loop.axis for loop in loops[:taken])) if taken > 1 else loops[0].axis
+    task = fused(plan[tensor], [loop.axis for loop in loops[:taken]])
     plan[tensor].parallel(task)
     covers = {place: size for loop in loops[:taken] if loop.extent > 1 for place, size in loop.covers.items()}
     return [Loop(task, count, covers), *loops[taken:]]

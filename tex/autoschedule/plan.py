@@ -45,7 +45,7 @@ class Plan:
     def __getattr__(self, primitive: str) -> Any:
         if primitive.startswith("_"):
             raise AttributeError(primitive)
-        return partial(self.call, primitive)
+        return partial(self._call, primitive)
 
     def choose(self, tensor: Tensor, aspect: str, pick: _Value, others: Iterable[_Value]) -> _Value:
         """`pick`, unless the config asks for one of the others. Tuning records hold these names and values."""
@@ -54,7 +54,7 @@ class Plan:
     def paragraph(self) -> None:
         self._lines += [""] * bool(self._lines[-1])
 
-    def call(self, primitive: str, *args: Any) -> Any:
+    def _call(self, primitive: str, *args: Any) -> Any:
         """Of the tensors that one operation makes, the first stands for their stage."""
         self._subject = args[0] if primitive == "rfactor" else None
         line = f"s.{primitive}({', '.join(map(self._text, args))})"
@@ -116,6 +116,11 @@ class Plan:
         self._names[thing] = chosen = next(x for x in options if x not in self._taken)
         self._taken.add(chosen)
         return chosen
+
+
+def fused(stage: Any, axes: Sequence[IterVar]) -> IterVar:
+    """One loop for all of them, of a plan's stage or a schedule's. A single one takes no line of the script."""
+    return stage.fuse(*axes) if len(axes) > 1 else axes[0]  # type: ignore[no-any-return]
 
 
 class _Stage:

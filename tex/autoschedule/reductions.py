@@ -12,20 +12,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from tex.arith.poly import Poly
+from tex.autoschedule.copies import direct_readers, inline_private_sources, pack, turn
 from tex.autoschedule.graph import Access, Stored, ceil_div, estimate
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.nests import Loop, share_out
-from tex.autoschedule.plan import Plan
+from tex.autoschedule.plan import Plan, fused
 from tex.autoschedule.tiles import Tile, candidate_tiles, choose_tile, unrolls_taps
-from tex.schedule.rewrites import only_read
-from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
+from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
 _TERMS_AT_ONCE = 4
 _ROWS_TO_PACK_AGAIN = 160
-_LEAST_REUSE = 16  # reads of each element, to repay a copy
 _MOST_UNROLLED, _MOST_TO_TRY = 80, 128  # updates of a vector of sums
 
 
@@ -33,7 +31,7 @@ def schedule_reduction(
     plan: Plan, core: Stored, out: Stored, stages: Sequence[Stored], machine: Machine, is_root: bool
 ) -> list[Loop]:
     """`out` is `core` itself, or the elementwise stage after it. Returns its loops outside the tile."""
-    readers = {x.tensor: _direct_readers(plan, core, x.tensor) for x in core.accesses}
+    readers = {x.tensor: direct_readers(plan, core, x.tensor) for x in core.accesses}
     packable = [x for x in core.accesses if readers[x.tensor] and sum(y.tensor is x.tensor for y in core.accesses) == 1]
     tile = choose_tile(plan, core, candidate_tiles(core, out, packable, plan.constants, machine, is_root))
     builder = _Builder(plan, core, out, tile, machine)
@@ -41,48 +39,9 @@ def schedule_reduction(
         return builder.along_the_reduction()
     loops, sums = builder.along_the_output()
     for access in (*tile.packed, *filter(None, [tile.turned])):
-        own = [sums if x is core.tensor else x for x in readers[access.tensor]]
-        if access is tile.turned:
-            builder.turn(access, own, loops[0].axis)
-        elif access.tensor in plan.constants:
-            plan.precomputed.append(builder.pack(access, own))
-        else:
-            plan[builder.pack(access, own)].compute_at(out.tensor, loops[-1].axis)
+        builder.copy_operand(access, [sums if x is core.tensor else x for x in readers[access.tensor]], loops)
         inline_private_sources(plan, core, [x for x in stages if x.origin is access.tensor.op])
     return loops
-
-
-def inline_private_sources(plan: Plan, core: Stored, stages: Sequence[Stored]) -> None:
-    """Once an operand is copied, an elementwise stage that only `core` reads is computed on the way."""
-    for source in stages:
-        if source.op.reduction is None and source.readers == [core] and not source.is_result:
-            plan[source.tensor].compute_inline()
-
-
-def gather_sparse_operands(plan: Plan) -> set[Operation]:
-    """Close the gaps of an operand that a product reads with a stride and without overlap, so that vectors can run."""
-    copies = set()
-    for op in (x.op for x in plan.schedule.stages if isinstance(x.op, ComputeOp) and x.op.reduction is not None):
-        for read in (x for tensor in op.input_tensors if (x := only_read(op, tensor)) is not None):
-            moving = [axis for axis in op.root_axes if axis.var in read.variables]
-            reuse = math.prod(estimate(axis) for axis in op.axis if axis not in set(moving))
-            steps = (Poly.of(index).split(axis.var)[0].value or 0 for index in read.indices for axis in op.axis)
-            room = math.prod(Poly.of(extent).value or 0 for extent in read_tensor(read).shape)
-            is_sparse = any(step > 1 for step in steps) and math.prod(map(estimate, moving)) <= room
-            if reuse >= _LEAST_REUSE and is_sparse and plan.choose(op.output(0), "gather", True, [False]):
-                copies.add(plan.call("reindex", read_tensor(read), op.output(0)).op)
-                break
-    return copies
-
-
-def _direct_readers(plan: Plan, core: Stored, tensor: Tensor) -> list[Tensor]:
-    """The stages through which `core` reads `tensor`: itself, and inlined ones. None if another stage needs one."""
-    s, family = plan.schedule, [core.origin]
-    for op in family:
-        family += [x.op for x in s[op].op.input_tensors if s[x].is_inlined and x.op not in family]
-    others = (stage for stage in s.stages if stage.origin_op not in family)
-    is_private = not any(x.op in family[1:] for stage in others for x in stage.op.input_tensors)
-    return [op.output(0) for op in family if tensor in s[op].op.input_tensors] if is_private else []
 
 
 class _Builder:
@@ -107,15 +66,14 @@ class _Builder:
     def _loops_of(self, tensor: Tensor) -> list[IterVar]:
         """One for each dimension."""
         axes = self.plan[tensor].op.axis
-        groups = [axes[dim.places.start : dim.places.stop] for dim in self.dims]
-        return [self.plan[tensor].fuse(*group) if len(group) > 1 else group[0] for group in groups]
+        return [fused(self.plan[tensor], axes[dim.places.start : dim.places.stop]) for dim in self.dims]
 
     def _cached(self, tensor: Tensor) -> Tensor:
         """Move its computation to a stage that has one axis for each dimension, and that of the vectors last."""
         loops = dict(zip((dim.places for dim in self.dims), self._loops_of(tensor), strict=True))
         if self._order != self.dims:
             self.plan[tensor].reorder(*(loops[dim.places] for dim in self._order))
-        cache: Tensor = self.plan.call("cache_write", tensor, "local")
+        cache: Tensor = self.plan.cache_write(tensor, "local")
         return cache
 
     def _tile_stages(self) -> list[Tensor]:
@@ -177,7 +135,8 @@ class _Builder:
         axes, taps = plan[sums].op.axis, plan[sums].op.reduce_axis
         rows = [axes[self._order.index(tile.across)]] if tile.across else []
         if not self.core.keeps_order:
-            taps.sort(key=self._is_innermost)
+            innermost = tile.innermost_tap(self.core)
+            taps.sort(key=lambda tap: tap is innermost)
         if tile.is_strip:  # a vector of sums takes several terms between its load and its store
             taps[-1], terms = plan[sums].split(taps[-1], self._choose("terms", _TERMS_AT_ONCE, [2, 8]))
             plan[sums].reorder(*taps, axes[-1], *rows, terms)
@@ -232,60 +191,23 @@ class _Builder:
             late = [loop._replace(axis=rest) if loop is longest else loop for loop in late]
         return early, [*late, Loop(panel, size, {-1: 1})]
 
-    def _is_innermost(self, tap: IterVar) -> bool:
-        return tap is self.tile.innermost_tap(self.core)
-
-    def _rearranged(self, copy: Tensor, order: Sequence[IterVar], scope: str) -> Tensor:
-        """`cache_read` keeps a tensor's layout, but `cache_write` takes that of the loops."""
-        self.plan[copy].reorder(*order)
-        rearranged: Tensor = self.plan.call("cache_write", copy, scope)
-        self.plan[copy].compute_inline()
-        return rearranged
-
-    def pack(self, access: Access, readers: list[Tensor]) -> Tensor:
-        """A copy in which each panel is contiguous, in the order in which the tile reads it."""
-        plan, along = self.plan, self.tile.along
-        assert along is not None
-        copy = plan.call("cache_read", access.tensor, "local", readers)
-        axes = plan[copy].op.axis
-        own = [axes[n] for axis in along.axes if (n := access.dimension_of(axis)) is not None]
-        panels, lanes = plan[copy].split(plan[copy].fuse(*own) if len(own) > 1 else own[0], self.width)
-        others = [axis for axis in axes if axis not in set(own)]
-        late = {
-            axes[n]
-            for k in self.core.op.reduce_axis
-            if self._is_innermost(k) and (n := access.dimension_of(k)) is not None
-        }
-        stored = sorted(others, key=late.__contains__)
-        packed = self._rearranged(copy, [panels, *stored, lanes], "local")
-        first, *middle, last = plan[packed].op.axis
-        middle = [middle[[x is axis for x in stored].index(True)] for axis in others]  # in the source's order
-        if access.stride(along.axes[-1]) == 1:  # read each row of the source once
-            plan[packed].reorder(*middle, first, last)
-        elif middle:  # in squares, which are turned in registers
-            plan[packed].reorder(*middle)
-            _, rows = plan[packed].split(plan[packed].fuse(*middle) if len(middle) > 1 else middle[0], self.lanes)
-            plan[packed].unroll(rows)
-        plan[packed].vectorize(last)
-        return packed
-
-    def turn(self, access: Access, readers: list[Tensor], batch: IterVar) -> None:
-        """A copy of the operand, made once, in which each row's terms are contiguous."""
-        plan, k = self.plan, self.core.longest_tap
-        assert k is not None
-        copy = plan.call("cache_read", access.tensor, "global", readers)
-        axes = plan[copy].op.axis
-        axes.append(axes.pop(access.dimension_of(k)))
-        turned = self._rearranged(copy, axes, "global")
-        *outer, row, terms = plan[turned].op.axis
-        rows, columns, square_row, lanes = plan[turned].tile(row, terms, self.lanes, self.lanes)
-        plan[turned].reorder(columns, rows)
-        plan[turned].unroll(square_row)
-        plan[turned].vectorize(lanes)
-        if self._by_batch:
-            plan[turned].compute_at(self.out.tensor, batch)
+    def copy_operand(self, access: Access, readers: list[Tensor], loops: Sequence[Loop]) -> None:
+        """A turned one is made once, or for each of a batch. Panels are packed in the last of `loops`, or beforehand."""
+        plan, tile, out, tap = self.plan, self.tile, self.out.tensor, self.tile.innermost_tap(self.core)
+        if access is tile.turned:
+            assert tap is not None
+            turned, outer = turn(plan, access, readers, tap, self.lanes)
+            if self._by_batch:
+                plan[turned].compute_at(out, loops[0].axis)
+            else:
+                share_out(plan, turned, [Loop(x, estimate(x), {}) for x in outer], self.machine.threads)
+            return
+        assert tile.along is not None
+        packed = pack(plan, access, readers, tile.along, tap, tile.vectors, self.lanes)
+        if access.tensor in plan.constants:
+            plan.precomputed.append(packed)
         else:
-            share_out(plan, turned, [Loop(x, estimate(x), {}) for x in (*outer, columns)], self.machine.threads)
+            plan[packed].compute_at(out, loops[-1].axis)
 
     def along_the_reduction(self) -> list[Loop]:
         """Each lane sums its own share of the terms. The vectors are then added, and last the lanes of that one."""
@@ -296,10 +218,10 @@ class _Builder:
         if tile.vectors:
             taps = self.core.op.reduce_axis
             _, lanes = plan[core].split(taps[-1], self.width)
-            parts.append(plan.call("rfactor", core, lanes, -1))
+            parts.append(plan.rfactor(core, lanes, -1))
             if tile.vectors > 1:
                 _, lanes = plan[core].split(plan[core].op.reduce_axis[0], self.lanes)
-                parts.append(plan.call("rfactor", core, lanes, -1))
+                parts.append(plan.rfactor(core, lanes, -1))
         outer, inner = self._tiled()
         if inner:
             plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
@@ -321,9 +243,9 @@ class _Builder:
         taps = self.core.op.reduce_axis
         longest = next((x for x in taps if self.core.extents[x] >= 4 * self.machine.threads), taps[-1])
         share, _ = plan[core].split(longest, nparts=4 * self.machine.threads)
-        partial = plan.call("rfactor", core, share, 0)
+        partial = plan.rfactor(core, share, 0)
         last = plan[partial].op.reduce_axis[-1] if longest is taps[-1] else taps[-1]
-        by_lane = plan.call("rfactor", partial, plan[partial].split(last, self.width)[1], -1)
+        by_lane = plan.rfactor(partial, plan[partial].split(last, self.width)[1], -1)
         share, lanes = plan[partial].op.axis[0], plan[by_lane].op.axis[-1]
         plan[partial].parallel(share)
         plan[by_lane].compute_at(partial, share)

@@ -69,9 +69,7 @@ class Winograd:
         self.plan, self.out = plan, out.tensor
         widest = min(self.machine.registers // 4, ceil_div(self.filters, self.lanes))
         self.vectors = plan.choose(self.core.tensor, "panel_vectors", self.vectors, range(1, widest + 1))
-        pixels, columns, image, taps, half, filters, products, rows, tiles = plan.call(
-            "winograd", self.core.tensor, self.m
-        )
+        pixels, columns, image, taps, half, filters, products, rows, tiles = plan.winograd(self.core.tensor, self.m)
         if out is not self.core:
             plan[self.core.tensor].compute_inline()
         by_filters = (
@@ -173,7 +171,7 @@ class Winograd:
         eps, nu, c, f = self.plan[filters].op.axis
         panel, f = self.plan[filters].split(f, self.width)
         self.plan[filters].reorder(*[panel, eps, nu] if are_outermost else [panel], c, f)
-        packed: Tensor = self.plan.call("cache_write", filters, "global")
+        packed: Tensor = self.plan.cache_write(filters, "global")
         self.plan[filters].compute_inline()
         return packed
 
@@ -246,5 +244,5 @@ class Winograd:
         """Move its computation to a stage that has the channels before x."""
         *_, x, c = self.plan[tensor].op.axis
         self.plan[tensor].reorder(c, x)
-        cache: Tensor = self.plan.call("cache_write", tensor, "local")
+        cache: Tensor = self.plan.cache_write(tensor, "local")
         return cache

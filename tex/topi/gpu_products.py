@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tex.autoschedule.gpu_products import Operand, Product, fused
+from tex.autoschedule.gpu_products import Operand, Product
+from tex.autoschedule.plan import fused
 from tex.schedule.stage import Stage
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tex.autoschedule.gpu_products import Operand, Product, fetch_together, fused, in_shared_memory
+from tex.autoschedule.gpu_products import Operand, Product, fetch_together, in_shared_memory
+from tex.autoschedule.plan import fused
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, DType
 from tex.errors import ScheduleError, user_line
 from tex.schedule.schedule import Schedule
