@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from functools import cache
 from typing import Any, Literal
 
@@ -86,6 +88,18 @@ class DType(str):
             return int(value != 0)
         low, _ = self.limits
         return (value - low) % (1 << self.bits) + low
+
+    def nearest(self, value: float) -> float:
+        """`value` as this float type stores it."""
+        if self is BFLOAT16:
+            (bits,) = struct.unpack("<I", struct.pack("<f", single := FLOAT32.nearest(value)))
+            rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+            return single if single != single else float(struct.unpack("<f", struct.pack("<I", rounded))[0])
+        code = {16: "<e", 32: "<f", 64: "<d"}[self.bits]
+        try:
+            return float(struct.unpack(code, struct.pack(code, float(value)))[0])
+        except OverflowError:
+            return math.inf if value > 0 else -math.inf
 
 
 _made: dict[str, DType] = {}

@@ -192,7 +192,7 @@ class _Builder:
         return early, [*late, Loop(panel, size, {-1: 1})]
 
     def copy_operand(self, access: Access, readers: list[Tensor], loops: Sequence[Loop]) -> None:
-        """A turned one is made once, or for each of a batch. Panels are packed in the last of `loops`, or beforehand."""
+        """A turned one is made once, or for each of a batch. Panels are packed in the last loop, or beforehand."""
         plan, tile, out, tap = self.plan, self.tile, self.out.tensor, self.tile.innermost_tap(self.core)
         if access is tile.turned:
             assert tap is not None

@@ -14,15 +14,12 @@ import itertools
 import math
 import numbers
 import operator
-import struct
-import sys
 from collections.abc import Callable, Sequence, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias
 
 from tex.dtype import (
-    BFLOAT16,
     BOOL,
     FLOAT32,
     HALVES,
@@ -35,8 +32,9 @@ from tex.dtype import (
     as_vector_dtype,
     promote,
 )
-from tex.errors import ExpressionError, no_attribute, user_line, warn
+from tex.errors import ExpressionError, user_line, warn
 from tex.tir.node import N, Node, rewrite, substitute
+from tex.tir.symbolic import NotANumber, Symbolic
 
 if TYPE_CHECKING:
     from tex.tir.axis import IterVar
@@ -79,14 +77,14 @@ def _check_may_meet(x: object, other: object) -> None:
     if isinstance(other, Operand) or (isinstance(x, IntImm) and isinstance(other, Sequence)):
         return
     if other is None or isinstance(other, Sized):
-        raise _NotANumber(
+        raise NotANumber(
             f"cannot combine `{x}` with {'None' if other is None else f'this {type(other).__name__}'}",
             fix="use a number or an expression; an array enters a program as a te.placeholder",
             kind="wrong-type",
         )
 
 
-class Operand:
+class Operand(Symbolic):
     """Anything that can stand in an expression: an expression itself, an axis, or a tensor with no dimensions."""
 
     is_element = True  # not so a tensor with dimensions, which has operators of its own
@@ -146,71 +144,6 @@ class Operand:
             fix="use te.if_then_else(condition, a, b), te.all, te.any, te.min or te.max",
             kind="no-truth-value",
         )
-
-    def _refuse_number(self) -> NoReturn:
-        raise _NotANumber(
-            f"`{self.as_expr()}` is not a Python number: its value is known only when the kernel runs",
-            at=user_line(),
-            fix="use .astype(dtype) to convert it, te.exp and its kin for math, and te.reduce_axis to loop over it",
-            kind="not-a-number",
-        )
-
-    def __int__(self) -> int:
-        self._refuse_number()
-
-    def __float__(self) -> float:
-        self._refuse_number()
-
-    def __index__(self) -> int:
-        self._refuse_number()
-
-    def __getitem__(self, index: object) -> Any:
-        raise _NotANumber(
-            f"`{self.as_expr()}` is one number: it takes no index",
-            fix="only a tensor does; a rule has one parameter for each index, unless it takes *indices",
-            kind="index-count",
-        )
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: object) -> Any:
-        """NumPy asks here for `np.float32(2) * x`, as well as for `np.exp(x)`."""
-        reflected = _REFLECTED.get(ufunc.__name__)
-        if reflected and method == "__call__" and not options and inputs[1] is self:
-            other = inputs[0].item() if getattr(inputs[0], "shape", None) == () else inputs[0]
-            if (result := getattr(self, f"__{reflected}__")(other)) is not NotImplemented:
-                return result
-            if reflected in ("eq", "ne"):
-                return reflected == "ne"
-        raise _NotANumber(
-            f"np.{ufunc.__name__} needs numbers, and the value of `{self}` is known only when the kernel runs",
-            fix=_function_for(ufunc.__name__) or "use Python's operators, and the functions of tex.te",
-            kind="not-a-number",
-        )
-
-    if not TYPE_CHECKING:  # which would then accept any attribute
-
-        def __getattr__(self, name):
-            raise no_attribute(self, name, _function_for)
-
-    def __round__(self, ndigits: int | None = None) -> float:
-        return round(float(self), ndigits)
-
-
-_REFLECTED = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "power": "rpow"}
-_REFLECTED |= {"floor_divide": "rfloordiv", "remainder": "rmod", "left_shift": "rlshift", "right_shift": "rrshift"}
-_REFLECTED |= {"bitwise_and": "rand", "bitwise_or": "ror", "bitwise_xor": "rxor", "equal": "eq", "not_equal": "ne"}
-_REFLECTED |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
-_NUMPY_SPELLINGS = {"maximum": "max", "minimum": "min", "absolute": "abs", "rint": "nearbyint", "logical_and": "all"}
-_NUMPY_SPELLINGS |= {"logical_or": "any"}
-
-
-def _function_for(name: str) -> str:
-    """The advice to use te's function, if it has one for this function or method of NumPy's."""
-    name = _NUMPY_SPELLINGS.get(name, name.replace("arc", "a", 1) if name.startswith("arc") else name)
-    return f"use te.{name}(...)" * (name in getattr(sys.modules.get("tex.te"), "__all__", ()))
-
-
-class _NotANumber(ExpressionError, TypeError):
-    """Also what Python expects of a failed `int()`."""
 
 
 def _varies_in_rule(x: Expr) -> bool:
@@ -727,18 +660,6 @@ def _natural_dtype(value: Any) -> DType:
     return next((dtype for dtype in (INT32, INT64) if dtype.holds(int(value))), UINT64)
 
 
-def _rounded(value: float, dtype: DType) -> float:
-    if dtype is BFLOAT16:
-        (bits,) = struct.unpack("<I", struct.pack("<f", single := _rounded(value, FLOAT32)))
-        nearest = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
-        return single if single != single else float(struct.unpack("<f", struct.pack("<I", nearest))[0])
-    code = {16: "<e", 32: "<f", 64: "<d"}[dtype.bits]
-    try:
-        return float(struct.unpack(code, struct.pack(code, float(value)))[0])
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
-
-
 def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
     """A constant. Without a dtype, Python's ints are int32 (or wider, if they must be) and its floats are float32."""
     if isinstance(value, Const):
@@ -749,7 +670,7 @@ def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
     if chosen.lanes > 1:  # only a user's statements ask for one
         return Broadcast(const(value, chosen.element), chosen.lanes)  # type: ignore[return-value]
     if chosen.is_float:
-        return FloatImm(chosen, _rounded(value, chosen))
+        return FloatImm(chosen, chosen.nearest(value))
     if chosen is BOOL:
         return TRUE if value else FALSE
     if value != value or abs(value) == math.inf or not (wrap or chosen.holds(int(value))):

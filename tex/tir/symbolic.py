@@ -1,0 +1,79 @@
+"""What Python and NumPy are told when they take an expression for a number, a sequence or an array."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tex.errors import ExpressionError, no_attribute, user_line
+
+_REFLECTED = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "power": "rpow"}
+_REFLECTED |= {"floor_divide": "rfloordiv", "remainder": "rmod", "left_shift": "rlshift", "right_shift": "rrshift"}
+_REFLECTED |= {"bitwise_and": "rand", "bitwise_or": "ror", "bitwise_xor": "rxor", "equal": "eq", "not_equal": "ne"}
+_REFLECTED |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
+_NUMPY_SPELLINGS = {"maximum": "max", "minimum": "min", "absolute": "abs", "rint": "nearbyint", "logical_and": "all"}
+_NUMPY_SPELLINGS |= {"logical_or": "any"}
+
+
+class NotANumber(ExpressionError, TypeError):
+    """Also what Python expects of a failed `int()`."""
+
+
+class Symbolic:
+    """A value that is known only when the kernel runs."""
+
+    def as_expr(self) -> object:
+        raise NotImplementedError
+
+    def _refuse_number(self) -> NoReturn:
+        raise NotANumber(
+            f"`{self.as_expr()}` is not a Python number: its value is known only when the kernel runs",
+            at=user_line(),
+            fix="use .astype(dtype) to convert it, te.exp and its kin for math, and te.reduce_axis to loop over it",
+            kind="not-a-number",
+        )
+
+    def __int__(self) -> int:
+        self._refuse_number()
+
+    def __float__(self) -> float:
+        self._refuse_number()
+
+    def __index__(self) -> int:
+        self._refuse_number()
+
+    def __getitem__(self, index: object) -> Any:
+        raise NotANumber(
+            f"`{self.as_expr()}` is one number: it takes no index",
+            fix="only a tensor does; a rule has one parameter for each index, unless it takes *indices",
+            kind="index-count",
+        )
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: object) -> Any:
+        """NumPy asks here for `np.float32(2) * x`, as well as for `np.exp(x)`."""
+        reflected = _REFLECTED.get(ufunc.__name__)
+        if reflected and method == "__call__" and not options and inputs[1] is self:
+            other = inputs[0].item() if getattr(inputs[0], "shape", None) == () else inputs[0]
+            if (result := getattr(self, f"__{reflected}__")(other)) is not NotImplemented:
+                return result
+            if reflected in ("eq", "ne"):
+                return reflected == "ne"
+        raise NotANumber(
+            f"np.{ufunc.__name__} needs numbers, and the value of `{self}` is known only when the kernel runs",
+            fix=_function_for(ufunc.__name__) or "use Python's operators, and the functions of tex.te",
+            kind="not-a-number",
+        )
+
+    if not TYPE_CHECKING:  # which would then accept any attribute
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, _function_for)
+
+    def __round__(self, ndigits: int | None = None) -> float:
+        return round(float(self), ndigits)
+
+
+def _function_for(name: str) -> str:
+    """The advice to use te's function, if it has one for this function or method of NumPy's."""
+    name = _NUMPY_SPELLINGS.get(name, name.replace("arc", "a", 1) if name.startswith("arc") else name)
+    return f"use te.{name}(...)" * (name in getattr(sys.modules.get("tex.te"), "__all__", ()))
