@@ -120,7 +120,7 @@ class Plan:
 
 def fused(stage: Any, axes: Sequence[IterVar]) -> IterVar:
     """One loop for all of them, of a plan's stage or a schedule's. A single one takes no line of the script."""
-    return stage.fuse(*axes) if len(axes) > 1 else axes[0]  # type: ignore[no-any-return]
+    return stage.fuse(*axes) if len(axes) > 1 else axes[0]
 
 
 class _Stage:

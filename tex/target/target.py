@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from tex.dtype import FOREIGN_DEVICES, UNTESTABLE_DEVICES
 from tex.errors import TargetError, suggest, user_line
 from tex.target.cpu import InstructionSet, choose_instruction_set
 from tex.target.tags import untagged
+from tex.tir.current_target import entered_targets
 from tex.tir.function import PrimFunc
 from tex.tir.stmt import Stmt
 
@@ -53,8 +53,6 @@ _KINDS = {
     "hlsl": TargetKind("hlsl", ("hlsl", "gpu"), "hlsl", _GPU, ("hlsl", "default")),
 }
 _NUMBERS = (*_GPU[len(_COMMON) :], "registers_per_block", "num-cores", "opt-level")
-
-_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
 class Target:
@@ -142,18 +140,18 @@ class Target:
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
         """The target of the innermost `with` block."""
-        if not _entered.get() and not allow_none:
+        if not entered_targets.get() and not allow_none:
             raise TargetError(
                 "no target is set", at=user_line(), fix='run this inside `with tex.target.Target("llvm"):`'
             )
-        return _entered.get()[-1] if _entered.get() else None
+        return entered_targets.get()[-1] if entered_targets.get() else None
 
     def __enter__(self) -> Target:
-        _entered.set((*_entered.get(), self))
+        entered_targets.set((*entered_targets.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        entered_targets.set(entered_targets.get()[:-1])
 
     def __str__(self) -> str:
         return shlex.join([self.kind.name, *(f"-{key}={value}" for key, value in self.attrs.items())])

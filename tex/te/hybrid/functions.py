@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Container
 from functools import partial, reduce
@@ -17,6 +16,7 @@ from tex.te.hybrid.arithmetic import Number, call_math, convert, dtype_of, is_nu
 from tex.te.hybrid.source import not_in_language
 from tex.tir import expr as e
 from tex.tir import intrinsics
+from tex.tir.current_target import entered_targets
 
 
 class Function(NamedTuple):
@@ -73,13 +73,13 @@ def _popcount(x: Any) -> Number:
 
 
 def _max_num_threads(allow_none: bool = True) -> int:
-    target = importlib.import_module("tex.target").Target.current()  # a later package, as a face would name it
-    if target is None or target.kind.device == "cpu":
+    targets = entered_targets.get()
+    if not targets or targets[-1].kind.device == "cpu":
         raise TargetError(
             "max_num_threads() needs a current GPU target",
             fix='call the kernel inside `with tex.target.Target("cuda"):`',
         )
-    return int(target.max_num_threads)
+    return int(targets[-1].max_num_threads)
 
 
 def _either(function: Callable[..., Any], counts: Container[int] = (1,)) -> Function:
