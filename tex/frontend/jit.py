@@ -8,29 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from tex.arith.facts import Facts
-from tex.arith.poly import integer
-from tex.arith.simplify import normalize
 from tex.autoschedule.choices import Config
 from tex.autoschedule.machine import Machine
 from tex.autoschedule.plan import Plan
 from tex.autoschedule.schedule import plan_for
 from tex.driver.build import build
 from tex.driver.graphs import checked_graph
-from tex.driver.parameters import find_parameters
 from tex.driver.remembered import remembered
-from tex.driver.signature import Signature
 from tex.dtype import BFLOAT16
 from tex.errors import ArgumentError
+from tex.frontend.sizes import Sizes
 from tex.runtime.devices import device
 from tex.runtime.ndarray import NDArray, array, empty, from_dlpack, numpy_empty
-from tex.schedule.schedule import Schedule, create_schedule
+from tex.schedule.schedule import Schedule
 from tex.target.target import Target
 from tex.te.tensor import Tensor
-from tex.tir.expr import Expr, Var
-from tex.tir.function import ArgumentExtent
 from tex.tir.indices import as_list
-from tex.tir.node import find, substitute
 from tex.tune.committed import best_committed
 
 
@@ -79,15 +72,7 @@ class Jitted:
         self.module = remembered(
             args, target, choices, lambda: build(self.schedule, args, target, name=name, checked=checked)
         )
-        plain = create_schedule(self.outputs)
-        self._sizes = Signature(find_parameters(plain, self.inputs, None), plain).sizes
-        for var in (var for x in self.outputs for extent in x.shape for var in find(extent, Var)):
-            if var not in self._sizes and var not in set(self.inputs):
-                what, fix = (
-                    f"the shape of an output has {var.name}, which no input determines",
-                    f"add {var.name} to the inputs",
-                )
-                raise ArgumentError(what, fix=fix, kind="undetermined-variable")
+        self._sizes = Sizes(self.inputs, self.outputs)
         self._dtypes = [x.dtype for x in self.outputs]
         is_ordinary = all(isinstance(x, Tensor) and x.dtype.lanes == 1 and x.dtype is not BFLOAT16 for x in args)
         self._takes_numpy = self._on_cpu and is_ordinary  # as it is, with nothing to convert
@@ -181,14 +166,7 @@ class Jitted:
 
     def _output_shapes(self, key: tuple[Any, ...]) -> list[list[int]]:
         """From the shapes of the arrays and the values of the scalars. If those are wrong, the call will say how."""
-        known: dict[Var, Expr] = {
-            x: integer(value) for x, value in zip(self.inputs, key, strict=True) if isinstance(x, Var)
-        }
-        for var, formula in self._sizes.items():
-            for extent in find(formula, ArgumentExtent):
-                known[extent] = integer((*key[extent.position], *[0] * (extent.dimension + 1))[extent.dimension])
-            known[var] = integer(_value(formula, known))
-        return [[max(_value(extent, known), 0) for extent in x.shape] for x in self.outputs]
+        return [[n if isinstance(n, int) else 0 for n in shape] for shape in self._sizes.of_outputs(key)]
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))
@@ -213,7 +191,3 @@ def _is_on_host(x: Any) -> bool:
 
 def _number(x: Any) -> int:
     return int(x) if isinstance(x, int | np.integer) else 0
-
-
-def _value(x: Expr, known: dict[Var, Expr]) -> int:
-    return normalize(substitute(x, known), Facts()).value or 0

@@ -9,7 +9,7 @@ from tex.frontend.custom.body import Body, check_is_function, name_of
 from tex.frontend.custom.calls import Call
 from tex.frontend.custom.kernels import Kernel, kernel
 from tex.frontend.custom.layouts import Layouts
-from tex.te.declare import compute
+from tex.te.declare import as_tensor, compute
 from tex.te.hybrid.decorator import Script
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Expr
@@ -43,8 +43,8 @@ class TensorFunction(Body):
             what = f"{self.name} must return a tensor or a tuple of them, not {returned!r}"
             raise OperatorError(what, fix='for a function of NumPy arrays, give func_type="pyfunc"')
         for x in as_list(returned):
-            if isinstance(x, Expr):  # as arithmetic on tensors with no dimensions is
-                x = compute((), x.as_expr, self.name)
+            if isinstance(x, Expr):
+                x = as_tensor(x, self.name)
             elif isinstance(x.op, PlaceholderOp) or x in {*call.inputs, *outputs}:
                 x = compute(x.shape, x, self.name)
             outputs.append(x)

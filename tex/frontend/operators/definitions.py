@@ -21,7 +21,7 @@ from tex.frontend.jit import Jitted
 from tex.frontend.operators.calls import Call, Layout
 from tex.frontend.operators.kernels import Graph, Kernel
 from tex.schedule.schedule import Schedule
-from tex.te.declare import compute, placeholder
+from tex.te.declare import as_tensor, compute, placeholder
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Expr, Var, const
 from tex.tir.indices import as_list
@@ -136,7 +136,7 @@ class Function(Definition):
         if not (parts := as_list(made)) or not all(isinstance(x, Tensor | Expr) for x in parts):
             what = f"{self.name} must return te.Tensors, or a schedule and its args, not {made!r}"
             raise ArgumentError(what, kind="wrong-type")
-        return [compute((), lambda x=x: x, "result") if isinstance(x, Expr) else x for x in parts]
+        return [*map(as_tensor, parts)]
 
 
 class Fixed(Definition):

@@ -7,26 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tex.arith.facts import Facts
-from tex.arith.poly import integer
-from tex.arith.simplify import normalize
 from tex.driver.build import build
-from tex.driver.parameters import find_parameters
-from tex.driver.signature import Signature
-from tex.errors import ArgumentError
 from tex.frontend.jit import jit
 from tex.frontend.operators.calls import Layout
+from tex.frontend.sizes import Sizes
 from tex.runtime.devices import device
 from tex.runtime.module import Module
 from tex.runtime.ndarray import array, empty, from_dlpack
-from tex.schedule.schedule import Schedule, create_schedule
+from tex.schedule.schedule import Schedule
 from tex.target.target import Target
 from tex.te.autodiff.backward import pulled_back
 from tex.te.declare import compute, placeholder
 from tex.te.tensor import PlaceholderOp, Tensor
-from tex.tir.expr import Expr, Var
-from tex.tir.function import ArgumentExtent
-from tex.tir.node import find, substitute
+from tex.tir.expr import Var
 
 Places = tuple[int, ...]  # of some tensors, among the inputs or the outputs
 
@@ -72,10 +65,8 @@ class Graph:
         return self._gradients[wanted, used]
 
     @cached_property
-    def sizes(self) -> dict[Var, Expr]:
-        """The formula of each variable that follows from the inputs' shapes."""
-        plain = create_schedule(self.outputs)
-        return Signature(find_parameters(plain, self.inputs, None), plain).sizes
+    def sizes(self) -> Sizes:
+        return Sizes(self.inputs, self.outputs)
 
 
 @dataclass
@@ -90,24 +81,15 @@ class Kernel:
     inputs: Sequence[Layout]
     target: Target
 
-    @cached_property
+    @property
     def variables(self) -> dict[Var, Any]:
         """The value of each of the graph's."""
-        layouts, values = self._values(self.inputs), dict(self.scalars)
-        for var, formula in self.graph.sizes.items():
-            given: dict[Var, Any] = {x: layouts[x.position].shape[x.dimension] for x in find(formula, ArgumentExtent)}
-            values[var] = _value(formula, values | given)
-        return values
+        return self.graph.sizes.variables(self._values([x.shape for x in self.inputs]))
 
     @cached_property
     def outputs(self) -> list[Layout]:
-        extents = [extent for x in self.graph.outputs for extent in x.shape]
-        for var in (var for extent in extents for var in find(extent, Var) if var not in self.variables):
-            what = f"the shape of an output has {var.name}, which no input determines"
-            raise ArgumentError(what, fix=f"add {var.name} to the inputs", kind="undetermined-variable")
-        sizes = {extent: _value(extent, self.variables if extent.variables else {}) for extent in extents}
-        sizes |= {extent: 0 for extent, size in sizes.items() if isinstance(size, int) and size < 0}
-        return [Layout(tuple(sizes[extent] for extent in x.shape), x.dtype) for x in self.graph.outputs]
+        shapes = self.graph.sizes.of_outputs(self._values([x.shape for x in self.inputs]))
+        return [Layout(shape, x.dtype) for shape, x in zip(shapes, self.graph.outputs, strict=True)]
 
     def run(self, arrays: Sequence[Any], results: Sequence[Any], options: Options, are_on_host: bool) -> None:
         """All are contiguous. Those on the host are copied to a target that is not, and back."""
@@ -127,12 +109,3 @@ class Kernel:
         """With the scalars in their places."""
         rest = iter(tensors)
         return [next(rest) if isinstance(x, Tensor) else self.scalars[x] for x in self.graph.inputs]
-
-
-def _value(x: Expr, values: Mapping[Var, Any]) -> Any:
-    """A number, unless some of the values are expressions."""
-    known = {var: values[var] for var in x.variables if var in values}
-    size = normalize(
-        substitute(x, {var: n if isinstance(n, Expr) else integer(n) for var, n in known.items()}), Facts()
-    )
-    return size.expr() if size.value is None else size.value

@@ -1,0 +1,57 @@
+"""The shapes of a function's outputs, from those of its inputs, so that its caller need not allocate them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tex.arith.facts import Facts
+from tex.arith.poly import integer
+from tex.arith.simplify import normalize
+from tex.driver.parameters import find_parameters
+from tex.driver.signature import Signature
+from tex.errors import ArgumentError
+from tex.schedule.schedule import create_schedule
+from tex.te.tensor import Tensor
+from tex.tir.expr import Expr, Var
+from tex.tir.function import ArgumentExtent
+from tex.tir.node import find, substitute
+
+
+class Sizes:
+    """What is `given` has a shape for each tensor among the inputs, and a number for each variable.
+
+    A size may be an expression, and then so may those that follow from it. If the sizes do not fit each other, the
+    answers mean nothing, and it is the call that says how.
+    """
+
+    def __init__(self, inputs: Sequence[Tensor | Var], outputs: Sequence[Tensor]) -> None:
+        self._inputs, self._outputs, plain = inputs, outputs, create_schedule(outputs)
+        self._formulas = Signature(find_parameters(plain, inputs, None), plain).sizes
+        known = {*self._formulas, *inputs}
+        for var in (var for x in outputs for extent in x.shape for var in find(extent, Var) if var not in known):
+            what = f"the shape of an output has {var.name}, which no input determines"
+            raise ArgumentError(what, fix=f"add {var.name} to the inputs", kind="undetermined-variable")
+
+    def variables(self, given: Sequence[Any]) -> dict[Var, Any]:
+        """The value of each that is an input, or in the shape of one."""
+        values = {x: value for x, value in zip(self._inputs, given, strict=True) if isinstance(x, Var)}
+        for var, formula in self._formulas.items():
+            extents: dict[Var, Any] = {x: _extent(given[x.position], x) for x in find(formula, ArgumentExtent)}
+            values[var] = _value(formula, values | extents)
+        return values
+
+    def of_outputs(self, given: Sequence[Any]) -> list[tuple[Any, ...]]:
+        values = self.variables(given)
+        shapes = ([_value(extent, values) for extent in x.shape] for x in self._outputs)
+        return [tuple(max(n, 0) if isinstance(n, int) else n for n in shape) for shape in shapes]
+
+
+def _extent(shape: Sequence[Any], which: ArgumentExtent) -> Any:
+    return shape[which.dimension] if which.dimension < len(shape) else 0
+
+
+def _value(x: Expr, values: Mapping[Var, Any]) -> Any:
+    known = {var: n if isinstance(n := values[var], Expr) else integer(n) for var in x.variables}
+    size = normalize(substitute(x, known), Facts())
+    return size.expr() if size.value is None else size.value
