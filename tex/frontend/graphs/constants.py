@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from tex.autoschedule.graph import work
-from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
+from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 _MOST_GROWTH = 4  # beyond which a broadcast is cheaper to read through than to store
 
@@ -19,19 +19,22 @@ class Constants:
         self._known: dict[Operation, bool] = {}
 
     def has(self, tensor: Tensor) -> bool:
-        """External code may give another result each time."""
-        for op in producers_first([tensor.op]) if tensor.op not in self._known else ():
-            if op not in self._known and isinstance(op, PlaceholderOp):
-                self._known[op] = op.output(0) in self.arrays
-            elif op not in self._known:
-                is_pure = isinstance(op, ComputeOp) and not any(part.calls_out for part in op.body)
-                self._known[op] = is_pure and all(self._known[x.op] for x in op.input_tensors)
+        """It visits each operation once, however often it is asked."""
+        waiting = [] if tensor.op in self._known else [tensor.op]
+        while waiting:
+            if producers := [x.op for x in waiting[-1].input_tensors if x.op not in self._known]:
+                waiting += producers
+            else:
+                op = waiting.pop()
+                self._known[op] = self._is_constant(op)
         return self._known[tensor.op]
 
-    def learn(self, ops: Sequence[Operation]) -> None:
-        """All at once, from the outputs, which is quicker than one by one."""
-        for op in reversed(ops):
-            self.has(op.output(0))
+    def _is_constant(self, op: Operation) -> bool:
+        """External code may give another result each time."""
+        if isinstance(op, PlaceholderOp):
+            return op.output(0) in self.arrays
+        is_pure = isinstance(op, ComputeOp) and not any(part.calls_out for part in op.body)
+        return is_pure and all(self._known[x.op] for x in op.input_tensors)
 
     def is_stored(self, tensor: Tensor) -> bool:
         """Whether it is a constant that kernels should take as an array."""

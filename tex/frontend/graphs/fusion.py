@@ -28,7 +28,6 @@ class Group(NamedTuple):
 def find_groups(outputs: Sequence[Tensor], constants: Constants) -> list[Group]:
     """In an order in which they can run."""
     every, results = producers_first(x.op for x in outputs), {x.op for x in outputs}
-    constants.learn(every)
     if not can_rebuild(outputs):
         states = {x.op for op in every for x in getattr(op, "state_placeholder", ())}
         return [Group([op for op in every if op in states or not isinstance(op, PlaceholderOp)], list(outputs))]

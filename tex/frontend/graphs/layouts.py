@@ -21,7 +21,6 @@ def put_filters_last(outputs: Sequence[Tensor], constants: Constants) -> list[Te
     """The outputs, and what external code reads, keep their layouts."""
     ops = producers_first(x.op for x in outputs)
     readers, news, orders = readers_of(ops), dict[Tensor, Tensor](), dict[Tensor, Order]()
-    constants.learn(ops)
 
     def moved(read: ProducerLoad) -> Expr:
         x = read_tensor(read)

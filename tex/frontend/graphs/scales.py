@@ -35,7 +35,6 @@ class _Affine(NamedTuple):
 def fold_scales(outputs: Sequence[Tensor], constants: Constants, evaluate: Evaluator) -> list[Tensor]:
     ops = producers_first(x.op for x in outputs)
     readers, news = readers_of(ops), dict[Tensor, Tensor]()
-    constants.learn(ops)
     for op in (op for op in ops if op.output(0) not in news):
         new = reading(op, news) if any(x in news for x in op.input_tensors) else op
         if isinstance(new, ComputeOp) and (weight := _weight(new, constants)) is not None:
