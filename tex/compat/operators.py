@@ -7,7 +7,7 @@ from typing import Any
 from tex.te.tensor import Tensor
 from tex.topi.convolution import convolve
 from tex.topi.pooling import pool2d
-from tex.topi.resampling import resize2d
+from tex.topi.resampling import as_mode, resize2d
 
 
 def conv2d(
@@ -40,10 +40,8 @@ def resize(
     *,
     align_corners: bool | None = None,
 ) -> Tensor:
-    """The old `resize2d`. Before the mode there was `align_corners`, in the same place."""
-    mode = coordinate_transformation_mode if align_corners is None else bool(align_corners)
-    if isinstance(mode, bool):
-        mode = "align_corners" if mode else "asymmetric"
+    """The old `resize2d`."""
+    mode = as_mode(coordinate_transformation_mode, align_corners)
     return resize2d(data, None, size, layout, method, mode, out_dtype=out_dtype, output_shape=output_shape)
 
 

@@ -153,6 +153,12 @@ def _resizing(letters: str) -> Callable[..., Tensor]:
 resize1d, resize2d, resize3d = map(_resizing, ["W", "HW", "DHW"])
 
 
+def as_mode(mode: str | bool, align_corners: bool | None = None) -> str:
+    """Before the mode there was `align_corners`, in the same place."""
+    given = mode if align_corners is None else bool(align_corners)
+    return ("align_corners" if given else "asymmetric") if isinstance(given, bool) else given
+
+
 def _scaled(data: Tensor, layout: str, letters: str, scales: Sequence[Any], output_shape: Any) -> list[Any]:
     dimensions = spatial_dimensions("upsampling", data, layout, letters)
     if len(given := several(output_shape)) == data.ndim:
@@ -172,11 +178,8 @@ def upsampling(
     output_shape: Any = None,
 ) -> Tensor:
     """`resize2d` by two factors, in the mode "align_corners" or else "asymmetric"."""
-    size, mode = (
-        _scaled(data, layout, "HW", [scale_h, scale_w], output_shape),
-        "align_corners" if align_corners else "asymmetric",
-    )
-    return resize2d(data, None, size, layout, method, mode, output_shape=output_shape)
+    size = _scaled(data, layout, "HW", [scale_h, scale_w], output_shape)
+    return resize2d(data, None, size, layout, method, as_mode(bool(align_corners)), output_shape=output_shape)
 
 
 def upsampling3d(

@@ -49,10 +49,8 @@ def resize(
     *,
     align_corners: bool | None = None,
 ) -> Tensor:
-    """The old `resize2d`. Before the mode there was `align_corners`, in the same place."""
-    mode = coordinate_transformation_mode if align_corners is None else bool(align_corners)
-    if isinstance(mode, bool):
-        mode = "align_corners" if mode else "asymmetric"
+    """The old `resize2d`."""
+    mode = resampling.as_mode(coordinate_transformation_mode, align_corners)
     return resampling.resize2d(data, None, size, layout, method, mode, out_dtype=out_dtype)
 
 
