@@ -33,8 +33,10 @@ def product(target="c"):
 @pytest.mark.parametrize("target", ["c", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("cuda", "opencl"))])
 def test_a_search_starts_untuned_never_loses_and_goes_on_from_its_log(target, tmp_path, capsys):
     task, log = product(target), tmp_path / "new folder" / "log.jsonl"
-    first = search(task, 3, log=log)
-    result = search(task, 5, log=log, progress=True)
+    first, gains = search(task, 3, log=log), []
+    result = search(task, 5, log=log, progress=True, on_best=lambda record, number: gains.append((number, record)))
+    times = [x.seconds for x in result.trials]
+    assert gains == [(n + 1, result.trials[n]) for n in (3, 4) if times[n] < min(times[:n])]
     assert "GFLOP/s" in capsys.readouterr().err
     assert result.trials[:3] == first.trials
     assert result.trials == tune.read_records(log)

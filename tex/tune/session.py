@@ -34,12 +34,14 @@ def search(
     client: Any = None,
     progress: bool = True,
     on_trial: Callable[[Record], object] | None = None,
+    on_best: Callable[[Record, int], object] | None = None,
 ) -> Result:
     """Measure up to `trials` schedules, the untuned one first, and return the fastest.
 
     `strategy` is "learned", "genetic", "random", "grid" or a subclass of `Strategy`. Each trial is added to `log` as it
     ends, and those already there count. With no `log`, a search that was cut short still goes on where it stopped.
-    With a Dask `client`, its workers measure.
+    With a Dask `client`, its workers measure. `on_trial` is given each new trial; and `on_best`, with its number,
+    each that beats all before it, those in the log too.
     """
     if not isinstance(task, Tunable):
         raise ArgumentError(f"cannot tune {task!r}", fix="give tex.tune.Task(inputs, outputs, target)")
@@ -66,6 +68,8 @@ def search(
                 bar.add(record)
                 if on_trial is not None:
                     on_trial(record)
+                if on_best is not None and any(record is x for x in engine.space.best()):
+                    on_best(record, len(engine.space.records))
         try:
             result = Result(list(engine.space.records), *best_and_untuned(engine), task.operations)
         except TexError:  # the cause may be mended before the next search, which must not count these trials

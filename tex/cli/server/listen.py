@@ -19,7 +19,7 @@ _MOST_CONNECTIONS = 900  # within the usual limit on open files
 
 def serve(flags: Namespace, console: Console) -> None:
     uvicorn, _ = (need(module, "serve", "the server") for module in ("uvicorn", "fastapi"))
-    from tex.cli.server.app import make_app
+    from tex.cli.server.app import make_app  # which imports FastAPI, so only now that it is known to be there
 
     settings, limits = Settings(flags), Limits() if flags.timeout is None else Limits(seconds=flags.timeout)
     if not 0 < limits.seconds < 1e6:
