@@ -144,6 +144,11 @@ def test_a_string_takes_its_inputs_in_the_order_of_the_text():
     np.testing.assert_allclose(op(x, y, np.array(2, "float32")), (x - y).sum(1) * 2, atol=1e-5)
 
 
+def test_a_string_may_use_only_the_size_or_the_dtype_of_an_input():
+    op = tex.Custom("c[I, J] = (a[I, J] * b.val(0)).cast(kind.dtype())")
+    assert op(X, te.placeholder((5,)), te.placeholder((1,), "int8")).dtype == "int8"
+
+
 @pytest.mark.parametrize(
     ("text", "options"),
     [

@@ -114,6 +114,7 @@ def test_constants_lists_and_names(torch):
     text = tex.torch.op("out[I] = input1[I] - input0[I] * 2")
     assert text(x[0], x[1]).equal(x[1] - x[0] * 2)
     assert text(input1=x[0], input0=x[1]).equal(x[0] - x[1] * 2)
+    assert tex.torch.op("out[I] = like.val(0) * a[I]")(x[0], torch.ones(4)).equal(4 * x[0])
 
 
 def test_contiguous_tensors_are_not_copied(torch):

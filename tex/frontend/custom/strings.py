@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from tex.errors import ArgumentError, OperatorError, limited_depth
@@ -19,7 +18,6 @@ from tex.frontend.einstein.wrapper import Wrapper, is_wrapper, parse_wrapper
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
 from tex.tir.expr import IntImm
-from tex.tir.node import walk
 
 
 class Einstein(Body):
@@ -29,7 +27,8 @@ class Einstein(Body):
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self._wrapper = parse_wrapper(text) if is_wrapper(text) else Wrapper(text, {})
         statements = parse(plain(self._wrapper.expression))
-        self.name, used = self._wrapper.name or statements[-1].target.tensor, _inputs(statements)
+        self.name = self._wrapper.name or statements[-1].target.tensor
+        used = syntax.input_names(statements, by=syntax.Element | syntax.Size)
         self._inputs = [*self._wrapper.inputs] or (list(names) if {*names} == {*used} else used)
         self._outputs = {*self._wrapper.extra_outputs, statements[-1].target.tensor}
         for name in sorted(self._outputs - {x.target.tensor for x in statements}):
@@ -44,15 +43,6 @@ class Einstein(Body):
         inputs = {name: _declared(x) for name, x in zip(self._inputs, call.inputs, strict=True)}
         stages = declare_stages(parse(plain(self._wrapper.expression)), inputs, Blend("", self._wrapper.defines))
         return [x for x in stages if x.name in self._outputs or x is stages[-1]]
-
-
-def _inputs(statements: Sequence[syntax.Statement]) -> list[str]:
-    """In the order of their first use; but input0, input1 and so on, in that of their numbers."""
-    terms = (x for statement in statements for root in statement.terms for x in walk(root))
-    uses = sorted((x.at.start, x.tensor) for x in terms if isinstance(x, syntax.Element | syntax.Size))
-    computed = {x.target.tensor for x in statements if not x.scatters}
-    names = [*dict.fromkeys(name for _, name in uses if name not in computed)]
-    return sorted(names, key=lambda x: int(x[5:])) if all(re.fullmatch("input[0-9]+", x) for x in names) else names
 
 
 def _declared(x: Tensor) -> Declared:

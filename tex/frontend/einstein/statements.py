@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tex.errors import suggest
 from tex.frontend.einstein import syntax as s
@@ -18,7 +18,6 @@ from tex.te.tensor import ComputeOp, Tensor, read_tensor
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.expr import ZERO, Expr, const
 from tex.tir.intrinsics import choose
-from tex.tir.node import walk
 
 
 def declare_stages(statements: Sequence[s.Statement], inputs: Mapping[str, Declared], blend: Blend) -> list[Tensor]:
@@ -76,16 +75,9 @@ def _twin(axis: IterVar) -> IterVar:
 # Checks
 
 
-def _tensor_uses(statement: s.Statement) -> Iterator[tuple[str, s.Term]]:
-    for term in (x for root in statement.terms for x in walk(root)):
-        match term:
-            case s.Element(_, name) | s.Size(_, name) | s.DTypeOf(_, str(name)):
-                yield name, term
-
-
 def _check_names(statement: s.Statement, tensors: Mapping[str, Declared], defined: set[str], blend: Blend) -> None:
     """That each tensor exists by now and has an index for each dimension, and that no macro would replace a name."""
-    for name, term in _tensor_uses(statement):
+    for name, term in statement.tensor_uses:
         at = term.at._replace(end=term.at.start + len(name))
         if name not in tensors and name in defined and term is not statement.target:
             raise at.error(f"{at} is read before it is computed", f"move this after the statement of {at}")
@@ -95,7 +87,7 @@ def _check_names(statement: s.Statement, tensors: Mapping[str, Declared], define
         if isinstance(term, s.Element) and max(len(term.indices), 1) != len(shape := tensors[name].shape):
             what = f"{at} has {len(shape)} dimension(s), but it is given {len(term.indices)} index(es)"
             raise term.at.error(what, "give one index for each dimension", f"its shape is {list(shape)}")
-    names = [(statement.target.tensor, statement.target), *_tensor_uses(statement), *find_axes(statement).items()]
+    names = [(statement.target.tensor, statement.target), *statement.tensor_uses, *find_axes(statement).items()]
     for name, term in (entry for entry in names if entry[0] in blend.macros):
         raise term.at.error(f"{name} is also a macro, which would replace it in the kernel", "rename one of the two")
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Sequence
+from types import UnionType
 from typing import NamedTuple
 
 from tex.frontend.einstein.text import Spot
-from tex.tir.node import Node
+from tex.tir.node import Node, walk
 
 
 class Term(Node):
@@ -117,3 +120,21 @@ class Statement(NamedTuple):
     def terms(self) -> list[Term]:
         """All that it evaluates."""
         return [*([self.target] if self.scatters else ()), *(self.fold.args if self.fold else ()), self.value]
+
+    @property
+    def tensor_uses(self) -> Iterator[tuple[str, Term]]:
+        for term in (x for root in self.terms for x in walk(root)):
+            match term:
+                case Element(_, name) | Size(_, name) | DTypeOf(_, str(name)):
+                    yield name, term
+
+
+def input_names(statements: Sequence[Statement], by: type[Term] | UnionType) -> list[str]:
+    """The tensors that no statement computes, in the order of their first terms of the kind `by`, and then the others.
+
+    But input0, input1 and so on are in the order of their numbers.
+    """
+    computed = {x.target.tensor for x in statements if not x.scatters}
+    uses = sorted((not isinstance(x, by), x.at.start, name) for each in statements for name, x in each.tensor_uses)
+    names = [*dict.fromkeys(name for *_, name in uses if name not in computed)]
+    return sorted(names, key=lambda x: int(x[5:])) if all(re.fullmatch("input[0-9]+", x) for x in names) else names

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import numbers
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -25,7 +24,6 @@ from tex.te.declare import as_tensor, compute, placeholder
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Expr, Var, const
 from tex.tir.indices import as_list
-from tex.tir.node import find
 
 Shapes = list[tuple[Any, ...]]
 
@@ -190,19 +188,10 @@ class Einstein(Definition):
         self.name = self._statements[-1].target.tensor
         if names is not None and not (isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)):
             raise ArgumentError(f"an einstein text takes the list of its inputs' names, not {names!r}")
-        self.input_names = self._undefined_names() if names is None else list(names)
+        self.input_names = syntax.input_names(self._statements, by=syntax.Element) if names is None else list(names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Einstein, (self._text, self.input_names, self._extra_outputs)
-
-    def _undefined_names(self) -> list[str]:
-        """In the order of the text, unless they are input0, input1 and so on."""
-        defined = {x.target.tensor for x in self._statements if not x.scatters}
-        uses = [x for each in self._statements for term in each.terms for x in find(term, syntax.Element)]
-        used = dict.fromkeys(x.tensor for x in sorted(uses, key=lambda x: x.at.start))
-        names = [x for x in used if x not in defined]
-        are_numbered = all(re.fullmatch(r"input\d+", x) for x in names)
-        return sorted(names, key=lambda x: (len(x), x)) if are_numbered else names
 
     def _inputs(self, call: Call) -> dict[str, Layout]:
         given = _by_name(self.name, self.input_names, call)
