@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tex.frontend.custom.kernels import kernel as ms_hybrid
     from tex.frontend.custom.kernels import kernel as ms_kernel
     from tex.frontend.custom.operator import Custom
-    from tex.frontend.custom.registration import CustomRegOp, custom_info_register
+    from tex.frontend.custom.reg_info import CustomRegOp, custom_info_register
     from tex.frontend.einstein.program import einstein
     from tex.frontend.graphs.graph import Graph
     from tex.frontend.jit import jit
@@ -62,8 +62,8 @@ else:
             "from_onnx": "tex.frontend.onnx.model:from_onnx",
             "Graph": "tex.frontend.graphs.graph:Graph",
             "Custom": "tex.frontend.custom.operator:Custom",
-            "CustomRegOp": "tex.frontend.custom.registration:CustomRegOp",
-            "custom_info_register": "tex.frontend.custom.registration:custom_info_register",
+            "CustomRegOp": "tex.frontend.custom.reg_info:CustomRegOp",
+            "custom_info_register": "tex.frontend.custom.reg_info:custom_info_register",
             "DataType": "tex.frontend.custom.data_types:DataType",
             **dict.fromkeys(["kernel", "ms_kernel", "ms_hybrid"], "tex.frontend.custom.kernels:kernel"),
             "lower": "tex.driver.lower:lower",

@@ -10,7 +10,7 @@ from tex.errors import OperatorError
 from tex.frontend.custom.body import Body
 from tex.frontend.custom.calls import Call
 from tex.frontend.custom.layouts import Layouts
-from tex.frontend.custom.registration import custom_info_register
+from tex.frontend.custom.reg_info import custom_info_register
 from tex.schedule.hybrid.computes import as_computes
 from tex.te.hybrid.decorator import Script
 from tex.te.hybrid.statements import declare_operation

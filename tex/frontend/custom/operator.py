@@ -16,7 +16,8 @@ from tex.frontend.custom.julia import Julia
 from tex.frontend.custom.kernels import Kernel
 from tex.frontend.custom.layouts import declared_layouts
 from tex.frontend.custom.pyfunc import PyFunc
-from tex.frontend.custom.registration import Registration, check_dtypes, for_target, read_registrations
+from tex.frontend.custom.reg_info import read_registrations
+from tex.frontend.custom.registration import Registration, check_dtypes, for_target
 from tex.frontend.custom.strings import Einstein
 from tex.frontend.custom.tensors import FOR_ASCEND, tensor_function
 from tex.frontend.jit import Jitted, jit
