@@ -24,6 +24,9 @@ if TYPE_CHECKING:
         topi,
         tune,
     )
+    from tex.display.diffs import diff
+    from tex.display.passes import trace_passes
+    from tex.display.schedules import draw
     from tex.driver.build import build
     from tex.driver.lower import lower
     from tex.frontend.custom.data_types import DataType
@@ -57,6 +60,9 @@ else:
             "tir": "tex.tir",
             "topi": "tex.topi",
             "build": "tex.driver.build:build",
+            "diff": "tex.display.diffs:diff",
+            "draw": "tex.display.schedules:draw",
+            "trace_passes": "tex.display.passes:trace_passes",
             "einstein": "tex.frontend.einstein.program:einstein",
             "jit": "tex.frontend.jit:jit",
             "from_onnx": "tex.frontend.onnx.model:from_onnx",
@@ -103,6 +109,8 @@ __all__ = [
     "cuda",
     "custom_info_register",
     "device",
+    "diff",
+    "draw",
     "einstein",
     "from_onnx",
     "get_global_func",
@@ -124,6 +132,7 @@ __all__ = [
     "testing",
     "tir",
     "topi",
+    "trace_passes",
     "transform",
     "tune",
 ]

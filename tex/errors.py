@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # The last two stand between frames of tex.
 _NOT_THE_USERS: tuple[str, ...] = (_PACKAGE, contextlib.__file__, functools.__file__)
+_MOST_CALLS = 4  # of the user's, in a notebook's report
 
 # Mistakes that are mended in the same way share a kind. These names are stable, and docs/errors.md explains each.
 Kind = Literal[
@@ -78,6 +79,7 @@ Kind = Literal[
     "argument-mismatch",
     "bad-argument",
     "bad-file",
+    "results-differ",
     # The machine
     "bad-target",
     "missing-compiler",
@@ -97,9 +99,17 @@ class Span(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        place = f"{self.filename}:{self.line}"
+        cell = _cell_name(self.filename)
+        place = f"{cell}, line {self.line}" if cell else f"{self.filename}:{self.line}"
         text = linecache.getline(self.filename, self.line).strip()
         return f"{place}: {text}" if text else place
+
+
+def _cell_name(filename: str) -> str:
+    """Such as "Cell In[3]", if the file is one that IPython made up for a cell."""
+    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    return " ".join(name_of(filename) or ()) if name_of else ""
 
 
 def _user_frame() -> tuple[FrameType, int]:
@@ -142,6 +152,31 @@ class TexError(RuntimeError):
 
     def __str__(self) -> str:
         return self._message
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the message and the user's own lines. A fault in tex keeps all its frames."""
+        import traceback
+
+        if self.kind == "internal":
+            return [line.rstrip("\n") for line in traceback.format_exception(self)]
+        name = next(x.__name__ for x in type(self).__mro__ if not x.__name__.startswith("_"))
+        calls = [span for span in _user_lines(self) if span != self.at]
+        lines = [*self._message.split("\n"), *(f"  via: {span}" for span in calls[-_MOST_CALLS:][::-1])]
+        if self.__cause__ is not None and (own := _user_lines(self.__cause__)):
+            lines.append(f"  from {type(self.__cause__).__name__} at {own[-1]}")
+        first, *rest = ("".join(x if x.isprintable() else ascii(x)[1:-1] for x in line) for line in lines)
+        return [f"\x1b[31m{name}\x1b[39m: {first}", *rest]
+
+
+def _user_lines(error: BaseException) -> list[Span]:
+    """Those that it passed through, outermost first. IPython's own frame, which runs the cell, is hidden too."""
+    spans, step = [], error.__traceback__
+    while step is not None:
+        frame = step.tb_frame
+        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS) and not frame.f_locals.get("__tracebackhide__"):
+            spans.append(Span(frame.f_code.co_filename, step.tb_lineno))
+        step = step.tb_next
+    return list(dict.fromkeys(spans))
 
 
 class ExpressionError(TexError):

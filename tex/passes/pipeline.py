@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
+from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.passes.accumulators import cache_accumulators
@@ -47,10 +50,33 @@ from tex.tir.transform import PassContext
 Pass = Callable[[Stmt], Stmt]
 
 
+class Run(NamedTuple):
+    """What one pass did."""
+
+    name: str
+    before: Stmt
+    after: Stmt
+
+
+_record: ContextVar[list[Run] | None] = ContextVar("record", default=None)
+
+
 def run(passes: Iterable[Pass], stmt: Stmt) -> Stmt:
     for apply in passes:
-        stmt = apply(stmt)
+        before, stmt = stmt, apply(stmt)
+        if (record := _record.get()) is not None:
+            record.append(Run(getattr(getattr(apply, "func", apply), "__name__", "pass"), before, stmt))
     return stmt
+
+
+@contextmanager
+def recording() -> Iterator[list[Run]]:
+    """The list gets each pass that runs meanwhile."""
+    token = _record.set(record := list[Run]())
+    try:
+        yield record
+    finally:
+        _record.reset(token)
 
 
 def for_reading(facts: Facts, unwatched: Collection[Buffer]) -> list[Pass]:

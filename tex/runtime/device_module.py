@@ -14,6 +14,7 @@ from tex.runtime.backend import Backend, KernelInfo, Program
 from tex.runtime.backends.cuda import compiler
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.manifest import bad_file, digest, seal
+from tex.shown import Code, shown_by
 
 _DEFAULT_ARCH = 80
 _SUFFIXES = {"cuda": ("ptx", "cu"), "opencl": ("cl",), "rocm": ("hip",), "hlsl": ("hlsl",)}
@@ -35,13 +36,13 @@ class DeviceModule:
         self._programs: dict[tuple[Backend, bool], Program] = {}
         self.reporter: Callable[[int, Mapping[str, object]], list[Any]] | None = None  # a copy leaves it behind
 
-    def get_source(self, fmt: str = "") -> str:
+    def get_source(self, fmt: str = "") -> Code:
         """The kernels as generated. For CUDA, `fmt="ptx"` compiles them for the target's architecture, or sm_80."""
         if fmt == "ptx" and self.type_key == "cuda":
-            return self._ptx or compiler.ptx(self._source, _arch_number(self._arch))
+            return Code(self._ptx or compiler.ptx(self._source, _arch_number(self._arch)), "ptx")
         if fmt not in ("", "cu", "cl", "cuda", "opencl", "hip", "hlsl"):
             raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
-        return self._source
+        return Code(self._source, "hlsl" if self.type_key == "hlsl" else "cuda")
 
     def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
         """What `Module.report` gives, for these kernels."""
@@ -103,6 +104,8 @@ class DeviceModule:
 
     def __repr__(self) -> str:
         return f"Module({self.type_key}, kernels={[kernel.name for kernel in self.kernels]})"
+
+    _repr_html_ = shown_by("code:source_html")
 
 
 def _arch_number(arch: str) -> int:

@@ -17,6 +17,7 @@ from tex.runtime.function import Function
 from tex.runtime.packed import get_global_func
 from tex.runtime.timing import BenchmarkResult
 from tex.runtime.toolchain import find_compiler
+from tex.shown import Code, shown_by
 
 _MAIN = "__tvm_main__"  # TVM's name for whichever function a call of the module runs
 
@@ -47,6 +48,11 @@ class Module:
                 fix=f"choose one, as in module[{next(iter(self._functions))!r}]",
             )
         return self._main
+
+    @property
+    def functions(self) -> list[Function]:
+        """Its own, without those of the modules that it imports."""
+        return list(self._functions.values())
 
     def _all_functions(self) -> dict[str, Function]:
         imported = (function for module in self._imports for function in module._all_functions().values())
@@ -92,7 +98,7 @@ class Module:
             _by_name(dict.fromkeys([*self._all_functions().values(), *module._all_functions().values()]))
             self._imports.append(module)
 
-    def get_source(self, fmt: str = "") -> str:
+    def get_source(self, fmt: str = "") -> Code:
         """The C that runs on the CPU, or with `fmt="asm"` its assembly. Each function is a translation unit."""
         if fmt == "ll":
             warn("tex makes no LLVM IR: this is the C that it compiles")
@@ -102,7 +108,9 @@ class Module:
                 f"there is no source format {fmt!r}", why="CPU code is C", fix='use "c" or "asm"', kind="unknown-name"
             )
         codes = map(generated_code, self._functions.values())
-        return "\n".join(x.source if fmt in ("", "c") else find_compiler().assembly(x.source, x.flags) for x in codes)
+        if fmt in ("", "c"):
+            return Code("\n".join(x.source for x in codes), "c")
+        return Code("\n".join(find_compiler().assembly(x.source, x.flags) for x in codes), "gas")
 
     def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
         """For each kernel: its launch, its registers and occupancy, and how well it uses memory. It needs no GPU.
@@ -187,6 +195,8 @@ class Module:
 
     def __repr__(self) -> str:
         return f"Module({', '.join(function.entry.signature for function in self._functions.values())})"
+
+    _repr_html_ = shown_by("code:module_html")
 
 
 def _by_name(functions: Iterable[Function]) -> dict[str, Function]:

@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tex.shown import shown_by
+
 
 @dataclass(frozen=True, repr=False)
 class BenchmarkResult:
@@ -41,6 +43,8 @@ class BenchmarkResult:
         )
         note = " (emulated on the CPU: this says nothing of a GPU)" * self.emulated
         return f"{figures}, over {len(self.results)} repeat(s){note}"
+
+    _repr_html_ = shown_by("timings:timing_html")
 
 
 def measure(

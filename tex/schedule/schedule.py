@@ -14,6 +14,7 @@ from tex.schedule.leaves import Step
 from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
 from tex.schedule.stage import Stage
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
+from tex.shown import shown_by
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
@@ -43,10 +44,10 @@ class Schedule:
 
     def __init__(self, outputs: Iterable[Operation]) -> None:
         self.outputs = list(outputs)
-        self._stages = [
-            (HybridStage if isinstance(op, HybridOp) else Stage)(op) for op in producers_first(self.outputs)
-        ]
-        self.stage_map = {stage.op: stage for stage in self._stages}
+        self._stages: list[Stage] = []
+        self.stage_map: dict[Operation, Stage] = {}
+        for op in producers_first(self.outputs):
+            self._insert(len(self._stages), (HybridStage if isinstance(op, HybridOp) else Stage)(op), None)
 
     @property
     def stages(self) -> list[Stage]:
@@ -67,6 +68,8 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"schedule({', '.join(stage.name for stage in self._stages)})"
+
+    _repr_html_ = shown_by("schedules:picture_html")
 
     if not TYPE_CHECKING:  # which would then accept any attribute
 
@@ -211,7 +214,7 @@ class Schedule:
         return stage.op
 
     def _insert(self, place: int, stage: Stage, group: Group | None) -> None:
-        stage.group = group
+        stage.schedule, stage.group = self, group
         self._stages.insert(place, stage)
         self.stage_map[stage.op] = stage
 

@@ -14,6 +14,7 @@ from tex.schedule.hints import Hint, Lookahead, Pragma
 from tex.schedule.layouts import Layout
 from tex.schedule.leaves import Leaves, Step, names
 from tex.schedule.loop_attrs import LoopAttrs, loop_attrs
+from tex.shown import shown_by
 from tex.te.opaque import ExternOp
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
@@ -28,6 +29,8 @@ from tex.tir.stmt import ForKind
 
 class Stage(Leaves):
     """`s[T]`. Its loops, `leaf_iter_vars`, start as the axes of `op`."""
+
+    schedule: Any = None  # that it is a stage of, for its picture
 
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
@@ -67,6 +70,8 @@ class Stage(Leaves):
 
     def __repr__(self) -> str:
         return f"stage({self.name}, loops=[{names(self._leaves)}])"
+
+    _repr_html_ = shown_by("schedules:picture_html")
 
     if not TYPE_CHECKING:  # which would then accept any attribute
 

@@ -83,6 +83,7 @@ def compute(
     name, extents = str(name), as_shape(shape, name)
     names = _axis_names(fcompute, len(extents), name, varargs_names)
     axes = [new_axis(x, Range(e.ZERO, extent), AxisKind.SPATIAL) for x, extent in zip(names, extents, strict=True)]
+    __tracebackhide__ = True  # IPython and pytest then go straight from the user's call to a mistake in the rule
     token = e.is_in_rule.set(True)
     try:
         result = fcompute(*(axis.var for axis in axes))

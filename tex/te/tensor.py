@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from tex.dtype import DType
 from tex.errors import ExpressionError, Span, user_line
+from tex.shown import shown_by
 from tex.te.moved_axes import MovedAxes
 from tex.tir.axis import IterVar
 from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, is_in_rule
@@ -82,6 +83,8 @@ class Operation:
 
     def same_as(self, other: object) -> bool:
         return self is other
+
+    _repr_latex_ = shown_by("formulas:formula_latex")
 
 
 class PlaceholderOp(Operation):
@@ -262,6 +265,8 @@ class Tensor(Operand):
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, op.name={self.op.name})"
+
+    _repr_latex_ = shown_by("formulas:formula_latex")
 
 
 class TensorSlice(Operand):

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from tex.errors import ArgumentError, Span, TexError
 from tex.imports import Import
+from tex.shown import Code, show, shown_by
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
-from tex.tir.node import show
+from tex.tir.node import show as text_of
 from tex.tir.stmt import Stmt
 
 
@@ -52,6 +53,8 @@ class PrimFunc:
     fault_sites: tuple[tuple[str, Span], ...] = ()
     # For users' own passes to read.
     notes: Mapping[str, Any] = field(default_factory=dict)
+    # The tensors and variables that the parameters stand for.
+    declared: tuple[object, ...] = ()
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -84,13 +87,15 @@ class PrimFunc:
         return repr(self)
 
     def __repr__(self) -> str:
-        return show(self)
+        return text_of(self)
 
     def script(self, **styles: object) -> str:
-        return repr(self)
+        return Code(repr(self), "python")
 
     def show(self, **styles: object) -> None:
-        print(self)
+        show(self)
+
+    _repr_html_ = shown_by("code:source_html")
 
 
 class Definition(Protocol):
@@ -135,10 +140,12 @@ class IRModule(Mapping[str, PrimFunc]):
         return "\n\n".join(function.definition(name) for name, function in self.items())
 
     def script(self, **styles: object) -> str:
-        return repr(self)
+        return Code(repr(self), "python")
 
     def show(self, **styles: object) -> None:
-        print(self)
+        show(self)
+
+    _repr_html_ = shown_by("code:source_html")
 
     def astext(self, show_meta_data: bool = True) -> str:
         return repr(self)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tex.dtype import INT32
 from tex.errors import ExpressionError
+from tex.shown import shown_by
 from tex.tir.buffer import Buffer
 from tex.tir.expr import (
     FALSE,
@@ -34,6 +35,8 @@ from tex.tir.node import Node, find, rewrite, walk
 
 
 class Stmt(Node):
+    _repr_html_ = shown_by("code:source_html")
+
     @classmethod
     def _converted(cls, *values: Any) -> tuple[object, ...] | None:
         """Users' passes write `For(i, 0, 8, ...)`, and lists for tuples."""

@@ -1,0 +1,112 @@
+"""Lowered loops and generated source, highlighted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Keyword, Literal, Name, Operator
+
+from tex.display.markup import BLUE, GRAY, GREEN, MONOSPACE, ORANGE, PURPLE, TEAL, coloured, escape, folded, frame, note
+from tex.runtime.device_module import DeviceModule
+from tex.runtime.host_code import HostCode
+from tex.runtime.module import Module
+from tex.shown import Code
+from tex.tir.expr import Expr
+from tex.tir.function import IRModule, PrimFunc
+from tex.tir.stmt import Stmt
+
+MOST_LINES = 1500  # a page with many more is slow to open
+_COLOURS = (
+    (Comment.Preproc, PURPLE),
+    (Comment, GRAY),
+    (Keyword.Type, TEAL),
+    (Keyword, BLUE),
+    (Operator.Word, BLUE),
+    (Literal, GREEN),
+    (Name.Builtin, TEAL),
+    (Name.Function, PURPLE),
+)
+# What a schedule decides, which a reader looks for first.
+_DECISIONS = re.compile(
+    r"parallel|vectorized|unrolled|blocks|threads|virtual_threads|allocate|barrier|blockIdx|threadIdx|__syncthreads"
+)
+_TYPES = re.compile(r"(u?int|b?float|[fiu])(8|16|32|64)(x\d+)?")
+# Where the loops of a CPU function start and end, among the paragraphs of its file.
+_LOOPS = re.compile(r"\n\n(?=(?:__attribute__.*\n)?static (?!inline))")
+_CHECKS = re.compile(r"\n\n(?=__attribute__\(\(cold\)\)|int tex_call_)")
+
+
+def code_of(thing: object) -> Code | None:
+    """The text of anything that is code. Of a module that runs on a GPU, it is the kernels."""
+    match thing:
+        case str():
+            return thing if isinstance(thing, Code) else Code(thing)
+        case IRModule() | PrimFunc() | Stmt() | Expr():
+            return Code(repr(thing), "python")
+        case DeviceModule():
+            return thing.get_source()
+        case Module():
+            parts = [x.get_source() for x in thing.imported_modules if isinstance(x, DeviceModule)]
+            return Code("\n".join(parts), parts[0].language) if parts else thing.get_source()
+    return None
+
+
+def highlighted_lines(code: Code) -> list[str]:
+    """The HTML of each line."""
+    lines = [""]
+    for _, kind, text in get_lexer_by_name(code.language).get_tokens_unprocessed(code + "\n"):
+        colour = next((colour for family, colour in _COLOURS if kind in family), "")
+        if kind in Name or kind in Keyword:
+            colour = ORANGE if _DECISIONS.fullmatch(text) else TEAL if _TYPES.fullmatch(text) else colour
+        first, *others = (coloured(x, colour) if colour and x.strip() else escape(x) for x in text.split("\n"))
+        lines[-1] += first
+        lines += others
+    return lines[:-1]
+
+
+def listing(lines: Iterable[str]) -> str:
+    """A box of lines of HTML, which scrolls if they are many or long."""
+    style = (
+        f"font-family:{MONOSPACE};font-size:12.5px;line-height:1.4;white-space:pre;overflow:auto;max-height:34em;"
+        f"margin:4px 0;padding:8px 10px;border:1px solid {GRAY}55;border-radius:4px;background:none;color:inherit"
+    )
+    content = "\n".join(lines)
+    return f'<pre style="{style}">{content}</pre>'
+
+
+def highlighted(code: Code) -> str:
+    lines = code.rstrip("\n").split("\n")
+    rest = note(f"… and {len(lines) - MOST_LINES:,} more lines, which print shows") * (len(lines) > MOST_LINES)
+    return listing(highlighted_lines(Code("\n".join(lines[:MOST_LINES]), code.language))) + rest
+
+
+def source_html(thing: object) -> str | None:
+    return None if (code := code_of(thing)) is None else frame(highlighted(code))
+
+
+def module_html(module: Module) -> str:
+    """The loops or the kernels of each function. What serves them is folded away."""
+    parts = []
+    for function in module.functions:
+        parts.append(note(f"{function.entry.signature}, for {function.entry.device}"))
+        host = function.code.source if isinstance(function.code, HostCode) else ""
+        if function.device_code is not None:
+            parts.append(highlighted(function.device_code.get_source()))
+            parts += [_aside("the host's code, which checks the arguments and launches", host)]
+        elif host:
+            helpers, rest = _cut(host, _LOOPS)
+            loops, checks = _cut(rest, _CHECKS)
+            parts += [_aside("types and helpers", helpers), highlighted(Code(loops, "c"))]
+            parts += [_aside("the checks of the arguments", checks)]
+    return frame(*parts)
+
+
+def _cut(source: str, place: re.Pattern[str]) -> tuple[str, str]:
+    before, *after = place.split(source, 1)
+    return before, "".join(after)
+
+
+def _aside(title: str, source: str) -> str:
+    return folded(escape(title), highlighted(Code(source, "c"))) if source else ""

@@ -1,0 +1,114 @@
+"""When, and by whom, each element of a small stage is computed. It is found by running through the loops' indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tex.display.outline import Outline
+from tex.report.requests import evaluate
+from tex.schedule.placement import Placed
+from tex.schedule.stage import Stage
+from tex.tir.axis import AxisKind
+from tex.tir.conditions import conjoin, is_inside
+from tex.tir.expr import EQ, ONE, ZERO, Expr, IntImm, Var
+from tex.tir.stmt import ForKind
+
+MOST_ROWS = MOST_COLUMNS = 32
+_MOST_ITERATIONS = 1 << 16
+
+
+class Visit(NamedTuple):
+    """One computation of an element. Blocks and threads are numbered with x running fastest."""
+
+    step: int  # how many of its thread's steps came before; the lanes of a vector take one together
+    thread: int  # on the CPU, the iteration of the parallel loop, which any core may take
+    block: int
+
+
+@dataclass(frozen=True)
+class Order:
+    rows: int
+    columns: int
+    visits: dict[tuple[int, int], list[Visit]]  # an element that is never needed has none
+    is_on_gpu: bool
+
+
+class _Counter(NamedTuple):
+    var: Var
+    extent: Expr
+    role: str  # "block", "thread", "step" or "lane"
+    start: Expr = ZERO
+
+
+def find_order(outline: Outline, stage: Stage) -> Order | None:
+    """None unless the stage has constant loops, and a small shape with at most two extents above 1."""
+    if (placed := outline.placed.get(stage)) is None or not all(isinstance(x, IntImm) for x in placed.op.shape):
+        return None
+    shape = [int(x) for x in placed.op.shape]
+    *others, rows, columns = [1, 1, *(extent for extent in shape if extent != 1)]
+    counters = list(_counters(outline, placed))
+    if math.prod(others) != 1 or not (0 < rows <= MOST_ROWS and 0 < columns <= MOST_COLUMNS):
+        return None
+    if not all(isinstance(limit, IntImm) for x in counters for limit in (x.start, x.extent)):
+        return None
+    extents = [max(int(x.extent), 0) for x in counters]
+    if (count := math.prod(extents)) > _MOST_ITERATIONS:
+        return None
+
+    positions = np.indices(extents).reshape(len(extents), count)
+    values = {x.var: int(x.start) + position for x, position in zip(counters, positions, strict=True)}
+    condition, indices = _element(outline, placed)
+    known = [evaluate(x, values) for x in (condition, *indices)]
+    if any(x is None for x in known):  # it depends on data
+        return None
+    runs, *where = (np.broadcast_to(x, count) for x in known)
+
+    def combined(role: str) -> np.ndarray:
+        number = np.zeros(count, "int64")
+        for counter, extent, position in zip(counters, extents, positions, strict=True):
+            number = number * extent + position if counter.role == role else number
+        return number
+
+    offsets = np.ravel_multi_index(where, shape, mode="clip") if where else np.zeros(count, "int64")
+    events = np.stack([combined("step"), combined("block"), combined("thread"), offsets], axis=1)[runs.astype(bool)]
+    visits: dict[tuple[int, int], list[Visit]] = {}
+    steps: dict[tuple[int, int], dict[int, int]] = {}
+    for time, block, thread, offset in sorted(events.tolist()):
+        own = steps.setdefault((block, thread), {})
+        visits.setdefault(divmod(offset, columns), []).append(Visit(own.setdefault(time, len(own)), thread, block))
+    return Order(rows, columns, visits, bool(outline.bounds[placed].kernel))
+
+
+def _counters(outline: Outline, placed: Placed) -> Iterator[_Counter]:
+    """All that varies around the stage's store, outermost first. Its own reduction is held at the first term."""
+    bounds = outline.bounds[placed]
+    if (scan := placed.root.scan) is not None:
+        yield _Counter(scan.scan_axis.var, scan.scan_axis.dom.extent, "step", scan.scan_axis.dom.min)
+    is_divided = False  # only the outermost parallel loop is
+    for owner, leaf in [*placed.loops_around(), *((placed, leaf) for leaf in bounds.loops.leaves)]:
+        loops, mark = outline.bounds[owner].loops, owner.stage.marks.get(leaf)
+        if leaf not in loops.threads:
+            divides = mark is ForKind.PARALLEL and not is_divided and not bounds.kernel
+            is_divided |= divides
+            extent = ONE if owner is placed and leaf.kind is AxisKind.REDUCE else loops.extents[leaf]
+            role = "thread" if divides else "lane" if mark is ForKind.VECTORIZED else "step"
+            yield _Counter(loops.variables[leaf], extent, role)
+    roles = {"blockIdx": "block", "threadIdx": "thread", "vthread": "step"}  # virtual threads take turns innermost
+    for var in sorted(bounds.kernel.values(), key=lambda var: var.tag, reverse=True):
+        yield _Counter(var, ONE if var in bounds.loops.team else bounds.live.get(var, ONE), roles[var.level])
+
+
+def _element(outline: Outline, placed: Placed) -> tuple[Expr, list[Expr]]:
+    """The condition that an iteration computes an element, and that element's indices."""
+    loops = outline.bounds[placed].loops
+    point = loops.at(loops.variables)
+    indices = [point.values[axis.var] for axis in placed.op.axis]
+    spatial = loops.at({leaf: var for leaf, var in loops.variables.items() if leaf.kind is not AxisKind.REDUCE})
+    firsts = [EQ(point.positions[axis], ZERO) for axis in loops.mixed_axes(AxisKind.REDUCE)]
+    threads = [var < loops.extents[leaf] for leaf, var in loops.threads.items()]
+    return conjoin([*spatial.guards, *firsts, *threads, is_inside(indices, placed.op.shape)]), indices

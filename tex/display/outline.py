@@ -1,0 +1,113 @@
+"""What lowering would make of each stage, in words: its place, its loops' extents, and its memory."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify_index
+from tex.display import units
+from tex.display.markup import BLUE, GRAY, GREEN, ORANGE, PINK, PURPLE, TEAL
+from tex.errors import TexError, limited_depth
+from tex.schedule.bounds import Bounds, infer_bounds
+from tex.schedule.checked_reads import Checks
+from tex.schedule.placement import Placed, place_stages
+from tex.schedule.schedule import Schedule
+from tex.schedule.stage import Stage
+from tex.schedule.storage import Storage
+from tex.te.tensor import PlaceholderOp
+from tex.tir.axis import AxisKind, IterVar
+from tex.tir.buffer import Buffer
+from tex.tir.expr import IntImm
+
+_SCOPES = {"global": BLUE, "shared": ORANGE, "local": GREEN}
+_KINDS = {"blockIdx": PURPLE, "threadIdx": ORANGE, "vthread": PINK, "cthread": PINK, "parallel": PURPLE}
+_KINDS |= {"vectorized": GREEN, "unrolled": TEAL, "tensorized": PINK}
+
+
+class Loop(NamedTuple):
+    name: str
+    extent: str
+    kind: str  # such as "threadIdx.x" or "vectorized"; empty if it is serial
+    reduces: bool
+
+    @property
+    def colour(self) -> str:
+        return _KINDS.get(self.kind.partition(".")[0], GRAY)
+
+
+class Outline:
+    """If the stages cannot be placed, `problem` says why, and the rest is what the schedule itself knows."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.problem: TexError | None = None
+        self.placed: dict[Stage, Placed] = {}
+        self.bounds: dict[Placed, Bounds] = {}
+        self._buffers: dict[Stage, list[Buffer]] = {}
+        try:
+            self._place()
+        except TexError as error:
+            self.problem = error
+
+    @limited_depth()
+    def _place(self) -> None:
+        program = place_stages(self.schedule, (), Checks(False).guard)
+        bounds = infer_bounds(program.stages, Facts())
+        storage = Storage(self.schedule, program, bounds, {})
+        self.placed, self.bounds = {x.stage: x for x in program.stages}, bounds
+        self._buffers = {stage: storage.temporaries([stage]) for stage in self.placed}
+
+    def runs(self, stage: Stage) -> bool:
+        """Whether it has loops or statements of its own."""
+        if isinstance(stage.op, PlaceholderOp):
+            return False
+        return stage in self.placed or not stage.is_inlined
+
+    def scope(self, stage: Stage) -> str:
+        return self.placed[stage].scope if stage in self.placed else stage.scope or "global"
+
+    def colour(self, stage: Stage) -> str:
+        return _SCOPES[self.scope(stage)] if self.runs(stage) else GRAY
+
+    def title(self, stage: Stage) -> str:
+        remark = "inlined" if stage.is_inlined else self.scope(stage) * (self.scope(stage) != "global")
+        return f"{stage.name} ({remark})" if remark else stage.name
+
+    def shapes(self, stage: Stage) -> list[str]:
+        """Of the memory that it is given, which for an attached stage holds only a part of the tensor."""
+        arrays = self._buffers.get(stage) or stage.op.outputs
+        return [f"{x.dtype}[{', '.join(map(str, x.shape))}]" for x in arrays]
+
+    def memory(self, stage: Stage) -> str:
+        """How many bytes that is, and who has a copy. It is empty where nothing is stored or known."""
+        if not (buffers := self._buffers.get(stage)):
+            return ""
+        counts = [simplify_index(x.size, Facts()) for x in buffers]
+        if all(isinstance(count, IntImm) for count in counts):
+            size = units.size(sum(math.prod([int(n), x.dtype.itemsize]) for n, x in zip(counts, buffers, strict=True)))
+        else:
+            size = f"{simplify_index(counts[0] * sum(x.dtype.itemsize for x in buffers), Facts())} B"
+        levels = {var.level for var in self.bounds[self.placed[stage]].live}
+        if self.scope(stage) == "shared":
+            return f"{size} a block" + ", double-buffered" * stage.is_doubled
+        if self.scope(stage) == "local" and levels:
+            return f"{size} a {'virtual ' * ('vthread' in levels)}thread"
+        return size
+
+    def loop(self, stage: Stage, axis: IterVar) -> Loop:
+        extents = self.bounds[self.placed[stage]].loops.extents if stage in self.placed else {}
+        is_known = axis in extents or stage.position is None  # an attached stage computes less than it declares
+        extent = str(extents.get(axis, axis.dom.extent)) if is_known else "?"
+        if axis in stage.bindings:
+            kind = stage.bindings[axis].thread_tag
+        else:
+            kind = (
+                "tensorized"
+                if axis in stage.intrinsics
+                else stage.marks[axis].name.lower()
+                if axis in stage.marks
+                else ""
+            )
+        return Loop(axis.name, extent, kind, axis.kind in (AxisKind.REDUCE, AxisKind.MIXED))

@@ -1,0 +1,89 @@
+"""A program after each pass of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tex.arith.facts import Facts
+from tex.display.code import highlighted
+from tex.display.diffs import Diff, diff
+from tex.display.markup import GREEN, RED, coloured, escape, folded, frame, note
+from tex.driver.devices import check_fits_target
+from tex.driver.generate import last_passes
+from tex.driver.lower import lower_schedule
+from tex.driver.parameters import natural_arguments
+from tex.errors import ArgumentError, limited_depth, suggest
+from tex.passes import pipeline
+from tex.schedule.schedule import Schedule
+from tex.shown import Code, show
+from tex.target.target import Target
+from tex.tir.function import PrimFunc
+from tex.tir.text import distinct_names
+
+_LINES_FOR_EACH = 300
+
+
+@limited_depth()
+def trace_passes(sch: Schedule, args: Sequence[Any] | None = None, target: Target | str | None = None) -> Trace:
+    """The function as the loop nest has it, and then after each pass that `tex.build` runs for the target."""
+    chosen = Target(Target.current() or "c" if target is None else target)
+    if args is None and isinstance(sch, Schedule):
+        args = natural_arguments(sch)
+    with pipeline.recording() as record:
+        function = lower_schedule(sch, args, "main", None)
+        if function.problems:
+            raise function.problems[0]
+        check_fits_target(function, chosen)
+        pipeline.run([*pipeline.for_target(chosen), *last_passes(Facts(function.assumptions), chosen)], function.body)
+    steps = [("loop_nest", record[0].before)]
+    for name, before, after in record:
+        steps += [("own_passes", before)] * (before is not steps[-1][1])  # which run between two lists
+        steps.append((name, after))
+    names = distinct_names(name for name, _ in steps)
+    return Trace({name: function.with_body(body) for name, (_, body) in zip(names, steps, strict=True)})
+
+
+class _NoSuchPass(ArgumentError, KeyError):
+    """Also what a mapping raises."""
+
+
+class Trace(Mapping[str, PrimFunc]):
+    """Functions by the name of the pass that made them, in order. A second run of a pass ends in `_1`."""
+
+    def __init__(self, steps: Mapping[str, PrimFunc]) -> None:
+        self._steps = steps
+
+    def __getitem__(self, name: str) -> PrimFunc:
+        if name not in self._steps:
+            raise _NoSuchPass(f"no pass is named {name!r}", fix=suggest(name, self._steps), kind="unknown-name")
+        return self._steps[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    @property
+    def changes(self) -> dict[str, Diff]:
+        """What each pass did, for those that did anything."""
+        texts = {name: Code(repr(function), "python") for name, function in self.items()}
+        diffs = {name: diff(texts[earlier], texts[name]) for earlier, name in pairwise(texts)}
+        return {name: change for name, change in diffs.items() if change}
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}: +{x.added} -{x.removed}" for name, x in self.changes.items()) or "no pass changed it"
+
+    def show(self) -> None:
+        show(self)
+
+    def _repr_html_(self) -> str:
+        (first, function), *_ = self.items()
+        changes = self.changes
+        parts = [folded(f"<b>{escape(first)}</b>", highlighted(Code(repr(function), "python")))]
+        for name, change in changes.items():
+            counts = f"{coloured(f'+{change.added}', GREEN)} {coloured(f'−{change.removed}', RED)}"
+            parts.append(folded(f"<b>{escape(name)}</b> {counts}", change.html(_LINES_FOR_EACH)))
+        return frame(*parts, note(f"{len(self) - len(changes) - 1} more passes changed nothing."))
