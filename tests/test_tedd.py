@@ -57,6 +57,20 @@ def test_files_and_mistakes(tmp_path, monkeypatch):
         tedd.viz_schedule_tree(s, dot_file_path=tmp_path / "missing" / "tree.dot")
     with pytest.raises(tex.TexError, match="draws a schedule"):
         tedd.viz_schedule_tree(s.stages[0])
-    monkeypatch.setitem(sys.modules, "graphviz", None)
-    with pytest.raises(tex.TexError, match="pip install ipython graphviz"):
+    monkeypatch.setitem(sys.modules, "IPython.display", None)
+    with pytest.raises(tex.TexError, match=r"pip install .*\[notebook\]"):
         tedd.viz_schedule_tree(s, show_svg=True)
+
+
+@pytest.mark.parametrize("name", tedd.__all__)
+def test_a_picture_is_shown_without_graphviz(name, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("IPython.display.display", (shown := []).append)
+    getattr(tedd, name)(scheduled()[0], show_svg=True)
+    assert ">A.local" in shown[0]._repr_svg_()
+
+
+def test_labels_have_extents_and_sizes():
+    dot = tedd.viz_schedule_tree(scheduled()[0], output_dot_string=True)
+    assert "vectorized<br/>extent 4" in dot
+    assert "B<br/>float32[8, 6]<br/>192 B" in dot

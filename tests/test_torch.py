@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import pickle
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -345,12 +344,6 @@ def test_tuning_a_call_tunes_its_gradient_too(torch):
     results = op.tune(1, a.detach(), b)
     assert [x.best.program.partition("-")[0] for x in results] == ["out", "b.grad"]
     agree(torch, op, torch.matmul, a.detach(), b)
-
-
-def test_the_lesson_trains_its_network(capsys):
-    losses = runpy.run_path(str(ROOT / "tutorials" / "16_training.py"))["losses"]
-    assert losses[-1] < losses[0] / 2
-    assert "accuracy" in capsys.readouterr().out
 
 
 def test_antares_import_path_leads_here_and_a_refusal_quotes_the_users_line(tmp_path):

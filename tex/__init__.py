@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from tex.runtime.devices import cpu, cuda, device, hlsl, opencl, rocm
     from tex.runtime.devices import opencl as cl
     from tex.runtime.packed import get_global_func, register_func
+    from tex.shown import show
+    from tex.timing.compare import compare
     from tex.tir.function import IRModule
 else:
     __getattr__, __dir__ = lazy(
@@ -60,6 +62,8 @@ else:
             "tir": "tex.tir",
             "topi": "tex.topi",
             "build": "tex.driver.build:build",
+            "compare": "tex.timing.compare:compare",
+            "show": "tex.shown:show",
             "diff": "tex.display.diffs:diff",
             "draw": "tex.display.schedules:draw",
             "trace_passes": "tex.display.passes:trace_passes",
@@ -103,6 +107,7 @@ __all__ = [
     "autotvm",
     "build",
     "cl",
+    "compare",
     "compat",
     "contrib",
     "cpu",
@@ -127,6 +132,7 @@ __all__ = [
     "relay",
     "rocm",
     "runtime",
+    "show",
     "target",
     "te",
     "testing",

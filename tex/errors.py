@@ -98,18 +98,17 @@ class Span(NamedTuple):
     filename: str
     line: int
 
+    @property
+    def cell(self) -> str:
+        """Such as "Cell In[3]", if the file is one that IPython made up for a cell."""
+        shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+        name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+        return " ".join(name_of(self.filename) or ()) if name_of else ""
+
     def __str__(self) -> str:
-        cell = _cell_name(self.filename)
-        place = f"{cell}, line {self.line}" if cell else f"{self.filename}:{self.line}"
+        place = f"{self.cell}, line {self.line}" if self.cell else f"{self.filename}:{self.line}"
         text = linecache.getline(self.filename, self.line).strip()
         return f"{place}: {text}" if text else place
-
-
-def _cell_name(filename: str) -> str:
-    """Such as "Cell In[3]", if the file is one that IPython made up for a cell."""
-    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
-    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
-    return " ".join(name_of(filename) or ()) if name_of else ""
 
 
 def _user_frame() -> tuple[FrameType, int]:

@@ -14,13 +14,13 @@ def shown_by(drawer: str) -> Callable[[Any], str | None]:
     return lambda self: fetch(f"tex.display.{drawer}")(self)
 
 
-def show(thing: object) -> None:
-    """Richly in a notebook, and as text elsewhere."""
+def show(*things: object) -> None:
+    """As a notebook shows the value that a cell ends with. In a script, it prints them."""
     ipython = sys.modules.get("IPython")
     if hasattr(ipython and ipython.get_ipython(), "kernel"):
-        fetch("IPython.display:display")(thing)
+        fetch("IPython.display:display")(*things)
     else:
-        print(thing)
+        print(*things, sep="\n")
 
 
 class Code(str):
@@ -34,3 +34,6 @@ class Code(str):
         return code
 
     _repr_html_ = shown_by("code:source_html")
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 1. First steps
 #
@@ -6,30 +14,34 @@
 #
 # ## Declare
 #
-# We convert a week of temperatures from Fahrenheit to Celsius. A `placeholder` is an input: it has a shape and a type,
-# but no numbers yet. `compute` takes a shape and a rule, which gives the element at index `day`.
+# We add two vectors. A `placeholder` is an input: it has a shape and a type, but no numbers yet. `compute` takes a
+# shape and a rule, which gives the element at index `i`.
+#
+# In a notebook, whatever a cell ends with shows itself. `tex.show` does that from anywhere, and in a script it prints.
 
 # %%
 import numpy as np
 
 import tex
 from tex import te
+from tex.testing import refused
 
-Fahrenheit = te.placeholder((7,), "float32", name="Fahrenheit")
-Celsius = te.compute((7,), lambda day: (Fahrenheit[day] - 32) / 1.8, name="Celsius")
-print(Celsius.op.body[0])
+A = te.placeholder((8,), "float32", name="A")
+B = te.placeholder((8,), "float32", name="B")
+C = te.compute((8,), lambda i: A[i] + B[i], name="C")
+tex.show(C.op)
 
 # %% [markdown]
-# Nothing was computed. Python called the rule once, with a symbol for `day`, and tex kept the formula.
+# Nothing was computed. Python called the rule once, with a symbol for `i`, and tex kept the formula.
 #
 # ## Schedule and look
 #
-# The default schedule has one loop for each dimension. `tex.lower` shows the loops. Its list names the arguments of
-# the function, and the result is one of them.
+# The default schedule has one loop for each dimension. `tex.lower` writes the loops out. Its list names the arguments
+# of the function, and the result is one of them.
 
 # %%
-s = te.create_schedule(Celsius.op)
-print(tex.lower(s, [Fahrenheit, Celsius]))
+s = te.create_schedule(C.op)
+tex.show(s, tex.lower(s, [A, B, C]))
 
 # %% [markdown]
 # ## Build, call and check
@@ -38,43 +50,35 @@ print(tex.lower(s, [Fahrenheit, Celsius]))
 # first: then an element that the function forgot cannot look right by luck.
 
 # %%
-convert = tex.build(s, [Fahrenheit, Celsius], target="c")
+add = tex.build(s, [A, B, C], target="c")
 
-week = np.array([50, 59, 68, 77, 68, 41, 32], "float32")
-celsius = np.full(7, np.nan, "float32")
-convert(week, celsius)
-np.testing.assert_allclose(celsius, (week - 32) / 1.8, rtol=1e-6)
-print(celsius)
+a, b = np.arange(8, dtype="float32"), np.full(8, 10, "float32")
+c = np.full(8, np.nan, "float32")
+add(a, b, c)
+np.testing.assert_array_equal(c, a + b)
+tex.show(add, c)
 
 # %% [markdown]
 # The function checks its arguments. NumPy makes `float64` arrays unless it is told otherwise, so sooner or later you
-# will meet this refusal. Every refusal is a `tex.TexError`.
+# will meet this refusal. Every refusal is a `tex.TexError`; `refused` prints one and lets the lesson go on.
 
 # %%
-try:
-    convert(week, np.empty(7))
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
+with refused("argument-mismatch"):
+    add(a, b, np.empty(8))
 
 # %% [markdown]
-# ## Any number of days
+# ## Any length
 #
-# A size may be a `te.var`. Each call takes its value from the arrays. Let us use one for the change since yesterday.
-# The first attempt has a bug: day 0 has no yesterday. NumPy would read index -1 as the last day, and C would read
-# whatever lies before the array. tex refuses to build it.
+# A size may be a `te.var`. Each call takes its value from the arrays. Let us use one for the change in temperature
+# since yesterday. The first attempt has a bug: day 0 has no yesterday. NumPy would read index -1 as the last day, and C
+# would read whatever lies before the array. tex refuses to build it.
 
 # %%
 days = te.var("days")
 Heat = te.placeholder((days,), name="Heat")
 Change = te.compute((days,), lambda day: Heat[day] - Heat[day - 1], name="Change")
-try:
+with refused("read-out-of-bounds"):
     tex.build(te.create_schedule(Change.op), [Heat, Change], target="c")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # ## Conditions
@@ -84,11 +88,10 @@ else:
 
 # %%
 Change = te.compute((days,), lambda day: te.if_then_else(day > 0, Heat[day] - Heat[day - 1], 0), name="Change")
-s = te.create_schedule(Change.op)
-print(tex.lower(s, [Heat, Change]))
-changes = tex.build(s, [Heat, Change], target="c")
+changes = tex.build(te.create_schedule(Change.op), [Heat, Change], target="c")
+tex.show(Change.op)
 
-for size in (1, 7, 365):
+for size in (1, 7, 3650):
     heat, change = np.random.default_rng(0).random(size, "float32"), np.full(size, np.nan, "float32")
     changes(heat, change)
     np.testing.assert_array_equal(change, np.diff(heat, prepend=heat[0]))
@@ -101,7 +104,7 @@ for size in (1, 7, 365):
 
 # %%
 timer = changes.time_evaluator(changes.entry_name, tex.cpu(), repeat=3, min_repeat_ms=10)
-print(f"{len(heat)} days take {timer(heat, change).median * 1e9:.0f} ns")
+tex.show(timer(heat, change))
 
 # %% [markdown]
 # **Try it:** declare the mean of each day and its two neighbours, with `days - 2` elements so that it needs no

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 3. Reductions
 #
@@ -11,6 +19,7 @@ import numpy as np
 
 import tex
 from tex import te
+from tex.testing import refused
 
 stations, hours = 3, 1024
 Rain = te.placeholder((stations, hours), name="Rain")
@@ -28,7 +37,7 @@ def run(s, Result, target="c"):
 
 
 s = te.create_schedule(Total.op)
-print(tex.lower(s, [Rain, Total]))
+tex.show(Total.op, tex.lower(s, [Rain, Total]))
 np.testing.assert_allclose(run(s, Total), rain.sum(axis=1), rtol=1e-5)
 
 # %% [markdown]
@@ -40,12 +49,8 @@ np.testing.assert_allclose(run(s, Total), rain.sum(axis=1), rtol=1e-5)
 # same rule.
 
 # %%
-try:
+with refused("nested-reduction"):
     te.compute((stations,), lambda i: te.sum(Rain[i, hour], axis=hour) / hours, name="Mean")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 Mean = te.compute((stations,), lambda i: Total[i] / hours, name="Mean")
 np.testing.assert_allclose(run(te.create_schedule(Mean.op), Mean), rain.mean(axis=1), rtol=1e-5)
@@ -61,7 +66,7 @@ np.testing.assert_allclose(run(te.create_schedule(Mean.op), Mean), rain.mean(axi
 length = te.comm_reducer(lambda a, b: te.sqrt(a * a + b * b), lambda dtype: te.const(0, dtype), name="length")
 Heavy = te.compute((stations,), lambda i: length(Rain[i, hour], axis=hour, where=Rain[i, hour] > 3), name="Heavy")
 s = te.create_schedule(Heavy.op)
-print(tex.lower(s, [Rain, Heavy]))
+tex.show(tex.lower(s, [Rain, Heavy]))
 np.testing.assert_allclose(run(s, Heavy), np.linalg.norm(rain * (rain > 3), axis=1), rtol=1e-5)
 
 # %% [markdown]
@@ -72,13 +77,9 @@ np.testing.assert_allclose(run(s, Heavy), np.linalg.norm(rain * (rain > 3), axis
 
 # %%
 s = te.create_schedule(Total.op)
-try:
+with refused("reduction-race"):
     s[Total].parallel(hour)
     run(s, Total)
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # ## rfactor
@@ -94,7 +95,7 @@ s = te.create_schedule(Total.op)
 part, _ = s[Total].split(hour, nparts=8)
 Parts = s.rfactor(Total, part)
 s[Parts].parallel(s[Parts].op.axis[0])
-print(tex.lower(s, [Rain, Total]))
+tex.show(tex.lower(s, [Rain, Total]))
 np.testing.assert_allclose(run(s, Total), rain.sum(axis=1), rtol=1e-5)
 
 # %% [markdown]
@@ -114,7 +115,7 @@ Parts = s.rfactor(Total, lane)
 s[Total].bind(station, te.thread_axis("blockIdx.x"))
 s[Total].bind(lane, te.thread_axis("threadIdx.x"))
 s[Parts].compute_at(s[Total], lane)
-print(tex.lower(s, [Rain, Total]))
+tex.show(s, tex.lower(s, [Rain, Total]))
 np.testing.assert_allclose(run(s, Total, "cuda"), rain.sum(axis=1), rtol=1e-5)
 
 # %% [markdown]

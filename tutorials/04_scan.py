@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 4. Scan
 #
@@ -6,8 +14,10 @@
 #
 # Our example is a set of leaky tanks. Each day a tank keeps 90% of its water, and gets that day's inflow:
 #
-#     level[0] = inflow[0]
-#     level[t] = 0.9 * level[t - 1] + inflow[t]
+# ```python
+# level[0] = inflow[0]
+# level[t] = 0.9 * level[t - 1] + inflow[t]
+# ```
 #
 # The second line mentions the result before it exists. So a placeholder, the *state*, stands in for it. `te.scan` ties
 # the first row, the rule for the other rows and the state together. Time is always the first index.
@@ -17,6 +27,7 @@ import numpy as np
 
 import tex
 from tex import te
+from tex.testing import refused
 
 days, tanks = 30, 16
 Inflow = te.placeholder((days, tanks), name="Inflow")
@@ -26,7 +37,7 @@ Next = te.compute((days, tanks), lambda t, i: 0.9 * State[t - 1, i] + Inflow[t, 
 Level = te.scan(First, Next, State, inputs=[Inflow], name="Level")
 
 s = te.create_schedule(Level.op)
-print(tex.lower(s, [Inflow, Level]))
+tex.show(Level.op, tex.lower(s, [Inflow, Level]))
 
 # %% [markdown]
 # `First`, `Next` and `State` have no memory of their own: all three are `Level`. The loop over `t` starts at 1,
@@ -49,12 +60,8 @@ np.testing.assert_allclose(level, expected, rtol=1e-5)
 # A day needs the day before, so the loop over days cannot be parallel.
 
 # %%
-try:
+with refused("bad-scan"):
     s[Level].parallel(Level.op.scan_axis)
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # Within one day, the tanks are independent. Schedule `First` and `Next` like any other stage.
@@ -63,7 +70,7 @@ else:
 s = te.create_schedule(Level.op)
 s[First].vectorize(First.op.axis[1])
 s[Next].vectorize(Next.op.axis[1])
-print(tex.lower(s, [Inflow, Level]))
+tex.show(tex.lower(s, [Inflow, Level]))
 
 level = np.full_like(inflow, np.nan)
 tex.build(s, [Inflow, Level], target="c")(inflow, level)
@@ -76,13 +83,9 @@ np.testing.assert_allclose(level, expected, rtol=1e-5)
 
 # %%
 Circular = te.compute((days, tanks), lambda t, i: 0.9 * State[t, i] + Inflow[t, i], name="Circular")
-try:
+with refused("bad-scan"):
     Wrong = te.scan(First, Circular, State, inputs=[Inflow], name="Wrong")
     tex.build(te.create_schedule(Wrong.op), [Inflow, Wrong], target="c")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # ## A step of several stages
@@ -100,7 +103,7 @@ Level = te.scan(First, Next, State, inputs=[Inflow], name="Level")
 
 s = te.create_schedule(Level.op)
 s[Piped].compute_at(s[Next], Next.op.axis[1])
-print(tex.lower(s, [Inflow, Pipes, Level]))
+tex.show(s, tex.lower(s, [Inflow, Pipes, Level]))
 
 pipes = rng.dirichlet(np.ones(tanks), size=tanks).astype("float32")  # each row sums to 1
 expected = inflow.copy()

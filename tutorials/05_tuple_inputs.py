@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 5. Tuple inputs
 #
@@ -14,6 +22,7 @@ import numpy as np
 
 import tex
 from tex import te
+from tex.testing import refused
 
 n = 100
 X, Y = te.placeholder((n,), name="X"), te.placeholder((n,), name="Y")
@@ -22,7 +31,7 @@ U, V = te.compute((n,), lambda i: (cos * X[i] - sin * Y[i], sin * X[i] + cos * Y
 assert U.op.same_as(V.op)
 
 s = te.create_schedule(U.op)
-print(tex.lower(s, [X, Y, U, V]))
+tex.show(tex.lower(s, [X, Y, U, V]))
 
 x, y = np.random.default_rng(0).standard_normal((2, n), "float32")
 u, v = np.full((2, n), np.nan, "float32")
@@ -56,7 +65,7 @@ k = te.reduce_axis((0, n), name="k")
 Distance, Index = te.compute((), lambda: nearest((te.abs(X[k]) + te.abs(Y[k]), k), axis=k), name="Nearest")
 
 s = te.create_schedule(Index.op)
-print(tex.lower(s, [X, Y, Distance, Index]))
+tex.show(tex.lower(s, [X, Y, Distance, Index]))
 
 # %% [markdown]
 # Both new values are worked out before either is stored, since each depends on the old distance.
@@ -81,12 +90,8 @@ for schedule in (s, dealt):
 # The left and right ends of the points are a `min` and a `max`. Those are two reductions, so they cannot share a stage.
 
 # %%
-try:
+with refused("bad-reduction"):
     te.compute((), lambda: (te.min(X[k], axis=k), te.max(X[k], axis=k)), name="Ends")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # One reduction of pairs finds both, and reads the points only once.

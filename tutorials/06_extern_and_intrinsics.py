@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 6. Extern and intrinsics
 #
@@ -16,9 +24,10 @@ import numpy as np
 
 import tex
 from tex import te, tir
+from tex.testing import refused
 
 
-@tex.register_func("lesson.sort", override=True)
+@tex.register_func("lesson.sort")
 def sort(unsorted, out):
     out.copyfrom(np.sort(unsorted.numpy()))
 
@@ -39,7 +48,7 @@ def run(s, Result, target="c"):
 
 
 s = te.create_schedule(Best.op)
-print(tex.lower(s, [Marks, Best]))
+tex.show(tex.lower(s, [Marks, Best]))
 np.testing.assert_array_equal(run(s, Best), np.sort(marks)[::-1][:3])
 
 # %% [markdown]
@@ -47,7 +56,7 @@ np.testing.assert_array_equal(run(s, Best), np.sort(marks)[::-1][:3])
 # just a part of it: the stage stays where it is, with a warning.
 
 # %%
-with warnings.catch_warnings(record=True) as caught:
+with warnings.catch_warnings(record=True, action="always") as caught:
     s[Sorted].compute_at(s[Best], Best.op.axis[0])
 print(caught[0].message)
 
@@ -71,7 +80,7 @@ def count_marks(ins, outs):
 
 Counts = te.extern((10,), [Marks], count_marks, dtype="int32", name="Counts")
 s = te.create_schedule(Counts.op)
-print(tex.lower(s, [Marks, Counts]))
+tex.show(tex.lower(s, [Marks, Counts]))
 np.testing.assert_array_equal(run(s, Counts), np.histogram(marks, bins=10, range=(0, 100))[0])
 
 # %% [markdown]
@@ -88,35 +97,30 @@ np.testing.assert_allclose(run(te.create_schedule(Root.op), Root), np.cbrt(marks
 # ## An intrinsic of your own
 #
 # That name ties the declaration to one language. An *intrinsic*, such as `te.exp`, leaves the choice until the target
-# is known. Let us add one for the inverse of the cube root. Registering its name is enough to declare with it, but not
-# to build.
+# is known. Let us add one for the inverse of the cube root. A *rule* turns the call into something that a target has:
+# CUDA has this very function, `rcbrtf`, and on the CPU a power will do. Without a GPU, CUDA runs in an emulator.
 
 # %%
 tex.ir.register_op_attr("tir.inverse_cbrt", "TCallEffectKind", tir.CallEffectKind.Pure)
-Inverse = te.compute((n,), lambda i: tir.call_intrin("float32", "tir.inverse_cbrt", Marks[i]), name="Inverse")
-s = te.create_schedule(Inverse.op)
-print(tex.lower(s, [Marks, Inverse]))
-try:
-    run(s, Inverse)
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
-
-# %% [markdown]
-# A *rule* turns the call into something that the target has. CUDA has this very function, `rcbrtf`. Every other target
-# takes the default rule. Without a GPU, the CUDA version runs in an emulator.
-
-# %%
-tex.ir.register_intrin_lowering("tir.inverse_cbrt", "default", f=lambda call: te.power(call.args[0], -1 / 3))
+tex.ir.register_intrin_lowering("tir.inverse_cbrt", "c", f=lambda call: te.power(call.args[0], -1 / 3))
 tex.ir.register_intrin_lowering(
     "tir.inverse_cbrt", "cuda", f=lambda call: tir.call_pure_extern("float32", "rcbrtf", call.args[0])
 )
+
+Inverse = te.compute((n,), lambda i: tir.call_intrin("float32", "tir.inverse_cbrt", Marks[i]), name="Inverse")
+s = te.create_schedule(Inverse.op)
 np.testing.assert_allclose(run(s, Inverse), 1 / np.cbrt(marks), rtol=1e-5)
 
 s[Inverse].bind(Inverse.op.axis[0], te.thread_axis("threadIdx.x"))
-print(tex.build(s, [Marks, Inverse], "cuda").imported_modules[0].get_source())
+tex.show(tex.build(s, [Marks, Inverse], "cuda"))
 np.testing.assert_allclose(run(s, Inverse, "cuda"), 1 / np.cbrt(marks), rtol=1e-5)
+
+# %% [markdown]
+# A target that has no rule is refused. A rule for `"default"` would serve all the others.
+
+# %%
+with refused("bad-target"):
+    tex.build(s, [Marks, Inverse], "opencl")
 
 # %% [markdown]
 # **Try it:** make the CUDA rule look at `call.dtype`, and call `rcbrt` for `float64`.

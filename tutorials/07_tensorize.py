@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 7. Tensorize
 #
@@ -11,6 +19,7 @@ import numpy as np
 
 import tex
 from tex import te, tir
+from tex.testing import refused
 
 
 def gap(a, b):
@@ -92,7 +101,7 @@ def tensorized(Result, factor):
 
 
 s = tensorized(Score, 16)
-print(tex.lower(s, [Album, Query, Score]))
+tex.show(tex.lower(s, [Album, Query, Score]))
 
 album = np.random.default_rng(0).integers(0, 256, (pictures, pixels), "uint8")
 query, score = album[42] ^ 1, np.full(pictures, -1, "int32")  # picture 42, with a little noise
@@ -106,24 +115,16 @@ print(f"picture {score.argmin()} is the most alike")
 # tex compares the loops that you replace with the pattern. They must have the same lengths.
 
 # %%
-try:
+with refused("intrinsic-mismatch"):
     tex.build(tensorized(Score, 32), [Album, Query, Score], target="c")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # They must also compute the same thing. Here the absolute value is forgotten, and the message shows both formulas.
 
 # %%
 Signed = te.compute((pictures,), lambda i: te.sum(Album[i, k].astype("int32") - Query[k], axis=k), name="Signed")
-try:
+with refused("intrinsic-mismatch"):
     tex.build(tensorized(Signed, 16), [Album, Query, Signed], target="c")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # One thing tex must take on trust: that the C does what the pattern says. Only the comparison with NumPy tests that.

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 8. A custom pass
 #
@@ -12,6 +20,7 @@ import numpy as np
 
 import tex
 from tex import te, tir
+from tex.testing import refused
 from tex.tir.stmt_functor import ir_transform, post_order_visit
 
 n = 4096
@@ -21,7 +30,7 @@ Energy = te.compute(
 )
 s, args = te.create_schedule(Energy.op), [Mass, Speed, Energy]
 lowered = tex.lower(s, args)
-print(lowered)
+tex.show(lowered)
 
 # %% [markdown]
 # ## Look at the tree
@@ -78,7 +87,7 @@ def expand_powers(func, module, context):
     return func.with_body(ir_transform(func.body, None, multiplied_out, ["tir.Call"]))
 
 
-print(expand_powers(lowered))
+tex.show(tex.diff(lowered, expand_powers(lowered)))
 assert not powers_in(expand_powers(lowered))
 
 # %% [markdown]
@@ -97,11 +106,21 @@ with tex.transform.PassContext(config={"tir.add_lower_pass": [(1, expand_powers)
     expanded = tex.build(s, args, target="c")
 
 mass, speed = np.random.default_rng(0).random((2, n), "float32")
-for label, func in [("with te.power", plain), ("multiplied out", expanded)]:
-    energy = np.full(n, np.nan, "float32")
-    timing = func.time_evaluator(func.entry_name, tex.cpu(), repeat=3, min_repeat_ms=10)(mass, speed, energy)
-    np.testing.assert_allclose(energy, mass * (0.5 * speed**2 + 0.375 * speed**4), rtol=1e-5)
-    print(f"{label}: {timing.median * 1e6:.1f} µs")
+contenders = {"with te.power": plain, "multiplied out": expanded, "NumPy": lambda m, v: m * (0.5 * v**2 + 0.375 * v**4)}
+print(tex.compare(contenders, mass, speed, repeat=3))
+
+# %% [markdown]
+# `tex.compare` refuses contenders that disagree, and then times them in turns.
+#
+# ## The compiler's own passes
+#
+# `tex.trace_passes` keeps the program after each pass on the way to a target. In a notebook, click one to see what it
+# changed.
+
+# %%
+in_vectors = te.create_schedule(Energy.op)
+in_vectors[Energy].vectorize(in_vectors[Energy].split(Energy.op.axis[0], 24)[1])
+tex.show(tex.trace_passes(in_vectors, args, "c"))
 
 # %% [markdown]
 # ## A broken pass
@@ -116,13 +135,8 @@ def drop_loops(func, module, context):
     return func.with_body(ir_transform(func.body, None, lambda loop: loop.body, ["tir.For"]))
 
 
-try:
-    with tex.transform.PassContext(config={"tir.add_lower_pass": [(1, drop_loops)]}):
-        tex.build(s, args, target="c")
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
+with refused("undefined-name"), tex.transform.PassContext(config={"tir.add_lower_pass": [(1, drop_loops)]}):
+    tex.build(s, args, target="c")
 
 # %% [markdown]
 # **Try it:** make `expand_powers` turn an exponent of 0.5 into `te.sqrt`.

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 9. A matrix product on the CPU, step by step
 #
@@ -5,17 +13,15 @@
 # which calls a library that experts have tuned for this processor.
 #
 # `measure` checks a schedule's numbers, and prints its speed in GFLOP/s: billions of additions and multiplications a
-# second. Other programs disturb a timing, so it takes the best of a few.
+# second. Other programs disturb a timing, so it takes the best of a few. It keeps each function for a last comparison.
 
 # %%
-import timeit
-
 import numpy as np
 
 import tex
 from tex import te
 
-n = 768
+n = 576
 A, B = te.placeholder((n, n), name="A"), te.placeholder((n, n), name="B")
 k = te.reduce_axis((0, n), name="k")
 C = te.compute((n, n), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
@@ -24,21 +30,19 @@ i, j = C.op.axis
 target = tex.target.Target("c")
 a, b = np.random.default_rng(0).random((2, n, n), "float32")
 expected = a.astype("float64") @ b
-
-
-def report(label, seconds):
-    print(f"{label}: {2 * n**3 / seconds / 1e9:.1f} GFLOP/s")
+steps = {}
 
 
 def measure(label, s, repeat=10):
     func, c = tex.build(s, [A, B, C], target), tex.nd.array(np.full((n, n), np.nan, "float32"))
     timing = func.time_evaluator(func.entry_name, tex.cpu(), number=1, repeat=repeat)(a, b, c)
     np.testing.assert_allclose(c.numpy(), expected, rtol=1e-5)
-    report(label, timing.min)
+    print(f"{label}: {2 * n**3 / timing.min / 1e9:.1f} GFLOP/s")
+    steps[label] = func
 
 
 s = te.create_schedule(C.op)
-print(tex.lower(s, [A, B, C]))
+tex.show(C.op, tex.lower(s, [A, B, C]))
 measure("as declared", s, repeat=1)
 
 # %% [markdown]
@@ -96,7 +100,7 @@ def tiled():
 
 
 s, Sums, i_tile, j_tile = tiled()
-print(tex.lower(s, [A, B, C]))
+tex.show(tex.lower(s, [A, B, C]))
 measure("tiles in registers", s)
 
 # %% [markdown]
@@ -122,6 +126,7 @@ def packed():
 
 
 s, j_tile = packed()
+tex.show(s)
 measure("packed panels", s)
 
 # %% [markdown]
@@ -130,12 +135,19 @@ measure("packed panels", s)
 # Columns of tiles are independent, and each has its own panel.
 
 # %%
+s, j_tile = packed()
 s[C].parallel(j_tile)
-print(tex.lower(s, [A, B, C]))
 measure("in parallel", s, repeat=30)
 
-c = np.empty_like(a)
-report("NumPy", min(timeit.repeat(lambda: np.matmul(a, b, out=c), number=1, repeat=30)))
+# %% [markdown]
+# ## How far is there to go?
+#
+# `tex.compare` times all the steps in turns, beside NumPy. In a notebook it also measures the machine's *roofline*. No
+# kernel computes faster than the flat part, or gets its data faster than the slope allows. A matrix product does many
+# operations for each byte, so it belongs under the flat part; each step brought it nearer.
+
+# %%
+tex.show(tex.compare({**steps, "NumPy": np.matmul}, a, b, repeat=3))
 
 # %% [markdown]
 # `tex/topi/x86.py` has this schedule for any shape. It also divides the rows when there are more cores than panels.

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 10. A convolution on the GPU, step by step
 #
@@ -9,12 +17,11 @@
 # the kernels run in an emulator, on a smaller layer. The numbers are then real, but the timings say nothing of a GPU.
 
 # %%
-from contextlib import contextmanager
-
 import numpy as np
 
 import tex
 from tex import te
+from tex.testing import refused
 
 device = tex.cuda()
 batch, channels, filters, size = (1, 16, 32, 48) if device.emulated else (16, 128, 128, 64)
@@ -34,10 +41,10 @@ Out = te.compute(
 )
 n, f, y, x = Out.op.axis
 args = [Image, Weights, Out]
+tex.show(Padded.op, Out.op)
 
 # %% [markdown]
-# `measure` checks a schedule against NumPy and times it. Small whole numbers add up exactly in any order. `refused`
-# shows the message for a mistake.
+# `measure` checks a schedule against NumPy and times it. Small whole numbers add up exactly in any order.
 
 # %%
 rng = np.random.default_rng(0)
@@ -56,16 +63,6 @@ def measure(label, s):
     print(f"{label}: {timing.min * 1e3:.2f} ms ({note})")
 
 
-@contextmanager
-def refused():
-    try:
-        yield
-    except tex.TexError as error:
-        print(error)
-    else:
-        raise AssertionError("tex should have refused")
-
-
 # %% [markdown]
 # ## Mistake: a stage without threads
 #
@@ -79,7 +76,7 @@ thread_x, thread_y, thread_z = (te.thread_axis(f"threadIdx.{direction}") for dir
 s = te.create_schedule(Out.op)
 s[Out].bind(s[Out].fuse(n, f, y), block_x)
 s[Out].bind(x, thread_x)
-with refused():
+with refused("unbound-stage"):
     tex.build(s, args, "cuda")
 
 # %% [markdown]
@@ -88,7 +85,7 @@ with refused():
 
 # %%
 s[Padded].compute_inline()
-print(tex.lower(s, args))
+tex.show(tex.lower(s, args))
 measure("a thread for each element", s)
 
 # %% [markdown]
@@ -102,7 +99,7 @@ s[Padded].compute_inline()
 s[Out].bind(s[Out].fuse(n, f), block_x)
 s[Out].bind(y, thread_y)
 s[Out].bind(x, thread_x)
-with refused():
+with refused("launch-limit"):
     tex.build(s, args, "cuda")
 
 # %% [markdown]
@@ -116,7 +113,7 @@ s[Padded].compute_inline()
 s[Out].bind(s[Out].fuse(n, f, y), block_x)
 s[Out].bind(x, thread_x)
 s[Out].bind(c, block_y)
-with refused():
+with refused("reduction-race"):
     tex.build(s, args, "cuda")
 
 # %% [markdown]
@@ -129,7 +126,7 @@ with refused():
 # %%
 s = te.create_schedule(Out.op)
 Sums = s.cache_write(Out, "local")
-with refused():
+with refused("reduction-moved"):
     c, dy, dx = s[Out].op.reduce_axis
 c, dy, dx = s[Sums].op.reduce_axis
 
@@ -168,7 +165,7 @@ def tiled():
 
 
 s, Sums, step = tiled()
-print(tex.lower(s, args))
+tex.show(s)
 measure("tiles in registers", s)
 
 # %% [markdown]
@@ -179,9 +176,10 @@ measure("tiles in registers", s)
 # every block, and shared memory exists only inside one.
 
 # %%
+s, Sums, step = tiled()
 for tensor in (Padded, Weights):
     s.cache_read(tensor, "shared", [Sums])
-with refused():
+with refused("wrong-scope"):
     tex.build(s, args, "cuda")
 
 # %% [markdown]
@@ -203,11 +201,11 @@ for tensor in (Padded, Weights):
         s[Slice].bind(share, thread)
     s[Slice].unroll(rest)
 
-print(str(tex.lower(s, args)).replace(rest.var.name, "rest"))  # its own name lists every fuse and split
+tex.show(s)
 measure("slices in shared memory", s)
 
 # %% [markdown]
 # `tex/topi/cuda.py` has this schedule for any shape, with tiles that suit it.
 #
-# **Try it:** print `tex.build(s, args, "cuda").imported_modules[0].get_source()`, and find the barriers. What would
-# go wrong without each?
+# **Try it:** end a cell with `tex.build(s, args, "cuda")`, and find the barriers in its source. What would go wrong
+# without each?

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 11. Einstein strings
 #
@@ -13,11 +21,11 @@
 import numpy as np
 
 import tex
-from tex import te
+from tex.testing import refused
 
 rng = np.random.default_rng(0)
 product = tex.einstein("c[I, J] +=! a[I, K] * b[K, J]", {"a": "float32[6, 5]", "b": "float32[5, 7]"})
-print(tex.lower(te.create_schedule(product.outputs), [*product.inputs, *product.outputs]))
+tex.show(product.outputs[0].op)
 
 # %% [markdown]
 # These are ordinary tensors, and every earlier lesson applies to them. Here we leave the schedule to `tex.jit`.
@@ -34,12 +42,8 @@ np.testing.assert_allclose(tex.jit(product.inputs, product.outputs)(a, b), a @ b
 
 # %%
 inputs = {"signal": "float32[10]", "window": "float32[3]"}
-try:
+with refused("read-out-of-bounds"):
     tex.einstein("smooth[T] +=! signal[T + K - 1] * window[K] where T in 10", inputs)
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # `a.when(conditions, b)` evaluates `a` only where the conditions hold, so it pads without a padded copy.
@@ -51,12 +55,13 @@ smoothing = tex.einstein(
 signal, window = rng.standard_normal(10, "float32"), np.array([0.25, 0.5, 0.25], "float32")
 smooth = tex.jit(smoothing.inputs, smoothing.outputs)(signal, window)
 np.testing.assert_allclose(smooth, np.convolve(signal, window, "same"), atol=1e-6)
+tex.show(smoothing.outputs[0].op)
 
 # %% [markdown]
 # ## Several statements
 #
 # A softmax takes three. `>=!` is the maximum. Only the last result is an output, so the scheduler is free to compute
-# the other two inside its loop over the rows, as the script shows.
+# the other two inside its loop over the rows, as its picture and its script show.
 
 # %%
 softmax = tex.einstein(
@@ -68,7 +73,7 @@ softmax = tex.einstein(
     {"x": "float32[8, 100]"},
 )
 shares = tex.jit(softmax.inputs, softmax.outputs)
-print(shares.script())
+tex.show(shares.schedule, shares.script())
 
 x = rng.standard_normal((8, 100), "float32")
 np.testing.assert_allclose(shares(x), np.exp(x) / np.exp(x).sum(axis=1, keepdims=True), rtol=1e-5)

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 12. Tuning
 #
@@ -18,6 +26,7 @@ A, B = te.placeholder((20, 300), name="A"), te.placeholder((300, 203), name="B")
 k = te.reduce_axis((0, 300), name="k")
 C = te.compute((20, 203), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
 
+folder = Path(tempfile.mkdtemp())
 untuned = tex.jit([A, B], C, config={})
 print(untuned.config)
 
@@ -28,7 +37,7 @@ print(untuned.config)
 # sums that stays in registers, as in lesson 9. Set one by hand, and the scheduler fits the rest around it.
 
 # %%
-print(tex.jit([A, B], C, config={"C.vectors": 3}).script())
+tex.show(tex.jit([A, B], C, config={"C.vectors": 3}).script())
 
 # %% [markdown]
 # ## A search
@@ -38,13 +47,9 @@ print(tex.jit([A, B], C, config={"C.vectors": 3}).script())
 # trials.
 
 # %%
-folder = Path(tempfile.mkdtemp())
 task = tune.Task([A, B], C, "c")
 result = tune.search(task, trials=12, log=folder / "product.jsonl")
-print(result)
-for trial in sorted(result.trials, key=lambda trial: trial.seconds)[:3]:
-    print(f"{trial.seconds * 1e6:.1f} us", trial.config)
-result.plot(folder / "history.png")
+tex.show(result)
 
 # %% [markdown]
 # ## Keeping the result
@@ -78,7 +83,5 @@ class Climb(tune.Strategy):
 print(tune.search(task, trials=16, strategy=Climb, log=folder / "product.jsonl"))
 
 # %% [markdown]
-# ## Exercise
-#
-# Tune the product for 64 trials with `strategy="random"` and with `"learned"`, each with a log of its own, and compare
-# the two plots. Then tune a 3 × 3 convolution from `topi`: which knobs does it have that the product lacks?
+# **Try it:** tune the product for 64 trials with `strategy="random"` and with `"learned"`, each with a log of its own,
+# and compare their `result.plot()`. Then tune a convolution from `topi`: which knobs does it have that this lacks?

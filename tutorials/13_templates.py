@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 13. Templates, and TVM's two tuners
 #
@@ -84,11 +92,9 @@ with autotvm.apply_history_best(folder / "template.log"), tex.target.Target("llv
 auto_scheduler.register_workload(declare)
 search, log = auto_scheduler.SearchTask(func=declare, args=(128,), target="llvm"), folder / "automatic.json"
 search.tune(auto_scheduler.TuningOptions(num_measure_trials=4, measure_callbacks=[auto_scheduler.RecordToFile(log)]))
-print(search.print_best(log))
+tex.show(search.print_best(log))
 check(*search.apply_best(log))
 
 # %% [markdown]
-# ## Exercise
-#
-# Give the template a knob that splits `k`, and use `define_reorder` to let the tuner order `io`, `jo` and the outer
-# part of `k`. Does the best order change between n = 128 and n = 1024?
+# **Try it:** give the template a knob that splits `k`, and use `define_reorder` to let the tuner order `io`, `jo` and
+# the outer part of `k`. Does the best order change between n = 128 and n = 1024?

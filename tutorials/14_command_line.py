@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 14. The command line and the server
 #
@@ -90,7 +98,6 @@ assert source.startswith(again)
 print(source.removeprefix(again))
 for kernel in reply["kernels"]:
     print(kernel["name"], "in a grid of", kernel["grid"], "with blocks of", kernel["block"])
-folder.cleanup()
 
 # %% [markdown]
 # **Try it:** send the header `STEP: 50` too. Then ask for the source once a second, and watch its `Saved Perf` fall.

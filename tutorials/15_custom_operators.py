@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 15. Custom operators
 #
@@ -19,6 +27,7 @@ import numpy as np
 
 import tex
 from tex import te, topi
+from tex.testing import refused
 
 
 @tex.kernel
@@ -56,7 +65,7 @@ np.testing.assert_allclose(op(points, centres), wanted, rtol=1e-5)
 Points, Centres = te.placeholder((6, 5), name="Points"), te.placeholder((3, 5), name="Centres")
 Nearness = topi.exp(-op(Points, Centres))
 nearness = tex.jit([Points, Centres], Nearness)
-print(tex.lower(nearness.schedule, [Points, Centres, Nearness]))
+tex.show(tex.lower(nearness.schedule, [Points, Centres, Nearness]))
 np.testing.assert_allclose(nearness(points, centres), np.exp(-wanted), rtol=1e-5)
 
 # %% [markdown]
@@ -112,12 +121,8 @@ in_c = tex.Custom(f"{source}:RunningSum", out_shape=lambda x: x, out_dtype=lambd
 assert in_c(x).tolist() == [0, 1, 3, 6, 10]
 
 X, Weights = te.placeholder((5,), name="X"), te.placeholder((5,), name="Weights")
-try:
+with refused("no-gradient"):
     te.gradient(in_c(X), [X], Weights)
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
 
 # %% [markdown]
 # Nor can it derive the gradient, so we supply that as a `bprop`. It is a running sum from the other end. A registration
@@ -135,13 +140,8 @@ in_c = tex.Custom(
 backward = tex.jit([X, Weights], te.gradient(in_c(X), [X], Weights))
 assert backward(x, np.ones(5, "float32")).tolist() == [5, 4, 3, 2, 1]
 
-try:
+with refused("argument-mismatch"):
     in_c(x.astype("float64"))
-except tex.TexError as error:
-    print(error)
-else:
-    raise AssertionError("tex should have refused")
-folder.cleanup()
 
 # %% [markdown]
 # **Try it:** put a `print(p, c, total)` in `distances`, and run the graph with `func_type="pyfunc"`.

@@ -1,3 +1,11 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
 # %% [markdown]
 # # 16. Training a new kind of convolution
 #
@@ -5,7 +13,7 @@
 # filter: it sums absolute differences, and needs no multiplication. PyTorch has no such layer, and to build one from
 # its operators you would store every difference. In TE it is one rule, and tex derives its gradients.
 #
-# This lesson needs PyTorch: `pip install "tex-compiler[torch]"`.
+# This lesson needs PyTorch: `.venv/bin/pip install ".[torch]"`, at the top of the repository.
 
 # %%
 import torch
@@ -37,7 +45,7 @@ def distance_conv(image, filters, stride):
 Image, Filters = te.placeholder((32, 1, 12, 12), name="Image"), te.placeholder((8, 1, 3, 3), name="Filters")
 Distance = distance_conv(Image, Filters, 2)
 (Grad,) = te.gradient(Distance, Filters, head=te.placeholder(Distance.shape, name="Head"))
-print(Grad.name, Grad.shape, "sums over", [int(axis.dom.extent) for axis in Grad.op.reduce_axis])
+tex.show(Distance.op, Grad.op)
 
 # %% [markdown]
 # ## An operator of PyTorch
@@ -107,7 +115,5 @@ assert losses[-1] < losses[0] / 2
 assert not torch.equal(network[0].filters, untrained)  # the gradient reached the first layer, through the second
 
 # %% [markdown]
-# ## Exercise
-#
-# Take the largest difference in a window in place of their sum, with `te.max`. Does the network still learn? Then tune
-# the first layer and its gradient, with `convolve.tune(100, images, network[0].filters, 1)`, and time a step again.
+# **Try it:** take the largest difference in a window in place of their sum, with `te.max`. Does the network still
+# learn?

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Literal, Name, Operator
@@ -101,6 +102,10 @@ def module_html(module: Module) -> str:
             parts += [_aside("types and helpers", helpers), highlighted(Code(loops, "c"))]
             parts += [_aside("the checks of the arguments", checks)]
     return frame(*parts)
+
+
+def jit_html(function: Any) -> str:
+    return module_html(function.module)
 
 
 def _cut(source: str, place: re.Pattern[str]) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import accumulate, pairwise
@@ -60,7 +60,9 @@ class Graph:
 
     def drawing(self) -> Drawing:
         rows, arrows = self._in_rows()
-        _arrange(rows)
+        left = 0.0
+        for part in _connected(rows):
+            left = _arrange([row for whole in rows if (row := [x for x in whole if x in part])], left) + 2 * _BETWEEN
         drawing, top = Drawing(self.title), 0.0
         half_heights: dict[_Node, float] = {}
         for row in rows:
@@ -101,8 +103,20 @@ class Graph:
         return [rows[rank] for rank in sorted(rows)], arrows
 
 
-def _arrange(rows: list[list[_Node]]) -> None:
-    """Sweep down and up, moving each node towards the mean of its neighbours in the row before."""
+def _connected(rows: list[list[_Node]]) -> Iterator[set[_Node]]:
+    """The parts of the graph that no arrow joins."""
+    seen: set[_Node] = set()
+    for first in (node for row in rows for node in row if node not in seen):
+        part, waiting = set(), [first]
+        while waiting:
+            part.add(node := waiting.pop())
+            waiting += (x for x in node.above + node.below if x not in part)
+        seen |= part
+        yield part
+
+
+def _arrange(rows: list[list[_Node]], left: float) -> float:
+    """Sweep down and up, moving each node towards its neighbours in the row before. It gives the right edge."""
     for row in rows:
         _spread(row, [0] * len(row))
     for sweep in range(2 * _SWEEPS):
@@ -110,9 +124,11 @@ def _arrange(rows: list[list[_Node]]) -> None:
             wanted = {x: fmean(y.x for y in (x.below if sweep % 2 else x.above) or [x]) for x in row}
             row.sort(key=wanted.__getitem__)
             _spread(row, [wanted[x] for x in row])
-    left = min((node.x - node.width / 2 for row in rows for node in row), default=0)
-    for node in (node for row in rows for node in row):
-        node.x -= left
+    nodes = [node for row in rows for node in row]
+    shift = left - min(node.x - node.width / 2 for node in nodes)
+    for node in nodes:
+        node.x += shift
+    return max(node.x + node.width / 2 for node in nodes)
 
 
 def _spread(row: list[_Node], wanted: Sequence[float]) -> None:

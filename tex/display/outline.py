@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
@@ -86,14 +85,14 @@ class Outline:
             return ""
         counts = [simplify_index(x.size, Facts()) for x in buffers]
         if all(isinstance(count, IntImm) for count in counts):
-            size = units.size(sum(math.prod([int(n), x.dtype.itemsize]) for n, x in zip(counts, buffers, strict=True)))
+            size = units.size(sum(int(n) * x.dtype.itemsize for n, x in zip(counts, buffers, strict=True)))
         else:
             size = f"{simplify_index(counts[0] * sum(x.dtype.itemsize for x in buffers), Facts())} B"
         levels = {var.level for var in self.bounds[self.placed[stage]].live}
         if self.scope(stage) == "shared":
-            return f"{size} a block" + ", double-buffered" * stage.is_doubled
+            return f"{size} per block" + ", double-buffered" * stage.is_doubled
         if self.scope(stage) == "local" and levels:
-            return f"{size} a {'virtual ' * ('vthread' in levels)}thread"
+            return f"{size} per {'virtual ' * ('vthread' in levels)}thread"
         return size
 
     def loop(self, stage: Stage, axis: IterVar) -> Loop:

@@ -122,7 +122,9 @@ def _compile(declared: PrimFunc, target: Target) -> Function:
         portable_flags=(*(x for x in flags if x not in own.flags), *portable_instruction_set(own.name).flags),
         regenerate=partial(_regenerate, function, target, copy_context()),
     )
-    return (CheckedFunction if checked_reads else Function)(entry, code, device_code)
+    compiled = (CheckedFunction if checked_reads else Function)(entry, code, device_code)
+    compiled.declared = declared.declared
+    return compiled
 
 
 def _processor(target: Target) -> Target:

@@ -116,6 +116,7 @@ def lower_schedule(schedule: object, args: object, name: object, binds: object, 
         in_place=find_in_place_pairs(schedule, program, buffers),
         problems=tuple(x for x in verdicts if isinstance(x, TexError)),
         fault_sites=tuple(checks.sites),
+        declared=(*parameters,),
     )
     return _customized(function, facts)
 

@@ -38,7 +38,9 @@ def remembered(args: Sequence[object], target: Target, choices: object, build: C
 
     code = {name: _frozen(value) for name, value in found["code"].items()}
     code |= {"prototype": Prototype(*code["prototype"]), "regenerate": regenerate}
-    return Module([Function(EntryPoint(*_frozen(found["entry"])), HostCode(**code), None)])
+    function = Function(EntryPoint(*_frozen(found["entry"])), HostCode(**code), None)
+    function.declared = tuple(args)
+    return Module([function])
 
 
 def _description(function: Function) -> dict[str, Any] | None:

@@ -21,6 +21,7 @@ from tex.frontend.sizes import Sizes
 from tex.runtime.devices import device
 from tex.runtime.ndarray import NDArray, array, empty, from_dlpack, numpy_empty
 from tex.schedule.schedule import Schedule
+from tex.shown import Code, shown_by
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.indices import as_list
@@ -103,7 +104,7 @@ class Jitted:
 
     def script(self) -> str:
         """Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
-        return self._plan.script()
+        return Code(self._plan.script(), "python")
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """With `out`, an array or one for each output, it fills those."""
@@ -171,6 +172,8 @@ class Jitted:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))
         return f"jit({inputs} -> {outputs}, target={self.target})"
+
+    _repr_html_ = shown_by("code:jit_html")
 
 
 def _checked(config: object) -> Config:

@@ -44,6 +44,8 @@ class Function:
     A call on a GPU returns once its kernels are queued; reading an array waits for them.
     """
 
+    declared: tuple[object, ...] = ()  # the tensors and variables that it was built for; a copy leaves them behind
+
     def __init__(self, entry: EntryPoint, code: HostCode | LibraryImage, device_code: DeviceModule | None) -> None:
         self.entry, self.code, self.device_code = entry, code, device_code
         self._on_cpu = entry.device == "cpu"

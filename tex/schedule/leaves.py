@@ -166,7 +166,10 @@ class Leaves:
         what = f"cannot {action} {axis.name}, which is not a loop of {self.name}"
         if (step := self.last_step(axis)) is not None:
             why = f"{step.primitive} replaced it, at {step.span}"
-            raise ScheduleError(what, at=at, why=why, fix=f"{step.advice}; {loops}", kind="axis-replaced")
+            fix = f"{step.advice}; {loops}"
+            if step.span == at and at.cell:
+                fix += ". If this cell ran before, create the schedule in it too: primitives change a schedule in place"
+            raise ScheduleError(what, at=at, why=why, fix=fix, kind="axis-replaced")
         has_namesake = any(leaf.name == axis.name for leaf in self._leaves)
         why = "it belongs to another stage" + f", and only shares its name with a loop of {self.name}" * has_namesake
         raise ScheduleError(what, at=at, why=why, fix=f"{loops}, from s[{self.name}].op.axis", kind="foreign-axis")

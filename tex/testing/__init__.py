@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tex.face import lazy
-from tex.testing.checks import assert_allclose, assert_prim_expr_equal, device_enabled, enabled_targets
+from tex.testing.checks import assert_allclose, assert_prim_expr_equal, device_enabled, enabled_targets, refused
 
 __all__ = [
     "assert_allclose",
@@ -17,6 +17,7 @@ __all__ = [
     "parameter",
     "parameters",
     "parametrize_targets",
+    "refused",
     "requires_cuda",
     "requires_gpu",
     "requires_llvm",

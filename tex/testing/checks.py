@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,19 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
     if not fetch("tex.arith.analyzer:Analyzer")().can_prove_equal(lhs, rhs):
         raise AssertionError(f"`{lhs}` and `{rhs}` cannot be proved equal")
+
+
+@contextmanager
+def refused(kind: str | None = None) -> Iterator[None]:
+    """Print the refusal that the block meets, and go on. It is a failure if there is none, or one of another kind."""
+    try:
+        yield
+    except TexError as error:
+        if kind not in (None, error.kind):
+            raise AssertionError(f"the refusal should be of the kind {kind}, but it is {error.kind}") from error
+        print(error)
+    else:
+        raise AssertionError("tex should have refused")
 
 
 def kind_of(target: object) -> str:

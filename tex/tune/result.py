@@ -9,12 +9,15 @@ from itertools import accumulate
 from typing import Any
 
 from tex.autoschedule.choices import Config
+from tex.display.markup import frame, note, table
 from tex.errors import ArgumentError
 from tex.extras import need
 from tex.runtime.files import AnyPath, as_path, replacing
 from tex.tune.committed import commit
 from tex.tune.progress import speed
 from tex.tune.records import Record
+
+_MOST_SHOWN = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +64,17 @@ class Result:
                 except ValueError as error:
                     raise ArgumentError(f"cannot save a plot as {draft.name}", why=str(error)) from None
         return figure
+
+    def _repr_html_(self) -> str:
+        """The fastest trials, with the knobs in which each differs from the untuned schedule."""
+
+        def row(number: int, trial: Record) -> list[str]:
+            changes = [f"{name} = {x}" for name, x in trial.config.items() if self.untuned.config.get(name) != x]
+            return [", ".join(changes) or "untuned", str(number), speed(trial.seconds, self.operations)]
+
+        timed = [(number, x) for number, x in enumerate(self.trials, 1) if not x.failure]
+        fastest = sorted(timed, key=lambda entry: entry[1].seconds)[:_MOST_SHOWN]
+        return frame(note(repr(self)), table(["knobs", "trial", "in the search"], (row(*x) for x in fastest)))
 
     def __repr__(self) -> str:
         failures = Counter(x.failure for x in self.trials if x.failure)

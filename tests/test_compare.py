@@ -1,0 +1,137 @@
+"""`tex.compare`: who is called with what, what counts as agreeing, and what is shown. No test depends on a speed."""
+
+import pickle
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from running import numbers, on_every_target, refused
+
+import tex
+from tex import te
+from tex.timing import roofline
+
+n = te.var("n")
+A, B, k = te.placeholder((n, 6), name="A"), te.placeholder((6, 5), name="B"), te.reduce_axis((0, 6), "k")
+C = te.compute((n, 5), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
+a, b = numbers(4, 6), numbers(6, 5)
+
+
+@pytest.fixture(autouse=True)
+def _no_rest(monkeypatch):
+    monkeypatch.setattr("tex.timing.compare._REST", 0)
+    monkeypatch.setattr(roofline, "_BEYOND_CACHES", 1 << 20)
+
+
+def compare(contenders, *args, **options):
+    return tex.compare(contenders, *args, **{"repeat": 2, "min_repeat_ms": 0} | options)
+
+
+def built(args=(A, B, C)):
+    return tex.build(te.create_schedule(C.op), list(args))
+
+
+@on_every_target
+def test_every_kind_of_contender_agrees(target):
+    contenders = {
+        "built": built(),
+        "output first": built([C, A, B]),
+        "lowered": tex.build(tex.lower(te.create_schedule(C.op), [A, B, C]))["main"],
+        "copied": pickle.loads(pickle.dumps(built())),
+        "jit": tex.jit([A, B], C, target),
+        "returns": np.matmul,
+        "fills": lambda a, b, c: np.matmul(a, b, out=c),
+        "closure": lambda: a.astype("float64") @ b,
+        "own inputs": (lambda a, bt: a @ bt.T, a, b.T.copy()),
+    }
+    result = compare(contenders, a, b)
+    assert list(result) == list(contenders)
+    assert all(len(x.results) == 2 and x.min > 0 for x in result.values())
+    assert (result.flops, result.bytes) == (2 * 4 * 5 * 6, 4 * (24 + 30 + 20))
+    assert "The results agree." in str(result)
+    assert "Not checked" not in str(result)
+    assert ("Emulated" in str(result)) == result["jit"].emulated == tex.device(target).emulated
+
+
+def test_contenders_take_turns_on_their_own_copies():
+    calls = []
+
+    def spoiler(name):
+        return lambda x: (calls.append(name), x.fill(9))[1]
+
+    result = compare({"x": spoiler("x"), "y": spoiler("y")}, mine := numbers(3))
+    assert "".join(calls) == "xy" + "xxyy" * 2
+    np.testing.assert_array_equal(mine, numbers(3))
+    assert "Not checked: x, y." in str(result)
+    assert "agree" not in str(result)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "why"),
+    [
+        (lambda a, b: a @ b + np.eye(4, 5, 2) * 0.1, r"C\[0, 2\] is"),
+        (lambda a, b: (a @ b).T, r"the shape \(5, 4\), and not \(4, 5\)"),
+        (lambda a, b: (a @ b, a), "2 result"),
+        (lambda a, b, c: np.matmul(a[:3], b, out=c[:3]), r"C\[3, 0\] is nan"),
+    ],
+)
+def test_a_wrong_result_is_refused(wrong, why):
+    with refused("results-differ", f"(?s)'wrong' does not agree with 'right'.*{why}"):
+        compare({"right": built(), "wrong": wrong}, a, b)
+    assert "Not checked: right, wrong." in str(compare({"right": built(), "wrong": wrong}, a, b, check=False))
+
+
+def test_the_tolerance_follows_the_dtype_or_the_user():
+    x = np.linspace(1, 2, 50, dtype="float32")
+    assert len(compare({"single": np.sqrt, "half": lambda x: np.sqrt(x.astype("float16"))}, x)) == 2
+    near = {"exact": np.sqrt, "near": lambda x: np.sqrt(x) * np.float32(1.01)}
+    assert len(compare(near, x, rtol=0.02)) == 2
+    with refused("results-differ"):
+        compare(near, x)
+    with refused("results-differ", r"result\[0\] is 1, and should be 0"):
+        compare({"i": lambda: np.arange(5000), "j": lambda: np.arange(5000).clip(1)})
+
+
+def test_arguments_may_be_whole_or_left_out():
+    assert compare({"built": built(), "NumPy": np.matmul}, a, b, np.empty((4, 5), "float32")).flops == 240
+    X, scale = te.placeholder((7,), name="X"), te.var("scale", "float32")
+    assert compare({"jit": tex.jit(X, [X + 1, X * X]), "NumPy": lambda x: (x + 1, x * x)}).flops == 14
+    assert len(compare({"jit": tex.jit([X, scale], X * scale), "NumPy": lambda x, s: x * s}, numbers(7), 0.5)) == 2
+    copied = pickle.loads(pickle.dumps(built()))
+    assert len(compare({"copied": copied, "NumPy": np.matmul}, a, b, out=a @ b)) == 2
+    with refused("bad-argument", "out="):
+        compare({"copied": copied}, a, b)
+
+
+def test_mistakes_are_named():
+    for call, words in [
+        (lambda: compare([built()]), "takes a dict"),
+        (lambda: compare({}), "takes a dict"),
+        (lambda: compare({"s": te.create_schedule(C.op)}), "cannot time 's', which is a Schedule"),
+        (lambda: compare({"f": built()}), "cannot make up inputs"),
+        (lambda: compare({"f": built()}, a), r"2 input\(s\) are needed"),
+        (lambda: compare({"f": built()}, a, b.astype("float64")), "cannot run 'f'.*float64"),
+        (lambda: compare({"g": lambda x: x}, a, b), r"cannot run 'g': it takes \(x\)"),
+        (lambda: compare({"f": built()}, a, b, repeat=0), "repeat must be"),
+        (lambda: compare({"f": built()}, a, b, flops="many"), "flops must be"),
+        (lambda: compare({"g": np.matmul}, a, b).plot(), "give flops="),
+    ]:
+        with pytest.raises(tex.TexError, match=words):
+            call()
+
+
+@pytest.mark.parametrize("target", ["c", "opencl"])
+def test_each_contender_stands_under_the_roofline(target):
+    result = compare({"<mine>": tex.jit([A, B], C, target)}, a, b)
+    (device, roof), *others = result.rooflines.items()
+    assert (device, others) == (tex.device(target), [])
+    assert roof.attainable(1e9) == roof.peak > roof.attainable(1e-9) > 0
+    page = ElementTree.fromstring(result._repr_html_())
+    assert [x.text for x in page.iter("th")][-3:] == ["GFLOP/s", "GB/s", "of the roof"]
+    assert len(page.findall(".//{*}circle")) == 1
+    assert any(x.text.startswith("<mine> ") for x in page.findall(".//{*}text"))
+
+
+def test_an_emulator_has_no_roofline():
+    page = compare({"cuda": tex.jit([A, B], C, "cuda")}, a, b)._repr_html_()
+    assert ("<svg" not in page) == ("Emulated" in page) == tex.cuda().emulated

@@ -1,0 +1,98 @@
+"""The data that contenders are given, and the work that it means. A kernel's declaration fills in the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tex.errors import ArgumentError
+from tex.frontend.jit import Jitted
+from tex.frontend.sizes import Sizes
+from tex.runtime.function import Function
+from tex.runtime.module import Module
+from tex.runtime.ndarray import NDArray, empty
+from tex.schedule.schedule import create_schedule
+from tex.te.tensor import PlaceholderOp, Tensor
+from tex.tir.expr import Var
+from tex.tune.samples import Sample
+
+
+class Kernel(NamedTuple):
+    """A compiled function. One that was loaded from a file has no `declared` arguments, and its outputs come last."""
+
+    function: Function
+    declared: Sequence[Any]
+
+    @staticmethod
+    def of(thing: object) -> Kernel | None:
+        if isinstance(thing, Jitted):
+            return Kernel(thing.module.entry_func, [*thing.inputs, *thing.outputs])
+        function = thing.entry_func if isinstance(thing, Module) else thing
+        return Kernel(function, function.declared) if isinstance(function, Function) else None
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [x for x in self.declared if _is_output(x)]
+
+    @property
+    def inputs(self) -> list[Tensor | Var]:
+        return [x for x in self.declared if not _is_output(x)]
+
+    def arguments(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """In the function's own order. If the numbers are wrong, its call will say so."""
+        if (len(inputs), len(outputs)) != (len(self.inputs), len(self.outputs)):
+            return [*inputs, *outputs]
+        supplies = iter(inputs), iter(outputs)
+        return [next(supplies[_is_output(x)]) for x in self.declared]
+
+
+def _is_output(x: object) -> bool:
+    return isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)
+
+
+class Problem(NamedTuple):
+    inputs: list[Any]
+    outputs: list[Any]  # arrays like those that a kernel must be given
+    results: list[Tensor]  # as declared, if that is known
+    sizes: dict[Var, float]  # the value of each variable of that declaration
+
+    @staticmethod
+    def of(args: Sequence[Any], out: Sequence[Any], kernel: Kernel | None) -> Problem:
+        """`args` are the inputs, or all that `kernel` is called with, or nothing."""
+        if kernel is None or not kernel.outputs:
+            return Problem(list(args), list(out), [], {})
+        if len(args) == len(kernel.declared):
+            pairs = list(zip(kernel.declared, args, strict=True))
+            args, out = ([x for declared, x in pairs if _is_output(declared) == role] for role in (False, True))
+        args = args or _random_inputs(kernel)
+        if len(args) != len(kernel.inputs):
+            what = f"{len(kernel.inputs)} input(s) are needed, but {len(args)} were given"
+            why = f"the function is {kernel.function.entry.signature}"
+            raise ArgumentError(what, why=why, fix="give the inputs after the dict", kind="argument-mismatch")
+        fits = len(out) == len(kernel.outputs)
+        known, given = [*kernel.inputs, *kernel.outputs * fits], [*args, *list(out) * fits]
+        key = [_number(y) if isinstance(x, Var) else tuple(np.shape(y)) for x, y in zip(known, given, strict=True)]
+        sizes = Sizes(known, kernel.outputs)
+        shapes = zip(kernel.outputs, sizes.of_outputs(key), strict=True)
+        out = out or [empty(shape, x.dtype) for x, shape in shapes]
+        return Problem(list(args), list(out), kernel.outputs, sizes.variables(key))
+
+    def with_dtypes_of(self, kernel: Kernel) -> Problem:
+        """Kernels may differ in the precision of their results."""
+        outputs = [empty(like.shape, x.dtype.element) for x, like in zip(kernel.outputs, self.outputs, strict=True)]
+        return self._replace(outputs=outputs)
+
+
+def _number(x: Any) -> int:
+    """Only a whole number can be a size."""
+    return int(x) if isinstance(x, int | np.integer) else 0
+
+
+def _random_inputs(kernel: Kernel) -> list[NDArray]:
+    if any(isinstance(x, Var) or any(extent.variables for extent in x.shape) for x in kernel.declared):
+        what = f"cannot make up inputs for {kernel.function.entry.signature}, which has variables"
+        raise ArgumentError(what, fix="give them after the dict, as in tex.compare({...}, a, b)")
+    sample = Sample.of(create_schedule(kernel.outputs), list(kernel.declared), {}, {})
+    return [empty(array.shape, x.dtype.element).copyfrom(array) for x, array in sample.inputs().items()]
