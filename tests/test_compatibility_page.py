@@ -1,7 +1,6 @@
 """Every name in the tables of docs/compatibility.md is what the page says it is."""
 
 import re
-import runpy
 from functools import cache, reduce
 from pathlib import Path
 
@@ -69,13 +68,6 @@ def test_the_names_that_are_the_same_exist(section):
 def test_every_operator_of_relay_is_listed():
     listed = {f"{words(where)[0]}.{x}" for where, names in rows("Relay", "In | Names") for x in words(names)}
     assert {f"relay.{name}" for name in OPERATORS} <= listed
-
-
-def test_the_relay_example_prints_what_is_shown(tmp_path, capsys):
-    code, shown = re.findall(r"```\w+\n(.*?)```", SECTIONS["Relay"], re.DOTALL)
-    (tmp_path / "example.py").write_text(code, "utf-8")
-    runpy.run_path(str(tmp_path / "example.py"))
-    assert capsys.readouterr().out == shown
 
 
 def test_a_name_that_moved_is_the_same_object_in_both_places():

@@ -133,7 +133,7 @@ def test_a_diff_has_the_lines_that_changed():
 
 
 @pytest.mark.parametrize(
-    ("target", "name", "text"), [("c", "flatten_buffers", "i * 32"), ("cuda", "insert_barriers", "barrier()")]
+    ("target", "name", "text"), [("c", "flatten_buffers", "* 32 + j"), ("cuda", "insert_barriers", "barrier()")]
 )
 def test_a_trace_has_each_pass(target, name, text):
     args = product()

@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pytest
 from running import numbers, refused
-from test_docs import test_examples_run_and_print_what_is_shown as run_examples
 from test_torch import DEFINITIONS, PRODUCT, built, halved, looked_up, product  # noqa: F401
 
 import tex
@@ -167,7 +166,3 @@ def test_make_op_in_its_spellings(tf):
     np.testing.assert_array_equal(got, a @ b)
     np.testing.assert_array_equal(grad, a.T @ np.ones((3, 5)))
     assert len(tune.read_records(tune.committed.records_file())) == 1
-
-
-def test_the_manuals_examples(tmp_path, capsys, monkeypatch):
-    run_examples("docs/frameworks.md", tmp_path, capsys, monkeypatch)

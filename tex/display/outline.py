@@ -10,7 +10,6 @@ from tex.display import units
 from tex.display.markup import BLUE, GRAY, GREEN, ORANGE, PINK, PURPLE, TEAL
 from tex.errors import TexError, limited_depth
 from tex.schedule.bounds import Bounds, infer_bounds
-from tex.schedule.checked_reads import Checks
 from tex.schedule.placement import Placed, place_stages
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -52,7 +51,7 @@ class Outline:
 
     @limited_depth()
     def _place(self) -> None:
-        program = place_stages(self.schedule, (), Checks(False).guard)
+        program = place_stages(self.schedule, ())
         bounds = infer_bounds(program.stages, Facts())
         storage = Storage(self.schedule, program, bounds, {})
         self.placed, self.bounds = {x.stage: x for x in program.stages}, bounds
