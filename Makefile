@@ -6,10 +6,14 @@ READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
 EXTRAS := opencl,hlsl,tune,cluster,serve,onnx,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
-.PHONY: demo test thorough frameworks sanitize lint bench gpu
+.PHONY: demo notebook test thorough frameworks sanitize lint bench gpu
 
 demo: $(READY)
 	$(BIN)/python tutorials/conv2d_baseline.py
+
+# The settings in that folder make a double click open a lesson as a notebook.
+notebook: $(READY)-notebook
+	$(BIN)/jupyter lab tutorials --LabApp.app_settings_dir="$(CURDIR)/tutorials/.settings" $(JUPYTER_FLAGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough and not frameworks"
@@ -46,4 +50,8 @@ $(READY): pyproject.toml
 
 $(READY)-frameworks: $(READY)
 	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[torch,tensorflow]"
+	touch $@
+
+$(READY)-notebook: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[notebook]"
 	touch $@

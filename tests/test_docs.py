@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import linecache
 import os
 import re
 import runpy
@@ -47,6 +48,7 @@ def assert_shown(shown, printed, flags=0):
 
 
 def run_script(text, name="example.py"):
+    linecache.cache.pop(name, None)  # which may hold another page's script
     Path(name).write_text(text, "utf-8")
     return runpy.run_path(name)
 
