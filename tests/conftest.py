@@ -1,5 +1,7 @@
+import compileall
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -10,6 +12,10 @@ from tex.tir import rules
 if "TEX_CUDA" not in os.environ:
     os.environ["TEX_CUDA"] = "gpu" if tex.cuda().exist else "emulate"
 os.environ.setdefault("TEX_HIP", "emulate")
+
+# Many images set PYTHONDONTWRITEBYTECODE. Each process that a test starts would then compile all of tex anew.
+if sys.dont_write_bytecode:
+    compileall.compile_dir(os.path.dirname(tex.__file__), quiet=2)
 
 
 @pytest.fixture(autouse=True)
