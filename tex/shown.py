@@ -14,10 +14,14 @@ def shown_by(drawer: str) -> Callable[[Any], str | None]:
     return lambda self: fetch(f"tex.display.{drawer}")(self)
 
 
+def is_in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
 def show(*things: object) -> None:
     """As a notebook shows the value that a cell ends with. In a script, it prints them."""
-    ipython = sys.modules.get("IPython")
-    if hasattr(ipython and ipython.get_ipython(), "kernel"):
+    if is_in_notebook():
         fetch("IPython.display:display")(*things)
     else:
         print(*things, sep="\n")

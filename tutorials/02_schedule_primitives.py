@@ -91,7 +91,7 @@ with refused("axis-replaced"):
 #
 # Split both loops, put the two outer ones first, and the image is visited tile by tile. This is so common that
 # `s[Edge].tile(y, x, 3, 8)` does all three steps. A factor need not divide its loop: 8 rows make three tiles of 3, and
-# tex adds an `if` for the last.
+# tex adds an `if` for the last. (`t` and `t_1` only name long expressions that are used twice.)
 
 # %%
 s = te.create_schedule(Edge.op)

@@ -48,7 +48,7 @@ tex.show(tex.jit([A, B], C, config={"C.vectors": 3}).script())
 
 # %%
 task = tune.Task([A, B], C, "c")
-result = tune.search(task, trials=12, log=folder / "product.jsonl")
+result = tune.search(task, trials=8, log=folder / "product.jsonl")
 tex.show(result)
 
 # %% [markdown]
@@ -59,7 +59,7 @@ tex.show(result)
 
 # %%
 os.environ["TEX_RECORDS"] = str(folder / "committed.jsonl")
-result.commit()
+result.commit(force=True)  # even if an earlier run of this cell committed a faster one
 tuned = tex.jit([A, B], C)
 assert tuned.config == result.config
 
@@ -80,7 +80,7 @@ class Climb(tune.Strategy):
             yield self.space.mutate(self.space.best()[0].config, self.random)
 
 
-print(tune.search(task, trials=16, strategy=Climb, log=folder / "product.jsonl"))
+print(tune.search(task, trials=11, strategy=Climb, log=folder / "product.jsonl"))
 
 # %% [markdown]
 # **Try it:** tune the product for 64 trials with `strategy="random"` and with `"learned"`, each with a log of its own,

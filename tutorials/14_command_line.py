@@ -58,11 +58,11 @@ print(mistake.stderr)
 # %% [markdown]
 # ## Tuning
 #
-# With no command, `tex` follows its variables: `STEP` tunes, and `COMMIT` saves the winner. Six trials keep the lesson
-# short; a real search takes a few hundred.
+# With no command, `tex` follows its variables: `STEP` tunes, and `COMMIT` saves the winner; with `force`, even over
+# an earlier one. Four trials keep the lesson short; a real search takes a few hundred.
 
 # %%
-tuned = tex(COMPUTE_V1=product, STEP="6", TUNER="Random", COMMIT="1").stdout
+tuned = tex(COMPUTE_V1=product, STEP="4", TUNER="Random", COMMIT="force").stdout
 print(*tuned.splitlines()[-3:], sep="\n")
 
 # %% [markdown]

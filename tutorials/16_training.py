@@ -13,7 +13,7 @@
 # filter: it sums absolute differences, and needs no multiplication. PyTorch has no such layer, and to build one from
 # its operators you would store every difference. In TE it is one rule, and tex derives its gradients.
 #
-# This lesson needs PyTorch: `.venv/bin/pip install ".[torch]"`, at the top of the repository.
+# This lesson needs PyTorch: `.venv/bin/pip install -e ".[torch]"`, at the top of the repository.
 
 # %%
 import torch
@@ -45,7 +45,8 @@ def distance_conv(image, filters, stride):
 Image, Filters = te.placeholder((32, 1, 12, 12), name="Image"), te.placeholder((8, 1, 3, 3), name="Filters")
 Distance = distance_conv(Image, Filters, 2)
 (Grad,) = te.gradient(Distance, Filters, head=te.placeholder(Distance.shape, name="Head"))
-tex.show(Distance.op, Grad.op)
+tex.show(Distance.op)
+print(Grad.name, Grad.shape, "sums over", [int(axis.dom.extent) for axis in Grad.op.reduce_axis])
 
 # %% [markdown]
 # ## An operator of PyTorch
@@ -77,11 +78,13 @@ class DistanceConv(nn.Module):
         return convolve(image, self.filters, self.stride)
 
 
-network = nn.Sequential(
-    *(DistanceConv(1, 8, stride=1), nn.BatchNorm2d(8), nn.ReLU()),
-    *(DistanceConv(8, 16, stride=2), nn.BatchNorm2d(16), nn.ReLU()),
-    *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 4)),
-)
+def new_network():
+    return nn.Sequential(
+        *(DistanceConv(1, 8, stride=1), nn.BatchNorm2d(8), nn.ReLU()),
+        *(DistanceConv(8, 16, stride=2), nn.BatchNorm2d(16), nn.ReLU()),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 4)),
+    )
+
 
 # %% [markdown]
 # ## Training
@@ -97,6 +100,8 @@ def stripes(count):
     return (waves + 0.3 * torch.randn(count, 12, 12)).unsqueeze(1), labels
 
 
+torch.manual_seed(0)
+network = new_network()
 optimizer, losses = torch.optim.Adam(network.parameters(), lr=0.03), []
 untrained = network[0].filters.detach().clone()
 for step in range(80):

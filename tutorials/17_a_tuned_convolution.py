@@ -85,7 +85,7 @@ tex.show(result)
 contenders = {
     "PyTorch": lambda image, weights, bias: torch.relu(torch.conv2d(image, weights, bias, padding=1)),
     "untuned": untuned,
-    "tuned": tex.jit(inputs, Out, winograd=False),
+    "tuned": tex.jit(inputs, Out, winograd=False, config=result.config),
 }
 tex.show(tex.compare(contenders, *operands, repeat=3))
 

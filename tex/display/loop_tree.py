@@ -11,11 +11,13 @@ from tex.display.svg import INK, LINE, Drawing, shortened, width_of
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
-from tex.te.tensor import ComputeOp
+from tex.te.tensor import ComputeOp, Operation
 from tex.tir.axis import IterVar
+from tex.tir.expr import Expr, Var, map_reads
 from tex.tir.stmt import statements
 
 _INDENT, _PADDING, _SPACE = 12, 8, 5  # pixels
+_LONGEST = 56  # characters, of a rule
 
 Words = list[tuple[str, str, dict[str, object]]]  # each with its colour and its style
 _BOLD: dict[str, object] = {"font_weight": "bold"}
@@ -81,7 +83,8 @@ class _Tree:
         return _Branch(words, self._nest(stage) if inside is None else inside, colour)
 
     def _nest(self, stage: Stage) -> list[_Branch]:
-        inside = [] if isinstance(stage.op, ScanOp) else [_Branch([(_statement(stage), INK, _FAINT)])]
+        op = self.outline.placed.get(stage, stage).op  # with the rules of inlined stages in it
+        inside = [] if isinstance(op, ScanOp) else [_Branch([(_statement(stage.name, op), INK, _FAINT)])]
         for axis in reversed(stage.leaf_iter_vars):
             attached = [self.stage(x) for x in self.attached.get((stage, axis), ())]
             inside = [_Branch(_header(self.outline.loop(stage, axis)), attached + inside)]
@@ -105,14 +108,20 @@ def _header(loop: Loop) -> Words:
     return words + [("reduce", GRAY, {})] * loop.reduces + [(loop.kind, loop.colour, _BOLD)] * bool(loop.kind)
 
 
-def _statement(stage: Stage) -> str:
-    op = stage.op
+def _statement(name: str, op: Operation) -> str:
     if not isinstance(op, ComputeOp):
         return f"its own statements, on {shortened(', '.join(x.name for x in op.input_tensors) or 'no input')}"
     if op.reduction is None:
-        return shortened(f"{stage.name}[…] = {op.body[0]}", 64)
-    term, name = op.reduction.source[0], op.reduction.combiner.name
-    return shortened(f"{stage.name}[…] += {term}" if name == "sum" else f"{stage.name}[…] = {name}(…, {term})", 64)
+        return f"{shortened(name)}[…] = {_brief(op.body[0])}"
+    term, reducer = _brief(op.reduction.source[0]), shortened(op.reduction.combiner.name)
+    return f"{shortened(name)}[…] += {term}" if reducer == "sum" else f"{shortened(name)}[…] = {reducer}(…, {term})"
+
+
+def _brief(x: Expr) -> str:
+    """The indices are the first to go."""
+    if len(text := str(x)) > _LONGEST:
+        text = str(map_reads(x, lambda read: Var(f"{read.producer.name}[…]", read.dtype)))
+    return shortened(text, _LONGEST)
 
 
 def draw_loops(outline: Outline, only: Stage | None = None) -> Drawing:

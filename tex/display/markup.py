@@ -45,7 +45,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Of plain texts. The first column has names, and the others figures."""
 
     def row(cells: Sequence[str], tag: str) -> str:
-        styles = (f"text-align:{'right' if place else 'left'};padding:3px 10px" for place in range(len(cells)))
+        styles = (
+            f"padding:3px 10px;text-align:{'right;white-space:nowrap' if place else 'left'}"
+            for place in range(len(cells))
+        )
         texts = (f'<{tag} style="{style}">{escape(cell)}</{tag}>' for style, cell in zip(styles, cells, strict=True))
         return f"<tr>{''.join(texts)}</tr>"
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from tex.shown import is_in_notebook
 from tex.tune.records import Record
 
 
@@ -26,7 +28,10 @@ class Progress:
         self._operations, self._failures = operations, sum(bool(x.failure) for x in earlier)
         self._best = min((x.seconds for x in earlier), default=math.inf)
         total = max(total, len(earlier))
-        self._bar = tqdm(total=total, initial=len(earlier), desc=label, unit="trial", disable=not is_shown, smoothing=0)
+        stream = sys.stdout if is_in_notebook() else sys.stderr  # which a notebook paints red
+        self._bar = tqdm(
+            total=total, initial=len(earlier), desc=label, file=stream, unit="trial", disable=not is_shown, smoothing=0
+        )
 
     def add(self, record: Record) -> None:
         self._best, self._failures = min(self._best, record.seconds), self._failures + bool(record.failure)
