@@ -57,7 +57,7 @@ def find_order(outline: Outline, stage: Stage) -> Order | None:
     if not all(isinstance(limit, IntImm) for x in counters for limit in (x.start, x.extent)):
         return None
     extents = [max(int(x.extent), 0) for x in counters]
-    if (count := math.prod(extents)) > _MOST_ITERATIONS:
+    if not 0 < (count := math.prod(extents)) <= _MOST_ITERATIONS:
         return None
 
     positions = np.indices(extents).reshape(len(extents), count)
@@ -110,5 +110,5 @@ def _element(outline: Outline, placed: Placed) -> tuple[Expr, list[Expr]]:
     indices = [point.values[axis.var] for axis in placed.op.axis]
     spatial = loops.at({leaf: var for leaf, var in loops.variables.items() if leaf.kind is not AxisKind.REDUCE})
     firsts = [EQ(point.positions[axis], ZERO) for axis in loops.mixed_axes(AxisKind.REDUCE)]
-    threads = [var < loops.extents[leaf] for leaf, var in loops.threads.items()]
+    threads = [var < loops.extents[leaf] for leaf, var in loops.threads.items() if leaf.kind is not AxisKind.REDUCE]
     return conjoin([*spatial.guards, *firsts, *threads, is_inside(indices, placed.op.shape)]), indices

@@ -18,10 +18,9 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import simplify_index
 from tex.errors import ScheduleError
 from tex.schedule.relations import AxisMap, Fuse, Relation, Split, ceil_div, derive_extents, derive_positions
-from tex.te.declare import new_axis
 from tex.te.tensor import Operation
 from tex.tir import expr as e
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import ONE, ZERO, Expr
 from tex.tir.indices import as_index, as_list
 

@@ -11,10 +11,9 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.errors import ScheduleError, Span, user_line
 from tex.schedule.relations import Fuse, Relation, Split, ceil_div
-from tex.te.declare import new_axis
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import ONE, ZERO, AxisVar, Expr, ExprLike, IntImm, Mul, ThreadVar
 from tex.tir.indices import as_extent
 

@@ -20,10 +20,9 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import simplify, simplify_index
 from tex.dtype import FLOAT32, FLOAT64
 from tex.schedule.rewrites import safe_if_empty
-from tex.te.declare import new_axis
 from tex.te.tensor import ComputeOp, Tensor
 from tex.te.winograd import TILES_OF_TWO, tiles_of_four
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import TRUE, ZERO, Add, Expr, IntImm, Mul, const, convert
 from tex.tir.indices import with_values
 from tex.tir.intrinsics import all, ceildiv, choose, if_then_else

@@ -1,45 +1,36 @@
-"""Elementwise functions of whole tensors, whose shapes meet as NumPy's do."""
+"""How shapes meet in an elementwise function, which is as NumPy's do."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
 from tex.arith.poly import Poly
 from tex.errors import ExpressionError, user_line
-from tex.te.declare import compute
-from tex.te.tensor import Tensor
-from tex.tir.expr import ONE, Expr, IntImm, convert
+from tex.tir.expr import ONE, Expr, IntImm
 
 
-def broadcast(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
-    """The tensor of `function` on the operands' elements. Numbers and expressions go to it as they are."""
-    for operand in operands:
-        if not isinstance(operand, Tensor):
-            convert(operand)  # only to refuse the rest: a number must keep its precision until it meets a dtype
-    shape = _common_shape([x for x in operands if isinstance(x, Tensor)])
+class Shaped(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> list[Expr]: ...
 
-    def element(x: Any, indices: Sequence[Expr]) -> Any:
-        if not isinstance(x, Tensor):
-            return x
-        own = indices[len(indices) - x.ndim :]
-        return x(*(0 if _is_one(extent) else index for extent, index in zip(x.shape, own, strict=True)))
 
-    names = [f"ax{dimension}" for dimension in range(len(shape))]
-    result: Tensor = compute(
-        shape, lambda *indices: function(*(element(x, indices) for x in operands)), name, "broadcast", None, names
-    )
-    return result
+def own_indices(shape: Sequence[Expr], indices: Sequence[Expr]) -> list[Expr | int]:
+    """Where an operand of this shape is read, for the element of the result at `indices`."""
+    last = indices[len(indices) - len(shape) :]
+    return [0 if _is_one(extent) else index for extent, index in zip(shape, last, strict=True)]
 
 
 def _is_one(extent: Expr) -> bool:
     return isinstance(extent, IntImm) and extent.value == 1
 
 
-def _common_shape(tensors: Sequence[Tensor]) -> list[Expr]:
-    shape: list[Expr] = [ONE] * max(tensor.ndim for tensor in tensors)
+def common_shape(tensors: Sequence[Shaped]) -> list[Expr]:
+    shape: list[Expr] = [ONE] * max(len(tensor.shape) for tensor in tensors)
     for tensor in tensors:
-        for dimension, extent in enumerate(tensor.shape, len(shape) - tensor.ndim):
+        for dimension, extent in enumerate(tensor.shape, len(shape) - len(tensor.shape)):
             if _is_one(shape[dimension]):
                 shape[dimension] = extent
             elif not _is_one(extent) and (Poly.of(extent) - Poly.of(shape[dimension])).value != 0:

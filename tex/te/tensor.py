@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 from tex.dtype import DType
 from tex.errors import ExpressionError, Span, user_line
 from tex.shown import shown_by
+from tex.te.broadcast import common_shape, own_indices
 from tex.te.moved_axes import MovedAxes
+from tex.te.tracing import trace_rule
 from tex.tir.axis import IterVar
-from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, is_in_rule
+from tex.tir.expr import Expr, Operand, ProducerLoad, Reduce, convert, is_in_rule
 from tex.tir.indices import as_index
 from tex.tir.node import Node, walk
 
@@ -156,12 +158,23 @@ class ComputeOp(Operation):
         return f"compute({self.name}, axis=[{', '.join(x.name for x in self._axis)}], body={self.body})"
 
 
+def broadcast(name: str, function: Callable[..., Any], *operands: Any) -> Tensor:
+    """The tensor of `function` on the operands' elements. Numbers and expressions go to it as they are."""
+    for operand in (x for x in operands if not isinstance(x, Tensor)):
+        convert(operand)  # only to refuse the rest: a number must keep its precision until it meets a dtype
+    shape = common_shape([x for x in operands if isinstance(x, Tensor)])
+
+    def rule(*indices: Expr) -> Any:
+        return function(*(x(*own_indices(x.shape, indices)) if isinstance(x, Tensor) else x for x in operands))
+
+    axes, body = trace_rule(name, shape, rule, [f"ax{dimension}" for dimension in range(len(shape))])
+    return ComputeOp(name, axes, body, "broadcast").output(0)
+
+
 def _elementwise(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     """On whole tensors, a new tensor. Inside a rule, or with no dimensions, a tensor stands for its one element."""
     if is_in_rule.get() or not any(isinstance(x, Tensor) and x.ndim for x in operands):
         return function(*(x.as_expr() if isinstance(x, Tensor) else x for x in operands))
-    from tex.te.broadcast import broadcast  # which declares tensors, and so imports this module
-
     return broadcast(f"T_{name}", function, *operands)
 
 

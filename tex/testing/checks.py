@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tex.arith.analyzer import Analyzer
 from tex.errors import TexError
-from tex.face import fetch
 from tex.runtime.devices import Device, device
 
 
@@ -23,7 +23,7 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 
 
 def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
-    if not fetch("tex.arith.analyzer:Analyzer")().can_prove_equal(lhs, rhs):
+    if not Analyzer().can_prove_equal(lhs, rhs):
         raise AssertionError(f"`{lhs}` and `{rhs}` cannot be proved equal")
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from tex.tir.expr import Expr, Operand, Var
+from tex.dtype import promote
+from tex.tir.expr import AxisVar, Expr, Operand, Var
 
 BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -61,3 +62,7 @@ class IterVar(Operand):
         if self.kind is AxisKind.THREAD:
             return f"thread_axis({self.thread_tag!r})"
         return f"{self.kind.value}_axis({self.name}, min={self.dom.min}, extent={self.dom.extent})"
+
+
+def new_axis(name: str, dom: Range, kind: AxisKind) -> IterVar:
+    return IterVar(dom, AxisVar(name, promote(dom.min.dtype, dom.extent.dtype)), kind)

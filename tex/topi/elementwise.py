@@ -9,9 +9,8 @@ from typing import Any
 
 from tex.dtype import as_dtype
 from tex.errors import ExpressionError
-from tex.te.broadcast import broadcast
 from tex.te.declare import compute
-from tex.te.tensor import Tensor
+from tex.te.tensor import Tensor, broadcast
 from tex.tir import expr as e
 from tex.tir import intrinsics as scalar
 from tex.tir.expr import Expr

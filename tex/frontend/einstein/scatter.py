@@ -16,12 +16,11 @@ from tex.frontend.einstein.declarations import Opaque
 from tex.frontend.einstein.reductions import REDUCERS
 from tex.frontend.einstein.terms import Terms
 from tex.frontend.einstein.values import common_dtype, converted, typed
-from tex.te.declare import new_axis
 from tex.te.hybrid.nodes import Located
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import on_buffers
 from tex.te.tensor import Tensor, read_tensor, reads_in
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ZERO, BufferLoad, Expr, ProducerLoad
 from tex.tir.stmt import BufferStore, Stmt, loop, seq

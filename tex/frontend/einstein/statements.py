@@ -13,9 +13,8 @@ from tex.frontend.einstein.reductions import folded, reduced
 from tex.frontend.einstein.scatter import scatter
 from tex.frontend.einstein.terms import Terms
 from tex.schedule.reads import find_stray_reads
-from tex.te.declare import new_axis
 from tex.te.tensor import ComputeOp, Tensor, read_tensor
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import ZERO, Expr, const
 from tex.tir.intrinsics import choose
 

@@ -20,10 +20,9 @@ from tex.dtype import FLOAT32, HALVES, INT32
 from tex.te.autodiff.derivatives import Flow, only_where
 from tex.te.autodiff.inverse import Preimage
 from tex.te.autodiff.stages import stage_over
-from tex.te.declare import new_axis
 from tex.te.tensor import read_tensor, reads_in
 from tex.tir import reduction
-from tex.tir.axis import AxisKind, Range
+from tex.tir.axis import AxisKind, Range, new_axis
 from tex.tir.conditions import conjoin, conjuncts, is_inside
 from tex.tir.expr import EQ, TRUE, ZERO, Cast, Const, Div, Expr, FloorMod, IntImm, Mul, ProducerLoad, Var
 from tex.tir.indices import with_values

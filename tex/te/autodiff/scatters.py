@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from tex.errors import user_line
 from tex.te.autodiff.derivatives import Flow
-from tex.te.declare import new_axis
 from tex.te.hybrid.nodes import Fill, Located, fill
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import on_buffers
 from tex.te.tensor import Operation, Tensor, read_tensor, reads_in
-from tex.tir.axis import AxisKind, IterVar, Range
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import TRUE, ZERO, Add, BufferLoad, Expr, Var, negate

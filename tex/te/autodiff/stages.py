@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tex.te.declare import new_axis
 from tex.te.tensor import ComputeOp, Tensor
-from tex.tir.axis import AxisKind, Range
+from tex.tir.axis import AxisKind, Range, new_axis
 from tex.tir.expr import ZERO, Expr, Reduce, Var
 from tex.tir.indices import with_values
 

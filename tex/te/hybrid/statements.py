@@ -14,7 +14,7 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import simplify_index
 from tex.dtype import BOOL, promote
 from tex.errors import ArgumentError, TexError, limited_depth, too_large
-from tex.te.declare import new_axis, thread_axis
+from tex.te.declare import thread_axis
 from tex.te.hybrid.arithmetic import is_number
 from tex.te.hybrid.expressions import LOOPS, Expressions, Row, is_scalar, is_sequence
 from tex.te.hybrid.nodes import Assert, Located, fill
@@ -23,7 +23,7 @@ from tex.te.hybrid.scopes import Program, Scalar, Scope
 from tex.te.hybrid.source import Source, not_in_language
 from tex.te.tensor import Tensor
 from tex.tir import expr as e
-from tex.tir.axis import AxisKind, Range
+from tex.tir.axis import AxisKind, Range, new_axis
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Operand
 from tex.tir.indices import as_index
