@@ -11,7 +11,7 @@ from tex import te, tir
 from tex.compat.absent import ADVICE, Absent
 from tex.compat.names import HOMES
 from tex.face import fetch
-from tex.relay.operator import OPERATORS
+from tex.relay.expr import OPERATORS
 
 PAGE = (Path(__file__).parent.parent / "docs" / "compatibility.md").read_text("utf-8")
 SECTIONS = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.DOTALL | re.MULTILINE))

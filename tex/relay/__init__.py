@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tex.face import lazy
 from tex.relay import analysis, build_module, image, nn, op, transform
+from tex.relay import text as _text  # noqa: F401  (it registers the text form)
 from tex.relay.build_module import build
 from tex.relay.evaluation import create_executor
 from tex.relay.expr import Call, Constant, Expr, Function, Let, Tuple, TupleGetItem, TupleWrapper, Var, bind, const, var

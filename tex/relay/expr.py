@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import singledispatch
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, ExpressionError, no_attribute, user_line
-from tex.face import fetch
 from tex.relay.ty import TensorType, Type, scalar_type
 from tex.runtime.ndarray import NDArray, array, empty
 from tex.tir.text import distinct_names
@@ -21,10 +21,24 @@ from tex.tir.text import distinct_names
 if TYPE_CHECKING:
     from tex.relay.operator import Operator
 
+OPERATORS: dict[str, Operator] = {}  # by name; each registers itself
+
+
+@singledispatch
+def typed(root: object) -> Any:
+    """`root` with its types. `inference`, which runs the operators' rules, registers it."""
+    raise TypeError(root)
+
+
+@singledispatch
+def show(root: object, heading: str = "fn ") -> str:
+    """The text form, which `text` registers."""
+    return object.__repr__(root)
+
 
 def _overload(name: str, is_reflected: bool = False) -> Callable[..., Expr]:
     def method(*operands: object) -> Expr:
-        result: Expr = fetch(f"tex.relay.op:{name}")(*(operands[::-1] if is_reflected else operands))
+        result: Expr = OPERATORS[name](*(operands[::-1] if is_reflected else operands))
         return result
 
     return method
@@ -45,7 +59,7 @@ class Expr:
 
     @property
     def checked_type(self) -> Any:
-        return self.known_type or fetch("tex.relay.inference:infer_types")(self).known_type
+        return self.known_type or typed(self).known_type
 
     def as_function(self) -> Function:
         """The function of its free variables, which is what a module keeps of it."""
@@ -58,7 +72,7 @@ class Expr:
         return repr(self)
 
     def __repr__(self) -> str:
-        return str(fetch("tex.relay.text:text")(self))
+        return show(self)
 
     if not TYPE_CHECKING:
 
@@ -207,7 +221,7 @@ class Function(Expr):
         return self
 
     def definition(self, name: str) -> str:
-        return str(fetch("tex.relay.text:text")(self, f"def @{name}"))
+        return show(self, f"def @{name}")
 
     def __call__(self, *args: object) -> Any:
         if len(args) != len(self.params):

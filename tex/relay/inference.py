@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, TypeVar, cast
 
 from tex.errors import ExpressionError, TexError
-from tex.relay.expr import Call, Expr, Function, Tuple, TupleGetItem, Var, post_order
+from tex.relay.expr import Call, Expr, Function, Tuple, TupleGetItem, Var, post_order, typed
 from tex.relay.operator import Unshaped, shape_of
 from tex.relay.ty import FuncType, TensorType, TupleType, Type
 from tex.te.declare import placeholder
@@ -18,21 +18,22 @@ from tex.te.tensor import Tensor
 E = TypeVar("E", bound=Expr)
 
 
+@typed.register(Expr)
 def infer_types(root: E) -> E:
     """`root` with a type on every node. Variables that had none are replaced, and so is all that uses them."""
     if root.known_type and not isinstance(root, Var):
         return root
     new: dict[Expr, Expr] = {}
     for node in post_order(root):
-        typed = node.with_parts(new[x] for x in node.parts)
-        if isinstance(typed, Call) and not typed.known_type:
-            result, weights = _run(typed)
+        own = node.with_parts(new[x] for x in node.parts)
+        if isinstance(own, Call) and not own.known_type:
+            result, weights = _run(own)
             new |= weights
-            typed = node.with_parts(new[x] for x in node.parts)
-            typed.known_type = result
-        elif not isinstance(typed, Var):
-            typed.known_type = typed.known_type or _from_parts(typed)
-        new[node] = typed
+            own = node.with_parts(new[x] for x in node.parts)
+            own.known_type = result
+        elif not isinstance(own, Var):
+            own.known_type = own.known_type or _from_parts(own)
+        new[node] = own
     _type_of(new[root])
     return cast(E, new[root])
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tex.errors import ArgumentError, ExpressionError, suggest
-from tex.relay.expr import Attrs, Call, Constant, Expr, Tuple, TupleWrapper
+from tex.relay.expr import OPERATORS, Attrs, Call, Constant, Expr, Tuple, TupleWrapper
 from tex.te.declare import placeholder
 from tex.te.tensor import Tensor
 from tex.tir.expr import Const
@@ -32,8 +32,6 @@ class Unshaped:
 Tensors = tuple[Tensor, ...]
 Weight = Tensor | Unshaped
 Rule = Callable[..., Any]
-
-OPERATORS: dict[str, Operator] = {}
 
 
 class Operator:

@@ -12,10 +12,22 @@ import itertools
 from contextlib import suppress
 
 from tex.errors import TexError
-from tex.relay.expr import Call, Constant, Expr, Function, TupleGetItem, Var, free_vars, post_order, variable_names
+from tex.relay.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    TupleGetItem,
+    Var,
+    free_vars,
+    post_order,
+    show,
+    variable_names,
+)
 from tex.relay.inference import infer_types
 
 
+@show.register(Expr)
 def text(root: Expr, heading: str = "fn ") -> str:
     with suppress(TexError):  # a program with a mistake is the one most worth reading
         root = infer_types(root)
