@@ -214,7 +214,7 @@ def test_a_config_that_does_not_fit_is_refused(backend, config, message):
 @pytest.mark.thorough
 @pytest.mark.parametrize("most", [0, 48 << 10])
 def test_cuda_asks_at_the_launch_only_for_shared_memory_that_cannot_be_static(most, monkeypatch, tmp_path):
-    monkeypatch.setattr("tex.target.shared_memory._STATIC_BYTES", 0)  # so that all of it starts out dynamic
+    monkeypatch.setattr("tex.passes.shared_layout._STATIC_BYTES", 0)  # so that all of it starts out dynamic
     monkeypatch.setattr("tex.cli.standalone._CUDA_STATIC_BYTES", most)
     source = source_of(tex.einstein(*ROWS), "c-cuda")
     assert ("[dynamic_shared] bytes = " in source) == ("extern __shared__" in source) == (most == 0)

@@ -94,8 +94,7 @@ def make_listing(program: Program, backend: Backend, config: Config | None, is_s
         raise function.problems[0]
     check_fits_target(function, target)
     passes = [*pipeline.for_target(target), *last_passes(Facts(function.assumptions), target)]
-    has_pointers = dialects.BY_DEVICE.get(target.kind.device, dialects.C).has_pointers
-    main, launched = outline_launches(function.with_body(pipeline.run(passes, function.body)), has_pointers)
+    main, launched = outline_launches(function.with_body(pipeline.run(passes, function.body)))
     if target.kind.device == "cpu":
         kernels = [Kernel(_kernel_names(program, 1)[0], inputs, outputs)]
         paragraphs = _for_cpu(main, launched, kernels[0], target)

@@ -8,8 +8,6 @@ from tex.dtype import BFLOAT16, INT8, UINT8
 from tex.errors import ExpressionError, ScheduleError
 from tex.runtime.backend import KernelInfo, Limits
 from tex.runtime.device_code import check_launch
-from tex.target.dialects import BY_DEVICE
-from tex.target.shared_memory import SharedLayout
 from tex.target.target import Target
 from tex.target.warp_code import alignments
 from tex.tir.buffer import Buffer
@@ -29,8 +27,8 @@ from tex.tir.stmt import (
     buffers_written,
     hardware_loops,
     has_barrier,
-    kernel_parts,
     map_kernels,
+    shared_memory_of,
     statements,
 )
 from tex.tir.warps import Fragments, uses_tensor_cores
@@ -156,10 +154,7 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
     infos = []
     for kernel in kernels:
         assert isinstance(kernel.body, For)
-        shared, result = (
-            SharedLayout(kernel_parts(kernel.body)[1], BY_DEVICE[target.kind.device].has_pointers),
-            _result_of(kernel.body),
-        )
+        shared, result = shared_memory_of(kernel.body), _result_of(kernel.body)
         _check_has_fragments(kernel.body, target)
         aligned = {} if target.kind.device == "opencl" else alignments(kernel.body)
         info = KernelInfo(

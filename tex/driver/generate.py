@@ -51,16 +51,13 @@ def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], 
     """The host's C source with its compiler flags, and the device's code if there is a device."""
     device, facts = target.kind.device, Facts(function.assumptions)
     instructions = (target if device == "cpu" else target.host or Target("c")).instruction_set
-    dialect = dialects.BY_DEVICE.get(device, dialects.C)
     helpers, sections = Helpers(dialects.C, function.included if device == "cpu" else ()), []
     bodies: list[Stmt] = []  # that the CPU runs
     function = function.with_body(pipeline.run(pipeline.for_target(target), function.body))
 
     def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
         name = function_stem(of.name) + suffix
-        main, launched = outline_launches(
-            replace(of, name=name, body=pipeline.run(passes, of.body)), dialect.has_pointers
-        )
+        main, launched = outline_launches(replace(of, name=name, body=pipeline.run(passes, of.body)))
         main = replace(main, name=f"{name}_compute")
         sections.extend(host_functions(main, launched, helpers, instructions, device, is_cold=bool(suffix)))
         bodies.extend(x.body for x in (main, *launched) if device == "cpu")

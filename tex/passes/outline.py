@@ -15,7 +15,6 @@ from dataclasses import replace
 from functools import partial
 
 from tex.dtype import HANDLE, INT64
-from tex.target.shared_memory import SharedLayout
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Compare, Expr, IntImm, Sub, ThreadVar, Var
@@ -34,6 +33,7 @@ from tex.tir.stmt import (
     buffers_written,
     kernel_parts,
     map_bodies,
+    shared_memory_of,
     statements,
 )
 
@@ -41,7 +41,7 @@ _LONGEST = 160  # stores
 _LEAST_SUMS, _LEAST_UPDATES = 8, 1024  # of a tile's vectors, which repay a call
 
 
-def outline_launches(function: PrimFunc, has_pointers: bool = True) -> tuple[PrimFunc, list[PrimFunc]]:
+def outline_launches(function: PrimFunc) -> tuple[PrimFunc, list[PrimFunc]]:
     """What remains for the host, and the functions that it launches."""
     outlined: list[PrimFunc] = []
     numbers = Counter[str]()
@@ -55,7 +55,7 @@ def outline_launches(function: PrimFunc, has_pointers: bool = True) -> tuple[Pri
 
     def visit(stmt: Stmt, is_long: bool) -> Stmt:
         if isinstance(stmt, For) and stmt.is_hardware:
-            return moved(stmt, "kernel", (), _launch_sizes(stmt, has_pointers))
+            return moved(stmt, "kernel", (), _launch_sizes(stmt))
         if isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL:
             share = Var("begin", INT64), Var("end", INT64)
             return moved(_task(stmt, *share), "task", share, (stmt.extent,))
@@ -102,10 +102,10 @@ def _can_stand_alone(loop: For | Allocate, function: PrimFunc) -> bool:
     return not takes_heap and all(x.dtype.lanes == 1 and x.dtype is not HANDLE for x in _free(loop, function, ()))
 
 
-def _launch_sizes(kernel: For, has_pointers: bool) -> tuple[Expr, ...]:
-    loops, body = kernel_parts(kernel)
+def _launch_sizes(kernel: For) -> tuple[Expr, ...]:
+    loops, _ = kernel_parts(kernel)
     extents = {loop.loop_var.tag: loop.extent for loop in loops if isinstance(loop.loop_var, ThreadVar)}
-    return *(extents.get(tag, ONE) for tag in BLOCK_TAGS + THREAD_TAGS), SharedLayout(body, has_pointers).dynamic_bytes
+    return *(extents.get(tag, ONE) for tag in BLOCK_TAGS + THREAD_TAGS), shared_memory_of(kernel).dynamic_bytes
 
 
 def _task(loop: For, begin: Var, end: Var) -> Stmt:

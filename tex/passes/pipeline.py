@@ -31,6 +31,7 @@ from tex.passes.partition import partition_loops
 from tex.passes.pragmas import apply_pragmas
 from tex.passes.registers import promote_to_registers, unroll_small_tiles
 from tex.passes.saturate_sizes import saturate_sizes
+from tex.passes.shared_layout import lay_out_shared_memory
 from tex.passes.simplify import simplify_statements
 from tex.passes.speculate import speculate_shared_values
 from tex.passes.thread_reductions import lower_thread_reductions
@@ -164,6 +165,7 @@ def for_gpu(facts: Facts, dialect: Dialect, most_threads: int, warp_size: int, s
         separate_whole_steps,  # once each guard stands just inside the loop that it depends on
         wrap_integers,  # while indices can still be told from values
         partial(lower_indices, facts=facts, prefer_narrow=True),
-        partial(hoist_indices, crosses_barriers=dialect is not OPENCL),  # PoCL's fault, which `kernels.py` explains
+        partial(hoist_indices, crosses_barriers=dialect is not OPENCL),  # PoCL's fault, which `opencl.py` explains
         widen_half_arithmetic,
+        partial(lay_out_shared_memory, has_pointers=dialect.has_pointers),  # once the sizes are machine arithmetic
     ]

@@ -10,14 +10,13 @@ from tex.errors import Span, TargetError
 from tex.target.dialects import HLSL
 from tex.target.helpers import Helpers
 from tex.target.kernels import KernelPrinter
-from tex.target.shared_memory import SharedLayout
 from tex.tir.axis import THREAD_TAGS
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, IntImm, Var
 from tex.tir.external import Address
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
-from tex.tir.stmt import For, Stmt, buffers_read, buffers_written, map_kernels, tag_of
+from tex.tir.stmt import For, SharedMemory, Stmt, buffers_read, buffers_written, map_kernels, tag_of
 
 _WORDS = """
     in out inout matrix vector sample line lineadj point linear triangle triangleadj shared groupshared texture Texture
@@ -95,7 +94,7 @@ def shader_source(kernels: Sequence[PrimFunc], imported: Sequence[str] = ()) -> 
 
 
 class _ShaderPrinter(KernelPrinter):
-    def header(self, function: PrimFunc, loops: Sequence[For], body: Stmt, shared: SharedLayout) -> Iterator[str]:
+    def header(self, function: PrimFunc, loops: Sequence[For], body: Stmt, shared: SharedMemory) -> Iterator[str]:
         for buffer in shared.dynamic:
             raise _refusal(
                 f"size the shared {buffer.name} at the launch",
@@ -124,6 +123,6 @@ class _ShaderPrinter(KernelPrinter):
         yield f"[numthreads({', '.join(sizes)})]"
         yield f"void {function.name}(uint3 tex_group : SV_GroupID, uint3 tex_thread : SV_GroupThreadID) {{"
 
-    def shared_buffers(self, shared: SharedLayout) -> Iterator[str]:
+    def shared_buffers(self, shared: SharedMemory) -> Iterator[str]:
         """They are globals."""
         return iter(())

@@ -13,7 +13,6 @@ from tex.target.dialects import OPENCL, Dialect
 from tex.target.helpers import Helpers
 from tex.target.names import identifier
 from tex.target.printer import indented, listed
-from tex.target.shared_memory import SharedLayout
 from tex.target.warp_code import WarpPrinter, alignments
 from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm, ThreadVar, Var
@@ -23,12 +22,14 @@ from tex.tir.stmt import (
     BufferStore,
     For,
     ForKind,
+    SharedMemory,
     Stmt,
     buffers_written,
     foreign_loads,
     has_barrier,
     kernel_parts,
     parts_of,
+    shared_memory_of,
 )
 
 # PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined
@@ -75,7 +76,7 @@ class KernelPrinter(WarpPrinter):
     def kernel(self, function: PrimFunc) -> Iterator[str]:
         assert isinstance(function.body, For)
         loops, body = kernel_parts(function.body)
-        shared = SharedLayout(body, self.dialect.has_pointers)
+        shared = shared_memory_of(function.body)
         waits, self._alignments = has_barrier(body), alignments(body)
         if self.dialect is OPENCL and waits:
             self._forgotten = [x.loop_var for x in loops if x.level == "threadIdx" and x.loop_var in body.variables]
@@ -84,7 +85,7 @@ class KernelPrinter(WarpPrinter):
         yield from indented([*self._indices(loops, body), *self.shared_buffers(shared), *self.statement(shared.body)])
         yield "}"
 
-    def header(self, function: PrimFunc, loops: Sequence[For], body: Stmt, shared: SharedLayout) -> Iterator[str]:
+    def header(self, function: PrimFunc, loops: Sequence[For], body: Stmt, shared: SharedMemory) -> Iterator[str]:
         params = self.parameters(function, buffers_written(body))
         if shared.dynamic and self.dialect.dynamic_shared_parameter:
             params.append(self.dialect.dynamic_shared_parameter)
@@ -101,12 +102,12 @@ class KernelPrinter(WarpPrinter):
                 qualifier = "" if var in self._forgotten else "const "
                 yield f"{qualifier}int {self.names.declare(var, var.level[0] + axis)} = {value};"
 
-    def shared_buffers(self, shared: SharedLayout) -> Iterator[str]:
+    def shared_buffers(self, shared: SharedMemory) -> Iterator[str]:
         yield from (f"{self.dialect.shared} {self.array(buffer, size)};" for buffer, size in shared.static.items())
         if shared.dynamic and self.dialect.dynamic_shared_declaration:
             yield self.dialect.dynamic_shared_declaration
         space = self.dialect.pointer.get("shared", "")
-        for buffer, offset in shared.dynamic.items():
+        for buffer, offset in zip(shared.dynamic, shared.offsets, strict=True):
             lines, (offset,) = self.prepare(offset)
             pointer = f"{space}{self.type(buffer.dtype)} *"
             start = f"(({space}{self.type(UINT8)} *)tex_shared + {self.bare(offset).above(11)})"

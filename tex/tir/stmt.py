@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import partial
 from typing import Any
 
-from tex.dtype import INT32
+from tex.dtype import INT32, INT64
 from tex.errors import ExpressionError
 from tex.shown import shown_by
 from tex.tir.buffer import Buffer
@@ -155,6 +155,20 @@ class Allocate(Stmt):
     body: Stmt
 
 
+class SharedMemory(Allocate):
+    """All that a block shares, once it is laid out. The `dynamic` buffers lie in one block, sized at the launch."""
+
+    dynamic: tuple[Buffer, ...]
+    offsets: tuple[Expr, ...]  # of those, in bytes
+    static_bytes: int  # of the others
+    dynamic_bytes: Expr
+
+    @property
+    def static(self) -> dict[Buffer, int]:
+        """The plain arrays, each with its number of elements."""
+        return {x: int(size) for x, size in zip(self.buffers, self.sizes, strict=True) if x not in self.dynamic}
+
+
 class Evaluate(Stmt):
     """A call, made for its effects."""
 
@@ -283,6 +297,12 @@ def kernel_parts(kernel: For) -> tuple[list[For], Stmt]:
     while isinstance(body := loops[-1].body, For) and body.is_hardware:
         loops.append(body)
     return loops, body
+
+
+def shared_memory_of(kernel: For) -> SharedMemory:
+    """Around what each thread runs. It is empty if the kernel shares nothing."""
+    _, body = kernel_parts(kernel)
+    return body if isinstance(body, SharedMemory) else SharedMemory((), (), body, (), (), 0, const(0, INT64))
 
 
 def hardware_loops(root: Stmt) -> list[For]:
