@@ -15,7 +15,7 @@ from functools import cache
 from tex.errors import ScheduleError
 from tex.tir.divergence import Divergence
 from tex.tir.expr import Expr
-from tex.tir.stmt import Barrier, For, IfThenElse, Stmt, ThreadReduce, hardware_loops
+from tex.tir.stmt import Barrier, For, IfThenElse, LetStmt, Stmt, ThreadReduce, statements
 
 Wait = Barrier | ThreadReduce
 Control = For | IfThenElse
@@ -23,7 +23,9 @@ Control = For | IfThenElse
 
 def find_divergent_barriers(stmt: Stmt) -> Iterator[ScheduleError]:
     """Users who write a barrier may know that their threads' arrays agree, so for those only names are followed."""
-    threads = {loop.loop_var for loop in hardware_loops(stmt) if loop.level == "threadIdx"}
+    scopes = [x for x in statements(stmt) if isinstance(x, For | LetStmt)]
+    threads = {x.loop_var for x in scopes if isinstance(x, For) and x.level == "threadIdx"}
+    inner = {x.loop_var if isinstance(x, For) else x.var for x in scopes}
 
     @cache
     def divergences(through_arrays: bool) -> list[Divergence]:
@@ -33,7 +35,8 @@ def find_divergent_barriers(stmt: Stmt) -> Iterator[ScheduleError]:
         is_users = isinstance(wait, Barrier) and not wait.buffers
         for outer in reversed(around):
             test = _test_of(outer)
-            if (test.variables or test.reads) and any(x.affects(test) for x in divergences(not is_users)):
+            is_of_sizes = not test.reads and inner.isdisjoint(test.variables)  # as most are, which saves the analysis
+            if not is_of_sizes and any(x.affects(test) for x in divergences(not is_users)):
                 yield _refusal(wait, outer)
                 return
 
