@@ -27,6 +27,7 @@ from tex.target.hlsl import check_fits_hlsl, shader_source
 from tex.target.host import host_functions
 from tex.target.kernels import kernel_source
 from tex.target.names import function_stem, identifier
+from tex.target.opencl import opencl_source
 from tex.target.precautions import precautions
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
@@ -93,7 +94,9 @@ def last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
 def device_source(kernels: Sequence[PrimFunc], target: Target, included: Sequence[str]) -> str:
     """Each kernel is one paragraph, and they come last."""
     dialect = dialects.BY_DEVICE[target.kind.device]
-    return shader_source(kernels, included) if dialect is dialects.HLSL else kernel_source(kernels, dialect, included)
+    if dialect is dialects.HLSL:
+        return shader_source(kernels, included)
+    return opencl_source(kernels, included) if dialect is dialects.OPENCL else kernel_source(kernels, dialect, included)
 
 
 def _warp_size(target: Target) -> int:

@@ -35,7 +35,6 @@ class Dialect:
     declares_externs: bool = False  # whether they are linked; if not, they are built in or imported
     # Kernels only.
     kernel: str = ""
-    unrolls_nests: bool = True  # whether to ask it of loops that hold other loops or branches
     launch_bounds: str = ""
     index: Mapping[str, str] = field(default_factory=dict)
     shared: str = ""
@@ -130,7 +129,6 @@ OPENCL = Dialect(
     needs={"float64": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"},
     unroll="#pragma unroll",
     kernel="__kernel void",
-    unrolls_nests=False,  # PoCL may never finish compiling the result
     index={"blockIdx": "get_group_id({number})", "threadIdx": "get_local_id({number})"},
     shared="__local",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",

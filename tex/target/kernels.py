@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from tex.dtype import UINT8
 from tex.errors import too_large
-from tex.target.dialects import OPENCL, Dialect
+from tex.target.dialects import Dialect
 from tex.target.helpers import Helpers
 from tex.target.names import identifier
 from tex.target.printer import indented, listed
@@ -19,43 +19,17 @@ from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
 from tex.tir.stmt import (
     Barrier,
-    BufferStore,
     For,
-    ForKind,
     SharedMemory,
     Stmt,
     buffers_written,
     foreign_loads,
     has_barrier,
     kernel_parts,
-    parts_of,
     shared_memory_of,
 )
 
-# PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined
-# two tests of a thread index across a barrier, PoCL 3.1 aborts, hangs or computes nonsense. So each barrier is followed
-# by an empty instruction that may have changed the indices. (-cl-opt-disable cures it too, but runs 12 times slower.)
-_FORGET = """\
-// Keeps PoCL from carrying what it knows of a thread index across a barrier, which it miscompiles.
-#if defined(POCL_DEVICE_ADDRESS_BITS) && (defined(__x86_64__) || defined(__aarch64__))
-#define tex_forget(index) __asm__ volatile("" : "+r"(index))
-#else
-#define tex_forget(index)
-#endif"""
 _DEEPEST_BRACKETS = 256
-
-
-def kernel_source(kernels: Sequence[PrimFunc], dialect: Dialect, imported: Sequence[str] = ()) -> str:
-    helpers = Helpers(dialect, imported)
-    functions = ["\n".join(KernelPrinter(helpers).kernel(kernel)) for kernel in kernels]
-    depths = accumulate(1 if x == "(" else -1 for text in functions for x in re.findall("[()]", text))
-    if max(depths, default=0) > _DEEPEST_BRACKETS:
-        raise too_large(f"its choices nest more than {_DEEPEST_BRACKETS} brackets deep, too many for a GPU's compiler")
-    return "\n\n".join(filter(None, ["\n".join(helpers.lines()), *functions])) + "\n"
-
-
-def _is_straight(body: Stmt) -> bool:
-    return all(isinstance(part, BufferStore) for part in parts_of(body))
 
 
 def _exchanges_globally(body: Stmt) -> bool:
@@ -65,8 +39,7 @@ def _exchanges_globally(body: Stmt) -> bool:
 
 
 class KernelPrinter(WarpPrinter):
-    _forgotten: Sequence[Var] = ()  # after each barrier
-    _is_in_free_loop = False  # which has no barrier, and whose extent is not constant
+    changing_indices: Sequence[Var] = ()  # the hardware's, which cannot be declared as constants
     _fences_global = False  # at every barrier, as one that was placed for shared memory spares a later one
 
     def array(self, buffer: Buffer, size: int) -> str:
@@ -77,10 +50,8 @@ class KernelPrinter(WarpPrinter):
         assert isinstance(function.body, For)
         loops, body = kernel_parts(function.body)
         shared = shared_memory_of(function.body)
-        waits, self._alignments = has_barrier(body), alignments(body)
-        if self.dialect is OPENCL and waits:
-            self._forgotten = [x.loop_var for x in loops if x.level == "threadIdx" and x.loop_var in body.variables]
-        self._fences_global = waits and _exchanges_globally(body)
+        self._alignments = alignments(body)
+        self._fences_global = has_barrier(body) and _exchanges_globally(body)
         yield from self.header(function, loops, body, shared)
         yield from indented([*self._indices(loops, body), *self.shared_buffers(shared), *self.statement(shared.body)])
         yield "}"
@@ -99,7 +70,7 @@ class KernelPrinter(WarpPrinter):
             if isinstance(var := loop.loop_var, ThreadVar) and var in body.variables:
                 axis = var.tag[-1]
                 value = self.dialect.index[var.level].format(axis=axis, number="xyz".index(axis))
-                qualifier = "" if var in self._forgotten else "const "
+                qualifier = "" if var in self.changing_indices else "const "
                 yield f"{qualifier}int {self.names.declare(var, var.level[0] + axis)} = {value};"
 
     def shared_buffers(self, shared: SharedMemory) -> Iterator[str]:
@@ -118,35 +89,23 @@ class KernelPrinter(WarpPrinter):
         if isinstance(stmt, Barrier):
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers) or not stmt.buffers
             wait = self.dialect.global_barrier if is_global or self._fences_global else self.dialect.barrier
-            yield from self._barrier(wait, ", ".join(identifier(buffer.name) for buffer in stmt.buffers))
-        elif self._forgotten and isinstance(stmt, For) and not isinstance(stmt.extent, IntImm) and has_barrier(stmt):
-            # Where a barrier may be skipped, PoCL runs one thread ahead to see which way all go, and may then run it
-            # again. Between two more barriers, all that it can repeat is the loop's test.
-            yield from self._barrier(self.dialect.barrier, "PoCL")
-            yield from super().statement(stmt)
-            yield from self._barrier(self.dialect.barrier, "PoCL")
-        elif isinstance(stmt, For) and not self.dialect.unrolls_nests and not _is_straight(stmt.body):
-            yield from super().statement(stmt.replace(kind=ForKind.SERIAL))
+            yield from self.barrier(wait, ", ".join(identifier(buffer.name) for buffer in stmt.buffers))
         else:
             yield from super().statement(stmt)
 
-    def _loop(self, loop: For) -> Iterator[str]:
-        """PoCL adds barriers to inner loops that all threads run alike, and under a symbolic loop may then never end.
-
-        So there it is not told that they do.
-        """
-        outside = self._is_in_free_loop
-        self._is_in_free_loop |= bool(self._forgotten) and not isinstance(loop.extent, IntImm) and not has_barrier(loop)
-        is_due = self._is_in_free_loop and not self.loop_hint(loop)
-        for line in super()._loop(loop):
-            yield line
-            if is_due and line.startswith("for ("):
-                is_due = False
-                yield from indented([f"{self.helpers.define('tex_forget', _FORGET)}({self.names[loop.loop_var]});"])
-        self._is_in_free_loop = outside
-
-    def _barrier(self, wait: str, reason: str) -> Iterator[str]:
+    def barrier(self, wait: str, reason: str) -> Iterator[str]:
         yield f"{wait}  // for {reason}" if reason else wait
-        if self._forgotten:
-            forget = self.helpers.define("tex_forget", _FORGET)
-            yield " ".join(f"{forget}({self.names[var]});" for var in self._forgotten)
+
+
+def kernel_source(
+    kernels: Sequence[PrimFunc],
+    dialect: Dialect,
+    imported: Sequence[str] = (),
+    printer: type[KernelPrinter] = KernelPrinter,
+) -> str:
+    helpers = Helpers(dialect, imported)
+    functions = ["\n".join(printer(helpers).kernel(kernel)) for kernel in kernels]
+    depths = accumulate(1 if x == "(" else -1 for text in functions for x in re.findall("[()]", text))
+    if max(depths, default=0) > _DEEPEST_BRACKETS:
+        raise too_large(f"its choices nest more than {_DEEPEST_BRACKETS} brackets deep, too many for a GPU's compiler")
+    return "\n\n".join(filter(None, ["\n".join(helpers.lines()), *functions])) + "\n"

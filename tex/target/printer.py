@@ -219,8 +219,9 @@ class Printer:
 
     # Statements
 
-    def block(self, header: str, body: s.Stmt) -> Iterator[str]:
+    def block(self, header: str, body: s.Stmt, opening: Sequence[str] = ()) -> Iterator[str]:
         yield f"{header} {{".lstrip()
+        yield from indented(opening)
         with self.names.scope():
             yield from indented(self.statement(body))
         yield "}"
@@ -231,7 +232,7 @@ class Printer:
                 for part in parts:
                     yield from self.block("", part) if isinstance(part, s.Allocate) else self.statement(part)
             case s.For():
-                yield from self._loop(stmt)
+                yield from self.loop(stmt)
             case s.While():
                 yield from self._while(stmt)
             case s.IfThenElse(condition, then_case, else_case):
@@ -260,14 +261,19 @@ class Printer:
     def loop_hint(self, loop: s.For) -> str:
         return self.dialect.unroll if loop.kind is s.ForKind.UNROLLED else ""
 
-    def _loop(self, loop: s.For) -> Iterator[str]:
+    def loop_opening(self, loop: s.For) -> list[str]:
+        """The lines that come first in its body."""
+        return []
+
+    def loop(self, loop: s.For) -> Iterator[str]:
         lines, (start, end) = self.prepare(loop.min, loop.end)
         yield from lines
         yield from filter(None, [self.loop_hint(loop)])
         with self.names.scope():
             var = self.names.declare(loop.loop_var, loop.loop_var.name)
             first = f"{self.type(loop.loop_var.dtype)} {var} = {self.bare(start)}"
-            yield from self.block(f"for ({first}; {var} < {self.bare(end).above(10)}; ++{var})", loop.body)
+            header = f"for ({first}; {var} < {self.bare(end).above(10)}; ++{var})"
+            yield from self.block(header, loop.body, self.loop_opening(loop))
 
     def _while(self, loop: s.While) -> Iterator[str]:
         lines, (condition,) = self.prepare(loop.condition)
@@ -275,8 +281,7 @@ class Printer:
             yield from self.block(f"while ({self.text(condition)})", loop.body)
             return
         lines.append(f"if (!{self.text(condition).above(UNARY)}) break;")  # what it shares is evaluated each time
-        head, *rest = self.block("while (1)", loop.body)
-        yield from [head, *indented(lines), *rest]
+        yield from self.block("while (1)", loop.body, lines)
 
     def store(self, stmt: s.BufferStore) -> Iterator[str]:
         symbol, value = assignment(stmt)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT32, DType
 from tex.errors import TargetError
-from tex.target.dialects import OPENCL
 from tex.target.helpers import short_name
 from tex.target.printer import Printer, call
 from tex.tir.buffer import Buffer
@@ -57,7 +56,7 @@ class WarpPrinter(Printer):
         match x:
             case WideCopy(_, name, (Address() as to, Address() as source, count)):
                 pointers = (f"&{self._element(pointer)}" for pointer in (to, source))
-                return self._copy(to.buffer.dtype, int(count), name == "start_copy", *pointers)
+                return self.wide_copy(to.buffer.dtype, int(count), name == "start_copy", *pointers)
             case FinishCopies():
                 return call(self.helpers.function("void", "tex_wait_for_copies", "", _FINISH))
             case WarpShuffle(_, name, args):
@@ -71,9 +70,7 @@ class WarpPrinter(Printer):
     def _element(self, pointer: Address) -> str:
         return f"{self.names[pointer.buffer]}[{self.bare(pointer.indices[0])}]"
 
-    def _copy(self, dtype: DType, count: int, is_asynchronous: bool, to: str, source: str) -> Text:
-        if self.dialect is OPENCL:
-            return call(f"vstore{count}", call(f"vload{count}", 0, source), 0, to)
+    def wide_copy(self, dtype: DType, count: int, is_asynchronous: bool, to: str, source: str) -> Text:
         element, nbytes = self.type(dtype), dtype.itemsize * count
         suffix, params = f"{count}_{short_name(dtype)}", f"{element} *to, const {element} *from"
         body = _ANY_ALIGNMENT.format(count=count, vector=_vector_type(dtype, count)) if count > 1 else "*to = *from;"
