@@ -15,8 +15,9 @@ from tex.autoschedule.choices import Config
 from tex.autoschedule.schedule import plan_for
 from tex.cli.backends import Backend
 from tex.cli.listing import RULE, Array, Kernel, Listing
-from tex.driver.devices import check_fits_target, describe_kernels
+from tex.driver.devices import check_fits_target
 from tex.driver.generate import C_FLAGS, device_source, last_passes
+from tex.driver.launches import describe_kernels
 from tex.driver.lower import lower_schedule
 from tex.errors import TargetError, limited_depth
 from tex.frontend.einstein.program import Program

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tex.driver.devices import check_fits_target
-from tex.driver.generate import entry_symbol, generate
+from tex.driver.generate import entry_symbol, generate, processor_of
 from tex.driver.lower import lower_schedule
 from tex.driver.prototype import prototype
 from tex.dtype import INT64
@@ -112,7 +112,7 @@ def _compile(declared: PrimFunc, target: Target) -> Function:
         device_code_id=device_code.id if device_code else "",
         checked_reads=checked_reads,
     )
-    own = _processor(target).instruction_set
+    own = processor_of(target).instruction_set
     code = HostCode(
         source=source,
         flags=flags,
@@ -127,14 +127,10 @@ def _compile(declared: PrimFunc, target: Target) -> Function:
     return compiled
 
 
-def _processor(target: Target) -> Target:
-    return target if target.kind.device == "cpu" else target.host or Target("c")
-
-
 def _regenerate(function: PrimFunc, target: Target, settings: Context, instruction_set: str) -> Variant:
     """The host's code for other processors, under the settings of the build. This one may be unable to run it."""
-    other = Target(target, None if target.kind.device == "cpu" else _processor(target))
-    _processor(other).instruction_set = portable_instruction_set(instruction_set)
+    other = Target(target, None if target.kind.device == "cpu" else processor_of(target))
+    processor_of(other).instruction_set = portable_instruction_set(instruction_set)
     return Variant(*settings.copy().run(generate, function, other)[:2])
 
 

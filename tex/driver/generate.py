@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 from weakref import proxy
 
 from tex.arith.facts import Facts
 from tex.driver.collector import collector_paused
-from tex.driver.devices import describe_kernels, launch_limits, sure_shared_bytes
+from tex.driver.launches import describe_kernels, launch_limits, sure_shared_bytes, warp_size
 from tex.dtype import INT64
 from tex.errors import ArgumentError, limited_depth
 from tex.passes import pipeline
@@ -33,13 +34,20 @@ from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import Stmt, buffers_exposed, move_buffers
+from tex.tir.stmt import buffers_exposed, move_buffers
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
 C_FLAGS = (
     "-O3 -std=gnu11 -w -fwrapv -ffp-contract=fast -fno-math-errno -fno-trapping-math "
     "-fno-strict-aliasing -flax-vector-conversions"
 )
+
+
+class _Version(NamedTuple):
+    """A function after its last pass: what remains for the host, and the functions that it launches."""
+
+    main: PrimFunc
+    launched: list[PrimFunc]
 
 
 def entry_symbol(function: PrimFunc) -> str:
@@ -50,36 +58,20 @@ def entry_symbol(function: PrimFunc) -> str:
 @collector_paused()
 def generate(function: PrimFunc, target: Target) -> tuple[str, tuple[str, ...], DeviceModule | None]:
     """The host's C source with its compiler flags, and the device's code if there is a device."""
-    device, facts = target.kind.device, Facts(function.assumptions)
-    instructions = (target if device == "cpu" else target.host or Target("c")).instruction_set
-    helpers, sections = Helpers(dialects.C, function.included if device == "cpu" else ()), []
-    bodies: list[Stmt] = []  # that the CPU runs
+    facts, is_cpu = Facts(function.assumptions), target.kind.device == "cpu"
     function = function.with_body(pipeline.run(pipeline.for_target(target), function.body))
-
-    def version(of: PrimFunc, passes: list[pipeline.Pass], suffix: str) -> tuple[PrimFunc, list[PrimFunc]]:
-        name = function_stem(of.name) + suffix
-        main, launched = outline_launches(replace(of, name=name, body=pipeline.run(passes, of.body)))
-        main = replace(main, name=f"{name}_compute")
-        sections.extend(host_functions(main, launched, helpers, instructions, device, is_cold=bool(suffix)))
-        bodies.extend(x.body for x in (main, *launched) if device == "cpu")
-        return main, launched
-
     sized = replace(function, params=(*function.params, *function.sizes))
-    strided, device_code = None, None
-    if device == "cpu":
-        compact, _ = version(sized, last_passes(facts, target), "")
-        if (general := _with_strides(sized)) is not None:
-            strided, _ = version(general, pipeline.for_strided_arguments(facts), "_strided")
-    else:
-        compact, kernels = version(sized, last_passes(facts, target), "")
-        source = _edited(device_source(kernels, target, function.included), target)
-        device_code = DeviceModule(device, source, describe_kernels(compact, kernels, target), target.arch)
-        device_code.reporter = partial(report_kernels, compact, kernels, proxy(device_code))
-    printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
-    sections.append("\n".join(printer.entry(entry_symbol(function), compact, strided)))
-    paragraphs = precautions(bodies), abi_source().rstrip(), "\n".join(helpers.lines()), *sections
-    source = "\n\n".join(filter(None, paragraphs)) + "\n"
-    return source, (*C_FLAGS.split(), *instructions.flags), device_code
+    compact, strided = _version(sized, last_passes(facts, target), ""), None
+    if is_cpu and (general := _with_strides(sized)) is not None:
+        strided = _version(general, pipeline.for_strided_arguments(facts), "_strided")
+    source = _host_source(function, compact, strided, target)
+    flags = *C_FLAGS.split(), *processor_of(target).instruction_set.flags
+    return source, flags, None if is_cpu else _device_module(compact, target)
+
+
+def processor_of(target: Target) -> Target:
+    """The CPU that runs the program, or launches its kernels."""
+    return target if target.kind.device == "cpu" else target.host or Target("c")
 
 
 def last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
@@ -87,8 +79,35 @@ def last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
     if target.kind.device == "cpu":
         return pipeline.for_cpu(facts, target.instruction_set.vector_bits)
     dialect, threads = dialects.BY_DEVICE[target.kind.device], launch_limits(target).threads
-    passes = pipeline.for_gpu(facts, dialect, threads, _warp_size(target), sure_shared_bytes(target))
+    passes = pipeline.for_gpu(facts, dialect, threads, warp_size(target), sure_shared_bytes(target))
     return [check_fits_hlsl, *passes] if dialect is dialects.HLSL else passes
+
+
+def _version(function: PrimFunc, passes: Sequence[pipeline.Pass], suffix: str) -> _Version:
+    name = function_stem(function.name) + suffix
+    main, launched = outline_launches(replace(function, name=name, body=pipeline.run(passes, function.body)))
+    return _Version(replace(main, name=f"{name}_compute"), launched)
+
+
+def _host_source(function: PrimFunc, compact: _Version, strided: _Version | None, target: Target) -> str:
+    device, instructions = target.kind.device, processor_of(target).instruction_set
+    helpers = Helpers(dialects.C, function.included if device == "cpu" else ())
+    versions = [compact] if strided is None else [compact, strided]
+    sections = [text for x in versions for text in host_functions(*x, helpers, instructions, device, x is strided)]
+    printer = EntryPrinter(helpers, function, device, partial(with_index_width, dtype=INT64))
+    entry = printer.entry(entry_symbol(function), compact.main, None if strided is None else strided.main)
+    sections.append("\n".join(entry))
+    bodies = [x.body for main, launched in versions for x in (main, *launched) if device == "cpu"]
+    paragraphs = precautions(bodies), abi_source().rstrip(), "\n".join(helpers.lines()), *sections
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _device_module(version: _Version, target: Target) -> DeviceModule:
+    host, kernels = version
+    source = _edited(device_source(kernels, target, host.included), target)
+    module = DeviceModule(target.kind.device, source, describe_kernels(host, kernels, target), target.arch)
+    module.reporter = partial(report_kernels, host, kernels, proxy(module))
+    return module
 
 
 def device_source(kernels: Sequence[PrimFunc], target: Target, included: Sequence[str]) -> str:
@@ -97,11 +116,6 @@ def device_source(kernels: Sequence[PrimFunc], target: Target, included: Sequenc
     if dialect is dialects.HLSL:
         return shader_source(kernels, included)
     return opencl_source(kernels, included) if dialect is dialects.OPENCL else kernel_source(kernels, dialect, included)
-
-
-def _warp_size(target: Target) -> int:
-    """Shuffles must suit the hardware, whatever the options tell schedules."""
-    return Target({"kind": target.kind.name} | ({"mcpu": target.mcpu} if target.mcpu else {})).thread_warp_size
 
 
 def _edited(source: str, target: Target) -> str:
