@@ -29,19 +29,9 @@ from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import Reduce
-from tex.tir.stmt import (
-    Allocate,
-    For,
-    ForKind,
-    SeqStmt,
-    Stmt,
-    buffers_allocated,
-    buffers_written,
-    guard,
-    hardware_loops,
-    nest,
-    statements,
-)
+from tex.tir.kernels import hardware_loops
+from tex.tir.memory import buffers_allocated, buffers_written
+from tex.tir.stmt import Allocate, For, ForKind, SeqStmt, Stmt, guard, nest, statements
 
 _THREADS = 128  # of a block
 _GUESS = 256  # for an extent that is not constant
@@ -139,7 +129,7 @@ def _outermost_loops(stmt: Stmt) -> Iterator[For]:
     if isinstance(stmt, For):
         yield stmt
     elif isinstance(stmt, Located | SeqStmt | Allocate):
-        yield from (loop for part in stmt.children if isinstance(part, Stmt) for loop in _outermost_loops(part))
+        yield from (loop for part in stmt.bodies for loop in _outermost_loops(part))
 
 
 def _is_private(buffer: Buffer) -> bool:
@@ -152,7 +142,7 @@ def _extent(loop: For | IterVar) -> int:
 
 
 def _steps(stmt: Stmt) -> int:
-    inside = sum(_steps(part) for part in stmt.children if isinstance(part, Stmt)) or 1
+    inside = sum(_steps(part) for part in stmt.bodies) or 1
     return inside * _extent(stmt) if isinstance(stmt, For) else inside
 
 

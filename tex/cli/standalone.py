@@ -34,7 +34,8 @@ from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.buffer import Buffer
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import Allocate, Launch, SeqStmt, buffers_written, statements
+from tex.tir.memory import buffers_written
+from tex.tir.stmt import Allocate, Launch, SeqStmt, statements
 from tex.tir.text import distinct_names
 
 _STEM = "template_op"

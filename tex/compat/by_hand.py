@@ -13,7 +13,8 @@ from tex.te.opaque import ExternOp
 from tex.te.tensor import Tensor
 from tex.tir import function
 from tex.tir.buffer import Buffer
-from tex.tir.stmt import as_stmt, buffers_written
+from tex.tir.memory import buffers_written
+from tex.tir.stmt import as_stmt
 from tex.tir.transform import PassContext
 
 

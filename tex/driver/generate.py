@@ -34,7 +34,7 @@ from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import buffers_exposed, move_buffers
+from tex.tir.memory import buffers_exposed, move_buffers
 
 # Integers wrap and multiply-adds fuse. Nothing else may change a result, so there is no -ffast-math.
 C_FLAGS = (
@@ -146,6 +146,6 @@ def _with_strides(function: PrimFunc) -> PrimFunc | None:
     return replace(
         function,
         params=(*(strided.get(x, x) if isinstance(x, Buffer) else x for x in function.params), *strides),
-        body=move_buffers(function.body, strided, lambda _, indices: indices),
+        body=move_buffers(function.body, strided),
         in_place={strided.get(x, x): strided.get(y, y) for x, y in function.in_place.items()},
     )

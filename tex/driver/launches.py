@@ -14,17 +14,10 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm
 from tex.tir.external import ExternCall
 from tex.tir.function import PrimFunc
+from tex.tir.kernels import has_barrier, shared_memory_of
+from tex.tir.memory import buffers_allocated, buffers_written
 from tex.tir.node import find
-from tex.tir.stmt import (
-    For,
-    Launch,
-    Stmt,
-    buffers_allocated,
-    buffers_written,
-    has_barrier,
-    shared_memory_of,
-    statements,
-)
+from tex.tir.stmt import For, Launch, Stmt, statements
 from tex.tir.warps import Fragments
 
 

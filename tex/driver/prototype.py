@@ -16,8 +16,8 @@ from tex.target.printer import Printer
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Index, Var
 from tex.tir.function import PrimFunc
+from tex.tir.memory import buffers_written
 from tex.tir.node import find
-from tex.tir.stmt import buffers_written
 
 
 def prototype(function: PrimFunc) -> Prototype:

@@ -22,6 +22,7 @@ from tex.passes.context import map_in_context
 from tex.tir.buffer import Buffer, row_major
 from tex.tir.conditions import compare_indices, conjoin, conjuncts
 from tex.tir.expr import GT, ZERO, BufferLoad, Expr, Index, IntImm, Var
+from tex.tir.memory import buffers_read
 from tex.tir.node import Node, find, rewrite, substitute, walk
 from tex.tir.stmt import (
     NOTHING,
@@ -34,7 +35,6 @@ from tex.tir.stmt import (
     Stmt,
     While,
     allocate,
-    buffers_read,
     guard,
     is_expr,
     nest,
@@ -85,9 +85,8 @@ def _updates(stmt: Stmt, var: Var, path: Path) -> Iterator[tuple[BufferStore, Pa
     """The stores that go to the same place whatever `var` is."""
     if isinstance(stmt, BufferStore) and not _steps(var, stmt):
         yield stmt, path
-    for child in stmt.children:
-        if isinstance(child, Stmt):
-            yield from _updates(child, var, (*path, stmt))
+    for body in stmt.bodies:
+        yield from _updates(body, var, (*path, stmt))
 
 
 def _fits(tile: Sequence[For], store: BufferStore, vector_bits: int) -> bool:

@@ -18,6 +18,8 @@ from tex.errors import warn
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjuncts
 from tex.tir.expr import EQ, LT, ONE, BufferLoad, Expr, IntImm, Var
+from tex.tir.kernels import kernel_parts, map_kernels
+from tex.tir.memory import buffers_read, buffers_written, foreign_loads
 from tex.tir.node import find, walk
 from tex.tir.stmt import (
     NOTHING,
@@ -32,11 +34,6 @@ from tex.tir.stmt import (
     SeqStmt,
     Stmt,
     While,
-    buffers_read,
-    buffers_written,
-    foreign_loads,
-    kernel_parts,
-    map_kernels,
     parts_of,
     rewrite_statements,
     seq,
@@ -100,7 +97,7 @@ def _guarded(stmt: Stmt, threads: set[Var], unwatched: Collection[Buffer]) -> _G
             both = IfThenElse(condition, first.stmt, None if no is None else second.stmt)
             return _Guarded(both, first.head | second.head, first.tail | second.tail, False)
         case IfThenElse(condition) | While(condition) if not _picks_one_thread(condition, threads):
-            for part in (x for x in stmt.children if isinstance(x, Stmt) and not _is_one_store(x)):
+            for part in (x for x in stmt.bodies if not _is_one_store(x)):
                 _warn_of_exchanges(part, inside_of(part).stmt, condition)
     return _unguarded(stmt, _accesses(stmt, unwatched))
 

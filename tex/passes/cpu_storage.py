@@ -15,8 +15,9 @@ from dataclasses import replace
 from tex.arith.poly import Poly
 from tex.tir.buffer import Buffer
 from tex.tir.external import ArrayView
+from tex.tir.memory import buffers_allocated, move_buffers, take_buffers
 from tex.tir.node import find
-from tex.tir.stmt import For, ForKind, Stmt, allocate, buffers_allocated, map_bodies, move_buffers, take_buffers
+from tex.tir.stmt import For, ForKind, Stmt, allocate, map_bodies
 
 _LARGEST_ON_STACK = 32 << 10
 _STACK_BYTES = 128 << 10  # for all of them: the caller's thread may have little
@@ -30,7 +31,7 @@ def place_cpu_buffers(stmt: Stmt) -> Stmt:
         room -= sizes[buffer]
         on_stack = sizes[buffer] <= _LARGEST_ON_STACK and room >= 0 and buffer not in lent
         placed[buffer] = replace(buffer, scope="local" if on_stack else "global")
-    return _hoisted(_per_thread(move_buffers(stmt, placed, lambda _, indices: indices)))
+    return _hoisted(_per_thread(move_buffers(stmt, placed)))
 
 
 def _bytes(buffer: Buffer) -> int:

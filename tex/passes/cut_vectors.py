@@ -17,6 +17,7 @@ from tex.dtype import HALVES, INT32
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import compare_indices, is_index_comparison
 from tex.tir.expr import LT, Add, Compare, Expr, FloorDiv, Index, IntImm, Mul, Read, Var
+from tex.tir.memory import buffers_allocated, buffers_exposed, move_buffers
 from tex.tir.node import Node, substitute, walk
 from tex.tir.stmt import (
     BufferStore,
@@ -26,11 +27,8 @@ from tex.tir.stmt import (
     Prefetch,
     Stmt,
     While,
-    buffers_allocated,
-    buffers_exposed,
     guard,
     loop,
-    move_buffers,
     rewrite_statements,
     statements,
 )
@@ -56,7 +54,7 @@ def cut_vectors(stmt: Stmt, vector_bits: int) -> Stmt:
 
     stmt = rewrite_statements(stmt, cut)
     movable = buffers_allocated(stmt).keys() - buffers_exposed(stmt)
-    return move_buffers(stmt, _padded(movable, widths), lambda _, indices: indices)
+    return move_buffers(stmt, _padded(movable, widths))
 
 
 def _runs_as_vectors(vector_loop: For) -> bool:

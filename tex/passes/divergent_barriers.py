@@ -47,7 +47,7 @@ def _waits(stmt: Stmt, around: tuple[Control, ...]) -> Iterator[tuple[Wait, tupl
         yield stmt, around
     elif isinstance(stmt, IfThenElse) or (isinstance(stmt, For) and not stmt.is_hardware):
         around = (*around, stmt)
-    for body in (x for x in stmt.children if isinstance(x, Stmt)):
+    for body in stmt.bodies:
         yield from _waits(body, around)
 
 

@@ -21,6 +21,8 @@ from tex.passes.fetches import around_fetch, half_of, registers_for
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, Add, BufferLoad, Expr, FloorMod, Index, Select, Sub
 from tex.tir.external import Address
+from tex.tir.kernels import map_kernels
+from tex.tir.memory import buffers_allocated, buffers_written, move_buffers
 from tex.tir.node import Node, find, rewrite, substitute
 from tex.tir.stmt import (
     Allocate,
@@ -31,12 +33,8 @@ from tex.tir.stmt import (
     IfThenElse,
     Stmt,
     allocate,
-    buffers_allocated,
-    buffers_written,
     guard,
     map_bodies,
-    map_kernels,
-    move_buffers,
     rewrite_statements,
     seq,
 )

@@ -7,19 +7,8 @@ from collections.abc import Iterator
 
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ZERO, BufferLoad, Expr, IntImm
-from tex.tir.stmt import (
-    Barrier,
-    BufferStore,
-    For,
-    ForKind,
-    IfThenElse,
-    SeqStmt,
-    Stmt,
-    buffers_read,
-    map_bodies,
-    parts_of,
-    seq,
-)
+from tex.tir.memory import buffers_read
+from tex.tir.stmt import Barrier, BufferStore, For, ForKind, IfThenElse, SeqStmt, Stmt, map_bodies, parts_of, seq
 
 _MOST_REGISTERS = 32  # of a thread's 255; more would crowd out its sums
 
@@ -58,7 +47,7 @@ def _arrays(stmt: Stmt, extents: tuple[Expr, ...]) -> Iterator[tuple[Stmt, Buffe
     """For each store, an array with an element for each time that it runs."""
     if isinstance(stmt, BufferStore):
         yield stmt, Buffer(f"{stmt.buffer.name}.next", stmt.buffer.dtype, extents, "local", span=stmt.buffer.span)
-    for part in (child for child in stmt.children if isinstance(child, Stmt)):
+    for part in stmt.bodies:
         yield from _arrays(part, (*extents, stmt.extent) if isinstance(stmt, For) else extents)
 
 

@@ -22,21 +22,10 @@ from tex.tir.conditions import conjuncts
 from tex.tir.divergence import Divergence
 from tex.tir.expr import LT, Add, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, StringImm
 from tex.tir.external import Address
+from tex.tir.kernels import kernel_parts, map_kernels, tag_of
+from tex.tir.memory import buffers_allocated
 from tex.tir.node import Node, find, rewrite, walk
-from tex.tir.stmt import (
-    Allocate,
-    BufferStore,
-    Evaluate,
-    For,
-    IfThenElse,
-    Stmt,
-    While,
-    buffers_allocated,
-    kernel_parts,
-    map_kernels,
-    statements,
-    tag_of,
-)
+from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, IfThenElse, Stmt, While, statements
 from tex.tir.warps import MATRIX_BYTES, MATRIX_LANES, Fragments, MatrixCall, uses_tensor_cores
 
 _SIZES = (16, 16, 16), (32, 8, 16), (8, 32, 16)

@@ -15,18 +15,9 @@ from __future__ import annotations
 
 from tex.passes.fetches import around_fetch, half_of, registers_for
 from tex.tir.expr import LT, ONE, ZERO, Add, Index, Min, Select, Sub
+from tex.tir.memory import buffers_written
 from tex.tir.node import find, substitute
-from tex.tir.stmt import (
-    For,
-    IfThenElse,
-    Stmt,
-    allocate,
-    buffers_written,
-    guard,
-    rewrite_statements,
-    seq,
-    statements,
-)
+from tex.tir.stmt import For, IfThenElse, Stmt, allocate, guard, rewrite_statements, seq, statements
 
 
 def prefetch_shared_buffers(stmt: Stmt) -> Stmt:

@@ -16,19 +16,9 @@ from tex.passes.fragments import fragment_arrays
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import LT, ONE, ZERO, Expr, Max
-from tex.tir.stmt import (
-    For,
-    Stmt,
-    allocate,
-    buffers_allocated,
-    buffers_exposed,
-    guard,
-    kernel_parts,
-    map_kernels,
-    move_buffers,
-    nest,
-    take_buffers,
-)
+from tex.tir.kernels import kernel_parts, map_kernels
+from tex.tir.memory import buffers_allocated, buffers_exposed, move_buffers, take_buffers
+from tex.tir.stmt import For, Stmt, allocate, guard, nest
 
 _LOCAL_BYTES = 4 << 10  # in one thread; OpenCL on a CPU keeps those of a whole block on one stack
 

@@ -15,18 +15,10 @@ from tex.arith.facts import slack
 from tex.arith.poly import Poly
 from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.expr import Expr, Index, IntImm, ThreadVar, Var
+from tex.tir.kernels import has_barrier
+from tex.tir.memory import buffers_read, buffers_written
 from tex.tir.node import substitute
-from tex.tir.stmt import (
-    For,
-    ForKind,
-    IfThenElse,
-    Stmt,
-    buffers_read,
-    buffers_written,
-    guard,
-    has_barrier,
-    map_bodies,
-)
+from tex.tir.stmt import For, ForKind, IfThenElse, Stmt, guard, map_bodies
 
 
 def separate_whole_steps(stmt: Stmt) -> Stmt:

@@ -14,9 +14,10 @@ from functools import partial
 
 from tex.tir import expr as e
 from tex.tir.expr import Expr, IntImm, PlainDiv, PlainMod, Var
+from tex.tir.kernels import has_barrier, map_kernels
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.scopes import free_names
-from tex.tir.stmt import For, LetStmt, Stmt, has_barrier, map_bodies, map_kernels
+from tex.tir.stmt import For, LetStmt, Stmt, map_bodies
 
 _STEPS = e.Add | e.Sub | e.Mul | e.Min | e.Max | e.Cast | PlainDiv | PlainMod
 _LONG = 12  # nodes, which read better under a name

@@ -21,8 +21,9 @@ from tex.passes.context import map_in_context
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.expr import BufferLoad, Expr, Min
+from tex.tir.memory import buffers_written
 from tex.tir.node import Node, find, rewrite
-from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, SeqStmt, Stmt, buffers_written, guard
+from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, SeqStmt, Stmt, guard
 
 
 class _Site(NamedTuple):
@@ -51,8 +52,7 @@ def _sites(stmt: Stmt, buffer: Buffer, guards: list[Expr], facts: Facts) -> Iter
         case For(var, start, extent, _, body):
             yield from _sites(body, buffer, guards, facts.within(var, start, extent))
         case SeqStmt() | Allocate():
-            parts = (part for part in stmt.children if isinstance(part, Stmt))
-            yield from (site for part in parts for site in _sites(part, buffer, guards, facts))
+            yield from (site for part in stmt.bodies for site in _sites(part, buffer, guards, facts))
         case _ if buffer in buffers_written(stmt):
             yield _Site(stmt, guards, facts)
 

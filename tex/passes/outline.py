@@ -19,23 +19,10 @@ from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Compare, Expr, IntImm, Sub, ThreadVar, Var
 from tex.tir.function import PrimFunc
+from tex.tir.kernels import kernel_parts, shared_memory_of
+from tex.tir.memory import buffers_allocated, buffers_read, buffers_written
 from tex.tir.node import find
-from tex.tir.stmt import (
-    Allocate,
-    BufferStore,
-    For,
-    ForKind,
-    Launch,
-    LetStmt,
-    Stmt,
-    buffers_allocated,
-    buffers_read,
-    buffers_written,
-    kernel_parts,
-    map_bodies,
-    shared_memory_of,
-    statements,
-)
+from tex.tir.stmt import Allocate, BufferStore, For, ForKind, Launch, LetStmt, Stmt, map_bodies, statements
 
 _LONGEST = 160  # stores
 _LEAST_SUMS, _LEAST_UPDATES = 8, 1024  # of a tile's vectors, which repay a call
@@ -88,7 +75,7 @@ def _is_long_tile(scope: Allocate) -> bool:
 
 def _updates(stmt: Stmt) -> int:
     """How many stores it makes, but for a loop of symbolic extent, which counts once."""
-    count = sum(_updates(x) for x in stmt.children if isinstance(x, Stmt)) + isinstance(stmt, BufferStore)
+    count = sum(_updates(x) for x in stmt.bodies) + isinstance(stmt, BufferStore)
     return count * (stmt.extent.value if isinstance(stmt, For) and isinstance(stmt.extent, IntImm) else 1)
 
 

@@ -55,7 +55,7 @@ def partition_loops(stmt: Stmt, facts: Facts) -> Stmt:
 
 
 def _count_loops(stmt: Stmt) -> int:
-    return isinstance(stmt, For) + sum(_count_loops(x) for x in stmt.children if isinstance(x, Stmt))
+    return isinstance(stmt, For) + sum(_count_loops(x) for x in stmt.bodies)
 
 
 def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
@@ -107,7 +107,7 @@ def _is_mostly_untouched(stmt: Stmt, wishes: list[_Wish]) -> bool:
 
     def touched(part: Stmt) -> int:
         if isinstance(part, SeqStmt | Allocate) or (isinstance(part, For) and part.kind is ForKind.SERIAL):
-            return sum(touched(x) for x in part.children if isinstance(x, Stmt))
+            return sum(touched(x) for x in part.bodies)
         return unrolled_size(part) * any(isinstance(x, Expr) and x in wanted for x in walk(part))
 
     return (size := unrolled_size(stmt)) > _LARGE_BODY and 2 * touched(stmt) < size
@@ -149,9 +149,8 @@ def _range_where(slacks: list[Poly], loop: For, facts: Facts) -> tuple[Poly, Pol
 def _with_facts(stmt: Stmt, facts: Facts) -> Iterator[tuple[Stmt, Facts]]:
     yield stmt, facts
     inside = facts.within(stmt.loop_var, stmt.min, stmt.extent) if isinstance(stmt, For) else facts
-    for child in stmt.children:
-        if isinstance(child, Stmt):
-            yield from _with_facts(child, inside)
+    for body in stmt.bodies:
+        yield from _with_facts(body, inside)
 
 
 def _is_known_outside(p: Poly, body: Stmt) -> bool:

@@ -98,7 +98,7 @@ def _is_small(loop: For, unrolling: _Unrolling) -> bool:
 
 def _measure(stmt: Stmt) -> tuple[int, int]:
     """How many statements `stmt` has once it is unrolled, and how deep its unrolled loops are."""
-    inner = [_measure(part) for part in stmt.children if isinstance(part, Stmt)] or [(1, 0)]
+    inner = [_measure(part) for part in stmt.bodies] or [(1, 0)]
     steps, depth = sum(x for x, _ in inner), max(x for _, x in inner)
     is_unrolled = isinstance(stmt, For) and stmt.kind is ForKind.UNROLLED and isinstance(stmt.extent, IntImm)
     return (steps * int(stmt.extent), depth + 1) if is_unrolled else (steps, depth)  # type: ignore[attr-defined]

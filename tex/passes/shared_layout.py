@@ -18,21 +18,9 @@ from itertools import combinations
 from tex.dtype import INT64
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Add, Expr, IntImm, Max, Mul, PlainDiv, cast, const, fold
-from tex.tir.stmt import (
-    Allocate,
-    Barrier,
-    For,
-    SharedMemory,
-    Stmt,
-    buffers_read,
-    buffers_written,
-    has_barrier,
-    kernel_parts,
-    map_kernels,
-    nest,
-    parts_of,
-    seq,
-)
+from tex.tir.kernels import has_barrier, kernel_parts, map_kernels
+from tex.tir.memory import buffers_read, buffers_written
+from tex.tir.stmt import Allocate, Barrier, For, SharedMemory, Stmt, nest, parts_of, seq
 from tex.tir.warps import MATRIX_BYTES
 
 _STATIC_BYTES = 48 << 10  # CUDA's limit for arrays declared with a size

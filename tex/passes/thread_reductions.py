@@ -19,6 +19,7 @@ from tex.arith.poly import integer
 from tex.dtype import FLOAT32, INT32
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, ZERO, Add, And, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, Mul, Var, cast
+from tex.tir.kernels import kernel_parts, map_kernels
 from tex.tir.stmt import (
     Barrier,
     For,
@@ -28,8 +29,6 @@ from tex.tir.stmt import (
     ThreadReduce,
     allocate,
     guard,
-    kernel_parts,
-    map_kernels,
     rewrite_statements,
     seq,
     store_all,

@@ -20,8 +20,9 @@ from tex.passes.context import map_in_context
 from tex.passes.runs import map_runs, neighbours, start_of
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Add, And, BufferLoad, Expr, Mul, Or, Ramp, Select, const, fold
+from tex.tir.memory import buffers_read
 from tex.tir.node import Node, rewrite, walk
-from tex.tir.stmt import BufferStore, Stmt, allocate, buffers_read, seq
+from tex.tir.stmt import BufferStore, Stmt, allocate, seq
 from tex.tir.vector_nodes import Shuffle, active_lanes, first_lanes
 
 _BLOCK_BITS = 128  # shuffles are cheapest if they stay within blocks of this size

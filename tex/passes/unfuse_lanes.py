@@ -19,8 +19,9 @@ from tex.passes.simplify import simplify_statements
 from tex.tir import expr as e
 from tex.tir.conditions import INDEX_STEPS, map_indices
 from tex.tir.expr import Expr, Var
+from tex.tir.memory import buffers_allocated
 from tex.tir.node import rewrite, walk
-from tex.tir.stmt import For, ForKind, IfThenElse, LetStmt, Stmt, buffers_allocated, guard, loop, statements
+from tex.tir.stmt import For, ForKind, IfThenElse, LetStmt, Stmt, guard, loop, statements
 
 
 def unfuse_lanes(stmt: Stmt, facts: Facts) -> Stmt:

@@ -14,20 +14,9 @@ from functools import partial
 from tex.arith.poly import Poly, integer
 from tex.tir.conditions import conjuncts
 from tex.tir.expr import ONE, Add, BufferLoad, Index, IntImm, Var
+from tex.tir.memory import buffers_read, buffers_written
 from tex.tir.node import find, substitute
-from tex.tir.stmt import (
-    BufferStore,
-    Evaluate,
-    For,
-    ForKind,
-    IfThenElse,
-    Stmt,
-    buffers_read,
-    buffers_written,
-    map_bodies,
-    seq,
-    statements,
-)
+from tex.tir.stmt import BufferStore, Evaluate, For, ForKind, IfThenElse, Stmt, map_bodies, seq, statements
 
 _MOST_STORES = 1024
 
@@ -65,7 +54,5 @@ def _copies(loop: For, size: int) -> int:
 
 def unrolled_size(stmt: Stmt) -> int:
     """How many stores `stmt` will have once it is unrolled."""
-    size = isinstance(stmt, BufferStore | Evaluate) + sum(
-        unrolled_size(x) for x in stmt.children if isinstance(x, Stmt)
-    )
+    size = isinstance(stmt, BufferStore | Evaluate) + sum(unrolled_size(x) for x in stmt.bodies)
     return size * _copies(stmt, size) if isinstance(stmt, For) else size

@@ -17,20 +17,9 @@ from tex.passes.context import map_in_context
 from tex.tir import expr as e
 from tex.tir.conditions import conjoin, conjuncts
 from tex.tir.expr import TRUE, Broadcast, Expr, Ramp, Var, const, fold
+from tex.tir.memory import buffers_read, buffers_written
 from tex.tir.node import Recursion, descend
-from tex.tir.stmt import (
-    BufferStore,
-    For,
-    ForKind,
-    IfThenElse,
-    LetStmt,
-    Stmt,
-    buffers_read,
-    buffers_written,
-    guard,
-    map_bodies,
-    seq,
-)
+from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, LetStmt, Stmt, guard, map_bodies, seq
 from tex.tir.vector_nodes import first_lanes
 
 

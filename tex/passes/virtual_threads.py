@@ -17,6 +17,7 @@ from dataclasses import replace
 from tex.errors import ScheduleError
 from tex.tir.buffer import Buffer
 from tex.tir.expr import And, Expr, Var
+from tex.tir.memory import buffers_allocated, buffers_read, buffers_written, move_buffers
 from tex.tir.stmt import (
     Allocate,
     For,
@@ -25,12 +26,8 @@ from tex.tir.stmt import (
     LetStmt,
     SeqStmt,
     Stmt,
-    buffers_allocated,
-    buffers_read,
-    buffers_written,
     guard,
     map_bodies,
-    move_buffers,
     rewrite_statements,
     statements,
 )
@@ -92,7 +89,7 @@ def _stores(stmt: Stmt, var: Var, varies: bool) -> Iterator[tuple[Stmt, bool]]:
     is_ragged = isinstance(stmt, LetStmt) and any(isinstance(part, For) for part in statements(stmt))
     if is_ragged or isinstance(stmt, SeqStmt | Allocate | IfThenElse | For):
         varies |= isinstance(stmt, IfThenElse) and var in stmt.condition.variables
-        yield from (x for part in stmt.children if isinstance(part, Stmt) for x in _stores(part, var, varies))
+        yield from (x for part in stmt.bodies for x in _stores(part, var, varies))
     else:
         yield stmt, varies or var in stmt.variables
 
@@ -107,7 +104,7 @@ def _is_uniform(stmt: Stmt, var: Var) -> bool:
 
 def _units(stmt: Stmt, var: Var) -> Iterator[Stmt]:
     if _is_uniform(stmt, var):
-        yield from (unit for child in stmt.children if isinstance(child, Stmt) for unit in _units(child, var))
+        yield from (unit for child in stmt.bodies for unit in _units(child, var))
     else:
         yield stmt
 

@@ -16,8 +16,9 @@ from tex.runtime.backends.cuda import compiler
 from tex.runtime.device_module import DeviceModule
 from tex.tir.expr import Var
 from tex.tir.function import PrimFunc
+from tex.tir.memory import buffers_allocated
 from tex.tir.node import find
-from tex.tir.stmt import For, Launch, LetStmt, Stmt, buffers_allocated
+from tex.tir.stmt import For, Launch, LetStmt, Stmt
 
 _FOR_DOUBLING = (
     "attach it first in a serial loop that writes no global memory, with the scope shared and a constant size, "

@@ -14,8 +14,9 @@ from tex.tir.buffer import Buffer
 from tex.tir.conditions import evaluated_children
 from tex.tir.expr import BufferLoad, Expr, Var
 from tex.tir.external import Address
+from tex.tir.kernels import kernel_parts, tag_of
 from tex.tir.node import walk
-from tex.tir.stmt import BufferStore, For, IfThenElse, LetStmt, Stmt, kernel_parts, tag_of
+from tex.tir.stmt import BufferStore, For, IfThenElse, LetStmt, Stmt
 from tex.tir.warps import Fragments, MatrixCall, WideCopy
 
 WARP = 32
@@ -108,7 +109,7 @@ def _in_statement(stmt: Stmt, values: Values, active: Any, weight: float) -> Ite
         case LetStmt(var, value, body):
             yield from _in_statement(body, {**values, var: evaluate(value, values)}, active, weight)
         case _:
-            for child in (x for x in stmt.children if isinstance(x, Stmt)):
+            for child in stmt.bodies:
                 yield from _in_statement(child, values, active, weight)
 
 

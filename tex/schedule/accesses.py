@@ -20,8 +20,9 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import compare_indices, conjoin, conjuncts, evaluated_children
 from tex.tir.expr import FALSE, TRUE, BufferLoad, Expr, Var
+from tex.tir.memory import buffers_written
 from tex.tir.node import Node, rewrite, substitute, walk
-from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, LetStmt, Stmt, buffers_written
+from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, LetStmt, Stmt
 
 Path = tuple[tuple[Stmt, int], ...]  # from the root down: each statement, and which of its children comes next
 

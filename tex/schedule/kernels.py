@@ -21,6 +21,8 @@ from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import compare_indices, conjoin
 from tex.tir.expr import LT, ONE, ZERO, Add, Expr, Index, ThreadVar
+from tex.tir.kernels import hardware_loops, tag_of
+from tex.tir.memory import buffers_allocated, buffers_read, buffers_written, move_buffers
 from tex.tir.node import substitute
 from tex.tir.scopes import free_names
 from tex.tir.stmt import (
@@ -34,16 +36,10 @@ from tex.tir.stmt import (
     ThreadReduce,
     While,
     allocate,
-    buffers_allocated,
-    buffers_read,
-    buffers_written,
     guard,
-    hardware_loops,
     loop,
     map_bodies,
-    move_buffers,
     statements,
-    tag_of,
 )
 
 _OUTERMOST_FIRST = (*reversed(BLOCK_TAGS), *reversed(THREAD_TAGS), "vthread")
@@ -74,7 +70,7 @@ def as_one_kernel(stmt: Stmt, name: str, at: Span) -> Stmt:
     _check_extents_are_known(stmt, name, at)
     grid = _Grid(stmt)
     private = {x: replace(x, scope="local") for x in buffers_allocated(stmt) if x.scope == "global"}
-    return within_threads(grid.extents, grid.flattened(move_buffers(stmt, private, lambda _, at: at), {}), Facts())
+    return within_threads(grid.extents, grid.flattened(move_buffers(stmt, private), {}), Facts())
 
 
 def _check_extents_are_known(stmt: Stmt, name: str, at: Span) -> None:
@@ -107,7 +103,7 @@ class _Grid:
         if isinstance(stmt, Barrier | ThreadReduce):
             return stmt
         runs = conjoin(compare_indices(LT, x, extent) for x, extent in live.items() if len(self.extents[x]) > 1)
-        is_leaf = not any(isinstance(child, Stmt) for child in stmt.children)
+        is_leaf = not stmt.bodies
         if is_leaf or (len(live) == len(self.extents) and not _must_be_reached(stmt)):
             return guard(conjoin([runs, self._is_elected(stmt, live)]), stmt)
         inside = map_bodies(stmt, lambda child: self.flattened(child, live))

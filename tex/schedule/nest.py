@@ -46,19 +46,8 @@ from tex.tir.expr import (
     Var,
 )
 from tex.tir.indices import with_values
-from tex.tir.stmt import (
-    ForKind,
-    LetStmt,
-    Stmt,
-    ThreadReduce,
-    allocate,
-    buffers_allocated,
-    buffers_read,
-    guard,
-    loop,
-    seq,
-    store_all,
-)
+from tex.tir.memory import buffers_allocated, buffers_read
+from tex.tir.stmt import ForKind, LetStmt, Stmt, ThreadReduce, allocate, guard, loop, seq, store_all
 
 
 class Nest:

@@ -15,8 +15,9 @@ from tex.te.tensor import Tensor
 from tex.tir.buffer import Buffer
 from tex.tir.declared_buffer import View, rebind
 from tex.tir.expr import Expr, Var
+from tex.tir.memory import buffers_exposed
 from tex.tir.scopes import free_names
-from tex.tir.stmt import Allocate, For, LetStmt, Stmt, buffers_exposed, rewrite_statements, statements
+from tex.tir.stmt import Allocate, For, LetStmt, Stmt, rewrite_statements, statements
 
 
 def lower_opaque(stage: Stage, storage: Storage, facts: Facts) -> Stmt:

@@ -16,7 +16,8 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.conditions import conjoin
 from tex.tir.expr import Expr, Var
-from tex.tir.stmt import Barrier, For, ForKind, IfThenElse, Stmt, has_barrier
+from tex.tir.kernels import has_barrier
+from tex.tir.stmt import Barrier, For, ForKind, IfThenElse, Stmt
 
 _MOST_QUESTIONS = 2_000  # about one loop
 

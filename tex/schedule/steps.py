@@ -16,7 +16,8 @@ from tex.te.recurrence import ScanOp
 from tex.tir.conditions import conjoin
 from tex.tir.expr import Var
 from tex.tir.indices import with_values
-from tex.tir.stmt import Barrier, For, ForKind, Stmt, buffers_written, guard, loop, seq
+from tex.tir.memory import buffers_written
+from tex.tir.stmt import Barrier, For, ForKind, Stmt, guard, loop, seq
 
 
 def loop_over_steps(stage: Stage, scan: ScanOp, cell: Sequence[Stmt], facts: Facts) -> Stmt:

@@ -30,8 +30,9 @@ from tex.tir.declared_buffer import View, rebind
 from tex.tir.expr import ONE, TRUE, ZERO, BufferLoad, Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
 from tex.tir.indices import with_values
+from tex.tir.memory import buffers_exposed
 from tex.tir.node import Node, find, substitute
-from tex.tir.stmt import Stmt, buffers_exposed
+from tex.tir.stmt import Stmt
 
 _COMMUTATIVE = e.Add | e.Mul | e.Min | e.Max | e.BitAnd | e.BitOr | e.BitXor | e.EQ | e.NE
 

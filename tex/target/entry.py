@@ -16,8 +16,8 @@ from tex.target.printer import Printer, indented, listed
 from tex.tir.buffer import Buffer
 from tex.tir.expr import GE, LE, ZERO, And, Expr, Index, IntImm, Var, const
 from tex.tir.function import ArgumentExtent, ArgumentStride, PrimFunc, Requirement
+from tex.tir.memory import buffers_written
 from tex.tir.node import find
-from tex.tir.stmt import buffers_written
 from tex.tir.text import distinct_names
 
 _OWN_NAMES = ("args", "count", "params", "layout", "scalar")

@@ -15,8 +15,10 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, IntImm, Var
 from tex.tir.external import Address
 from tex.tir.function import PrimFunc
+from tex.tir.kernels import map_kernels, tag_of
+from tex.tir.memory import buffers_read, buffers_written
 from tex.tir.node import find
-from tex.tir.stmt import For, SharedMemory, Stmt, buffers_read, buffers_written, map_kernels, tag_of
+from tex.tir.stmt import For, SharedMemory, Stmt
 
 _WORDS = """
     in out inout matrix vector sample line lineadj point linear triangle triangleadj shared groupshared texture Texture

@@ -15,8 +15,9 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, IntImm, StringImm, Var, cast
 from tex.tir.external import ArrayView, PackedCall
 from tex.tir.function import PrimFunc
+from tex.tir.memory import buffers_written
 from tex.tir.node import find
-from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, Launch, Stmt, buffers_written, statements
+from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, Launch, Stmt, statements
 from tex.tir.text import Text
 
 RUNTIME = "const tex_runtime *runtime"

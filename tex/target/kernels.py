@@ -17,17 +17,9 @@ from tex.target.warp_code import WarpPrinter, alignments
 from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import (
-    Barrier,
-    For,
-    SharedMemory,
-    Stmt,
-    buffers_written,
-    foreign_loads,
-    has_barrier,
-    kernel_parts,
-    shared_memory_of,
-)
+from tex.tir.kernels import has_barrier, kernel_parts, shared_memory_of
+from tex.tir.memory import buffers_written, foreign_loads
+from tex.tir.stmt import Barrier, For, SharedMemory, Stmt
 
 _DEEPEST_BRACKETS = 256
 

@@ -10,7 +10,8 @@ from tex.target.kernels import KernelPrinter, kernel_source
 from tex.target.printer import call
 from tex.tir.expr import IntImm, Var
 from tex.tir.function import PrimFunc
-from tex.tir.stmt import BufferStore, For, has_barrier, kernel_parts, parts_of
+from tex.tir.kernels import has_barrier, kernel_parts
+from tex.tir.stmt import BufferStore, For, parts_of
 from tex.tir.text import Text
 
 # PoCL splits a kernel into regions at its barriers, but only after LLVM has optimized it. If LLVM has by then joined

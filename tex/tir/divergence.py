@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Var
+from tex.tir.memory import buffers_written
 from tex.tir.node import walk
-from tex.tir.stmt import For, LetStmt, Stmt, ThreadReduce, buffers_written, statements
+from tex.tir.stmt import For, LetStmt, Stmt, ThreadReduce, statements
 
 
 class Divergence:
@@ -39,8 +40,7 @@ class Divergence:
             is_run_by_some |= differs
         else:
             is_run_by_some |= any(self.affects(x) for x in stmt.children if isinstance(x, Expr))
-        bodies = [x for x in stmt.children if isinstance(x, Stmt)]
-        for body in bodies:
+        for body in stmt.bodies:
             self._spread(body, is_run_by_some)
-        if is_run_by_some and self._through_arrays and not bodies:
+        if is_run_by_some and self._through_arrays and not stmt.bodies:
             self._arrays.update(x for x in buffers_written(stmt) if x.scope == "local" and x not in self._agreed)

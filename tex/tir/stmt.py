@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import Any
 
-from tex.dtype import INT32, INT64
+from tex.dtype import INT32
 from tex.errors import ExpressionError
 from tex.shown import shown_by
 from tex.tir.buffer import Buffer
@@ -29,7 +29,6 @@ from tex.tir.expr import (
     convert,
     fold,
 )
-from tex.tir.external import Address
 from tex.tir.lanes import lane_of
 from tex.tir.node import Node, find, rewrite, walk
 
@@ -42,6 +41,11 @@ class Stmt(Node):
         """Users' passes write `For(i, 0, 8, ...)`, and lists for tuples."""
         proper = tuple(map(_as_field, cls.hints, values))
         return None if all(map(operator.is_, proper, values)) else proper
+
+    @property
+    def bodies(self) -> list[Stmt]:
+        """The statements directly inside it."""
+        return [child for child in self.children if isinstance(child, Stmt)]
 
 
 def _as_field(hint: str, value: Any) -> object:
@@ -260,7 +264,7 @@ def store_lanes(store: BufferStore) -> Stmt:
     lane, buffer = Var("lane", INT32), store.buffer
     value, indices = lane_of(store.value, lane), tuple(lane_of(x, lane) for x in store.indices)
     each_lane = partial(loop, lane, const(lanes), kind=ForKind.VECTORIZED)
-    if all(load is BufferLoad(buffer, indices) for load in _loads(value) if load.buffer is buffer):
+    if all(load is BufferLoad(buffer, indices) for load in find(value, BufferLoad) if load.buffer is buffer):
         return each_lane(BufferStore(buffer, value, indices))
     held = Buffer(f"{buffer.name}.next", buffer.dtype, (const(lanes),), "local")
     steps = BufferStore(held, value, (lane,)), BufferStore(buffer, BufferLoad(held, (lane,)), indices)
@@ -286,109 +290,8 @@ def map_bodies(stmt: Stmt, f: Callable[[Stmt], Stmt]) -> Stmt:
     return seq(mapped.seq) if isinstance(mapped, SeqStmt) else mapped
 
 
-def map_kernels(stmt: Stmt, f: Callable[[For], Stmt]) -> Stmt:
-    """Apply `f` to each GPU kernel, which is an outermost hardware loop."""
-    return f(stmt) if isinstance(stmt, For) and stmt.is_hardware else map_bodies(stmt, lambda x: map_kernels(x, f))
-
-
-def kernel_parts(kernel: For) -> tuple[list[For], Stmt]:
-    """The hardware loops at the top of a kernel, and what each thread runs."""
-    loops = [kernel]
-    while isinstance(body := loops[-1].body, For) and body.is_hardware:
-        loops.append(body)
-    return loops, body
-
-
-def shared_memory_of(kernel: For) -> SharedMemory:
-    """Around what each thread runs. It is empty if the kernel shares nothing."""
-    _, body = kernel_parts(kernel)
-    return body if isinstance(body, SharedMemory) else SharedMemory((), (), body, (), (), 0, const(0, INT64))
-
-
-def hardware_loops(root: Stmt) -> list[For]:
-    return [stmt for stmt in statements(root) if isinstance(stmt, For) and stmt.is_hardware]
-
-
-def tag_of(threads: For) -> str:
-    assert isinstance(threads.loop_var, ThreadVar)
-    return threads.loop_var.tag
-
-
-def has_barrier(root: Stmt) -> bool:
-    return any(isinstance(stmt, Barrier) for stmt in statements(root))
-
-
 def nest(loops: Sequence[For], body: Stmt) -> Stmt:
     """`body` inside copies of `loops`, outermost first."""
     for outer in reversed(loops):
         body = outer.replace(body=body)
     return body
-
-
-def _loads(root: Node) -> Iterator[BufferLoad]:
-    return (node for node in walk(root, lambda x: not x.reads) if isinstance(node, BufferLoad))
-
-
-def foreign_loads(root: Stmt) -> list[BufferLoad]:
-    """Those that may read what another thread wrote. An element that a store in `root` names is the thread's own."""
-    own = {BufferLoad(x.buffer, x.indices) for x in statements(root) if isinstance(x, BufferStore)}
-    return [x for x in find(root, BufferLoad) if x not in own and not (isinstance(x, Address) and x.access == "w")]
-
-
-def buffers_read(root: Node) -> dict[Buffer, None]:
-    """An ordered set, as are those below."""
-    return {load.buffer: None for load in _loads(root)}
-
-
-def buffers_written(root: Stmt) -> dict[Buffer, None]:
-    written: dict[Buffer, None] = {}
-    for stmt in statements(root):
-        for value in (x for x in stmt.children if isinstance(x, Expr) and x.calls_out):
-            written |= {x.buffer: None for x in _loads(value) if isinstance(x, Address) and x.access != "r"}
-        if isinstance(stmt, BufferStore):
-            written[stmt.buffer] = None
-        elif isinstance(stmt, ThreadReduce):
-            written |= dict.fromkeys(part.buffer for part in stmt.accumulators)
-    return written
-
-
-def buffers_exposed(root: Stmt) -> dict[Buffer, None]:
-    """Those that external code gets a pointer into. It knows their strides, so no pass may change those."""
-    return {node.buffer: None for node in walk(root, lambda x: not x.calls_out) if isinstance(node, Address)}
-
-
-def buffers_allocated(root: Stmt) -> dict[Buffer, None]:
-    return {buffer: None for stmt in statements(root) if isinstance(stmt, Allocate) for buffer in stmt.buffers}
-
-
-def move_buffers(
-    root: Stmt, moved: dict[Buffer, Buffer], reindex: Callable[[Buffer, tuple[Expr, ...]], tuple[Expr, ...]]
-) -> Stmt:
-    """Replace buffers by others of a new layout. `reindex` is given the old buffer and the old indices."""
-
-    def rule(node: Node) -> Node:
-        match node:
-            case BufferLoad(buffer=old, indices=indices) | BufferStore(buffer=old, indices=indices) if old in moved:
-                return node.replace(buffer=moved[old], indices=reindex(old, indices))
-            case Allocate(buffers, sizes, body):
-                sizes = tuple(moved[old].size if old in moved else n for old, n in zip(buffers, sizes, strict=True))
-                return Allocate(tuple(moved.get(old, old) for old in buffers), sizes, body)
-        return node
-
-    return rewrite(root, rule, lambda node: is_expr(node) and not node.reads) if moved else root
-
-
-def take_buffers(root: Stmt, wanted: Callable[[Buffer], bool]) -> tuple[list[Buffer], Stmt]:
-    """Some allocated buffers, and `root` without their allocations. Those of parallel loops stay with their threads."""
-    taken: dict[Buffer, None] = {}
-
-    def without(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, For) and stmt.kind is ForKind.PARALLEL:
-            return stmt
-        if not isinstance(stmt, Allocate):
-            return map_bodies(stmt, without)
-        taken.update((buffer, None) for buffer in stmt.buffers if wanted(buffer))
-        return allocate([buffer for buffer in stmt.buffers if buffer not in taken], without(stmt.body))
-
-    rest = without(root)
-    return list(taken), rest

@@ -14,7 +14,8 @@ from tex.schedule.hybrid.kernels import runs_once
 from tex.schedule.races import Race, has_copies
 from tex.tir import expr as e
 from tex.tir.expr import Expr
-from tex.tir.stmt import For, SeqStmt, Stmt, hardware_loops, tag_of
+from tex.tir.kernels import hardware_loops, tag_of
+from tex.tir.stmt import For, SeqStmt, Stmt
 
 
 def find_lost_writes(kernel: Stmt, facts: Facts) -> Iterator[Race]:

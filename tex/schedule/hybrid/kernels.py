@@ -27,6 +27,8 @@ from tex.tir.conditions import conjoin
 from tex.tir.divergence import Divergence
 from tex.tir.expr import Expr, ThreadVar, Var
 from tex.tir.indices import with_values
+from tex.tir.kernels import hardware_loops, tag_of
+from tex.tir.memory import buffers_allocated, buffers_read, buffers_written, move_buffers, take_buffers
 from tex.tir.scopes import free_names
 from tex.tir.stmt import (
     NOTHING,
@@ -39,18 +41,11 @@ from tex.tir.stmt import (
     SeqStmt,
     Stmt,
     allocate,
-    buffers_allocated,
-    buffers_read,
-    buffers_written,
     guard,
-    hardware_loops,
     loop,
     map_bodies,
-    move_buffers,
     seq,
     statements,
-    tag_of,
-    take_buffers,
 )
 
 _THREAD_BYTES = 4 << 10  # of one tensor
@@ -98,7 +93,7 @@ def _launch(stmt: Stmt, facts: Facts, f: Callable[[Stmt, Facts], Stmt]) -> Stmt:
 
 
 def _moved(stmt: Stmt, buffers: Iterable[Buffer], scope: str) -> Stmt:
-    return move_buffers(stmt, {x: replace(x, scope=scope) for x in buffers}, lambda _, indices: indices)
+    return move_buffers(stmt, {x: replace(x, scope=scope) for x in buffers})
 
 
 def _on_chip(stmt: Stmt, in_thread: bool = False) -> Stmt:

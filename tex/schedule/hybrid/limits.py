@@ -18,8 +18,9 @@ from tex.tir.axis import Range
 from tex.tir.conditions import conjoin, is_inside
 from tex.tir.expr import BufferLoad, Expr
 from tex.tir.function import Requirement
+from tex.tir.memory import buffers_allocated
 from tex.tir.node import Node, rewrite
-from tex.tir.stmt import NOTHING, BufferStore, Evaluate, For, IfThenElse, Stmt, buffers_allocated, guard, map_bodies
+from tex.tir.stmt import NOTHING, BufferStore, Evaluate, For, IfThenElse, Stmt, guard, map_bodies
 
 
 def take_requirements(name: str, kernel: Stmt) -> tuple[list[Requirement], Stmt]:

@@ -20,16 +20,8 @@ from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.conditions import conjoin
 from tex.tir.expr import ZERO, Add, Var
 from tex.tir.indices import with_values
-from tex.tir.stmt import (
-    For,
-    ForKind,
-    IfThenElse,
-    Stmt,
-    hardware_loops,
-    rewrite_statements,
-    statements,
-    tag_of,
-)
+from tex.tir.kernels import hardware_loops, tag_of
+from tex.tir.stmt import For, ForKind, IfThenElse, Stmt, rewrite_statements, statements
 
 _OWN_ELEMENTS = (
     "give each iteration elements of its own, declare its scratch values inside the loop, or keep it in order"

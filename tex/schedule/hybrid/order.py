@@ -10,8 +10,9 @@ from tex.schedule.hybrid.loops import Rearranged
 from tex.tir import expr as e
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import BufferLoad, Expr, Var
+from tex.tir.memory import buffers_read
 from tex.tir.node import substitute
-from tex.tir.stmt import BufferStore, buffers_read
+from tex.tir.stmt import BufferStore
 
 
 def find_swap(band: Rearranged, accesses: Sequence[Access], facts: Facts) -> tuple[bool, str] | None:

@@ -29,21 +29,9 @@ from tex.tir.axis import Range
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Var
 from tex.tir.indices import with_values
+from tex.tir.memory import buffers_read, buffers_written
 from tex.tir.node import Node, find, rewrite
-from tex.tir.stmt import (
-    NOTHING,
-    Allocate,
-    BufferStore,
-    For,
-    ForKind,
-    IfThenElse,
-    LetStmt,
-    SeqStmt,
-    Stmt,
-    buffers_read,
-    buffers_written,
-    statements,
-)
+from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, statements
 
 
 class Irregular(Exception):

@@ -13,8 +13,9 @@ from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Cast, Expr, ProducerLoad, Var
 from tex.tir.indices import with_values
+from tex.tir.memory import buffers_read
 from tex.tir.node import Node, rewrite
-from tex.tir.stmt import For, Stmt, buffers_read, statements
+from tex.tir.stmt import For, Stmt, statements
 
 
 class HybridOp(OpaqueOp):

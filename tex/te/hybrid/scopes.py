@@ -18,7 +18,8 @@ from tex.te.hybrid.nodes import Located, fill
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Var
-from tex.tir.stmt import NOTHING, Stmt, allocate, buffers_read, buffers_written, seq
+from tex.tir.memory import buffers_read, buffers_written
+from tex.tir.stmt import NOTHING, Stmt, allocate, seq
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,9 @@ from tex.tir.axis import AxisKind, Range, new_axis
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Operand
 from tex.tir.indices import as_index
+from tex.tir.memory import buffers_written
 from tex.tir.node import Node, rewrite
-from tex.tir.stmt import NOTHING, BufferStore, For, ForKind, IfThenElse, LetStmt, Stmt, buffers_written, seq
+from tex.tir.stmt import NOTHING, BufferStore, For, ForKind, IfThenElse, LetStmt, Stmt, seq
 
 _KINDS = {"unroll": ForKind.UNROLLED, "parallel": ForKind.PARALLEL, "vectorize": ForKind.VECTORIZED}
 _INSTEAD: dict[type, str] = {

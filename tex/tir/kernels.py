@@ -1,0 +1,40 @@
+"""GPU kernels within a statement. A kernel is an outermost loop over a hardware index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tex.dtype import INT64
+from tex.tir.expr import ThreadVar, const
+from tex.tir.stmt import Barrier, For, SharedMemory, Stmt, map_bodies, statements
+
+
+def map_kernels(stmt: Stmt, f: Callable[[For], Stmt]) -> Stmt:
+    return f(stmt) if isinstance(stmt, For) and stmt.is_hardware else map_bodies(stmt, lambda x: map_kernels(x, f))
+
+
+def kernel_parts(kernel: For) -> tuple[list[For], Stmt]:
+    """The hardware loops at the top of a kernel, and what each thread runs."""
+    loops = [kernel]
+    while isinstance(body := loops[-1].body, For) and body.is_hardware:
+        loops.append(body)
+    return loops, body
+
+
+def shared_memory_of(kernel: For) -> SharedMemory:
+    """Around what each thread runs. It is empty if the kernel shares nothing."""
+    _, body = kernel_parts(kernel)
+    return body if isinstance(body, SharedMemory) else SharedMemory((), (), body, (), (), 0, const(0, INT64))
+
+
+def hardware_loops(root: Stmt) -> list[For]:
+    return [stmt for stmt in statements(root) if isinstance(stmt, For) and stmt.is_hardware]
+
+
+def tag_of(threads: For) -> str:
+    assert isinstance(threads.loop_var, ThreadVar)
+    return threads.loop_var.tag
+
+
+def has_barrier(root: Stmt) -> bool:
+    return any(isinstance(stmt, Barrier) for stmt in statements(root))
