@@ -6,7 +6,7 @@ READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
 EXTRAS := opencl,hlsl,tune,cluster,serve,onnx,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
-.PHONY: demo notebook test thorough frameworks sanitize lint bench gpu
+.PHONY: demo notebook test thorough frameworks install-test sanitize lint bench gpu
 
 demo: $(READY)
 	$(BIN)/python tutorials/conv2d_baseline.py
@@ -16,7 +16,7 @@ notebook: $(READY)-notebook
 	$(BIN)/jupyter lab tutorials --LabApp.app_settings_dir="$(CURDIR)/tutorials/.settings" $(JUPYTER_FLAGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough and not frameworks"
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough and not frameworks and not install"
 
 thorough: $(READY)
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "thorough and not frameworks"
@@ -24,6 +24,10 @@ thorough: $(READY)
 # Whole files go to the workers, so that each framework is imported by few of them.
 frameworks: $(READY)-frameworks
 	$(BIN)/python -m pytest -n auto --dist loadfile -m frameworks
+
+# It needs python3.11, python3.12, python3.13 and QEMU for Arm. TEX_TEST_WHOLE_MATRIX=1 tries each source with each.
+install-test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m install
 
 sanitize: $(READY)
 	$(BIN)/python tests/sanitize.py
@@ -40,7 +44,7 @@ bench: $(READY)
 
 # For a machine with an NVIDIA GPU, whose own Python has PyTorch and the dependencies of tex.
 gpu:
-	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow"
+	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow and not install"
 	TEX_CUDA=gpu PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(PYTHON) benchmarks/gpu.py
 
 $(READY): pyproject.toml

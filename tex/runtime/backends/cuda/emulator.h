@@ -97,8 +97,14 @@ tex_vectors(float, float) tex_vectors(int, int) tex_vectors(uint, unsigned)
 
 /* ---- Arithmetic ---- */
 
-#define tex_unary(F) extern "C" double F(double) noexcept; extern "C" float F##f(float) noexcept;
-#define tex_binary(F) extern "C" double F(double, double) noexcept; extern "C" float F##f(float, float) noexcept;
+/* These must agree with <math.h>, where that is included too. Those of macOS and musl say nothing of exceptions. */
+#if defined(__APPLE__) || (defined(_MATH_H) && !defined(__GLIBC__))
+#define tex_noexcept
+#else
+#define tex_noexcept noexcept
+#endif
+#define tex_unary(F) extern "C" double F(double) tex_noexcept; extern "C" float F##f(float) tex_noexcept;
+#define tex_binary(F) extern "C" double F(double, double) tex_noexcept; extern "C" float F##f(float, float) tex_noexcept;
 #define tex_ordered(T)                                    \
   static inline T min(T a, T b) { return a < b ? a : b; } \
   static inline T max(T a, T b) { return a < b ? b : a; }
