@@ -257,6 +257,11 @@ def test_format_1_still_loads(tmp_path):
         old["on_cpu"](np.ones(77), np.ones(77))
 
 
+def test_a_model_of_format_1_still_loads(tmp_path):
+    cc.create_shared(tmp_path / "old.so", Path(__file__).with_name("format_1") / "model.c")
+    assert load_module(tmp_path / "old.so")(x=[10, 20, 30]).tolist() == [11, 22, 33]
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -96,7 +96,7 @@ def test_on_a_mac_what_needs_elf_is_refused(move_to, monkeypatch, tmp_path):
 AS_ON_WINDOWS = """
 import os, platform, signal, sys, cffi, numpy, sympy, islpy, pytest, asyncio
 platform.system, platform.machine = lambda: "Windows", lambda: "AMD64"
-del os.register_at_fork, os.fork, os.sched_getaffinity, os.killpg, os.RTLD_NOW, signal.SIGKILL
+del os.register_at_fork, os.fork, os.sched_getaffinity, os.killpg, signal.SIGKILL
 cffi.FFI.dlopen = None
 from installed_jobs import *
 from running import refused

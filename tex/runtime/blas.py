@@ -110,4 +110,6 @@ def _libraries() -> Iterator[str]:
     package = Path(np.__file__).parent
     for folder in (package.with_name("numpy.libs"), package / ".dylibs"):
         yield from map(str, sorted(folder.glob("*openblas*")))
-    yield from filter(None, map(ctypes.util.find_library, ("openblas", "mkl_rt", "blis", "cblas", "blas", "Accelerate")))
+    yield from filter(
+        None, map(ctypes.util.find_library, ("openblas", "mkl_rt", "blis", "cblas", "blas", "Accelerate"))
+    )

@@ -17,7 +17,7 @@ from tex.imports import Import
 from tex.runtime.compilers import Compiler, run
 from tex.runtime.files import AnyPath, as_path, replacing
 from tex.runtime.system import check_runs_code, system
-from tex.runtime.zig import Zig, find_zig, is_zig, may_need_cxx_library
+from tex.runtime.zig import Zig, find_zig, identify_zig, is_zig, may_need_cxx_library
 
 Language = Literal["c", "c++", "llvm"]
 
@@ -124,4 +124,6 @@ def _try(path: str, source_suffix: str) -> Compiler | str:
 
 @cache
 def _identify(command: tuple[str, ...], source_suffix: str) -> Compiler:
-    return (Zig if is_zig(command) else Compiler)(command, run([*command, "--version"]), source_suffix)
+    if is_zig(command):
+        return identify_zig(command, source_suffix)
+    return Compiler(command, run([*command, "--version"]), source_suffix)

@@ -46,19 +46,32 @@ def may_need_cxx_library(files: Iterable[Path]) -> bool:
     return any(x.suffix in _CXX_SUFFIXES or (x.is_file() and _CXX_SYMBOLS.search(x.read_bytes())) for x in files)
 
 
+def identify_zig(command: tuple[str, ...], source_suffix: str) -> Zig:
+    return Zig(command, _run([*command, "--version"]), source_suffix)
+
+
+def _libraries() -> Path:
+    """Where it keeps those that it has built."""
+    return Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or directory() / "zig")
+
+
+def _run(command: Sequence[str], folder: Path | None = None) -> str:
+    """Its copies of what it makes go to a scratch folder, and so does the empty a.o that --version may leave."""
+    with tempfile.TemporaryDirectory() as scratch:
+        caches = {"ZIG_GLOBAL_CACHE_DIR": str(_libraries()), "ZIG_LOCAL_CACHE_DIR": scratch}
+        return run(command, folder or Path(scratch), os.environ | caches)
+
+
 class Zig(Compiler):
     def invoke(self, arguments: Sequence[str], folder: Path | None = None) -> None:
         tool, driver, options = self._parts()
-        libraries = Path(os.environ.get("ZIG_GLOBAL_CACHE_DIR") or directory() / "zig")
         if "-c" not in arguments and "-S" not in arguments:
             files = (Path(folder or "", x) for x in arguments if Path(x).suffix in (".o", ".a", *_CXX_SUFFIXES))
             driver = "c++" if "-r" not in arguments and may_need_cxx_library(files) else "cc"
-            if driver == "c++" and not any(libraries.glob("o/*/libc++.a")):
+            if driver == "c++" and not any(_libraries().glob("o/*/libc++.a")):
                 warn("zig is building its C++ library, which takes a minute or two, this once")
         frames = ["-fomit-frame-pointer"] * system().is_elf  # Apple's rules keep it
-        with tempfile.TemporaryDirectory() as scratch:  # or it would keep a second copy of all that it makes
-            caches = {"ZIG_GLOBAL_CACHE_DIR": str(libraries), "ZIG_LOCAL_CACHE_DIR": scratch}
-            run([*tool, driver, *_DEFAULTS, *frames, *_translated([*options, *arguments])], folder, os.environ | caches)
+        _run([*tool, driver, *_DEFAULTS, *frames, *_translated([*options, *arguments])], folder or Path.cwd())
 
     def shared_library(self, source: str, flags: Sequence[str]) -> Path:
         libraries = [x for x in flags if x.startswith(("-l", "-L", "-Wl,", "-pthread", "-fopenmp"))]
@@ -76,7 +89,7 @@ class Zig(Compiler):
         if not (may_repeat and system().is_elf):
             return super().link_object(objects, may_repeat=False)
         command = [*self._parts()[0], "ld.lld", "-r", "--allow-multiple-definition", *map(str, objects)]
-        return cached([self.version, *command], ".o", lambda output: run([*command, "-o", str(output)]))
+        return cached([self.version, *command], ".o", lambda output: _run([*command, "-o", str(output)]))
 
     def _parts(self) -> tuple[Sequence[str], str, Sequence[str]]:
         """The command, around its "cc" or "c++"."""
