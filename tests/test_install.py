@@ -63,7 +63,7 @@ class Environment:
 
     def follow(self, message, extra):
         """Type the line that a message gives."""
-        line = re.search(rf'(uv |\S+ -m )?pip install "tex-compiler\[{extra}\]"( --python [^\s`]+)?', message)[0]
+        line = re.search(rf'(uv |[^\s`]+ -m )?pip install "tex-compiler\[{extra}\]"( --python [^\s`]+)?', message)[0]
         run("/bin/sh", "-c", line, cwd=self.folder, PATH=Path(uv()).parent)
 
 
