@@ -72,7 +72,7 @@ def test_contenders_take_turns_on_their_own_copies():
         (lambda a, b: a @ b + np.eye(4, 5, 2) * 0.1, r"C\[0, 2\] is"),
         (lambda a, b: (a @ b).T, r"the shape \(5, 4\), and not \(4, 5\)"),
         (lambda a, b: (a @ b, a), "2 result"),
-        (lambda a, b, c: np.matmul(a[:3], b, out=c[:3]), r"C\[3, 0\] is nan"),
+        (lambda a, b, c: np.matmul(a[:3], b, out=c[:3]), r"never writes C\[3, 0\]"),
     ],
 )
 def test_a_wrong_result_is_refused(wrong, why):
@@ -90,6 +90,60 @@ def test_the_tolerance_follows_the_dtype_or_the_user():
         compare(near, x)
     with refused("results-differ", r"result\[0\] is 1, and should be 0"):
         compare({"i": lambda: np.arange(5000), "j": lambda: np.arange(5000).clip(1)})
+
+
+def test_no_tolerance_hides_a_wrong_product_of_halves():
+    x, y = np.random.default_rng(0).random((2, 64, 64)).astype("float16")
+    with refused("results-differ"):
+        compare({"right": np.matmul, "turned": lambda x, y: x.T @ y}, x, y)
+    X, terms = te.placeholder((1024,), "bfloat16"), te.reduce_axis((0, 1024))
+    total = tex.jit(X, te.compute((), lambda: te.sum(te.abs(X[terms]).astype("float32"), axis=terms)))
+    assert len(compare({"tex": total, "NumPy": lambda x: abs(x).sum()})) == 2
+    with refused("results-differ"):
+        compare({"tex": total, "zero": lambda x: x.sum() * 0})
+
+
+def test_an_element_that_nobody_writes_is_refused_but_one_that_is_the_mark_is_not():
+    with refused("results-differ", r"(?s)'idle' is wrong.*never writes result\[0, 0\]"):
+        compare({"idle": lambda a, out: None, "idle too": lambda a, out: None}, a, out=a)
+    assert len(compare({"x": lambda a, out: out.fill(77), "y": lambda a: a * 0 + 77}, a, out=a)) == 2
+
+
+@on_every_target
+def test_a_callable_runs_where_its_kernel_does(target):
+    func, device = tex.jit([A, B], C, target).module, tex.device(target)
+    arrays = [tex.nd.array(x, device) for x in (a, b, a @ b * 0)]
+    contenders = {"kernel": func, "closure": lambda: func(*arrays), "wrapper": lambda *x: func(*x), "NumPy": np.matmul}
+    result = compare(contenders, *arrays)
+    assert [x.emulated for x in result.values()] == [device.emulated] * 3 + [False]
+    assert "Not checked: closure." in str(result)
+
+
+def test_results_may_be_of_any_kind():
+    x = numbers(4)
+    assert "agree" in str(compare({"array": lambda x: x + 1, "list": lambda x: [float(y) + 1 for y in x]}, x))
+    assert "agree" in str(compare({"tuple": lambda x: (x * 1j, 2), "dict": lambda x: {"z": x * 1j, "n": 2}}, x))
+    assert "Not checked" in str(compare({"text": lambda: "done", "module": built}))
+    with pytest.raises(ZeroDivisionError, match="calling 'bad', with a NumPy array"):
+        compare({"bad": lambda x: 1 / 0}, x)
+
+
+def test_a_contender_with_other_inputs_has_its_own_count():
+    result = compare({"small": built(), "large": (built(), numbers(400, 6), b)}, a, b, check=False)
+    assert [x.flops for x in result._entries.values()] == [240, 24000]
+
+
+@pytest.mark.frameworks
+def test_tensors_of_pytorch_are_copied_too():
+    import torch
+
+    X, x = te.placeholder((9,), name="X"), torch.linspace(-1, 1, 9)
+    step = tex.jit(X, X + 1).module
+    contenders = {"in place": lambda x: x.add_(1), "kernel": step, "out": lambda x, y: torch.add(x, 1, out=y)}
+    assert "Not checked" not in str(compare(contenders, x, torch.empty(9)))
+    assert x.equal(torch.linspace(-1, 1, 9))
+    with refused("results-differ"):
+        compare({"right": torch.matmul, "zero": lambda a, b: a * 0}, *torch.rand(2, 32, 32).bfloat16())
 
 
 def test_arguments_may_be_whole_or_left_out():

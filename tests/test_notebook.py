@@ -1,7 +1,6 @@
 """What each object shows in a notebook."""
 
 import html
-import pickle
 import re
 from xml.etree import ElementTree
 
@@ -13,6 +12,7 @@ from running import refused
 import tex
 from tex import te, topi
 from tex.display import markup
+from tex.display.code import Code
 from tex.display.order import find_order
 from tex.display.outline import Outline
 
@@ -64,6 +64,7 @@ k = te.reduce_axis((2, 7), "k")
         (lambda i: X[i] / (Y[i] / 0.1), r"\frac{X[i]}{\frac{Y[i]}{0.1}}"),
         (lambda i: X[i] - X[i] + 0.0, r"X[i] - X[i] + 0"),
         (lambda i: X[(i + 1) % 3] * 1e-9, r"X[(i + 1) \bmod 3] \cdot (1 \cdot 10^{-9})"),
+        (lambda i: N[i] % (N[0] * 2), r"N[i] \bmod (N[0] \cdot 2)"),
         (lambda i: (N[i] & 3) + (N[i] << 1), r"(N[i] \mathbin{\&} 3) + (N[i] \ll 1)"),
         (lambda i: te.sqrt(te.abs(X[i])), r"\sqrt{|{X[i]}|}"),
         (lambda i: (X[i] + 1) ** Y[i], r"{(X[i] + 1)}^{Y[i]}"),
@@ -89,6 +90,26 @@ def test_namesakes_are_told_apart_and_a_type_is_given():
     assert formula(te.placeholder((te.var("n") + 1, 3), "int8", "P")) == r"P \in \mathrm{int8}^{(n + 1) \times 3}"
 
 
+def test_a_reducer_is_known_by_what_it_does():
+    times = te.comm_reducer(lambda a, b: a * b, lambda dtype: te.const(1, dtype), name="sum")
+    Z = te.compute((9,), lambda i: times(X[k], axis=k, where=k < i), name="Z")
+    assert r"\sum" not in Z._repr_latex_()
+    assert "Z[…] = sum(…, X[k]) where k < i" in words(te.create_schedule(Z.op)._repr_html_())
+
+
+def test_a_scan_is_its_recurrence():
+    State = te.placeholder((9,), name="S")
+    Twice = te.compute((9,), lambda t: State[t - 1] * 2, name="T")
+    Z = te.scan(te.compute((1,), lambda t: X[0]), te.compute((9,), lambda t: Twice[t] + X[t]), State, name="Z")
+    lines = re.findall(r"\\displaystyle (.*?) \\\\\[", Z._repr_latex_())
+    assert lines == [
+        r"Z[t] = X[0] \quad \text{for } t < 1",
+        r"T[t] = Z[t - 1] \cdot 2",
+        r"Z[t] = T[t] + X[t] \quad \text{for } t \ge 1",
+    ]
+    assert tex.einstein("t[I] = x[I] * 2; y[I] = t[I] + 1", {"x": "float32[4]"})._repr_latex_().count(" = ") == 2
+
+
 def test_a_formula_that_is_too_long_says_so():
     assert "too long" in formula(te.compute((9,), lambda i: sum(X[i] * n for n in range(2, 5000))))
     value = X[0]
@@ -105,16 +126,10 @@ def test_highlighting_keeps_the_text():
     lowered, func = tex.lower(s, args), tex.build(s, args, "cuda")
     kernels = func.imported_modules[0]
     texts = [(lowered, str(lowered)), (lowered.body, str(lowered.body)), (kernels, kernels.get_source())]
-    for thing, text in [*texts, (func.get_source(), func.get_source())]:
+    for thing, text in [*texts, (Code(func.get_source(), "c"), func.get_source())]:
         assert "<span" in (page := thing._repr_html_())
         assert "".join(ElementTree.fromstring(page).itertext()) == text.rstrip("\n")
     assert "__global__" in words(func._repr_html_()).partition("the host's code")[0]
-
-
-def test_source_is_still_a_string():
-    source = tex.build(te.create_schedule((args := product())[-1].op), args).get_source()
-    assert pickle.loads(pickle.dumps(source)) == source == f"{source}"
-    assert isinstance(source, str)
 
 
 def test_a_diff_has_the_lines_that_changed():
@@ -240,6 +255,26 @@ def test_the_order_shows_lanes_repeats_and_gaps():
     assert "order" not in words(te.create_schedule(product(64)[-1].op)._repr_html_())
 
 
+def test_the_order_heeds_idle_loops_and_store_predicates():
+    Z = te.compute((1, 4), lambda i, j: X[j], name="Z")
+    s = te.create_schedule(Z.op)
+    for axis in Z.op.axis:
+        s[Z].parallel(axis)
+    assert grid(s, Z, lambda visits: visits[0].thread) == [[0, 1, 2, 3]]
+    s = te.create_schedule(Z.op)
+    s[Z].bind(Z.op.axis[1], thread := te.thread_axis("threadIdx.x"))
+    s[Z].set_store_predicate(thread.var.equal(2))
+    assert grid(s, Z, len) == [[0, 0, 1, 0]]
+
+
+def test_a_stage_that_is_an_argument_is_drawn_whole():
+    P = te.compute((8,), lambda i: X[i] + 1, name="P")
+    Q = te.compute((4,), lambda i: P[2 * i], name="Q")
+    s = te.create_schedule(Q.op)
+    assert "P global · float32[7]" in words(tex.draw(s).svg())
+    assert "P global · float32[8] · 32 B for i < 8" in words(tex.draw(s, [X, P, Q]).svg())
+
+
 def test_a_picture_is_saved(tmp_path):
     picture = tex.draw(in_blocks(*product()))
     picture.save(tmp_path / "größe.svg")
@@ -286,7 +321,7 @@ def test_a_kernel_shows_objects_and_short_errors(tmp_path):
         "te.compute((4,), lambda i: misspelt)",
         "tex.lower(te.create_schedule((A + 1).op)).show()",
         "f = tex.jit(A, A + 1).module\nf.time_evaluator(f.entry_name, tex.cpu())(*np.ones((2, 4), 'float32'))",
-        "s.splitt",
+        "%timeit s.splitt",
     ]
     tensor, schedule, refusal, first, second, mistake, loops, timing, unknown = execute(cells, tmp_path, True)
     assert "B[i] = A[i + 1]" in tensor[0].data["text/latex"]

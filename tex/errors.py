@@ -168,11 +168,12 @@ class TexError(RuntimeError):
 
 
 def _user_lines(error: BaseException) -> list[Span]:
-    """Those that it passed through, outermost first. IPython's own frame, which runs the cell, is hidden too."""
+    """Those that it passed through, outermost first. Those that run a cell or a magic are not the user's either."""
     spans, step = [], error.__traceback__
     while step is not None:
         frame = step.tb_frame
-        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS) and not frame.f_locals.get("__tracebackhide__"):
+        is_the_shells = str(frame.f_globals.get("__name__")).partition(".")[0] in ("IPython", "timeit")
+        if not is_the_shells and not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             spans.append(Span(frame.f_code.co_filename, step.tb_lineno))
         step = step.tb_next
     return list(dict.fromkeys(spans))

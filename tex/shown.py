@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 from tex.face import fetch
 
@@ -19,25 +19,15 @@ def is_in_notebook() -> bool:
     return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
-def show(*things: object) -> None:
-    """As a notebook shows the value that a cell ends with. In a script, it prints them."""
-    if is_in_notebook():
-        fetch("IPython.display:display")(*things)
-    else:
-        print(*things, sep="\n")
+def show(*things: object, language: str | None = None) -> None:
+    """As a notebook shows the value that a cell ends with. In a script, it prints them.
 
-
-class Code(str):
-    """Text that a notebook highlights. `language` is the name of a lexer in Pygments."""
-
-    language: str
-
-    def __new__(cls, text: str, language: str = "text") -> Self:
-        code = super().__new__(cls, text)
-        code.language = language
-        return code
-
-    _repr_html_ = shown_by("code:source_html")
-
-    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        printer.text(str(self))
+    Text is printed too, or highlighted if it has a `language`, such as "c", "cuda", "python", "ptx" or "gas".
+    """
+    for thing in things:
+        if not is_in_notebook() or (isinstance(thing, str) and language is None):
+            print(thing)
+        else:
+            fetch("IPython.display:display")(
+                fetch("tex.display.code:Code")(thing, language) if isinstance(thing, str) else thing
+            )

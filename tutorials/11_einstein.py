@@ -73,7 +73,7 @@ softmax = tex.einstein(
     {"x": "float32[8, 100]"},
 )
 shares = tex.jit(softmax.inputs, softmax.outputs)
-tex.show(shares.schedule, shares.script())
+tex.show(shares.schedule, shares.script(), language="python")
 
 x = rng.standard_normal((8, 100), "float32")
 np.testing.assert_allclose(shares(x), np.exp(x) / np.exp(x).sum(axis=1, keepdims=True), rtol=1e-5)

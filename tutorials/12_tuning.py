@@ -37,7 +37,7 @@ print(untuned.config)
 # sums that stays in registers, as in lesson 9. Set one by hand, and the scheduler fits the rest around it.
 
 # %%
-tex.show(tex.jit([A, B], C, config={"C.vectors": 3}).script())
+tex.show(tex.jit([A, B], C, config={"C.vectors": 3}).script(), language="python")
 
 # %% [markdown]
 # ## A search

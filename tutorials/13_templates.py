@@ -92,7 +92,7 @@ with autotvm.apply_history_best(folder / "template.log"), tex.target.Target("llv
 auto_scheduler.register_workload(declare)
 search, log = auto_scheduler.SearchTask(func=declare, args=(128,), target="llvm"), folder / "automatic.json"
 search.tune(auto_scheduler.TuningOptions(num_measure_trials=4, measure_callbacks=[auto_scheduler.RecordToFile(log)]))
-print(search.print_best(log))
+tex.show(search.print_best(log), language="python")
 check(*search.apply_best(log))
 
 # %% [markdown]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Literal, Name, Operator
+from pygments.util import ClassNotFound
 
 from tex.display.markup import BLUE, GRAY, GREEN, MONOSPACE, ORANGE, PURPLE, TEAL, coloured, escape, folded, frame, note
+from tex.errors import ArgumentError
 from tex.runtime.device_module import DeviceModule
 from tex.runtime.host_code import HostCode
 from tex.runtime.module import Module
-from tex.shown import Code
 from tex.tir.expr import Expr
 from tex.tir.function import IRModule, PrimFunc
 from tex.tir.stmt import Stmt
@@ -39,6 +40,29 @@ _LOOPS = re.compile(r"\n\n(?=(?:__attribute__.*\n)?static (?!inline))")
 _CHECKS = re.compile(r"\n\n(?=__attribute__\(\(cold\)\)|int tex_call_)")
 
 
+class Code(str):
+    """Text with the name of its lexer in Pygments."""
+
+    language: str
+
+    def __new__(cls, text: str, language: str = "text") -> Self:
+        try:
+            get_lexer_by_name(str(language))
+        except ClassNotFound:
+            fix = 'use "c", "cuda", "python", or another that Pygments knows'
+            raise ArgumentError(f"unknown language {language!r}", fix=fix, kind="unknown-name") from None
+        code = super().__new__(cls, text)
+        code.language = language
+        return code
+
+    def _repr_html_(self) -> str:
+        return frame(highlighted(self))
+
+
+def _kernels(code: DeviceModule) -> Code:
+    return Code(code.get_source(), "hlsl" if code.type_key == "hlsl" else "cuda")
+
+
 def code_of(thing: object) -> Code | None:
     """The text of anything that is code. Of a module that runs on a GPU, it is the kernels."""
     match thing:
@@ -47,10 +71,10 @@ def code_of(thing: object) -> Code | None:
         case IRModule() | PrimFunc() | Stmt() | Expr():
             return Code(repr(thing), "python")
         case DeviceModule():
-            return thing.get_source()
+            return _kernels(thing)
         case Module():
-            parts = [x.get_source() for x in thing.imported_modules if isinstance(x, DeviceModule)]
-            return Code("\n".join(parts), parts[0].language) if parts else thing.get_source()
+            parts = [_kernels(x) for x in thing.imported_modules if isinstance(x, DeviceModule)]
+            return Code("\n".join(parts), parts[0].language) if parts else Code(thing.get_source(), "c")
     return None
 
 
@@ -94,7 +118,7 @@ def module_html(module: Module) -> str:
         parts.append(note(f"{function.entry.signature}, for {function.entry.device}"))
         host = function.code.source if isinstance(function.code, HostCode) else ""
         if function.device_code is not None:
-            parts.append(highlighted(function.device_code.get_source()))
+            parts.append(highlighted(_kernels(function.device_code)))
             parts += [_aside("the host's code, which checks the arguments and launches", host)]
         elif host:
             helpers, rest = _cut(host, _LOOPS)

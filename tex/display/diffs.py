@@ -8,12 +8,12 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from tex.display.code import MOST_LINES, code_of, highlighted_lines, listing
+from tex.display.code import MOST_LINES, Code, code_of, highlighted_lines, listing
 from tex.display.markup import GRAY, GREEN, RED, coloured, frame, note
 from tex.driver.lower import lower
 from tex.errors import ArgumentError
 from tex.schedule.schedule import Schedule
-from tex.shown import Code, show
+from tex.shown import show
 
 _CONTEXT = 3  # unchanged lines on each side of a change
 _LONGEST_MATCHED = 3000  # lines; beyond that, difflib's shortcut for frequent lines keeps it from taking minutes

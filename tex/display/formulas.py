@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -19,10 +19,11 @@ from tex.arith.simplify import simplify_index
 from tex.dtype import BOOL
 from tex.te.opaque import OpaqueOp
 from tex.te.recurrence import ScanOp
-from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
+from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor, reads_in
 from tex.tir import expr as e
 from tex.tir.axis import IterVar
 from tex.tir.node import Node, find, walk
+from tex.tir.reduction import plain_reducer
 from tex.tir.text import distinct_names, shortest
 
 _MOST_NODES, _DEEPEST = 400, 60  # of a formula, with every repeat counted
@@ -36,7 +37,7 @@ _INFIX |= {"<=": (r"\le", _COMPARISON), ">=": (r"\ge", _COMPARISON), "<<": (r"\l
 _INFIX |= {"&": (r"\mathbin{\&}", _BITS), "|": (r"\mathbin{|}", _BITS), "^": (r"\oplus", _BITS)}
 _FUNCTIONS = {"fabs": sympy.Abs, "floor": sympy.floor, "ceil": sympy.ceiling, "sqrt": sympy.sqrt}
 _FUNCTIONS |= {x: getattr(sympy, x) for x in ("log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf")}
-_REDUCERS = {"sum": r"\sum", "min": r"\min", "max": r"\max"}
+_REDUCERS: dict[object, str] = {e.Add: r"\sum", e.Min: r"\min", e.Max: r"\max"}
 _ESCAPES = {"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", " ": r"\ "} | {x: f"\\{x}" for x in "_$%&#{}"}
 
 
@@ -93,9 +94,10 @@ def _number(x: e.Const) -> Any:
 class _Translator:
     """Namesakes among the variables and the tensors get a number."""
 
-    def __init__(self, things: Iterable[Tensor | e.Var]) -> None:
-        things = list({id(x): x for x in things}.values())
+    def __init__(self, things: Iterable[Tensor | e.Var], aliases: Mapping[Tensor, Tensor] = {}) -> None:
+        things = list({id(x): x for x in (aliases.get(y, y) if isinstance(y, Tensor) else y for y in things)}.values())
         self._names = dict(zip(map(id, things), map(_name, distinct_names(x.name for x in things)), strict=True))
+        self._names |= {id(x): self.name(home) for x, home in aliases.items()}
 
     def name(self, thing: Tensor | e.Var) -> Any:
         return self._names[id(thing)] if id(thing) in self._names else _name(thing.name)
@@ -138,8 +140,8 @@ class _Translator:
         return _call(type(node).__name__.lower(), parts)
 
     def _reduction(self, node: e.Reduce, parts: list[Any]) -> Any:
-        count, name = len(node.source), node.combiner.name
-        (condition, *init), symbol = parts[count:], _REDUCERS.get(name, rf"\mathop{{\mathrm{{{_word(name)}}}}}\limits")
+        count, name, kind = len(node.source), node.combiner.name, plain_reducer(node.combiner)
+        (condition, *init), symbol = parts[count:], _REDUCERS.get(kind, rf"\mathop{{\mathrm{{{_word(name)}}}}}\limits")
         result = parts[0] if count == 1 else _listed(r"\left(@, *\right)", parts[0], parts[1:count])
         if node.condition is not e.TRUE:
             result = _Notation(r"\left\{@ \;\middle|\; @\right\}", [result, condition])
@@ -147,11 +149,7 @@ class _Translator:
             result = self._over(axis, symbol, result)
         if not init:
             return result
-        return (
-            _Notation("@ + @", [*init, result], own=_SUM)
-            if name == "sum" and count == 1
-            else _call(name, [*init, result])
-        )
+        return _Notation("@ + @", [*init, result], own=_SUM) if kind is e.Add else _call(name, [*init, result])
 
     def _over(self, axis: IterVar, symbol: str, term: Any) -> Any:
         start, last = axis.dom.min, simplify_index(axis.dom.min + axis.dom.extent - 1, Facts())
@@ -176,7 +174,7 @@ def _arithmetic(node: e.Binary, a: Any, b: Any) -> Any:
     if node.symbol not in _INFIX:
         return _call(node.symbol, [a, b])
     symbol, own = _INFIX[node.symbol]
-    levels = [own - 1, own - 1] if own < _COMPARISON else [_SUM, _SUM] if own == _BITS else [own, own]
+    levels = [own - 1, own - 1] if own < _COMPARISON else [_SUM, _PRODUCT] if own == _BITS else [own, own]
     return _Notation(f"@ {symbol} @", [a, b], levels, own)
 
 
@@ -198,12 +196,27 @@ def _is_too_long(root: e.Expr) -> bool:
     return False
 
 
-def _equations(op: Operation) -> list[Any]:
+def _scan_equations(scan: ScanOp) -> list[Any]:
+    """The init, the update and the state are all the result itself. Between them stand the stages of one step."""
+    stepping = {x.op: None for x in scan.state_placeholder}
+    for op in producers_first(x.op for x in scan.update):
+        if any(x.op in stepping for x in op.input_tensors):
+            stepping[op] = None
+    start, lines = _Translator([])(scan.scan_axis.dom.min), []
+    for ops, relation in (([x.op for x in scan.init], "<"), ([*stepping, *(x.op for x in scan.update)], r"\ge")):
+        for op in (op for op in dict.fromkeys(ops) if isinstance(op, ComputeOp)):
+            rows = [_name(op.axis[0].name), start] if op.output(0) in scan.parts else []
+            pattern = rf"@ \quad \text{{for }} @ {relation} @" if rows else "@"
+            lines += [_Notation(pattern, [x, *rows]) for x in _equations(op, scan.parts)]
+    return lines
+
+
+def _equations(op: Operation, aliases: Mapping[Tensor, Tensor] = {}) -> list[Any]:
     if isinstance(op, ScanOp):
-        return [x for part in dict.fromkeys(x.op for x in (*op.init, *op.update)) for x in _equations(part)]
+        return _scan_equations(op)
     if isinstance(op, ComputeOp):
         variables = [x.var for x in op.root_axes] + [x for part in op.expressions for x in find(part, e.Var)]
-        translate = _Translator([*op.outputs, *op.input_tensors, *variables])
+        translate = _Translator([*op.outputs, *op.input_tensors, *variables], aliases)
         sides = [translate.element(x, [translate(axis.var) for axis in op.axis]) for x in op.outputs]
         if op.reduction is not None and len(sides) > 1:  # one formula gives them all
             sides = [_listed(r"\left(@, *\right)", sides[0], sides[1:])]
@@ -224,7 +237,8 @@ def _rule(part: e.Expr, translate: _Translator) -> Any:
 
 
 def _type(tensor: Tensor) -> Any:
-    translate, dtype = _Translator([]), _Notation(rf"\mathrm{{{tensor.dtype}}}")
+    sizes = [var for extent in tensor.shape for var in find(extent, e.Var)]
+    translate, dtype = _Translator(sizes), _Notation(rf"\mathrm{{{tensor.dtype}}}")
     extents = [_Notation("@", [_rule(extent, translate)], [_SUM]) for extent in tensor.shape]
     space = _listed("@^{*}", dtype, extents, r" \times ") if extents else dtype
     return _Notation(r"@ \in @", [translate.name(tensor), space])
@@ -232,6 +246,15 @@ def _type(tensor: Tensor) -> Any:
 
 def formula_latex(thing: Tensor | Operation) -> str:
     op, tensors = (thing.op, [thing]) if isinstance(thing, Tensor) else (thing, thing.outputs)
-    lines = [sympy.latex(x) for x in (*_equations(op), *map(_type, tensors))]
-    rows = r" \\[4pt] ".join(rf"\displaystyle {line}" for line in lines)
+    return _lines([*_equations(op), *map(_type, tensors)])
+
+
+def program_latex(program: Any) -> str:
+    """Every stage that its `outputs` need."""
+    equations = (x for op in producers_first(x.op for x in program.outputs) for x in _equations(op))
+    return _lines([*equations, *map(_type, program.outputs)])
+
+
+def _lines(lines: Sequence[Any]) -> str:
+    rows = r" \\[4pt] ".join(rf"\displaystyle {sympy.latex(line)}" for line in lines)
     return rf"$\begin{{array}}{{l}} {rows} \end{{array}}$"

@@ -13,7 +13,9 @@ from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation
 from tex.tir.axis import IterVar
-from tex.tir.expr import Expr, Var, map_reads
+from tex.tir.conditions import conjoin
+from tex.tir.expr import TRUE, Add, Expr, Var, map_reads
+from tex.tir.reduction import plain_reducer
 from tex.tir.stmt import statements
 
 _INDENT, _PADDING, _SPACE = 12, 8, 5  # pixels
@@ -83,7 +85,8 @@ class _Tree:
         return _Branch(words, self._nest(stage) if inside is None else inside, colour)
 
     def _nest(self, stage: Stage) -> list[_Branch]:
-        op = self.outline.placed.get(stage, stage).op  # with the rules of inlined stages in it
+        inlines = any(self.outline.schedule[x].is_inlined for x in stage.op.input_tensors)
+        op = self.outline.placed[stage].op if inlines and stage in self.outline.placed else stage.op
         inside = [] if isinstance(op, ScanOp) else [_Branch([(_statement(stage.name, op), INK, _FAINT)])]
         for axis in reversed(stage.leaf_iter_vars):
             attached = [self.stage(x) for x in self.attached.get((stage, axis), ())]
@@ -113,8 +116,12 @@ def _statement(name: str, op: Operation) -> str:
         return f"its own statements, on {shortened(', '.join(x.name for x in op.input_tensors) or 'no input')}"
     if op.reduction is None:
         return f"{shortened(name)}[…] = {_brief(op.body[0])}"
-    term, reducer = _brief(op.reduction.source[0]), shortened(op.reduction.combiner.name)
-    return f"{shortened(name)}[…] += {term}" if reducer == "sum" else f"{shortened(name)}[…] = {reducer}(…, {term})"
+    term, reducer = _brief(op.reduction.source[0]), op.reduction.combiner
+    update = f"+= {term}" if plain_reducer(reducer) is Add else f"= {shortened(reducer.name)}(…, {term})"
+    axes = {axis.var for axis in op.root_axes}  # a loop whose limits depend on those runs to its largest extent
+    limited = (x for x in op.reduce_axis if x.dom.extent.reads or x.dom.extent.variables & axes)
+    condition = conjoin([op.reduction.condition, *(x.var < x.dom.min + x.dom.extent for x in limited)])
+    return f"{shortened(name)}[…] {update}" + f" where {_brief(condition)}" * (condition is not TRUE)
 
 
 def _brief(x: Expr) -> str:

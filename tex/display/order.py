@@ -12,6 +12,7 @@ import numpy as np
 from tex.display.outline import Outline
 from tex.report.requests import evaluate
 from tex.schedule.placement import Placed
+from tex.schedule.predicates import store_predicate
 from tex.schedule.stage import Stage
 from tex.tir.axis import AxisKind
 from tex.tir.conditions import conjoin, is_inside
@@ -93,14 +94,19 @@ def _counters(outline: Outline, placed: Placed) -> Iterator[_Counter]:
     for owner, leaf in [*placed.loops_around(), *((placed, leaf) for leaf in bounds.loops.leaves)]:
         loops, mark = outline.bounds[owner].loops, owner.stage.marks.get(leaf)
         if leaf not in loops.threads:
-            divides = mark is ForKind.PARALLEL and not is_divided and not bounds.kernel
+            divides = (
+                mark is ForKind.PARALLEL and loops.extents[leaf] is not ONE and not is_divided and not bounds.kernel
+            )
             is_divided |= divides
             extent = ONE if owner is placed and leaf.kind is AxisKind.REDUCE else loops.extents[leaf]
             role = "thread" if divides else "lane" if mark is ForKind.VECTORIZED else "step"
             yield _Counter(loops.variables[leaf], extent, role)
+    chosen = store_predicate(placed, bounds, bounds.loops.at(bounds.loops.variables)).variables
     roles = {"blockIdx": "block", "threadIdx": "thread", "vthread": "step"}  # virtual threads take turns innermost
     for var in sorted(bounds.kernel.values(), key=lambda var: var.tag, reverse=True):
-        yield _Counter(var, ONE if var in bounds.loops.team else bounds.live.get(var, ONE), roles[var.level])
+        yield _Counter(
+            var, ONE if var in bounds.loops.team.keys() - chosen else bounds.live.get(var, ONE), roles[var.level]
+        )
 
 
 def _element(outline: Outline, placed: Placed) -> tuple[Expr, list[Expr]]:
@@ -111,4 +117,5 @@ def _element(outline: Outline, placed: Placed) -> tuple[Expr, list[Expr]]:
     spatial = loops.at({leaf: var for leaf, var in loops.variables.items() if leaf.kind is not AxisKind.REDUCE})
     firsts = [EQ(point.positions[axis], ZERO) for axis in loops.mixed_axes(AxisKind.REDUCE)]
     threads = [var < loops.extents[leaf] for leaf, var in loops.threads.items() if leaf.kind is not AxisKind.REDUCE]
-    return conjoin([*spatial.guards, *firsts, *threads, is_inside(indices, placed.op.shape)]), indices
+    stores = store_predicate(placed, outline.bounds[placed], point)
+    return conjoin([stores, *spatial.guards, *firsts, *threads, is_inside(indices, placed.op.shape)]), indices

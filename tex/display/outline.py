@@ -8,13 +8,14 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.display import units
 from tex.display.markup import BLUE, GRAY, GREEN, ORANGE, PINK, PURPLE, TEAL
+from tex.driver.parameters import find_parameters
 from tex.errors import TexError, limited_depth
 from tex.schedule.bounds import Bounds, infer_bounds
 from tex.schedule.placement import Placed, place_stages
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.storage import Storage
-from tex.te.tensor import PlaceholderOp
+from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm
@@ -38,8 +39,10 @@ class Loop(NamedTuple):
 class Outline:
     """If the stages cannot be placed, `problem` says why, and the rest is what the schedule itself knows."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, args: object = None) -> None:
         self.schedule = schedule
+        parameters = find_parameters(schedule, [] if args is None else args, None)
+        self._given = {x: y for x, y in parameters.items() if isinstance(x, Tensor) and isinstance(y, Buffer)}
         self.problem: TexError | None = None
         self.placed: dict[Stage, Placed] = {}
         self.bounds: dict[Placed, Bounds] = {}
@@ -51,11 +54,17 @@ class Outline:
 
     @limited_depth()
     def _place(self) -> None:
-        program = place_stages(self.schedule, ())
+        program = place_stages(self.schedule, {x.op for x in self._given})
         bounds = infer_bounds(program.stages, Facts())
-        storage = Storage(self.schedule, program, bounds, {})
+        storage = Storage(self.schedule, program, bounds, self._given)
         self.placed, self.bounds = {x.stage: x for x in program.stages}, bounds
         self._buffers = {stage: storage.temporaries([stage]) for stage in self.placed}
+        self._buffers |= {self.schedule[x]: [y] for x, y in self._given.items() if self._is_given(x)}
+
+    def _is_given(self, tensor: Tensor) -> bool:
+        return (
+            tensor in self._given and not isinstance(tensor.op, PlaceholderOp) and self.schedule[tensor] in self.placed
+        )
 
     def runs(self, stage: Stage) -> bool:
         """Whether it has loops or statements of its own."""
@@ -64,6 +73,8 @@ class Outline:
         return stage in self.placed or not stage.is_inlined
 
     def scope(self, stage: Stage) -> str:
+        if any(map(self._is_given, stage.origin_op.outputs)):
+            return "global"
         return self.placed[stage].scope if stage in self.placed else stage.scope or "global"
 
     def colour(self, stage: Stage) -> str:
@@ -89,7 +100,7 @@ class Outline:
             size = f"{simplify_index(counts[0] * sum(x.dtype.itemsize for x in buffers), Facts())} B"
         levels = {var.level for var in self.bounds[self.placed[stage]].live}
         if self.scope(stage) == "shared":
-            return f"{size} per block" + ", double-buffered" * stage.is_doubled
+            return f"{size} per block" + ", twice that if double-buffered" * stage.is_doubled
         if self.scope(stage) == "local" and levels:
             return f"{size} per {'virtual ' * ('vthread' in levels)}thread"
         return size

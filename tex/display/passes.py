@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tex.arith.facts import Facts
-from tex.display.code import highlighted
+from tex.display.code import Code, highlighted
 from tex.display.diffs import Diff, diff
 from tex.display.markup import GREEN, RED, coloured, escape, folded, frame, note
 from tex.driver.devices import check_fits_target
@@ -17,7 +17,7 @@ from tex.driver.parameters import natural_arguments
 from tex.errors import ArgumentError, limited_depth, suggest
 from tex.passes import pipeline
 from tex.schedule.schedule import Schedule
-from tex.shown import Code, show
+from tex.shown import show
 from tex.target.target import Target
 from tex.tir.function import PrimFunc
 from tex.tir.text import distinct_names

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from tex.display.graphs import Graph
 from tex.display.loop_tree import draw_loops
@@ -18,14 +19,17 @@ from tex.schedule.stage import Stage
 from tex.te.tensor import PlaceholderOp
 from tex.tir.axis import IterVar
 
-_MOST_STAGES = 120  # in a picture that was not asked for
+_MOST_STAGES, _MOST_ARROWS = 120, 300  # in a picture that was not asked for
 
 
-def draw(thing: Schedule | Stage) -> Picture:
-    """A schedule's dataflow and loops, or the loops around a stage; and the order of the elements, if they are few."""
+def draw(thing: Schedule | Stage, args: Sequence[Any] | None = None) -> Picture:
+    """A schedule's dataflow and loops, or the loops around a stage; and the order of the elements, if they are few.
+
+    `args` matter only if they hold a tensor that other stages read, since all of it is then computed and stored.
+    """
     if not isinstance(thing, Schedule | Stage):
         raise ArgumentError(f"cannot draw this {type(thing).__name__}", fix="give a schedule s, or a stage s[C]")
-    outline = Outline(thing if isinstance(thing, Schedule) else thing.schedule)
+    outline = Outline(thing if isinstance(thing, Schedule) else thing.schedule, args)
     remarks = [f"The stages cannot be placed: {outline.problem}"] if outline.problem else []
     if isinstance(thing, Schedule):
         results = [thing[op] for op in thing.outputs[:2]]
@@ -37,7 +41,8 @@ def draw(thing: Schedule | Stage) -> Picture:
 
 
 def picture_html(thing: Schedule | Stage) -> str | None:
-    is_huge = isinstance(thing, Schedule) and len(thing.stages) > _MOST_STAGES
+    stages = (thing if isinstance(thing, Schedule) else thing.schedule).stages
+    is_huge = len(stages) > _MOST_STAGES or sum(len(x.op.input_tensors) for x in stages) > _MOST_ARROWS
     return None if is_huge else frame(draw(thing).html())
 
 

@@ -21,7 +21,7 @@ from tex.frontend.sizes import Sizes
 from tex.runtime.devices import device
 from tex.runtime.ndarray import NDArray, array, empty, from_dlpack, numpy_empty
 from tex.schedule.schedule import Schedule
-from tex.shown import Code, shown_by
+from tex.shown import shown_by
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.indices import as_list
@@ -104,7 +104,7 @@ class Jitted:
 
     def script(self) -> str:
         """Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
-        return Code(self._plan.script(), "python")
+        return self._plan.script()
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """With `out`, an array or one for each output, it fills those."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
 from typing import Any
 
@@ -54,6 +56,19 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
         )
 
 
+_watched: ContextVar[list[Device] | None] = ContextVar("watched", default=None)
+
+
+@contextmanager
+def watching_devices() -> Iterator[list[Device]]:
+    """The list gets the device of each call that this thread makes meanwhile."""
+    token = _watched.set(devices := list[Device]())
+    try:
+        yield devices
+    finally:
+        _watched.reset(token)
+
+
 class DeviceCall:
     """A running call. Its device is opened only once the host function has accepted the arguments."""
 
@@ -94,6 +109,8 @@ class DeviceCall:
     def run(self, entry: Any, records: bytes, count: int) -> bool:
         """Call a host function and say whether it failed. What a callback raised is left for `take_error`."""
         on_device[own := caller()] = self
+        if (devices := _watched.get()) is not None:
+            devices.append(self.device)
         try:
             return bool(entry(_services(), records, count)) or own in errors  # a release cannot report one
         finally:

@@ -14,7 +14,7 @@ from tex.runtime.backend import Backend, KernelInfo, Program
 from tex.runtime.backends.cuda import compiler
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.manifest import bad_file, digest, seal
-from tex.shown import Code, shown_by
+from tex.shown import shown_by
 
 _DEFAULT_ARCH = 80
 _SUFFIXES = {"cuda": ("ptx", "cu"), "opencl": ("cl",), "rocm": ("hip",), "hlsl": ("hlsl",)}
@@ -36,13 +36,13 @@ class DeviceModule:
         self._programs: dict[tuple[Backend, bool], Program] = {}
         self.reporter: Callable[[int, Mapping[str, object]], list[Any]] | None = None  # a copy leaves it behind
 
-    def get_source(self, fmt: str = "") -> Code:
+    def get_source(self, fmt: str = "") -> str:
         """The kernels as generated. For CUDA, `fmt="ptx"` compiles them for the target's architecture, or sm_80."""
         if fmt == "ptx" and self.type_key == "cuda":
-            return Code(self._ptx or compiler.ptx(self._source, _arch_number(self._arch)), "ptx")
+            return self._ptx or compiler.ptx(self._source, _arch_number(self._arch))
         if fmt not in ("", "cu", "cl", "cuda", "opencl", "hip", "hlsl"):
             raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
-        return Code(self._source, "hlsl" if self.type_key == "hlsl" else "cuda")
+        return self._source
 
     def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
         """What `Module.report` gives, for these kernels."""

@@ -17,7 +17,7 @@ from tex.runtime.function import Function
 from tex.runtime.packed import get_global_func
 from tex.runtime.timing import BenchmarkResult
 from tex.runtime.toolchain import find_compiler
-from tex.shown import Code, shown_by
+from tex.shown import shown_by
 
 _MAIN = "__tvm_main__"  # TVM's name for whichever function a call of the module runs
 
@@ -98,7 +98,7 @@ class Module:
             _by_name(dict.fromkeys([*self._all_functions().values(), *module._all_functions().values()]))
             self._imports.append(module)
 
-    def get_source(self, fmt: str = "") -> Code:
+    def get_source(self, fmt: str = "") -> str:
         """The C that runs on the CPU, or with `fmt="asm"` its assembly. Each function is a translation unit."""
         if fmt == "ll":
             warn("tex makes no LLVM IR: this is the C that it compiles")
@@ -109,8 +109,8 @@ class Module:
             )
         codes = map(generated_code, self._functions.values())
         if fmt in ("", "c"):
-            return Code("\n".join(x.source for x in codes), "c")
-        return Code("\n".join(find_compiler().assembly(x.source, x.flags) for x in codes), "gas")
+            return "\n".join(x.source for x in codes)
+        return "\n".join(find_compiler().assembly(x.source, x.flags) for x in codes)
 
     def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
         """For each kernel: its launch, its registers and occupancy, and how well it uses memory. It needs no GPU.

@@ -35,15 +35,15 @@ class _Scale(NamedTuple):
         return [10.0**power for power in range(self.low, math.floor(self.high) + 1, 1 + int(self.high - self.low) // 9)]
 
 
-def draw_roofline(roofline: Roofline, intensity: float, rates: Mapping[str, float]) -> Drawing:
-    """`rates` are operations a second. All contenders solve one problem, so they stand above each other."""
+def draw_roofline(roofline: Roofline, contenders: Mapping[str, tuple[float, float]]) -> Drawing:
+    """Each contender has its operations for each byte, and in a second."""
     peak, slopes = roofline.peak / 1e9, {"memory": roofline.memory_bandwidth / 1e9}
     if roofline.cache_bandwidth:
         slopes["cache"] = roofline.cache_bandwidth / 1e9
-    speeds = {name: rate / 1e9 for name, rate in rates.items()}
+    intensities, speeds = [x for x, _ in contenders.values()], [rate / 1e9 for _, rate in contenders.values()]
     ridges = [peak / slope for slope in slopes.values()]
-    x = _Scale.around([intensity / 1.5, intensity, min(ridges) / 8, max(ridges) * 4], _LEFT, _LEFT + _WIDTH)
-    y = _Scale.around([peak, slopes["memory"] * 10.0**x.low, *speeds.values()], _HEIGHT, 0)
+    x = _Scale.around([min(intensities) / 1.5, *intensities, min(ridges) / 8, max(ridges) * 4], _LEFT, _LEFT + _WIDTH)
+    y = _Scale.around([peak, slopes["memory"] * 10.0**x.low, *speeds], _HEIGHT, 0)
     drawing = Drawing(f"roofline of {shortened(roofline.device, 64)}", _LEFT + _WIDTH + 20, _HEIGHT + 40)
     _draw_axes(drawing, x, y)
 
@@ -68,7 +68,7 @@ def draw_roofline(roofline: Roofline, intensity: float, rates: Mapping[str, floa
         drawing.text(start[0] + 12, start[1] + offset, f"{name} {figure(slope)} GB/s", size=_SMALL, transform=turn)
 
     points = []
-    for place, (name, speed) in enumerate(speeds.items()):
+    for place, (name, intensity, speed) in enumerate(zip(contenders, intensities, speeds, strict=True)):
         colour = PALETTE[place % len(PALETTE)]
         drawing.line([(x(intensity), y(speed)), (x.end, y(speed))], colour, stroke_dasharray="1 3")
         drawing.add("circle", cx=x(intensity), cy=y(speed), r=4.5, fill=colour)

@@ -9,18 +9,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from tex.dtype import FLOAT32, FLOAT64
-from tex.errors import ArgumentError, TexError
+from tex.errors import ArgumentError
 from tex.runtime.library import num_threads
+from tex.runtime.ndarray import NDArray
 from tex.runtime.timing import BenchmarkResult
+from tex.timing.agreement import check_agreement
+from tex.timing.arrays import count_bytes
 from tex.timing.comparison import Comparison, Entry
-from tex.timing.contenders import CompiledKernel, Contender, PlainCallable, as_numbers, bytes_in
+from tex.timing.contenders import CompiledKernel, Contender, PlainCallable
 from tex.timing.problem import Kernel, Problem
 from tex.tir.indices import as_list
 from tex.tune.samples import count_operations
-from tex.tune.tolerance import difference_between, tolerance_for, tolerance_of
 
 _REST = 0.12  # seconds, in which the threads of the last contender stop spinning
-_TERMS = 4096  # that a sum is taken to have, where no declaration says
 
 
 def compare(
@@ -40,17 +41,18 @@ def compare(
     outputs too, or takes nothing. `out` has arrays like the outputs and `flops` counts one call's operations, for
     when no kernel's declaration tells.
     """
+    __tracebackhide__ = True
     _check_options(contenders, repeat, flops=flops, rtol=rtol, min_repeat_ms=min_repeat_ms)
     kernels = (Kernel.of(x) for x in contenders.values())
     problem = Problem.of(args, [] if out is None else as_list(out), next((x for x in kernels if x and x.outputs), None))
-    running, problems = dict[str, Contender](), list[Problem]()
+    running = {}
     for name, thing in contenders.items():
-        running[str(name)], own = _started(str(name), thing, problem)
-        problems.append(own)
-    problem = next((x for x in problems if x.results), problems[0])
-    producers = [name for name, x in running.items() if x.results]
-    for name in producers[1:] if check else ():
-        _check_agree(name, producers[0], running, problem, rtol)
+        running[str(name)] = _started(str(name), thing, problem)
+    first, *_ = running.values()
+    problem = next((x.problem for x in running.values() if x.problem.results), first.problem)
+    checked = {name: x for name, x in running.items() if x.results and check}
+    if checked:
+        check_agreement(checked, problem, rtol)
 
     times: dict[str, list[float]] = {name: [] for name in running}
     for _ in range(repeat):
@@ -58,15 +60,21 @@ def compare(
             time.sleep(_REST * (len(running) > 1 and num_threads() > 1))
             times[name].append(contender.seconds(min_repeat_ms / 1e3))
 
-    checked = producers if check and len(producers) > 1 else []
-    entries = {
-        name: Entry(BenchmarkResult(tuple(times[name]), x.device.emulated), x.device, name in checked)
-        for name, x in running.items()
-    }
-    results = running[producers[0]].results if producers else []
-    dtype = FLOAT64 if any(x.dtype is FLOAT64 for x in problem.results or results) else FLOAT32
-    operations = count_operations(problem.results, problem.sizes) if flops is None else flops
-    return Comparison(entries, operations, bytes_in([*problem.inputs, *(problem.outputs or results)]), dtype)
+    entries = {}
+    for name, x in running.items():
+        timing = BenchmarkResult(tuple(times[name]), x.device.emulated)
+        entries[name] = Entry(timing, x.device, name in checked and len(checked) > 1, *_work(x, problem, flops))
+    is_double = any(x.dtype == FLOAT64 for x in problem.results or first.results)
+    return Comparison(entries, FLOAT64 if is_double else FLOAT32)
+
+
+def _work(contender: Contender, main: Problem, flops: float | None) -> tuple[float, int]:
+    """Operations and bytes. Other inputs that are as large as the declared ones are those in another layout."""
+    own = contender.problem
+    if flops is None:
+        counted = main if not own.results and count_bytes(own.inputs) == count_bytes(main.inputs) else own
+        flops = count_operations(counted.results, counted.sizes)
+    return flops, count_bytes([*own.inputs, *(own.outputs or (x.values for x in contender.results))])
 
 
 def _check_options(contenders: object, repeat: object, **amounts: object) -> None:
@@ -81,7 +89,8 @@ def _check_options(contenders: object, repeat: object, **amounts: object) -> Non
             raise ArgumentError(f"{name} must be a number of at least 0, not {amount!r}")
 
 
-def _started(name: str, thing: Any, problem: Problem) -> tuple[Contender, Problem]:
+def _started(name: str, thing: Any, problem: Problem) -> Contender:
+    __tracebackhide__ = True
     function, *own = thing if isinstance(thing, tuple) and thing else (thing,)
     if not callable(function):
         fix = "give what tex.build or tex.jit returns, or a function"
@@ -92,27 +101,14 @@ def _started(name: str, thing: Any, problem: Problem) -> tuple[Contender, Proble
             problem = Problem.of(own, [] if kernel and kernel.outputs else problem.outputs, kernel)
         elif kernel and kernel.outputs and len(kernel.outputs) == len(problem.outputs):  # which may be of other dtypes
             problem = problem.with_dtypes_of(kernel)
-        return CompiledKernel(kernel, problem) if kernel else PlainCallable(function, problem), problem
+        return CompiledKernel(kernel, problem) if kernel else PlainCallable(function, problem)
     except ArgumentError as error:
         what = f"cannot run {name!r}: {error.what}"
         raise ArgumentError(what, at=error.at, why=error.why, fix=error.fix, kind=error.kind) from None
+    except Exception as error:
+        error.add_note(f"tex.compare was calling {name!r}, with {', '.join(map(_kind, problem.inputs)) or 'nothing'}")
+        raise
 
 
-def _check_agree(name: str, first: str, running: Mapping[str, Contender], problem: Problem, rtol: float | None) -> None:
-    def refusal(why: str) -> TexError:
-        fix = "mend the one that is wrong; rtol= allows for rounding, and check=False times them as they are"
-        return TexError(f"{name!r} does not agree with {first!r}", why=why, fix=fix, kind="results-differ")
-
-    got, wanted = running[name].results, running[first].results
-    if len(got) != len(wanted):
-        raise refusal(f"it gives {len(got)} result(s), and not {len(wanted)}")
-    if rtol is None:
-        dtypes = {x.dtype for x in (*got, *wanted) if x.dtype.is_float}
-        declared = tolerance_of(problem.results, problem.sizes)
-        rtol = max(declared, tolerance_for(dtypes, 1 if problem.results else _TERMS))
-    labels = [x.name for x in problem.results] if len(problem.results) == len(got) else ["result"] * len(got)
-    for label, ours, theirs in zip(labels, got, wanted, strict=True):
-        if ours.shape != theirs.shape:
-            raise refusal(f"its {label} has the shape {ours.shape}, and not {theirs.shape}")
-        if difference := difference_between(label, as_numbers(ours), as_numbers(theirs), rtol):
-            raise refusal(difference)
+def _kind(x: object) -> str:
+    return "a NumPy array" if isinstance(x, NDArray) or type(x).__name__ == "ndarray" else f"a {type(x).__name__}"

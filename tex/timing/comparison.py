@@ -22,13 +22,25 @@ class Entry(NamedTuple):
     timing: BenchmarkResult
     device: Device
     is_checked: bool  # against another contender
+    flops: float  # 0 if they are not known
+    bytes: int
+
+    @property
+    def seconds(self) -> float:
+        return max(self.timing.median, 1e-12)
+
+    @property
+    def has_a_roof(self) -> bool:
+        return bool(self.flops and self.bytes) and not self.timing.emulated
 
 
 class Comparison(Mapping[str, BenchmarkResult]):
     """The timing of each contender, by its name. `flops` and `bytes` are the operations and the data of one call."""
 
-    def __init__(self, entries: Mapping[str, Entry], flops: float, nbytes: int, dtype: DType) -> None:
-        self._entries, self.flops, self.bytes, self._dtype = entries, flops, nbytes, dtype
+    def __init__(self, entries: Mapping[str, Entry], dtype: DType) -> None:
+        self._entries, self._dtype = entries, dtype
+        main = next((x for x in entries.values() if x.flops), next(iter(entries.values())))
+        self.flops, self.bytes = main.flops, main.bytes
 
     def __getitem__(self, name: str) -> BenchmarkResult:
         return self._entries[name].timing
@@ -39,23 +51,20 @@ class Comparison(Mapping[str, BenchmarkResult]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def _seconds(self, name: str) -> float:
-        return max(self[name].median, 1e-12)
-
     @property
     def _no_roofline(self) -> str:
         """Why there is none, if so."""
+        if any(x.has_a_roof for x in self._entries.values()):
+            return ""
         if not self.flops:
             return "no operations were counted, so give flops="
-        if not self.bytes:
-            return "no contender takes or returns an array"
-        return "an emulator has no limits worth knowing" * all(x.emulated for x in self.values())
+        return "an emulator has no limits worth knowing" if self.bytes else "no contender takes or returns an array"
 
     @cached_property
     def rooflines(self) -> dict[Device, Roofline]:
         """Of each real device that ran a contender. Measuring one takes a second or two."""
-        devices = (x.device for x in self._entries.values() if not x.timing.emulated and not self._no_roofline)
-        return {x: measure_roofline(x, self._dtype, self.bytes) for x in dict.fromkeys(devices)}
+        devices = dict.fromkeys(x.device for x in self._entries.values() if x.has_a_roof)
+        return {device: measure_roofline(device, self._dtype, self.bytes) for device in devices}
 
     def plot(self) -> Picture:
         """The contenders under the roofline of each device."""
@@ -63,20 +72,30 @@ class Comparison(Mapping[str, BenchmarkResult]):
             raise ArgumentError("there is no roofline to plot", why=self._no_roofline)
         panels = []
         for device, roofline in self.rooflines.items():
-            rates = {name: self.flops / self._seconds(name) for name, x in self._entries.items() if x.device == device}
-            panels.append(draw_roofline(roofline, self.flops / self.bytes, rates))
+            own = {name: x for name, x in self._entries.items() if x.has_a_roof and x.device == device}
+            panels.append(
+                draw_roofline(roofline, {name: (x.flops / x.bytes, x.flops / x.seconds) for name, x in own.items()})
+            )
         return Picture(panels)
 
     def _columns(self) -> dict[str, list[str]]:
-        first, *_ = seconds = [*map(self._seconds, self)]
-        columns = {"": [name + " *" * x.emulated for name, x in self.items()], "median": [*map(duration, seconds)]}
-        columns["min – max"] = [f"{duration(x.min)} – {duration(x.max)}" for x in self.values()]
-        columns["speed-up"] = [f"{figure(first / x)}×" for x in seconds]
-        if self.flops:
-            columns["GFLOP/s"] = [figure(self.flops / x / 1e9) for x in seconds]
-        if self.bytes:
-            columns["GB/s"] = [figure(self.bytes / x / 1e9) for x in seconds]
-        return columns
+        first, *_ = entries = list(self._entries.values())
+        columns = {
+            "": [name + " *" * x.emulated for name, x in self.items()],
+            "median": [duration(x.seconds) for x in entries],
+            "min – max": [f"{duration(x.min)} – {duration(x.max)}" for x in self.values()],
+            "speed-up": [f"{figure(first.seconds / x.seconds)}×" for x in entries],
+            "GFLOP/s": [figure(x.flops / x.seconds / 1e9) * bool(x.flops) for x in entries],
+            "GB/s": [figure(x.bytes / x.seconds / 1e9) * bool(x.bytes) for x in entries],
+        }
+        return {title: cells for title, cells in columns.items() if any(cells) or not title}
+
+    def _share_of_roof(self, x: Entry) -> str:
+        return (
+            f"{x.flops / x.seconds / self.rooflines[x.device].attainable(x.flops / x.bytes):.0%}"
+            if x.has_a_roof
+            else ""
+        )
 
     def _remarks(self) -> list[str]:
         unchecked = [name for name, x in self._entries.items() if not x.is_checked]
@@ -102,9 +121,7 @@ class Comparison(Mapping[str, BenchmarkResult]):
         if self._no_roofline:
             picture, remarks = "", [*remarks, f"There is no roofline: {self._no_roofline}."]
         else:
-            roofs = {device: x.attainable(self.flops / self.bytes) for device, x in self.rooflines.items()}
-            shares = ((self.flops / self._seconds(name), roofs.get(x.device)) for name, x in self._entries.items())
-            columns["of the roof"] = [f"{rate / roof:.0%}" if roof else "" for rate, roof in shares]
+            columns["of the roof"] = [*map(self._share_of_roof, self._entries.values())]
             picture = self.plot().html()
             remarks.insert(0, f"A call does {self.flops:,.0f} operations on {size(self.bytes)}.")
         return frame(table([*columns], zip(*columns.values(), strict=True)), note(" ".join(remarks)), picture)

@@ -3,67 +3,96 @@
 from __future__ import annotations
 
 import inspect
-import numbers
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tex.dtype import BFLOAT16
 from tex.errors import ArgumentError
+from tex.runtime.device_code import watching_devices
 from tex.runtime.devices import Device, cpu
-from tex.runtime.ndarray import NDArray, array, empty, from_dlpack
+from tex.runtime.ndarray import NDArray
 from tex.runtime.timing import measure
+from tex.timing.arrays import Result, copy_on, device_of, is_array, own_copy
 from tex.timing.problem import Kernel, Problem
 
-_UNWRITTEN = 77  # in an output that cannot hold NaN
+_MARKS = 77, 0  # that outputs are filled with, in turn
 
 
 class Contender:
-    """Making one runs it once. `results` are what it computed; a callable that returns nothing has none."""
+    """Making one runs it. `results` are what it computed; a callable that returns no numbers has none."""
 
+    problem: Problem
     device: Device
-    results: list[NDArray]
+    results: list[Result]
+    unwritten: tuple[int, tuple[int, ...]] | None = None  # an output, and an element that it left as it was
 
     def seconds(self, least: float) -> float:
         """Of one call, from as many as fill `least` seconds."""
         raise NotImplementedError
+
+    def _fill(self, outputs: Sequence[Any], call: Callable[[], object]) -> None:
+        """An element that is left alone keeps every mark. Mostly, the first call shows that there is none."""
+        kept: list[Any] = [True] * len(outputs)
+        for mark in _MARKS:
+            for output in outputs:
+                output[...] = mark
+            call()
+            self.results = [result for x in outputs if (result := Result.of(x))]
+            kept = [was & (x.values == x.values.dtype.type(mark)) for was, x in zip(kept, self.results, strict=True)]
+            if not any(map(np.any, kept)):
+                return
+        place = next(place for place, x in enumerate(kept) if np.any(x))
+        self.unwritten = place, tuple(map(int, np.argwhere(kept[place])[0]))
 
 
 class CompiledKernel(Contender):
     """It is timed as `time_evaluator` does: from C, or by the GPU's own events."""
 
     def __init__(self, kernel: Kernel, problem: Problem) -> None:
-        self._function, self.device = kernel.function, _device_for(kernel, problem.inputs)
         if not problem.outputs:
             what = f"cannot tell which arguments of {kernel.function.entry.signature} are its outputs"
             raise ArgumentError(what, why="it was loaded or copied", fix="give arrays like them, with out=")
-        self.results = [_unwritten(x, self.device) for x in problem.outputs]
-        inputs = [array(_as_array(x), self.device) if _is_array(x) else x for x in problem.inputs]
-        self._args = kernel.arguments(inputs, self.results)
-        self._function(*self._args)
+        kind = kernel.function.entry.device
+        self.device = next((x for x in map(device_of, problem.inputs) if x.kind == kind), Device(kind, 0))
+        inputs, outputs = ([copy_on(self.device, x) for x in group] for group in (problem.inputs, problem.outputs))
+        self.problem, self._function, self._args = problem, kernel.function, kernel.arguments(inputs, outputs)
+        self._fill(outputs, partial(self._function.run, self._args))
 
     def seconds(self, least: float) -> float:
         return self._function.time(self._args, 1, 1, least, lambda: None).mean
 
 
 class PlainCallable(Contender):
-    """It takes the inputs and returns the results; or also takes the outputs, and fills them; or takes nothing."""
+    """It takes the inputs and returns the results; or also takes the outputs, and fills them; or takes nothing.
+
+    If it hands its arguments on to a kernel that refuses them, the next way to call it is tried.
+    """
 
     def __init__(self, function: Callable[..., Any], problem: Problem) -> None:
-        inputs = [np.asarray(array(x)) if isinstance(x, np.ndarray | NDArray) else x for x in problem.inputs]
-        outputs = [_unwritten(x, cpu()) for x in problem.outputs]
-        ways = [inputs, [*inputs, *map(np.asarray, outputs)], []]
-        if (args := next((way for way in ways if _takes(function, way)), None)) is None:
-            what = f"it takes {inspect.signature(function)}, and there are {len(inputs)} input(s)"
-            raise ArgumentError(what, fix="give the inputs after the dict, as in tex.compare({...}, a, b)")
-        self._function, self._args = function, args
-        returned = function(*args)
-        parts = returned if isinstance(returned, tuple | list) else [] if returned is None else [returned]
-        found = outputs if args is ways[1] and outputs else [*map(_as_array, parts)]
-        self.device = next((x.device for x in found if x.device.kind != "cpu"), cpu())
-        self.results = [array(x) for x in found]  # it may return one array every time, and so may the next contender
+        __tracebackhide__ = True
+        self.problem, self._function, refusals = problem, function, list[ArgumentError]()
+        for inputs, outputs in (way for way in _ways_to_call(problem) if _takes(function, [*way[0], *way[1]])):
+            self._args, returned = [*inputs, *outputs], None
+            try:
+                with watching_devices() as devices:
+                    if outputs:
+                        self._fill(outputs, partial(function, *self._args))
+                    else:
+                        returned = _parts(function(*self._args), len(problem.outputs))
+                        self.results = [result for x in returned if (result := Result.of(x))]
+            except ArgumentError as error:
+                refusals.append(error)
+                continue
+            devices += map(device_of, [*self._args, *(returned or ())])
+            self.device = next((x for x in devices if x.kind != "cpu"), cpu())
+            return
+        if refusals:
+            raise refusals[0]
+        what = f"it takes {inspect.signature(function)}, and there are {len(problem.inputs)} input(s)"
+        raise ArgumentError(what, fix="give the inputs after the dict, as in tex.compare({...}, a, b)")
 
     def seconds(self, least: float) -> float:
         return measure(self._run, 1, 1, least, lambda: self._run(1))[0]
@@ -76,6 +105,17 @@ class PlainCallable(Contender):
         return time.perf_counter() - start
 
 
+def _ways_to_call(problem: Problem) -> Iterator[tuple[list[Any], list[Any]]]:
+    """Inputs and outputs: on the host, then on the device of the user's own arrays of tex's, and then none."""
+    devices = [x.device for x in problem.inputs if isinstance(x, NDArray)]
+    copies: list[Callable[[Any], Any]] = [own_copy, *(partial(copy_on, device) for device in devices[:1])]
+    for copy in copies:
+        yield [*map(copy, problem.inputs)], []
+        if problem.outputs:
+            yield [*map(copy, problem.inputs)], [*map(copy, problem.outputs)]
+    yield [], []
+
+
 def _takes(function: Callable[..., Any], args: Sequence[object]) -> bool:
     try:
         inspect.signature(function).bind(*args)
@@ -86,34 +126,10 @@ def _takes(function: Callable[..., Any], args: Sequence[object]) -> bool:
     return True
 
 
-def _is_array(x: object) -> bool:
-    return hasattr(x, "shape") and not isinstance(x, numbers.Number | np.generic)
-
-
-def _as_array(x: Any) -> NDArray:
-    """A number, or an array of any library, where it is."""
-    if isinstance(x, np.ndarray) or not (hasattr(x, "__dlpack__") or hasattr(x, "__cuda_array_interface__")):
-        return array(x)
-    return from_dlpack(x.detach().contiguous() if hasattr(x, "detach") else x)
-
-
-def _unwritten(like: Any, device: Device) -> NDArray:
-    """So that an element that a contender forgets cannot be right by luck."""
-    template = _as_array(like)
-    result = empty(template.shape, template.dtype, device)
-    result[:] = np.nan if template.dtype.is_float else _UNWRITTEN
-    return result
-
-
-def _device_for(kernel: Kernel, inputs: Sequence[Any]) -> Device:
-    kind = kernel.function.entry.device
-    return next((x.device for x in inputs if isinstance(x, NDArray) and x.device.kind == kind), Device(kind, 0))
-
-
-def as_numbers(x: NDArray) -> np.ndarray[Any, Any]:
-    return np.asarray(x, "float32" if x.dtype is BFLOAT16 else None)
-
-
-def bytes_in(things: Sequence[Any]) -> int:
-    arrays = (_as_array(x) if not isinstance(x, np.ndarray) else x for x in things if _is_array(x))
-    return sum(int(np.prod(x.shape)) * x.dtype.itemsize for x in arrays)
+def _parts(returned: Any, expected: int) -> list[Any]:
+    """A list of numbers is one result, unless there are just that many to give."""
+    if isinstance(returned, Mapping):
+        return list(returned.values())
+    if isinstance(returned, list) and not (len(returned) == expected > 1 or any(map(is_array, returned))):
+        return [returned]
+    return list(returned) if isinstance(returned, tuple | list) else [returned]

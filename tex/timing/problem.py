@@ -81,7 +81,9 @@ class Problem(NamedTuple):
 
     def with_dtypes_of(self, kernel: Kernel) -> Problem:
         """Kernels may differ in the precision of their results."""
-        outputs = [empty(like.shape, x.dtype.element) for x, like in zip(kernel.outputs, self.outputs, strict=True)]
+        outputs = [
+            empty(tuple(like.shape), x.dtype.element) for x, like in zip(kernel.outputs, self.outputs, strict=True)
+        ]
         return self._replace(outputs=outputs)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from tex.errors import ArgumentError, Span, TexError
 from tex.imports import Import
-from tex.shown import Code, show, shown_by
+from tex.shown import show, shown_by
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, Var
 from tex.tir.node import show as text_of
@@ -90,7 +90,7 @@ class PrimFunc:
         return text_of(self)
 
     def script(self, **styles: object) -> str:
-        return Code(repr(self), "python")
+        return repr(self)
 
     def show(self, **styles: object) -> None:
         show(self)
@@ -140,7 +140,7 @@ class IRModule(Mapping[str, PrimFunc]):
         return "\n\n".join(function.definition(name) for name, function in self.items())
 
     def script(self, **styles: object) -> str:
-        return Code(repr(self), "python")
+        return repr(self)
 
     def show(self, **styles: object) -> None:
         show(self)

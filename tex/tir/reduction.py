@@ -135,6 +135,15 @@ def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., A
     return Reducer(fcombine, fidentity, name)
 
 
+def plain_reducer(combiner: CommReducer) -> type[Expr] | None:
+    """Add, Min or Max, if that is all it does, whatever it is called."""
+    first, *others = combiner.result
+    is_plain = (
+        not others and isinstance(first, Add | Min | Max) and {first.a, first.b} == {*combiner.lhs, *combiner.rhs}
+    )
+    return type(first) if is_plain else None
+
+
 def _extremes(dtype: DType) -> tuple[float, float]:
     return (-math.inf, math.inf) if dtype.is_float else dtype.limits
 

@@ -22,21 +22,19 @@ def find_difference(sample: Sample, got: Sequence[np.ndarray], wanted: Sequence[
     return next(filter(None, (difference_between(x.name, ours, theirs, tolerance) for x, ours, theirs in arrays)), "")
 
 
-def difference_between(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> str:
-    if "f" in (ours.dtype.kind, theirs.dtype.kind):
-        sizes = np.abs(theirs[np.isfinite(theirs)].astype("float64"))
-        wrong, spared = ~np.isclose(ours, theirs, tolerance, tolerance * _typical(sizes), equal_nan=True), 0
+def difference_between(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float, loosest: float = math.inf) -> str:
+    """A few results may all be small by chance, and their errors not; so their margin is wider, up to `loosest`."""
+    if {ours.dtype.kind, theirs.dtype.kind} & {"f", "c"}:
+        sizes = np.abs(theirs[np.isfinite(theirs)] * np.float64(1))
+        share = tolerance if sizes.size >= 16 else max(tolerance, min(16 * tolerance, loosest))
+        margin = share * float(sizes.mean()) if sizes.size else 0
+        wrong, spared = ~np.isclose(ours, theirs, tolerance, margin, equal_nan=True), 0
     else:  # sums in another order may tip a few roundings or comparisons
         wrong, spared = np.asarray(ours != theirs), theirs.size // 1000 if tolerance else 0
     if wrong.sum() <= spared:
         return ""
     place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
     return f"{name}{list(place)} is {ours[place]!s}, and should be {theirs[place]!s}"
-
-
-def _typical(sizes: np.ndarray) -> float:
-    """A few results may all be small by chance, and their errors not."""
-    return float(sizes.mean()) * (1 if sizes.size >= 16 else 16) if sizes.size else 0
 
 
 def tolerance_of(results: Sequence[Tensor], values: Mapping[Var, float]) -> float:

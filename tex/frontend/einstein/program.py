@@ -16,6 +16,7 @@ from tex.frontend.einstein.parser import parse
 from tex.frontend.einstein.statements import declare_stages
 from tex.frontend.einstein.text import brief, plain
 from tex.frontend.einstein.wrapper import Wrapper, is_wrapper, parse_wrapper
+from tex.shown import shown_by
 from tex.te.tensor import Tensor
 
 
@@ -31,6 +32,8 @@ class Program:
     blend: str
     options: list[str]  # what follows `## @:` in the wrapper
     wrapper: str  # one line, from which `tex.einstein(wrapper, blend=blend)` makes this program again
+
+    _repr_latex_ = shown_by("formulas:program_latex")
 
 
 @limited_depth()
