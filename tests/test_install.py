@@ -95,6 +95,12 @@ def test_the_main_job_runs(environment, route):
     assert (installed.folder / "twice.h").is_file()
 
 
+def test_the_manuals_commands(environment, project):
+    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "install.md").read_text("utf-8"), re.DOTALL)
+    programs = f"{environment(*BY_PIP).python.parent}:{Path(shutil.which('cc')).parent}"
+    assert "tex-compiler[onnx]" in run("/bin/sh", "-ec", commands, cwd=project, PATH=programs)
+
+
 def test_a_type_checker_sees_the_types(environment):
     installed = environment(*BY_PIP)
     (installed.folder / "typed.py").write_text(

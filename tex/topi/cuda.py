@@ -13,6 +13,7 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 from tex.autoschedule.gpu_products import ENOUGH_BLOCKS, on_plain_cores
+from tex.autoschedule.graph import ceil_div
 from tex.errors import ScheduleError
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.schedule.stage import Stage
@@ -21,7 +22,7 @@ from tex.te.tensor import Tensor
 from tex.topi.automatic import NAMES, for_gpu
 from tex.topi.convolution import conv2d_nchw
 from tex.topi.gpu_products import is_one_product, of_convolution, of_matrices
-from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, prepare
+from tex.topi.graphs import Graph, accumulator, estimate, even_tile, prepare
 from tex.topi.tensor_cores import on_tensor_cores
 
 __all__ = [

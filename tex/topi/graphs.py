@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tex.autoschedule.graph import ceil_div
 from tex.errors import ScheduleError, user_line
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
@@ -64,10 +65,6 @@ def packed_copy(s: Schedule, tensor: Tensor, reader: Tensor, order: Sequence[int
     packed: Tensor = s.cache_write(copy, "local")
     s[copy].compute_inline()
     return packed
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def estimate(extent: Expr, guess: int = 1024) -> int:

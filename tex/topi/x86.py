@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tex.autoschedule.graph import ceil_div
 from tex.runtime.library import num_threads
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.cpu import InstructionSet
@@ -15,7 +16,7 @@ from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE
 from tex.topi.automatic import NAMES, for_cpu
-from tex.topi.graphs import Graph, accumulator, ceil_div, estimate, even_tile, packed_copy, prepare
+from tex.topi.graphs import Graph, accumulator, estimate, even_tile, packed_copy, prepare
 
 globals().update(dict.fromkeys(NAMES, for_cpu))
 

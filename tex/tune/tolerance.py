@@ -22,7 +22,9 @@ def find_difference(sample: Sample, got: Sequence[np.ndarray], wanted: Sequence[
     return next(filter(None, (difference_between(x.name, ours, theirs, tolerance) for x, ours, theirs in arrays)), "")
 
 
-def difference_between(name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float, loosest: float = math.inf) -> str:
+def difference_between(
+    name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float, loosest: float = math.inf
+) -> str:
     """A few results may all be small by chance, and their errors not; so their margin is wider, up to `loosest`."""
     if {ours.dtype.kind, theirs.dtype.kind} & {"f", "c"}:
         sizes = np.abs(theirs[np.isfinite(theirs)] * np.float64(1))
