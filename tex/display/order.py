@@ -19,7 +19,7 @@ from tex.tir.conditions import conjoin, is_inside
 from tex.tir.expr import EQ, ONE, ZERO, Expr, IntImm, Var
 from tex.tir.stmt import ForKind
 
-MOST_ROWS = MOST_COLUMNS = 32
+_MOST_ROWS = _MOST_COLUMNS = 32
 _MOST_ITERATIONS = 1 << 16
 
 
@@ -53,7 +53,7 @@ def find_order(outline: Outline, stage: Stage) -> Order | None:
     shape = [int(x) for x in placed.op.shape]
     *others, rows, columns = [1, 1, *(extent for extent in shape if extent != 1)]
     counters = list(_counters(outline, placed))
-    if math.prod(others) != 1 or not (0 < rows <= MOST_ROWS and 0 < columns <= MOST_COLUMNS):
+    if math.prod(others) != 1 or not (0 < rows <= _MOST_ROWS and 0 < columns <= _MOST_COLUMNS):
         return None
     if not all(isinstance(limit, IntImm) for x in counters for limit in (x.start, x.extent)):
         return None
@@ -61,7 +61,7 @@ def find_order(outline: Outline, stage: Stage) -> Order | None:
     if not 0 < (count := math.prod(extents)) <= _MOST_ITERATIONS:
         return None
 
-    positions = np.indices(extents).reshape(len(extents), count)
+    positions = [np.arange(count) // math.prod(extents[place + 1 :]) % extent for place, extent in enumerate(extents)]
     values = {x.var: int(x.start) + position for x, position in zip(counters, positions, strict=True)}
     condition, indices = _element(outline, placed)
     known = [evaluate(x, values) for x in (condition, *indices)]
@@ -94,9 +94,8 @@ def _counters(outline: Outline, placed: Placed) -> Iterator[_Counter]:
     for owner, leaf in [*placed.loops_around(), *((placed, leaf) for leaf in bounds.loops.leaves)]:
         loops, mark = outline.bounds[owner].loops, owner.stage.marks.get(leaf)
         if leaf not in loops.threads:
-            divides = (
-                mark is ForKind.PARALLEL and loops.extents[leaf] is not ONE and not is_divided and not bounds.kernel
-            )
+            is_parallel = mark is ForKind.PARALLEL and loops.extents[leaf] is not ONE and not bounds.kernel
+            divides = is_parallel and not is_divided
             is_divided |= divides
             extent = ONE if owner is placed and leaf.kind is AxisKind.REDUCE else loops.extents[leaf]
             role = "thread" if divides else "lane" if mark is ForKind.VECTORIZED else "step"
@@ -104,9 +103,8 @@ def _counters(outline: Outline, placed: Placed) -> Iterator[_Counter]:
     chosen = store_predicate(placed, bounds, bounds.loops.at(bounds.loops.variables)).variables
     roles = {"blockIdx": "block", "threadIdx": "thread", "vthread": "step"}  # virtual threads take turns innermost
     for var in sorted(bounds.kernel.values(), key=lambda var: var.tag, reverse=True):
-        yield _Counter(
-            var, ONE if var in bounds.loops.team.keys() - chosen else bounds.live.get(var, ONE), roles[var.level]
-        )
+        extent = ONE if var in bounds.loops.team.keys() - chosen else bounds.live.get(var, ONE)  # a team stores once
+        yield _Counter(var, extent, roles[var.level])
 
 
 def _element(outline: Outline, placed: Placed) -> tuple[Expr, list[Expr]]:

@@ -58,13 +58,10 @@ class Outline:
         bounds = infer_bounds(program.stages, Facts())
         storage = Storage(self.schedule, program, bounds, self._given)
         self.placed, self.bounds = {x.stage: x for x in program.stages}, bounds
-        self._buffers = {stage: storage.temporaries([stage]) for stage in self.placed}
-        self._buffers |= {self.schedule[x]: [y] for x, y in self._given.items() if self._is_given(x)}
-
-    def _is_given(self, tensor: Tensor) -> bool:
-        return (
-            tensor in self._given and not isinstance(tensor.op, PlaceholderOp) and self.schedule[tensor] in self.placed
-        )
+        self._buffers = {
+            stage: [storage.buffers[x] for x in stage.origin_op.outputs if x in storage.buffers]
+            for stage in self.placed
+        }
 
     def runs(self, stage: Stage) -> bool:
         """Whether it has loops or statements of its own."""
@@ -73,7 +70,7 @@ class Outline:
         return stage in self.placed or not stage.is_inlined
 
     def scope(self, stage: Stage) -> str:
-        if any(map(self._is_given, stage.origin_op.outputs)):
+        if any(x in self._given for x in stage.origin_op.outputs):
             return "global"
         return self.placed[stage].scope if stage in self.placed else stage.scope or "global"
 
@@ -109,14 +106,12 @@ class Outline:
         extents = self.bounds[self.placed[stage]].loops.extents if stage in self.placed else {}
         is_known = axis in extents or stage.position is None  # an attached stage computes less than it declares
         extent = str(extents.get(axis, axis.dom.extent)) if is_known else "?"
-        if axis in stage.bindings:
-            kind = stage.bindings[axis].thread_tag
-        else:
-            kind = (
-                "tensorized"
-                if axis in stage.intrinsics
-                else stage.marks[axis].name.lower()
-                if axis in stage.marks
-                else ""
-            )
-        return Loop(axis.name, extent, kind, axis.kind in (AxisKind.REDUCE, AxisKind.MIXED))
+        return Loop(axis.name, extent, _kind(stage, axis), axis.kind in (AxisKind.REDUCE, AxisKind.MIXED))
+
+
+def _kind(stage: Stage, axis: IterVar) -> str:
+    if axis in stage.bindings:
+        return stage.bindings[axis].thread_tag
+    if axis in stage.intrinsics:
+        return "tensorized"
+    return stage.marks[axis].name.lower() if axis in stage.marks else ""
