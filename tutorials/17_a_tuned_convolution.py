@@ -34,7 +34,8 @@ operands = images, network[0].weight, network[0].bias
 # %% [markdown]
 # ## Declare the block
 #
-# It is lesson 10's convolution, and one more stage.
+# It is lesson 10's convolution, and one more stage. An operator names its inputs after the function's parameters. We do
+# the same, as knobs refer to tensors by name.
 
 
 # %%
@@ -50,7 +51,7 @@ def block(image, weights, bias):
     return te.compute(sums.shape, lambda n, f, y, x: te.max(sums[n, f, y, x] + bias[f], 0), name="Out")
 
 
-inputs = [te.placeholder(x.shape, name=name) for x, name in zip(operands, ["Image", "Weights", "Bias"], strict=True)]
+inputs = [te.placeholder(x.shape, name=name) for x, name in zip(operands, ["image", "weights", "bias"], strict=True)]
 Out = block(*inputs)
 tex.show(Out.op.input_tensors[0].op, Out.op)
 
