@@ -119,7 +119,8 @@ def test_each_missing_extra_gives_a_line_that_installs_it(environment):
     assert said.keys() == extras.keys() - {"bench", "test", "lint"}
     for extra, messages in said.items():
         for message in messages:
-            assert f'{installed.python} -m pip install "tex-compiler[{extra}]"' in message
+            python = re.escape(str(installed.python))  # the script `tex` may run it as python3.11
+            assert re.search(rf'{python}[\d.]* -m pip install "tex-compiler\[{extra}\]"', message)
     installed.follow(said["opencl"][0], "opencl")
     run(installed.python, "-c", "import pyopencl")
 
