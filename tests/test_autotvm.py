@@ -166,3 +166,12 @@ def test_the_auto_scheduler_tunes_resumes_and_prints(tmp_path):
         auto_scheduler.SearchTask(declared, (8,), target="llvm").apply_best(log)
     with refused("bad-argument", "cannot read"):
         task.apply_best(tmp_path / "missing")
+
+
+def test_results_made_by_hand_need_no_date():
+    task = autotvm.task.create("tests/product", args=(8, "float32"), target="llvm")
+    inputs = [autotvm.MeasureInput(task.target, task, task.config_space.get(index)) for index in range(3)]
+    pairs = [
+        (x, autotvm.MeasureResult((seconds,), 0, None, None)) for x, seconds in zip(inputs, (3, 1, 2), strict=True)
+    ]
+    assert autotvm.apply_history_best(pairs).query(task.target, task.workload).index == 1

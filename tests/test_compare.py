@@ -89,7 +89,9 @@ def test_the_tolerance_follows_the_dtype_or_the_user():
     with refused("results-differ"):
         compare(near, x)
     with refused("results-differ", r"result\[0\] is 1, and should be 0"):
-        compare({"i": lambda: np.arange(5000), "j": lambda: np.arange(5000).clip(1)})
+        compare({"i": lambda: np.arange(5000), "j": lambda: np.arange(5000).clip(1)}, rtol=1e-6)
+    with refused("results-differ"):  # the mask's size must not excuse the rest
+        compare({"right": lambda: np.where(x > 1.8, x, -1e9), "wrong": lambda: np.where(x > 1.8, -x, -1e9)}, rtol=1e-6)
 
 
 def test_no_tolerance_hides_a_wrong_product_of_halves():

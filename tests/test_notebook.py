@@ -1,6 +1,7 @@
 """What each object shows in a notebook."""
 
 import html
+import pickle
 import re
 from xml.etree import ElementTree
 
@@ -130,6 +131,12 @@ def test_highlighting_keeps_the_text():
         assert "<span" in (page := thing._repr_html_())
         assert "".join(ElementTree.fromstring(page).itertext()) == text.rstrip("\n")
     assert "__global__" in words(func._repr_html_()).partition("the host's code")[0]
+
+
+def test_a_lowered_function_is_copied_without_its_tensors():
+    Z = te.compute((9,), lambda i: X[i], attrs={"anything": lambda: 1})
+    lowered = tex.lower(te.create_schedule(Z.op))
+    assert pickle.loads(pickle.dumps(lowered))._repr_html_() == lowered._repr_html_()
 
 
 def test_a_diff_has_the_lines_that_changed():

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -32,7 +32,7 @@ from tex.testing import refused
 days, tanks = 30, 16
 Inflow = te.placeholder((days, tanks), name="Inflow")
 State = te.placeholder((days, tanks), name="State")
-First = te.compute((1, tanks), lambda _, i: Inflow[0, i], name="First")
+First = te.compute((1, tanks), lambda t, i: Inflow[0, i], name="First")
 Next = te.compute((days, tanks), lambda t, i: 0.9 * State[t - 1, i] + Inflow[t, i], name="Next")
 Level = te.scan(First, Next, State, inputs=[Inflow], name="Level")
 

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -37,7 +37,7 @@ print(untuned.config)
 # sums that stays in registers, as in lesson 9. Set one by hand, and the scheduler fits the rest around it.
 
 # %%
-tex.show(tex.jit([A, B], C, config={"C.vectors": 3}).script(), language="python")
+tex.show(tex.jit([A, B], C, config={"C.vectors": 1}).script(), language="python")
 
 # %% [markdown]
 # ## A search

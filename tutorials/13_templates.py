@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -63,7 +63,7 @@ tuner.tune(
     measure_option=autotvm.measure_option("local", autotvm.LocalRunner(min_repeat_ms=5)),
     callbacks=[autotvm.callback.log_to_file(folder / "template.log"), autotvm.callback.progress_bar(10)],
 )
-print(tuner.best_config, f"{tuner.best_flops / 1e9:.1f} GFLOP/s")
+print({knob: tuner.best_config[knob] for knob in task.config_space.space_map})
 
 # %% [markdown]
 # Inside `apply_history_best`, a call of the template gets the best config in the log. Outside, each knob takes its

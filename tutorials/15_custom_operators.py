@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -144,4 +144,5 @@ with refused("argument-mismatch"):
     in_c(x.astype("float64"))
 
 # %% [markdown]
-# **Try it:** put a `print(p, c, total)` in `distances`, and run the graph with `func_type="pyfunc"`.
+# **Try it:** put a `print(p, c, total)` in `distances`, and run the graph with `func_type="pyfunc"`. Why does
+# the cell after that one then have no gradient?

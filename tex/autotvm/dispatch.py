@@ -16,7 +16,6 @@ from tex.autotvm.workloads import Workload, serialize_args
 from tex.errors import ArgumentError, DeviceError
 from tex.target.target import Target
 from tex.tune.keys import device_key
-from tex.tune.records import Record
 
 logger = logging.getLogger("autotvm")
 Pair = tuple[MeasureInput, MeasureResult]
@@ -92,13 +91,13 @@ class ApplyHistoryBest(DispatchContext):
     """
 
     def __init__(self, records: Any) -> None:
-        self._trials: dict[Workload, list[tuple[Record, Pair]]] = {}
+        self._pairs: dict[Workload, list[Pair]] = {}
         self._given: dict[tuple[str, Workload], ConfigSpace] = {}
         self.load(records)
 
     def load(self, records: Any) -> None:
         for inp, result in (pair for pair in _pairs_in(records) if not pair[1].error_no):
-            self._trials.setdefault(inp.task.workload, []).append((from_pair(inp, result), (inp, result)))
+            self._pairs.setdefault(inp.task.workload, []).append((inp, result))
 
     def update(self, target: Any, workload: Workload, cfg: ConfigSpace) -> None:
         self._given[Target(target).kind.device, serialize_args(workload)] = cfg
@@ -106,7 +105,7 @@ class ApplyHistoryBest(DispatchContext):
     def _query_inside(self, target: Target | None, workload: Workload) -> ConfigSpace | None:
         target = target or Target("llvm")
         kind, device = target.kind.device, None
-        trials = without_outdated(self._trials.get(workload, []))
+        trials = without_outdated([(from_pair(*pair), pair) for pair in self._pairs.get(workload, ())])
         pairs = [pair for _, pair in trials if Target(pair[0].target).kind.device == kind]
         if (kind, workload) in self._given or not pairs:
             return self._given.get((kind, workload))

@@ -22,7 +22,7 @@ def is_outdated(record: Record, newer: Record) -> bool:
 
 def without_outdated(entries: Sequence[tuple[Record, _Entry]]) -> list[tuple[Record, _Entry]]:
     """The latest trial of each workload on each device says what its template now is."""
-    latest = {record.key: record for record in sorted((record for record, _ in entries), key=lambda x: x.date)}
+    latest = {record.key: record for record in sorted((record for record, _ in entries), key=lambda x: x.date or 0)}
     return [(record, entry) for record, entry in entries if not is_outdated(record, latest[record.key])]
 
 

@@ -116,6 +116,8 @@ def create(task_name: Any, args: Sequence[Any], target: Any, target_host: Any = 
 class Task(Tunable):
     """`tex.tune.search` takes it too."""
 
+    graph = ""  # the digest of what its template declares; a pickle may lack it
+
     def __init__(self, name: str, args: Sequence[Any], target: Target) -> None:
         self.name, self.args, self.target, self.func = name, serialize_args(args), target, _templates[name]
         self.kwargs: dict[str, Any] = {}

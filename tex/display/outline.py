@@ -15,6 +15,7 @@ from tex.schedule.placement import Placed, place_stages
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.storage import Storage
+from tex.te.recurrence import ScanOp
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import Buffer
@@ -88,6 +89,9 @@ class Outline:
 
     def memory(self, stage: Stage) -> str:
         """How many bytes that is, and who has a copy. It is empty where nothing is stored or known."""
+        scans = (x.op for x in self.schedule.stages if isinstance(x.op, ScanOp))
+        if homes := [scan.name for scan in scans if stage.origin_op.output(0) in scan.parts]:
+            return f"stored in {homes[0]}"
         if not (buffers := self._buffers.get(stage)):
             return ""
         counts = [simplify_index(x.size, Facts()) for x in buffers]

@@ -73,7 +73,7 @@ class Jitted:
         self.module = remembered(
             args, target, choices, lambda: build(self.schedule, args, target, name=name, checked=checked)
         )
-        self._sizes = Sizes(self.inputs, self.outputs)
+        self._output_sizes = Sizes(self.inputs, self.outputs)
         self._dtypes = [x.dtype for x in self.outputs]
         is_ordinary = all(isinstance(x, Tensor) and x.dtype.lanes == 1 and x.dtype is not BFLOAT16 for x in args)
         self._takes_numpy = self._on_cpu and is_ordinary  # as it is, with nothing to convert
@@ -100,7 +100,12 @@ class Jitted:
         return lru_cache(64)(self._output_shapes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name not in ("_plan", "schedule", "_shapes")}
+        return {
+            name: x for name, x in vars(self).items() if name not in ("_plan", "schedule", "_shapes", "_output_sizes")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _output_sizes=Sizes(state["inputs"], state["outputs"]))
 
     def script(self) -> str:
         """Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
@@ -167,7 +172,7 @@ class Jitted:
 
     def _output_shapes(self, key: tuple[Any, ...]) -> list[list[int]]:
         """From the shapes of the arrays and the values of the scalars. If those are wrong, the call will say how."""
-        return [[n if isinstance(n, int) else 0 for n in shape] for shape in self._sizes.of_outputs(key)]
+        return [[n if isinstance(n, int) else 0 for n in shape] for shape in self._output_sizes.of_outputs(key)]
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))

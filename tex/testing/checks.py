@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tex.arith.analyzer import Analyzer
 from tex.errors import TexError
 from tex.runtime.devices import Device, device
 
@@ -23,6 +22,8 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 
 
 def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
+    from tex.arith.analyzer import Analyzer  # the compiler is slow to import, and only this needs it
+
     if not Analyzer().can_prove_equal(lhs, rhs):
         raise AssertionError(f"`{lhs}` and `{rhs}` cannot be proved equal")
 

@@ -56,6 +56,10 @@ class PrimFunc:
     # The tensors and variables that the parameters stand for.
     declared: tuple[object, ...] = ()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves the tensors behind, whose graph may be deep, and hold anything."""
+        return vars(self) | {"declared": ()}
+
     @property
     def attrs(self) -> dict[str, Any]:
         return {"global_symbol": self.name, **self.notes}

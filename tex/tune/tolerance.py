@@ -18,25 +18,21 @@ _LEAST = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-11}
 def find_difference(sample: Sample, got: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> str:
     """In words; empty if there is none. There is an array for each of the sample's results."""
     tolerance = tolerance_of(sample.results, sample.values)
-    arrays = zip(sample.results, got, wanted, strict=True)
-    return next(filter(None, (difference_between(x.name, ours, theirs, tolerance) for x, ours, theirs in arrays)), "")
+    for x, ours, theirs in zip(sample.results, got, wanted, strict=True):
+        if x.dtype.is_float:
+            sizes = np.abs(theirs[np.isfinite(theirs)])
+            wrong, spared = ~np.isclose(ours, theirs, tolerance, tolerance * _typical(sizes), equal_nan=True), 0
+        else:  # sums in another order may tip a few roundings or comparisons
+            wrong, spared = np.asarray(ours != theirs), theirs.size // 1000 if tolerance else 0
+        if wrong.sum() > spared:
+            place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
+            return f"{x.name}{list(place)} is {ours[place]}, and should be {theirs[place]}"
+    return ""
 
 
-def difference_between(
-    name: str, ours: np.ndarray, theirs: np.ndarray, tolerance: float, loosest: float = math.inf
-) -> str:
-    """A few results may all be small by chance, and their errors not; so their margin is wider, up to `loosest`."""
-    if {ours.dtype.kind, theirs.dtype.kind} & {"f", "c"}:
-        sizes = np.abs(theirs[np.isfinite(theirs)] * np.float64(1))
-        share = tolerance if sizes.size >= 16 else max(tolerance, min(16 * tolerance, loosest))
-        margin = share * float(sizes.mean()) if sizes.size else 0
-        wrong, spared = ~np.isclose(ours, theirs, tolerance, margin, equal_nan=True), 0
-    else:  # sums in another order may tip a few roundings or comparisons
-        wrong, spared = np.asarray(ours != theirs), theirs.size // 1000 if tolerance else 0
-    if wrong.sum() <= spared:
-        return ""
-    place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-    return f"{name}{list(place)} is {ours[place]!s}, and should be {theirs[place]!s}"
+def _typical(sizes: np.ndarray) -> float:
+    """A few results may all be small by chance, and their errors not."""
+    return float(sizes.mean()) * (1 if sizes.size >= 16 else 16) if sizes.size else 0
 
 
 def tolerance_of(results: Sequence[Tensor], values: Mapping[Var, float]) -> float:
