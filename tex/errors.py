@@ -92,6 +92,11 @@ Kind = Literal[
 ]
 
 
+def running_shell() -> object:
+    """IPython's, or None. Asking imports nothing."""
+    return ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+
+
 class Span(NamedTuple):
     """A line of the user's program."""
 
@@ -101,8 +106,7 @@ class Span(NamedTuple):
     @property
     def cell(self) -> str:
         """Such as "Cell In[3]", if the file is one that IPython made up for a cell."""
-        shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
-        name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+        name_of = getattr(getattr(running_shell(), "compile", None), "format_code_name", None)
         return " ".join(name_of(self.filename) or ()) if name_of else ""
 
     def __str__(self) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from tex.errors import running_shell
 from tex.face import fetch
 
 
@@ -15,8 +15,7 @@ def shown_by(drawer: str) -> Callable[[Any], str | None]:
 
 
 def is_in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return hasattr(ipython and ipython.get_ipython(), "kernel")
+    return hasattr(running_shell(), "kernel")
 
 
 def show(*things: object, language: str | None = None) -> None:

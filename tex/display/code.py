@@ -91,20 +91,20 @@ def highlighted_lines(code: Code) -> list[str]:
     return lines[:-1]
 
 
-def listing(lines: Iterable[str]) -> str:
+def listing(lines: Iterable[str], left_out: int) -> str:
     """A box of lines of HTML, which scrolls if they are many or long."""
     style = (
         f"font-family:{MONOSPACE};font-size:12.5px;line-height:1.4;white-space:pre;overflow:auto;max-height:34em;"
         f"margin:4px 0;padding:8px 10px;border:1px solid {GRAY}55;border-radius:4px;background:none;color:inherit"
     )
     content = "\n".join(lines)
-    return f'<pre style="{style}">{content}</pre>'
+    rest = note(f"… and {left_out:,} more lines, which print shows") * (left_out > 0)
+    return f'<pre style="{style}">{content}</pre>{rest}'
 
 
 def highlighted(code: Code) -> str:
     lines = code.rstrip("\n").split("\n")
-    rest = note(f"… and {len(lines) - MOST_LINES:,} more lines, which print shows") * (len(lines) > MOST_LINES)
-    return listing(highlighted_lines(Code("\n".join(lines[:MOST_LINES]), code.language))) + rest
+    return listing(highlighted_lines(Code("\n".join(lines[:MOST_LINES]), code.language)), len(lines) - MOST_LINES)
 
 
 def source_html(thing: object) -> str | None:

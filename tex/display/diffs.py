@@ -13,7 +13,6 @@ from tex.display.markup import GRAY, GREEN, RED, coloured, frame, note
 from tex.driver.lower import lower
 from tex.errors import ArgumentError
 from tex.schedule.schedule import Schedule
-from tex.shown import show
 
 _CONTEXT = 3  # unchanged lines on each side of a change
 _LONGEST_MATCHED = 3000  # lines; beyond that, difflib's shortcut for frequent lines keeps it from taking minutes
@@ -29,9 +28,8 @@ def diff(before: Any, after: Any, args: Sequence[Any] | None = None) -> Diff:
 
 
 def _code(thing: Any, args: Sequence[Any] | None) -> Code:
-    if (
-        code := code_of(lower(thing, args) if isinstance(thing, Schedule) else getattr(thing, "module", thing))
-    ) is None:
+    readable = lower(thing, args) if isinstance(thing, Schedule) else getattr(thing, "module", thing)
+    if (code := code_of(readable)) is None:
         fix = "give schedules, what tex.lower or tex.build returns, steps of tex.trace_passes, or texts"
         raise ArgumentError(f"cannot take the diff of this {type(thing).__name__}", fix=fix)
     return Code(code.rstrip("\n"), code.language)
@@ -77,15 +75,11 @@ class Diff:
         lines = self._lines(self.before.split("\n"), self.after.split("\n"))
         return "\n".join(f"{sign} {text}".rstrip() for sign, text in lines) or "no difference"
 
-    def show(self) -> None:
-        show(self)
-
     def html(self, most_lines: int = MOST_LINES) -> str:
         if not self:
             return note("no difference")
         rows = islice(self._lines(highlighted_lines(self.before), highlighted_lines(self.after)), most_lines)
-        rest = len(self._rows) - most_lines
-        return listing(_row(*row) for row in rows) + note(f"… and {rest:,} more lines, which print shows") * (rest > 0)
+        return listing((_row(*row) for row in rows), len(self._rows) - most_lines)
 
     def _repr_html_(self) -> str:
         return frame(self.html())

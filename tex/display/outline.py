@@ -44,6 +44,8 @@ class Outline:
         self.schedule = schedule
         parameters = find_parameters(schedule, [] if args is None else args, None)
         self._given = {x: y for x, y in parameters.items() if isinstance(x, Tensor) and isinstance(y, Buffer)}
+        scans = (x.op for x in schedule.stages if isinstance(x.op, ScanOp))
+        self._homes = {part: home for scan in scans for part, home in scan.parts.items()}
         self.problem: TexError | None = None
         self.placed: dict[Stage, Placed] = {}
         self.bounds: dict[Placed, Bounds] = {}
@@ -89,9 +91,8 @@ class Outline:
 
     def memory(self, stage: Stage) -> str:
         """How many bytes that is, and who has a copy. It is empty where nothing is stored or known."""
-        scans = (x.op for x in self.schedule.stages if isinstance(x.op, ScanOp))
-        if homes := [scan.name for scan in scans if stage.origin_op.output(0) in scan.parts]:
-            return f"stored in {homes[0]}"
+        if (home := self._homes.get(stage.origin_op.output(0))) is not None:
+            return f"stored in {home.op.name}"
         if not (buffers := self._buffers.get(stage)):
             return ""
         counts = [simplify_index(x.size, Facts()) for x in buffers]

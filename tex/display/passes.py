@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +18,6 @@ from tex.driver.parameters import natural_arguments
 from tex.errors import ArgumentError, limited_depth, suggest
 from tex.passes import pipeline
 from tex.schedule.schedule import Schedule
-from tex.shown import show
 from tex.target.target import Target
 from tex.tir.function import PrimFunc
 from tex.tir.text import distinct_names
@@ -66,7 +66,7 @@ class Trace(Mapping[str, PrimFunc]):
     def __len__(self) -> int:
         return len(self._steps)
 
-    @property
+    @cached_property
     def changes(self) -> dict[str, Diff]:
         """What each pass did, for those that did anything."""
         texts = {name: Code(repr(function), "python") for name, function in self.items()}
@@ -76,14 +76,10 @@ class Trace(Mapping[str, PrimFunc]):
     def __repr__(self) -> str:
         return "\n".join(f"{name}: +{x.added} -{x.removed}" for name, x in self.changes.items()) or "no pass changed it"
 
-    def show(self) -> None:
-        show(self)
-
     def _repr_html_(self) -> str:
         (first, function), *_ = self.items()
-        changes = self.changes
         parts = [folded(f"<b>{escape(first)}</b>", highlighted(Code(repr(function), "python")))]
-        for name, change in changes.items():
+        for name, change in self.changes.items():
             counts = f"{coloured(f'+{change.added}', GREEN)} {coloured(f'−{change.removed}', RED)}"
             parts.append(folded(f"<b>{escape(name)}</b> {counts}", change.html(_LINES_FOR_EACH)))
-        return frame(*parts, note(f"{len(self) - len(changes) - 1} more passes changed nothing."))
+        return frame(*parts, note(f"{len(self) - len(self.changes) - 1} more passes changed nothing."))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from tex.display.markup import MONOSPACE, escape, frame, note
 from tex.errors import ArgumentError
 from tex.runtime.files import AnyPath, as_path, write
-from tex.shown import show
 
 FONT, LINE = 12, 17  # in pixels
 INK = "currentColor"
@@ -99,9 +98,6 @@ class Picture:
         if (file := as_path(path)).suffix.lower() != ".svg":
             raise ArgumentError(f"cannot save a picture as {file.name}", fix="end the file's name in .svg")
         write(file, self.svg())
-
-    def show(self) -> None:
-        show(self)
 
     def __repr__(self) -> str:
         return f"Picture({'; '.join(panel.title for panel in self.panels)})"

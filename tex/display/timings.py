@@ -6,10 +6,10 @@ from tex.display.markup import frame, note, table
 from tex.display.units import duration
 from tex.runtime.timing import BenchmarkResult
 
-_EMULATED = "Emulated on the CPU: this says nothing of a GPU."
+EMULATED = "Emulated on the CPU: this says nothing of a GPU."
 _FIGURES = ("mean", "median", "min", "max", "std")
 
 
 def timing_html(result: BenchmarkResult) -> str:
     row = [str(len(result.results)), *(duration(getattr(result, name)) for name in _FIGURES)]
-    return frame(table(["repeats", *_FIGURES], [row]), note(_EMULATED) * result.emulated)
+    return frame(table(["repeats", *_FIGURES], [row]), note(EMULATED) * result.emulated)

@@ -137,10 +137,7 @@ class Jitted:
         if given:
             results = [self._taken(x, is_output=True) for x in given]
         else:
-            key = tuple(
-                getattr(x, "shape", ()) if isinstance(y, Tensor) else _number(x)
-                for y, x in zip(self.inputs, values, strict=True)
-            )
+            key = self._output_sizes.given_by(values)
             results = [empty(shape, x.dtype, place) for x, shape in zip(self.outputs, self._shapes(key), strict=True)]
         self._fill(values, results)
         for theirs, ours in zip(given, results, strict=False):
@@ -195,7 +192,3 @@ def _is_on_host(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic) or (
         hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (1, 3)
     )
-
-
-def _number(x: Any) -> int:
-    return int(x) if isinstance(x, int | np.integer) else 0

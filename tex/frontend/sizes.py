@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tex.arith.facts import Facts
 from tex.arith.poly import integer
 from tex.arith.simplify import normalize
@@ -33,6 +35,11 @@ class Sizes:
             what = f"the shape of an output has {var.name}, which no input determines"
             raise ArgumentError(what, fix=f"add {var.name} to the inputs", kind="undetermined-variable")
 
+    def given_by(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """What the arrays and numbers of a call give."""
+        pairs = zip(self._inputs, values, strict=True)
+        return tuple(getattr(x, "shape", ()) if isinstance(declared, Tensor) else _number(x) for declared, x in pairs)
+
     def variables(self, given: Sequence[Any]) -> dict[Var, Any]:
         """The value of each that is an input, or in the shape of one."""
         values = {x: value for x, value in zip(self._inputs, given, strict=True) if isinstance(x, Var)}
@@ -55,3 +62,8 @@ def _value(x: Expr, values: Mapping[Var, Any]) -> Any:
     known = {var: n if isinstance(n := values[var], Expr) else integer(n) for var in x.variables}
     size = normalize(substitute(x, known), Facts())
     return size.expr() if size.value is None else size.value
+
+
+def _number(x: Any) -> int:
+    """Only a whole number can be a size."""
+    return int(x) if isinstance(x, int | np.integer) else 0

@@ -108,9 +108,7 @@ class Module:
                 f"there is no source format {fmt!r}", why="CPU code is C", fix='use "c" or "asm"', kind="unknown-name"
             )
         codes = map(generated_code, self._functions.values())
-        if fmt in ("", "c"):
-            return "\n".join(x.source for x in codes)
-        return "\n".join(find_compiler().assembly(x.source, x.flags) for x in codes)
+        return "\n".join(x.source if fmt in ("", "c") else find_compiler().assembly(x.source, x.flags) for x in codes)
 
     def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
         """For each kernel: its launch, its registers and occupancy, and how well it uses memory. It needs no GPU.
@@ -123,7 +121,7 @@ class Module:
 
     def save(self, file_name: AnyPath, fmt: str = "", *, instruction_sets: Sequence[str] | None = None) -> None:
         """Write the host's code without the device's: an object (.o), its header (.h), or its source (.c, .s)."""
-        path, functions = as_path(file_name), list(self._functions.values())
+        path, functions = as_path(file_name), self.functions
         match fmt or path.suffix[1:]:
             case "o" | "obj":
                 write(path, object_file(functions, instruction_sets, with_kernels=False))

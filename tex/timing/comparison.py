@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tex.display.markup import frame, note, table
 from tex.display.svg import Picture
+from tex.display.timings import EMULATED
 from tex.display.units import duration, figure, size
 from tex.dtype import DType
 from tex.errors import ArgumentError
 from tex.runtime.devices import Device
 from tex.runtime.timing import BenchmarkResult
-from tex.shown import show
 from tex.timing.chart import draw_roofline
 from tex.timing.roofline import Roofline, measure_roofline
 
@@ -104,7 +104,7 @@ class Comparison(Mapping[str, BenchmarkResult]):
             remarks.append(f"Not checked: {', '.join(unchecked)}.")
         if uneven := [name for name, x in self.items() if x.max > 2 * x.min]:
             remarks.append(f"Uneven, as when other programs are busy: {', '.join(uneven)}.")
-        return remarks + ["* Emulated on the CPU: this says nothing of a GPU."] * any(x.emulated for x in self.values())
+        return remarks + [f"* {EMULATED}"] * any(x.emulated for x in self.values())
 
     def __repr__(self) -> str:
         columns = [[title, *cells] for title, cells in self._columns().items()]
@@ -112,9 +112,6 @@ class Comparison(Mapping[str, BenchmarkResult]):
             [x.ljust(max(map(len, y))) if y is columns[0] else x.rjust(max(map(len, y))) for x in y] for y in columns
         )
         return "\n".join([*map("   ".join, zip(names, *figures, strict=True)), *self._remarks()])
-
-    def show(self) -> None:
-        show(self)
 
     def _repr_html_(self) -> str:
         columns, remarks = self._columns(), self._remarks()

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tex.errors import ArgumentError
 from tex.frontend.jit import Jitted
 from tex.frontend.sizes import Sizes
@@ -72,9 +70,8 @@ class Problem(NamedTuple):
             why = f"the function is {kernel.function.entry.signature}"
             raise ArgumentError(what, why=why, fix="give the inputs after the dict", kind="argument-mismatch")
         fits = len(out) == len(kernel.outputs)
-        known, given = [*kernel.inputs, *kernel.outputs * fits], [*args, *list(out) * fits]
-        key = [_number(y) if isinstance(x, Var) else tuple(np.shape(y)) for x, y in zip(known, given, strict=True)]
-        sizes = Sizes(known, kernel.outputs)
+        sizes = Sizes([*kernel.inputs, *kernel.outputs * fits], kernel.outputs)
+        key = sizes.given_by([*args, *list(out) * fits])
         shapes = zip(kernel.outputs, sizes.of_outputs(key), strict=True)
         out = out or [empty(shape, x.dtype) for x, shape in shapes]
         return Problem(list(args), list(out), kernel.outputs, sizes.variables(key))
@@ -85,11 +82,6 @@ class Problem(NamedTuple):
             empty(tuple(like.shape), x.dtype.element) for x, like in zip(kernel.outputs, self.outputs, strict=True)
         ]
         return self._replace(outputs=outputs)
-
-
-def _number(x: Any) -> int:
-    """Only a whole number can be a size."""
-    return int(x) if isinstance(x, int | np.integer) else 0
 
 
 def _random_inputs(kernel: Kernel) -> list[NDArray]:
