@@ -236,6 +236,15 @@ def test_the_check_sees_one_missing_term_and_forgives_a_long_sum():
     assert not find_difference(sample, [a.astype("float16").cumsum(1)[:, -1]], [a.sum(1)])
 
 
+def test_a_masks_large_value_hides_no_wrong_result():
+    A = te.placeholder((32, 32))
+    sample = tune.Task(A, te.compute(A.shape, lambda i, j: te.if_then_else(j <= i, A[i, j], -1e9), name="M")).sample
+    (a,), is_kept = sample.inputs().values(), np.tri(32, dtype=bool)
+    wanted = np.where(is_kept, a, -1e9)
+    assert find_difference(sample, [np.where(is_kept, a.T, -1e9)], [wanted]).startswith("M[1, 0] is ")
+    assert not find_difference(sample, [wanted.astype("float32")], [wanted])
+
+
 def test_a_value_that_stands_twice_is_measured_once_and_two_lambdas_are_two():
     @autotvm.template("tests/twice")
     def twice():

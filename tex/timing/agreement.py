@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from tex.errors import TexError
 from tex.timing.contenders import Contender
 from tex.timing.problem import Problem
-from tex.tune.tolerance import tolerance_for, tolerance_of
+from tex.tune.tolerance import LOOSEST, differs, first_of, tolerance_for, tolerance_of
 
 _TERMS = 4096  # that a sum is taken to have, where no declaration says
-_LOOSEST = 0.1  # a long sum of halves may be further off, but then agreeing would mean nothing
 
 
 def check_agreement(contenders: Mapping[str, Contender], problem: Problem, rtol: float | None) -> None:
@@ -36,24 +33,13 @@ def _find_fault(ours: Contender, theirs: Contender, labels: list[str], problem: 
         if got.values.shape != wanted.values.shape:
             return f"its {label} has the shape {got.values.shape}, and not {wanted.values.shape}"
         tolerance = _tolerance(problem, [got.dtype, wanted.dtype]) if rtol is None else rtol
-        if (wrong := _differs(got.values, wanted.values, tolerance)).any():
-            place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-            return f"{label}{list(place)} is {got.values[place]!s}, and should be {wanted.values[place]!s}"
+        if (wrong := differs(got.values, wanted.values, tolerance)).any():
+            return first_of(wrong, label, got.values, wanted.values)
     return ""
-
-
-def _differs(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> np.ndarray:
-    """A float may be off by that share of itself, and of a typical result: terms that cancel leave their errors."""
-    if not {got.dtype.kind, wanted.dtype.kind} & {"f", "c"}:
-        return np.asarray(got != wanted)
-    sizes = np.unique(np.abs(wanted[np.isfinite(wanted)] * np.float64(1)))  # so that a mask's value counts once
-    typical = min(sizes.mean(), 2 * np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0
-    share = tolerance if wanted.size >= 16 else max(tolerance, min(16 * tolerance, _LOOSEST))  # few may all be small
-    return np.asarray(~np.isclose(got, wanted, tolerance, share * typical, equal_nan=True))
 
 
 def _tolerance(problem: Problem, dtypes: list[str]) -> float:
     """A library sums halves in float32, so those are rounded just once."""
     floats = [x for x in dtypes if x in ("float16", "bfloat16", "float32", "float64")]
     own = (tolerance_for([x], 1 if problem.results or x.endswith("16") else _TERMS) for x in floats)
-    return min(max([tolerance_of(problem.results, problem.sizes), *own]), _LOOSEST)
+    return min(max([tolerance_of(problem.results, problem.sizes), *own]), LOOSEST)

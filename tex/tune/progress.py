@@ -8,13 +8,9 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from tex.display.units import duration
 from tex.shown import is_in_notebook
 from tex.tune.records import Record
-
-
-def duration(seconds: float) -> str:
-    unit, scale = next(((x, n) for x, n in (("s", 1), ("ms", 1e3)) if seconds * n >= 1), ("us", 1e6))
-    return f"{seconds * scale:.3g} {unit}"
 
 
 def speed(seconds: float, operations: float) -> str:

@@ -1,4 +1,4 @@
-"""Whether two schedules of one program gave the same results, but for the order of their sums."""
+"""Whether two runs of one program gave the same results, but for the order of their sums."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from tex.tune.samples import Sample, extent_at
 
 _ROUNDINGS = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23, "float64": 2**-52}
 _LEAST = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-11}
+LOOSEST = 0.1  # a long sum of halves may be further off, but then agreeing means little
 
 
 def find_difference(sample: Sample, got: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> str:
@@ -20,19 +21,28 @@ def find_difference(sample: Sample, got: Sequence[np.ndarray], wanted: Sequence[
     tolerance = tolerance_of(sample.results, sample.values)
     for x, ours, theirs in zip(sample.results, got, wanted, strict=True):
         if x.dtype.is_float:
-            sizes = np.abs(theirs[np.isfinite(theirs)])
-            wrong, spared = ~np.isclose(ours, theirs, tolerance, tolerance * _typical(sizes), equal_nan=True), 0
+            wrong, spared = differs(ours, theirs, tolerance), 0
         else:  # sums in another order may tip a few roundings or comparisons
             wrong, spared = np.asarray(ours != theirs), theirs.size // 1000 if tolerance else 0
         if wrong.sum() > spared:
-            place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-            return f"{x.name}{list(place)} is {ours[place]}, and should be {theirs[place]}"
+            return first_of(wrong, x.name, ours, theirs)
     return ""
 
 
-def _typical(sizes: np.ndarray) -> float:
-    """A few results may all be small by chance, and their errors not."""
-    return float(sizes.mean()) * (1 if sizes.size >= 16 else 16) if sizes.size else 0
+def differs(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> np.ndarray:
+    """A float may be off by that share of itself, and of a typical result: terms that cancel leave their errors."""
+    if not {got.dtype.kind, wanted.dtype.kind} & {"f", "c"}:
+        return np.asarray(got != wanted)
+    sizes = np.unique(np.abs(wanted[np.isfinite(wanted)] * np.float64(1)))  # so that a mask's value counts once
+    typical = min(sizes.mean(), 2 * np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0
+    share = tolerance if wanted.size >= 16 else max(tolerance, min(16 * tolerance, LOOSEST))  # few may all be small
+    return np.asarray(~np.isclose(got, wanted, tolerance, share * typical, equal_nan=True))
+
+
+def first_of(wrong: np.ndarray, name: str, got: np.ndarray, wanted: np.ndarray) -> str:
+    """The first element that is marked as wrong, in words."""
+    place = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
+    return f"{name}{list(place)} is {got[place]!s}, and should be {wanted[place]!s}"
 
 
 def tolerance_of(results: Sequence[Tensor], values: Mapping[Var, float]) -> float:
