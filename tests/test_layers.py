@@ -57,6 +57,26 @@ def test_large_means_and_narrow_types_lose_nothing(target):
     )
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_softmax_of_narrow_types(target):
+    """A float16 cannot count past 2,048, and the differences of these bytes do not fit one."""
+    halves, signed, unsigned = np.zeros((2, 8192), "float16"), np.int8([[-100, 99, 100]]), np.uint8([[1, 2, 3]])
+
+    def logs(x):
+        return x - np.logaddexp.reduce(x.astype(float), 1, keepdims=True)
+
+    check(
+        target,
+        [halves, signed, unsigned],
+        lambda H, S, U: [
+            (nn.softmax(H), np.full(halves.shape, 1 / 8192)),
+            (nn.log_softmax(H), logs(halves).astype("float16")),
+            (nn.softmax(U), np.exp(logs(unsigned))),
+            (nn.log_softmax(S), logs(signed)),
+        ],
+    )
+
+
 def attend(q, k, v, bias, scale):
     weights = np.exp(q.astype(float) @ k.swapaxes(-1, -2) * scale + bias)
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tex.dtype import FLOAT32, FLOAT64
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.expr import Expr, Max, binary, cast
@@ -69,18 +70,32 @@ def dense(data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: s
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """Each row's largest element is subtracted first, so that no exponential overflows."""
-    largest = _of_each_row(max, x, axis, "T_softmax_maxelem")
-    powers = compute(x.shape, lambda *i: exp(x(*i) - largest(*i)), "T_softmax_exp")
-    total = _of_each_row(sum, powers, axis, "T_softmax_expsum")
-    return declare(x.shape, lambda *i: powers(*i) / total(*i), "T_softmax_norm", "softmax_output")
+    _, powers, total = _exponentials(x, axis)
+    return declare(x.shape, lambda *i: _like(x, powers(*i) / total(*i)), "T_softmax_norm", "softmax_output")
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    gap, _, total = _exponentials(x, axis)
+    return declare(x.shape, lambda *i: _like(x, gap(*i) - log(total(*i))), "T_log_softmax", "log_softmax_output")
+
+
+def _exponentials(x: Tensor, axis: int) -> tuple[Callable[..., Expr], Tensor, Callable[..., Expr]]:
+    """Each element less its row's largest; the exponential of that, which cannot overflow; and its row's sum of those.
+
+    They have at least 32 bits of float. A sum of halves would stop growing, and a difference of integers would wrap.
+    """
     largest = _of_each_row(max, x, axis, "T_softmax_maxelem")
-    powers = compute(x.shape, lambda *i: exp(x(*i) - largest(*i)), "T_softmax_exp")
-    total = _of_each_row(sum, powers, axis, "T_softmax_expsum")
-    return declare(x.shape, lambda *i: x(*i) - largest(*i) - log(total(*i)), "T_log_softmax", "log_softmax_output")
+    dtype = FLOAT64 if x.dtype.element is FLOAT64 else FLOAT32
+
+    def gap(*i: Expr) -> Expr:
+        return x(*i).astype(dtype) - largest(*i).astype(dtype)
+
+    powers = declare(x.shape, lambda *i: exp(gap(*i)), "T_softmax_exp")
+    return gap, powers, _of_each_row(sum, powers, axis, "T_softmax_expsum")
+
+
+def _like(x: Tensor, value: Expr) -> Expr:
+    return value.astype(x.dtype) if x.dtype.is_float else value
 
 
 def _of_each_row(reducer: Reducer, x: Tensor, axis: int, name: str) -> Callable[..., Expr]:
