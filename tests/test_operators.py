@@ -55,6 +55,15 @@ def test_operators_on_one_tensor():
     )
 
 
+def test_clip_takes_limits_that_the_type_cannot_hold():
+    pixels, counts = np.uint8([0, 10, 200, 255]), np.int32([-1, 10, 2**31 - 1])
+    check(
+        "c",
+        [pixels, counts],
+        lambda P, C: [(topi.clip(P, -1, 300), pixels), (topi.clip(C, 0, 2**40), counts.clip(0))],
+    )
+
+
 def test_two_scalars_give_an_expression():
     n = te.var("n")
     assert topi.add(n, 1) is n + 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
+from numbers import Integral
 from typing import Any
 
 from tex.dtype import as_dtype
@@ -75,10 +76,14 @@ def cast(x: Any, dtype: object) -> Any:
 
 
 def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
-    """The limits are converted to the type of `x`."""
+    """The limits are converted to the type of `x`. One that an integer type cannot hold becomes the nearest that it can."""
+
+    def limit(given: Any) -> Expr:
+        would_wrap = x.dtype.is_integer and isinstance(given, Integral | e.IntImm)
+        return e.cast(x.dtype.saturate(int(given)) if would_wrap else given, x.dtype)
 
     def clipped(element: Expr) -> Expr:
-        return e.binary(e.Max, e.binary(e.Min, element, e.cast(a_max, x.dtype)), e.cast(a_min, x.dtype))
+        return e.binary(e.Max, e.binary(e.Min, element, limit(a_max)), limit(a_min))
 
     return each("clip", clipped, x)
 
