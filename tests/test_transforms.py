@@ -142,6 +142,12 @@ def test_running_totals_and_ranges_of_any_length():
     )
 
 
+def test_a_range_may_pass_what_an_int32_holds():
+    ends = 2**31 - 2, 2**31 + 2
+    up, down = (*ends, 1), (-ends[0], -ends[1], -1)
+    check_unscheduled([], lambda: [(topi.arange(*x, dtype="int64") - x[0], np.arange(*x) - x[0]) for x in (up, down)])
+
+
 def test_the_references():
     index, x = np.array([[[1, 0]], [[2, 1]]]), np.arange(8).reshape(1, 8, 1, 1)
     assert_agree(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tex.dtype import FLOAT32, FLOAT64, HALVES, as_dtype
+from tex.dtype import FLOAT32, FLOAT64, HALVES, as_dtype, promote
 from tex.errors import ExpressionError
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, Expr, Max, binary, cast, convert
@@ -141,4 +141,5 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32
         steps = FLOAT32 if kind in (FLOAT32, *HALVES) else FLOAT64
         return declare(count, lambda i: cast(cast(first, steps) + cast(i, steps) * stride, kind), "T_arange", INJECTIVE)
     count = binary(Max, ceildiv(stop - start, step) if stride > 0 else ceildiv(start - stop, -step), 0)
-    return declare(count, lambda i: cast(start + i * step, kind), "T_arange", INJECTIVE)
+    wide = promote(count.dtype, as_index(stop, "a limit of arange").dtype)  # a short range may still pass 2³¹
+    return declare(count, lambda i: cast(start + cast(i, wide) * step, kind), "T_arange", INJECTIVE)
