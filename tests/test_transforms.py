@@ -142,6 +142,14 @@ def test_running_totals_and_ranges_of_any_length():
     )
 
 
+def test_take_needs_the_same_batch_in_both_tensors():
+    table = te.placeholder((2, 4))
+    with pytest.raises(tex.TexError, match=r"take needs picks to have shape \[2, 1\]"):
+        topi.take(table, te.placeholder((3, 1), "int32", "picks"), axis=1, batch_dims=1)
+    with pytest.raises(tex.TexError, match="batch_dims must be a constant whole number"):
+        topi.take(table, te.placeholder((2, 1), "int32"), axis=1, batch_dims=1.0)
+
+
 def test_a_range_may_pass_what_an_int32_holds():
     ends = 2**31 - 2, 2**31 + 2
     up, down = (*ends, 1), (-ends[0], -ends[1], -1)

@@ -37,8 +37,9 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
     check_tensor("take", indices)
     check_choice("mode", mode, ["clip", "wrap", "fast"])
     first, end = (0, a.ndim) if axis is None else (dimension_of(a, axis), dimension_of(a, axis) + 1)
-    if batch_dims not in range(min(first, indices.ndim) + 1):
+    if (batch_dims := whole_number(batch_dims, "batch_dims", None)) not in range(min(first, indices.ndim) + 1):
         raise ExpressionError(f"batch_dims must be from 0 to {min(first, indices.ndim)}, not {batch_dims!r}")
+    check_shape("take", indices, [*a.shape[:batch_dims], *indices.shape[batch_dims:]])
     extents, after = a.shape[first:end], first + indices.ndim - batch_dims
     count = math.prod(extents, start=ONE)
 
@@ -105,7 +106,7 @@ def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: in
 def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis: int = 0) -> Tensor:
     """Fill each sequence past its length. One of the first two dimensions is `axis`, and the other is the batch."""
     check_tensor("sequence_mask", data)
-    if axis not in (0, 1):
+    if (axis := whole_number(axis, "the axis of sequence_mask", None)) not in (0, 1):
         raise ExpressionError(f"the axis of sequence_mask must be 0 or 1, not {axis!r}", kind="bad-shape")
     dimension_of(data, 1)
     check_shape("sequence_mask", valid_length, [data.shape[1 - axis]])
