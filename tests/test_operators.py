@@ -226,6 +226,7 @@ def test_helpers_for_shapes():
     n, utils = te.var("n"), topi.utils
     assert topi.nn.get_pad_tuple("SAME", (4, 3)) == (2, 1, 1, 1)
     assert utils.get_const_tuple(utils.unravel_index(utils.ravel_index((1, 2, 3), (2, 4, 5)), (2, 4, 5))) == (1, 2, 3)
+    assert utils.unravel_index(33, np.array([2, 4, 5])) == [1, 2, 3]
     assert utils.equal_const_int(n + utils.prod(M.shape) - n, 6)
     assert utils.get_const_tuple([n + 2 - n, n, 3]) == (utils.get_const_int(n + 2 - n), n, 3) == (2, n, 3)
     assert not utils.equal_const_int(n, 6)

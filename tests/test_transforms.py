@@ -142,6 +142,19 @@ def test_running_totals_and_ranges_of_any_length():
     )
 
 
+def test_an_inner_extent_may_be_zero():
+    check_unscheduled(
+        [np.zeros((2, 3, 0), "float32"), np.int32([-1, 4])],
+        lambda X, picks: [
+            (topi.reshape(X, (0, 3)), np.zeros((0, 3))),
+            (nn.flatten(X), np.zeros((2, 0))),
+            (topi.cumsum(X), np.zeros(0)),
+            (topi.take(X, picks), np.zeros(2)),
+            (topi.take(X, picks, 2, mode="wrap"), np.zeros((2, 3, 2))),
+        ],
+    )
+
+
 def test_take_needs_the_same_batch_in_both_tensors():
     table = te.placeholder((2, 4))
     with pytest.raises(tex.TexError, match=r"take needs picks to have shape \[2, 1\]"):

@@ -18,6 +18,7 @@ from tex.topi.operands import (
     clamp,
     declare,
     dimension_of,
+    divisor_for,
     new_dimension,
     real_number,
     replaced,
@@ -46,7 +47,7 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
     def element(*i: Expr) -> Expr:
         index = as_index(indices(*i[:batch_dims], *i[first:after]), "an index of take")
         if mode != "fast":
-            index = index % count if mode == "wrap" else clamp(index, 0, count - 1)
+            index = index % divisor_for(count) if mode == "wrap" else clamp(index, 0, count - 1)
         return unless_empty(a, a(*i[:first], *unravel_index(index, extents), *i[after:]))
 
     shape = [*a.shape[:first], *indices.shape[batch_dims:], *a.shape[end:]]

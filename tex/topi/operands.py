@@ -176,10 +176,16 @@ def ravel_index(indices: Sequence[Any], shape: Sequence[Any]) -> Expr:
     return position
 
 
+def divisor_for(extent: Any) -> Any:
+    """An extent of 0 has no index to find, and to divide by it would be refused."""
+    return 1 if Poly.of(as_index(extent, "an extent")).value == 0 else extent
+
+
 def unravel_index(idx: Any, shape: Sequence[Any]) -> list[Any]:
     """The indices of the element at a position in row-major order."""
     inner = []
     for extent in reversed(shape[1:]):
-        idx, index = idx // extent, idx % extent
+        divisor = divisor_for(extent)
+        idx, index = idx // divisor, idx % divisor
         inner.append(index)
-    return [idx, *reversed(inner)] if shape else []
+    return [idx, *reversed(inner)] if len(shape) else []
