@@ -195,6 +195,18 @@ def test_resizing(shapes):
     check_unscheduled([x, line], cases, shapes, atol=1e-5)
 
 
+def test_resizing_keeps_a_flat_image_of_integers_flat():
+    flat, ramp = np.full((1, 1, 3, 7), 255, "uint8"), np.uint8([[[200, 100, 0]]])
+    ways = [{}, {"method": "cubic"}, {"method": "cubic", "bicubic_exclude": 1}]
+    check_unscheduled(
+        [flat, ramp],
+        lambda X, R: [
+            *((topi.image.resize2d(X, None, (7, 23), **way), np.full((1, 1, 7, 23), 255)) for way in ways),
+            (topi.image.resize1d(R, None, 6), [[np.interp(np.arange(6) / 2 - 0.25, range(3), ramp[0, 0])]]),
+        ],
+    )
+
+
 def test_resizing_a_long_signal_does_not_overflow():
     x = ints(1, 1, 48000)
     check("c", [x], lambda X: [(topi.image.resize1d(X, None, 44101), linear(x, [44101], "half_pixel"))], ["..w"], 1e-5)

@@ -7,7 +7,7 @@ and at constant sizes the reads are affine, which lets a schedule bound them.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 from operator import add
@@ -82,6 +82,11 @@ def _cubic_weights(t: Expr, alpha: float) -> list[Expr]:
     return [alpha * t * (1 - t) * (1 - t), *near, alpha * t * t * (1 - t)]
 
 
+def _mixed(samples: Iterable[Expr], weights: Sequence[Expr], normalizes: bool) -> Expr:
+    total: Expr = reduce(add, (x * w for x, w in zip(samples, weights, strict=True)))
+    return total / reduce(add, weights) if normalizes else total
+
+
 def _resizing(letters: str) -> Callable[..., Tensor]:
     rank = len(letters)
 
@@ -130,13 +135,15 @@ def _resizing(letters: str) -> Callable[..., Tensor]:
             if how == "nearest":
                 return at(_ROUNDINGS[rounding](line.at(i[n]), line.divisor))
             whole, t = line.at(i[n]) // line.divisor, cast(line.at(i[n]) % line.divisor, dtype) / line.divisor
-            if how == "linear":
-                return at(whole) * (1 - t) + at(whole + 1) * t
-            places, weights = [whole + step for step in range(-1, 3)], _cubic_weights(t, alpha)
-            if bicubic_exclude:
+            places, weights = [whole, whole + 1], [1 - t, t]
+            if how == "cubic":
+                places, weights = [whole + step for step in range(-1, 3)], _cubic_weights(t, alpha)
+            if excludes := how == "cubic" and bool(bicubic_exclude):
                 weights = [w * all(x >= 0, x < data.shape[n]) for x, w in zip(places, weights, strict=True)]
-            total: Expr = reduce(add, (at(x) * w for x, w in zip(places, weights, strict=True)))
-            return total / reduce(add, weights) if bicubic_exclude else total
+            if data.dtype.is_float:
+                return _mixed(map(at, places), weights, excludes)
+            base = at(whole)  # so that a flat area stays exact: 254.99998 would be cut to 254
+            return base + _mixed((at(x) - base for x in places), weights, excludes)
 
         def element(*i: Expr) -> Expr:
             value = sample(i, dimensions).astype(out_dtype or data.dtype)
