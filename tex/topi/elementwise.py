@@ -10,20 +10,18 @@ from typing import Any
 
 from tex.dtype import as_dtype
 from tex.errors import ExpressionError
-from tex.te.declare import compute
 from tex.te.tensor import Tensor, broadcast
 from tex.tir import expr as e
 from tex.tir import intrinsics as scalar
 from tex.tir.expr import Expr
-from tex.topi.operands import check_tensor, differ
+from tex.topi.operands import check_tensor, declare, differ, tensors_in
 from tex.topi.tag import ELEMWISE
 
 
 def each(name: str, function: Callable[[Expr], Any], x: Tensor) -> Tensor:
     """The tensor of `function` on each element of `x`."""
     check_tensor(name, x)
-    result: Tensor = compute(x.shape, lambda *i: function(x(*i)), f"T_{name}", ELEMWISE)
-    return result
+    return declare(x.shape, lambda *i: function(x(*i)), f"T_{name}", ELEMWISE)
 
 
 def _unary(name: str, function: Callable[[Expr], Any]) -> Callable[[Tensor], Tensor]:
@@ -95,20 +93,15 @@ def where(condition: Tensor, x: Any, y: Any) -> Tensor:
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
     """The sum of tensors of one shape."""
-    if not isinstance(xs, list | tuple) or not xs:
-        raise ExpressionError(f"elemwise_sum needs a list of one or more tensors, not {xs!r}", kind="wrong-type")
-    for x in xs:
-        check_tensor("elemwise_sum", x)
+    for x in tensors_in("elemwise_sum", xs):
         if x.ndim != xs[0].ndim or any(map(differ, x.shape, xs[0].shape)):
             what = f"elemwise_sum cannot add {xs[0].name} {xs[0].shape} and {x.name} {x.shape}"
             raise ExpressionError(what, fix="use topi.add, which broadcasts", kind="bad-shape")
-    total: Tensor = compute(xs[0].shape, lambda *i: reduce(add, (x(*i) for x in xs)), "T_elemwise_sum", ELEMWISE)
-    return total
+    return declare(xs[0].shape, lambda *i: reduce(add, (x(*i) for x in xs)), "T_elemwise_sum", ELEMWISE)
 
 
 def full(shape: Any, dtype: object, fill_value: Any) -> Tensor:
-    result: Tensor = compute(shape, lambda *_: e.cast(fill_value, as_dtype(dtype)), "T_full", ELEMWISE)
-    return result
+    return declare(shape, lambda *_: e.cast(fill_value, as_dtype(dtype)), "T_full", ELEMWISE)
 
 
 def full_like(x: Tensor, fill_value: Any) -> Tensor:

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tex.errors import ExpressionError
 from tex.te.tensor import Tensor
 from tex.tir.expr import ONE, ZERO, Expr
 from tex.tir.indices import as_index
@@ -24,21 +23,14 @@ from tex.topi.operands import (
     replaced,
     several,
     share,
+    tensors_in,
     whole_number,
 )
 from tex.topi.tag import INJECTIVE
 
 
-def _tensors(operator: str, tensors: Any) -> list[Tensor]:
-    if not isinstance(tensors, list | tuple) or not tensors:
-        raise ExpressionError(f"{operator} needs a list of one or more tensors, not {tensors!r}", kind="wrong-type")
-    for x in tensors:
-        check_tensor(operator, x)
-    return list(tensors)
-
-
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
-    parts = _tensors("concatenate", a_tuple)
+    parts = tensors_in("concatenate", a_tuple)
     n = dimension_of(parts[0], axis)
     for x in parts:
         check_shape("concatenate", x, replaced(parts[0].shape, n, x.shape[dimension_of(x, n)]))
@@ -52,7 +44,7 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def stack(a: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    parts = _tensors("stack", a)
+    parts = tensors_in("stack", a)
     n, shape = new_dimension(parts[0], axis), parts[0].shape
     for x in parts:
         check_shape("stack", x, shape)
@@ -106,7 +98,7 @@ def repeat(a: Tensor, repeats: Any, axis: int) -> Tensor:
 
 def meshgrid(a_tuple: Sequence[Tensor], indexing: str) -> list[Tensor]:
     """Each vector, spread over the grid of them all. With "xy" rather than "ij", the first two change places."""
-    vectors = _tensors("meshgrid", a_tuple)
+    vectors = tensors_in("meshgrid", a_tuple)
     check_choice("indexing", indexing, ["ij", "xy"])
     for x in vectors:
         check_rank("meshgrid", x, "[n]")

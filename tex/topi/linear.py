@@ -35,7 +35,7 @@ def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False)
         return blas_matmul(a, b, transp_a, transp_b, name="T_matmul")
     if can_use_cublas(a, b) and is_wanted("cublas"):
         return cublas_matmul(a, b, transp_a, transp_b)
-    return product(a, b, transp_a, transp_b, None, "T_matmul")
+    return _product(a, b, transp_a, transp_b, None)
 
 
 def nn_matmul(
@@ -47,7 +47,7 @@ def nn_matmul(
     transpose_b: bool = False,
 ) -> Tensor:
     """`topi.nn.matmul`: the product, accumulated in `out_dtype`, with `bias` added to each row."""
-    return with_bias("matmul", product(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype, "T_matmul"), bias)
+    return with_bias("matmul", _product(tensor_a, tensor_b, transpose_a, transpose_b, out_dtype), bias)
 
 
 def with_bias(operator: str, rows: Tensor, bias: Tensor | None) -> Tensor:
@@ -71,7 +71,7 @@ def times(x: Expr, y: Expr, dtype: object) -> Expr:
     return x.astype(dtype) * y.astype(dtype) if dtype else x * y
 
 
-def product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: str | None, name: str) -> Tensor:
+def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: str | None) -> Tensor:
     check_rank("matmul", a, "[m, k]")
     check_rank("matmul", b, "[k, n]")
     rows, depth = a.shape[::-1] if transpose_a else a.shape
@@ -83,7 +83,7 @@ def product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: s
         return sum(times(a[k, i] if transpose_a else a[i, k], b[j, k] if transpose_b else b[k, j], dtype), axis=k)
 
     attrs = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-    return declare((rows, columns), element, name, "matmul", attrs=attrs)
+    return declare((rows, columns), element, "T_matmul", "matmul", attrs=attrs)
 
 
 def batch_matmul(

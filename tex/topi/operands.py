@@ -28,6 +28,14 @@ def check_tensor(operator: str, tensor: object) -> None:
         raise ExpressionError(f"{operator} needs a tensor, not {type(tensor).__name__}", fix=fix, kind="wrong-type")
 
 
+def tensors_in(operator: str, tensors: Any) -> list[Tensor]:
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise ExpressionError(f"{operator} needs a list of one or more tensors, not {tensors!r}", kind="wrong-type")
+    for x in tensors:
+        check_tensor(operator, x)
+    return list(tensors)
+
+
 def several(value: Any) -> list[Any]:
     """The items of a list, a tuple or a NumPy array. Anything else is one item, and None is none."""
     value = value.tolist() if hasattr(value, "tolist") else value
