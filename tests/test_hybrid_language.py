@@ -50,6 +50,21 @@ def test_scalars_carry_values_between_iterations(target):
 
 
 @script
+def swap_through_a_tuple(a):
+    pair = (a[0],)
+    pair += (a[1],)
+    a[1] = pair[0]
+    first, second = pair
+    a[0] = second
+    a[2] = pair[1] - first
+    return a
+
+
+def test_a_tuple_keeps_the_values_that_its_elements_had():
+    check(swap_through_a_tuple, np.int32([3, 10, 0]), expected=np.int32([10, 3, 7]))
+
+
+@script
 def solve(lower, b):
     for i in range(b.shape[0]):
         for j in range(i):

@@ -21,7 +21,7 @@ from tex.te.hybrid.arithmetic import is_number
 from tex.te.hybrid.functions import FUNCTIONS
 from tex.te.hybrid.scopes import Program, Scalar, Scope
 from tex.te.hybrid.source import Source, hides_language, not_in_language
-from tex.te.tensor import Tensor
+from tex.te.tensor import Tensor, reads_in
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer, checked_scope
 from tex.tir.expr import BufferLoad, Expr, Operand
@@ -319,8 +319,8 @@ def _by_python(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _constant(value: Any, name: str) -> Any:
-    """Something from outside the kernel."""
-    if isinstance(value, Tensor | np.ndarray) or (isinstance(value, Operand) and value.as_expr().reads):
+    """Something that may come from outside the kernel."""
+    if isinstance(value, Tensor | np.ndarray) or (isinstance(value, Operand) and reads_in(value.as_expr())):
         raise not_in_language(
             f"{name} holds {'an array' if isinstance(value, np.ndarray) else 'a tensor'} that is not an argument",
             fix="pass a tensor as an argument, and constants as a list",

@@ -154,7 +154,8 @@ class Statements(Expressions):
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self._assign_all([target], value)
             case ast.AugAssign(target, op, value):
-                self._assign(target, self.apply(op, self.value(target), self.value(value)), is_update=True)
+                new = self.apply(op, self.value(target), self.value(value))
+                self._assign(target, _map_leaves(new, self._kept) if is_sequence(new) else new, is_update=True)
             case ast.If():
                 self._choose(node)
             case ast.For(orelse=[]):
