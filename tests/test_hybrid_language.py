@@ -64,6 +64,20 @@ def test_a_tuple_keeps_the_values_that_its_elements_had():
     check(swap_through_a_tuple, np.int32([3, 10, 0]), expected=np.int32([10, 3, 7]))
 
 
+def test_numbers_from_outside_mean_the_same_both_ways():
+    byte, length = np.uint8(200), 4
+
+    @script
+    def squares(a, given, listed):
+        c = output_tensor((length / 2 + 1,), "int32")
+        c[0] = a[0] + byte * byte
+        c[1] = a[0] + given * given
+        c[2] = a[0] + listed[0] * listed[0]
+        return c
+
+    check(squares, np.int32([1]), byte, [byte], expected=np.full(3, 40001))
+
+
 @script
 def solve(lower, b):
     for i in range(b.shape[0]):

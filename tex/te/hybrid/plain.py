@@ -20,6 +20,7 @@ from tex.te.hybrid.arithmetic import Number, as_index, convert, dtype_of
 from tex.te.hybrid.functions import FUNCTIONS
 from tex.te.hybrid.source import Source, hides_language, not_in_language
 from tex.tir.expr import Const
+from tex.tir.indices import as_extent
 
 is_running = ContextVar("is_running", default=False)  # a kernel that another calls hands it back elements, not arrays
 
@@ -97,7 +98,8 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 
 def _allocate(shape: Any, dtype: object = "float32", scope: str = "global") -> Elements:
-    extents = [as_index(extent, "an extent") for extent in _several(shape)]
+    given = (int(as_extent(x, "an extent")) if isinstance(x, float) else x for x in _several(shape))
+    extents = [as_index(extent, "an extent") for extent in given]
     if any(extent < 0 for extent in extents):
         raise ExpressionError(f"a tensor cannot have the shape {extents}", kind="bad-shape")
     element = as_dtype(dtype)
@@ -146,6 +148,7 @@ def run_as_python(source: Source, arguments: Mapping[str, Any]) -> Any:
 def _with_language(source: Source) -> FunctionType:
     original, captured = source.function, source.captured()
     names = {name: x for name, x in _LANGUAGE.items() if name not in captured or not hides_language(captured[name])}
+    names = {name: x.item() for name, x in captured.items() if isinstance(x, np.generic)} | names
     cells = zip(original.__code__.co_freevars, original.__closure__ or (), strict=True)
     closure = tuple(CellType(names[name]) if name in names else cell for name, cell in cells)
     return FunctionType(original.__code__, original.__globals__ | names, source.name, None, closure)
@@ -156,6 +159,8 @@ def _entering(value: Any) -> Any:
         return tuple(map(_entering, value))
     if isinstance(value, np.ndarray | Elements):
         return Elements(value.array if isinstance(value, Elements) else value, as_dtype(value.dtype), is_borrowed=True)
+    if isinstance(value, np.generic):  # it counts as one of Python's numbers, as it does in the compiled kernel
+        return value.item()
     return convert(value.value, value.dtype) if isinstance(value, Const) else value
 
 
