@@ -74,7 +74,7 @@ def cast(x: Any, dtype: object) -> Any:
 
 
 def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
-    """The limits are converted to the type of `x`. One that an integer type cannot hold becomes the nearest that it can."""
+    """The limits are converted to the type of `x`. An integer that it cannot hold becomes the nearest that it can."""
 
     def limit(given: Any) -> Expr:
         would_wrap = x.dtype.is_integer and isinstance(given, Integral | e.IntImm)
