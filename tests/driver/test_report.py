@@ -7,7 +7,7 @@ import pytest
 import tex
 from tests.support.running import refused
 from tex import te, topi
-from tex.driver.report.occupancy import occupancy
+from tex.base.chips import Chip
 from tex.runtime.backends.cuda import compiler
 
 needs_compiler = pytest.mark.skipif(not compiler.available(), reason="there is no CUDA compiler")
@@ -83,13 +83,18 @@ def test_a_double_buffer_that_has_no_effect_is_named(in_a_loop):
 
 
 def test_occupancy():
-    assert occupancy(80, 256, 32, 0) == (1, "threads")
-    assert occupancy(80, 256, 128, 0) == (0.25, "registers")
-    assert occupancy(86, 128, 32, 48 << 10) == (8 / 48, "shared memory")
-    assert occupancy(90, 32, 16, 0) == (0.5, "blocks")
-    assert [occupancy(arch, 32, 16, 0)[0] for arch in (70, 88, 107, 110)] == [32 / 64, 16 / 48, 16 / 32, 24 / 48]
-    assert [occupancy(arch, 64, 16, 48 << 10)[0] for arch in (70, 88, 103)] == [4 / 64, 4 / 48, 8 / 64]
-    assert occupancy(75, 32, 16, 4993) == occupancy(75, 32, 16, 5120) == (12 / 32, "shared memory")
+    assert Chip.of(80).occupancy(256, 32, 0) == (1, "threads")
+    assert Chip.of(80).occupancy(256, 128, 0) == (0.25, "registers")
+    assert Chip.of(86).occupancy(128, 32, 48 << 10) == (8 / 48, "shared memory")
+    assert Chip.of(90).occupancy(32, 16, 0) == (0.5, "blocks")
+    assert [Chip.of(arch).occupancy(32, 16, 0)[0] for arch in (70, 88, 107, 110)] == [
+        32 / 64,
+        16 / 48,
+        16 / 32,
+        24 / 48,
+    ]
+    assert [Chip.of(arch).occupancy(64, 16, 48 << 10)[0] for arch in (70, 88, 103)] == [4 / 64, 4 / 48, 8 / 64]
+    assert Chip.of(75).occupancy(32, 16, 4993) == Chip.of(75).occupancy(32, 16, 5120) == (12 / 32, "shared memory")
 
 
 @needs_compiler

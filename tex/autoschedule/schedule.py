@@ -9,6 +9,7 @@ from tex.autoschedule.by_axes import has_axis_knobs, schedule_by_axes
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.schedule import schedule_for_cpu
+from tex.autoschedule.gpu.chip import chip_for
 from tex.autoschedule.gpu.schedule import schedule_for_gpu
 from tex.autoschedule.hybrid import schedule_kernels_for_cpu, schedule_kernels_for_gpu
 from tex.schedule.hybrid.accumulations import InOrder
@@ -38,7 +39,7 @@ def plan_for(
     elif machine:
         schedule_for_cpu(plan, machine, winograd)
     else:
-        schedule_for_gpu(plan)
+        schedule_for_gpu(plan, chip_for(target))
     if machine:
         schedule_kernels_for_cpu(plan, machine.threads)
     else:

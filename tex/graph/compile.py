@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tex.autoschedule.common.choices import Config
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.gpu.chip import chip_for
 from tex.autoschedule.schedule import plan_for
 from tex.base.cached_property import cached_property
 from tex.driver.build import build, generate_function
@@ -116,7 +117,7 @@ class CompiledGraph:
 
     @cached_property
     def _cache(self) -> SourceCache:
-        machine = Machine.of(self.target) if self.target.kind.device == "cpu" else None
+        machine = Machine.of(self.target) if self.target.kind.device == "cpu" else chip_for(self.target)
         options = self.options._replace(config=self.config)
         return SourceCache(self.target, self.inputs, self.outputs, self.constants, options, machine)
 

@@ -7,12 +7,13 @@ from collections.abc import Collection
 
 from tex.arith.poly import Poly
 from tex.autoschedule.common.epilogues import find_anchors
-from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, inline_cheap_stages, work
+from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, inline_cheap_stages
 from tex.autoschedule.common.nests import Reaches, private_producers
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.gpu.matrices import as_matrices, find_matrices
-from tex.autoschedule.gpu.products import THREADS, on_plain_cores
-from tex.te.contraction import Contraction, as_contraction
+from tex.autoschedule.gpu.contractions import schedule_contraction
+from tex.autoschedule.gpu.products import THREADS
+from tex.base.chips import Chip
+from tex.te.contraction import as_contraction
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
@@ -23,12 +24,10 @@ from tex.tir.node import find
 _WARP, _MOST_IN_A_ROW, _LONGEST_ROW = 32, 8, 1 << 13
 _WIDE_FROM = 1 << 16  # elements, which in fewer threads still occupy a GPU
 _SIDE, _PER_THREAD = 16, 4  # of a product's tile: threads along each side, and sums of each thread along it
-_LEAST_SIDE = 48  # of a product that is worth tiles of 64
-_FETCH_WORK = 6  # operations for an element, which a product may repeat in each block
 _SHARED_BYTES = 12 << 10  # for each operand
 
 
-def schedule_for_gpu(plan: Plan) -> None:
+def schedule_for_gpu(plan: Plan, chip: Chip) -> None:
     stages = inline_cheap_stages(plan)
     anchors = find_anchors(stages)
     done: set[Stored] = set()
@@ -43,10 +42,10 @@ def schedule_for_gpu(plan: Plan) -> None:
             done.update(members)
             continue
         done.add(anchor := anchors.get(out, out))
-        if (found := _large_product(plan, anchor)) is not None:
-            inlined = [x for x in anchor.op.input_tensors if plan.schedule[x].is_inlined]
-            on_plain_cores(plan, as_matrices(plan, found, anchor.tensor, out.tensor, by_elements=inlined))
-            done.update(_inline_into_fetches(plan, anchor, [x for x in stages if x not in anchors]))
+        if (
+            taken := schedule_contraction(plan, chip, anchor, out, [x for x in stages if x not in anchors])
+        ) is not None:
+            done.update(taken)
         elif (sides := _sides(anchor)) is not None:
             _small_product(plan, anchor, out, *sides)
         elif _takes_a_block(plan, anchor):
@@ -55,24 +54,6 @@ def schedule_for_gpu(plan: Plan) -> None:
             _transpose_in_shared_memory(plan, out, *transposed)
         else:
             _thread_for_each_element(plan, anchor, out)
-
-
-def _large_product(plan: Plan, anchor: Stored) -> Contraction | None:
-    if not anchor.is_whole or (found := find_matrices(anchor.op)) is None:
-        return None
-    is_large = all(math.prod(anchor.extents[axis] for axis in side) >= _LEAST_SIDE for side in (found.m, found.n))
-    return found if is_large and plan.choose(anchor.tensor, "as_matrices", True, [False]) else None
-
-
-def _inline_into_fetches(plan: Plan, anchor: Stored, stages: list[Stored]) -> list[Stored]:
-    """Inline operands such as a padded image, which cost less in each fetch than in a kernel of their own."""
-    inlined = []
-    for x in (x for x in stages if x.only_reader is anchor and x.op.reduction is None):
-        is_cheap = work(x.expressions) <= _FETCH_WORK and len(x.accesses) <= 1
-        if not x.calls_out and plan.choose(x.tensor, "in_fetch", is_cheap, [True, False]):
-            plan[x.tensor].compute_inline()
-            inlined.append(x)
-    return inlined
 
 
 def _takes_a_block(plan: Plan, anchor: Stored) -> bool:

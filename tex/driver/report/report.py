@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
+from tex.base.chips import Chip
 from tex.driver.report.accesses import AccessReport, report_accesses
-from tex.driver.report.occupancy import occupancy
 from tex.driver.report.requests import Values, evaluate, requests_of
 from tex.errors import ArgumentError, suggest, user_line
 from tex.runtime.backends.cuda import compiler
@@ -82,7 +82,7 @@ def report_kernels(
         else:
             cold = sum(sum(volatile_arrays(x).values()) for x in statements(body) if isinstance(x, Allocate))
             own = own._replace(stack_bytes=max(own.stack_bytes - cold, 0))
-            resident = occupancy(compiler.arch_number(arch), max(math.prod(block), 1), own.registers, shared)
+            resident = Chip.of(compiler.arch_number(arch)).occupancy(max(math.prod(block), 1), own.registers, shared)
             report.append(KernelReport(*head, f"sm_{arch}", *own, *resident, single))
     return report
 
