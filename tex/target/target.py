@@ -29,7 +29,8 @@ class TargetKind(NamedTuple):
 _COMMON = ("keys", "libs", "model", "device", "tag")
 _PROCESSOR = ("mcpu", "march", "mattr", "mtriple", "target", "num-cores")
 _CPU = (*_COMMON, *_PROCESSOR, "opt-level", "mfloat-abi", "system-lib", "mabi", "runtime", "link-params", "fast-math")
-_GPU = (*_COMMON, "max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
+_LIMITS = ("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
+_GPU = (*_COMMON, *_LIMITS, "deterministic")
 _KINDS = {
     "c": TargetKind("c", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
@@ -40,7 +41,7 @@ _KINDS = {
     "hip": TargetKind("hip", ("rocm", "gpu"), "rocm", (*_GPU, "mcpu", "mtriple", "mattr"), ("rocm", "default")),
     "hlsl": TargetKind("hlsl", ("hlsl", "gpu"), "hlsl", _GPU, ("hlsl", "default")),
 }
-_NUMBERS = (*_GPU[len(_COMMON) :], "registers_per_block", "num-cores", "opt-level")
+_NUMBERS = (*_LIMITS, "registers_per_block", "num-cores", "opt-level")
 # A pattern for each family of NVIDIA's products, as tags name them. Any other gets code for the device that is present.
 _ARCHITECTURES = {
     "h[12]00": "sm_90",
@@ -128,6 +129,11 @@ class Target:
     @property
     def arch(self) -> str:
         return str(self.attrs.get("arch", ""))
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether automatic schedules must give the same bits in every run, which rules out atomic sums of floats."""
+        return self.attrs.get("deterministic", "0").lower() not in ("0", "false")
 
     @property
     def max_num_threads(self) -> int:
