@@ -40,6 +40,7 @@ class KernelInfo:
     shared_buffers: tuple[str, ...] = ()
     alignments: tuple[int, ...] = ()  # in bytes, what each parameter's wide copies and tensor cores take for granted
     needs_fp64: bool = False  # OpenCL's extension for float64, which a device may lack
+    instructions: tuple[str, ...] = ()  # the families that not every CUDA GPU has: "mma", "wgmma" and "tma"
 
 
 class DeviceProgram(ABC):

@@ -12,11 +12,11 @@ from tex.base.notebook_hooks import notebook_hook
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, warn
 from tex.runtime.backends.cuda import compiler
+from tex.runtime.backends.cuda.architectures import default_arch, fitting_arch
 from tex.runtime.devices.backend import Backend, DeviceProgram, KernelInfo
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.toolchain.manifest import bad_file, digest, seal
 
-_DEFAULT_ARCH = "80"
 _SUFFIXES = {"cuda": ("ptx", "cu"), "opencl": ("cl",), "rocm": ("hip",), "hlsl": ("hlsl",)}
 _TRAILER = "\n// "  # starts the manifest, which comes last so that a truncated file has none
 
@@ -40,10 +40,11 @@ class DeviceModule:
         """Give the kernels as they were generated.
 
         Args:
-            fmt: for CUDA, "ptx" compiles them for the target's architecture, or sm_80.
+            fmt: for CUDA, "ptx" compiles them for the target's architecture; or else for sm_80, if that has
+                their instructions.
         """
         if fmt == "ptx" and self.type_key == "cuda":
-            return self._ptx or compiler.ptx(self._source, _short(self._arch))
+            return self._ptx or compiler.ptx(self._source, self._arch_for(self._arch))
         if fmt not in ("", "cu", "cl", "cuda", "opencl", "hip", "hlsl"):
             raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
         return self._source
@@ -57,13 +58,17 @@ class DeviceModule:
         """
         if self.reporter is None:
             raise ArgumentError("these kernels were loaded or copied", fix="ask the module that tex.build returned")
-        return self.reporter(_short(self._arch if arch is None else arch), sizes)
+        return self.reporter(self._arch_for(self._arch if arch is None else arch), sizes)
+
+    def _arch_for(self, arch: str) -> str:
+        """Choose what to compile for, given an architecture such as "sm_90" or none."""
+        return fitting_arch(self.kernels, _short(arch) or default_arch(self.kernels))
 
     def program_for(self, backend: Backend, is_aligned: bool = True) -> DeviceProgram:
         """Load the kernels on a device. Arrays that start just anywhere take a second build, without wide copies."""
         if (key := (backend, is_aligned)) not in self._programs:
             source, ptx = (self._source, self._ptx) if is_aligned else (f"#define TEX_UNALIGNED\n{self._source}", "")
-            self._programs[key] = backend.load_either(source, ptx, self.kernels, _short(self._arch))
+            self._programs[key] = backend.load_either(source, ptx, self.kernels, self._arch_for(self._arch))
         return self._programs[key]
 
     def save(self, file_name: AnyPath, fmt: str = "") -> None:
@@ -104,7 +109,7 @@ class DeviceModule:
 
     @staticmethod
     def from_description(x: dict[str, Any]) -> DeviceModule:
-        lists = ("params", "shared_buffers", "alignments")
+        lists = ("params", "shared_buffers", "alignments", "instructions")
         kernels = [KernelInfo(**y | {key: tuple(y[key]) for key in lists if key in y}) for y in x["kernels"]]
         return DeviceModule(x["kind"], x["source"], kernels, x["arch"], x["id"], x.get("ptx", ""))
 
@@ -129,4 +134,4 @@ def _short(arch: str) -> str:
     """Check an architecture, and write "sm_90a" as "90a"."""
     if not (found := re.fullmatch(r"(?:sm_(\d{2,3}[af]?))?", str(arch))):
         raise ArgumentError(f"an architecture must look like sm_80, not {arch!r}")
-    return found[1] or _DEFAULT_ARCH
+    return found[1] or ""

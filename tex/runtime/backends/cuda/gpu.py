@@ -23,6 +23,7 @@ from tex.base.extras import install_line
 from tex.base.forks import ForkGuard
 from tex.errors import ArgumentError, DeviceError, Kind
 from tex.runtime.backends.cuda import compiler, graphs, libcuda
+from tex.runtime.backends.cuda.architectures import fitting_arch
 from tex.runtime.backends.cuda.toolkits import fitting_extra
 from tex.runtime.devices import streams
 from tex.runtime.devices.backend import Backend, Capture, DeviceProgram, Dim3, KernelInfo, Limits, Log
@@ -193,8 +194,9 @@ class Gpu(Backend):
         return self.load_either(source, "", kernels, "")
 
     def load_either(self, source: str, ptx: str, kernels: Sequence[KernelInfo], arch: str) -> DeviceProgram:
+        own = fitting_arch(kernels, self._arch + self._letter_for(arch), self.name)
         if not ptx or compiler.available():  # a cubin, since a driver refuses PTX from a compiler newer than itself
-            return self._program(compiler.cubin(source, self._arch + self._letter_for(arch)), kernels)
+            return self._program(compiler.cubin(source, own), kernels)
         try:
             return self._program(ptx.encode() + b"\0", kernels)
         except DeviceError as error:
