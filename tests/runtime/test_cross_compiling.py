@@ -18,7 +18,9 @@ from tests.support.running import refused
 from tex import te
 from tex.cli.main import main
 from tex.contrib import cc
-from tex.runtime.backends.cuda import emulator, whole_files
+from tex.runtime.backends.cuda import whole_files
+from tex.runtime.backends.cuda.emulator import device as emulator
+from tex.runtime.backends.cuda.emulator.source import as_cpp, machine_source
 from tex.runtime.toolchain.binaries import is_object
 from tex.runtime.toolchain.checksums import check_whole
 from tex.runtime.toolchain.linking import find_compiler
@@ -57,10 +59,9 @@ def unloaded(build):
 def emulated_source():
     kernels = unloaded(lambda: doubling("cuda")).imported_modules[0]
     assert kernels.kernels[0].has_barrier
-    return emulator._as_cpp(kernels.get_source(), kernels.kernels, 32), kernels.kernels[0].name
+    return as_cpp(kernels.get_source(), kernels.kernels, emulator.Emulator.limits, 80), kernels.kernels[0].name
 
 
-SCHEDULER = emulator.header("emulator.h") + emulator.header("emulator.c")
 WHOLE_FILE = """
 #include <cuda_runtime.h>
 #include <cmath>
@@ -90,7 +91,7 @@ def test_for_macos_a_model_and_the_emulator_link(move_to, machine, triple, tmp_p
     assert is_object((tmp_path / "twice.o").read_bytes())
     assert not is_object(content)
 
-    assert find_compiler().shared_library(SCHEDULER, ["-O2", "-pthread"]).suffix == ".dylib"
+    assert find_compiler().shared_library(machine_source(), ["-O2", "-pthread"]).suffix == ".dylib"
     assert find_compiler("c++").shared_library(emulated_source()[0], emulator._FLAGS).suffix == ".dylib"
     with mock.patch("ctypes.CDLL") as load, mock.patch.object(whole_files, "launch_services", tuple):
         whole_files.load_cuda_file(WHOLE_FILE, tmp_path, emulator.Emulator())
@@ -113,7 +114,8 @@ int main(void) {
   const float *args[] = {a, c};
   tex_set_threads(3);
   if (tex_twice(a, b)) return 1;
-  if (tex_launch(tex_parallel_for, KERNEL, 1, &(tex_dim3){5, 1, 1}, &(tex_dim3){16, 1, 1}, (char *)args)) return 2;
+  const tex_dim3 grid = {5, 1, 1}, block = {16, 1, 1};
+  if (tex_launch(tex_parallel_for, KERNEL, 1, &grid, &block, 0, (char *)args, 0)) return 2;
   for (int i = 0; i < 77; ++i) printf("%g %g ", b[i], c[i]);
 }
 """
@@ -128,7 +130,7 @@ def test_on_arm_linux_a_library_and_the_emulator_run(move_to, tmp_path):
     assert re.search(r"f(mul|add)\s+v\d+\.4s", module.get_source("asm"))
     module.save(tmp_path / "twice.o")
     module.save(tmp_path / "twice.h")
-    (tmp_path / "main.c").write_text(SCHEDULER + ON_ARM.replace("KERNEL", f"tex_run_{name}"))
+    (tmp_path / "main.c").write_text(machine_source() + ON_ARM.replace("KERNEL", f"tex_run_{name}"))
     kernel = find_compiler("c++").object_file(source, emulator._FLAGS)
     cc.create_executable(tmp_path / "main", [tmp_path / "main.c", tmp_path / "twice.o", kernel])
     assert list(map(float, run(qemu, "-L", ARM_LIBRARIES.parent, tmp_path / "main").split())) == [

@@ -9,7 +9,9 @@ import pytest
 import tex
 from tex import te
 from tex.contrib import clang
-from tex.runtime.backends.cuda import compiler, emulator
+from tex.runtime.backends.cuda import compiler
+from tex.runtime.backends.cuda.emulator.device import Emulator
+from tex.runtime.backends.cuda.emulator.source import as_cpp, file_text, machine_source
 from tex.runtime.call.library import runtime_source
 from tex.runtime.toolchain import compilers
 from tex.runtime.toolchain.headers import may_read_users_files
@@ -140,6 +142,6 @@ def test_the_preprocessor_is_not_run_for_texs_own_code():
     A = te.placeholder((4,), "float16", name="count_include_pad")
     B = te.compute((4,), lambda i: te.exp(A[i]))
     kernels = tex.jit([A], B, "cuda").module.imported_modules[0]
-    emulated = emulator._as_cpp(kernels.get_source(), kernels.kernels, 32)
+    emulated = as_cpp(kernels.get_source(), kernels.kernels, Emulator.limits, 80)
     sources = [runtime_source(), tex.jit([A], B).module.get_source(), kernels.get_source(), emulated]
-    assert not any(map(may_read_users_files, [*sources, *map(emulator.header, ("emulator.c", "warps.h"))]))
+    assert not any(map(may_read_users_files, [*sources, machine_source(), file_text("ptx.h")]))

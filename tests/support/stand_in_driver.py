@@ -29,7 +29,7 @@ import pytest
 
 from tests.support import ROOT
 from tex.dtype import as_dtype
-from tex.runtime.backends.cuda.emulator import Emulator
+from tex.runtime.backends.cuda.emulator.device import Emulator
 from tex.runtime.toolchain.linking import find_compiler
 from tex.topi.testing import conv2d_nchw_python
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import cache
 
 from tex.base import cpuinfo
 from tex.errors import DeviceError, warn
-from tex.runtime.backends.cuda.emulator import Emulator
-from tex.runtime.devices.backend import Backend, Limits
+from tex.runtime.backends.cuda.emulator.device import EmulatedProgram, Emulator
+from tex.runtime.devices.backend import Backend, DeviceProgram, KernelInfo, Limits
 
 
 class _HipEmulator(Emulator):
@@ -19,6 +20,12 @@ class _HipEmulator(Emulator):
     def __init__(self) -> None:
         super().__init__()
         self.name = f"HIP emulator on {cpuinfo.name()}"
+
+    def load_either(self, source: str, ptx: str, kernels: Sequence[KernelInfo], arch: str) -> DeviceProgram:
+        return EmulatedProgram(source, kernels, self.limits, arch=0)
+
+    def limits_for(self, arch: str) -> Limits:
+        return self.limits
 
 
 def exists(index: int) -> bool:

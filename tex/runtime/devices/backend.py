@@ -192,6 +192,10 @@ class Backend(ABC):
         """
         return self.load(source, kernels)
 
+    def limits_for(self, arch: str) -> Limits:
+        """Give the limits on code that was built for `arch`. Only the emulator, which plays any GPU, has several."""
+        return self.limits
+
     @abstractmethod
     def time(self, work: Callable[[], None]) -> float:
         """Measure the seconds that the device spends from the first to the last kernel that `work` launches."""

@@ -174,7 +174,7 @@ def _launch(number: int, size_array: Any, pointers: Any) -> int:
     sizes, call = ffi.unpack(size_array, 7), on_device[caller()]
     if min(sizes[:6]) > 0:
         code, backend, kernel = call.code, call.backend, call.code.kernels[number]
-        check_launch(kernel, sizes, backend.limits, backend.name)
+        check_launch(kernel, sizes, code.limits_on(backend), backend.name)
         args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
         backend.use_stream(call.stream)
         code.program_for(backend, _is_aligned(kernel, args)).launch(

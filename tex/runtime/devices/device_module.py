@@ -13,7 +13,7 @@ from tex.dtype import as_dtype
 from tex.errors import ArgumentError, warn
 from tex.runtime.backends.cuda import compiler
 from tex.runtime.backends.cuda.architectures import default_arch, fitting_arch
-from tex.runtime.devices.backend import Backend, DeviceProgram, KernelInfo
+from tex.runtime.devices.backend import Backend, DeviceProgram, KernelInfo, Limits
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.toolchain.manifest import bad_file, digest, seal
 
@@ -34,6 +34,7 @@ class DeviceModule:
         self.id, self._ptx = id or digest(kind + source)[:16], ptx
         self.argument_sizes = [[8 if x == "pointer" else as_dtype(x).itemsize for x in k.params] for k in kernels]
         self._programs: dict[tuple[Backend, bool], DeviceProgram] = {}
+        self._limits: dict[Backend, Limits] = {}
         self.reporter: Callable[[str, Mapping[str, object]], list[Any]] | None = None  # a copy leaves it behind
 
     def get_source(self, fmt: str = "") -> str:
@@ -63,6 +64,11 @@ class DeviceModule:
     def _arch_for(self, arch: str) -> str:
         """Choose what to compile for, given an architecture such as "sm_90" or none."""
         return fitting_arch(self.kernels, _short(arch) or default_arch(self.kernels))
+
+    def limits_on(self, backend: Backend) -> Limits:
+        if backend not in self._limits:
+            self._limits[backend] = backend.limits_for(self._arch_for(self._arch))
+        return self._limits[backend]
 
     def program_for(self, backend: Backend, is_aligned: bool = True) -> DeviceProgram:
         """Load the kernels on a device. Arrays that start just anywhere take a second build, without wide copies."""

@@ -15,7 +15,7 @@ from tex.base.extras import install_line
 from tex.base.forks import ForkGuard, forks_postponed, open_in_child
 from tex.errors import DeviceError, suggest, warn
 from tex.runtime.backends.cuda.bindings_driver import BindingsGpu
-from tex.runtime.backends.cuda.emulator import Emulator
+from tex.runtime.backends.cuda.emulator.device import Emulator
 from tex.runtime.backends.cuda.gpu import Gpu
 from tex.runtime.backends.cuda.libcuda import check_is_recent, library as _libcuda
 from tex.runtime.backends.cuda.pycuda_driver import PyCudaGpu

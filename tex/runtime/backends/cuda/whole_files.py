@@ -10,7 +10,8 @@ import re
 from pathlib import Path
 
 from tex.runtime.backends.cuda.compiler import find_nvcc
-from tex.runtime.backends.cuda.emulator import header, launch_services
+from tex.runtime.backends.cuda.emulator.device import launch_services
+from tex.runtime.backends.cuda.emulator.source import file_text, vocabulary
 from tex.runtime.devices.backend import Backend
 from tex.runtime.toolchain.linking import find_compiler
 
@@ -31,9 +32,9 @@ def load_cuda_file(source: str, headers: Path, device: Backend) -> ctypes.CDLL:
     parts = [
         *(f"#include <{name}.h>" for name in ("math", "stdint", "stdio", "stdlib", "string")),
         *(f"#define {name} tex_own_{name}" for name in _ALSO_IN_MATH_H),
-        f"#define TEX_WARP_SIZE {device.limits.warp_size}",
         f"#define TEX_SHARED_BYTES {device.limits.shared_bytes}",
-        *map(header, ("emulator.h", "warps.h", "whole_files.h")),
+        vocabulary(device.limits.warp_size),
+        file_text("whole_files.h"),
         '#line 1 "source.cu"',
         source,
     ]

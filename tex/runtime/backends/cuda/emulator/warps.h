@@ -1,20 +1,12 @@
-/* What the lanes of a warp do together, and copies that run in the background. It follows emulator.h. */
-
-/* ---- Shuffles. All the lanes of a warp must make them, whatever the mask. ---- */
-
-static thread_local unsigned long long tex_lanes[1024];
+/* What the lanes of a warp do together. It follows vocabulary.h. */
 
 static inline unsigned tex_thread_number() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 
-static tex_unwatched __attribute__((noinline)) unsigned long long tex_exchange(unsigned long long bits, unsigned source,
-                                                                               int line) {
-  const tex_dim3 own = threadIdx;
-  tex_lanes[tex_thread_number()] = bits;
-  tex_running->barrier(tex_running, line, warpSize);
-  bits = tex_lanes[source];
-  tex_running->barrier(tex_running, line, warpSize);
-  threadIdx = own;
-  return bits;
+/* ---- Barriers and shuffles. All the lanes of a warp must make them, whatever the mask. ---- */
+
+static inline void __syncwarp(unsigned = ~0u, int line = __builtin_LINE()) {
+  const tex_turn turn(line);
+  tex_running->sync_warp(tex_running, warpSize);
 }
 
 /* The value of lane `source` of this thread's group of `width`, or its own if there is no such lane. */
@@ -22,7 +14,9 @@ template <class T> static inline T tex_shuffle(T value, int source, int width, i
   unsigned long long bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
   const unsigned own = tex_thread_number();
-  return tex_bits_as<T>(tex_exchange(bits, source >= 0 && source < width ? own - own % width + source : own, line));
+  const unsigned thread = source >= 0 && source < width ? own - own % width + source : own;
+  const tex_turn turn(line);
+  return tex_bits_as<T>(tex_running->shuffle(tex_running, warpSize, bits, thread));
 }
 
 #define tex_shuffles(NAME, SOURCE)                                                                          \
@@ -37,35 +31,6 @@ template <class T> static inline T tex_shuffle(T value, int source, int width, i
 
 tex_shuffles(__shfl, n % width) tex_shuffles(__shfl_down, lane + n) tex_shuffles(__shfl_up, lane - n)
 tex_shuffles(__shfl_xor, lane ^ n)
-
-/* ---- cp.async. A copy lands as late as it may, so that a missing wait shows. ---- */
-
-enum { TEX_PENDING_COPIES = 64 };
-struct tex_copies {
-  int count;
-  struct {
-    void *to;
-    const void *from;
-    int bytes;
-  } pending[TEX_PENDING_COPIES];
-};
-
-static tex_unwatched tex_copies &tex_own_copies() {
-  static thread_local tex_copies *all = (tex_copies *)__builtin_calloc(1024, sizeof *all);
-  return all[tex_thread_number()];
-}
-
-static inline void tex_finish_copies() {
-  tex_copies &own = tex_own_copies();
-  for (int i = 0; i < own.count; ++i) __builtin_memcpy(own.pending[i].to, own.pending[i].from, own.pending[i].bytes);
-  own.count = 0;
-}
-
-static inline void tex_start_copy(void *to, const void *from, int bytes) {
-  tex_copies &own = tex_own_copies();
-  if (own.count == TEX_PENDING_COPIES) tex_finish_copies();
-  own.pending[own.count++] = {to, from, bytes};
-}
 
 /* ---- mma.h. Lane 0 holds all of a fragment, and does all the work. ---- */
 

@@ -1,4 +1,4 @@
-/* As much of CUDA's runtime as the host code of a custom operator usually needs. It follows emulator.h. */
+/* As much of CUDA's runtime as the host code of a custom operator usually needs. It follows warps.h. */
 #define __host__
 #define __constant__
 
@@ -52,13 +52,14 @@ struct dim3 : tex_dim3 {
 
 static __shared__ __align__(32) unsigned char tex_dynamic_shared[TEX_SHARED_BYTES];
 
-static int (*tex_launch)(void *, void (*)(tex_block *, tex_dim3), int, const tex_dim3 *, const tex_dim3 *, const void *);
+static int (*tex_launch)(void *, void (*)(tex_block *, tex_dim3), int, const tex_dim3 *, const tex_dim3 *, unsigned,
+                         const void *, char *);
 static void *tex_pool;
 
 extern "C" void tex_connect(decltype(tex_launch) launch, void *pool) { tex_launch = launch, tex_pool = pool; }
 
 template <class Work> static void tex_run(tex_block *block, tex_dim3 thread) {
-  tex_enter<true, 1>(block, thread, [](const tex_argument *args) { (*(const Work *)args[0].slot)(); });
+  tex_enter<true, 1>(block, thread, tex_dynamic_shared, [](const tex_argument *args) { (*(const Work *)args[0].slot)(); });
 }
 
 template <class Kernel> static auto tex_launcher(Kernel kernel, dim3 grid, dim3 size, size_t shared = 0, cudaStream_t = 0) {
@@ -68,7 +69,7 @@ template <class Kernel> static auto tex_launcher(Kernel kernel, dim3 grid, dim3 
     const double threads = 1.0 * size.x * size.y * size.z;
     if (!(grid.x && grid.y && grid.z && threads) || threads > 1024 || shared > TEX_SHARED_BYTES)
       tex_error = cudaErrorInvalidConfiguration;
-    else if (tex_launch(tex_pool, tex_run<decltype(work)>, true, &grid, &size, &slot))
+    else if (tex_launch(tex_pool, tex_run<decltype(work)>, true, &grid, &size, shared, &slot, nullptr))
       tex_error = cudaErrorLaunchFailure;
   };
 }

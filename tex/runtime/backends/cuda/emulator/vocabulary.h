@@ -1,29 +1,17 @@
-/* As much of CUDA as generated kernels use, in plain C++. A kernel's text follows this header unchanged.
+/* As much of CUDA as generated kernels use, in plain C++. It follows block.h.
  *
  * It includes nothing, which keeps compiling quick and keeps the C library's macros away from users' names.
- * The first part is C, and is shared with emulator.c.
  */
-typedef struct {
-  unsigned x, y, z;
-} tex_dim3;
-
-typedef struct tex_block {
-  tex_dim3 index, size, grid;
-  const char *args; /* in slots of 8 bytes */
-  void (*barrier)(struct tex_block *block, int line, int lanes); /* a warp of `lanes` waits; or if that is 0, the block */
-} tex_block;
-
-#ifdef __cplusplus
 
 #if TEX_WARP_SIZE == 64 && !defined __clang__ /* HIP keeps a product from fusing with a pragma that GCC ignores */
 #pragma GCC optimize("fp-contract=off")
 #endif
 
-#define TEX_EMULATED
 #define __device__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __global__ __forceinline__
 #define __launch_bounds__(...)
+#define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ thread_local /* a block stays on one CPU thread, which runs no other until it is done */
 
@@ -40,18 +28,16 @@ static const int warpSize = TEX_WARP_SIZE;
 #define tex_unwatched __attribute__((no_sanitize_thread))
 #endif
 
-#ifdef TEX_FIND_RACES /* Thread 0 is the first into a block, and the first past each barrier. */
-static thread_local unsigned tex_phase;
-#define tex_begin_phase(thread) (tex_phase += !(thread.x | thread.y | thread.z))
-#else
-#define tex_begin_phase(thread)
-#endif
+/* Stands for as long as a thread is in a call of the machine, which may run the block's other threads meanwhile. */
+struct tex_turn {
+  const tex_dim3 own = threadIdx;
+  __forceinline__ tex_turn(int line) { tex_running->line = line; }
+  __forceinline__ ~tex_turn() { threadIdx = own; }
+};
 
 static __forceinline__ void __syncthreads(int line = __builtin_LINE()) {
-  const tex_dim3 own = threadIdx;
-  tex_running->barrier(tex_running, line, 0);
-  threadIdx = own;
-  tex_begin_phase(own);
+  const tex_turn turn(line);
+  tex_running->sync_block(tex_running);
 }
 
 /* ---- Entering a kernel ---- */
@@ -62,10 +48,14 @@ template <class To, class From> static __forceinline__ To tex_bits_as(From from)
   return to;
 }
 
-/* Turns into whatever type the kernel's parameter has. */
+/* Turns into whatever type the kernel's parameter has. A tensor map goes on through the slots after this one. */
 struct tex_argument {
   unsigned long long slot;
-  template <class T> operator T() const { return tex_bits_as<T>(slot); }
+  template <class T> operator T() const {
+    T value;
+    __builtin_memcpy(&value, this, sizeof value);
+    return value;
+  }
 };
 
 /* Changes nothing, but shows that indices made from threadIdx do not wrap. Register tiles vectorize only then. */
@@ -73,12 +63,15 @@ static __forceinline__ tex_dim3 tex_small(tex_dim3 d) { return {d.x & 2047, d.y 
 
 /* A kernel with barriers is entered once for each `thread`. Any other runs its whole block here, inlined in a loop. */
 template <bool has_barrier, int count, class Kernel>
-static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, Kernel kernel) {
+static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, unsigned char *dynamic_shared, Kernel kernel) {
   tex_argument args[count + 1]; /* a private copy, which the kernel's stores cannot be suspected of changing */
   __builtin_memcpy(args, block->args, count * sizeof *args);
   const tex_dim3 size = tex_small(block->size);
   tex_running = block, blockIdx = block->index, blockDim = size, gridDim = block->grid;
-  tex_begin_phase(thread);
+  block->dynamic_shared = dynamic_shared;
+#ifdef TEX_FIND_RACES
+  block->is_watched = true;
+#endif
   if constexpr (has_barrier) {
     threadIdx = tex_small(thread);
     kernel(args);
@@ -142,6 +135,8 @@ static inline int __popcll(unsigned long long x) { return __builtin_popcountll(x
 static inline float __int_as_float(int x) { return tex_bits_as<float>(x); }
 static inline double __longlong_as_double(long long x) { return tex_bits_as<double>(x); }
 static inline int __float_as_int(float x) { return tex_bits_as<int>(x); }
+static inline float __uint_as_float(unsigned x) { return tex_bits_as<float>(x); }
+static inline unsigned __float_as_uint(float x) { return tex_bits_as<unsigned>(x); }
 
 static inline int __dp4a(int a, int b, int sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
@@ -204,5 +199,3 @@ static inline half __double2half(double x) {
 }
 
 static inline half __float2half(float x) { return __double2half(x); }
-
-#endif
