@@ -69,10 +69,12 @@ def main():
     }
     check_finds("ASan", [], sanitized, STRAY_READ)
     check("ASan and UBSan", [], sanitized | seeds("0:8"), ["random_schedules"], "not opencl")
+    check("ASan and UBSan, on the emulator's instructions", [], sanitized, ["instructions"])
     check_finds("Oclgrind", OCLGRIND, {}, RACE)
     check("Oclgrind", OCLGRIND, seeds("200:220"), ["random_schedules"], "opencl")
     check("Oclgrind, on the operators", OCLGRIND, {"TEX_TEST_TARGET": "opencl"}, OPERATORS)
     check("The emulator, on the operators", [], {"TEX_TEST_TARGET": "cuda", "TEX_CUDA_RACES": "1"}, OPERATORS)
+    check("The emulator, on its instructions", [], {"TEX_CUDA_RACES": "1"}, ["instructions"])
 
 
 if __name__ == "__main__":

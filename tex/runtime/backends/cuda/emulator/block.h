@@ -4,14 +4,19 @@ typedef struct {
   unsigned x, y, z;
 } tex_dim3;
 
+typedef struct {
+  unsigned char *begin;
+  unsigned bytes;
+} tex_room;
+
 typedef struct tex_block {
   tex_dim3 index, size, grid;
   const char *args; /* in slots of 8 bytes */
 
   /* The kernel fills these in. */
-  unsigned char *dynamic_shared;
-  int is_watched; /* for races */
-  int line;       /* of the source, at which the running thread calls the machine */
+  tex_room dynamic_shared; /* all that the GPU has, of which a launch takes the start */
+  int is_watched;          /* for races */
+  int line;                /* of the source, at which the running thread calls the machine */
 
   void (*sync_block)(struct tex_block *);
   void (*sync_warp)(struct tex_block *, int lanes);
@@ -57,6 +62,7 @@ typedef struct tex_instructions {
   void (*fence_proxy)(tex_block *);
 
   void (*init_mbarrier)(tex_block *, unsigned mbarrier, unsigned count);
+  void (*fence_mbarriers)(tex_block *);
   void (*arrive)(tex_block *, unsigned mbarrier, unsigned expected_bytes);
   int (*try_wait)(tex_block *, unsigned mbarrier, unsigned parity);
   void (*start_box)(tex_block *, unsigned to, const void *map, int rank, const unsigned *corner, unsigned mbarrier);

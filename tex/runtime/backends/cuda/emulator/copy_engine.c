@@ -3,6 +3,8 @@
 /* ---- mbarriers. Their state is kept here, and their 8 bytes of shared memory hold a tag that finds it. ---- */
 
 typedef struct {
+  uint64_t made;      /* the time of its initialization */
+  int maker;          /* the thread that did it */
   int count, missing; /* arrivals: of each phase, and those that this one still needs */
   int bytes;          /* expected, and not landed */
   unsigned parity;    /* of this phase */
@@ -19,7 +21,10 @@ static mbarrier *mbarrier_at(machine *m, unsigned address) {
   memcpy(&tag, place, sizeof tag);
   require(m, tag - first_tag(m) < m->mbarriers.count, "an mbarrier is not initialized, or has been overwritten");
   check_may_read(m, m->turn, place, 8);
-  return (mbarrier *)m->mbarriers.items + (tag - first_tag(m));
+  mbarrier *b = (mbarrier *)m->mbarriers.items + (tag - first_tag(m));
+  require(m, b->maker == m->turn || m->synchronized > b->made,
+          "a thread uses an mbarrier that another initialized, with no barrier since");
+  return b;
 }
 
 static void init_mbarrier(tex_block *block, unsigned address, unsigned count) {
@@ -29,8 +34,10 @@ static void init_mbarrier(tex_block *block, unsigned address, unsigned count) {
   const uint64_t tag = first_tag(m) + m->mbarriers.count;
   watch_write(m, m->turn, place, 8, false);
   memcpy(place, &tag, sizeof tag);
-  *(mbarrier *)append(m, &m->mbarriers, sizeof(mbarrier)) = (mbarrier){count, count};
+  *(mbarrier *)append(m, &m->mbarriers, sizeof(mbarrier)) = (mbarrier){++m->time, m->turn, count, count};
 }
+
+static void fence_mbarriers(tex_block *block) { machine_of(block)->mbarriers_fenced = ++machine_of(block)->time; }
 
 /* Ends the phase if it is complete. Whoever waits for any mbarrier then tries again. */
 static void update(machine *m, mbarrier *b) {
@@ -65,6 +72,7 @@ static void start_box(tex_block *block, unsigned to, const void *map, int rank, 
   box b = {.rows = 1, .thread = m->turn, .to = to, .mbarrier = counter - (mbarrier *)m->mbarriers.items};
   memcpy(&b.map, map, sizeof b.map);
   memcpy(b.corner, corner, rank * sizeof *corner);
+  require(m, m->mbarriers_fenced > counter->made, "the copy engine is given a new mbarrier, with no fence since its init");
   require(m, rank == b.map.rank, "a copy in %d dimensions is given a tensor map of %d", rank, b.map.rank);
   require(m, to % ROW_BYTES == 0, "a box goes to the shared address %#x, which is not a multiple of 128", to);
   require(m, (int64_t)b.corner[0] * b.map.itemsize % CHUNK == 0,

@@ -28,7 +28,9 @@ _PTX = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>\w+):(?!:)|(?:@(?P<guard>!?\
 
 
 def has_inline_ptx(source: str) -> bool:
-    return "asm" in source and any(found["asm"] for found in _START.finditer(source))
+    """Tell whether source has an asm statement, or makes a shared address for one."""
+    has_statement = "asm" in source and any(found["asm"] for found in _START.finditer(source))
+    return has_statement or "__cvta_generic_to_shared" in source
 
 
 def translate_inline_ptx(source: str, arch: int) -> str:
@@ -110,7 +112,7 @@ def _declaration(statement: str, names: dict[str, str]) -> str:
     found = re.fullmatch(r"\.reg ?\.(\w+) (\w+(?: ?, ?\w+)*)", statement)
     if not found or found[1] not in _REGISTER_TYPES:
         raise Unsupported(f"the emulator does not know the declaration `{statement}`")
-    declared = {name: f"tex_register_{name}" for name in re.findall(r"\w+", found[2])}
+    declared = {name: f"tex_{found[1]}_{name}" for name in re.findall(r"\w+", found[2])}
     names.update(declared)
     return f"{_REGISTER_TYPES[found[1]]} {', '.join(declared.values())};"
 

@@ -94,7 +94,7 @@ _plain(r"cvt\.rn\.(?P<to>b?f16)x2\.f32", _since(80), "d a b", "{d} = tex_to_{to}
 _MBARRIER = rf"(?:\.release)?(?:\.cta)?\.{_SHARED}\.b64"
 _plain(r"bar(?:\.cta)?\.sync|barrier(?:\.cta)?\.sync\.aligned", _ALL, "a b", "tex_do(sync_some, {a}, {b});")
 _plain(rf"fence\.proxy\.async(?:\.{_SHARED})?", _since(90), "", "tex_do(fence_proxy);")
-_plain(r"fence\.mbarrier_init\.release\.cluster", _since(90), "", "")  # a cluster is one block
+_plain(r"fence\.mbarrier_init\.release\.cluster", _since(90), "", "tex_do(fence_mbarriers);")
 _plain(rf"mbarrier\.init\.{_SHARED}\.b64", _since(80), "[at] count", "tex_do(init_mbarrier, {at}, {count});")
 _plain(rf"mbarrier\.arrive{_MBARRIER}", _since(80), "state [at]", "tex_do(arrive, {at}, 0);")
 _plain(rf"mbarrier\.arrive\.expect_tx{_MBARRIER}", _since(90), "state [at] bytes", "tex_do(arrive, {at}, {bytes});")
@@ -118,7 +118,10 @@ def _copy(opcode: re.Match[str], operands: list[Operand]) -> str | None:
     match operands:
         case [list([to]), list([source]), str(size), *rest] if len(rest) <= 1:
             refusal = f'if ({size} != 16) tex_do(refuse, "cp.async.cg copies 16 bytes alone"); ' * (opcode[1] == "cg")
-            return f"{refusal}tex_do(start_copy, {to}, (const void *)({source}), {size}, {rest[0] if rest else size});"
+            read = rest[0] if rest else size
+            if str(read).startswith("tex_pred_"):  # which says to ignore the source
+                read = f"{read} ? 0 : {size}"
+            return f"{refusal}tex_do(start_copy, {to}, (const void *)({source}), {size}, {read});"
     return None
 
 

@@ -5,7 +5,7 @@
 static void sync_block(tex_block *block) {
   machine *m = machine_of(block);
   const party all = whole_block(m, AT_BARRIER);
-  if (is_last(m, all, NULL)) ++m->phase, release(m, all);
+  if (is_last(m, all, NULL)) ++m->phase, m->synchronized = ++m->time, release(m, all);
 }
 
 static void sync_warp(tex_block *block, int lanes) {
@@ -117,10 +117,10 @@ static int run_as_loops(const void *closure, int64_t begin, int64_t end) {
 }
 
 static const tex_instructions instructions = {
-    refuse,        shared_address, sync_some,
-    start_copy,    commit_copies,  wait_for_copies, fence_proxy,
-    init_mbarrier, arrive,         try_wait,        start_box,
-    load_matrices, multiply,       fence_products,  start_product, commit_products, wait_for_products,
+    refuse, shared_address, sync_some,
+    start_copy, commit_copies, wait_for_copies, fence_proxy,
+    init_mbarrier, fence_mbarriers, arrive, try_wait, start_box,
+    load_matrices, multiply, fence_products, start_product, commit_products, wait_for_products,
 };
 
 typedef int (*tex_task)(const void *closure, int64_t begin, int64_t end);

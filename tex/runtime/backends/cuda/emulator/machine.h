@@ -91,7 +91,8 @@ typedef struct {
   struct { int arrived, line; } meetings[PLACES];
 
   uintptr_t static_origin; /* see shared_memory.c */
-  uint64_t time, block_began, any_fenced, fenced[MOST_THREADS];
+  uint64_t time;           /* which moves on at each event that the next line or a chunk_note records */
+  uint64_t block_began, synchronized, mbarriers_fenced, any_fenced, fenced[MOST_THREADS];
   pipeline copies[MOST_THREADS], products[MOST_WARPS];
   bool may_multiply[MOST_WARPS];
   list mbarriers, boxes;

@@ -8,9 +8,13 @@ template <class Statement> static __attribute__((noinline)) void tex_asm(int lin
   statement();
 }
 
+/* It may be an operand of a statement, whose line it leaves as it was. */
 static inline unsigned long __cvta_generic_to_shared(const void *pointer, int line = __builtin_LINE()) {
-  const tex_turn turn(line);
-  return tex_do(shared_address, pointer);
+  const int outer_line = tex_running->line;
+  tex_running->line = line;
+  const unsigned address = tex_do(shared_address, pointer);
+  tex_running->line = outer_line;
+  return address;
 }
 
 /* ---- Conversions ---- */

@@ -41,6 +41,7 @@ static void acquire(machine *m, int agent, const clocks *from) {
 
 /* All that the threads at a meeting have done comes before all that they will do. */
 static void order_party(machine *m, party p) {
+  m->synchronized = ++m->time;
   if (!m->block.is_watched) return;
   clocks common = {{0}};
   for (int thread = p.first; thread < p.end; ++thread)

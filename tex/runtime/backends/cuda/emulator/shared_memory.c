@@ -12,8 +12,8 @@ static unsigned dynamic_end(const machine *m) { return DYNAMIC_BEGIN + m->launch
 
 static unsigned shared_address(tex_block *block, const void *pointer) {
   machine *m = machine_of(block);
-  const uintptr_t offset = (uintptr_t)pointer - (uintptr_t)block->dynamic_shared;
-  if (offset < m->launch->shared_bytes) return DYNAMIC_BEGIN + offset;
+  const uintptr_t offset = (uintptr_t)pointer - (uintptr_t)block->dynamic_shared.begin;
+  if (offset < block->dynamic_shared.bytes) return DYNAMIC_BEGIN + offset;
   if (!m->static_origin) m->static_origin = ((uintptr_t)pointer - (dynamic_end(m) + ADDRESSES) / 2) & -SWIZZLE_PERIOD;
   const uintptr_t address = (uintptr_t)pointer - m->static_origin;
   require(m, address >= dynamic_end(m) && address < ADDRESSES, "a pointer is far from the block's other shared memory");
@@ -23,7 +23,7 @@ static unsigned shared_address(tex_block *block, const void *pointer) {
 static char *shared_at(machine *m, unsigned address, unsigned bytes) {
   require(m, !(address & (bytes - 1)), "the shared address %#x is not a multiple of %u", address, bytes);
   if (address >= DYNAMIC_BEGIN && address <= dynamic_end(m) - bytes)
-    return (char *)m->block.dynamic_shared + (address - DYNAMIC_BEGIN);
+    return (char *)m->block.dynamic_shared.begin + (address - DYNAMIC_BEGIN);
   require(m, m->static_origin && address >= dynamic_end(m) && address < ADDRESSES,
           "the address %#x is outside the block's shared memory", address);
   return (char *)(m->static_origin + address);
@@ -47,7 +47,7 @@ static void watch(tex_block *block, const void *shared, unsigned long bytes, int
 
 static void fence_proxy(tex_block *block) {
   machine *m = machine_of(block);
-  m->any_fenced = m->fenced[m->turn] = ++m->time;
+  m->mbarriers_fenced = m->any_fenced = m->fenced[m->turn] = ++m->time;
 }
 
 /* The writer or the reader must have fenced since. Plain stores are seen only when watched; else any fence will do. */

@@ -53,7 +53,7 @@ def _entry_point(kernel: KernelInfo) -> str:
     sizes = (TENSOR_MAP.size // SLOT_BYTES if x == "tensor_map" else 1 for x in kernel.params)
     *slots, count = accumulate(sizes, initial=0)
     call = f"::{kernel.name}({', '.join(f'args[{slot}]' for slot in slots)})"
-    shared = "tex_shared" if kernel.has_dynamic_shared else "nullptr"
+    shared = "{tex_shared, sizeof tex_shared}" if kernel.has_dynamic_shared else "{}"
     return f"""
 extern "C" __attribute__((visibility("default"))) void tex_run_{kernel.name}(tex_block *block, tex_dim3 thread) {{
   tex_enter<{int(kernel.has_barrier)}, {count}>(block, thread, {shared}, [](const tex_argument *args) {{ {call}; }});

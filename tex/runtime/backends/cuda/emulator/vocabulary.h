@@ -63,7 +63,7 @@ static __forceinline__ tex_dim3 tex_small(tex_dim3 d) { return {d.x & 2047, d.y 
 
 /* A kernel with barriers is entered once for each `thread`. Any other runs its whole block here, inlined in a loop. */
 template <bool has_barrier, int count, class Kernel>
-static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, unsigned char *dynamic_shared, Kernel kernel) {
+static __forceinline__ void tex_enter(tex_block *block, tex_dim3 thread, tex_room dynamic_shared, Kernel kernel) {
   tex_argument args[count + 1]; /* a private copy, which the kernel's stores cannot be suspected of changing */
   __builtin_memcpy(args, block->args, count * sizeof *args);
   const tex_dim3 size = tex_small(block->size);

@@ -59,7 +59,8 @@ static void *tex_pool;
 extern "C" void tex_connect(decltype(tex_launch) launch, void *pool) { tex_launch = launch, tex_pool = pool; }
 
 template <class Work> static void tex_run(tex_block *block, tex_dim3 thread) {
-  tex_enter<true, 1>(block, thread, tex_dynamic_shared, [](const tex_argument *args) { (*(const Work *)args[0].slot)(); });
+  const tex_room shared = {tex_dynamic_shared, sizeof tex_dynamic_shared};
+  tex_enter<true, 1>(block, thread, shared, [](const tex_argument *args) { (*(const Work *)args[0].slot)(); });
 }
 
 template <class Kernel> static auto tex_launcher(Kernel kernel, dim3 grid, dim3 size, size_t shared = 0, cudaStream_t = 0) {
