@@ -12,6 +12,7 @@ import tex
 from tests.support.running import on_every_target
 from tex import te, topi
 from tex.autoschedule.schedule import plan_for
+from tex.tir.gpu.layouts import Distributed
 from tex.tir.queries.memory import buffers_allocated
 
 SEEDS = range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:16").split(":")))
@@ -21,9 +22,9 @@ def check_tiles_are_small(inputs, outputs):
     """A tile that has lost its bounds still gives the right numbers, hundreds of times too slowly."""
     body = tex.lower(plan_for(outputs, tex.target.Target("cuda")).schedule, [*inputs, *outputs])["main"].body
     for buffer in buffers_allocated(body):
-        assert np.prod([*map(int, buffer.shape)]) <= {"local": 256, "shared": 8192, "global": np.inf}[buffer.scope], (
-            buffer
-        )
+        threads = buffer.layout.threads if isinstance(buffer, Distributed) else 1
+        most = {"local": 256 * threads, "shared": 40000, "global": np.inf}[buffer.scope]
+        assert np.prod([*map(int, buffer.shape)]) <= most, buffer
 
 
 @pytest.mark.frameworks

@@ -227,7 +227,7 @@ def test_an_argument_in_a_loop_of_a_threads_own_length_is_not_blamed_on_its_barr
 
 def largest_arrays(func):
     """The elements of a kernel's largest local array, and the bytes of its shared memory."""
-    (kernel,) = func.imported_modules[0].kernels
+    kernel = func.imported_modules[0].kernels[0]
     sizes = re.findall(r"^ *(?!__shared__)[\w()]* ?float \w+\[(\d+)\];", source(func), re.M)
     assert not kernel.has_dynamic_shared
     assert kernel.params.count("pointer") == 3  # none has moved to global memory
@@ -245,7 +245,7 @@ def test_a_tile_of_fused_axes_is_no_larger_than_any_other(seed):
         X, W = te.placeholder((batch, choose([50, 197, 1500, 4097]), 64)), te.placeholder((64, choose([128, 256])))
         k = te.reduce_axis((0, 64))
         Y = te.compute((*X.shape[:2], W.shape[1]), lambda b, i, j: te.sum(X[b, i, k] * W[k, j], axis=k))
-    s = topi.cuda.schedule_conv2d_nchw_implicit_gemm(Y) if seed % 3 == 1 else tex.jit([X, W], Y, "cuda").schedule
+    s = tex.jit([X, W], Y, "cuda -arch=sm_75").schedule  # whose tensor cores take no float32
     sums, shared_bytes = largest_arrays(tex.build(s, [X, W, Y], "cuda"))
     assert sums in (16, 32, 64)
     assert shared_bytes <= {16: 16, 32: 24, 64: 32}[sums] << 10

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tex
+from tests.support import wmma
 from tests.support.running import numbers, refused
 from tex import te, topi
 from tex.runtime.backends.cuda import compiler
-from tex.topi.schedules import tensor_cores
 
 
 def run(s, args, *inputs):
@@ -28,7 +28,7 @@ def test_a_cuda_matmul_with_an_epilogue(dtype, transposed, monkeypatch):
     np.testing.assert_array_equal(c, np.maximum(a @ b, 0))
     if transposed and compiler.available():
         ptx = func.imported_modules[0].get_source("ptx")
-        assert "wmma.mma.sync.aligned.col.col.m16n16k16.f32.bf16.bf16.f32" in ptx
+        assert "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32" in ptx
 
 
 def test_a_cuda_convolution():
@@ -47,9 +47,9 @@ def copied_through_a_fragment(columns=16, is_stored=True, lanes=False):
     warp, row = s[B].split(B.op.axis[0], 16)
     s[B].bind(warp, te.thread_axis("threadIdx.x" if lanes else "threadIdx.y"))
     s[Tile].compute_at(s[B], warp)
-    s[Tile].tensorize(Tile.op.axis[0], tensor_cores.load(A.dtype, "row_major"))
+    s[Tile].tensorize(Tile.op.axis[0], wmma.load(A.dtype, "row_major"))
     if is_stored:
-        s[B].tensorize(row, tensor_cores.store(A.dtype))
+        s[B].tensorize(row, wmma.store(A.dtype))
     return s, [A, B]
 
 
@@ -79,8 +79,8 @@ def test_what_the_hardware_cannot_do_is_refused(mistake, words):
 def test_other_targets_and_sizes_are_refused():
     with refused("not-supported", "only CUDA"):
         tex.build(*copied_through_a_fragment(), "opencl")
-    A, B = te.placeholder((32, 20), "float16"), te.placeholder((20, 32), "float16")
-    with refused("bad-fragment", "20 terms"):
+    A, B = te.placeholder((32, 20), "float64"), te.placeholder((20, 32), "float64")
+    with refused("bad-fragment", "floats of up to 32 bits"):
         topi.cuda.schedule_matmul_tensorcore(topi.matmul(A, B))
     A, B = (te.placeholder((32, 32), "bfloat16") for _ in "AB")
     C = topi.nn.matmul(A, B, out_dtype="float32")

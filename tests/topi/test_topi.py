@@ -5,6 +5,7 @@ import pytest
 
 import tex
 from tex import te, topi
+from tex.base.chips import ANY_CHIP
 
 TARGETS = ["c", "opencl", "cuda"]
 rng = np.random.default_rng(0)
@@ -95,8 +96,8 @@ def test_one_conv2d_with_a_relu_serves_every_shape(target):
 @pytest.fixture
 def largest_tiles(monkeypatch):
     """The GPU schedules take these only for operands that are too large to test."""
-    for module in ("topi.cuda", "autoschedule.gpu.products"):
-        monkeypatch.setattr(f"tex.{module}.ENOUGH_BLOCKS", 1)
+    for module in ("topi.cuda", "autoschedule.gpu.chip"):
+        monkeypatch.setattr(f"tex.{module}.ANY_CHIP", ANY_CHIP._replace(processors=1))
 
 
 @pytest.mark.usefixtures("largest_tiles")
@@ -161,7 +162,7 @@ M = te.placeholder((2, 3), name="M")
         (lambda: topi.conv2d_nchw(X, W, 1, 0, 5), "reaches over 11 × 11"),
         (lambda: topi.conv2d_nchw(X, W, groups=2), "X has 4 channels, but W expects 8"),
         (lambda: topi.x86.schedule_matmul(topi.conv2d_nchw(X, W)), "is for one topi.matmul"),
-        (lambda: topi.cuda.schedule_matmul_tensorcore(topi.matmul(M, M, transp_b=True)), "two different operands"),
+        (lambda: topi.cuda.schedule_matmul_tensorcore(topi.matmul(M, M, transp_b=True)), "need several rows"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

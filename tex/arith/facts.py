@@ -190,6 +190,8 @@ class Facts:
             case e.Min(a, b) | e.Max(a, b):
                 pick = min if isinstance(atom, e.Min) else max
                 return pick(of(a)[0], of(b)[0]), pick(of(a)[1], of(b)[1])
+            case e.BitXor(a, b) if not atom.reads and of(a)[0] >= 0 and of(b)[0] >= 0:
+                return 0, min((1 << max(of(a)[1], of(b)[1]).bit_length()) - 1, atom.dtype.limits[1])
             case e.Select(_, a, b):
                 return min(of(a)[0], of(b)[0]), max(of(a)[1], of(b)[1])
             case e.Cast(dtype, x) if not x.dtype.is_float and all(map(dtype.holds, x.dtype.limits)):

@@ -6,7 +6,9 @@ largest card, and serve only to compare schedules.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Family = Literal["mma", "wgmma"]  # of instructions for tensor cores: a warp's, from sm_75; or four warps', on sm_90
 
 WARP = 32
 _REGISTERS = 1 << 16  # of a multiprocessor
@@ -24,6 +26,7 @@ class Chip(NamedTuple):
     tensor_rate: int  # those of halves into float32, with the best of its `instructions`
     memory_rate: float  # bytes in a cycle, when all multiprocessors read global memory
     partitions: int = 4  # equal ones of the registers. A warp's all come from one
+    allows_tf32: bool = False  # whether the user lets its tensor cores cut float32 to 11 bits
 
     @staticmethod
     def of(arch: int, processors: int | None = None) -> Chip:
@@ -50,7 +53,7 @@ class Chip(NamedTuple):
         return self.arch >= 80
 
     @property
-    def instructions(self) -> tuple[str, ...]:
+    def instructions(self) -> tuple[Family, ...]:
         """The families of instructions for its tensor cores, from the fastest down."""
         return ("wgmma", "mma") if self.arch == 90 else ("mma",) if self.arch >= 75 else ()
 
@@ -93,7 +96,7 @@ _CHIPS = {
         Chip(87, 16, 48, 16, 164, 128, 1024, 9),
         Chip(88, 12, 48, 16, 100, 128, 256, 8),
         Chip(89, 128, 48, 24, 100, 128, 256, 3),
-        Chip(90, 132, 64, 32, 228, 128, 4096, 15),
+        Chip(90, 132, 64, 32, 228, 128, 2048, 15),
         Chip(100, 148, 64, 32, 228, 128, 1024, 26),
         Chip(107, 148, 32, 16, 228, 128, 1024, 26),
         Chip(110, 20, 48, 24, 228, 128, 1024, 8),

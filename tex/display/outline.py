@@ -107,7 +107,10 @@ class Outline:
             size = f"{simplify_index(counts[0] * sum(x.dtype.itemsize for x in buffers), Facts())} B"
         levels = {var.level for var in self.bounds[self.placed[stage]].live}
         if self.scope(stage) == "shared":
-            return f"{size} per block" + (", twice that if double-buffered" if stage.is_doubled else "")
+            slots = self.placed[stage].slots
+            return f"{size} per block" + {1: "", 2: ", twice that if double-buffered"}.get(slots, f", {slots} times")
+        if self.scope(stage) == "distributed":
+            return f"{size} in a block's registers"
         if self.scope(stage) == "local" and levels:
             return f"{size} per virtual thread" if "vthread" in levels else f"{size} per thread"
         return size

@@ -12,7 +12,13 @@ from weakref import proxy
 from tex.arith.facts import Facts
 from tex.base import cpuinfo
 from tex.base.gc_pause import gc_paused
-from tex.driver.launch_limits import describe_kernels, launch_limits, sure_shared_bytes, warp_size
+from tex.driver.launch_limits import (
+    describe_kernels,
+    has_background_copies,
+    launch_limits,
+    sure_shared_bytes,
+    warp_size,
+)
 from tex.driver.report.report import report_kernels
 from tex.dtype import INT64
 from tex.errors import ArgumentError, limited_depth
@@ -92,7 +98,9 @@ def _last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
     if target.kind.device == "cpu":
         return pipeline.for_cpu(facts, target.instruction_set.vector_bits)
     dialect, threads = dialects.BY_DEVICE[target.kind.device], launch_limits(target).threads
-    passes = pipeline.for_gpu(facts, dialect, threads, warp_size(target), sure_shared_bytes(target))
+    passes = pipeline.for_gpu(
+        facts, dialect, threads, warp_size(target), sure_shared_bytes(target), has_background_copies(target)
+    )
     return [check_fits_hlsl, *passes] if dialect is dialects.HLSL else passes
 
 

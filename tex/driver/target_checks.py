@@ -9,11 +9,11 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad
 from tex.tir.external import Address, PackedCall
 from tex.tir.function import PrimFunc
+from tex.tir.gpu.wmma import uses_tensor_cores
 from tex.tir.node import find
 from tex.tir.queries.kernels import hardware_loops, has_barrier, map_kernels
 from tex.tir.queries.memory import buffers_written, free_names
 from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, Stmt, statements
-from tex.tir.warps import uses_tensor_cores
 
 
 def check_fits_target(function: PrimFunc, target: Target) -> None:

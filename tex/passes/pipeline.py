@@ -36,17 +36,18 @@ from tex.passes.cpu.transposes import transpose_tiles
 from tex.passes.cpu.unfuse_lanes import unfuse_lanes
 from tex.passes.cpu.vectorize import vectorize_loops
 from tex.passes.gpu.barriers import drop_lone_barriers, insert_barriers
-from tex.passes.gpu.double_buffer import pipeline_double_buffers, start_copies_early
-from tex.passes.gpu.fragments import declare_fragments
 from tex.passes.gpu.hoist_indices import hoist_indices
 from tex.passes.gpu.idle_guards import drop_idle_guards
 from tex.passes.gpu.loops import serialize_thread_loops, unroll_vectors
-from tex.passes.gpu.prefetch import prefetch_shared_buffers
+from tex.passes.gpu.pipelines import pipeline_fetches
+from tex.passes.gpu.products import lower_products
 from tex.passes.gpu.shared_layout import lay_out_shared_memory
 from tex.passes.gpu.storage import place_gpu_buffers
+from tex.passes.gpu.swizzles import apply_swizzles
 from tex.passes.gpu.tails import separate_whole_steps
 from tex.passes.gpu.thread_reductions import lower_thread_reductions
 from tex.passes.gpu.wide_accesses import widen_accesses
+from tex.passes.gpu.wmma import declare_fragments
 from tex.passes.gpu.wrap_integers import wrap_integers
 from tex.target.c.dialects import OPENCL, Dialect
 from tex.target.target import Target
@@ -160,8 +161,11 @@ def for_strided_arguments(facts: Facts) -> list[Pass]:
     ]
 
 
-def for_gpu(facts: Facts, dialect: Dialect, most_threads: int, warp_size: int, shared_bytes: int) -> list[Pass]:
+def for_gpu(
+    facts: Facts, dialect: Dialect, most_threads: int, warp_size: int, shared_bytes: int, has_background_copies: bool
+) -> list[Pass]:
     return [
+        partial(lower_products, facts=facts),  # so that the others know only arrays that each thread has
         fuse_multiply_adds,
         partial(drop_idle_guards, facts=facts),  # while an array's indices are bare loop variables
         interleave_virtual_threads,
@@ -169,20 +173,19 @@ def for_gpu(facts: Facts, dialect: Dialect, most_threads: int, warp_size: int, s
         partial(lower_thread_reductions, most_threads=most_threads, warp_size=warp_size if dialect.shuffle else 1),
         drop_lone_barriers,
         place_gpu_buffers,  # after the passes that enlarge or add buffers
-        # Both once no allocation stands between a loop and its fetches.
-        partial(pipeline_double_buffers, most_bytes=shared_bytes, has_background_copies=dialect.has_background_copies),
-        prefetch_shared_buffers,
         flatten_buffers,
         partial(simplify_statements, facts=facts),
         hoist_guards,
+        # Once no allocation stands between a loop and its fetches, and their alignment can be seen.
+        partial(pipeline_fetches, facts=facts, most_bytes=shared_bytes, has_background_copies=has_background_copies),
         partial(saturate_sizes, facts=facts),
         partial(declare_fragments, facts=facts),
         partial(hoist_tests, facts=facts),
         partial(widen_accesses, facts=facts) if dialect.has_wide_copies else unroll_vectors,
-        start_copies_early,
         separate_whole_steps,  # once each guard stands just inside the loop that it depends on
         record_faults,
         wrap_integers,  # while indices can still be told from values
+        partial(apply_swizzles, facts=facts),  # after all that needs to know which elements are neighbours
         partial(lower_indices, facts=facts, prefer_narrow=True),
         partial(hoist_indices, crosses_barriers=dialect is not OPENCL),  # PoCL's fault, which `opencl.py` explains
         widen_half_arithmetic,

@@ -81,14 +81,19 @@ class Leaves:
             nparts: the extent of the outer loop.
             disable_predication: accepted as in TVM. A guard is left out exactly where it is proved needless.
         """
-        place = self.place_of(parent, "split")
+        self.place_of(parent, "split")
         if (factor is None) == (nparts is None):
             raise ScheduleError(f"split of {parent.name} needs exactly one of factor and nparts")
         size = self._split_size(parent, nparts if factor is None else factor)
+        return self._split(parent, size, (f"{parent.name}.outer", f"{parent.name}.inner"), by_parts=factor is None)
+
+    def _split(
+        self, parent: IterVar, size: Expr, parts: Sequence[str], by_parts: bool = False
+    ) -> tuple[IterVar, IterVar]:
         rest = simplify_index(ceil_div(parent.dom.extent, size), Facts())
-        outer = new_axis(f"{parent.name}.outer", Range(ZERO, size if factor is None else rest), parent.kind)
-        inner = new_axis(f"{parent.name}.inner", Range(ZERO, rest if factor is None else size), parent.kind)
-        self._replace(place, Split(parent, outer, inner, size, by_parts=factor is None), "split")
+        outer = new_axis(parts[0], Range(ZERO, size if by_parts else rest), parent.kind)
+        inner = new_axis(parts[1], Range(ZERO, rest if by_parts else size), parent.kind)
+        self._replace(self.place_of(parent, "split"), Split(parent, outer, inner, size, by_parts), "split")
         return outer, inner
 
     def _split_size(self, parent: IterVar, value: object) -> Expr:
@@ -110,7 +115,7 @@ class Leaves:
         Args:
             args: the loops. With none, the stage gets an outermost loop of one iteration.
         """
-        places = sorted(self._places_of(args, "fuse"))
+        places = sorted(self.places_of(args, "fuse"))
         if not places:
             only = new_axis("singleton", Range(ZERO, ONE), AxisKind.SPATIAL)
             self._replace(0, Fuse((), only), "fuse")
@@ -139,7 +144,7 @@ class Leaves:
         Args:
             args: the loops, outermost first.
         """
-        places = self._places_of(args, "reorder")
+        places = self.places_of(args, "reorder")
         if places != sorted(places):
             self._check_is_unordered(args[0], "reorder")
         for place, axis in zip(sorted(places), args, strict=True):
@@ -156,7 +161,7 @@ class Leaves:
             x_factor: the extent of x.inner.
             y_factor: the extent of y.inner.
         """
-        self._places_of((x_parent, y_parent), "tile")
+        self.places_of((x_parent, y_parent), "tile")
         self._check_is_unordered(x_parent, "tile")
         x_size, y_size = self._split_size(x_parent, x_factor), self._split_size(y_parent, y_factor)
         (x_outer, x_inner), (y_outer, y_inner) = self.split(x_parent, x_size), self.split(y_parent, y_size)
@@ -203,7 +208,7 @@ class Leaves:
     def last_step(self, axis: IterVar) -> AppliedPrimitive | None:
         return next((step for step in reversed(self.history) if any(x is axis for x in step.axes)), None)
 
-    def _places_of(self, axes: tuple[IterVar, ...], action: str) -> list[int]:
+    def places_of(self, axes: tuple[IterVar, ...], action: str) -> list[int]:
         places = [self.place_of(axis, action) for axis in axes]
         if len(set(places)) < len(places):
             raise ScheduleError(f"cannot {action} {names(axes)} of {self.name}: one is given twice")

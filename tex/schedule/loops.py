@@ -11,7 +11,7 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import maximum, normalize
 from tex.dtype import INT32
-from tex.schedule.relations import AxisMap, derive_extents, recover_positions, tail_guards
+from tex.schedule.relations import AxisMap, Fuse, Split, derive_extents, recover_positions, tail_guards
 from tex.schedule.stage import Stage
 from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.expr import EQ, LT, ONE, ZERO, Add, Expr, ThreadVar, Var
@@ -102,7 +102,35 @@ class Loops:
         positions = recover_positions(self.relations, dict(known), self.extents)
         values = axis_values({**self.region, **self.reductions}, positions)
         guards = tail_guards(self.relations, positions, self.extents) + limit_guards(self.reductions, positions, values)
-        return Point(positions, values, guards)
+        return Point(positions, values | {x.var: at for x, at in positions.items() if x.var not in values}, guards)
+
+    def with_fused_axes(self, index: Expr) -> Expr:
+        """Write an index that is the row-major number of some fused axes as their fused axis.
+
+        That is plain here. Once each axis is a quotient of a sum of loops, no simplifier is sure to find it again.
+        """
+        if len(index.variables & {x.var for x, dom in self.region.items() if dom.min is ZERO}) < 2:
+            return index
+        if any(x.var in index.variables and dom.min is not ZERO for x, dom in self.region.items()):
+            return index
+        p, best = Poly.of(index), index
+        for relation in self.relations:
+            match relation:
+                case Split(parent, outer, inner) if p.mentions({parent.var}):
+                    facts = Facts().within_extents({x.var: self.extents[x] for x in (outer, inner)})
+                    p = normalize(with_values(p.expr(), {parent.var: outer * self.extents[inner] + inner}), facts)
+                case Fuse((outer, inner), fused) if p.mentions({outer.var, inner.var}):
+                    step, rest = p.split(inner.var)
+                    if self.extents[inner] is ONE:
+                        step = p.split(outer.var)[0]
+                    rest -= step * Poly.of(self.extents[inner]) * Poly.atom(outer.var)
+                    if self.extents[outer] is ONE:
+                        rest = rest.split(outer.var)[1]
+                    if rest.mentions({outer.var, inner.var}):
+                        break
+                    p = rest + step * Poly.atom(fused.var)
+                    best = p.expr()
+        return best
 
     def elements(self) -> tuple[dict[IterVar, Var], Point]:
         """Return the loops within the first reduce loop that visit each element once, and their iteration.

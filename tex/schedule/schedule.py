@@ -12,6 +12,8 @@ from tex.schedule.groups import StageGroup, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive
+from tex.schedule.matrices import check_has_matrices, matrix_stages, seeing_through
+from tex.schedule.pieces import in_pieces
 from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
 from tex.schedule.stage import Stage
 from tex.schedule.wide_sums import with_wide_sums
@@ -227,6 +229,55 @@ class Schedule:
         self.stage_map[stage.op] = stage
         return copy.output(0)
 
+    def as_matrices(
+        self,
+        tensor: Tensor,
+        rows: IterVar,
+        columns: IterVar,
+        terms: IterVar,
+        transposed: Sequence[bool] = (False, False),
+    ) -> list[Tensor]:
+        """Write a reduction as a product of two matrices, and return the tensors of the four new stages.
+
+        They are `left[i, k]`, `right[k, j]`, their `sums[i, j]`, and those in the tensor's own type, which its stage
+        then copies. The other spatial loops are dimensions before those. An operand is any part of the term, with the
+        inlined stages written out, and the reducer need not be a sum. The sums of halves are float32.
+
+        Args:
+            tensor: the result of the reduction.
+            rows: the loop that the left operand depends on, and the right one does not. Fuse several axes first.
+            columns: likewise for the right operand.
+            terms: the only reduce loop.
+            transposed: for each operand, whether its last two dimensions change places.
+        """
+        stage, loops = self[tensor], (rows, columns, terms)
+        stage.places_of(loops, "make matrices along")
+        check_has_matrices(stage, op := self._compute_op(stage, "make matrices of"), loops)
+        if not isinstance(transposed, list | tuple) or len(transposed) != 2:
+            raise ScheduleError(f"transposed needs a bool for each operand, not {transposed!r}", kind="wrong-type")
+        op = seeing_through(op, [x for x in self._stages if x.is_inlined])
+        made, rest = matrix_stages(stage, op, loops, transposed)
+        tensors = self._replace(stage, made, rest, "as_matrices")
+        self[tensors[2]].sums_in_blocks = stage.sums_in_blocks
+        return tensors
+
+    def in_pieces(self, tensor: Tensor, left: Tensor, right: Tensor) -> list[Tensor]:
+        """Write a float32 product of matrices as several of bfloat16, for tensor cores, and return the new tensors.
+
+        Each number is cut into pieces that add up to it exactly. The new stages are the pieces of `left` and of
+        `right`; for each of those that is no operand itself, the operand's pieces; their product; and the plain
+        product, which is computed only for the results that are huge or not finite.
+
+        Args:
+            tensor: the sums that `as_matrices` returned.
+            left: the left operand; or, if that only copies a tensor's elements, as windows do, that tensor.
+            right: likewise for the right operand.
+        """
+        stage = self[tensor]
+        rules = {x.origin_op: x.op for x in self._stages}
+        made, rest = in_pieces(self._compute_op(stage, "in_pieces"), stage.name, (left, right), rules)
+        return self._replace(stage, made, rest, "in_pieces")
+
     def winograd(self, tensor: Tensor, tile_size: int = 4, guarded: bool = False) -> list[Tensor]:
         """Compute a 3 × 3 convolution by Winograd's algorithm, and return the tensors of the nine new stages.
 
@@ -244,11 +295,15 @@ class Schedule:
                 f"{stage.name} is not a convolution that Winograd's algorithm computes",
                 why="that sums floats like X[c, y + dy, x + dx] * W[f, c, dy, dx] over c and 3 × 3 taps, in any layout",
             )
-        (*first, last), rest = winograd(op, convolution, tile_size, stage.name, bool(guarded))
-        for part in first:
+        return self._replace(stage, *winograd(op, convolution, tile_size, stage.name, bool(guarded)), "winograd")
+
+    def _replace(self, stage: Stage, made: Sequence[Operation], rest: ComputeOp, primitive: str) -> list[Tensor]:
+        """Hand a stage's reduction to new stages before it, and return their tensors."""
+        for part in made[:-1]:
             self._insert(self._stages.index(stage), Stage(part), stage.group)
-        self._divide(stage, Stage(last), rest, "winograd", "the sum moved to the stages that winograd returned")
-        return [part.output(0) for part in (*first, last)]
+        advice = f"the sum moved to the stages that {primitive} returned"
+        self._divide(stage, Stage(made[-1]), rest, primitive, advice)
+        return [part.output(0) for part in made]
 
     def _compute_op(self, stage: Stage, primitive: str) -> ComputeOp:
         if not isinstance(stage.op, ComputeOp):

@@ -8,12 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tex.arith.poly import integer
+from tex.base.chips import Family
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ScheduleError, no_attribute, user_line, warn
 from tex.schedule.groups import Attachment, StageGroup, checked_attachment
 from tex.schedule.hints import ITER_TYPES, Hint, Lookahead, LoopAttrs, Pragma
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive, Leaves, names
+from tex.schedule.tensor_cores import Tile, checked_layout, refusal, whole_numbers
+from tex.te.declare import thread_axis
 from tex.te.opaque import ExternOp
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
@@ -33,7 +37,7 @@ class Stage(Leaves):
 
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
-        self.is_inlined = self.is_doubled = self.sums_in_blocks = False
+        self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = False
         self.attachment: Attachment | None = None
         self.store_predicate: Expr | None = None
         self.group: StageGroup | None = None
@@ -48,6 +52,8 @@ class Stage(Leaves):
         self.bindings: dict[IterVar, IterVar] = {}
         self.intrinsics: dict[IterVar, TensorIntrin] = {}
         self.hints: dict[IterVar, tuple[Hint, ...]] = {}
+        self.pipelines: dict[IterVar, int] = {}  # the slots of the shared stages that are attached to a loop
+        self.tile_on_tensor_cores: Tile | None = None
 
     @property
     def position(self) -> Attachment | None:
@@ -94,6 +100,7 @@ class Stage(Leaves):
             self.marks.pop(axis, None)
             self.bindings.pop(axis, None)
             self.intrinsics.pop(axis, None)
+            self.pipelines.pop(axis, None)
             for hint in self.hints.pop(axis, ()):
                 self._hint(heirs[0], hint)
         super()._retire(axes, heirs, primitive)
@@ -175,6 +182,80 @@ class Stage(Leaves):
         self.intrinsics[var] = tensor_intrin
         self.history.append(AppliedPrimitive("tensorize", (var,), user_line()))
 
+    def mma(
+        self,
+        rows: IterVar,
+        columns: IterVar,
+        terms: IterVar,
+        shape: Sequence[int],
+        warps: Sequence[int],
+        instruction: Family = "mma",
+        *,
+        tf32: bool = False,
+        flush_every: int | None = None,
+        flush_from: int = 0,
+    ) -> None:
+        """Run the three innermost loops of a sum of products on tensor cores, with all the threads of a block.
+
+        The stage must be attached where its reader takes one tile, and its operands must be shared stages. Its sums
+        stay in the threads' registers, so its reader takes them with `distribute`. Any size will do.
+
+        Args:
+            rows: the one of `op.axis` that the left operand depends on.
+            columns: a later one of `op.axis`, which the right operand depends on.
+            terms: a reduce loop.
+            shape: the rows, the columns and the terms of a tile. The loops may be shorter.
+            warps: how many warps stand down the tile, and how many across.
+            instruction: "mma", from sm_75; or "wgmma", which only sm_90 has.
+            tf32: whether float32 operands may be cut to 11 bits.
+            flush_every: after how many steps the sums move on to ordinary additions, since tensor cores truncate.
+                By default they do so only under `sum_in_blocks`, after 4,096 terms.
+            flush_from: how many steps come before the first of those.
+        """
+        self.places_of((rows, columns, terms), "multiply along")
+        places = [n for x in (rows, columns) for n, axis in enumerate(self.op.axis) if axis is x]
+        if len(places) < 2 or places[0] > places[1] or terms.kind is not AxisKind.REDUCE:
+            why = f"{names([rows, columns, terms])} are not two of its axes, in their order, and a reduce loop"
+            raise refusal(self.name, why, "call s.as_matrices, or fuse the loops before s.cache_write")
+        height, width, depth = whole_numbers(shape, 3, "the shape of a tile")
+        layout = checked_layout(self.name, height, width, warps, instruction)
+        every = None if flush_every is None else whole_numbers([flush_every], 1, "flush_every")[0]
+        (start,) = whole_numbers([flush_from], 1, "flush_from", least=0)
+        loops = rows, columns, terms
+        self.tile_on_tensor_cores = Tile(loops, layout, depth, instruction, bool(tf32), every, start, user_line())
+        self.history.append(AppliedPrimitive("mma", loops, user_line()))
+
+    def distribute(self, rows: IterVar, columns: IterVar, like: Stage) -> IterVar:
+        """Give each element of a tile to the thread whose registers hold its sum, and return the loop over neighbours.
+
+        This splits the two loops, binds a part of each to `threadIdx.x`, and unrolls the rest.
+
+        Args:
+            rows: the loop over the tile's rows.
+            columns: the loop over its columns, just inside that.
+            like: the stage on tensor cores.
+        """
+        first, second = self.places_of((rows, columns), "distribute")
+        if not isinstance(like, Stage) or like.tile_on_tensor_cores is None:
+            raise ScheduleError(f"distribute needs a stage on tensor cores, not {like!r}", fix="call its mma first")
+        if second != first + 1:
+            what = f"cannot distribute {rows.name} and {columns.name} of {self.name}, which are not adjacent"
+            raise ScheduleError(what, fix="call reorder first", kind="not-adjacent")
+        layout, loops = like.tile_on_tensor_cores.layout, {}
+        for dimension, rest in enumerate((rows, columns)):
+            digits = (x for x in (*layout.thread_digits, *layout.register_digits) if x.dimension == dimension)
+            *higher, lowest = sorted(digits, key=lambda x: (-x.step, -x.extent))
+            for digit in higher:
+                parts = digit.name, lowest.name if digit is higher[-1] else f"{digit.name}.rest"
+                loops[digit], rest = self._split(rest, integer(digit.step), parts)
+            loops[lowest] = rest
+        threads, registers = ([loops[x] for x in own] for own in (layout.thread_digits, layout.register_digits))
+        self.reorder(*threads, *registers)
+        self.bind(self.fuse(*threads), thread_axis("threadIdx.x"))
+        for loop in registers:
+            self.unroll(loop)
+        return registers[-1]
+
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Run all steps of a scan in one kernel, with barriers between.
 
@@ -236,7 +317,23 @@ class Stage(Leaves):
         self._check_has_loops("double_buffer")
         self.is_doubled = True
 
+    def pipeline(self, axis: IterVar, stages: int) -> None:
+        """On a GPU, fill the shared stages that are attached to a loop several steps before their use.
+
+        Args:
+            axis: the loop.
+            stages: how many copies of each there are, which are filled in turn. Two are a `double_buffer`.
+        """
+        self.place_of(axis, "pipeline")
+        (self.pipelines[axis],) = whole_numbers([stages], 1, "the stages of a pipeline", least=2)
+        self.history.append(AppliedPrimitive("pipeline", (axis,), user_line()))
+
     # Saying how the result is stored
+
+    def swizzle(self) -> None:
+        """Store a shared stage so that neither its rows nor its columns have bank conflicts, 16 bytes at a time."""
+        self._check_has_loops("swizzle")
+        self.is_swizzled = True
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pad a temporary until a stride is `offset` more than a multiple of `factor`.
@@ -274,7 +371,7 @@ class Stage(Leaves):
         if not isinstance(self.op, ComputeOp | PlaceholderOp):
             raise ScheduleError(f"transform_layout needs an input or a te.compute, not {self.op!r}", kind="bad-layout")
         old = self.layout or StorageLayout.of(self.op)
-        places = self._places_of(tuple(old.axes), "transform") if isinstance(self.op, ComputeOp) else None
+        places = self.places_of(tuple(old.axes), "transform") if isinstance(self.op, ComputeOp) else None
         self.layout = new = old.transformed(mapping_function, self.name)
         if places is None:
             return None

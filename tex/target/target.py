@@ -31,11 +31,12 @@ _PROCESSOR = ("mcpu", "march", "mattr", "mtriple", "target", "num-cores")
 _CPU = (*_COMMON, *_PROCESSOR, "opt-level", "mfloat-abi", "system-lib", "mabi", "runtime", "link-params", "fast-math")
 _LIMITS = ("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
 _GPU = (*_COMMON, *_LIMITS, "deterministic")
+_CUDA = (*_GPU, "arch", "registers_per_block", "tf32")
 _KINDS = {
     "c": TargetKind("c", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "stackvm": TargetKind("stackvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
-    "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", (*_GPU, "arch", "registers_per_block"), ("cuda", "default")),
+    "cuda": TargetKind("cuda", ("cuda", "gpu"), "cuda", _CUDA, ("cuda", "default")),
     "opencl": TargetKind("opencl", ("opencl", "gpu"), "opencl", _GPU, ("opencl", "default")),
     "rocm": TargetKind("rocm", ("rocm", "gpu"), "rocm", (*_GPU, "mcpu", "mtriple", "mattr"), ("rocm", "default")),
     "hip": TargetKind("hip", ("rocm", "gpu"), "rocm", (*_GPU, "mcpu", "mtriple", "mattr"), ("rocm", "default")),
@@ -133,7 +134,15 @@ class Target:
     @property
     def is_deterministic(self) -> bool:
         """Whether automatic schedules must give the same bits in every run, which rules out atomic sums of floats."""
-        return self.attrs.get("deterministic", "0").lower() not in ("0", "false")
+        return self._is_on("deterministic")
+
+    @property
+    def allows_tf32(self) -> bool:
+        """Whether automatic schedules may cut the operands of a float32 product to 11 bits."""
+        return self._is_on("tf32")
+
+    def _is_on(self, option: str) -> bool:
+        return self.attrs.get(option, "0").lower() not in ("0", "false")
 
     @property
     def max_num_threads(self) -> int:

@@ -12,10 +12,10 @@ from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tex.tir.api.declared_buffer import decl_buffer
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Var
+from tex.tir.gpu.wmma import uses_tensor_cores
 from tex.tir.indices import as_list
 from tex.tir.stmt import Stmt, as_stmt
 from tex.tir.transform import PassContext
-from tex.tir.warps import uses_tensor_cores
 
 
 @dataclass(frozen=True, eq=False, repr=False)

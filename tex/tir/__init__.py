@@ -105,6 +105,12 @@ from tex.tir.external import (
     call_packed as call_packed,
     call_pure_extern as call_pure_extern,
 )
+from tex.tir.gpu.wmma import (
+    tvm_fill_fragment as tvm_fill_fragment,
+    tvm_load_matrix_sync as tvm_load_matrix_sync,
+    tvm_mma_sync as tvm_mma_sync,
+    tvm_store_matrix_sync as tvm_store_matrix_sync,
+)
 from tex.tir.stmt import (
     Allocate as Allocate,
     AttrStmt as AttrStmt,
@@ -117,12 +123,6 @@ from tex.tir.stmt import (
     SeqStmt as SeqStmt,
     Stmt as Stmt,
     While as While,
-)
-from tex.tir.warps import (
-    tvm_fill_fragment as tvm_fill_fragment,
-    tvm_load_matrix_sync as tvm_load_matrix_sync,
-    tvm_mma_sync as tvm_mma_sync,
-    tvm_store_matrix_sync as tvm_store_matrix_sync,
 )
 
 PrimExpr = Expr

@@ -51,7 +51,7 @@ class Buffer:
     strides: tuple[Expr, ...] | None = None
     span: Span | None = None  # the line that made the tensor
     broadcasts: bool = False  # whether a dimension of extent 1 may be read at any index
-    is_doubled: bool = field(default=False, kw_only=True)  # whether `double_buffer` asked for two of it
+    slots: int = field(default=1, kw_only=True)  # how many of it a pipeline is asked to fill in turn
     is_cold: bool = field(default=False, kw_only=True)  # whether it is used too seldom to deserve registers
 
     @property

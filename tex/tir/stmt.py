@@ -89,6 +89,7 @@ class ForKind(IntEnum):
     VECTORIZED = 2
     UNROLLED = 3
     THREAD_BINDING = 4  # the variable is a ThreadVar
+    PIPELINED = 5  # serial, but its shared stages must be fetched ahead
 
 
 _TYPES: dict[str, Any] = {x.__name__: x for x in (Buffer, Expr, ForKind, Stmt, Var)}
@@ -191,6 +192,10 @@ class Evaluate(Stmt):
     """A call, made for its effects."""
 
     value: Expr
+
+
+class Instruction(Stmt):
+    """A GPU's copy, product or wait, from `gpu/instructions.py`."""
 
 
 class Prefetch(Stmt):

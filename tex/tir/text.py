@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Container, Iterable, Iterator
 from itertools import count
@@ -12,6 +13,7 @@ from tex.tir import expr as e, stmt as s
 from tex.tir.buffer import Buffer
 from tex.tir.external import Address, ArrayView, PackedCall
 from tex.tir.function import PrimFunc
+from tex.tir.gpu.instructions import Mma
 from tex.tir.node import Node, find, show, walk
 from tex.tir.queries.sharing import name_shared
 
@@ -24,6 +26,7 @@ _LOOPS = {
     s.ForKind.PARALLEL: "parallel",
     s.ForKind.VECTORIZED: "vectorized",
     s.ForKind.UNROLLED: "unrolled",
+    s.ForKind.PIPELINED: "pipelined",
 }
 _THREAD_LOOPS = {"blockIdx": "blocks", "threadIdx": "threads", "vthread": "virtual_threads"}
 
@@ -204,6 +207,14 @@ class _Printer:
             case s.ThreadReduce(combiner, accumulators, threads):
                 values, across = ", ".join(map(self.expr, accumulators)), ", ".join(map(self.expr, threads))
                 yield f"{values} = {combiner.name}({values}, across=[{across}])"
+            case Mma(sums, left, right, left_ends_in_k, right_ends_in_k, _, family):
+                a, b = self.name(left.buffer), self.name(right.buffer)
+                product = f"{a}{'' if left_ends_in_k else '.T'}, {b}{'.T' if right_ends_in_k else ''}"
+                yield f"{self.name(sums.buffer)} += {family}({product})"
+            case s.Instruction():
+                operands = (x for field in stmt.fields() for x in (field if isinstance(field, tuple) else [field]))
+                words = (self.expr(x) if isinstance(x, e.Expr) else repr(x) for x in operands)
+                yield f"{re.sub('(?<=.)(?=[A-Z])', '_', type(stmt).__name__).lower()}({', '.join(words)})"
             case s.Launch(function, args, sizes):
                 yield f"launch({function}, [{', '.join(map(self.expr, sizes))}])({', '.join(map(self.name, args))})"
 

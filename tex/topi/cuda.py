@@ -13,15 +13,14 @@ from functools import wraps
 from typing import NamedTuple
 
 from tex.autoschedule.common.graph import ceil_div
-from tex.autoschedule.gpu.products import ENOUGH_BLOCKS, on_plain_cores
+from tex.base.chips import ANY_CHIP
 from tex.schedule.schedule import Schedule, TensorsOrOps, create_schedule
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
 from tex.topi.ops.nn.convolution import conv2d_nchw
-from tex.topi.schedules.automatic import NAMES, for_gpu
+from tex.topi.schedules.automatic import NAMES, for_gpu, for_tensor_cores
 from tex.topi.schedules.fused import FusedProduct, estimate, even_tile, fuse
-from tex.topi.schedules.tensor_cores import on_tensor_cores
 
 __all__ = [
     "conv2d_nchw",  # TVM has the operator here too
@@ -86,58 +85,46 @@ def _fetch_together(stage: Stage, threads: int, outer_axes: int = 0, slice_size:
 
 @_unless_in_a_library
 def schedule_matmul(outs: TensorsOrOps) -> Schedule:
-    """Schedule a matrix product for a GPU.
+    """Schedule a matrix product for a GPU, as `tex.jit` would.
 
-    Tiles of sums in registers are fed through two buffers of shared memory: `autoschedule/gpu/products.py` has the
-    loops. A product with one row, column or term, or of a matrix with itself, gets the automatic schedule.
+    Under a CUDA target it uses tensor cores where they are quicker. Outside any target it suits every GPU.
 
     Args:
         outs: the result of `matmul`, or the last of the elementwise stages after it.
     """
-    return _on_plain_cores(fuse(outs, "matmul")) or for_gpu(outs)
+    return for_gpu(fuse(outs, "matmul").output)
 
 
 @_unless_in_a_library
 def schedule_matmul_tensorcore(outs: TensorsOrOps) -> Schedule:
     """Schedule a matrix product for NVIDIA's tensor cores.
 
-    The operands must be float16 or bfloat16, and the sizes multiples of 16. `tensor_cores.py` has the loops.
-
     Args:
         outs: the result of `matmul`, or the last of the elementwise stages after it.
     """
-    return on_tensor_cores(fuse(outs, "matmul"))
+    return for_tensor_cores(fuse(outs, "matmul").output)
 
 
 @_unless_in_a_library
 def schedule_conv2d_nchw_implicit_gemm(outs: TensorsOrOps) -> Schedule:
-    """Schedule a convolution for a GPU, as the matrix product of its filters and its windows.
+    """Schedule a convolution for a GPU as `tex.jit` would, which is as the product of its filters and its windows.
 
-    The windows exist only in shared memory. A convolution with groups gets the direct schedule.
+    The windows exist only in shared memory.
 
     Args:
         outs: the result of `conv2d_nchw`, or the last of the elementwise stages after it.
     """
-    return _on_plain_cores(fuse(outs, "conv2d_nchw")) or schedule_conv2d_nchw(outs)
+    return for_gpu(fuse(outs, "conv2d_nchw").output)
 
 
 @_unless_in_a_library
 def schedule_conv2d_nchw_tensorcore(outs: TensorsOrOps) -> Schedule:
     """Schedule a convolution for NVIDIA's tensor cores, as the matrix product of its filters and its windows.
 
-    The numbers of filters, of pixels in the batch and of weights in a filter must be multiples of 16.
-
     Args:
         outs: the result of `conv2d_nchw`, or the last of the elementwise stages after it.
     """
-    return on_tensor_cores(fuse(outs, "conv2d_nchw"))
-
-
-def _on_plain_cores(fused: FusedProduct) -> Schedule | None:
-    if (product := fused.as_matrices()) is None:
-        return None
-    on_plain_cores(fused.plan, product)
-    return fused.plan.schedule
+    return for_tensor_cores(fuse(outs, "conv2d_nchw").output)
 
 
 class _Tiles(NamedTuple):
@@ -166,7 +153,7 @@ def _conv2d_tiles(fused: FusedProduct) -> _Tiles:
         threads_n = even_tile(batch, most_threads // (threads_f * threads_x * threads_y))
         patch = ((threads_y * rows - 1) * stride_y + reach_y) * ((threads_x - 1) * stride_x + reach_x)
         blocks = math.prod(map(ceil_div, shape, (threads_n, filter_tile, threads_y * rows, threads_x)))
-        if blocks >= ENOUGH_BLOCKS and threads_n * patch <= room:
+        if blocks >= ANY_CHIP.processors and threads_n * patch <= room:
             break
 
     channels = max(1, min(16, _STEP_WEIGHTS // (filter_tile * filter_area), room // (threads_n * patch)))

@@ -67,9 +67,21 @@ class Plan:
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
         return self._add_stage("reindex", tensor, reader)
 
+    def as_matrices(
+        self, tensor: Tensor, rows: IterVar, columns: IterVar, terms: IterVar, transposed: tuple[bool, bool]
+    ) -> list[Tensor]:
+        return self._add_stages("as_matrices", tensor, rows, columns, terms, transposed=transposed)
+
+    def in_pieces(self, tensor: Tensor, left: Tensor, right: Tensor) -> list[Tensor]:
+        return self._add_stages("in_pieces", tensor, left, right)
+
     def winograd(self, tensor: Tensor, tile_size: int, guarded: bool) -> list[Tensor]:
-        made = self.schedule.winograd(tensor, tile_size, guarded)
-        self._assign(made, f"s.winograd({self._arguments(tensor, tensor, tile_size, guarded)})")
+        return self._add_stages("winograd", tensor, tile_size, guarded)
+
+    def _add_stages(self, primitive: str, tensor: Tensor, *args: object, **named: object) -> list[Tensor]:
+        source = f"s.{primitive}({self._arguments(tensor, tensor, *args, **named)})"
+        made: list[Tensor] = getattr(self.schedule, primitive)(tensor, *args, **named)
+        self._assign(made, source)
         return made
 
     def _add_stage(self, primitive: str, tensor: Tensor, *args: object, **named: object) -> Tensor:
@@ -148,6 +160,9 @@ class PlannedStage:
     compute_inline = _recorded(Stage.compute_inline)
     set_scope = _recorded(Stage.set_scope)
     storage_align = _recorded(Stage.storage_align)
+    swizzle = _recorded(Stage.swizzle)
+    pipeline = _recorded(Stage.pipeline)
+    mma = _recorded(Stage.mma)
     double_buffer = _recorded(Stage.double_buffer)
     sum_in_blocks = _recorded(Stage.sum_in_blocks)
     inline = _recorded(HybridStage.inline)
@@ -157,6 +172,10 @@ class PlannedStage:
 
     def compute_at(self, parent: Tensor, axis: IterVar) -> None:
         self._apply("compute_at", parent, self._plan.schedule[parent], axis)
+
+    def distribute(self, rows: IterVar, columns: IterVar, like: Tensor) -> IterVar:
+        pair: IterVar = self._apply("distribute", self.tensor, rows, columns, self._plan.schedule[like])
+        return pair
 
     def fused(self, axes: Sequence[IterVar]) -> IterVar:
         """Make one loop of these axes. A single one takes no line of the script."""

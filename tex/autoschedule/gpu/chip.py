@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tex.base.chips import ANY_CHIP, Chip
+from collections.abc import Iterator
+
+from tex.base.chips import ANY_CHIP, Chip, Family
 from tex.runtime.backends.cuda.compiler import arch_number
 from tex.runtime.backends.cuda.devices import real_device
 from tex.target.target import Target
@@ -15,7 +17,14 @@ def chip_for(target: Target) -> Chip:
     if target.kind.device != "cuda":
         return ANY_CHIP
     named = arch_number(target.arch.removeprefix("sm_")) if target.arch else None
-    if (device := real_device(0)) is None:
-        return Chip.of(named or _WITHOUT_A_GPU)
-    present = int(device.compute_version.replace(".", ""))
-    return Chip.of(present, device.processors) if named in (None, present) else Chip.of(named or present)
+    device = real_device(0)
+    present = int(device.compute_version.replace(".", "")) if device else _WITHOUT_A_GPU
+    chip = Chip.of(named or present, device.processors if device and named in (None, present) else None)
+    shared_kb = min(
+        chip.shared_kb, (target.attrs.get("max_shared_memory_per_block", 1 << 30) >> 10) + (chip.arch >= 80)
+    )
+    return chip._replace(shared_kb=shared_kb, allows_tf32=target.allows_tf32)
+
+
+def working_instructions(chip: Chip) -> Iterator[Family]:
+    yield from chip.instructions

@@ -1,19 +1,27 @@
-"""Which reductions run as products of matrices, and on which cores."""
+"""Which reductions run as products of matrices, which stages their operands take in, and on which cores."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
-from tex.autoschedule.common.graph import Stored, work
+from tex.autoschedule.common.graph import Stored
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.gpu.matrices import as_matrices, find_matrices
-from tex.autoschedule.gpu.products import on_plain_cores
+from tex.autoschedule.gpu.chip import working_instructions
+from tex.autoschedule.gpu.feeds import Way
+from tex.autoschedule.gpu.matrices import Product, find_product
+from tex.autoschedule.gpu.products import cycles_on_plain_cores, on_plain_cores
+from tex.autoschedule.gpu.tensor_cores import Method, find_methods, on_tensor_cores
 from tex.base.chips import Chip
-from tex.te.contraction import Contraction
+from tex.dtype import BFLOAT16, FLOAT32
+from tex.schedule.matrices import is_regular, narrowed, seeing_through, without_round_trips
+from tex.schedule.pieces import PIECES, as_copy
+from tex.schedule.tensor_cores import sums_of
+from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 
-_LEAST_SIDE = 48  # of a product that is worth tiles of 64
-_FETCH_WORK = 6  # operations for an element, which a product may repeat in each block
+_LEAST_SIDE = 8  # of a product that is worth tiles
+_LEAST_SKINNY = 2, 64, 64  # the sides and the terms of one that is worth them only on tensor cores
+_ONE_TILE = 128  # rows or columns, for which the other operand is fetched just once
+_MOST_GROWTH = 2  # of a stored operand over the tensors that it is made from, and of all scratch memory likewise
 
 
 def schedule_contraction(
@@ -23,26 +31,103 @@ def schedule_contraction(
 
     The result lists those of the `stages` that it has taken in as operands.
     """
-    if (found := _large_product(plan, anchor)) is None:
+    if not anchor.is_whole or not is_regular(anchor.op) or anchor.calls_out:
         return None
-    inlined = [x for x in anchor.op.input_tensors if plan.schedule[x].is_inlined]
-    on_plain_cores(plan, as_matrices(plan, found, anchor.tensor, out.tensor, by_elements=inlined))
-    return _inline_into_fetches(plan, anchor, stages)
-
-
-def _large_product(plan: Plan, anchor: Stored) -> Contraction | None:
-    if not anchor.is_whole or (found := find_matrices(anchor.op)) is None:
+    taken = list(_copies_before(anchor, stages))
+    if (product := _product(plan, anchor, taken)) is None:
         return None
-    is_large = all(math.prod(anchor.extents[axis] for axis in side) >= _LEAST_SIDE for side in (found.m, found.n))
-    return found if is_large and plan.choose(anchor.tensor, "as_matrices", True, [False]) else None
+    if more := list(_better_inlined(plan, product, [anchor, *taken], stages)):
+        wider = _product(plan, anchor, taken + more)
+        product, taken = (wider, taken + more) if wider and wider.sizes == product.sizes else (product, taken)
+
+    budget = _MOST_GROWTH * sum(map(product.bytes_of, _operands_of(out))) if anchor.may_reassociate else 0
+    (_, *sides, terms), methods = product.sizes, _methods(product, chip, out.tensor, budget)
+    is_skinny = all(x >= least for x, least in zip((*sorted(sides), terms), _LEAST_SKINNY, strict=True))
+    is_large = min(sides) >= _LEAST_SIDE or (is_skinny and methods and not methods[0].in_pieces)
+    if not is_large or not plan.choose(anchor.tensor, "as_matrices", True, [False]):
+        return None
+    for stage in taken:
+        plan[stage.tensor].compute_inline()
+    is_quicker = bool(methods) and (
+        not methods[0].in_pieces or methods[0].cycles < cycles_on_plain_cores(product, chip)
+    )
+    if not plan.choose(anchor.tensor, "tensor_cores", is_quicker, [False, bool(methods)]):
+        on_plain_cores(plan, product, chip, anchor.tensor, out.tensor, budget)
+        return taken
+    method = on_tensor_cores(plan, product, methods, anchor.tensor, out)
+    return [*taken, *_inline_into_packing(plan, product, method, [anchor, *taken], stages)]
 
 
-def _inline_into_fetches(plan: Plan, anchor: Stored, stages: list[Stored]) -> list[Stored]:
-    """Inline operands such as a padded image, which cost less in each fetch than in a kernel of their own."""
-    inlined = []
-    for x in (x for x in stages if x.only_reader is anchor and x.op.reduction is None):
-        is_cheap = work(x.expressions) <= _FETCH_WORK and len(x.accesses) <= 1
-        if not x.calls_out and plan.choose(x.tensor, "in_fetch", is_cheap, [True, False]):
+def _product(plan: Plan, anchor: Stored, taken: Sequence[Stored]) -> Product | None:
+    s = plan.schedule
+    return find_product(
+        seeing_through(anchor.op, [*(x for x in s.stages if x.is_inlined), *(s[x.tensor] for x in taken)])
+    )
+
+
+def _is_elementwise(x: Stored) -> bool:
+    return x.op.reduction is None and len(x.op.body) == 1 and not (x.is_result or x.calls_out) and x.is_whole
+
+
+def _copies_before(anchor: Stored, stages: Sequence[Stored]) -> Iterator[Stored]:
+    """Yield the stages that only pad, move or widen a tensor for the product. A fetch does that for nothing."""
+    readers = {anchor}
+    for x in reversed(stages):
+        is_read = not readers.isdisjoint(x.readers)
+        if is_read and _is_elementwise(x) and as_copy(narrowed(without_round_trips(x.expressions[0]))):
+            readers.add(x)
+            yield x
+
+
+def _private(readers: Collection[Stored], stages: Sequence[Stored]) -> list[Stored]:
+    """List the elementwise stages that only these need."""
+    is_own = (x for x in stages if x not in readers and x.readers and all(y in readers for y in x.readers))
+    return list(filter(_is_elementwise, is_own))
+
+
+def _better_inlined(
+    plan: Plan, product: Product, readers: Sequence[Stored], stages: Sequence[Stored]
+) -> Iterator[Stored]:
+    """Yield the operands that are fetched only once, or that are much larger than what they are made from."""
+    _, rows, columns, _ = product.sizes
+    for x in _private(readers, stages):
+        size = product.estimate(x.tensor.shape)
+        is_large = size > _MOST_GROWTH * sum(product.estimate(y.shape) for y in {y.tensor for y in x.accesses})
+        uses = (
+            product.count([axis for axis in product.op.root_axes if axis.var in operand.value.variables])
+            for operand, others in ((product.left, columns), (product.right, rows))
+            if others <= _ONE_TILE and x.tensor in operand.tensors
+        )
+        if plan.choose(x.tensor, "in_fetch", is_large or any(count <= size for count in uses), [True, False]):
+            yield x
+
+
+def _inline_into_packing(
+    plan: Plan, product: Product, method: Method, readers: Sequence[Stored], stages: Sequence[Stored]
+) -> Iterator[Stored]:
+    """Let the kernel that stores an operand compute it too."""
+    feeds = zip((product.left, product.right), method.feeds, strict=True)
+    stored = {operand: feed.way in (Way.PACKED, Way.STORED) and operand.copied is not None for operand, feed in feeds}
+    for x in _private(readers, stages):
+        if all(is_stored for operand, is_stored in stored.items() if x.tensor in operand.tensors):
             plan[x.tensor].compute_inline()
-            inlined.append(x)
-    return inlined
+            yield x
+
+
+def _operands_of(out: Stored) -> list[Tensor]:
+    """List the inputs that a stage needs, and its own tensor."""
+    return [*(op.output(0) for op in producers_first([out.origin]) if isinstance(op, PlaceholderOp)), out.tensor]
+
+
+def _methods(product: Product, chip: Chip, out: Tensor, budget: int) -> list[Method]:
+    """List the ways to run a product on this chip's tensor cores, if its algebra and its types allow any."""
+    types, sums = (product.left.dtype, product.right.dtype), product.op.body[0].dtype
+    if not product.is_sum_of_products or not chip.instructions or not budget:
+        return []
+    is_native = sums_of(*types) is sums and (types[0] is not FLOAT32 or chip.allows_tf32)
+    if not is_native and not (sums is FLOAT32 and all(x in PIECES for x in types)):
+        return []
+    if chip.arch < 80 and (not is_native or types[0] in (BFLOAT16, FLOAT32)):
+        return []
+    family = next(working_instructions(chip), None)
+    return [] if family is None else find_methods(product, chip, family, not is_native, out, budget)

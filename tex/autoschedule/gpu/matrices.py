@@ -1,124 +1,219 @@
-"""Turn a contraction into a product of two matrices: a dense layer's, a batch's, or a convolution's windows."""
+"""See a reduction as a product of two matrices: a dense layer's, a batch's, or a convolution's filters and windows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
-from tex.autoschedule.common.plan import Plan
-from tex.schedule.rewrites import only_read
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly, integer
+from tex.arith.simplify import normalize, simplify
+from tex.autoschedule.common.graph import ceil_div
+from tex.autoschedule.common.plan import Plan, PlannedStage
+from tex.dtype import DType
+from tex.schedule.matrices import find_operand, is_regular, operand_stage
+from tex.schedule.pieces import as_copy
 from tex.te.contraction import Contraction, as_contraction
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
-from tex.tir.axis import IterVar
-from tex.tir.expr import ONE, Expr, IntImm, ProducerLoad
+from tex.tir.axis import IterVar, Range, new_axis
+from tex.tir.buffer import row_major
+from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, IntImm, ProducerLoad, Var
+from tex.tir.indices import with_values
+from tex.tir.node import find
+from tex.tir.queries.conditions import conjuncts
 
 
-class Matrix(NamedTuple):
-    """An operand that is yet to be stored: `copy` is a stage, whose axes `outer` and `k` become its two dimensions."""
+class Order(NamedTuple):
+    """What a schedule asks of a group of axes: that these come `last`, and the very last padded to a `multiple`."""
 
-    copy: Tensor
-    outer: IterVar  # the rows of the left operand, or the columns of the right
-    k: IterVar
-    batch: Sequence[IterVar]  # its other axes
-    ends_in_k: bool  # in the memory that it comes from
-    lanes: int  # how many neighbours there are sure to be aligned alike
+    last: tuple[IterVar, ...] = ()
+    multiple: int = 1
+
+    def of(self, axes: Sequence[IterVar]) -> list[IterVar]:
+        return [*(x for x in axes if x not in set(self.last)), *self.last]
 
 
-class MatrixProduct(NamedTuple):
-    """sums[i, j] += left[i, k] * right[k, j], with loops `batch`, `i` and `j` in the stage of `out`."""
+class Orders(NamedTuple):
+    rows: Order = Order()
+    columns: Order = Order()
+    terms: Order = Order()
 
-    anchor: Tensor  # the contraction as it was declared, after which knobs are named
-    out: Tensor
-    batch: Sequence[IterVar]
-    i: IterVar
-    j: IterVar
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """An operand of a product."""
+
+    value: Expr  # with its guards
+    own: list[IterVar]  # the axes of its rows, if it is the left one, or else of its columns
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def tensors(self) -> set[Tensor]:
+        return {read_tensor(read) for read in reads_in(self.value)}
+
+    @property
+    def copied(self) -> ProducerLoad | None:
+        """The read, if it is only that, or zero."""
+        return copy[1] if (copy := as_copy(self.value)) else None
+
+
+@dataclass(frozen=True)
+class Product:
+    """result[batch, rows, columns] = reduce over terms of left and right. The columns run along the result's memory.
+
+    `op` is the reduction with its inlined stages written out, and two axes for each that `groups` splits.
+    """
+
+    op: ComputeOp
+    groups: Mapping[int, int]  # for some dimensions of the result, the size of a group
+    left: Side
+    right: Side
+    is_sum_of_products: bool
+
+    @property
+    def batch(self) -> list[IterVar]:
+        return [x for x in self.op.axis if x not in {*self.left.own, *self.right.own}]
+
+    @property
+    def terms(self) -> list[IterVar]:
+        return self.op.reduce_axis
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Estimates of the batch, the rows, the columns and the terms."""
+        return tuple(map(self.count, (self.batch, self.left.own, self.right.own, self.terms)))
+
+    def padded_sizes(self, orders: Orders) -> tuple[int, ...]:
+        """Estimate the same, with the padding that the orders ask for."""
+        batch, *sizes = self.sizes
+        for n, (last, multiple) in enumerate(orders):
+            extent = self.count(last[-1:])
+            sizes[n] = sizes[n] // extent * ceil_div(extent, multiple) * multiple
+        return batch, *sizes
+
+    def count(self, axes: Collection[IterVar]) -> int:
+        return self.estimate([axis.dom.extent for axis in axes])
+
+    def estimate(self, extents: Collection[Expr]) -> int:
+        """Multiply extents. A variable is taken for a matrix's size, or among many axes for an image's."""
+        guess = integer(1024 if len(self.op.root_axes) <= 4 else 32)
+        known = (normalize(with_values(x, dict.fromkeys(x.variables, guess)), Facts()).value for x in extents)
+        return math.prod(max(x or 1, 1) for x in known)
+
+    def bytes_of(self, tensor: Tensor) -> int:
+        return self.estimate(tensor.shape) * tensor.dtype.itemsize
+
+    def offset_of(self, read: ProducerLoad) -> Poly:
+        return normalize(row_major(read.indices, read_tensor(read).shape), Facts().within_axes(self.op.root_axes))
+
+
+def find_product(op: ComputeOp) -> Product | None:
+    """Find the largest product in a reduction, if `as_matrices` can make one."""
+    if not is_regular(op):
+        return None
+    groups = _groups(op)
+    op = _with_groups(op, groups)
+    assert op.reduction is not None
+    (term,), terms = op.reduction.source, [x.var for x in op.reduce_axis]
+    for rows, columns in _sides(op):
+        parts = [find_operand(term, _vars(x), _vars(y), terms) for x, y in ((rows, columns), (columns, rows))]
+        if parts[0] is None or parts[1] is None:
+            continue
+        left = operand_stage(op, parts[0], [x for x in op.root_axes if x not in set(columns)], "left")
+        right = operand_stage(op, parts[1], [x for x in op.root_axes if x not in set(rows)], "right")
+        if left is not None and right is not None:
+            guards = conjuncts(op.reduction.condition)
+            has_all_terms = not any(x.reads or x.variables & {*_vars(rows), *_vars(columns)} for x in guards)
+            is_plain = has_all_terms and Contraction(op, parts[0], parts[1]).is_sum_of_products
+            return Product(op, groups, Side(left.body[0], rows), Side(right.body[0], columns), is_plain)
+    return None
+
+
+def _vars(axes: Sequence[IterVar]) -> list[Var]:
+    return [axis.var for axis in axes]
+
+
+def _groups(op: ComputeOp) -> dict[int, int]:
+    """Find the axes that are groups of equal size, such as the filters `f` that read the channels of `f // size`."""
+    quotients = [x for read in reads_in(op.body[0]) for index in read.indices for x in find(index, FloorDiv)]
+    sizes = {x.a: x.b.value for x in quotients if isinstance(x.a, Var) and isinstance(x.b, IntImm) and x.b.value > 1}
+    extents = ((n, sizes.get(x.var), Poly.of(x.dom.extent).value) for n, x in enumerate(op.axis))
+    return {n: size for n, size, extent in extents if size and extent and extent > size and extent % size == 0}
+
+
+def _with_groups(op: ComputeOp, groups: Mapping[int, int]) -> ComputeOp:
+    axes, values = list[IterVar](), dict[Var, Expr]()
+    for n, axis in enumerate(op.axis):
+        if n in groups:
+            extents = int(axis.dom.extent) // groups[n], groups[n]
+            axes += [new_axis(axis.name, Range(ZERO, integer(x)), axis.kind) for x in extents]
+            values[axis.var] = axes[-2] * groups[n] + axes[-1]
+        else:
+            axes.append(axis)
+    return op.with_body(
+        [simplify(with_values(op.body[0], values), Facts().within_axes([*axes, *op.reduce_axis]))], axes
+    )
+
+
+def _sides(op: ComputeOp) -> Iterator[tuple[list[IterVar], list[IterVar]]]:
+    """Yield the ways to part the axes: by the two operands of the term, and then by any two of its reads."""
+    terms, long = set(_vars(op.reduce_axis)), [x for x in op.axis if x.dom.extent is not ONE]
+    reads = [x for x in reads_in(op.body[0]) if x.variables & terms]
+    pairs: list[tuple[Expr, Expr]] = [(found.left, found.right)] if (found := as_contraction(op)) else []
+    for a, b in (*pairs, *combinations(reads[:8], 2)):
+        first, second = ([x for x in long if x.var in y.variables - z.variables] for y, z in ((a, b), (b, a)))
+        if first and second:
+            yield (first, second) if op.axis.index(first[-1]) < op.axis.index(second[-1]) else (second, first)
+
+
+class Matrices(NamedTuple):
+    """The tensors that `as_matrices` returns."""
+
+    left: Tensor
+    right: Tensor
     sums: Tensor
-    left: Matrix
-    right: Matrix
-    sizes: list[list[Expr]]  # the factors of m, n and k
+    result: Tensor
 
 
-def find_matrices(op: ComputeOp) -> Contraction | None:
-    """Find a contraction of two tensors that `reindex` can gather, with several rows, columns and terms.
-
-    Its operands are the two reads, and its `n` runs along the result's memory.
-    """
-    if (found := as_contraction(op)) is None or len(op.body) > 1 or len(op.input_tensors) != 2:
-        return None
-    k, reads = {axis.var for axis in _long(found.k)}, [reads_in(found.left), reads_in(found.right)]
-    if any(len(own) != 1 for own in reads):
-        return None
-    (left,), (right,) = reads
-    if not all(only_read(op, read_tensor(x)) is x and x.dtype.lanes == 1 and k <= x.variables for x in (left, right)):
-        return None
-    found = Contraction(op, left, right)
-    if not (k and (m := _places(op, found.m)) and (n := _places(op, found.n))):
-        return None
-    return found if m[-1] < n[-1] else found.transposed
+def as_matrices(plan: Plan, product: Product, anchor: Tensor, orders: Orders, ends_in_k: Sequence[bool]) -> Matrices:
+    """Make the stages of the matrices. Each operand `ends_in_k`, or else in its own axes."""
+    stage = plan[anchor]
+    _, rows, columns = matrix_loops(stage, product, orders)
+    terms = orders.terms.of(product.terms)
+    if terms != product.terms:
+        stage.reorder(*terms)
+    transposed = not ends_in_k[0], ends_in_k[1]
+    return Matrices(*plan.as_matrices(anchor, rows, columns, _fused(stage, terms, orders.terms.multiple), transposed))
 
 
-def as_matrices(
-    plan: Plan, found: Contraction, anchor: Tensor, out: Tensor, by_elements: Collection[Tensor] = (), **options: bool
-) -> MatrixProduct:
-    """Give each operand a copy, and the sums a cache with these `options`, whose loops are those of matrices.
-
-    `out` is the `anchor` or its epilogue. The operands among `by_elements` are not to be fetched as vectors.
-    """
-    op, k = found.op, _long(found.k)
-    rows, columns = _places(op, found.m), _places(op, found.n)
-    batch = [n for n in range(len(op.axis)) if n not in rows + columns]
-
-    def matrix(operand: Expr, side: list[int]) -> Matrix:
-        (read,) = reads_in(operand)
-        stage = plan[plan.reindex(read_tensor(read), anchor)]
-        terms, places = stage.op.axis[: len(k)], _places(op, [x for x in op.axis if x.var in read.variables])
-        axes = dict(zip(places, stage.op.axis[len(k) :], strict=True))
-        own, others = [axes[n] for n in side], [axes[n] for n in places if n not in side]
-        if others:
-            stage.reorder(*terms, *others, *own)
-        inner, outer = stage.fused(terms), stage.fused(own)
-        ends_in_k = _ends_in(read, k)
-        lanes = 1 if read_tensor(read) in by_elements else _lanes(read, k if ends_in_k else [op.axis[side[-1]]])
-        return Matrix(stage.tensor, outer, inner, others, ends_in_k, lanes)
-
-    def matrix_loops(tensor: Tensor) -> tuple[list[IterVar], IterVar, IterVar]:
-        stage = plan[tensor]
-        others, down, across = ([stage.op.axis[n] for n in places] for places in (batch, rows, columns))
-        stage.reorder(*others, *down, *across)
-        return others, stage.fused(down), stage.fused(across)
-
-    left, right = matrix(found.left, rows), matrix(found.right, columns)
-    matrix_loops(anchor)
-    sums = plan.cache_write(anchor, "local", **options)
-    if anchor is not out:
-        plan[anchor].compute_inline()
-    sizes = [[x.dom.extent for x in _long(axes)] for axes in (found.m, found.n, found.k)]
-    return MatrixProduct(anchor, out, *matrix_loops(out), sums, left, right, sizes)
+def matrix_loops(stage: PlannedStage, product: Product, orders: Orders) -> tuple[list[IterVar], IterVar, IterVar]:
+    """Give a stage of the result's shape loops over the batch, the rows and the columns."""
+    parts = [stage.split(x, product.groups[n]) if n in product.groups else [x] for n, x in enumerate(stage.op.axis)]
+    loops = dict(zip(product.op.axis, (x for own in parts for x in own), strict=True))
+    groups = product.batch, orders.rows.of(product.left.own), orders.columns.of(product.right.own)
+    batch, rows, columns = ([loops[axis] for axis in group] for group in groups)
+    if [*batch, *rows, *columns] != [*loops.values()]:
+        stage.reorder(*batch, *rows, *columns)
+    return batch, _fused(stage, rows, orders.rows.multiple), _fused(stage, columns, orders.columns.multiple)
 
 
-def _long(axes: Sequence[IterVar]) -> list[IterVar]:
-    return [axis for axis in axes if axis.dom.extent is not ONE]
+def result_lanes(product: Product, orders: Orders, most: int) -> int:
+    """Count the neighbouring columns that are sure to be aligned alike in the result, up to a power of two."""
+    long = [x for x in product.op.axis if x.dom.extent is not ONE]
+    length = Poly.number(1)
+    for column, axis in zip(reversed(orders.columns.of(product.right.own)), reversed(long), strict=False):
+        if column is not axis or orders.columns.multiple > 1:
+            break
+        length *= Poly.of(axis.dom.extent)
+    return math.gcd(most, length.constant, *length.terms.values())
 
 
-def _places(op: ComputeOp, axes: Sequence[IterVar]) -> list[int]:
-    """Where those of the axes that are longer than 1 stand among the dimensions of `op`."""
-    return [n for n, axis in enumerate(op.axis) if axis in set(_long(axes))]
-
-
-def _long_dimensions(read: ProducerLoad) -> list[tuple[Expr, Expr]]:
-    """The index and the extent of each dimension of a read that is longer than 1."""
-    return [(index, n) for index, n in zip(read.indices, read_tensor(read).shape, strict=True) if n is not ONE]
-
-
-def _ends_in(read: ProducerLoad, k: list[IterVar]) -> bool:
-    """Whether only the reduction moves along the memory of a read."""
-    return all(index.variables <= {axis.var for axis in k} for index, _ in _long_dimensions(read)[-1:])
-
-
-def _lanes(read: ProducerLoad, run: list[IterVar]) -> int:
-    """How many elements are sure to be aligned alike, if these axes go through whole rows of the tensor; or else 1."""
-    if _long_dimensions(read)[-len(run) :] != [(axis.var, axis.dom.extent) for axis in run]:
-        return 1
-    length = math.prod(x.dom.extent.value for x in run if isinstance(x.dom.extent, IntImm))
-    return math.gcd(length, 16 // read.dtype.itemsize)
+def _fused(stage: PlannedStage, loops: Sequence[IterVar], multiple: int) -> IterVar:
+    """Make one loop, with the last of these padded. A split pads, as its outer loop rounds up."""
+    return stage.fused([*loops[:-1], *stage.split(loops[-1], multiple)] if multiple > 1 else loops)

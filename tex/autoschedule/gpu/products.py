@@ -1,4 +1,4 @@
-"""A product as a GPU computes it, whether of two matrices or of a convolution's filters and its windows.
+"""A product on plain cores, in any algebra.
 
 A block computes a tile of the result. It walks the reduction in steps: its threads fetch a slice of each operand into
 shared memory together, while they add the slices of the step before to the sums in their own registers.
@@ -7,85 +7,118 @@ shared memory together, while they add the slices of the step before to the sums
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
+from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import ceil_div
-from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
-from tex.autoschedule.gpu.matrices import Matrix, MatrixProduct
+from tex.autoschedule.common.plan import Plan, rearranged
+from tex.autoschedule.gpu.blocks import (
+    THREADS as THREADS,
+    add_partial_sums,
+    fetch_together as fetch_together,
+    in_blocks,
+    split_reduction,
+)
+from tex.autoschedule.gpu.feeds import fastest_axis
+from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, matrix_loops, result_lanes
+from tex.autoschedule.gpu.tilings import cycles_of_a_pass, split_counts
+from tex.base.chips import Chip
 from tex.te.tensor import Tensor
-from tex.tir.axis import IterVar
-from tex.tir.expr import Expr, IntImm
 
-ENOUGH_BLOCKS = 128  # about one for each multiprocessor of a large GPU
-THREADS = 256  # in a block, which every device allows
+_SHARE_OF_PEAK = 0.6
+_LEAST_STEPS = 8  # of a block that shares a reduction
 
 
-def in_shared_memory(s: Plan, operand: Matrix, *order: IterVar) -> Tensor:
-    """Store an operand in two buffers of shared memory, with its dimensions in this order."""
-    shared = rearranged(s, operand.copy, [*operand.batch, *order], "shared")
-    s[shared].double_buffer()
+def cycles_on_plain_cores(product: Product, chip: Chip) -> float:
+    batch, rows, columns, terms = product.sizes
+    padded = batch * ceil_div(rows, 32) * ceil_div(columns, 32) * 32 * 32 * terms
+    return cycles_of_a_pass(chip, 0) + padded / (_SHARE_OF_PEAK * chip.plain_rate * chip.processors)
+
+
+def on_plain_cores(plan: Plan, product: Product, chip: Chip, anchor: Tensor, out: Tensor, budget: int) -> None:
+    """Schedule a product for blocks of up to 16 × 16 threads, each with up to four patches of 4 × 4 sums.
+
+    `out` is the `anchor` or its epilogue. Blocks may share a reduction within a `budget` of scratch memory.
+    """
+    choose, (count, m, n, k), operands = partial(plan.choose, anchor), product.sizes, (product.left, product.right)
+    patches = count * ceil_div(m, 64) * ceil_div(n, 64) // chip.processors
+    down = choose("patches_down", 2 if patches >= 2 and m > 64 else 1, [1, 2, 4])
+    across = choose("patches_across", 2 if patches >= 2 * down and n > 64 else 1, [1, 2] if down < 4 else [1])
+    threads_down = choose("threads_down", 16 if m > 32 else 8 if m > 16 else 4, [4, 8, 16])
+    threads_across = choose("threads_across", 16 if n > 32 else 8, [8, 16])
+    height, width = 4 * threads_down, 4 * threads_across  # of the threads' patches, side by side
+    itemsize = max(product.op.body[0].dtype.itemsize, *(x.dtype.itemsize for x in operands), 4)
+    terms = choose("terms", 64 // itemsize, [16 // itemsize, 32 // itemsize, 128 // itemsize])
+    tiles = count * ceil_div(m, down * height) * ceil_div(n, across * width)
+    counts = split_counts(tiles, 2 * k // (terms * _LEAST_STEPS), count * m * n * itemsize, budget, chip)
+    splits = choose("splits", counts[-1] if tiles < chip.processors else 1, counts)
+
+    ends_in_k = [fastest_axis(product, x.value) in set(product.terms) for x in operands]
+    left, right, sums, result = as_matrices(plan, product, anchor, Orders(), ends_in_k)
+    for tensor in (result,) if anchor is out else (result, anchor):
+        plan[tensor].compute_inline()
+    if splits > 1:
+        tiled = split_reduction(plan, sums, terms, splits)
+        total, sums = sums, plan.cache_write(tiled, "local")
+        (*batch, i, j), (step, k_loop) = plan[tiled].op.axis, plan[sums].op.reduce_axis
+    else:
+        tiled, (batch, i, j) = out, matrix_loops(plan[out], product, Orders())
+        step, k_loop = plan[sums].split(plan[sums].op.reduce_axis[0], terms)
+
+    # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
+    stage = plan[tiled]
+    _, i, j = in_blocks(stage, batch, i, j, down * height, across * width)
+    i_patch, j_patch, i, j = stage.tile(i, j, height, width)
+    i_thread, j_thread, i, j = stage.tile(i, j, 4, 4)
+    stage.bind(i_patch, "vthread", "vy")
+    stage.bind(j_patch, "vthread", "vx")
+    stage.bind(thread := stage.fuse(i_thread, j_thread), "threadIdx.x")
+    stage.unroll(i)
+    stage.vectorize(j)
+
+    plan[sums].compute_at(tiled, thread)
+    plan[sums].reorder(step, k_loop, *plan[sums].op.axis)
+    for axis in (k_loop, *plan[sums].op.axis[-2:]):
+        plan[sums].unroll(axis)
+
+    for matrix, operand, is_by_terms in zip((left, right), operands, ends_in_k, strict=True):
+        shared = _in_groups_of_rows(plan, matrix, pads=matrix is right) if is_by_terms else matrix
+        plan[shared].set_scope("shared")
+        plan[shared].double_buffer()
+        own = plan.cache_read(shared, "local", [matrix if is_by_terms else sums])
+        plan[own].compute_at(sums, k_loop)
+        plan[own].vectorize(plan[own].op.axis[-1])
+        plan[shared].compute_at(sums, step)
+        lanes = 1 if is_by_terms else _lanes(product, operand)
+        fetch_together(plan[shared], lanes, {"threadIdx.x": threads_down * threads_across})
+    if splits > 1:
+        plan.paragraph()
+        batch, i, j = matrix_loops(plan[out], product, Orders())
+        lanes = result_lanes(product, Orders(), 4) if count * m * n >= 1 << 17 else 1
+        add_partial_sums(plan, plan[out], [*batch, i, j], lanes, [total])
+
+
+def _in_groups_of_rows(plan: Plan, matrix: Tensor, pads: bool) -> Tensor:
+    """Store a matrix as [i // 4, k, i % 4], so that one wide load reads four rows.
+
+    Where neighbouring threads read neighbouring groups, padding puts those in other banks.
+    """
+    *batch, i, k = plan[matrix].op.axis
+    groups, rows = plan[matrix].split(i, 4)
+    shared = rearranged(plan, matrix, [*batch, groups, k, rows], "shared")
+    if pads:
+        plan[shared].storage_align(plan[shared].op.axis[len(batch)], 32, 4)
     return shared
 
 
-def _estimate(factors: list[Expr]) -> int:
-    return math.prod(x.value if isinstance(x, IntImm) else 1024 if len(factors) == 1 else 32 for x in factors)
-
-
-def on_plain_cores(s: Plan, product: MatrixProduct) -> None:
-    """Schedule a product for blocks of 16 × 16 threads, each with up to four patches of 4 × 4 sums."""
-    out, sums, choose = product.out, product.sums, partial(s.choose, product.anchor)
-    m, n, _ = map(_estimate, product.sizes)
-    count = _estimate([axis.dom.extent for axis in product.batch])
-    patches = count * ceil_div(m, 64) * ceil_div(n, 64) // ENOUGH_BLOCKS
-    down = choose("patches_down", 2 if patches >= 2 and m > 64 else 1, [1, 2, 4])
-    across = choose("patches_across", 2 if patches >= 2 * down and n > 64 else 1, [1, 2] if down < 4 else [1])
-    threads_down, threads_across = choose("threads_down", 16, [4, 8]), choose("threads_across", 16, [8])
-    height, width = 4 * threads_down, 4 * threads_across  # of the threads' patches, side by side
-    terms = 64 // max(sums.dtype.itemsize, 4)
-    terms = choose("terms", terms, [terms // 4, terms // 2, terms * 2])
-
-    # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
-    i_block, j_block, i, j = s[out].tile(product.i, product.j, down * height, across * width)
-    i_patch, j_patch, i, j = s[out].tile(i, j, height, width)
-    i_thread, j_thread, i, j = s[out].tile(i, j, 4, 4)
-    thread = s[out].fuse(i_thread, j_thread)
-    s[out].bind(s[out].fuse(*product.batch, i_block, j_block), "blockIdx.x")
-    s[out].bind(i_patch, "vthread", "vy")
-    s[out].bind(j_patch, "vthread", "vx")
-    s[out].bind(thread, "threadIdx.x")
-    s[out].unroll(i)
-    s[out].vectorize(j)
-
-    s[sums].compute_at(out, thread)
-    step, k = s[sums].split(s[sums].fused(s[sums].op.reduce_axis), terms)
-    s[sums].reorder(step, k, *s[sums].op.axis)
-    for axis in (k, *s[sums].op.axis):
-        s[sums].unroll(axis)
-
-    for operand in (product.left, product.right):
-        if operand.ends_in_k:  # as [i // 4, k, i % 4], so that one wide load reads four rows
-            groups, rows = s[operand.copy].split(operand.outer, 4)
-            shared = in_shared_memory(s, operand, groups, operand.k, rows)
-            if operand is product.right:  # neighbouring threads read neighbouring groups, which need other banks
-                s[shared].storage_align(s[shared].op.axis[len(operand.batch)], 32, 4)
-        else:
-            shared = in_shared_memory(s, operand, operand.k, operand.outer)
-        own = s.cache_read(shared, "local", [operand.copy])
-        s[own].compute_at(sums, k)
-        s[own].vectorize(s[own].op.axis[-1])
-        s[shared].compute_at(sums, step)
-        lanes = 1 if operand.ends_in_k else min(operand.lanes, 4)
-        fetch_together(s[shared], lanes, {"threadIdx.x": threads_down * threads_across})
-
-
-def fetch_together(stage: PlannedStage, lanes: int, threads: dict[str, int], axes: Sequence[IterVar] = ()) -> None:
-    """Deal a stage's elements out to the block's `threads`, from x up: `lanes` at a time, neighbours to neighbours."""
-    rest = stage.fuse(*axes or stage.op.axis)
-    if lanes > 1:
-        rest, vector = stage.split(rest, lanes)
-        stage.vectorize(vector)
-    for tag, count in threads.items():
-        rest, thread = stage.split(rest, count)
-        stage.bind(thread, tag)
-    stage.unroll(rest)
+def _lanes(product: Product, operand: Side) -> int:
+    """Count the neighbours among an operand's rows that are sure to be aligned alike in its tensor, up to 4."""
+    if (read := operand.copied) is None or operand.value is not read:
+        return 1
+    rest, length = product.offset_of(read), Poly.number(1)
+    for axis in reversed(operand.own):
+        step, others = rest.split(axis.var)
+        if (step - length).value != 0:
+            break
+        rest, length = others, length * Poly.of(axis.dom.extent)
+    return math.gcd(4, *(n for x in (rest, length) for n in (x.constant, *x.terms.values())))

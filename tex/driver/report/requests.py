@@ -13,11 +13,12 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Var
 from tex.tir.external import Address
+from tex.tir.gpu.instructions import Copy, LoadMatrices, StartCopy
+from tex.tir.gpu.wmma import MatrixCall, WmmaTiles
 from tex.tir.node import walk
 from tex.tir.queries.conditions import evaluated_children
 from tex.tir.queries.kernels import kernel_parts, tag_of
 from tex.tir.stmt import BufferStore, For, IfThenElse, LetStmt, Stmt
-from tex.tir.warps import Fragments, MatrixCall, WideCopy
 
 WARP = 32
 Values = Mapping[Var, Any]  # a number, an array with one for each thread, or None for what depends on data
@@ -93,6 +94,12 @@ def _in_statement(stmt: Stmt, values: Values, active: Any, weight: float) -> Ite
     match stmt:
         case BufferStore(buffer, _, (index,)):
             yield from _request(buffer, index, True, 1, values, active, weight)
+        case Copy(to, source, count):
+            reading = _where(stmt.valid > 0, values, active) if isinstance(stmt, StartCopy) else active
+            yield from _request(source.buffer, source.indices[0], False, count, values, reading, weight)
+            yield from _request(to.buffer, to.indices[0], True, count, values, active, weight)
+        case LoadMatrices(_, Address(buffer, (index,))):
+            yield from _request(buffer, index, False, 16 // buffer.dtype.itemsize, values, active, weight)
         case For(var, start, extent, _, body):
             first, count = evaluate(start, values), evaluate(extent, values)
             longest = 1 if count is None else int(np.max(count))
@@ -119,10 +126,7 @@ def _in_expression(root: Expr, values: Values, active: Any, weight: float, seen:
             continue
         seen.add(id(x))
         match x:
-            case WideCopy(_, _, (Address() as to, Address() as source, count)):
-                for place in (to, source):
-                    yield from _request(place.buffer, place.indices[0], place is to, int(count), values, active, weight)
-            case MatrixCall(_, _, (_, Address() as matrix, stride, _)) if not isinstance(matrix.buffer, Fragments):
+            case MatrixCall(_, _, (_, Address() as matrix, stride, _)) if not isinstance(matrix.buffer, WmmaTiles):
                 # Each lane takes 16 bytes, and the lanes cover the rows of a tile of 16 × 16.
                 lane, each = np.arange(WARP), 16 // matrix.buffer.dtype.itemsize
                 offset = Var("offset", matrix.indices[0].dtype)

@@ -21,6 +21,7 @@ from tex.tir.stmt import (
     For,
     ForKind,
     IfThenElse,
+    Instruction,
     LetStmt,
     Prefetch,
     Stmt,
@@ -51,6 +52,8 @@ def simplify_statements(stmt: Stmt, facts: Facts) -> Stmt:
             return BufferStore(buffer, simplify(value, facts), tuple(simplify_index(x, facts) for x in indices))
         case Evaluate(value):
             return Evaluate(simplify(value, facts)) if value.calls_out or isinstance(value, Fault) else NOTHING
+        case Instruction():
+            return stmt.map(lambda x: simplify(x, facts))
         case Prefetch(element):
             return stmt.replace(element=simplify(element, facts))
         case LetStmt(var, value, body):
@@ -74,6 +77,8 @@ def _simplified_loop(loop: For, facts: Facts) -> Stmt:
     if runs_once and not isinstance(start, IntImm):
         return simplify_statements(substitute(loop.body, {var: Index(var.dtype, start)}), facts)
     body = simplify_statements(loop.body, facts.within(var, start, extent))  # which replaces a variable with one value
-    if loop.is_hardware and not any(isinstance(part, BufferStore | Evaluate) for part in statements(body)):
+    if loop.is_hardware and not any(
+        isinstance(part, BufferStore | Evaluate | Instruction) for part in statements(body)
+    ):
         return NOTHING  # only barriers are left
     return body if runs_once or body is NOTHING else For(var, start, extent, loop.kind, body)

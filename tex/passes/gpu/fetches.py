@@ -2,63 +2,91 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from tex.arith.poly import integer
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ZERO, BufferLoad, Expr, IntImm
-from tex.tir.queries.memory import buffers_read
+from tex.tir.queries.memory import buffers_read, buffers_written
 from tex.tir.stmt import Barrier, BufferStore, For, ForKind, IfThenElse, SeqStmt, Stmt, map_bodies, parts_of, seq
 
-_MOST_REGISTERS = 32  # of a thread's 255; more would crowd out its sums
+_MOST_BYTES = 32 * 4  # of a thread's 255 registers; more would crowd out its sums
+
+
+class Halves(NamedTuple):
+    arrays: list[Buffer]
+    loads: Stmt  # into those
+    stores: Stmt
 
 
 def around_fetch(stmt: Stmt) -> tuple[tuple[Stmt, ...], Stmt, tuple[Stmt, ...]]:
-    """Cut `stmt` into what comes before the plain fetches of its first barrier, those fetches, and the rest."""
+    """Cut `stmt` into what comes before the fetches of its first barrier, those fetches, and the rest."""
     parts = parts_of(stmt)
     start = end = next((place for place, part in enumerate(parts) if isinstance(part, Barrier)), 0)
-    while start and _is_plain_fetch(parts[start - 1]):
+    while start and _is_fetch(parts[start - 1]):
         start -= 1
     return parts[:start], seq(parts[start:end]), parts[end:]
 
 
-def registers_for(fetch: Stmt) -> dict[Stmt, Buffer]:
-    """Make an array for each store of a fetch, or none if they would be too large."""
-    arrays = dict(_arrays(fetch, ()))
-    count = sum(math.prod(map(int, x.shape)) * max(x.dtype.itemsize // 4, 1) for x in arrays.values())
-    return arrays if count <= _MOST_REGISTERS else {}
+def _is_fetch(stmt: Stmt) -> bool:
+    """Whether `stmt` only fills shared memory from global memory, so that it may run at any time."""
+    if stmt.calls_out or not isinstance(stmt, For | IfThenElse | BufferStore):
+        return False
+    written, read = ({x.scope for x in buffers} for buffers in (buffers_written(stmt), buffers_read(stmt)))
+    return written == {"shared"} and read <= {"global"}
 
 
-def _is_plain_fetch(stmt: Stmt) -> bool:
-    """Whether `stmt` only copies a fixed number of values from global to shared memory, to places no data chooses."""
+def through_registers(fetch: Stmt) -> Halves | None:
+    """Cut a fetch in two, unless what it loads is not of a fixed and small size."""
+    if not fetch.reads or not _is_regular(fetch):
+        return None
+    stores = list(_stores(fetch, 1, False))
+    if (
+        sum(
+            count * (x.buffer.dtype.itemsize if is_packed else max(x.buffer.dtype.itemsize, 4))
+            for x, count, is_packed in stores
+        )
+        > _MOST_BYTES
+    ):
+        return None
+    arrays: dict[Stmt, Buffer] = {
+        x: Buffer(f"{x.buffer.name}.next", x.buffer.dtype, (integer(count),), "local", span=x.buffer.span)
+        for x, count, _ in stores
+    }
+    return Halves(list(arrays.values()), *(_half(fetch, arrays, ZERO, loads) for loads in (True, False)))
+
+
+def _is_regular(stmt: Stmt) -> bool:
+    """Whether `stmt` stores a fixed number of values, to places that no data chooses."""
     match stmt:
         case For(_, start, IntImm(), _, body):
-            return start is ZERO and _is_plain_fetch(body)
+            return start is ZERO and _is_regular(body)
         case IfThenElse(condition, body, None):
-            return not condition.reads and _is_plain_fetch(body)
+            return not condition.reads and _is_regular(body)
         case SeqStmt(parts):
-            return all(map(_is_plain_fetch, parts))
-        case BufferStore(buffer, value, indices) if buffer.scope == "shared" and not any(x.reads for x in indices):
-            return {source.scope for source in buffers_read(value)} == {"global"}
-    return False
+            return all(map(_is_regular, parts))
+    return isinstance(stmt, BufferStore) and not any(x.reads for x in stmt.indices)
 
 
-def _arrays(stmt: Stmt, extents: tuple[Expr, ...]) -> Iterator[tuple[Stmt, Buffer]]:
-    """Make for each store an array, with an element for each time that it runs."""
+def _stores(stmt: Stmt, count: int, is_vector: bool) -> Iterator[tuple[BufferStore, int, bool]]:
+    """List each store, with the times that it runs, and whether narrow elements of it can share a register."""
     if isinstance(stmt, BufferStore):
-        yield stmt, Buffer(f"{stmt.buffer.name}.next", stmt.buffer.dtype, extents, "local", span=stmt.buffer.span)
+        yield stmt, count, is_vector
+    if isinstance(stmt, For):
+        count, is_vector = count * int(stmt.extent), stmt.kind is ForKind.VECTORIZED
     for part in stmt.bodies:
-        yield from _arrays(part, (*extents, stmt.extent) if isinstance(stmt, For) else extents)
+        yield from _stores(part, count, is_vector)
 
 
-def half_of(stmt: Stmt, arrays: dict[Stmt, Buffer], indices: tuple[Expr, ...], loads: bool) -> Stmt:
+def _half(stmt: Stmt, arrays: dict[Stmt, Buffer], index: Expr, loads: bool) -> Stmt:
     """Make the half of a fetch that loads the arrays, or the half that stores them, unrolled to stay in registers."""
     match stmt:
         case BufferStore(value=value) if loads:
-            return BufferStore(arrays[stmt], value, indices)
+            return BufferStore(arrays[stmt], value, (index,))
         case BufferStore():
-            return stmt.replace(value=BufferLoad(arrays[stmt], indices))
-        case For(var, kind=kind, body=body):
+            return stmt.replace(value=BufferLoad(arrays[stmt], (index,)))
+        case For(var, _, extent, kind, body):
             kind = kind if kind is ForKind.VECTORIZED else ForKind.UNROLLED
-            return stmt.replace(kind=kind, body=half_of(body, arrays, (*indices, var), loads))
-    return map_bodies(stmt, lambda part: half_of(part, arrays, indices, loads))
+            return stmt.replace(kind=kind, body=_half(body, arrays, index * extent + var, loads))
+    return map_bodies(stmt, lambda part: _half(part, arrays, index, loads))

@@ -22,7 +22,7 @@ def serialize_thread_loops(stmt: Stmt) -> Stmt:
 def _serialized(stmt: Stmt) -> Stmt:
     if isinstance(stmt, Prefetch):
         return NOTHING
-    if not isinstance(stmt, For) or stmt.level or stmt.kind is ForKind.SERIAL:
+    if not isinstance(stmt, For) or stmt.level or stmt.kind in (ForKind.SERIAL, ForKind.PIPELINED):
         return stmt
     is_short = isinstance(stmt.extent, IntImm) and stmt.extent.value <= _LONGEST_UNROLL
     return stmt.replace(kind=stmt.kind if is_short and stmt.kind is not ForKind.PARALLEL else ForKind.SERIAL)

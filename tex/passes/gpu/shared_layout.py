@@ -18,10 +18,10 @@ from itertools import combinations
 from tex.dtype import INT64
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Add, Expr, IntImm, Max, Mul, PlainDiv, cast, const, fold
+from tex.tir.gpu.layouts import alignment_of
 from tex.tir.queries.kernels import has_barrier, kernel_parts, map_kernels
 from tex.tir.queries.memory import buffers_read, buffers_written
 from tex.tir.stmt import Allocate, Barrier, For, SharedMemory, Stmt, nest, parts_of, seq
-from tex.tir.warps import MATRIX_BYTES
 
 _STATIC_BYTES = 48 << 10  # CUDA's limit for arrays declared with a size
 _LEAST_SAVING = 1 << 10  # bytes; for less, plain arrays read better
@@ -40,7 +40,8 @@ def lay_out_shared_memory(stmt: Stmt, has_pointers: bool) -> Stmt:
 
 
 def _laid_out(scope: Allocate, may_overlay: bool) -> SharedMemory:
-    nbytes = {x: _bytes(x, size) for x, size in zip(scope.buffers, scope.sizes, strict=True)}
+    unit = max(map(alignment_of, scope.buffers))
+    nbytes = {x: _bytes(x, size, unit) for x, size in zip(scope.buffers, scope.sizes, strict=True)}
     fixed = {x: n.value for x, n in nbytes.items() if isinstance(n, IntImm)}
     overlaid, body = _overlaid(fixed, scope.body) if may_overlay else ({}, scope.body)
     offsets: dict[Buffer, Expr] = {x: const(n, INT64) for x, n in overlaid.items()}
@@ -91,12 +92,12 @@ def _end(offsets: Mapping[Buffer, int], nbytes: Mapping[Buffer, int]) -> int:
     return max((offset + nbytes[x] for x, offset in offsets.items()), default=0)
 
 
-def _bytes(buffer: Buffer, size: Expr) -> Expr:
-    """Give a buffer's size, rounded up so that the next one is aligned for tensor cores."""
-    per_unit = MATRIX_BYTES // buffer.dtype.itemsize
+def _bytes(buffer: Buffer, size: Expr, unit: int) -> Expr:
+    """Give a buffer's size, rounded up so that the next one is aligned too."""
+    per_unit = unit // buffer.dtype.itemsize
     count = fold(Max(cast(size, INT64), const(1, INT64)))
     units = fold(PlainDiv(fold(Add(count, const(per_unit - 1, INT64))), const(per_unit, INT64)))
-    return fold(Mul(units, const(MATRIX_BYTES, INT64)))
+    return fold(Mul(units, const(unit, INT64)))
 
 
 def _steps(body: Stmt) -> list[Stmt]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.arith.poly import Poly
-from tex.passes.gpu.fragments import fragment_arrays
+from tex.passes.gpu.wmma import fragment_arrays
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, ZERO, Expr, Max
 from tex.tir.queries.conditions import conjoin

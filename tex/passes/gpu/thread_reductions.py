@@ -20,6 +20,7 @@ from tex.arith.poly import integer
 from tex.dtype import FLOAT32, INT32
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, ZERO, Add, And, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, Mul, Var, cast
+from tex.tir.gpu.instructions import WarpShuffle
 from tex.tir.queries.kernels import kernel_parts, map_kernels
 from tex.tir.stmt import (
     Barrier,
@@ -34,7 +35,6 @@ from tex.tir.stmt import (
     seq,
     store_all,
 )
-from tex.tir.warps import WarpShuffle
 
 
 def lower_thread_reductions(stmt: Stmt, most_threads: int, warp_size: int) -> Stmt:

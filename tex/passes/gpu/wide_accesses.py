@@ -14,16 +14,16 @@ from collections import Counter
 from tex.arith.facts import Facts, opposite, slack
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify
-from tex.dtype import HANDLE, INT32
+from tex.dtype import INT32
 from tex.passes.common.context import map_in_context
 from tex.passes.common.simplify import simplify_statements
 from tex.tir.buffer import Buffer
 from tex.tir.expr import FALSE, TRUE, ZERO, BufferLoad, Expr, FloorMod, Index, IntImm, Select, Var
 from tex.tir.external import Address
-from tex.tir.node import find, rewrite, substitute
+from tex.tir.gpu.instructions import Copy
+from tex.tir.node import N, find, rewrite, substitute
 from tex.tir.queries.conditions import conjoin, conjuncts, evaluated_children
-from tex.tir.stmt import BufferStore, Evaluate, For, ForKind, IfThenElse, Stmt, allocate, guard, loop, seq
-from tex.tir.warps import WideCopy
+from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, Stmt, allocate, guard, loop, seq
 
 _WIDEST_BYTES = 16
 _LONGEST = 64  # elements
@@ -58,13 +58,25 @@ def _for_all_lanes(condition: Expr, vector: For) -> Expr:
         if lane in part.variables:
             if part.reads or (room := slack(part)) is None or (slope := room.slope(lane)) is None:
                 return FALSE
-            part = _in_lane(part, lane, 0 if slope > 0 else int(vector.extent) - 1)
+            part = in_lane(part, lane, 0 if slope > 0 else int(vector.extent) - 1)
         parts.append(part)
     return conjoin(parts)
 
 
-def _in_lane(x: Expr, lane: Var, number: int) -> Expr:
+def in_lane(x: N, lane: Var, number: int) -> N:
     return substitute(x, {lane: Index(lane.dtype, integer(number))})
+
+
+def aligned_width(access: BufferLoad, lane: Var, count: int, facts: Facts) -> int:
+    """Count the elements that can move at once, of an access that `count` lanes make."""
+    (index,), size = access.indices, access.buffer.dtype.itemsize
+    step, start = Poly.of(index).split(lane)
+    if access.buffer.scope == "local" or step.value != 1 or start.mentions({lane}):
+        return 1
+    for width in (n // size for n in (_WIDEST_BYTES, 8, 4) if n > size and count % (n // size) == 0):
+        if normalize(FloorMod(start.expr(), integer(width)), facts).value == 0:
+            return width
+    return 1
 
 
 class _Widener:
@@ -83,21 +95,13 @@ class _Widener:
         return self._direct(target, value) or self._through_registers(store, target)
 
     def _width(self, access: BufferLoad) -> int:
-        """Count the elements of an access that can move at once."""
-        (index,), size = access.indices, access.buffer.dtype.itemsize
-        step, start = Poly.of(index).split(self.lane)
-        if access.buffer.scope == "local" or step.value != 1 or start.mentions({self.lane}) or index.reads:
-            return 1
-        for width in (n // size for n in (_WIDEST_BYTES, 8, 4) if n > size and self.count % (n // size) == 0):
-            if normalize(FloorMod(start.expr(), integer(width)), self.facts).value == 0:
-                return width
-        return 1
+        return aligned_width(access, self.lane, self.count, self.facts)
 
     def _copies(self, to: BufferLoad, source: BufferLoad, width: int) -> Stmt:
         piece = Var(f"{self.lane.name}.piece", INT32)
         first = {self.lane: Index(self.lane.dtype, piece * width if width < self.count else ZERO)}
-        pointers = (Address(x.buffer, substitute(x, first).indices, None, y) for x, y in ((to, "w"), (source, "r")))
-        copy: Stmt = Evaluate(WideCopy(HANDLE, "copy", (*pointers, integer(width))))
+        start, read = (Address(x.buffer, substitute(x, first).indices, None, y) for x, y in ((to, "w"), (source, "r")))
+        copy: Stmt = Copy(start, read, width)
         copy = loop(piece, integer(self.count // width), copy, ForKind.UNROLLED) if width < self.count else copy
         return simplify_statements(copy, self.facts)
 

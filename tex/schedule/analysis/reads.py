@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
@@ -12,7 +12,6 @@ from tex.errors import ExpressionError
 from tex.schedule.analysis.in_bounds import Blame, Doubt, Place, check_in_bounds
 from tex.schedule.analysis.scans import find_feeders
 from tex.schedule.analysis.verdicts import Verdict
-from tex.schedule.schedule import Schedule
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor
 from tex.tir import expr as e
@@ -22,6 +21,9 @@ from tex.tir.expr import Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import evaluated_children
+
+if TYPE_CHECKING:
+    from tex.schedule.schedule import Schedule
 
 _MOST_VISITS = 20_000  # of one rule's nodes: shared ones are visited once for each set of conditions around them
 
@@ -50,6 +52,10 @@ class _Rules:
         for read, visit in _outermost(self._reads(self._start(op, None), ())):
             verdicts = self._check(read, visit, self.limits(read_tensor(read)))
             yield from ((read, x) for x in verdicts if isinstance(x, ExpressionError))
+
+    def unproved_tensors(self, op: ComputeOp) -> set[Tensor]:
+        reads = _outermost(self._reads(self._start(op, None), ()))
+        return {read_tensor(x) for x, visit in reads if [*self._check(x, visit, self.limits(read_tensor(x)))]}
 
     def _start(self, op: ComputeOp, scan: ScanOp | None) -> _Visit:
         visit = _Visit(op, e.TRUE, Place({}, (), self._facts), Place({}, (), self._facts, is_exact=False))
@@ -164,6 +170,11 @@ class Reads(_Rules):
 def find_stray_reads(op: ComputeOp) -> Iterator[tuple[ProducerLoad, ExpressionError]]:
     """Yield the reads of one rule that are proved to leave their tensor, each with its refusal."""
     return _Rules({}, Facts()).strays(op)
+
+
+def unproved_tensors(op: ComputeOp) -> set[Tensor]:
+    """Find the tensors that one rule is not proved to stay inside, for all data and sizes."""
+    return _Rules({}, Facts(), trusts_data=False).unproved_tensors(op)
 
 
 def _roots(at: _Visit, values: Mapping[Var, Expr]) -> Iterator[_Visit]:

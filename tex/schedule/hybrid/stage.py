@@ -71,7 +71,7 @@ class HybridStage(Stage):
         return super().fuse(*args)
 
     def reorder(self, *args: IterVar) -> None:
-        leaves = [self._leaves[place] for place in sorted(self._places_of(args, "reorder"))]
+        leaves = [self._leaves[place] for place in sorted(self.places_of(args, "reorder"))]
         moves = [(old, new) for old, new in zip(leaves, args, strict=True) if old is not new]
         self._check_one_band("reorder", args, moves)
         super().reorder(*args)
@@ -88,7 +88,7 @@ class HybridStage(Stage):
         return a is not b and self.band_of(a) is self.band_of(b)
 
     def _check_one_band(self, action: str, axes: tuple[IterVar, ...], pairs: Sequence[tuple[IterVar, IterVar]]) -> None:
-        self._places_of(axes, action)
+        self.places_of(axes, action)
         for pair in pairs:
             if self.band_of(pair[0]) is not self.band_of(pair[1]):
                 outer, inner = sorted(pair, key=lambda axis: self.place_of(axis, action))

@@ -18,6 +18,7 @@ from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
 from tex.schedule.loops import Loops
 from tex.schedule.lower.placement import Placed, with_guarded_reads
+from tex.schedule.lower.products import as_operand, operand_region
 from tex.schedule.relations import Fuse, ancestors
 from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
@@ -31,7 +32,6 @@ from tex.tir.expr import (
     IntImm,
     Max,
     Min,
-    ProducerLoad,
     ThreadVar,
     Var,
     const,
@@ -40,7 +40,6 @@ from tex.tir.faults import silenced
 from tex.tir.indices import with_values
 from tex.tir.node import find
 from tex.tir.queries.conditions import compare_indices, conjoin
-from tex.tir.warps import MATRIX_LANES
 
 _LARGEST_FIXED = 1 << 24  # a larger constant for a symbolic dimension is a fraction of some type's range
 _MOST_HEDGES = 3  # min and max in an extent; more would swell the code, and hardly shrink the region
@@ -89,9 +88,9 @@ class _Inference:
         }
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
         own = dict(loops.thread_extents)
-        if stage.needs_a_warp:
+        if stage.lanes:
             lanes = kernel.setdefault("threadIdx.x", ThreadVar("threadIdx.x", INT32, "threadIdx.x"))
-            own.setdefault(lanes, const(MATRIX_LANES))
+            own.setdefault(lanes, const(stage.lanes))
         self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition, outside)
 
     def _inherited_threads(self, stage: Placed) -> dict[ThreadVar, Expr]:
@@ -121,7 +120,10 @@ class _Inference:
         whole = [axis.dom for axis in stage.op.axis]
         if stage.parent is None and (stage.is_result or (stage.scan is None and _has_fused_cache(stage))):
             return whole if stage.scan is None else [Range(stage.scan.scan_axis.var, ONE), *whole[1:]]
-        boxes = [box for reader in stage.readers for box in self._boxes(reader, stage.readers[reader], outside)]
+        if (found := as_operand(stage)) is not None:
+            known = self.bounds[reader := found[0]]
+            return operand_region(reader, known.loops, known.outside, found[1], outside)
+        boxes = [box for reader in stage.readers for box in self._boxes(reader, stage, outside)]
         fit = _fit if stage.is_inside_loops else _fit_at_root
         region = []
         for dom, spans in zip(whole, zip(*boxes, strict=True), strict=True):
@@ -130,7 +132,7 @@ class _Inference:
             region.append(fit(low, high, dom, outside))
         return region
 
-    def _boxes(self, reader: Placed, reads: list[ProducerLoad], outside: Facts) -> Iterator[list[tuple[Poly, Poly]]]:
+    def _boxes(self, reader: Placed, stage: Placed, outside: Facts) -> Iterator[list[tuple[Poly, Poly]]]:
         """Yield each read's least and greatest index in each dimension, while the loops inside `outside` run."""
         loops = self.bounds[reader].loops
         facts = loops.enter(self._facts_outside(reader, self.bounds[reader].reading))
@@ -142,8 +144,9 @@ class _Inference:
                 positions[axis] = position = Var(axis.name, INT32)
                 facts = facts.within(position, ZERO, extent)
         values, running = loops.at(positions).values, facts.loops.keys() - outside.loops.keys()
-        for read in reads:
-            indices = (normalize(with_values(index, values), facts) for index in read.indices)
+        for read in stage.readers[reader]:
+            given = map(loops.with_fused_axes, read.indices) if stage.parent is not None else read.indices
+            indices = (normalize(with_values(index, values), facts) for index in given)
             yield [(lowest(index, running, facts), highest(index, running, facts)) for index in indices]
 
 

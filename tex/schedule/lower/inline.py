@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import cache
 from typing import Any
 
@@ -24,9 +24,10 @@ Prepare = Callable[[Operation, Expr], Expr]  # rewrites a part of an operation's
 class Inliner:
     """An expander of reads, from the consumer down and each just once, so that chains and diamonds cost linear time."""
 
-    def __init__(self, stages: Iterable[Stage], prepare: Prepare) -> None:
+    def __init__(self, stages: Iterable[Stage], prepare: Prepare, also: Container[Stage] = ()) -> None:
+        """Expand those of the `stages` that are inlined, and `also` these."""
         self._prepare = cache(prepare)
-        self._rules = {x.origin_op: x.op for x in stages if x.is_inlined and isinstance(x.op, ComputeOp)}
+        self._rules = {x.origin_op: x.op for x in stages if (x.is_inlined or x in also) and isinstance(x.op, ComputeOp)}
         self._done: dict[Node, Node] = {}
         self._facts = Facts()
 

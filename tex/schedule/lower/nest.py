@@ -26,6 +26,7 @@ from tex.schedule.lower.opaque import lower_opaque, on_real_memory
 from tex.schedule.lower.placement import Placed, Placement, with_guarded_reads
 from tex.schedule.lower.predicates import store_predicate
 from tex.schedule.lower.prefetch import prefetch
+from tex.schedule.lower.products import Product, as_operand
 from tex.schedule.lower.steps import check_blocks_keep_apart, loop_over_steps
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile
@@ -44,12 +45,14 @@ from tex.tir.expr import (
     Expr,
     Index,
     Min,
+    ProducerLoad,
     Reduce,
     Select,
     ThreadVar,
     Var,
     cast,
     const,
+    map_reads,
 )
 from tex.tir.faults import unlikely
 from tex.tir.indices import with_values
@@ -68,6 +71,7 @@ class Nest:
     ) -> None:
         self.program, self.bounds, self.storage, self.facts = program, bounds, storage, facts
         self.checks, self.verdicts = checks, list[Verdict]()
+        self.attached = {tensor for x in program.stages if x.parent is not None for tensor in x.tensors}
         self._scratch: set[Buffer] = set()  # of hybrid kernels
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
         body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
@@ -101,7 +105,7 @@ class Nest:
                 extents.setdefault(var, []).append(self.bounds[stage].loops.extents[leaf])
                 if stage is not root or leaf.kind is not AxisKind.SPATIAL:
                     extents[var].append(ONE)  # the root has work even if this loop is empty
-            if stage.needs_a_warp:
+            if stage.lanes:
                 lanes = self.bounds[stage].kernel["threadIdx.x"]
                 extents.setdefault(lanes, []).append(self.bounds[stage].live[lanes])
         precondition = self.bounds[root].precondition
@@ -123,8 +127,11 @@ class _StageNest:
         self.bounds, self.loops = bounds[stage], bounds[stage].loops
         self.point = self.loops.at(self.loops.variables)
         self.reduction_threads = list(self.loops.reduction_threads)
+        self._is_operand = as_operand(stage) is not None  # which has zeros where its tile leaves its tensor
 
     def build(self) -> Stmt:
+        if self.stage.stage.tile_on_tensor_cores is not None:
+            return self._on_tensor_cores()
         if tensorized := [place for place, leaf in enumerate(self.loops.leaves) if leaf in self.stage.stage.intrinsics]:
             return self._tensorized(IntrinsicTile(self.stage, self.bounds, tensorized[0]))
         if (reduction := self.stage.op.reduction) is not None and is_fallback(self.stage.op):
@@ -133,6 +140,8 @@ class _StageNest:
             body = self._reduction(reduction)
         else:
             values = [self._value(part, self.point) for part in self.stage.op.body]
+            if self._is_operand:
+                values = [Select(self.storage.lower(self._is_inside(self.point)), x, const(0, x.dtype)) for x in values]
             body = guard(self._stores_at(self.point), store_all(self._outputs(self.point), values))
         return self._enclose(body, 0, self.loops.first_reduction)
 
@@ -174,11 +183,17 @@ class _StageNest:
     def _loops(self, axes: Mapping[IterVar, Var], body: Stmt) -> Stmt:
         for axis, var in reversed(list(axes.items())):
             if axis not in self.loops.threads:
-                body = loop(var, self.loops.extents[axis], body, self.stage.stage.marks.get(axis, ForKind.SERIAL))
+                is_pipelined = axis in self.stage.stage.pipelines and self.bounds.kernel
+                kind = ForKind.PIPELINED if is_pipelined else self.stage.stage.marks.get(axis, ForKind.SERIAL)
+                body = loop(var, self.loops.extents[axis], body, kind)
         return body
 
     def _value(self, x: Expr, point: Point) -> Expr:
-        return self.storage.lower(with_values(x, point.values))
+        def by_fused_axes(read: ProducerLoad) -> Expr:
+            is_attached = read.producer in self.nest.attached
+            return read.replace(indices=tuple(map(self.loops.with_fused_axes, read.indices))) if is_attached else read
+
+        return self.storage.lower(with_values(map_reads(x, by_fused_axes) if self.stage.children else x, point.values))
 
     def _outputs(self, point: Point) -> list[BufferLoad]:
         indices = [self.storage.lower(point.values[axis.var]) for axis in self.stage.op.axis]
@@ -195,9 +210,12 @@ class _StageNest:
         live = {**dict.fromkeys(indices, ONE), **self.bounds.live, **threads}
         guards = [compare_indices(LT, var, extent) for var, extent in live.items() if extent is not None]
         guards += point.guards
-        if self.stage.is_inside_loops:
-            guards.append(is_inside([point.values.get(x.var, x.var) for x in self.stage.op.axis], self.stage.op.shape))
+        if self.stage.is_inside_loops and not self._is_operand:
+            guards.append(self._is_inside(point))
         return self.storage.lower(conjoin(guards))
+
+    def _is_inside(self, point: Point) -> Expr:
+        return is_inside([point.values.get(x.var, x.var) for x in self.stage.op.axis], self.stage.op.shape)
 
     def _sees(self, stage: Placed, vthread: ThreadVar) -> bool:
         """Tell whether `stage` reads a virtual thread's own data. If not, it runs just once without needing a guard."""
@@ -255,7 +273,7 @@ class _StageNest:
         end = len(loops.leaves) if end is None else end
         first, parts = min(loops.first_reduction, end), float32_sums(reduction)
         blocks = choose_blocks(loops, end, self.stage.stage.sums_in_blocks)
-        if not parts or blocks is None or self.stage.needs_a_warp:  # only tensor cores can touch a warp's sums
+        if not parts or blocks is None or self.stage.lanes:  # only tensor cores can touch a warp's sums
             return self._enclose(update, first, end)
 
         tensors, dtypes = [self.stage.tensors[n] for n in parts], [reduction.source[n].dtype for n in parts]
@@ -276,16 +294,19 @@ class _StageNest:
         return allocate(carried.buffers, seq([before, body, after]))
 
     def _fallback(self, reduction: Reduce) -> Stmt:
-        """Build a fallback, which is skipped whole if one test speaks for all of it and no thread waits in it."""
+        """Build a fallback, which is skipped whole, or element by element, if no thread waits in it."""
         needed, *others = conjuncts(reduction.condition) or [TRUE]
         inside = self.loops.enter(self.bounds.outside.within_extents(self.loops.thread_extents))
         test = simplify(self._value(with_guarded_reads(needed), self.point), inside)
-        own = {var for leaf, var in self.loops.variables.items() if leaf not in self.loops.threads}
-        is_wanted = (
-            self.stage.is_result or self.stage.children or self.reduction_threads or not own.isdisjoint(test.variables)
+        serial = [x for x in self.loops.leaves if x not in self.loops.threads]
+        depth = max(
+            (self.loops.leaves.index(x) + 1 for x in serial if self.loops.variables[x] in test.variables), default=0
         )
-        body = self._reduction(reduction if is_wanted else reduction.replace(condition=conjoin(others)))
-        return guard(TRUE if is_wanted else unlikely(test), self._enclose(body, 0, self.loops.first_reduction))
+        first = self.loops.first_reduction
+        if self.stage.is_result or self.stage.children or self.reduction_threads or depth > first:
+            return self._enclose(self._reduction(reduction), 0, first)
+        body = self._enclose(self._reduction(reduction.replace(condition=conjoin(others))), depth, first)
+        return self._enclose(guard(unlikely(test), body), 0, depth)
 
     def _check_has_no_lanes(self) -> None:
         if (dtype := self.stage.tensors[0].dtype).lanes > 1:
@@ -305,6 +326,13 @@ class _StageNest:
         return self._loops(inner, guard(self._stores_at(element), store_all(self._outputs(element), values)))
 
     # Intrinsics
+
+    def _on_tensor_cores(self) -> Stmt:
+        thread = self.bounds.kernel["threadIdx.x"]
+        product = Product(self.stage, self.loops, self.bounds.outside, self.storage.buffers, thread)
+        place = len(self.loops.leaves) - 3
+        first = min(self.loops.first_reduction, place)
+        return self._enclose(product.around(self._enclose(product.step, first, place)), 0, first)
 
     def _tensorized(self, tile: IntrinsicTile) -> Stmt:
         """Make one call for each tile if that finishes it; otherwise a reset, and then an update for each step."""

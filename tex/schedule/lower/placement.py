@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tex.base.chips import WARP
 from tex.errors import ScheduleError, too_large
 from tex.schedule.analysis.scans import find_cells, find_feeders
 from tex.schedule.groups import Attachment
@@ -76,8 +77,17 @@ class Placed:
         return self.parent is not None or self.scan is not None
 
     @property
-    def needs_a_warp(self) -> bool:
-        return any(intrinsic.needs_a_warp for intrinsic in self.stage.intrinsics.values())
+    def lanes(self) -> int:
+        """How many threads of threadIdx.x run the stage's tensor cores together, or 0 if it uses none."""
+        if (tile := self.stage.tile_on_tensor_cores) is not None:
+            return tile.layout.threads
+        return WARP if any(intrinsic.needs_a_warp for intrinsic in self.stage.intrinsics.values()) else 0
+
+    @property
+    def slots(self) -> int:
+        """How many copies of it a pipeline is asked to fill in turn."""
+        asked = self.parent and self.parent.stage.pipelines.get(self.parent.stage.leaf_iter_vars[self.depth - 1])
+        return asked if asked and self.scope == "shared" else 2 if self.stage.is_doubled else 1
 
     @property
     def root(self) -> Placed:
@@ -85,7 +95,12 @@ class Placed:
 
     @property
     def scope(self) -> str:
-        """The user's scope; or else shared if attached in a kernel outside its threads' loops, and otherwise local."""
+        """The user's scope; or else shared if attached in a kernel outside its threads' loops, and otherwise local.
+
+        The sums of tensor cores are *distributed*: a block has one copy, as of a shared stage, but in its registers.
+        """
+        if self.parent is not None and self.stage.tile_on_tensor_cores is not None:
+            return "distributed"
         if self.parent is None or self.stage.scope in ("shared", "local"):
             return self.stage.scope or "global"
         bound = (outer.stage.bindings.get(leaf) for outer, leaf in self.loops_around())

@@ -13,6 +13,8 @@ from tex.schedule.layouts import StorageLayout
 from tex.schedule.loops import Loops, Point
 from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.placement import Placed, Placement
+from tex.schedule.lower.products import as_operand, tile_of
+from tex.schedule.relations import ceil_div
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
@@ -20,6 +22,7 @@ from tex.te.tensor import Tensor, read_tensor
 from tex.tir.axis import Range
 from tex.tir.buffer import Buffer, product, row_major
 from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, Ramp, Select, Sub, map_reads
+from tex.tir.gpu.layouts import ROW_BYTES, Distributed, Swizzled
 
 
 @dataclass
@@ -29,10 +32,13 @@ class _Arrangement:
     region: Sequence[Range]  # what the memory holds
     layout: StorageLayout | None = None
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    matrix: Sequence[int] = ()  # of a tile for tensor cores, the only two dimensions that it keeps
 
     def apply(self, indices: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         """Turn `indices`, which count from the start of the region, into those in memory, and give its shape too."""
         indices, shape = list(indices), [dom.extent for dom in self.region]
+        if self.matrix:
+            return [indices[n] for n in self.matrix], [shape[n] for n in self.matrix]
         if self.layout is not None:
             return self.layout.place(indices, shape), self.layout.shape(shape)
         for dimension, (factor, offset) in sorted(self.alignments.items(), reverse=True):
@@ -61,22 +67,22 @@ class Storage:
         }
         for root in composites:
             for tensor in root.origin_op.outputs:
-                self._add(tensor, _Arrangement(_whole(tensor)), "global")
+                self._add(tensor, _Arrangement(_whole(tensor)))
         plain = {x for root in composites for x in root.op.input_tensors}  # external code knows of no other order
         for placed, known in bounds.items():
             region, layout = list(known.loops.region.values()), placed.stage.layout
             for tensor in placed.tensors:
-                order = () if tensor in plain else (layout and replace(layout, is_exact=False), placed.stage.alignments)
-                self._add(tensor, _Arrangement(region, *order), placed.scope, placed.stage.is_doubled)
+                arrangement = _Arrangement(region, matrix=_matrix_of(placed))
+                if tensor not in plain:
+                    arrangement.layout = layout and replace(layout, is_exact=False)
+                    arrangement.alignments = placed.stage.alignments
+                self._add(tensor, arrangement, placed)
 
-    def _add(self, tensor: Tensor, arrangement: _Arrangement, scope: str, is_doubled: bool = False) -> None:
+    def _add(self, tensor: Tensor, arrangement: _Arrangement, placed: Placed | None = None) -> None:
         if tensor not in self.arguments and tensor not in self._homes:
             _, shape = arrangement.apply([ZERO] * tensor.ndim)
             shape += map(integer, tensor.dtype.lane_shape)
-            self.buffers[tensor] = Buffer(
-                tensor.name, tensor.dtype.element, tuple(shape), scope, span=tensor.op.span, is_doubled=is_doubled
-            )
-            self._arrangements[tensor] = arrangement
+            self.buffers[tensor], self._arrangements[tensor] = _buffer(tensor, tuple(shape), placed), arrangement
 
     def temporaries(self, stages: Iterable[Stage]) -> list[Buffer]:
         tensors = (tensor for stage in stages for tensor in stage.origin_op.outputs)
@@ -117,6 +123,28 @@ class Arrays:
     def at(self, point: Point) -> list[BufferLoad]:
         indices = [point.positions[axis] for axis in self._axes]
         return [_element(x, indices, dtype) for x, dtype in zip(self.buffers, self._dtypes, strict=True)]
+
+
+def _matrix_of(placed: Placed) -> Sequence[int]:
+    """Find the dimensions for the rows and the columns of a tile on tensor cores, or of its operand."""
+    if placed.scope == "distributed":
+        return [n for n, axis in enumerate(placed.op.axis) if axis in set(tile_of(placed).loops)]
+    found = as_operand(placed)
+    return () if found is None else sorted((found[1].own, found[1].terms))
+
+
+def _buffer(tensor: Tensor, shape: tuple[Expr, ...], placed: Placed | None) -> Buffer:
+    name, dtype, span = tensor.name, tensor.dtype.element, tensor.op.span
+    if placed is None:
+        return Buffer(name, dtype, shape, span=span)
+    if placed.scope == "distributed":
+        layout = tile_of(placed).layout
+        return Distributed(name, dtype, tuple(map(integer, layout.shape)), "local", span=span, layout=layout)
+    if placed.scope == "shared" and placed.stage.is_swizzled and shape:
+        width = integer(ROW_BYTES // dtype.itemsize)
+        shape = *shape[:-1], simplify_index(ceil_div(shape[-1], width) * width, Facts())
+        return Swizzled(name, dtype, shape, "shared", span=span, slots=placed.slots)
+    return Buffer(name, dtype, shape, placed.scope, span=span, slots=placed.slots)
 
 
 def _element(buffer: Buffer, indices: Sequence[Expr], dtype: DType) -> BufferLoad:

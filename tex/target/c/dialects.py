@@ -61,13 +61,12 @@ class Dialect:
     shared: str = ""
     barrier: str = ""
     global_barrier: str = ""
-    dynamic_shared_declaration: str = ""
+    dynamic_shared_declaration: str = ""  # with its {alignment}
     dynamic_shared_parameter: str = ""
     sized_shared_declaration: str = ""  # in place of either, with {bytes} or {words} of 8 bytes
     aligned: str = ""  # an array, to a number of bytes
     shuffle: str = ""  # given its name and its arguments
     has_wide_copies: bool = False
-    has_background_copies: bool = False
     has_tensor_cores: bool = False
     has_pointers: bool = True
     prelude: str = ""
@@ -142,12 +141,11 @@ CUDA = Dialect(
     shared="__shared__",
     barrier="__syncthreads();",
     global_barrier="__syncthreads();",
-    dynamic_shared_declaration="extern __shared__ __align__(32) unsigned char tex_shared[];",
-    sized_shared_declaration="__shared__ __align__(32) unsigned char tex_shared[{bytes}];",
+    dynamic_shared_declaration="extern __shared__ __align__({alignment}) unsigned char tex_shared[];",
+    sized_shared_declaration="__shared__ __align__({alignment}) unsigned char tex_shared[{bytes}];",
     aligned="__align__({})",
     shuffle="__{}_sync(0xffffffff, {})",
     has_wide_copies=True,
-    has_background_copies=True,
     has_tensor_cores=True,
 )
 
@@ -161,7 +159,6 @@ HIP = replace(
     dynamic_shared_declaration="extern __shared__ __attribute__((aligned(32))) unsigned char tex_shared[];",
     sized_shared_declaration="__shared__ __attribute__((aligned(32))) unsigned char tex_shared[{bytes}];",
     shuffle="__{}({})",
-    has_background_copies=False,
     has_tensor_cores=False,
 )
 

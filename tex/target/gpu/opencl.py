@@ -35,7 +35,7 @@ class OpenCLPrinter(KernelPrinter):
         self.changing_indices = used if has_barrier(body) else ()
         return super().kernel(function)
 
-    def wide_copy(self, dtype: DType, count: int, is_asynchronous: bool, to: str, source: str) -> Text:
+    def copy(self, dtype: DType, count: int, to: str, source: str) -> Text:
         return call(f"vstore{count}", call(f"vload{count}", 0, source), 0, to)
 
     def barrier(self, wait: str, reason: str) -> Iterator[str]:

@@ -14,13 +14,16 @@ from tex.target.c.dialects import Dialect
 from tex.target.c.helpers import Helpers
 from tex.target.c.names import identifier
 from tex.target.c.printer import indented, listed
+from tex.target.gpu import ptx
 from tex.target.gpu.warp_code import WarpPrinter, alignments
 from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
+from tex.tir.gpu.instructions import WarpgroupMma
+from tex.tir.gpu.layouts import alignment_of
 from tex.tir.queries.kernels import has_barrier, kernel_parts, shared_memory_of
 from tex.tir.queries.memory import buffers_written, foreign_loads
-from tex.tir.stmt import Barrier, For, SharedMemory, Stmt
+from tex.tir.stmt import Barrier, For, SharedMemory, Stmt, statements
 
 _DEEPEST_BRACKETS = 256
 
@@ -42,10 +45,11 @@ class Standalone(NamedTuple):
 class KernelPrinter(WarpPrinter):
     changing_indices: Sequence[Var] = ()  # the hardware's, which cannot be declared as constants
     _fences_global = False  # at every barrier, as one that was placed for shared memory spares a later one
+    _publishes = False  # likewise: whether products read shared memory by themselves, which takes a fence
 
-    def __init__(self, helpers: Helpers, standalone: Standalone | None = None) -> None:
+    def __init__(self, helpers: Helpers, standalone: Standalone | None = None, shared_alignment: int = 0) -> None:
         super().__init__(helpers)
-        self.standalone = standalone or Standalone()
+        self.standalone, self.shared_alignment = standalone or Standalone(), shared_alignment
 
     def array(self, buffer: Buffer, size: int) -> str:
         aligned = self.dialect.aligned.format(self._alignments[buffer]) if buffer in self._alignments else ""
@@ -56,6 +60,7 @@ class KernelPrinter(WarpPrinter):
         loops, body = kernel_parts(function.body)
         shared = shared_memory_of(function.body)
         self._alignments = alignments(body)
+        self._publishes = any(isinstance(x, WarpgroupMma) for x in statements(body))
         self._fences_global = has_barrier(body) and _exchanges_globally(body)
         yield from self.header(function, loops, body, shared)
         yield from self.standalone.comments
@@ -82,9 +87,11 @@ class KernelPrinter(WarpPrinter):
     def shared_buffers(self, shared: SharedMemory) -> Iterator[str]:
         yield from (f"{self.dialect.shared} {self.array(buffer, size)};" for buffer, size in shared.static.items())
         if nbytes := self.standalone.shared_bytes:
-            yield self.dialect.sized_shared_declaration.format(bytes=nbytes, words=nbytes // 8)
+            yield self.dialect.sized_shared_declaration.format(
+                alignment=self.shared_alignment, bytes=nbytes, words=nbytes // 8
+            )
         elif shared.dynamic and self.dialect.dynamic_shared_declaration:
-            yield self.dialect.dynamic_shared_declaration
+            yield self.dialect.dynamic_shared_declaration.format(alignment=self.shared_alignment)
         space = self.dialect.pointer.get("shared", "")
         for buffer, offset in zip(shared.dynamic, shared.offsets, strict=True):
             lines, (offset,) = self.prepare(offset)
@@ -95,6 +102,7 @@ class KernelPrinter(WarpPrinter):
 
     def statement(self, stmt: Stmt) -> Iterator[str]:
         if isinstance(stmt, Barrier):
+            yield from [f"{ptx.publish(self.helpers)}();"] if self._publishes else []
             is_global = any(buffer.scope == "global" for buffer in stmt.buffers) or not stmt.buffers
             wait = self.dialect.global_barrier if is_global or self._fences_global else self.dialect.barrier
             yield from self.barrier(wait, ", ".join(identifier(buffer.name) for buffer in stmt.buffers))
@@ -113,8 +121,10 @@ def kernel_source(
     printer: type[KernelPrinter],
 ) -> str:
     helpers, functions = Helpers(dialect, imported), []
+    dynamic = (x for kernel in kernels if isinstance(kernel.body, For) for x in shared_memory_of(kernel.body).dynamic)
+    alignment = max(map(alignment_of, dynamic), default=0)  # all kernels declare the same array
     for kernel in kernels:
-        own = printer(helpers, standalone.get(kernel.name))
+        own = printer(helpers, standalone.get(kernel.name), alignment)
         functions.append("\n".join([*own.standalone.heading, *own.kernel(kernel)]))
     depths = accumulate(1 if x == "(" else -1 for text in functions for x in re.findall("[()]", text))
     if max(depths, default=0) > _DEEPEST_BRACKETS:

@@ -1,39 +1,41 @@
-"""The text of wide copies, warp shuffles and the calls of tensor cores."""
+"""The text of copies, warp shuffles, and products on tensor cores."""
 
 from __future__ import annotations
+
+import math
+from collections.abc import Iterator
 
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT32, DType
 from tex.errors import TargetError
 from tex.target.c.helpers import short_name
 from tex.target.c.printer import Printer, call
+from tex.target.gpu import ptx
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, StringImm
 from tex.tir.external import Address
+from tex.tir.gpu.instructions import (
+    BeginProducts,
+    Commit,
+    Copy,
+    LoadMatrices,
+    StartCopy,
+    Wait,
+    WarpgroupMma,
+    WarpMma,
+    WarpShuffle,
+)
+from tex.tir.gpu.layouts import SWIZZLE_BYTES, Swizzled
+from tex.tir.gpu.wmma import MATRIX_BYTES, MatrixCall, WmmaTiles
 from tex.tir.node import walk
-from tex.tir.stmt import Stmt
+from tex.tir.queries.memory import buffers_allocated
+from tex.tir.stmt import Instruction, Stmt
 from tex.tir.text import Text
-from tex.tir.warps import MATRIX_BYTES, FinishCopies, Fragments, MatrixCall, WarpShuffle, WideCopy
 
 _ANY_ALIGNMENT = """\
 #ifdef TEX_UNALIGNED  // as in a second build, for arrays that do not start at a multiple of 16 bytes
 for (int i = 0; i < {count}; ++i) to[i] = from[i];
 #else
 *({vector} *)to = *(const {vector} *)from;
-#endif"""
-_ASYNCHRONOUS = """\
-#if __CUDA_ARCH__ >= 800 && !defined(TEX_UNALIGNED)
-asm volatile("cp.async.{cache}.shared.global [%0], [%1], {bytes};"
-             :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from) : "memory");
-#elif defined(TEX_EMULATED)
-tex_start_copy(to, from, {bytes});
-#else
-{otherwise};
-#endif"""
-_FINISH = """\
-#if __CUDA_ARCH__ >= 800
-asm volatile("cp.async.wait_all;" ::: "memory");
-#elif defined(TEX_EMULATED)
-tex_finish_copies();
 #endif"""
 
 
@@ -46,7 +48,7 @@ def _vector_type(dtype: DType, count: int) -> str:
 
 class WarpPrinter(Printer):
     def array(self, buffer: Buffer, size: int) -> str:
-        if not isinstance(buffer, Fragments):
+        if not isinstance(buffer, WmmaTiles):
             return super().array(buffer, size)
         layout = [f"nvcuda::wmma::{buffer.layout}"] if buffer.layout else []
         parts = [f"nvcuda::wmma::{buffer.use}", *map(str, buffer.sizes), self._matrix_type(buffer), *layout]
@@ -54,11 +56,6 @@ class WarpPrinter(Printer):
 
     def spell(self, x: Expr) -> Text:
         match x:
-            case WideCopy(_, name, (Address() as to, Address() as source, count)):
-                pointers = (f"&{self._element(pointer)}" for pointer in (to, source))
-                return self.wide_copy(to.buffer.dtype, int(count), name == "start_copy", *pointers)
-            case FinishCopies():
-                return call(self.helpers.function("void", "tex_wait_for_copies", "", _FINISH))
             case WarpShuffle(_, name, args):
                 return Text(self.dialect.shuffle.format(name, ", ".join(self.bare(arg).text for arg in args)))
             case MatrixCall(_, name, (Address() as fragment, *others)):
@@ -70,17 +67,51 @@ class WarpPrinter(Printer):
     def _element(self, pointer: Address) -> str:
         return f"{self.names[pointer.buffer]}[{self.bare(pointer.indices[0])}]"
 
-    def wide_copy(self, dtype: DType, count: int, is_asynchronous: bool, to: str, source: str) -> Text:
-        element, nbytes = self.type(dtype), dtype.itemsize * count
-        suffix, params = f"{count}_{short_name(dtype)}", f"{element} *to, const {element} *from"
+    def statement(self, stmt: Stmt) -> Iterator[str]:
+        if not isinstance(stmt, Instruction):
+            yield from super().statement(stmt)
+            return
+        lines, parts = self.prepare(*(x for x in stmt.children if isinstance(x, Expr)))
+        yield from lines
+        yield from (f"{text};" for text in self._calls(stmt.with_children(parts)))
+
+    def _calls(self, stmt: Instruction) -> Iterator[Text]:
+        helpers, pointers = self.helpers, [f"&{self._element(x)}" for x in stmt.children if isinstance(x, Address)]
+        match stmt:
+            case StartCopy(to, _, count, valid):
+                name = ptx.start_copy(helpers, to.buffer.dtype, count, self._wide_copy(to.buffer.dtype, count))
+                yield call(name, *pointers, self.bare(valid))
+            case Copy(to, _, count):
+                yield self.copy(to.buffer.dtype, count, *pointers)
+            case Commit(queue):
+                yield call(ptx.commit(helpers, queue))
+            case Wait(queue, pending, sums):
+                yield call(ptx.wait(helpers, queue, pending))
+                yield from map(self._pin, () if pending else sums)
+            case BeginProducts(sums):
+                yield from map(self._pin, sums)
+                yield call(ptx.begin_products(helpers))
+            case LoadMatrices(_, _, transposes):
+                yield call(ptx.load_matrices(helpers, transposes), *pointers)
+            case WarpMma(own, _, _, types):
+                yield call(ptx.warp_mma(helpers, own.buffer.dtype, types), *pointers)
+            case WarpgroupMma(own, left, right, columns, left_panels, right_panels):
+                panels, dtypes = (left_panels, right_panels), [x.buffer.dtype for x in (own, left, right)]
+                operands = [call(ptx.descriptor(helpers), *pair) for pair in zip(pointers[1:], panels, strict=True)]
+                yield call(ptx.warpgroup_mma(helpers, dtypes, columns, [*map(bool, panels)]), pointers[0], *operands)
+
+    def _pin(self, sums: Address) -> Text:
+        count = math.prod(map(int, sums.buffer.shape))
+        return call(ptx.pin(self.helpers, sums.buffer.dtype, count), self.names[sums.buffer])
+
+    def copy(self, dtype: DType, count: int, to: str, source: str) -> Text:
+        return call(self._wide_copy(dtype, count), to, source)
+
+    def _wide_copy(self, dtype: DType, count: int) -> str:
+        element = self.type(dtype)
         body = _ANY_ALIGNMENT.format(count=count, vector=_vector_type(dtype, count)) if count > 1 else "*to = *from;"
-        name = self.helpers.function("void", f"copy{suffix}", params, body)
-        if is_asynchronous:
-            body = _ASYNCHRONOUS.format(
-                cache="cg" if nbytes == 16 else "ca", bytes=nbytes, otherwise=f"{name}(to, from)"
-            )
-            name = self.helpers.function("void", f"start_copy{suffix}", params, body)
-        return call(name, to, source)
+        params = f"{element} *to, const {element} *from"
+        return self.helpers.function("void", f"copy{count}_{short_name(dtype)}", params, body)
 
     def _matrix_type(self, buffer: Buffer) -> str:
         if not self.dialect.has_tensor_cores:
@@ -97,16 +128,17 @@ class WarpPrinter(Printer):
                 const, array = "const " if matrix.access == "r" else "", fragment.buffer
                 cast = f"({const}{self._matrix_type(array)} *)" if array.dtype is BFLOAT16 else ""
                 pair = [self._element(fragment), f"{cast}&{self._element(matrix)}"]
-                order = [f"nvcuda::wmma::mem_{layout}"] if isinstance(array, Fragments) and not array.layout else []
+                order = [f"nvcuda::wmma::mem_{layout}"] if isinstance(array, WmmaTiles) and not array.layout else []
                 return [*(pair if const else pair[::-1]), self.bare(stride), *order]
         return [self._element(x) if isinstance(x, Address) else self.text(x) for x in (fragment, *others)]
 
 
 def alignments(body: Stmt) -> dict[Buffer, int]:
     """Find the buffers that must start at a multiple of some bytes, for the sake of wide copies and tensor cores."""
-    needs: dict[Buffer, int] = {}
-    for x in (x for x in walk(body, lambda x: not x.calls_out) if isinstance(x, WideCopy | MatrixCall)):
-        for buffer in (y.buffer for y in x.args if isinstance(y, Address) and not isinstance(y.buffer, Fragments)):
-            nbytes = MATRIX_BYTES if isinstance(x, MatrixCall) else int(x.args[2]) * buffer.dtype.itemsize
+    needs: dict[Buffer, int] = {x: SWIZZLE_BYTES for x in buffers_allocated(body) if isinstance(x, Swizzled)}
+    for x in (x for x in walk(body, lambda x: not x.calls_out) if isinstance(x, Copy | LoadMatrices | MatrixCall)):
+        places = [x.row] if isinstance(x, LoadMatrices) else x.children
+        for buffer in (y.buffer for y in places if isinstance(y, Address) and not isinstance(y.buffer, WmmaTiles)):
+            nbytes = x.count * buffer.dtype.itemsize if isinstance(x, Copy) else MATRIX_BYTES
             needs[buffer] = max(nbytes, needs.get(buffer, 0))
     return needs

@@ -12,7 +12,7 @@ from tex.errors import ArgumentError, ExpressionError, suggest
 from tex.tir.api import intrinsics
 from tex.tir.expr import Call, Expr, const, convert
 from tex.tir.external import ImpureIntrinsic, address_of, call_extern
-from tex.tir.warps import MATRIX_INTRINSICS
+from tex.tir.gpu.wmma import MATRIX_INTRINSICS
 
 Rule = Callable[[Call], Any]
 

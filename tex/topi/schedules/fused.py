@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from tex.autoschedule.common.graph import ceil_div
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.gpu.matrices import MatrixProduct, as_matrices, find_matrices
 from tex.errors import ScheduleError, user_line
 from tex.schedule.schedule import Schedule, TensorsOrOps
 from tex.te.contraction import Contraction, as_contraction
@@ -39,14 +38,6 @@ class FusedProduct(NamedTuple):
         if self.anchor is not self.output:
             s[self.anchor].compute_inline()
         return sums
-
-    def as_matrices(self) -> MatrixProduct | None:
-        """Give the product the stages of two matrices, if it has two tensors with several rows, columns and terms."""
-        if (found := find_matrices(self.contraction.op)) is None:
-            return None
-        product = as_matrices(self.plan, found, self.anchor, self.output, wide=True)
-        self.plan[product.sums].sum_in_blocks()
-        return product
 
 
 def fuse(outs: TensorsOrOps, tag: str) -> FusedProduct:

@@ -20,13 +20,13 @@ from tex.passes.common.context import map_in_context
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, Add, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, StringImm
 from tex.tir.external import Address
+from tex.tir.gpu.wmma import MATRIX_BYTES, MATRIX_LANES, MatrixCall, WmmaTiles, uses_tensor_cores
 from tex.tir.node import Node, find, rewrite, walk
 from tex.tir.queries.conditions import conjuncts
 from tex.tir.queries.divergence import Divergence
 from tex.tir.queries.kernels import kernel_parts, map_kernels, tag_of
 from tex.tir.queries.memory import buffers_allocated
 from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, IfThenElse, Stmt, While, statements
-from tex.tir.warps import MATRIX_BYTES, MATRIX_LANES, Fragments, MatrixCall, uses_tensor_cores
 
 _SIZES = (16, 16, 16), (32, 8, 16), (8, 32, 16)
 _SUMS = {FLOAT16: (FLOAT32, FLOAT16), BFLOAT16: (FLOAT32,), INT8: (INT32,), UINT8: (INT32,)}  # by the operands' type
@@ -92,7 +92,7 @@ def _elements(use: str, sizes: tuple[int, ...]) -> int:
     return {"matrix_a": m * k, "matrix_b": k * n, "accumulator": m * n}[use]
 
 
-def _described(buffer: Buffer, calls: list[MatrixCall]) -> Fragments:
+def _described(buffer: Buffer, calls: list[MatrixCall]) -> WmmaTiles:
     products = (zip(_arrays(call), _USES, strict=True) for call in calls if call.name == "tvm_mma_sync")
     uses = {use for operands in products for x, use in operands if x is buffer} or {"accumulator"}
     own = [call for call in calls if call.name != "tvm_mma_sync" and _arrays(call) == [buffer]]
@@ -112,10 +112,10 @@ def _described(buffer: Buffer, calls: list[MatrixCall]) -> Fragments:
         raise _refusal(buffer, f"its size is {buffer.size}", "attach it where it has a constant size")
     shape = (integer(math.ceil(count / _elements(use, size))),)
     layout = "" if use == "accumulator" else min(layouts, default="row_major")
-    return Fragments(buffer.name, buffer.dtype, shape, "local", span=buffer.span, use=use, sizes=size, layout=layout)
+    return WmmaTiles(buffer.name, buffer.dtype, shape, "local", span=buffer.span, use=use, sizes=size, layout=layout)
 
 
-def _check_only_calls_touch(kernel: For, arrays: dict[Buffer, Fragments]) -> None:
+def _check_only_calls_touch(kernel: For, arrays: dict[Buffer, WmmaTiles]) -> None:
     if buffer := next((x for x in arrays if x.scope != "local" or x not in buffers_allocated(kernel)), None):
         raise _refusal(buffer, f"it is {buffer.scope}", 'give it a scope such as "wmma.accumulator", and attach it')
     for access in walk(kernel, lambda x: isinstance(x, MatrixCall)):
@@ -158,7 +158,7 @@ def _checked(stmt: Stmt, facts: Facts) -> Stmt:
         if not isinstance(pointer, Address):
             continue
         buffer, (index,) = pointer.buffer, pointer.indices
-        if isinstance(buffer, Fragments):
+        if isinstance(buffer, WmmaTiles):
             low, high = facts.interval(normalize(index, facts))
             if low < 0 or high >= int(buffer.size):
                 raise _refusal(buffer, f"it has {buffer.size} fragment(s), but their index runs from {low} to {high}")

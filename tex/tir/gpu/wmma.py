@@ -1,4 +1,4 @@
-"""What only a GPU does: wide copies, exchanges between the lanes of a warp, and products on its tensor cores."""
+"""TVM's four intrinsics for tensor cores, which work on tiles whose layout only NVIDIA's compiler knows."""
 
 from __future__ import annotations
 
@@ -17,27 +17,12 @@ MATRIX_LANES = 32  # the threads that hold a fragment together
 MATRIX_BYTES = 32  # of which the address of a matrix in memory must be a multiple
 
 
-class WideCopy(ExternCall):
-    """A copy `(to, source, count)` of neighbouring elements in one access. Both places are multiples of `count`.
-
-    One that is named "start_copy" goes from global to shared memory, and is sure to be done only after `FinishCopies`.
-    """
-
-
-class FinishCopies(ExternCall):
-    """A wait for all the copies that this thread has started."""
-
-
-class WarpShuffle(ExternCall):
-    """An exchange `(value, n, width)` in groups of `width` lanes: from lane `n` ("shfl"), or `n` on ("shfl_down")."""
-
-
 class MatrixCall(ExternCall):
     """One of TVM's four intrinsics for tensor cores, with its name and its arguments. A whole warp makes it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fragments(Buffer):
+class WmmaTiles(Buffer):
     """A local array of tiles, each of which is spread over the registers of a warp."""
 
     use: str = ""  # "matrix_a", "matrix_b" or "accumulator"

@@ -1,0 +1,210 @@
+"""A block's tile of a product, as one statement for the tensor cores.
+
+for step in range(n):                          for step in range(n):
+    for i, j, k in tile:                 =>        C += mma(A, B.T)
+        C[i, j] += A[i, k] * B[j, k]
+
+The statement always multiplies whole tiles. Rows and columns past an edge give sums that nothing reads. Terms past an
+edge must add nothing: so an operand has zeros wherever its tile leaves its tensor, and each term that a guard would
+skip is proved to lie outside both.
+
+Tensor cores truncate as they add, which biases a long sum. So the sums are *flushed* now and then, into ordinary ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly, integer
+from tex.arith.simplify import normalize, simplify
+from tex.dtype import FLOAT32, INT32
+from tex.errors import ScheduleError
+from tex.schedule.loops import Loops, Point
+from tex.schedule.lower.long_sums import carry, carry_nothing, take_back
+from tex.schedule.lower.placement import Placed
+from tex.schedule.relations import ancestors
+from tex.schedule.tensor_cores import Tile, refusal, sums_of
+from tex.te.contraction import as_contraction
+from tex.te.tensor import Tensor, read_tensor
+from tex.tir.axis import AxisKind, Range
+from tex.tir.buffer import Buffer, product, row_major
+from tex.tir.expr import EQ, GE, LT, ONE, TRUE, ZERO, BufferLoad, Cast, Expr, ProducerLoad, Var, const
+from tex.tir.faults import unlikely
+from tex.tir.gpu.instructions import STEP_BYTES, Mma, whole
+from tex.tir.gpu.layouts import Distributed
+from tex.tir.indices import with_values
+from tex.tir.queries.conditions import conjoin, conjuncts, is_inside
+from tex.tir.stmt import NOTHING, ForKind, Stmt, allocate, guard, loop, seq, store_all
+
+FLUSHED_TERMS = 4096  # which truncation leaves within 1e-4 of their magnitudes
+_RARE = 32  # steps between two flushes, from which the flushed sums may stay in memory
+_MOST_PLAIN_FLUSHES = 1024  # whose own rounding is within that too
+
+
+class TileOperand(NamedTuple):
+    """An operand's read, with its dimension for the rows or the columns, and that for the terms."""
+
+    read: ProducerLoad
+    own: int
+    terms: int
+
+
+def _refusal(stage: Placed, why: str, fix: str = "") -> ScheduleError:
+    return refusal(stage.name, why, fix, tile_of(stage).span)
+
+
+def tile_of(stage: Placed) -> Tile:
+    assert stage.stage.tile_on_tensor_cores is not None
+    return stage.stage.tile_on_tensor_cores
+
+
+def operands_of(stage: Placed) -> tuple[TileOperand, TileOperand]:
+    """Find the left and the right operand of a stage on tensor cores."""
+    tile, found = tile_of(stage), as_contraction(stage.op)
+    parts = () if found is None or not found.is_sum_of_products else (found.left, found.right)
+    reads = [x for part in parts if isinstance(x := part.value if isinstance(part, Cast) else part, ProducerLoad)]
+    if len(reads) != 2 or reads[0].producer is reads[1].producer:
+        fix = "call s.as_matrices, which gives each operand a stage"
+        raise _refusal(stage, "it is not a sum, from 0, of the products of two tensors' elements", fix)
+    types = reads[0].dtype, reads[1].dtype
+    if sums_of(*types) is not stage.op.body[0].dtype:
+        fix = "multiply float16 or bfloat16 into float32, or int8 or uint8 into int32"
+        raise _refusal(stage, f"it sums products of {types[0]} and {types[1]} as {stage.op.body[0].dtype}", fix)
+    if types[0] is FLOAT32 and not tile.allows_tf32:
+        fix = "call s.in_pieces first, which loses nothing; or accept that with tf32=True"
+        raise _refusal(stage, "they keep only 11 of the 24 bits of a float32", fix)
+    if tile.depth * types[0].itemsize % STEP_BYTES:
+        raise _refusal(stage, f"they take {STEP_BYTES // types[0].itemsize} terms at a time, not {tile.depth}")
+    rows, columns, k = tile.loops
+    terms = {axis.var for axis in ancestors(stage.stage.relations, [k])}
+
+    def operand(read: ProducerLoad, own: Var, other: Var) -> TileOperand:
+        moved = [[n for n, x in enumerate(read.indices) if x.variables & by] for by in ({own}, terms, {other})]
+        match moved:
+            case [[first], [second], []] if first != second:
+                return TileOperand(read, first, second)
+        why = f"`{read}` needs one dimension for {own.name}, another for {k.name}, and none for {other.name}"
+        raise _refusal(stage, why, "call s.as_matrices")
+
+    left, right = reads if rows.var in reads[0].variables else reads[::-1]
+    return operand(left, rows.var, columns.var), operand(right, columns.var, rows.var)
+
+
+def as_operand(stage: Placed) -> tuple[Placed, TileOperand] | None:
+    """Find the stage on tensor cores that this one is a shared operand of."""
+    products = [x for x in stage.readers if x.stage.tile_on_tensor_cores is not None]
+    if not products or stage.scope != "shared":
+        return None
+    if len(stage.readers) > 1:
+        raise _refusal(products[0], f"its operand {stage.name} has other readers", "give each a cache of its own")
+    return products[0], next(x for x in operands_of(products[0]) if read_tensor(x.read) in stage.tensors)
+
+
+def whole_tile(stage: Placed, loops: Loops, facts: Facts) -> tuple[Point, list[Var], Facts]:
+    """Give an iteration anywhere in the whole tile, its row, column and term, and the facts there."""
+    tile, leaves = tile_of(stage), loops.leaves
+    place = len(leaves) - len(tile.loops)
+    if set(leaves[place:]) != set(tile.loops) or any(x.depth > place for x in stage.children):
+        why = "its rows, columns and terms must be its innermost loops, with no stage attached to them"
+        raise _refusal(stage, why, f"reorder them, and attach its operands at {leaves[max(place - 1, 0)].name}")
+    sizes = dict(zip(tile.loops, tile.shape, strict=True))
+    for leaf in (x for x in leaves if x in sizes or x.kind is not AxisKind.REDUCE):
+        if not facts.proves_less(Poly.of(loops.extents[leaf]), Poly.number(sizes.get(leaf, 1) + 1)):
+            why = f"a block needs {loops.extents[leaf]} of {leaf.name}, and the tile has {sizes.get(leaf, 1)}"
+            fix = "split the reduction by the tile's depth, and attach the stage where its reader takes one tile"
+            raise _refusal(stage, why, fix)
+    places = {leaf: Var(leaf.name, INT32) for leaf in tile.loops}
+    inside = loops.enter(facts, place).within_extents({places[x]: integer(n) for x, n in sizes.items()})
+    return loops.at(loops.variables | places), list(places.values()), inside
+
+
+def operand_region(stage: Placed, loops: Loops, facts: Facts, operand: TileOperand, outside: Facts) -> list[Range]:
+    """Find the whole tile of an operand, which may reach past its tensor. `outside` holds where it is attached."""
+    point, (row, column, term), inside = whole_tile(stage, loops, facts)
+    (rows, columns, depth), is_left = tile_of(stage).shape, operand.read is operands_of(stage)[0].read
+    moving = {operand.own: (row, rows) if is_left else (column, columns), operand.terms: (term, depth)}
+    region = []
+    for n, index in enumerate(operand.read.indices):
+        var, extent = moving.get(n, (None, 1))
+        start = normalize(with_values(index, point.values), inside) - (0 if var is None else Poly.atom(var))
+        if start.mentions(inside.loops.keys() - outside.loops.keys()) or start.expr().reads:
+            why = f"the tiles of `{operand.read}` are not the boxes that {read_tensor(operand.read).name} holds"
+            raise _refusal(stage, why, "call s.as_matrices, and attach each operand just outside the tile's loops")
+        region.append(Range(start.expr(), integer(extent)))
+    return region
+
+
+class Product:
+    """The statements of a stage on tensor cores: one `step`, and what stands `around` the loops over the steps."""
+
+    def __init__(self, stage: Placed, loops: Loops, facts: Facts, buffers: dict[Tensor, Buffer], thread: Var) -> None:
+        self._stage, self._loops, self._thread, self._tile = stage, loops, thread, tile_of(stage)
+        sums, operands = buffers[stage.tensors[0]], operands_of(stage)
+        if not isinstance(sums, Distributed):
+            raise _refusal(stage, "it is stored whole", "call s.cache_write, and attach that at its reader's blocks")
+        left, right = (buffers[read_tensor(x.read)] for x in operands)
+        if buffer := next((x for x in (left, right) if x.scope != "shared"), None):
+            fix = f'call s.cache_read({buffer.name}, "shared", [{stage.name}]), and attach that at each step'
+            raise _refusal(stage, f"its operand {buffer.name} is {buffer.scope}", fix)
+        first, second = (x.terms > x.own for x in operands)
+        starts = whole(sums, "rw"), whole(left, "r"), whole(right, "r")
+        mma = Mma(*starts, first, second, self._tile.depth, self._tile.family)
+        self._sums, self._mma = sums, guard(self._needed(operands, facts), mma)
+
+        outer = [x for x in loops.leaves[: -len(self._tile.loops)] if x.kind is AxisKind.REDUCE]
+        extents = [loops.extents[x] for x in outer]
+        self._number, self._steps = row_major([loops.variables[x] for x in outer], extents), product(extents)
+        self._every = self._tile.flush_every or max(FLUSHED_TERMS // self._tile.depth, 1)
+        is_wanted = sums.dtype is FLOAT32 and (self._tile.flush_every is not None or stage.stage.sums_in_blocks)
+        due = integer(self._tile.flush_from + self._every)
+        self._flushes = simplify(LT(due, self._steps), facts) if is_wanted else const(False)
+        self._flushed = Distributed(
+            f"{sums.name}.flushed", sums.dtype, sums.shape, "local", is_cold=self._every >= _RARE, layout=sums.layout
+        )
+
+    def _needed(self, operands: tuple[TileOperand, ...], facts: Facts) -> Expr:
+        """Find the guards of the terms that the operands' zeros do not stand in for. All of a tile must share those."""
+        loops, (*_, k), reduction = self._loops, self._tile.loops, self._stage.op.reduction
+        assert reduction is not None
+        point, places, inside = whole_tile(self._stage, loops, facts)
+        guards = [*point.guards, LT(places[-1], loops.extents[k]), with_values(reduction.condition, point.values)]
+        is_read = is_inside([point.values[x.var] for x in self._stage.op.axis], self._stage.op.shape)
+        has_terms = [with_values(is_inside(x.read.indices, read_tensor(x.read).shape), point.values) for x in operands]
+        known = [inside.assuming(simplify(conjoin([is_read, x]), inside)) for x in has_terms]
+        parts = conjuncts(simplify(conjoin(guards), inside))
+        needed = [part for part in parts if any(simplify(part, x) is not TRUE for x in known)]
+        if (part := next((x for x in needed if x.reads or x.variables & set(places)), None)) is not None:
+            why = f"they add all the terms of a tile, but the sum has only those where `{part}`"
+            raise _refusal(self._stage, why, "make the other terms 0 in both operands, as s.as_matrices does")
+        return conjoin(needed)
+
+    @property
+    def step(self) -> Stmt:
+        done = self._number + 1 - self._tile.flush_from
+        is_due = conjoin(
+            [self._flushes, GE(done, ONE), EQ(done % self._every, ZERO), LT(self._number + 1, self._steps)]
+        )
+        count = Poly.of(self._steps).value
+        is_few = count is not None and count - self._tile.flush_from <= _MOST_PLAIN_FLUSHES * self._every
+        return seq([self._mma, guard(unlikely(is_due), self._for_each_sum(_flush if is_few else carry))])
+
+    def around(self, steps: Stmt) -> Stmt:
+        start = self._for_each_sum(lambda own, _: store_all([own], [const(0, own.dtype)]))
+        before, after = (guard(self._flushes, self._for_each_sum(step)) for step in (carry_nothing, take_back))
+        return allocate([] if before is NOTHING else [self._flushed], seq([start, before, steps, after]))
+
+    def _for_each_sum(self, step: Callable[[BufferLoad, BufferLoad], Stmt]) -> Stmt:
+        """Have each thread apply `step` to each of its sums, and to the flushed part of that."""
+        layout = self._sums.layout
+        digits = {Var(x.name, INT32): x.extent for x in layout.register_digits}
+        element = layout.element(self._thread, list(digits))
+        body = step(BufferLoad(self._sums, element), BufferLoad(self._flushed, element))
+        for var, extent in reversed(digits.items()):
+            body = loop(var, integer(extent), body, ForKind.UNROLLED)
+        return body
+
+
+def _flush(own: BufferLoad, flushed: BufferLoad) -> Stmt:
+    return seq([store_all([flushed], [flushed + own]), store_all([own], [const(0, own.dtype)])])

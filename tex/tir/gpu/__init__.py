@@ -1,0 +1,1 @@
+"""What only a GPU has: the layouts of its buffers, and its copies, products and waits."""

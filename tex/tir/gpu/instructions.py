@@ -1,0 +1,109 @@
+"""A GPU's copies and products, and the waits for those that run in the background.
+
+Each names its memory by an `Address`, which says whether it is read or written. So the passes that place barriers,
+look for races or move buffers need know none of them.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from tex.base.chips import Family
+from tex.tir.buffer import Buffer
+from tex.tir.expr import ZERO, Expr
+from tex.tir.external import Address, ExternCall
+from tex.tir.stmt import Instruction
+
+Queue = Literal["copies", "products"]
+
+STEP_BYTES = 32  # of the terms in a row of an operand, that one instruction takes
+WARPGROUP = 4  # warps
+
+
+class WarpShuffle(ExternCall):
+    """An exchange `(value, n, width)` in groups of `width` lanes: from lane `n` ("shfl"), or `n` on ("shfl_down")."""
+
+
+class Copy(Instruction):
+    """A copy of `count` neighbouring elements in one access. Both places are multiples of `count`."""
+
+    to: Address
+    source: Address
+    count: int
+
+
+class StartCopy(Copy):
+    """A copy from global to shared memory, in the background. It reads the first `valid` elements, and adds zeros."""
+
+    valid: Expr
+
+
+class Commit(Instruction):
+    """Make a group of the copies, or the products, that this thread has started since its last."""
+
+    queue: Queue
+
+
+class Wait(Instruction):
+    """Wait for all but the last `pending` groups. Only then may the `sums` of those products be touched."""
+
+    queue: Queue
+    pending: int
+    sums: tuple[Address, ...] = ()
+
+
+class Mma(Instruction):
+    """sums += left @ right, by all the threads of a block. Each is the whole of a buffer with two dimensions.
+
+    An operand that `ends_in_k` has the terms for its last dimension.
+    """
+
+    sums: Address
+    left: Address
+    right: Address
+    left_ends_in_k: bool
+    right_ends_in_k: bool
+    depth: int  # the terms
+    family: Family
+
+
+class LoadMatrices(Instruction):
+    """Fill four registers in each lane from four matrices of 8 rows of 16 bytes. Each lane names one `row`."""
+
+    to: Address
+    row: Address
+    transposes: bool
+
+
+class WarpMma(Instruction):
+    """Add to 16 × 8 sums the product of two operands in a warp's registers, whose elements are of the `types`."""
+
+    sums: Address
+    left: Address
+    right: Address
+    types: tuple[str, ...]
+
+
+class BeginProducts(Instruction):
+    """Hand the `sums` to the products that follow."""
+
+    sums: tuple[Address, ...]
+
+
+class WarpgroupMma(Instruction):
+    """Start to add to 64 × `columns` sums the product of two operands in swizzled shared memory.
+
+    An operand's `panel_bytes` are 0 if it ends in the terms, and otherwise the distance between its panels.
+    """
+
+    sums: Address
+    left: Address
+    right: Address
+    columns: int
+    left_panel_bytes: int
+    right_panel_bytes: int
+
+
+def whole(buffer: Buffer, access: str) -> Address:
+    """Point at the start of a buffer."""
+    return Address(buffer, (ZERO,) * len(buffer.shape), None, access)
