@@ -235,7 +235,7 @@ class ToolchainError(TexError):
 class DeviceError(TexError):
     """A device or its driver is missing, or it failed."""
 
-    kind = "device-unavailable"
+    kind: Kind | None = "device-unavailable"
 
 
 class InternalError(TexError):

@@ -154,8 +154,8 @@ def test_an_extra_for_cuda_resolves_beside_pytorchs_own_wheels(project, tmp_path
     (wanted := tmp_path / "wanted.txt").write_text(f"torch=={torch}\n")
     command = uv(), "pip", "compile", "--python", sys.executable, "--python-platform", "x86_64-manylinux_2_28"
     pins = run(*command, "--extra", extra, project / "pyproject.toml", wanted, cwd=tmp_path)
-    majors = re.findall(r"^(?:cuda-bindings|nvidia-cuda-(?:nvrtc|runtime)\S*)==(\d+)", pins, re.MULTILINE)
-    assert majors == ["12" if extra == "cuda12" else "13"] * 3
+    majors = re.findall(r"^nvidia-cuda-(?:nvrtc|runtime)\S*==(\d+)", pins, re.MULTILINE)
+    assert majors == ["12" if extra == "cuda12" else "13"] * 2
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the stand-in is for x86 Linux")
@@ -167,7 +167,7 @@ def test_an_extra_for_cuda_drives_the_stand_in(sources, tmp_path, extra):
     shutil.copytree(ROOT / "tests", tmp_path / "tests")  # away from the checkout, whose tex must not be found
 
     def play(module, *args):
-        settings = {"XDG_CACHE_HOME": tmp_path / "cache", "TEX_CUDA_DRIVER": "bindings"}
+        settings = {"XDG_CACHE_HOME": tmp_path / "cache"}
         return run(installed.python, "-m", f"tests.runtime.cuda.{module}", *args, cwd=tmp_path, **settings)
 
     play("test_launch_path")

@@ -21,7 +21,7 @@ from tex.runtime.backends import opencl
 from tex.runtime.backends.cuda import compiler, devices
 from tex.runtime.devices.backend import KernelInfo
 
-GPUS = [pytest.param(driver, marks=pytest.mark.gpu) for driver in ("bindings", "pycuda")]
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 ONE = (1, 1, 1)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -123,18 +123,17 @@ def open_backend(kind, monkeypatch):
         except DeviceError as error:
             pytest.skip(error.what)
     monkeypatch.setenv("TEX_CUDA", "emulate" if kind == "emulator" else "gpu")
-    monkeypatch.setenv("TEX_CUDA_DRIVER", "auto" if kind == "emulator" else kind)
     if not devices.exists(0):
-        pytest.skip(f"no GPU through {kind}")
+        pytest.skip("there is no GPU")
     return devices.open_device(0)
 
 
-@pytest.fixture(params=["opencl", "emulator", *GPUS])
+@pytest.fixture(params=["opencl", "emulator", GPU])
 def device(request, monkeypatch):
     return open_backend(request.param, monkeypatch)
 
 
-@pytest.fixture(params=["emulator", *GPUS])
+@pytest.fixture(params=["emulator", GPU])
 def cuda(request, monkeypatch):
     return open_backend(request.param, monkeypatch)
 
@@ -252,7 +251,7 @@ def test_a_compile_error_quotes_the_compiler(device):
         load(device, "KERNEL k(GLOBAL int *C) { *C = misspelt; }", "pointer")
 
 
-@pytest.mark.parametrize("kind", ["opencl", *GPUS])
+@pytest.mark.parametrize("kind", ["opencl", GPU])
 def test_a_forked_child_is_refused_and_exits_cleanly(kind, monkeypatch):
     open_backend(kind, monkeypatch)
     printed = run_script(f"""
@@ -426,11 +425,9 @@ def test_the_emulator_exists_when_it_is_asked_for(emulator):
         devices.open_device(1)
 
 
-@pytest.mark.parametrize(("variable", "meant"), [("TEX_CUDA", "emulate"), ("TEX_CUDA_DRIVER", "bindings")])
-def test_a_misspelt_setting_gets_a_suggestion(monkeypatch, variable, meant):
-    monkeypatch.setenv("TEX_CUDA", "auto")
-    monkeypatch.setenv(variable, meant[:-1])
-    with pytest.raises(DeviceError, match=f"did you mean '{meant}'"):
+def test_a_misspelt_setting_gets_a_suggestion(monkeypatch):
+    monkeypatch.setenv("TEX_CUDA", "emulat")
+    with pytest.raises(DeviceError, match="did you mean 'emulate'"):
         devices.open_device(0)
 
 

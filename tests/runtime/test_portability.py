@@ -100,7 +100,7 @@ import ctypes, os, platform, signal, sys, numpy, sympy, islpy, pytest, asyncio
 platform.system, platform.machine = lambda: "Windows", lambda: "AMD64"
 del os.register_at_fork, os.fork, os.sched_getaffinity, os.killpg, os.RTLD_NOW, signal.SIGKILL
 ctypes.PyDLL = None
-sys.modules.update(cuda=None, pycuda=None, pyopencl=None, wgpu=None)  # whose builds here are for Linux
+sys.modules.update(pyopencl=None, wgpu=None)  # whose builds here are for Linux
 from tests.support.installed_jobs import *
 from tests.support.running import refused
 
@@ -162,16 +162,18 @@ def test_an_array_of_cudas_protocol_is_on_the_gpu_that_has_its_memory(monkeypatc
         return which != 9
 
     monkeypatch.setenv("TEX_CUDA", "gpu")
-    monkeypatch.setattr(devices, "_survey", lambda choice: ("pycuda", 4, ""))
-    monkeypatch.setattr(devices, "_libcuda", lambda: SimpleNamespace(cuPointerGetAttribute=attribute))
+    monkeypatch.setattr(devices, "_survey", lambda: (4, ""))
+    monkeypatch.setattr(devices.libcuda, "function", {"cuPointerGetAttribute": attribute}.get)
     interface = {"data": (0x3000, False), "shape": (2,), "typestr": np.dtype("float32").str}
     assert view_of(SimpleNamespace(__cuda_array_interface__=interface)).device == tex.cuda(3)
 
 
-def test_a_library_is_asked_for_its_stream_once_a_call(monkeypatch):
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_library_is_asked_for_its_stream_once_a_call(monkeypatch, library):
     asked = []
-    cuda = SimpleNamespace(current_stream=lambda index: asked.append(index) or SimpleNamespace(cuda_stream=7))
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
-    tensor = type("Tensor", (), {"__module__": "torch"})
+    torchs = SimpleNamespace(_cuda_getCurrentRawStream=lambda index: asked.append(index) or 7)
+    cupys = SimpleNamespace(get_current_stream=lambda index: asked.append(index) or SimpleNamespace(ptr=7))
+    monkeypatch.setitem(sys.modules, library, SimpleNamespace(_C=torchs, cuda=cupys))
+    tensor = type("Tensor", (), {"__module__": library})
     assert streams.owners_streams(streams.finder_for(tensor(), 2) for _ in range(3)) == [7]
     assert asked == [2]

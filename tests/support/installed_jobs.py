@@ -143,8 +143,8 @@ def without_extras():
     """For each extra, what its entry points say."""
     task = tex.tune.Task(*product())
 
-    def on_a_gpu(driver):
-        os.environ.update(TEX_CUDA="gpu", TEX_CUDA_DRIVER=driver)
+    def on_a_gpu():
+        os.environ["TEX_CUDA"] = "gpu"
         tex.nd.array([1.0], tex.cuda())
 
     def without_nvcc():
@@ -172,8 +172,7 @@ def without_extras():
         "onnx": [lambda: tex.from_onnx(b"a model"), lambda: tex.relay.frontend.from_onnx(b"a model")],
         "torch": [lambda: tex.torch.op, lambda: tex.torch.CustomOp],
         "tensorflow": [lambda: tex.tensorflow.op, lambda: tex.tensorflow.make_op],
-        "cuda": [without_nvcc, lambda: on_a_gpu("bindings")],
-        "pycuda": [lambda: on_a_gpu("pycuda")],
+        "cuda": [without_nvcc, on_a_gpu],
     }
     said = {extra: list(map(refusal, own)) for extra, own in calls.items()}
     os.environ["TEX_CUDA"] = "emulate"

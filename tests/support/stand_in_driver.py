@@ -19,6 +19,7 @@ import tempfile
 import threading
 import traceback
 import types
+from collections import namedtuple
 from contextlib import contextmanager
 from ctypes import c_float, c_int, c_uint64, c_void_p
 from importlib.util import find_spec
@@ -33,7 +34,6 @@ from tex.runtime.backends.cuda.emulator.device import Emulator
 from tex.runtime.toolchain.linking import find_compiler
 from tex.topi.testing import conv2d_nchw_python
 
-DRIVERS = ["bindings", *["pycuda"] * bool(find_spec("pycuda"))]
 CONTEXT = 0xC0
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, INVALID_CONTEXT, NOT_SUPPORTED, UNKNOWN = 1, 2, 3, 201, 801, 999
 INVALID_IMAGE, NO_BINARY_FOR_GPU = 200, 209
@@ -43,6 +43,7 @@ RELAXED = 2  # a thread's mode of capture
 WAITS = {"cuCtxSynchronize", "cuEventSynchronize"}
 UNSAFE = {"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemFreeHost", "cuMemcpyHtoD", "cuMemcpyDtoH"}
 UNSAFE |= {"cuStreamSynchronize", "cuModuleLoadData", "cuModuleUnload", "cublasCreate_v2", "cudnnCreate"}
+TOTAL_BYTES = 1 << 30
 STATIC_SHARED = 1024  # of every kernel
 # By their numbers in cuda.h: the limits of a block and a grid, shared memory, the warp, the processors, and sm_80.
 ATTRIBUTES = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 8: 48 << 10, 10: 32, 16: 108}
@@ -67,6 +68,7 @@ dynamic_shared = {}  # what each function has been allowed
 workspace_sizes = {}  # of the cuDNN algorithms that work, best first
 signatures = []  # of the next kernels, as formats of `struct`. Their arguments go to `launches`
 pinned, modules, functions, emulated, events, user_objects = {}, set(), {}, {}, {}, {}
+tensor_maps = []  # what each was made from
 blocking = set()  # the streams that wait for the default one. Those of PyTorch do not
 other_contexts = {}  # by address
 captures = {}  # by stream, its graph
@@ -138,7 +140,8 @@ gives("cuDeviceGetCount", 1, c_int, needs_context=False)
 gives("cuDeviceGet", 0, c_int, needs_context=False)
 gives("cuDevicePrimaryCtxRetain", CONTEXT, needs_context=False)
 gives("cuCtxGetDevice", 0, c_int)
-gives("cuCtxGetCurrent", CONTEXT)
+gives("cuCtxGetCurrent", lambda: thread.contexts[-1] if thread.contexts else 0, needs_context=False)
+gives("cuDeviceTotalMem", TOTAL_BYTES, needs_context=False)
 gives("cuEventElapsedTime", 6.0, c_float)
 for name in ("cublasCreate_v2", "cudnnCreate"):
     gives(name, handles.__next__)
@@ -197,7 +200,7 @@ def cuCtxSynchronize():
 
 @entry
 def cuStreamSynchronize(stream):
-    assert stream == 0
+    assert stream not in destroyed
     advance()
     queued.discard(stream)
 
@@ -240,7 +243,7 @@ def cuStreamWaitEvent(stream, event):
 
 
 def new_block(result, size, blocks):
-    if size > 1 << 30:
+    if size + sum(x.size for x in blocks.values()) > TOTAL_BYTES:
         return OUT_OF_MEMORY
     block = np.zeros(size + 256, "uint8")
     at(result).value = address = block.ctypes.data + -block.ctypes.data % 256
@@ -312,14 +315,6 @@ def cuModuleGetFunction(result, module, name):
 
 
 @entry
-def cuModuleLoadDataEx(result, image, count=0, options=None, values=None):
-    for n in range(count):
-        if at(options + 4 * n, c_int).value in (4, 6):  # the sizes of the logs
-            at(values + 8 * n).value = 0
-    return entries["cuModuleLoadData"](result, image)
-
-
-@entry
 def cuModuleUnload(module):
     assert not queued, "its kernels may be running"
     modules.remove(module)
@@ -339,16 +334,15 @@ def cuFuncSetAttribute(function, attribute=0, value=0):
 
 @entry
 def cuLaunchKernel(function, gx=0, gy=0, gz=0, bx=0, by=0, bz=0, shared=0, stream=None, table=None, extra=None):
-    """The arguments come either as a table of their addresses, or packed as a C struct."""
     assert stream not in destroyed
-    if (table and extra) or shared > dynamic_shared.get(function, ATTRIBUTES[8] - STATIC_SHARED):
+    if extra or shared > dynamic_shared.get(function, ATTRIBUTES[8] - STATIC_SHARED):
         return INVALID_VALUE
     if parameters := signatures.pop(0) if signatures else "":
-        launches.append(arguments(parameters, table, extra))
+        launches.append(arguments(parameters, table))
     module, name = functions[function]
     program, kernel = emulated.get(name, (None, None))
     formats = "".join(FORMATS[8 if x == "pointer" else as_dtype(x).itemsize] for x in kernel.params) if kernel else ""
-    values = arguments(formats, table, extra) if formats else ()
+    values = arguments(formats, table) if formats else ()
     graph = captures.get(stream)
 
     def run():
@@ -366,14 +360,28 @@ def cuLaunchKernel(function, gx=0, gy=0, gz=0, bx=0, by=0, bz=0, shared=0, strea
 FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
-def arguments(formats, table, extra):
-    if table:
-        addresses = struct.unpack(f"{len(formats)}P", ctypes.string_at(table, 8 * len(formats)))
-        values = (ctypes.string_at(x, struct.calcsize(kind)) for x, kind in zip(addresses, formats, strict=True))
-        return struct.unpack("=" + formats, b"".join(values))
-    is_buffer, buffer, is_size, size, end = struct.unpack("5P", ctypes.string_at(extra, 40))
-    assert (is_buffer, is_size, end) == (1, 2, 0)
-    return struct.unpack(formats, ctypes.string_at(buffer, at(size).value))
+def arguments(formats, table):
+    """The format `M` stands for the 128 bytes of a tensor map."""
+    formats = ["128s" if x == "M" else x for x in formats]
+    addresses = struct.unpack(f"{len(formats)}P", ctypes.string_at(table, 8 * len(formats)))
+    values = (ctypes.string_at(x, struct.calcsize(kind)) for x, kind in zip(addresses, formats, strict=True))
+    return struct.unpack("=" + "".join(formats), b"".join(values))
+
+
+@entry
+def cuTensorMapEncodeTiled(
+    result, dtype=0, rank=0, address=None, shape=None, strides=None, box=None, steps=None, interleave=0, swizzle=0,
+    promotion=0, fill=0,
+):  # fmt: skip
+    """The rules are those of cuda.h. The map that it writes is its place in `tensor_maps`, as text."""
+    shape, strides = (at(x, c_uint64 * n)[:] for x, n in ((shape, rank), (strides, rank - 1)))
+    box, steps = (at(x, c_int * rank)[:] for x in (box, steps))
+    row = box[0] * {0: 1, 1: 2, 2: 4, 4: 8}[dtype]
+    is_aligned = result % 64 == 0 and not any(x % 16 for x in (address, row, *strides))
+    if not (is_aligned and min(*shape, *box) > 0 and max(box) <= 256 and row <= {1: 32, 2: 64, 3: 128}[swizzle]):
+        return INVALID_VALUE
+    ctypes.memmove(result, b"%128d" % len(tensor_maps), 128)
+    tensor_maps.append((dtype, address, shape, strides, box, steps, interleave, swizzle, promotion, fill))
 
 
 def emulate(module):
@@ -562,30 +570,37 @@ def cudnnConvolutionForward(h, alpha, xd, x, wd, w, how, algorithm=0, scratch=No
 
 # ---- Putting it in place ----
 
-on_each_driver = pytest.mark.parametrize("driver", DRIVERS)
 needs_x86_linux = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the stand-in is for x86 Linux"
 )
 
 
-def run_alone(module, driver, *args):
+def run_alone(module, *args, python=sys.executable, **settings):
     """A process has one driver for good, so a file of scenes runs as a script."""
-    if driver == "bindings":
-        pytest.importorskip("cuda.bindings")
-    command, settings = [sys.executable, "-m", module, *args], {"TEX_CUDA_DRIVER": driver}
+    command = [python, "-m", module, *args]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
-def play(scenes):
+def play(scenes, for_pycuda=False):
     """Each is given this module."""
     with tempfile.TemporaryDirectory() as folder:
-        install(folder, for_pycuda="pycuda" in DRIVERS)
+        install(folder, for_pycuda)
         os.environ.update(TEX_CUDA="gpu", TEX_CUBLAS="libcuda.so.1", TEX_CUDNN="libcuda.so.1")
         for scene in scenes:
             scene(sys.modules[__name__])
             gc.collect()
             del log[:], launches[:]
+
+
+def do_nothing_in_calls():
+    """Before `install`, replace what a call asks of the driver by C that does no work, to time tex's share."""
+    source = f"""
+        int cuCtxGetCurrent(long *context) {{ *context = {CONTEXT}; return 0; }}
+        int cuStreamIsCapturing(void *stream, int *status) {{ return *status = 0; }}
+        int cuLaunchKernel(void) {{ return 0; }}"""
+    library = ctypes.CDLL(str(find_compiler().shared_library(source, ["-O2"])))
+    entries.update({name: library[name] for name in ("cuCtxGetCurrent", "cuStreamIsCapturing", "cuLaunchKernel")})
 
 
 def calls(name):
@@ -596,14 +611,15 @@ class Torch:
     """What tex uses of PyTorch, with its rules for `__dlpack__`. Making one puts it in place of the real one."""
 
     def __init__(self, stream):
-        self.cuda, self.cuda_stream, self.current_device, self.named_streams = self, stream, 0, []
+        self.cuda, self._C, self.cuda_stream, self.current_device, self.named_streams = self, self, stream, 0, []
+        self.Tensor = type("Tensor", (Tensor,), {"__module__": "torch", "torch": self})
         sys.modules.update({"torch": self, "torch.cuda": self})
 
     def is_initialized(self):
         return True
 
-    def current_stream(self, index):
-        return self
+    def _cuda_getCurrentRawStream(self, index):
+        return self.cuda_stream
 
     @contextmanager
     def device(self, index):
@@ -612,20 +628,45 @@ class Torch:
         self.current_device = outer
 
     def tensor(self, array):
-        def export(_, stream=-1, **options):
-            self.named_streams.append(stream)
-            if self.current_device != 0 or stream == 2:
-                raise BufferError("PyTorch refuses another device than the current one, and the per-thread stream")
-            assert not captures or stream in (-1, self.cuda_stream), "a capture cannot wait for work outside it"
-            return array.__dlpack__(stream=-1, **options)
+        return self.Tensor(array)
 
-        methods = {"is_neg": lambda _: False, "resolve_neg": lambda x: x, "get_device": lambda _: 0}
-        methods |= {"__dlpack__": export, "__dlpack_device__": lambda _: (2, 0)}
-        return type("Tensor", (), {"__module__": "torch", "is_cuda": True, "shape": array.shape, **methods})()
+
+class Tensor:
+    """A tensor on the first GPU, which has the memory of an array of tex's."""
+
+    is_cuda, is_cpu, requires_grad, device = True, False, False, namedtuple("device", "type index")("cuda", 0)
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype = array, array.shape, f"torch.{array.dtype}"
+
+    def data_ptr(self):
+        return self.array._view.address
+
+    def get_device(self):
+        return 0
+
+    def is_contiguous(self):
+        return self.array._is_contiguous
+
+    def is_neg(self):
+        return False
+
+    def resolve_neg(self):
+        return self
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream=-1, **options):
+        self.torch.named_streams.append(stream)
+        if self.torch.current_device != 0 or stream == 2:
+            raise BufferError("PyTorch refuses another device than the current one, and the per-thread stream")
+        assert not captures or stream in (-1, self.torch.cuda_stream), "a capture cannot wait for work outside it"
+        return self.array.__dlpack__(stream=-1, **options)
 
 
 def install(folder, for_pycuda):
-    """cuda-bindings asks the driver for each entry point, and PyCUDA is linked to them.
+    """tex asks the driver for each entry point, and PyCUDA is linked to them.
 
     Those are exported by a second library: if NVRTC found them in the driver's, it would ask for more.
     """

@@ -27,8 +27,8 @@ from tex.tune.keys import device_key
 _EXTRAS = {
     "cc": ("ziglang",),
     "opencl": ("pyopencl",),
-    "cuda": ("cuda",),
-    "cuda12": ("cuda",),
+    "cuda": ("nvidia.cu13",),
+    "cuda12": ("nvidia.cuda_nvrtc",),
     "pycuda": ("pycuda",),
     "hlsl": ("wgpu",),
     "tune": ("xgboost", "matplotlib"),
@@ -115,6 +115,6 @@ def _device(kind: str) -> str:
 
 
 def _extra(extra: str) -> str:
-    if missing := [x for x in _EXTRAS[extra] if find_spec(x) is None]:
+    if missing := [x for x in _EXTRAS[extra] if not (find_spec(x.partition(".")[0]) and find_spec(x))]:
         raise ToolchainError(f"it lacks {' and '.join(missing)}", fix=install_line(extra))
     return ", ".join(_EXTRAS[extra])

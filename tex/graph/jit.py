@@ -18,7 +18,9 @@ from tex.errors import AliasingError, ArgumentError
 from tex.graph.compile import CompiledGraph, Options, compile_graph
 from tex.graph.contiguous import contiguous
 from tex.graph.sizes import Sizes
-from tex.runtime.devices.device import device
+from tex.runtime.call.placing import quickly_placed
+from tex.runtime.call.results import ResultLayout
+from tex.runtime.devices.device import cuda, device
 from tex.runtime.devices.faults import awaited
 from tex.runtime.devices.streams import library_of
 from tex.runtime.devices.views import ON_HOST
@@ -62,7 +64,9 @@ class Jitted:
         self._graph, self.inputs, self.outputs, self.target = graph, graph.inputs, graph.outputs, graph.target
         self.module, args = graph.module, [*self.inputs, *self.outputs]
         self._on_cpu = self.target.kind.device == "cpu"
+        self._on_cuda = self.target.kind.device == "cuda" and not self.target.kind.build
         self._output_sizes = Sizes(self.inputs, self.outputs)
+        self._has_scalars = not all(isinstance(x, Tensor) for x in self.inputs)
         self._dtypes = [x.dtype for x in self.outputs]
         is_ordinary = all(isinstance(x, Tensor) and x.dtype.lanes == 1 and x.dtype is not BFLOAT16 for x in args)
         self._takes_numpy = self._on_cpu and is_ordinary  # as it is, with nothing to convert
@@ -81,8 +85,15 @@ class Jitted:
     def _shapes(self) -> Callable[[tuple[Any, ...]], list[list[int]]]:
         return lru_cache(64)(self._output_shapes)
 
+    @cached_property
+    def _layouts(self) -> Callable[[tuple[Any, ...], int], list[ResultLayout]]:
+        def layouts(key: tuple[Any, ...], index: int) -> list[ResultLayout]:
+            return [ResultLayout(*x, cuda(index)) for x in zip(self._shapes(key), self._dtypes, strict=True)]
+
+        return lru_cache(64)(layouts)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name not in ("_shapes", "_output_sizes")}
+        return {name: x for name, x in vars(self).items() if name not in ("_shapes", "_layouts", "_output_sizes")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _output_sizes=Sizes(state["inputs"], state["outputs"]))
@@ -106,7 +117,26 @@ class Jitted:
             if type(out) is np.ndarray and len(self.outputs) == 1:
                 self._fill(args, [out])
                 return out
+        elif self._on_cuda and len(args) == len(self.inputs) and (returned := self._queued(args, out)) is not None:
+            return returned
         return self._call_with_any(args, out)
+
+    def _queued(self, args: Sequence[Any], out: Any) -> Any:
+        """Make a call whose arrays are ready on a GPU, or else return None."""
+        given: Sequence[Any] = () if out is None else out if type(out) in (list, tuple) else (out,)
+        if (out is not None and len(given) != len(self.outputs)) or not (found := quickly_placed((*args, *given))):
+            return None
+        records, launcher = found
+        if out is None:
+            key = (
+                self._output_sizes.given_by(args)
+                if self._has_scalars
+                else tuple([getattr(x, "shape", ()) for x in args])
+            )
+            given = [layout.new_array(launcher) for layout in self._layouts(key, launcher.device.device_id)]
+            records += b"".join([x._record for x in given])
+        self.module.entry_func.run_packed(records, (*args, *given), launcher)
+        return given[0] if len(given) == 1 else tuple(given)
 
     def _call_with_any(self, args: tuple[Any, ...], out: Any) -> Any:
         given = [] if out is None else as_list(out)
@@ -117,6 +147,9 @@ class Jitted:
         values = [
             self._taken(x) if isinstance(declared, Tensor) else x for declared, x in zip(self.inputs, args, strict=True)
         ]
+        stays = any(isinstance(x, NDArray) or (hasattr(x, "shape") and not _is_on_host(x)) for x in args)
+        if self._on_cuda and stays and out is None and (returned := self._queued(values, None)) is not None:
+            return returned
         arrays = [x for x in values if isinstance(x, NDArray)]
         place = arrays[0].device if arrays else device(self.target.kind.device)
         if given:
@@ -124,7 +157,6 @@ class Jitted:
         else:
             key = self._output_sizes.given_by(values)
             results = [empty(shape, x.dtype, place) for x, shape in zip(self.outputs, self._shapes(key), strict=True)]
-        stays = any(isinstance(x, NDArray) or (hasattr(x, "shape") and not _is_on_host(x)) for x in args)
         copied = [(x, y) for x, y in zip(given, results, strict=False) if y is not x and _is_on_host(x)]
         with awaited() if copied or not (given or stays) else nullcontext():  # as the copy to the host waits anyway
             self._fill(values, results)

@@ -12,13 +12,22 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
+from tex.base.cached_property import cached_property
 from tex.dtype import BFLOAT16, DType, as_vector_dtype
 from tex.errors import ArgumentError, DeviceError
-from tex.runtime.devices.backend import Backend
+from tex.runtime.devices.backend import Allocation, Backend
 from tex.runtime.devices.conversion import as_numpy, converted, from_bits, numpy_dtype
 from tex.runtime.devices.device import Device, cpu
 from tex.runtime.devices.faults import raise_any
-from tex.runtime.devices.streams import UNORDERED, StreamFinder, chosen_stream, current_streams, finder_for, library_of
+from tex.runtime.devices.streams import (
+    UNORDERED,
+    StreamFinder,
+    chosen_stream,
+    current_streams,
+    finder_for,
+    library_of,
+    owners_streams,
+)
 from tex.runtime.devices.views import View, address_of, compact_strides, element_type, relabelled, view_of
 
 if TYPE_CHECKING:
@@ -36,6 +45,17 @@ class NDArray:
     def __init__(self, view: View) -> None:
         self._view, self._record = view, view.record()
         self._backend: Backend | None = None if view.device.kind == "cpu" else view.device.backend
+        if isinstance(view.owner, NDArray):
+            view.owner._share()
+
+    def _share(self) -> None:
+        """Note that work on any stream may use the memory, and not only tex's calls on `_last_stream`."""
+        if isinstance(self._view.owner, Allocation):
+            self._view.owner.share()
+
+    @cached_property
+    def _is_contiguous(self) -> bool:
+        return self._view.is_contiguous
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,6 +75,7 @@ class NDArray:
     ctx = device
 
     def _interface(self) -> dict[str, Any]:
+        self._share()
         view = self._view
         data = view.address or _ALIGNMENT, view.read_only  # an empty array may have no address, but NumPy wants one
         layout = {"typestr": numpy_dtype(view.dtype).str, "shape": view.shape, "strides": view.strides}
@@ -67,7 +88,7 @@ class NDArray:
     @property
     def _is_own(self) -> bool:
         """Whether tex allocated it on a device, and will free it."""
-        return self._view.owner is None or isinstance(self._view.owner, NDArray)
+        return self._view.owner is None or isinstance(self._view.owner, NDArray | Allocation)
 
     def _prepare_to_copy(self, backend: Backend) -> None:
         if not self._view.is_contiguous:
@@ -274,3 +295,11 @@ def borrowed(lender: object, view: View) -> NDArray:
         elif not library_of(lender):
             result._last_stream = chosen_stream(index) or 0  # for which it was made ready
     return result
+
+
+def lend_to_library(arrays: Sequence[NDArray]) -> int:
+    """Let code that is not tex's work on some arrays of one GPU, and choose the stream for that."""
+    for each in arrays:
+        each._share()
+    stream = chosen_stream(arrays[-1].device.device_id)
+    return next(iter(owners_streams(x._find_stream for x in arrays)), 0) if stream is None else stream

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import tex
-from tests.runtime.cuda.test_launch_path import two_kernels
+from tests.runtime.cuda.test_launch_path import in_use, two_kernels
 from tests.runtime.test_faults import TABLE, gather_module, keys
 from tests.support.running import numbers, refused
-from tests.support.stand_in_driver import calls, needs_x86_linux, on_each_driver, play, run_alone
+from tests.support.stand_in_driver import calls, needs_x86_linux, play, run_alone
 from tex import te
 from tex.graph.contiguous import _copying
 from tex.runtime.libraries import nvidia
@@ -73,7 +73,7 @@ def a_graph_keeps_what_it_points_to_and_no_longer(driver):
     driver.emulate(doubled.module)
     driver.Torch(STREAM)
     a, garbage = on_gpu(numbers(8), numbers(8))
-    before = set(driver.memory) - {garbage._view.address}, set(driver.modules)
+    before = in_use(driver) - {garbage._view.address}, set(driver.modules)
     with driver.capture(STREAM) as graph:
         del garbage
         result = doubled(doubled(a))  # a first call, and on no array of PyTorch's
@@ -88,7 +88,7 @@ def a_graph_keeps_what_it_points_to_and_no_longer(driver):
     graph.destroy()
     tex.cuda().sync()
     gc.collect()
-    assert (set(driver.memory), driver.modules) == before
+    assert (in_use(driver), driver.modules) == before
 
 
 def each_replay_reports_its_own_bad_index(driver):
@@ -163,9 +163,8 @@ SCENES = [
 
 @pytest.mark.thorough
 @needs_x86_linux
-@on_each_driver
-def test_against_a_stand_in_driver(driver):
-    run_alone(__name__, driver)
+def test_against_a_stand_in_driver():
+    run_alone(__name__)
 
 
 if __name__ == "__main__":

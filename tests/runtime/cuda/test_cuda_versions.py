@@ -45,14 +45,14 @@ def run_and_time(func):
 def test_cuda_13_works_or_says_what_to_install(version, arch, outcome):
     if toolkits.fitting_extra() != "cuda" or any(x.major == 12 for x in compiler._nvrtcs()):
         pytest.skip("CUDA 12 is installed here")
-    run_alone(__name__, "bindings", str(version), str(arch), outcome)
+    run_alone(__name__, str(version), str(arch), outcome)
 
 
 def test_the_letter_of_an_architecture_reaches_the_compiler():
     func = product_on_tensor_cores("cuda -arch=sm_90a")
     assert ".target sm_90a" in func.imported_modules[0].get_source("ptx")
     assert [func.report(arch)[0].arch for arch in (None, "sm_100f")] == ["sm_90a", "sm_100f"]
-    run_alone(__name__, "bindings", "13000", "90", "works")
+    run_alone(__name__, "13000", "90", "works")
 
 
 def scene(driver):

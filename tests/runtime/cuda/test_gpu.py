@@ -12,11 +12,10 @@ pytestmark = pytest.mark.gpu
 A_VALUES, B_VALUES = (np.random.default_rng(0).integers(-4, 5, x).astype("float32") for x in [(70, 33), (33, 90)])
 
 
-@pytest.fixture(params=["bindings", "pycuda"])
-def matmul(request, monkeypatch):
-    monkeypatch.setenv("TEX_CUDA_DRIVER", request.param)
+@pytest.fixture
+def matmul():
     if real_device(0) is None:
-        pytest.skip(f"there is no GPU that {request.param} can use")
+        pytest.skip("there is no GPU")
     A, B = te.placeholder(A_VALUES.shape, name="A"), te.placeholder(B_VALUES.shape, name="B")
     C = topi.matmul(A, B)
     return tex.build(topi.cuda.schedule_matmul(C), [A, B, C], "cuda")

@@ -1,5 +1,6 @@
-"""The path to a real GPU, through cuda-bindings and any installed PyCUDA, against a stand-in for the driver."""
+"""The path to a real GPU, against a stand-in for the driver."""
 
+import dataclasses
 import gc
 import os
 import re
@@ -12,7 +13,7 @@ import pytest
 
 import tex
 from tests.support.running import numbers, refused
-from tests.support.stand_in_driver import DRIVERS, calls, needs_x86_linux, on_each_driver, play, run_alone
+from tests.support.stand_in_driver import calls, needs_x86_linux, play, run_alone
 from tex import te, topi
 from tex.runtime.devices.views import relabelled
 from tex.runtime.libraries import nvidia
@@ -31,8 +32,9 @@ def two_kernels():
     return tex.build(s, [A, factor, C], "cuda")
 
 
-def through_pycuda():
-    return os.environ["TEX_CUDA_DRIVER"] == "pycuda"
+def in_use(driver):
+    """List the blocks that tex has allocated, and not put aside for later."""
+    return set(driver.memory).difference(*tex.cuda().backend.pool.spares.values())
 
 
 def on_stream(array, stream):
@@ -41,13 +43,13 @@ def on_stream(array, stream):
     return types.SimpleNamespace(__cuda_array_interface__=interface, owner=array)
 
 
-def is_refused_after_a_fork():
+def is_refused_after_a_fork(use=lambda: tex.nd.empty((1,), device=tex.cuda())):
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
     if not child:
         try:
             with refused("device-unavailable", "forked"):
-                tex.nd.empty((1,), device=tex.cuda())
+                use()
             os._exit(0)
         finally:
             os._exit(1)
@@ -83,7 +85,7 @@ def launches_have_their_context_sizes_and_arguments(driver):
         tex.nd.empty((1 << 30,), device=device)
     del func, a, c
     gc.collect()
-    assert (len(calls("cuModuleUnload")), list(driver.memory), driver.thread.contexts) == (1, [scratch], [])
+    assert (len(calls("cuModuleUnload")), in_use(driver), driver.thread.contexts) == (1, set(), [])
 
 
 def scalars_of_each_size_arrive(driver):
@@ -114,6 +116,16 @@ def much_shared_memory_is_asked_for(driver):
     assert [args[7] for args in calls("cuLaunchKernel")] == [4 * size]
 
 
+def instructions_that_the_gpu_lacks_are_refused(driver):
+    a, c = (tex.nd.empty((100,), device=tex.cuda()) for _ in range(2))
+    for family in "wgmma", "tma":
+        (code,) = (func := two_kernels()).imported_modules
+        code.kernels = tuple(dataclasses.replace(x, instructions=("mma", family)) for x in code.kernels)
+        with refused("bad-target", rf"(?s)uses {family} .*Stand-in \(sm_80\).*-arch=sm_80"):
+            func(a, 1.0, c)
+    assert not calls("cuModuleLoadData")
+
+
 def any_thread_may_call_and_free(driver):
     def make():
         func, a, c = two_kernels(), *(tex.nd.array(numbers(100), tex.cuda()) for _ in range(2))
@@ -121,12 +133,13 @@ def any_thread_may_call_and_free(driver):
         assert not driver.thread.contexts
         return [func, a, c]
 
+    before = in_use(driver)
     with ThreadPoolExecutor(1) as pool:
         theirs, ours = pool.submit(make).result(), make()
         pool.submit(lambda: (ours.clear(), gc.collect())).result()
     theirs.clear()
     gc.collect()
-    assert (len(calls("cuMemFree")), len(calls("cuModuleUnload"))) == (4, 2)
+    assert (in_use(driver), len(calls("cuModuleUnload"))) == (before, 2)
 
 
 def a_failed_timing_leaves_no_event(driver):
@@ -191,16 +204,16 @@ def calls_follow_the_stream(driver):
     assert a.__dlpack_device__() == (2, 0)
     tensor = driver.Torch(0x77).tensor(a)
     assert tex.nd.from_dlpack(tensor)._view[:5] == a._view[:5]
+    driver.signatures += ["QQfi", "QQi"] * 2
     func(tensor, 1.0, c)
     device.set_raw_stream(own := device.create_raw_stream())
     func(tensor, 1.0, c)
     device.sync(own)
     device.free_raw_stream(own)
     func(a, 1.0, c)
-    theirs = device.backend._twins[0x77].handle if through_pycuda() else 0x77
-    assert [args[8] for args in calls("cuLaunchKernel")] == [theirs, theirs, own, own, 0, 0]
+    assert [args[8] for args in calls("cuLaunchKernel")] == [0x77, 0x77, own, own, 0, 0]
     assert driver.destroyed == {own}
-    assert len(calls("cuMemAlloc")) == 2 + 2  # each new stream has scratch memory of its own
+    assert driver.launches[0][1] != driver.launches[2][1]  # each stream has scratch memory of its own
 
     def waits_in(action):
         del driver.log[:]
@@ -267,31 +280,13 @@ def the_libraries_name_what_is_wrong(driver):
         nvidia.matmul(tex.nd.from_dlpack(transposed), a, c)
 
 
-def gpuarrays_are_arguments(driver):
-    import pycuda.autoprimaryctx
-    from pycuda import gpuarray
-
-    func, a, c = two_kernels(), gpuarray.to_gpu(numbers(100)), gpuarray.empty(120, "float32")
-    driver.signatures += "QQfi", "QQi"
-    func(a, 2.5, c[20:])
-    assert [args[0] for args in driver.launches] == [a.ptr, c.ptr + 80]
-    assert (pycuda.driver.Context.get_current(), driver.thread.contexts) == (
-        pycuda.autoprimaryctx.context,
-        [driver.CONTEXT],
-    )
-    with refused("argument-mismatch", "contiguous"):
-        func(a[::2], 2.5, c[:50])
-    np.testing.assert_array_equal(tex.nd.from_dlpack(a).numpy(), numbers(100))
-    tex.nd.from_dlpack(c).copyfrom(numbers(120))
-    np.testing.assert_array_equal(c.get(), numbers(120))
-
-
 SCENES = [  # They share a process, so the order matters: a device stays open, and remembers that streams are in use.
     a_fork_is_named_once_the_driver_has_started,
     launches_have_their_context_sizes_and_arguments,
     scalars_of_each_size_arrive,
     copies_keep_each_dtype_and_rank,
     much_shared_memory_is_asked_for,
+    instructions_that_the_gpu_lacks_are_refused,
     any_thread_may_call_and_free,
     a_failed_timing_leaves_no_event,
     a_copy_waits_for_the_stream_that_an_array_names,
@@ -303,14 +298,12 @@ SCENES = [  # They share a process, so the order matters: a device stays open, a
     the_libraries_take_over,
     cudnn_falls_back_to_an_algorithm_that_can_run,
     the_libraries_name_what_is_wrong,
-    *[gpuarrays_are_arguments] * ("pycuda" in DRIVERS),
 ]
 
 
 @needs_x86_linux
-@on_each_driver
-def test_against_a_stand_in_driver(driver):
-    run_alone(__name__, driver)
+def test_against_a_stand_in_driver():
+    run_alone(__name__)
 
 
 def test_a_missing_library_is_named(monkeypatch):

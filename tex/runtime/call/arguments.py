@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import FLOAT64, INT64, UINT64, DType
+from tex.dtype import FLOAT64, INT64, UINT64
 from tex.errors import ArgumentError, TexError
 from tex.runtime.devices.conversion import converted
-from tex.runtime.devices.views import MOST_DIMENSIONS, RECORD, view_of
+from tex.runtime.devices.views import RECORD, is_torch_tensor, torch_record, view_of
 from tex.runtime.ndarray import NDArray, borrowed
 
 _SCALARS = (int, float, np.generic)
-_NO_SHAPE = (0,) * (2 * MOST_DIMENSIONS)
+_REAL, _INTEGER, _UNSIGNED = (struct.Struct(f"={kind}ii{RECORD.size - 16}x") for kind in "dqQ")
 
 
 def pack(args: Sequence[object], names: Sequence[str]) -> tuple[bytes, list[object]]:
@@ -36,8 +36,13 @@ def pack(args: Sequence[object], names: Sequence[str]) -> tuple[bytes, list[obje
     return b"".join(records), arrays
 
 
-def _scalar(layout: str, value: float, dtype: DType) -> bytes:
-    return RECORD.pack(struct.pack(layout, value), dtype.code, -1, 0, 0, 0, 0, *_NO_SHAPE)
+def real_record(value: float) -> bytes:
+    return _REAL.pack(value, FLOAT64.code, -1)
+
+
+def integer_record(value: int) -> bytes:
+    """Make the record of an integer, which must fit 64 bits."""
+    return _INTEGER.pack(value, INT64.code, -1) if value < 1 << 63 else _UNSIGNED.pack(value, UINT64.code, -1)
 
 
 def _as_integer(arg: Any) -> int | None:
@@ -47,17 +52,19 @@ def _as_integer(arg: Any) -> int | None:
         return None
 
 
-def _record(arg: object) -> tuple[bytes, object]:
+def _record(arg: Any) -> tuple[bytes, object]:
     if isinstance(arg, NDArray):
         return arg._record, arg
+    if is_torch_tensor(arg) and arg.is_cpu and (record := torch_record(arg)):
+        return record, arg
     if not isinstance(arg, _SCALARS) and (view := view_of(arg)) is not None:
         array = borrowed(arg, view)
         return array._record, array
     if (value := _as_integer(arg)) is not None:
         if not INT64.holds(value) and not UINT64.holds(value):
             raise ArgumentError(f"{value} does not fit 64 bits")
-        return _scalar("q", value, INT64) if INT64.holds(value) else _scalar("Q", value, UINT64), None
+        return integer_record(value), None
     if isinstance(arg, numbers.Real):
         real = arg if isinstance(arg, float) else converted(arg, FLOAT64, "the widest float").item()
-        return _scalar("d", real, FLOAT64), None
+        return real_record(real), None
     raise ArgumentError(f"expected an array or a number, not {type(arg).__name__}", fix="make one with tex.nd.array")

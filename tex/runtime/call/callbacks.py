@@ -17,9 +17,9 @@ from tex.errors import ArgumentError
 from tex.runtime.call.library import can_interrupt, ffi, native
 
 if TYPE_CHECKING:
-    from tex.runtime.devices.device_code import DeviceCall
+    from tex.runtime.devices.device_code import Launcher
 
-on_device: dict[int, DeviceCall] = {}
+on_device: dict[int, Launcher] = {}
 errors: dict[int, BaseException] = {}
 _interruptions: dict[
     int, BaseException

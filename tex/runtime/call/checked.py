@@ -15,7 +15,7 @@ from tex.runtime.call.host_code import HostCode, LibraryImage
 from tex.runtime.devices import faults
 from tex.runtime.devices.backend import Backend, Log
 from tex.runtime.devices.device import Device, cpu
-from tex.runtime.devices.device_code import DeviceCall
+from tex.runtime.devices.device_code import Launcher
 from tex.runtime.devices.device_module import DeviceModule
 from tex.runtime.devices.views import View, address_of, compact_strides
 from tex.runtime.ndarray import NDArray
@@ -37,44 +37,54 @@ class CheckedFunction(CompiledFunction):
             what = f"{self._count} argument(s) are needed, but {len(args)} were given"
             why = f"the function is {self.entry.signature}"
             raise ArgumentError(what, why=why, kind="argument-mismatch")
-        if self._on_cpu:
-            try:
-                content, log = spare = self._spare.pop()
-            except IndexError:
-                content, log = spare = self._new_log()
-            CompiledFunction.run(self, (*args, log))
+        if not self._on_cpu:
+            self._run_on_device(args)
+            return
+        content, log = spare = self._take_log()
+        CompiledFunction.run(self, (*args, log))
+        if content != self._zeros:
+            self._raise_from(content)
+        self._spare.append(spare)
+
+    def run_packed(self, records: bytes, args: Sequence[object], launcher: Launcher | None = None) -> None:
+        if launcher is None:
+            content, log = spare = self._take_log()
+            super().run_packed(records + log._record, (*args, log))
             if content != self._zeros:
                 self._raise_from(content)
             self._spare.append(spare)
         elif self.entry.waits:
             with faults.awaited():
-                super().run(args)
+                super().run_packed(records, args, launcher)
         else:
-            super().run(args)
+            super().run_packed(records, args, launcher)
 
     def _time_on_cpu(self, records: bytes, arrays: list[object], number: int) -> float:
-        content, log = self._new_log()
+        content, log = self._take_log()
         seconds = super()._time_on_cpu(records + log._record, [*arrays, log], number)
         self._raise_from(content)
         return seconds
 
-    def _new_log(self) -> tuple[bytearray, NDArray]:
-        content = bytearray(self._zeros)
+    def _take_log(self) -> tuple[bytearray, NDArray]:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            content = bytearray(self._zeros)
         return content, NDArray(self._view(address_of(np.frombuffer(content, "uint8")), cpu(), content))
 
     def _raise_from(self, content: bytearray) -> None:
         if (fault := self._sites.first_fault(content)) is not None:
             raise fault
 
-    def _launch(self, call: DeviceCall, records: bytes, count: int) -> bool:
-        is_captured = call.queue.capture is not None
-        key = call.backend, threading.get_ident() if faults.is_awaited() and not is_captured else None
+    def _launch(self, launcher: Launcher, records: bytes, count: int) -> bool:
+        is_captured = launcher.capture is not None
+        key = launcher.backend, threading.get_ident() if faults.is_awaited() and not is_captured else None
         if key not in self._logs:
-            log = call.backend.create_log(len(self._zeros))
-            self._logs.setdefault(key, (log, self._view(log.handle, call.device, log).record()))
+            log = launcher.backend.create_log(len(self._zeros))
+            self._logs.setdefault(key, (log, self._view(log.handle, launcher.device, log).record()))
         log, record = self._logs[key]
         try:
-            return super()._launch(call, records + record, count + 1)
+            return super()._launch(launcher, records + record, count + 1)
         finally:
             faults.watch(log, self._sites, is_captured)
 

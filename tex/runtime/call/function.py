@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -14,9 +15,10 @@ from tex.runtime.call.borrowed_arrays import keep_for_stale_views, stale_views
 from tex.runtime.call.callbacks import interruptible, take_error
 from tex.runtime.call.host_code import HostCode, LibraryImage
 from tex.runtime.call.library import ENTRY, last_error, native
+from tex.runtime.call.placing import placed, quickly_placed
 from tex.runtime.call.services import cpu_services
 from tex.runtime.call.timing import BenchmarkResult, measure
-from tex.runtime.devices.device_code import DeviceCall
+from tex.runtime.devices.device_code import Launcher
 from tex.runtime.devices.device_module import DeviceModule
 from tex.runtime.devices.faults import awaited, raise_arrived, unread
 from tex.runtime.devices.views import numpy_record
@@ -54,7 +56,7 @@ class CompiledFunction:
 
     def __init__(self, entry: EntryPoint, code: HostCode | LibraryImage, device_code: DeviceModule | None) -> None:
         self.entry, self.code, self.device_code = entry, code, device_code
-        self._on_cpu = entry.device == "cpu"
+        self._on_cpu, self._on_cuda = entry.device == "cpu", entry.device == "cuda"
         if not system().runs_code:  # it still has its source
             self._pointer = self._call = self._first = cast(Any, _refuse)
             return
@@ -66,11 +68,11 @@ class CompiledFunction:
         self.run(args)
 
     def run(self, args: Sequence[Any]) -> None:
+        if not self._on_cpu:
+            self._run_on_device(args)
+            return
         if unread:
             raise_arrived()
-        if not self._on_cpu:
-            self._run_on_device(*pack(args, self.entry.parameters))
-            return
         try:
             parts = []
             for x in args:  # a comprehension would cost Python 3.11 a call
@@ -83,20 +85,34 @@ class CompiledFunction:
         if (failed := self._call(self._first, records, len(args))) or stale_views:
             self._settle(failed, args)
 
-    def _run_on_device(self, records: bytes, arrays: list[object]) -> None:
-        self._settle(self._launch(self._device_call(arrays), records, len(arrays)), arrays)
+    def run_packed(self, records: bytes, args: Sequence[object], launcher: Launcher | None = None) -> None:
+        """Run on the records of these arguments: with a launcher that is ready for them, or else on the CPU."""
+        if unread:
+            raise_arrived()
+        count = len(args)
+        failed = self._launch(launcher, records, count) if launcher else self._call(self._first, records, count)
+        if failed or stale_views:
+            self._settle(failed, args)
 
-    def _launch(self, call: DeviceCall, records: bytes, count: int) -> bool:
-        return call.run(self._pointer, records, count)
+    def _run_on_device(self, args: Sequence[object]) -> None:
+        if self._on_cuda and (found := quickly_placed(args)):
+            self.run_packed(found[0], args, found[1])
+            return
+        records, arrays = pack(args, self.entry.parameters)
+        with placed(self._kernels(), arrays) as launcher:
+            self.run_packed(records, arrays, launcher)
 
-    def _device_call(self, arrays: list[object]) -> DeviceCall:
+    def _launch(self, launcher: Launcher, records: bytes, count: int) -> bool:
+        return launcher.run(self.device_code or self._kernels(), self._pointer, records, count)
+
+    def _kernels(self) -> DeviceModule:
         if self.device_code is None:
             raise ArgumentError(
                 f"{self.entry.name} was loaded without its {self.entry.device} kernels",
                 why="save writes the host's code and the device's to different files",
                 fix="join them with module.import_module(tex.runtime.load_module(path)), or use export_library",
             )
-        return DeviceCall(self.device_code, arrays)
+        return self.device_code
 
     def _settle(self, failed: int, args: Sequence[object]) -> None:
         keep_for_stale_views(args)
@@ -121,22 +137,24 @@ class CompiledFunction:
         records, arrays = pack(args, self.entry.parameters)
         with awaited():  # this warms up, and refuses bad arguments before any device is opened
             self.run([given if array is None else array for given, array in zip(args, arrays, strict=True)])
-        run = partial(self._time_on_cpu if self._on_cpu else self._time_on_device, records, arrays)
-        with awaited():
-            results = measure(run, number, repeat, least_seconds, prepare)
-        return BenchmarkResult(results, emulated=not self._on_cpu and self._device_call(arrays).backend.emulated)
+        with awaited(), nullcontext() if self._on_cpu else placed(self._kernels(), arrays) as launcher:
+            timer = partial(self._time_on_device, launcher) if launcher else self._time_on_cpu
+            results = measure(partial(timer, records, arrays), number, repeat, least_seconds, prepare)
+        return BenchmarkResult(results, emulated=launcher is not None and launcher.backend.emulated)
 
     def _time_on_cpu(self, records: bytes, arrays: list[object], number: int) -> float:
         seconds: float = native().tex_time(self._pointer, records, len(arrays), number)
         self._settle(seconds < 0, arrays)
         return seconds
 
-    def _time_on_device(self, records: bytes, arrays: list[object], number: int) -> float:
+    def _time_on_device(self, launcher: Launcher, records: bytes, arrays: list[object], number: int) -> float:
         def work() -> None:
             for _ in range(number):
-                self._run_on_device(records, arrays)
+                if (failed := self._launch(launcher, records, len(arrays))) or stale_views:
+                    self._settle(failed, arrays)
 
-        return self._device_call(arrays).backend.time(work)
+        launcher.backend.use_stream(launcher.stream)
+        return launcher.backend.time(work)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Let a copy be compiled anew from the source, or found in the cache."""

@@ -56,6 +56,10 @@ _OPTIONAL = {  # the runtime of an older library, which may have to stand in, la
     "tex_python_forbid_stops": "void (*)(void *)",
     "tex_python_call": "int (*)(void *, const char *, int)",
     "tex_python_call_operator": "void *",
+    "tex_python_cuda_start": "void (*)(void *)",
+    "tex_python_cuda_call": "int (*)(void *, void *, void *, const char *, int)",
+    "tex_python_cuda_evict": "uintptr_t (*)(void *)",
+    "tex_python_cuda_is_capturing": "int (*)(void *, uintptr_t)",
 }
 # What code calls that must not be left half way, as it takes locks or has other threads at work.
 _SIGNS_OF_LOCKS = b"""
@@ -140,8 +144,8 @@ def abi_source() -> str:
 
 
 def runtime_source() -> str:
-    """Give the C of argument checks, scratch memory, Ctrl-C, the thread pool and timing, which exports hold too."""
-    parts = "check", "workspace", "processor", "callers", "places", "reminder", "interrupts", "pool", "call"
+    """Give the C of argument checks, scratch memory, Ctrl-C, threads, timing and launches, which exports hold too."""
+    parts = "check", "workspace", "processor", "callers", "places", "reminder", "interrupts", "pool", "call", "cuda"
     return "\n".join([abi_source(), *(native_file(f"{name}.c") for name in parts)])
 
 

@@ -28,10 +28,12 @@ from tex.runtime.toolchain.linking import link_files
 from tex.runtime.toolchain.manifest import bad_file, digest, reading, unseal
 from tex.runtime.toolchain.system import check_runs_code, system
 
-# The digests of released runtimes. Where there is no compiler they can stand in for this one, but for Ctrl-C.
+# The digests of released runtimes. Where there is no compiler they can stand in for this one, though Python then
+# launches the kernels, and Ctrl-C may not end them.
 _EARLIER = {
     "652d103fe655df07e46fbc8f2f6fa784e2033e290db84c5996031121cb278308",
     "e741fbf73bec5c14e57b309e18b0a7e2a40a7595b83588a357b51860bf443dec",
+    "e018e8a4ae3676a37cf0356a6575515d3eed27c5133d9103516eb96584d6b38a",
 }
 
 

@@ -1,4 +1,4 @@
-"""The narrow interface to one GPU-like device, which OpenCL, the CUDA drivers and the emulator each implement.
+"""The narrow interface to one GPU-like device, which OpenCL, CUDA, wgpu and the emulator each implement.
 
 Work is queued in order. Every failure is a `TexError`. Any thread may call any method.
 """
@@ -10,8 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from tex.runtime.devices.device import Device
+    from tex.runtime.devices.device_code import Launcher
 
 Dim3 = tuple[int, int, int]
 
@@ -32,7 +37,7 @@ class KernelInfo:
     """What the runtime must know of a kernel besides its source."""
 
     name: str
-    params: tuple[str, ...]  # "pointer", or the dtype of a scalar
+    params: tuple[str, ...]  # "pointer", "tensor_map" (as in native/abi.h), or the dtype of a scalar
     has_barrier: bool  # or anything else at which threads wait for each other
     has_dynamic_shared: bool  # `extern __shared__ ... tex_shared[]`; in OpenCL, one more parameter after `params`
     static_shared_bytes: int = 0
@@ -53,6 +58,17 @@ class DeviceProgram(ABC):
         The sizes are positive and within the device's limits. `args` has each parameter's bytes in native order;
         a pointer is the 8 bytes of a handle from `Backend.allocate`.
         """
+
+
+class Allocation(ABC):
+    """Memory that only one stream's work uses, which may have it again as soon as this object is gone."""
+
+    __slots__ = ()
+    address: int
+
+    @abstractmethod
+    def share(self) -> None:
+        """Let the work of other streams use it too."""
 
 
 class Scratch(ABC):
@@ -154,6 +170,14 @@ class Backend(ABC):
     def is_capturing(self) -> bool:
         """Whether this thread knows of a capture, during which nothing may wait for the device."""
         return False
+
+    def launcher(self, device: Device, stream: int, capture: Capture | None) -> Launcher | None:
+        """Give the device's own launcher for a stream, if it has a quicker one than Python's."""
+        return None
+
+    def scratch(self, stream: int) -> Scratch | None:
+        """Give the device's own source of temporaries for a stream, if it has one."""
+        return None
 
     def check_can_use(self, address: int) -> None:  # noqa: B027
         """Refuse memory of another library's on this device, if tex's kernels cannot work on it."""

@@ -13,7 +13,6 @@ from tex.errors import DeviceError, suggest
 from tex.runtime.devices.backend import Backend
 from tex.runtime.devices.faults import raise_any
 from tex.runtime.devices.streams import chosen
-from tex.runtime.devices.workspace import drop_workspace
 
 if TYPE_CHECKING:
     from ctypes import c_void_p
@@ -111,7 +110,6 @@ class Device:
         if self.kind == "cuda" and stream:
             if chosen.by_device.get(self.device_id) == stream:
                 self.set_raw_stream(None)
-            drop_workspace(self.backend, stream)
             self.backend.free_stream(stream)
 
     @property

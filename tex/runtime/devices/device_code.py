@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import struct
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from tex.base.cached_property import cached_property
 from tex.errors import ArgumentError, DeviceError, ScheduleError, Span
@@ -18,11 +19,10 @@ from tex.runtime.call.services import cpu_services
 from tex.runtime.devices.backend import Backend, Capture, KernelInfo, Limits, Scratch
 from tex.runtime.devices.device import Device
 from tex.runtime.devices.device_module import DeviceModule
-from tex.runtime.devices.streams import chosen_stream, libraries_finders, owners_streams
 from tex.runtime.devices.workspace import workspace
-from tex.runtime.ndarray import NDArray
 
 _WIDEST_COPY = 16  # bytes
+_TENSOR_MAP = struct.Struct("=Qii5q5q")  # the start of a `tex_tensor_map`
 
 
 def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, device: str, at: Span | None = None) -> None:
@@ -70,83 +70,49 @@ def watching_devices() -> Iterator[list[Device]]:
         _watched.reset(token)
 
 
-class Queue(NamedTuple):
-    """Where the kernels of a call go."""
-
-    stream: int
-    capture: Capture | None
+running_code: dict[int, DeviceModule] = {}  # by the caller, as `on_device` has its launcher
 
 
-class DeviceCall:
-    """A running call. Its device is opened only once the host function has accepted the arguments."""
+class Launcher:
+    """Where the kernels of calls go. This one launches them from Python.
 
-    def __init__(self, code: DeviceModule, args: Sequence[object]) -> None:
-        self.code, self._arrays = code, [x for x in args if isinstance(x, NDArray) and x._backend]
-        self.device = self._arrays[0].device if self._arrays else Device(code.type_key, 0)
-        self._is_awaited = False  # by a library whose stream is not the call's
+    Without a `backend`, the device is opened only once the host function has accepted the arguments.
+    """
 
-    @property
-    def backend(self) -> Backend:
-        """The backend of the call's arrays.
-
-        Those on another device than the first's are for the host function to refuse.
-        """
-        backends = {x._backend: None for x in self._arrays if x._backend}
-        if len(backends) > 1 and all(x.device == self.device for x in self._arrays):
-            raise ArgumentError("the arrays were made under different settings of TEX_CUDA or TEX_CUDA_DRIVER")
-        return next(iter(backends)) if backends else self.device.backend
+    def __init__(
+        self, device: Device, backend: Backend | None = None, stream: int = 0, capture: Capture | None = None
+    ) -> None:
+        self.device, self.stream, self.capture, self._caller = device, stream, capture, native().tex_caller
+        if backend is not None:
+            self.backend = backend
 
     @cached_property
-    def queue(self) -> Queue:
-        """The stream of the call.
-
-        Unless that is chosen or captured, work on the arrays that is queued elsewhere finishes first. A graph that
-        PyTorch or CuPy is capturing takes the call even if none of the arrays is theirs.
-        """
-        if self.device.kind != "cuda":
-            return Queue(0, None)
-        backend, index = self.backend, self.device.device_id
-        if (chosen := chosen_stream(index)) is None:
-            finders = [x._find_stream for x in self._arrays if x._find_stream]
-            owners = owners_streams(finders)
-            others = owners_streams(x for x in libraries_finders(index) if x not in finders)
-        else:
-            owners, others = [chosen], []
-        stream = owners[0] if owners else 0
-        if (capture := backend.capture_of(owners + others)) is not None:
-            stream = capture.stream
-            for thing in (self.code, *(x for x in self._arrays if x._is_own)):
-                capture.keep(thing)
-        elif chosen is None:
-            self._is_awaited = len(owners) > 1
-            if self._is_awaited or any(x._last_stream not in (None, stream) for x in self._arrays):
-                backend.synchronize()
-        for array in self._arrays:
-            array._last_stream = stream
-        return Queue(stream, capture)
-
-    @property
-    def stream(self) -> int:
-        return self.queue.stream
+    def backend(self) -> Backend:
+        return self.device.backend
 
     @property
     def scratch(self) -> Scratch:
-        return self.queue.capture or workspace(self.backend, self.stream)
+        return self.capture or workspace(self.backend, self.stream)
 
-    def run(self, entry: Any, records: bytes, count: int) -> bool:
+    def drop_temporaries(self) -> None:
+        """Give `scratch` back those that this launcher keeps from call to call."""
+
+    def run(self, code: DeviceModule, entry: Any, records: bytes, count: int) -> bool:
         """Call a host function and say whether it failed. What a callback raised is left for `take_error`."""
-        on_device[own := caller()] = self
+        own = self._caller()
+        on_device[own], running_code[own] = self, code
         if (devices := _watched.get()) is not None:
             devices.append(self.device)
         try:
-            return bool(entry(_services(), records, count)) or own in errors  # a release cannot report one
+            return self._enter(code, entry, records, count) != 0 or own in errors  # a release cannot report one
         finally:
-            del on_device[own]
-            if self._is_awaited:
-                self.backend.synchronize()
+            del on_device[own], running_code[own]
+
+    def _enter(self, code: DeviceModule, entry: Any, records: bytes, count: int) -> int:
+        return int(entry(_services(), records, count))
 
 
-def _allocate(name: Any, nbytes: int) -> Any:
+def take(name: Any, nbytes: int) -> Any:
     try:
         return ffi.cast("void *", on_device[caller()].scratch.take(max(nbytes, 0)))
     except DeviceError as error:
@@ -154,39 +120,48 @@ def _allocate(name: Any, nbytes: int) -> Any:
         raise DeviceError(what, why=": ".join(filter(None, [error.what, error.why])), kind=error.kind) from None
 
 
-def _release(memory: Any) -> None:
+def give_back(memory: Any) -> None:
     if memory:
         on_device[caller()].scratch.give_back(int(ffi.cast("uintptr_t", memory)))
 
 
-def _is_aligned(kernel: KernelInfo, args: Sequence[bytes]) -> bool:
-    missed = [n for n, arg in zip(kernel.alignments, args, strict=False) if int.from_bytes(arg, sys.byteorder) % n]
+def checked_arguments(
+    backend: Backend, code: DeviceModule, number: int, sizes: Sequence[int], pointers: Any
+) -> tuple[list[bytes], bool]:
+    """Read the arguments of a launch, and say whether they suit the aligned build. One that cannot run is refused."""
+    check_launch(kernel := code.kernels[number], sizes, code.limits_on(backend), backend.name)
+    args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
+    missed = [n for n, arg in zip(kernel.alignments, args, strict=False) if int.from_bytes(arg[:8], sys.byteorder) % n]
     if max(missed, default=0) > _WIDEST_COPY:
         raise ArgumentError(
             f"{kernel.stage} gives tensor cores an array, which must start at a multiple of {max(missed)} bytes",
             fix="pass a copy of it, not a view into the middle of another array",
             kind="argument-mismatch",
         )
-    return not missed
+    maps = (arg for kind, arg in zip(kernel.params, args, strict=True) if kind == "tensor_map")
+    return args, not missed and all(map(_suits_copy_engine, maps))
+
+
+def _suits_copy_engine(tensor_map: bytes) -> bool:
+    address, _, rank, *layout = _TENSOR_MAP.unpack_from(tensor_map)
+    shape, strides = layout[:rank], layout[5:][1:rank]
+    return min(shape) > 0 and not any(x % _WIDEST_COPY for x in (address, *strides))
 
 
 def _launch(number: int, size_array: Any, pointers: Any) -> int:
-    sizes, call = ffi.unpack(size_array, 7), on_device[caller()]
+    sizes, launcher, code = ffi.unpack(size_array, 7), on_device[caller()], running_code[caller()]
     if min(sizes[:6]) > 0:
-        code, backend, kernel = call.code, call.backend, call.code.kernels[number]
-        check_launch(kernel, sizes, code.limits_on(backend), backend.name)
-        args = [ffi.unpack(pointers[n], size) for n, size in enumerate(code.argument_sizes[number])]
-        backend.use_stream(call.stream)
-        code.program_for(backend, _is_aligned(kernel, args)).launch(
-            kernel, tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args
-        )
+        args, is_aligned = checked_arguments(backend := launcher.backend, code, number, sizes, pointers)
+        backend.use_stream(launcher.stream)
+        program = code.program_for(backend, is_aligned)
+        program.launch(code.kernels[number], tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6], args)
     return 0
 
 
 # Made on import, which happens once however many threads call, and kept for as long as C points to them.
 _CALLBACKS = (
-    callback("void *(const char *, int64_t)", _allocate),
-    callback("void(void *)", _release),
+    callback("void *(const char *, int64_t)", take),
+    callback("void(void *)", give_back),
     callback("int(int, const int64_t *, char **)", _launch, -1),
 )
 

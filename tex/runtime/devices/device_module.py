@@ -17,6 +17,7 @@ from tex.runtime.devices.backend import Backend, DeviceProgram, KernelInfo, Limi
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.toolchain.manifest import bad_file, digest, seal
 
+_ARGUMENT_SIZES = {"pointer": 8, "tensor_map": 128}
 _SUFFIXES = {"cuda": ("ptx", "cu"), "opencl": ("cl",), "rocm": ("hip",), "hlsl": ("hlsl",)}
 _TRAILER = "\n// "  # starts the manifest, which comes last so that a truncated file has none
 
@@ -32,9 +33,10 @@ class DeviceModule:
     ) -> None:
         self.type_key, self._source, self.kernels, self._arch = kind, source, tuple(kernels), arch
         self.id, self._ptx = id or digest(kind + source)[:16], ptx
-        self.argument_sizes = [[8 if x == "pointer" else as_dtype(x).itemsize for x in k.params] for k in kernels]
+        self.argument_sizes = [[_ARGUMENT_SIZES.get(x) or as_dtype(x).itemsize for x in k.params] for k in kernels]
         self._programs: dict[tuple[Backend, bool], DeviceProgram] = {}
         self._limits: dict[Backend, Limits] = {}
+        self.tables: dict[Backend, tuple[Any, Any]] = {}  # what a launcher in C knows of the kernels, and its address
         self.reporter: Callable[[str, Mapping[str, object]], list[Any]] | None = None  # a copy leaves it behind
 
     def get_source(self, fmt: str = "") -> str:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tex.runtime.backends.cuda.launcher import NativeLauncher
 
 StreamFinder = Callable[[], int]
 _LEGACY = 1  # another name of the default stream, 0
@@ -20,6 +25,15 @@ class _Chosen(threading.local):
 
 chosen = _Chosen()
 devices_with_streams: set[int] = set()  # where work may be queued that the default stream does not wait for
+launchers: dict[tuple[int, int], NativeLauncher] = {}  # by the device, and the `identity` of each stream in use
+
+if hasattr(os, "register_at_fork"):  # so that a child's calls come to the driver's guard
+    os.register_at_fork(after_in_child=launchers.clear)
+
+
+def identity(stream: int) -> int:
+    """Give a number that means the same stream in all threads."""
+    return threading.get_ident() if stream == PER_THREAD else stream
 
 
 def library_of(array: object) -> str:
@@ -34,7 +48,7 @@ def finder_for(array: object, device_id: int) -> StreamFinder | None:
     """Make a function that finds an array's stream. PyTorch and CuPy are asked at each call, as theirs may change."""
     if library := library_of(array):
         devices_with_streams.add(device_id)
-        return _current_stream(library, device_id)
+        return finder_of(library, device_id)
     stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
     if stream and stream != _LEGACY:  # its producer leaves the waiting to whoever reads or writes the array
         devices_with_streams.add(device_id)
@@ -42,10 +56,10 @@ def finder_for(array: object, device_id: int) -> StreamFinder | None:
 
 
 @cache
-def _current_stream(library: str, device_id: int) -> StreamFinder:
+def finder_of(library: str, device_id: int) -> StreamFinder:
     """Make the one finder that all arrays of a library share, so that a call asks it once."""
-    if library == "torch":
-        return lambda: int(sys.modules["torch"].cuda.current_stream(device_id).cuda_stream)
+    if library == "torch":  # as its own compiler asks. `cuda.current_stream` takes longer than a launch
+        return lambda: sys.modules["torch"]._C._cuda_getCurrentRawStream(device_id)
     return lambda: int(sys.modules["cupy"].cuda.get_current_stream(device_id).ptr)
 
 
@@ -53,9 +67,9 @@ def libraries_finders(device_id: int) -> list[StreamFinder]:
     """List the finders of PyTorch and CuPy, if they are at work. A finalizer may ask while either is half imported."""
     finders = []
     if getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)():
-        finders.append(_current_stream("torch", device_id))
+        finders.append(finder_of("torch", device_id))
     if hasattr(sys.modules.get("cupy"), "cuda"):
-        finders.append(_current_stream("cupy", device_id))
+        finders.append(finder_of("cupy", device_id))
     return finders
 
 
@@ -85,8 +99,3 @@ def owners_streams(finders: Iterable[StreamFinder | None]) -> list[int]:
     """List the streams of the arrays' libraries, each once and in the order of the arrays."""
     streams = (find() for find in dict.fromkeys(finders) if find is not None)
     return list(dict.fromkeys(0 if x == _LEGACY else x for x in streams))
-
-
-def stream_of_call(device_id: int, finders: Iterable[StreamFinder | None]) -> int:
-    stream = chosen_stream(device_id)
-    return next(iter(owners_streams(finders)), 0) if stream is None else stream

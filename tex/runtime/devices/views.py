@@ -82,6 +82,35 @@ def _numpy_layout(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[i
     return _layout(element_type(dtype), shape, strides, "cpu", 0, not may_write)
 
 
+def is_torch_tensor(x: object) -> bool:
+    """Tell whether this is a tensor of PyTorch's, and not of a subclass."""
+    return type(x) is getattr(sys.modules.get("torch"), "Tensor", None)
+
+
+def torch_record(tensor: Any) -> bytes | None:
+    """Make `view_of(tensor).record()` without DLPack, if this is an ordinary and contiguous tensor of PyTorch's."""
+    try:
+        if tensor.requires_grad or tensor.is_neg() or not tensor.is_contiguous() or not (address := tensor.data_ptr()):
+            return None
+        layout = _torch_layout(tensor.dtype, tensor.shape, tensor.device)
+    except RuntimeError:  # it is sparse or nested, or has no memory
+        return None
+    return layout and address.to_bytes(8, sys.byteorder) + layout
+
+
+@lru_cache(256)
+def _torch_layout(dtype: Any, shape: Sequence[int], device: Any) -> bytes | None:
+    own = next((x for x in SCALAR_TYPES if f"torch.{x}" == str(dtype)), None)
+    if own is None or device.type not in ("cpu", "cuda") or len(shape) > MOST_DIMENSIONS:
+        return None
+    return compact_layout(own, tuple(shape), Device(device.type, device.index or 0))
+
+
+def compact_layout(dtype: DType, shape: tuple[int, ...], device: Device) -> bytes:
+    """Pack all that follows the address, in the record of a contiguous array."""
+    return _layout(dtype, shape, compact_strides(shape, dtype.itemsize), device.kind, device.device_id, False)
+
+
 def compact_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     strides = [itemsize]
     for extent in reversed(shape[1:]):

@@ -1,4 +1,4 @@
-"""The pools of temporaries on a device, one for each stream."""
+"""The pool of temporaries on a device that has one stream, and no pool of its own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import threading
 
 from tex.base.forks import open_in_child
 from tex.runtime.devices.backend import Backend, Scratch
-from tex.runtime.devices.streams import PER_THREAD
 
 _KEPT_BLOCKS = 16
 
@@ -39,14 +38,8 @@ class Workspace(Scratch):
             self._backend.free(handle)
 
 
-_pools: dict[tuple[Backend, int, int], Workspace] = {}
+_pools: dict[Backend, Workspace] = {}
 
 
-def workspace(backend: Backend, stream: int) -> Workspace:
-    key = backend, stream, threading.get_ident() if stream == PER_THREAD else 0
-    return _pools.get(key) or _pools.setdefault(key, Workspace(backend))
-
-
-def drop_workspace(backend: Backend, stream: int) -> None:
-    if pool := _pools.pop((backend, stream, 0), None):
-        pool._trim(0)
+def workspace(backend: Backend, stream: int) -> Scratch:
+    return backend.scratch(stream) or _pools.get(backend) or _pools.setdefault(backend, Workspace(backend))

@@ -19,10 +19,9 @@ from tex.runtime.backends.cuda.whole_files import load_cuda_file
 from tex.runtime.call.callbacks import take_error
 from tex.runtime.call.library import allow_stops, can_interrupt, ffi, may_take_locks, native, private_copy
 from tex.runtime.devices.device import cpu, cuda
-from tex.runtime.devices.streams import stream_of_call
 from tex.runtime.devices.views import MOST_DIMENSIONS
 from tex.runtime.files import read, read_text
-from tex.runtime.ndarray import NDArray, array, empty
+from tex.runtime.ndarray import NDArray, array, empty, lend_to_library
 from tex.runtime.toolchain.binaries import is_truncated
 from tex.runtime.toolchain.linking import Language, find_compiler
 from tex.runtime.toolchain.manifest import digest
@@ -165,5 +164,5 @@ def _run(function: Any, arrays: Sequence[NDArray]) -> int:
             raise interruption
         return int(status)
     gpu: Any = device.backend
-    gpu.use_stream(stream := stream_of_call(device.device_id, (x._find_stream for x in arrays)))
+    gpu.use_stream(stream := lend_to_library(arrays))
     return int(gpu.call("run a custom operator", function, *args, stream, None))

@@ -22,9 +22,8 @@ from tex.runtime.backends.cuda.graphs import outside_capture
 from tex.runtime.backends.cuda.toolkits import fitting_extra
 from tex.runtime.devices.backend import Backend
 from tex.runtime.devices.device import cuda
-from tex.runtime.devices.streams import stream_of_call
 from tex.runtime.devices.workspace import workspace
-from tex.runtime.ndarray import NDArray
+from tex.runtime.ndarray import NDArray, lend_to_library
 
 _VERSIONS = {"cublas": (13, 12), "cudnn": (9, 8)}
 _PACKAGES = {
@@ -102,7 +101,7 @@ def _run(name: str, arrays: tuple[NDArray, ...], types: dict[str, tuple[int, int
         raise ArgumentError(f"{name} needs one of {', '.join(types)} throughout, and extents below 2³¹")
     if not all(x._view.is_contiguous for x in arrays):
         raise ArgumentError(f"{name} needs contiguous arrays")
-    stream = stream_of_call(arrays[0].device.device_id, (x._find_stream for x in arrays))
+    stream = lend_to_library(arrays)
 
     def in_context() -> None:
         handle = _handle(name, backend)

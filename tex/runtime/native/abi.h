@@ -16,6 +16,14 @@ typedef struct {
 } tex_param;
 enum { TEX_OUTPUT = 1, TEX_STRIDED = 2 };
 
+typedef struct {            /* a kernel's argument for the copy engine; the innermost dimension comes first */
+  const void *address;
+  int32_t itemsize, rank;
+  int64_t shape[5], strides[5]; /* strides are in bytes, and the first is itemsize */
+  int32_t box[5];
+  char unused[12];          /* to the 128 bytes of the CUtensorMap that a launch makes of it */
+} tex_tensor_map;
+
 typedef int (*tex_task)(const void *closure, int64_t begin, int64_t end);
 typedef struct {            /* a nonzero result is a failure, except TEX_STRIDED from check */
   int (*check)(const tex_param *params, int expected, int device, const tex_arg *args, int given);

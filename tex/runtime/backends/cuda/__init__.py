@@ -1,1 +1,1 @@
-"""CUDA devices: a real GPU through PyCUDA or cuda-bindings, or an emulator that runs the same text on the CPU."""
+"""CUDA devices: a real GPU, or an emulator that runs the same text on the CPU."""

@@ -146,7 +146,7 @@ def _identify_nvcc(path: str) -> _Nvcc:
 
 
 class _Nvrtc:
-    """NVRTC, called directly: cuda-bindings would load that of CUDA 13 wherever there is one, whatever the driver."""
+    """One library of NVRTC, with the folders of its headers."""
 
     def __init__(self, library: ctypes.CDLL, headers: Iterable[Path]) -> None:
         self._library, self.flags = library, (*_FLAGS, *(f"--include-path={x}" for x in headers))

@@ -1,7 +1,7 @@
 """Which CUDA device an index means.
 
 `TEX_CUDA` is `gpu`, `emulate`, or `auto`: a GPU if the machine has any, and otherwise the emulator, with a warning.
-`TEX_CUDA_DRIVER` is `pycuda`, `bindings`, or `auto`: the first of those that works. Both are read at each call.
+It is read each time that a device is used by its name.
 """
 
 from __future__ import annotations
@@ -14,15 +14,13 @@ from functools import cache
 from tex.base.extras import install_line
 from tex.base.forks import ForkGuard, forks_postponed, open_in_child
 from tex.errors import DeviceError, suggest, warn
-from tex.runtime.backends.cuda.bindings_driver import BindingsGpu
+from tex.runtime.backends.cuda import libcuda
 from tex.runtime.backends.cuda.emulator.device import Emulator
 from tex.runtime.backends.cuda.gpu import Gpu
-from tex.runtime.backends.cuda.libcuda import check_is_recent, library as _libcuda
-from tex.runtime.backends.cuda.pycuda_driver import PyCudaGpu
 from tex.runtime.backends.cuda.toolkits import fitting_extra
 from tex.runtime.devices.backend import Backend
 
-_DRIVERS: dict[str, type[Gpu]] = {"pycuda": PyCudaGpu, "bindings": BindingsGpu}
+_MODES = "auto", "gpu", "emulate"
 _DEVICE_ORDINAL = 9  # an attribute of a pointer
 _opening = open_in_child(threading.RLock())  # memory belongs to the object that allocated it, so a device has only one
 
@@ -33,10 +31,10 @@ def open_device(index: int) -> Backend:
         return gpu
     mode = _mode()
     if mode != "emulate":
-        _, count, why = _survey(_driver_choice())
+        count, why = _survey()
         if count:
             raise DeviceError(f"there is no CUDA device {index}", fix=f"use an index from 0 to {count - 1}")
-        check_is_recent()
+        libcuda.check_is_recent()
         if mode == "gpu":
             fix = f"install NVIDIA's driver and `{install_line(fitting_extra())}`, or set TEX_CUDA=emulate"
             raise DeviceError("TEX_CUDA=gpu, but no GPU was found", why=why, fix=fix)
@@ -52,55 +50,44 @@ def real_device(index: int) -> Backend | None:
     """Open the GPU with this index, or give None if there is none or `TEX_CUDA=emulate`. This never warns."""
     if _mode() == "emulate":
         return None
-    driver, count, _ = _survey(_driver_choice())
+    count, _ = _survey()
     with _opening:
-        return _gpu(driver, index) if 0 <= index < count else None
+        return _gpu(index) if 0 <= index < count else None
 
 
 def exists(index: int) -> bool:
     """Tell whether this is a real GPU, or the emulator where that was asked for. Asking creates no context."""
-    count = 1 if _mode() == "emulate" else _survey(_driver_choice())[1]
+    count = 1 if _mode() == "emulate" else _survey()[0]
     return 0 <= index < count
 
 
 def index_holding(address: int) -> int:
-    """Find the GPU that has this memory. The driver's own library is asked, as PyCUDA has no way to."""
-    if not address or _mode() == "emulate" or _survey(_driver_choice())[1] < 2:
+    """Find the GPU that has this memory."""
+    if not address or _mode() == "emulate" or _survey()[0] < 2:
         return 0
     index = ctypes.c_int()
-    failed = _libcuda().cuPointerGetAttribute(ctypes.byref(index), _DEVICE_ORDINAL, ctypes.c_uint64(address))
+    failed = libcuda.function("cuPointerGetAttribute")(ctypes.byref(index), _DEVICE_ORDINAL, ctypes.c_uint64(address))
     return 0 if failed else index.value
 
 
 def _mode() -> str:
-    return _setting("TEX_CUDA", "auto", "gpu", "emulate")
-
-
-def _driver_choice() -> str:
-    return _setting("TEX_CUDA_DRIVER", "auto", *_DRIVERS)
-
-
-def _setting(variable: str, *choices: str) -> str:
-    value = os.environ.get(variable, "").strip() or "auto"
-    if value not in choices:
-        raise DeviceError(f"{variable} cannot be {value!r}", fix=suggest(value.lower(), choices), kind="unknown-name")
-    return value
+    mode = os.environ.get("TEX_CUDA", "").strip() or "auto"
+    if mode not in _MODES:
+        raise DeviceError(f"TEX_CUDA cannot be {mode!r}", fix=suggest(mode.lower(), _MODES), kind="unknown-name")
+    return mode
 
 
 @cache
 @forks_postponed()  # a child must find the driver either unopened or guarded
-def _survey(choice: str) -> tuple[str, int, str]:
-    """Choose the driver, and count the GPUs that it sees; if there are none, give the reason."""
-    reasons = []
-    for name in _DRIVERS if choice == "auto" else [choice]:
-        try:
-            if count := _DRIVERS[name].count():
-                _guard()
-                return name, count, ""
-            reasons.append(f"{name}: the driver lists no device")
-        except DeviceError as error:
-            reasons.append(f"{name}: {error.why}" + (f" ({error.fix})" if error.fix else ""))
-    return choice, 0, "; ".join(reasons)
+def _survey() -> tuple[int, str]:
+    """Count the GPUs; if there are none, give the reason."""
+    try:
+        if not (count := libcuda.count_devices()):
+            return 0, "the driver lists no device"
+    except libcuda.DriverError as error:
+        return 0, str(error)
+    _guard()
+    return count, ""
 
 
 @cache
@@ -110,8 +97,8 @@ def _guard() -> ForkGuard:
 
 
 @cache
-def _gpu(driver: str, index: int) -> Gpu:
-    return _DRIVERS[driver](index, _guard())
+def _gpu(index: int) -> Gpu:
+    return Gpu(index, _guard())
 
 
 @cache

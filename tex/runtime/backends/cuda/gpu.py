@@ -1,6 +1,6 @@
-"""What the two drivers for a real GPU have in common.
+"""A real GPU, through NVIDIA's driver library.
 
-Both work in the device's primary context, as PyTorch and CuPy do, so their memory mixes freely.
+It works in the device's primary context, as PyTorch and CuPy do and PyCUDA can, so their memory mixes freely.
 The context is current only for the length of a call, on the calling thread: the caller's own is left as it was.
 Other streams need not wait for the default one, nor it for them. Once any is in use, copies wait for the device.
 """
@@ -10,74 +10,95 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from ctypes import POINTER, byref, c_size_t, c_uint8, c_uint64, c_void_p
+from contextlib import ExitStack, suppress
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from tex.base.extras import install_line
 from tex.base.forks import ForkGuard
-from tex.errors import ArgumentError, DeviceError, Kind
-from tex.runtime.backends.cuda import compiler, graphs, libcuda
+from tex.errors import ArgumentError, DeviceError, ToolchainError
+from tex.runtime.backends.cuda import compiler, graphs, launcher, libcuda
 from tex.runtime.backends.cuda.architectures import fitting_arch
+from tex.runtime.backends.cuda.memory import ANYWHERE, Pool, PooledScratch
 from tex.runtime.backends.cuda.toolkits import fitting_extra
 from tex.runtime.devices import streams
-from tex.runtime.devices.backend import Backend, Capture, DeviceProgram, Dim3, KernelInfo, Limits, Log
+from tex.runtime.devices.backend import Backend, Capture, DeviceProgram, Dim3, KernelInfo, Limits, Log, Scratch
+from tex.runtime.devices.device import Device
+from tex.runtime.devices.device_code import Launcher
 
 T = TypeVar("T")
-_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 _DEVICE_MAP = 2  # CU_MEMHOSTALLOC_DEVICEMAP
 _CONTEXT = 1  # CU_POINTER_ATTRIBUTE_CONTEXT
+_STATIC_SHARED, _MOST_DYNAMIC_SHARED = 1, 8  # attributes of a function
+# Those of a device. Its shared memory is what a block has without asking, and what it may ask for.
+_THREADS, _BLOCK, _GRID, _SHARED, _WARP_SIZE, _PROCESSORS, _VERSION = 1, (2, 3, 4), (5, 6, 7), (8, 97), 10, 16, (75, 76)
 
 
 class Gpu(Backend):
-    """A real GPU, whose subclass supplies the driver's own calls.
-
-    Most run inside `call`, and all may raise `errors`.
-    """
-
-    errors: tuple[type[Exception], ...] = (libcuda.DriverError,)
-
     def __init__(self, index: int, guard: ForkGuard) -> None:
         guard.check(f"open CUDA device {index}")
-        libcuda.check_is_recent()
         self._index, self._guard, self._queue = index, guard, threading.local()
-        self._discarded: list[Callable[[], None]] = []
+        self._discarded: list[tuple[str, int]] = []  # a function of the driver's, and what it is to release
+        self._scratch: dict[int, Scratch] = {}
         try:
-            self.name = self._open(index)
-            ask = self._attribute
-            major, minor = ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR")
-            self.processors = ask("MULTIPROCESSOR_COUNT")
-            self.limits = Limits(
-                threads=ask("MAX_THREADS_PER_BLOCK"),
-                block=(ask("MAX_BLOCK_DIM_X"), ask("MAX_BLOCK_DIM_Y"), ask("MAX_BLOCK_DIM_Z")),
-                grid=(ask("MAX_GRID_DIM_X"), ask("MAX_GRID_DIM_Y"), ask("MAX_GRID_DIM_Z")),
-                shared_bytes=max(ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), ask("MAX_SHARED_MEMORY_PER_BLOCK")),
-                warp_size=ask("WARP_SIZE"),
-            )
-        except self.errors as error:
+            self._open()
+        except libcuda.DriverError as error:
             raise DeviceError(f"cannot open CUDA device {index}", why=str(error)) from None
-        self.compute_version, self._arch = f"{major}.{minor}", f"{major}{minor}"
+        self._arrays = PooledScratch(self.pool, ANYWHERE)
+
+    def _open(self) -> None:
+        """Retain the primary context for good, and describe the device."""
+
+        def ask(attribute: int) -> int:
+            libcuda.call("cuDeviceGetAttribute", byref(value := c_int()), attribute, device)
+            return value.value
+
+        libcuda.call("cuDeviceGet", byref(device := c_int()), self._index)
+        libcuda.call("cuDevicePrimaryCtxRetain", byref(context := c_void_p()), device)
+        libcuda.call("cuDeviceGetName", name := ctypes.create_string_buffer(256), len(name), device)
+        libcuda.call("cuDeviceTotalMem", byref(total := c_size_t()), device)
+        self.context, self.name, self.pool = context, name.value.decode(errors="replace"), Pool(self, total.value)
+        block, grid = ((ask(x), ask(y), ask(z)) for x, y, z in (_BLOCK, _GRID))
+        self.limits = Limits(ask(_THREADS), block, grid, max(map(ask, _SHARED)), ask(_WARP_SIZE))
+        major, minor = map(ask, _VERSION)
+        self.processors, self.compute_version, self._arch = ask(_PROCESSORS), f"{major}.{minor}", f"{major}{minor}"
 
     def call(self, action: str, function: Callable[..., T], *args: object) -> T:
         """Run `function(*args)` with the context current. A failure is a `DeviceError` that names `action`."""
         self._guard.check(f"{action} ({self.name})")
         try:
-            self._push_context()
+            libcuda.call("cuCtxPushCurrent", self.context)
             try:
                 return function(*args)
             finally:
-                self._pop_context()
-        except self.errors as error:
-            kind: Kind | None = "out-of-memory" if self._is_out_of_memory(error) else None
-            raise DeviceError(f"cannot {action} ({self.name})", why=str(error), kind=kind) from None
+                libcuda.call("cuCtxPopCurrent", byref(c_void_p()))
+        except libcuda.DriverError as error:
+            raise DeviceError(f"cannot {action} ({self.name})", why=str(error), kind=error.kind) from None
 
-    def _is_out_of_memory(self, error: Exception) -> bool:
-        return isinstance(error, libcuda.DriverError) and error.status == _OUT_OF_MEMORY
+    def launcher(self, device: Device, stream: int, capture: Capture | None) -> Launcher | None:
+        self._guard.check(f"launch a kernel ({self.name})")
+        self.use_stream(stream)
+        if not launcher.is_available():
+            return None
+        if capture is not None:
+            return launcher.NativeLauncher(device, self, stream, capture)
+        if (key := (self._index, streams.identity(stream))) not in streams.launchers:
+            streams.launchers.setdefault(key, launcher.NativeLauncher(device, self, stream))
+        return streams.launchers[key]
+
+    def drop_temporaries(self) -> None:
+        """Give the pool back those that the launchers keep between calls. Their streams may be long gone."""
+        for each in streams.launchers.copy().values():
+            if each.backend is self:
+                each.drop_temporaries()
+
+    def scratch(self, stream: int) -> Scratch:
+        key = streams.identity(stream)
+        return self._scratch.get(key) or self._scratch.setdefault(key, PooledScratch(self.pool, key))
 
     @property
     def stream(self) -> int:  # type: ignore[override]
@@ -109,32 +130,29 @@ class Gpu(Backend):
             )
         return self.call(action, function, *args)
 
-    def _call_once(self, action: str, function: Callable[..., T], *args: object) -> T:
+    def call_once(self, action: str, function: Callable[..., T], *args: object) -> T:
         """Make a `call` that a capture may let pass, as it is not to be repeated at each replay."""
         return self.call(action, graphs.outside_capture()(function), *args)
 
     def create_stream(self) -> int:
-        return self.call("create a stream", self._create_stream)
+        self.call("create a stream", libcuda.call, "cuStreamCreate", byref(stream := c_void_p()), 0)
+        return stream.value or 0
 
     def free_stream(self, stream: int) -> None:
-        if self.stream == stream:  # or a timer would record its events there
+        if self.stream == stream:
             self.use_stream(0)
-        self.call("free a stream", self._free_stream, stream)
-
-    def _settle(self) -> None:
-        if self._index in streams.devices_with_streams:
-            self._synchronize()
+        if own := streams.launchers.pop((self._index, stream), None):
+            own.drop_temporaries()
+        with suppress(DeviceError):  # a later stream may get its handle, and with that its spare memory
+            self.synchronize()
+        self.call("free a stream", libcuda.call, "cuStreamDestroy", c_void_p(stream))
 
     def allocate(self, nbytes: int) -> int:
-        if nbytes >> 63:
-            raise DeviceError(
-                f"cannot allocate {nbytes:,} bytes ({self.name})", why="out of memory", kind="out-of-memory"
-            )
-        graphs.forget_ended_graphs()
-        return self._call_once(f"allocate {nbytes:,} bytes", self._allocate, max(nbytes, 1))
+        self._guard.check(f"allocate {nbytes:,} bytes ({self.name})")
+        return self._arrays.take(nbytes)
 
     def free(self, handle: int) -> None:
-        self._discard(self._free, handle)
+        self._arrays.give_back(handle)
 
     def check_can_use(self, address: int) -> None:
         def is_of_another_context() -> bool:
@@ -152,20 +170,20 @@ class Gpu(Backend):
     def create_log(self, nbytes: int) -> Log:
         """Make a log in the host's memory. A 64-bit driver maps all that it pins, at the same address."""
         request = "cuMemHostAlloc", byref(address := c_void_p()), c_size_t(nbytes), _DEVICE_MAP
-        self._call_once("allocate pinned memory", libcuda.call, *request)
+        self.call_once("allocate pinned memory", libcuda.call, *request)
         seen = np.ctypeslib.as_array(ctypes.cast(address, POINTER(c_uint8)), (nbytes,))
-        return Log(self, address.value or 0, seen, partial(self._discard, _free_pinned))
+        return Log(self, address.value or 0, seen, partial(self._discard, "cuMemFreeHost"))
 
-    def _discard(self, release: Callable[[Any], None], thing: object) -> None:
+    def _discard(self, release: str, thing: int) -> None:
         """Release a thing once the queued work is done, for which the driver may not wait. A capture puts that off."""
-        self._discarded.append(partial(release, thing))
+        self._discarded.append((release, thing))
         with suppress(DeviceError):
             self.synchronize()
 
     def upload(self, handle: int, source: np.ndarray) -> None:
         def copy() -> None:
             self._settle()
-            self._upload(handle, source)
+            libcuda.call("cuMemcpyHtoD", c_uint64(handle), c_void_p(source.ctypes.data), c_size_t(source.nbytes))
             libcuda.call("cuStreamSynchronize", None)  # it has only been staged, and other streams would not wait
 
         self._call_and_wait("copy an array to the GPU", copy)
@@ -173,9 +191,14 @@ class Gpu(Backend):
     def download(self, handle: int, destination: np.ndarray) -> None:
         def copy() -> None:
             self._settle()
-            self._download(handle, destination)
+            address, nbytes = c_void_p(destination.ctypes.data), c_size_t(destination.nbytes)
+            libcuda.call("cuMemcpyDtoH", address, c_uint64(handle), nbytes)
 
         self._call_and_wait("copy an array from the GPU", copy)
+
+    def _settle(self) -> None:
+        if self._index in streams.devices_with_streams or self.pool.is_too_full:
+            self._finish()
 
     def synchronize(self) -> None:
         self._call_and_wait("finish the queued work", self._finish)
@@ -186,9 +209,10 @@ class Gpu(Backend):
         with suppress(IndexError):  # another thread may be taking them too
             while True:
                 due.append(self._discarded.pop())
-        self._synchronize()
-        for release in due:
-            release()
+        with self.pool.settling():
+            libcuda.call("cuCtxSynchronize")
+        for release, thing in due:
+            libcuda.call(release, c_void_p(thing))
 
     def load(self, source: str, kernels: Sequence[KernelInfo]) -> DeviceProgram:
         return self.load_either(source, "", kernels, "")
@@ -208,78 +232,49 @@ class Gpu(Backend):
         return arch[-1] if arch == f"{self._arch}a" or (arch[-1:], arch[:-2]) == ("f", self._arch[:-1]) else ""
 
     def _program(self, image: bytes, kernels: Sequence[KernelInfo]) -> DeviceProgram:
-        module = self._call_once("load a program", self._load, image)
+        self.call_once("load a program", libcuda.call, "cuModuleLoadData", byref(module := c_void_p()), image)
         program = _Program(self)
-        weakref.finalize(program, self._discard, self._unload, module).atexit = False
+        weakref.finalize(program, self._discard, "cuModuleUnload", module.value or 0).atexit = False
         for kernel in kernels:
-            program.functions[kernel.name] = self._call_once(f"load {kernel.name}", self._prepare, module, kernel)
+            program.functions[kernel.name] = self.call_once(f"load {kernel.name}", self._function, module, kernel)
         return program
 
-    def _prepare(self, module: Any, kernel: KernelInfo) -> Any:
-        function = self._function(module, kernel.name)
+    def _function(self, module: c_void_p, kernel: KernelInfo) -> c_void_p:
+        libcuda.call("cuModuleGetFunction", byref(function := c_void_p()), module, kernel.name.encode())
         if kernel.has_dynamic_shared:  # more than 48 KB must be asked for; a launch still takes only what it names
-            self._allow_dynamic_shared(function, self.limits.shared_bytes - self._static_shared(function))
+            libcuda.call("cuFuncGetAttribute", byref(static := c_int()), _STATIC_SHARED, function)
+            libcuda.call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, self.limits.shared_bytes - static.value)
         return function
 
     def time(self, work: Callable[[], None]) -> float:
         return 1e-3 * self._call_and_wait("time the queued work", self._milliseconds, work)
 
-    @staticmethod
-    @abstractmethod
-    def count() -> int:
-        """Start the driver, and count its GPUs. If it cannot start, the `why` of a `DeviceError` tells the reason."""
-
-    @abstractmethod
-    def _open(self, index: int) -> str:
-        """Retain the device's primary context for good, and return its name."""
-
-    @abstractmethod
-    def _attribute(self, name: str) -> int:
-        """Ask for the value of CU_DEVICE_ATTRIBUTE_`name`."""
-
-    @abstractmethod
-    def _push_context(self) -> None: ...
-    @abstractmethod
-    def _pop_context(self) -> None: ...
-    @abstractmethod
-    def _create_stream(self) -> int: ...
-    @abstractmethod
-    def _free_stream(self, stream: int) -> None: ...
-    @abstractmethod
-    def _allocate(self, nbytes: int) -> int: ...
-    @abstractmethod
-    def _free(self, address: int) -> None: ...
-    @abstractmethod
-    def _upload(self, address: int, source: np.ndarray) -> None: ...
-    @abstractmethod
-    def _download(self, address: int, destination: np.ndarray) -> None: ...
-    @abstractmethod
-    def _synchronize(self) -> None: ...
-    @abstractmethod
-    def _load(self, cubin: bytes) -> Any: ...
-    @abstractmethod
-    def _unload(self, module: Any) -> None: ...
-    @abstractmethod
-    def _function(self, module: Any, name: str) -> Any: ...
-    @abstractmethod
-    def _static_shared(self, function: Any) -> int: ...
-    @abstractmethod
-    def _allow_dynamic_shared(self, function: Any, nbytes: int) -> None: ...
-    @abstractmethod
-    def _launch(self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[bytes]) -> None: ...
-    @abstractmethod
-    def _milliseconds(self, work: Callable[[], None]) -> float: ...
-
-
-def _free_pinned(address: int) -> None:
-    libcuda.call("cuMemFreeHost", c_void_p(address))
+    def _milliseconds(self, work: Callable[[], None]) -> float:
+        start, end, stream = c_void_p(), c_void_p(), c_void_p(self.stream)
+        with ExitStack() as cleanup:
+            for event in start, end:
+                libcuda.call("cuEventCreate", byref(event), 0)
+                cleanup.callback(libcuda.function("cuEventDestroy"), event)
+            libcuda.call("cuEventRecord", start, stream)
+            work()
+            libcuda.call("cuEventRecord", end, stream)
+            libcuda.call("cuEventSynchronize", end)
+            libcuda.call("cuEventElapsedTime", byref(milliseconds := c_float()), start, end)
+        return milliseconds.value
 
 
 class _Program(DeviceProgram):
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self.functions: dict[str, Any] = {}
+        self.functions: dict[str, c_void_p] = {}
 
     def launch(self, kernel: KernelInfo, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[bytes]) -> None:
-        gpu = self._gpu
-        gpu.call(f"launch {kernel.name}", gpu._launch, self.functions[kernel.name], grid, block, shared_bytes, args)
+        """Launch from Python, as a call of a function does only where the runtime has no launcher of its own."""
+        if "tensor_map" in kernel.params:
+            raise ToolchainError(
+                f"{kernel.name} takes a tensor map, which only a call through this release's runtime can make",
+                fix="install a C compiler, or load this library before any that an older release exported",
+            )
+        gpu, table = self._gpu, (c_char_p * len(args))(*args)
+        request = self.functions[kernel.name], *grid, *block, shared_bytes, c_void_p(gpu.stream), table, None
+        gpu.call(f"launch {kernel.name}", libcuda.call, "cuLaunchKernel", *request)

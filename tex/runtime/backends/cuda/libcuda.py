@@ -1,4 +1,4 @@
-"""The driver's own library, for what PyCUDA does not wrap, or cuda-bindings 12 and 13 wrap differently.
+"""NVIDIA's driver library.
 
 Each function is asked for in the form that it had in CUDA 12.0, which later drivers keep.
 """
@@ -12,9 +12,10 @@ from functools import cache
 from typing import Any
 
 from tex.base.extras import install_line
-from tex.errors import DeviceError
+from tex.errors import DeviceError, Kind
 
 _CUDA_12 = 12000
+_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 
 
 class DriverError(Exception):
@@ -22,7 +23,7 @@ class DriverError(Exception):
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.kind: Kind | None = "out-of-memory" if status == _OUT_OF_MEMORY else None
 
 
 @cache
@@ -41,8 +42,21 @@ def function(name: str) -> Any:
 
 def call(name: str, *args: object) -> None:
     if status := function(name)(*args):
-        function("cuGetErrorString")(status, byref(text := c_char_p()))
-        raise DriverError(f"{name}: {(text.value or b'unknown error').decode(errors='replace')} ({status})", status)
+        raise error_of(name, status)
+
+
+def error_of(name: str, status: int) -> DriverError:
+    function("cuGetErrorString")(status, byref(text := c_char_p()))
+    return DriverError(f"{name}: {(text.value or b'unknown error').decode(errors='replace')} ({status})", status)
+
+
+def count_devices() -> int:
+    """Start the driver, and count its GPUs."""
+    if (major := major_version()) in (None, 11):
+        raise DriverError("NVIDIA's driver is too old" if major else "NVIDIA's driver library cannot be loaded")
+    call("cuInit", 0)
+    call("cuDeviceGetCount", byref(count := c_int()))
+    return count.value
 
 
 @cache
