@@ -12,14 +12,16 @@ from __future__ import annotations
 import inspect
 import uuid
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tex.errors import ArgumentError
 from tex.frontend.operators.functions import TensorFunction
+from tex.torch.plans import Plan, plan_for
 from tex.torch.shapes import empty_results
-from tex.torch.tensors import TORCH_DTYPES, device_of, shared, specs_of, torch
+from tex.torch.tensors import torch
+
+forward_ad, profiler = torch.autograd.forward_ad, torch.autograd.profiler
 
 _operators: WeakValueDictionary[str, TensorFunction] = WeakValueDictionary()
 _keys: WeakKeyDictionary[TensorFunction, str] = WeakKeyDictionary()
@@ -33,15 +35,37 @@ def key_of(operator: TensorFunction) -> str:
     return key
 
 
+def run_eagerly(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
+    """Call an operator outside torch.compile. If nothing would notice, this goes around PyTorch's dispatcher."""
+    if _is_observed() or not (plan := plan_for(operator, tensors)):
+        return call(tensors, key_of(operator))  # type: ignore[no-any-return]
+    if torch.is_grad_enabled():
+        for x in tensors:
+            if x.requires_grad:
+                return _apply_as_given(key_of(operator), *tensors)  # type: ignore[no-any-return]
+    return plan.run(tensors)
+
+
+def _is_observed() -> bool:
+    """Whether a mode, a transform, a tracer or the profiler is to see each operator."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or forward_ad._current_level >= 0
+        or profiler._is_profiler_enabled
+    )
+
+
+def _call(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
+    is_traced = torch.compiler.is_dynamo_compiling()
+    return call(tensors, key_of(operator)) if is_traced else _untraced(operator, tensors)  # type: ignore[no-any-return]
+
+
 def _run(tensors: Sequence[Any], key: str) -> list[Any]:
-    """Run an operator. A kernel that is given PyTorch's tensors runs on PyTorch's current stream."""
-    operator, device, specs, first = _operators[key], device_of(tensors), specs_of(tensors), tensors[0]
-    kernel = operator.kernel(specs, device)
-    results = [first.new_empty(x.shape, dtype=TORCH_DTYPES[x.dtype]) for x in kernel.outputs]
-    arrays = [shared(x.contiguous(), spec) for x, spec in zip(tensors, specs, strict=True)]
-    with torch.cuda.device(first.device) if device == "cuda" else nullcontext():
-        kernel.run(arrays, [*map(shared, results, kernel.outputs)], operator.options, are_on_host=device == "cpu")
-    return results
+    operator, tensors = _operators[key], [x.contiguous() for x in tensors]
+    return (plan_for(operator, tensors) or Plan(operator, tensors)).run(tensors)
 
 
 def _fake(tensors: Sequence[Any], key: str) -> list[Any]:
@@ -60,8 +84,7 @@ def _with_autograd(tensors: Sequence[Any], key: str) -> list[Any]:
 
 
 def _have_tangents(tensors: Sequence[Any]) -> bool:
-    forward = torch.autograd.forward_ad
-    return forward._current_level >= 0 and any(forward.unpack_dual(x).tangent is not None for x in tensors)
+    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
 def _differentiable(tensors: Sequence[Any], key: str) -> list[Any]:
@@ -83,7 +106,7 @@ def _transformed(tensors: Sequence[Any], key: str) -> list[Any]:
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(key: str, *tensors: Any) -> tuple[Any, ...]:
-        return tuple(call(tensors, key))
+        return tuple(_call(_operators[key], tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Any]) -> None:
@@ -98,7 +121,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         tensors = ctx.saved_tensors
         wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
         used = {n: head for n, head in enumerate(heads) if head is not None and ctx.are_floats[n]}
-        grads = call([*tensors, *used.values()], key_of(ctx.operator.gradient(wanted, tuple(used)))) if used else []
+        grads = _call(ctx.operator.gradient(wanted, tuple(used)), [*tensors, *used.values()]) if used else []
         found = dict(zip(wanted, grads, strict=False))
         return None, *(found.get(n) for n in range(len(tensors)))
 
@@ -125,6 +148,8 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
 
 _Call.forward.__signature__ = inspect.signature(_Call.forward)  # type: ignore[attr-defined]  # `apply` asks each time
+_apply_as_given = super(torch.autograd.Function, _Call).apply  # without that asking, and without `torch.func`
+_untraced = torch.compiler.disable(run_eagerly)
 
 _library = torch.library.Library("tex", "DEF")
 _library.define("call(Tensor[] tensors, str key) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])

@@ -10,7 +10,7 @@ from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms, taken_apart
 from tex.frontend.operators.operator import FrameworkOp
 from tex.torch import guards
-from tex.torch.library import call, key_of
+from tex.torch.library import call, key_of, run_eagerly
 from tex.torch.tensors import device_of, elements_of, specs_of, torch
 
 if TYPE_CHECKING:
@@ -33,17 +33,20 @@ class TorchOp(FrameworkOp):
     """
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        tensors, forms = self._taken_apart(args, named)
-        if torch.compiler.is_dynamo_compiling() and (name := guards.name_in_keys(self.label, forms)):
-            results = call(tensors, getattr(guards.keys, name))
+        if not torch.compiler.is_dynamo_compiling():
+            results = self._run(args, named)
         else:
-            results = self._run(tensors, forms)
+            tensors, forms = self._taken_apart(args, named)
+            name = guards.name_in_keys(self.label, forms)
+            results = call(tensors, getattr(guards.keys, name)) if name else self._run(args, named)
         return results[0] if len(results) == 1 else tuple(results)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _run(self, tensors: list[Any], forms: Forms) -> Any:
-        version = self.operator(forms)  # which its key does not keep alive
-        return call(tensors, key_of(version))
+    def _run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if not named and _are_all_tensors(args):
+            return run_eagerly(self.operator_of_tensors(len(args)), args)
+        tensors, forms = self._taken_apart(args, named)
+        return run_eagerly(self.operator(forms), tensors)
 
     def as_call(self, /, *args: Any, **named: Any) -> tuple[Any, tuple[list[Any], str]]:
         """The registered operator that this call comes to, and its arguments: what `torch.library.opcheck` takes."""
@@ -75,6 +78,14 @@ class TorchOp(FrameworkOp):
 
 def _is_tensor(x: Any) -> bool:
     return isinstance(x, torch.Tensor)
+
+
+def _are_all_tensors(args: tuple[Any, ...]) -> bool:
+    """Whether these can be passed on as they are. A tensor with no dimensions may have to become a vector."""
+    for x in args:  # which is twice as quick as `all`
+        if not isinstance(x, torch.Tensor) or not x.ndim:
+            return False
+    return bool(args)
 
 
 def _fixed(constant: Any) -> Any:

@@ -29,6 +29,7 @@ class TensorFunction(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
         self.kernel = lru_cache(MOST_KEPT)(self._kernel)
+        self.plans: dict[object, Any] = {}  # what a framework keeps for each signature of its tensors
         self.gradient = lru_cache(None)(partial(Gradient, self))
         self.tangent = lru_cache(None)(partial(Tangent, self))
 

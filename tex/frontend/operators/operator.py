@@ -8,8 +8,7 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -66,12 +65,17 @@ class FrameworkOp:
         """Find the version for these constants, and the values that the definition captures now."""
         return self.versions(forms).current()
 
+    def operator_of_tensors(self, count: int) -> Forward:
+        """Do the same for a call that has only so many tensors, by position."""
+        return self._versions(*_forms_of_tensors(count)).current()
+
     def versions(self, forms: Forms) -> Versions:
-        with suppress(TypeError):
+        try:
             return self._versions(forms, repr(forms))  # the text tells 1 from 1.0, and 0.0 from -0.0
-        what = f"an argument of {self.__name__} is neither one of the framework's tensors nor a constant"
-        fix = "convert arrays to tensors; a constant is a number, a text, a list of such, or anything hashable"
-        raise ArgumentError(what, fix=fix, kind="argument-mismatch")
+        except TypeError:
+            what = f"an argument of {self.__name__} is neither one of the framework's tensors nor a constant"
+            fix = "convert arrays to tensors; a constant is a number, a text, a list of such, or anything hashable"
+            raise ArgumentError(what, fix=fix, kind="argument-mismatch") from None
 
     def _tune(
         self, forms: Forms, specs: Specs, device: str, arrays: Sequence[Any], trials: int, wanted: Sequence[Places]
@@ -96,6 +100,12 @@ class FrameworkOp:
 
     def __repr__(self) -> str:
         return f"op({self.__name__})"
+
+
+@cache
+def _forms_of_tensors(count: int) -> tuple[Forms, str]:
+    forms = (("tensor", None),) * count, ()
+    return forms, repr(forms)
 
 
 def _is_copied(definition: Any, memo: dict[int, Any]) -> bool:

@@ -1,0 +1,90 @@
+"""Running an operator's kernel on PyTorch's tensors. All that their shapes decide is worked out at the first call."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from tex.frontend.operators.functions import MOST_KEPT, TensorFunction
+from tex.runtime.call.arguments import pack
+from tex.runtime.call.placing import ready_launcher
+from tex.runtime.devices.device import Device
+from tex.runtime.devices.streams import chosen, finder_of
+from tex.runtime.devices.views import compact_layout, compact_strides
+from tex.tir.expr import Var
+from tex.torch.tensors import TORCH_DTYPES, device_of, shared, specs_of, torch
+
+_PLAIN = torch.Tensor, torch.nn.Parameter
+
+
+def plan_for(operator: TensorFunction, tensors: Sequence[Any]) -> Plan | None:
+    """Find the plan for tensors that are ordinary, contiguous and in memory, or give None for any others."""
+    signature: list[object] = []
+    try:
+        for x in tensors:
+            if type(x) not in _PLAIN or not x.is_contiguous() or x.is_neg() or not x.data_ptr():
+                return None
+            signature += x.shape, x.dtype, x.device
+    except RuntimeError:  # it is sparse or nested, or a wrapper of one of PyTorch's transforms
+        return None
+    if (plan := operator.plans.get(key := tuple(signature))) is None:
+        if len(operator.plans) >= MOST_KEPT:
+            operator.plans.clear()
+        plan = operator.plans[key] = Plan(operator, tensors)
+    return plan
+
+
+class Plan:
+    """An operator's calls on tensors of some shapes and dtypes. They run on PyTorch's current stream."""
+
+    def __init__(self, operator: TensorFunction, tensors: Sequence[Any]) -> None:
+        self._kind, self._device, self._options = device_of(tensors), tensors[0].device, operator.options
+        self._kernel = kernel = operator.kernel(specs_of(tensors), self._kind)
+        self._target, self._index = str(kernel.target), self._device.index or 0
+        self._results = [
+            (x.shape, compact_strides([max(n, 1) for n in x.shape], 1), TORCH_DTYPES[x.dtype]) for x in kernel.outputs
+        ]
+        # A first call that succeeds fills these in: what follows each tensor's address, and each scalar's record.
+        self._layouts: list[bytes] = []
+        self._scalars: list[tuple[int, bytes]] = []
+
+    def run(self, tensors: Sequence[Any]) -> list[Any]:
+        """Compute the results from contiguous tensors."""
+        device, results = self._device, []
+        for shape, strides, dtype in self._results:
+            results.append(torch.empty_strided(shape, strides, dtype=dtype, device=device))
+        if not (self._layouts and self._has_run_directly([*tensors, *results])):
+            self._run_in_any_case(tensors, results)
+        return results
+
+    def _has_run_directly(self, args: list[Any]) -> bool:
+        """Pack the records here, if the kernel is built and nothing must be copied, waited for or captured."""
+        if (module := self._kernel.graph.modules.get(self._target)) is None:  # tuning has dropped it
+            return False
+        launcher, index = None, self._index
+        if self._kind == "cuda" and (
+            index in chosen.by_device or not (launcher := ready_launcher(index, finder_of("torch", index)))
+        ):
+            return False
+        records = []
+        for x, layout in zip(args, self._layouts):  # noqa: B905
+            records.append(x.data_ptr().to_bytes(8, sys.byteorder) + layout)
+        for place, record in self._scalars:
+            records.insert(place, record)
+            args.insert(place, None)
+        module.entry_func.run_packed(b"".join(records), args, launcher)
+        return True
+
+    def _run_in_any_case(self, tensors: Sequence[Any], results: Sequence[Any]) -> None:
+        kernel, on_cuda = self._kernel, self._kind == "cuda"
+        inputs, outputs = [*map(shared, tensors, kernel.inputs)], [*map(shared, results, kernel.outputs)]
+        with torch.cuda.device(self._device) if on_cuda else nullcontext():
+            kernel.run(inputs, outputs, self._options, are_on_host=not on_cuda)
+        specs = *kernel.inputs, *kernel.outputs
+        kind = kernel.target.kind
+        if kind.device == self._kind and not kind.build and all(0 not in x.shape for x in specs):
+            variables = ((n, x) for n, x in enumerate(kernel.graph.inputs) if isinstance(x, Var))
+            self._scalars = [(n, pack([kernel.scalars[x]], [])[0]) for n, x in variables]
+            self._layouts = [compact_layout(x.dtype, x.shape, Device(self._kind, self._index)) for x in specs]
