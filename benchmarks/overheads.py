@@ -32,7 +32,7 @@ def resident_megabytes():
         return int(pages.read().split()[1]) * resource.getpagesize() / 1e6
 
 
-def vector_add(n):
+def vector_add(n, target="c"):
     import numpy as np
 
     import tex
@@ -40,7 +40,15 @@ def vector_add(n):
 
     A, B = te.placeholder((n,), name="A"), te.placeholder((n,), name="B")
     C = te.compute((n,), lambda i: A[i] + B[i], name="C")
-    return tex.jit([A, B], C).module, [tex.nd.array(np.ones(n, "float32")) for _ in range(3)]
+    return tex.jit([A, B], C, target), [tex.nd.array(np.ones(n, "float32"), tex.device(target)) for _ in range(3)]
+
+
+def least_microseconds(statements, **names):
+    """The least time of each statement, over many short runs in turns."""
+    timers = {label: timeit.Timer(statement, globals=names) for label, statement in statements.items()}
+    runs = [[timer.timeit(500) for timer in timers.values()] for _ in range(100)]
+    times = zip(timers, map(min, zip(*runs, strict=True)), strict=True)
+    return "\n".join(f"{label}: {seconds / 500 * 1e6:.2f} µs" for label, seconds in times)
 
 
 # Builds. Each runs after a first one, which imports the compiler and compiles the runtime.
@@ -136,8 +144,8 @@ def importing():
 
 
 def calling():
-    add, arrays = vector_add(16)
-    lines = []
+    jitted, arrays = vector_add(16)
+    add, lines = jitted.module, []
     for kind, (a, b, c) in {"tex.nd": arrays, "NumPy": [x.numpy() for x in arrays]}.items():
         times = timeit.repeat("add(a, b, c)", number=20_000, repeat=5, globals={"add": add, "a": a, "b": b, "c": c})
         lines.append(f"a call with three {kind} arrays: {statistics.median(times) / 20_000 * 1e6:.2f} µs")
@@ -146,18 +154,51 @@ def calling():
     return "\n".join([*lines, f"growth over 100,000 calls: {resident_megabytes() - before:.1f} MB"])
 
 
+def launching():
+    """tex's share of a CUDA call, on x86 Linux. The driver is a stand-in, whose launch is C that does nothing."""
+    from tests.support import stand_in_driver
+
+    stand_in_driver.do_nothing_in_calls()
+    with tempfile.TemporaryDirectory() as folder:
+        stand_in_driver.install(folder, for_pycuda=False)
+    os.environ["TEX_CUDA"] = "gpu"
+    add, (a, b, c) = vector_add(16, "cuda")
+    statements = {
+        "a CUDA call with three tex.nd arrays, less the driver's time": "module(a, b, c)",
+        "the same through tex.jit, which allocates the result": "add(a, b)",
+    }
+    return least_microseconds(statements, module=add.module, add=add, a=a, b=b, c=c)
+
+
+def operating():
+    """An operator on the CPU beside PyTorch's own. One on a GPU runs the same Python, and finds its stream too."""
+    import torch
+
+    import tex
+    from tex import te
+
+    torch.set_num_threads(1)
+    op = tex.torch.op(lambda A, B: te.compute(A.shape, lambda i: A[i] + B[i]))
+    compiled, (a, b), w = torch.compile(lambda a, b: a + b), torch.rand(2, 16), torch.rand(16, requires_grad=True)
+    assert all(torch.equal(f(a, x), a + x) for f in (op, compiled) for x in (b, w))
+    names = {"torch.add": "torch.add", "torch.compile": "compiled", "tex.torch.op": "op"}
+    statements = {label: f"{f}(a, b)" for label, f in names.items()}
+    statements |= {f"{label}, recording for a gradient": f"{f}(a, w)" for label, f in names.items()}
+    return least_microseconds(statements, torch=torch, op=op, compiled=compiled, a=a, b=b, w=w)
+
+
 def building():
     for n in range(1, 1051):
         if n == 51:
             before = resident_megabytes()
         add, arrays = vector_add(n)
-        add(*arrays)
+        add.module(*arrays)
     return f"growth over 1,000 different builds, after the first 50: {resident_megabytes() - before:.1f} MB"
 
 
 def main(*others):
     print_builds([HERE.parent, *(Path(x).absolute() for x in others)])
-    for job in "importing", "calling", "building":
+    for job in "importing", "calling", "launching", "operating", "building":
         with tempfile.TemporaryDirectory() as cache:
             print(in_process(HERE.parent, cache, job), end="", flush=True)
 
