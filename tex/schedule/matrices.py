@@ -17,7 +17,7 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import simplify, simplify_index
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8
 from tex.errors import ScheduleError
-from tex.schedule.analysis.reads import unproved_tensors
+from tex.schedule.analysis.reads import unproved_tensors, with_guarded_reads
 from tex.schedule.loops import axis_values, largest_extents
 from tex.schedule.lower.inline import Inliner
 from tex.schedule.lower.written_sums import with_fused_terms
@@ -93,10 +93,13 @@ def find_operand(term: Expr, own: Collection[Var], others: Collection[Var], term
     return max(moving, key=lambda x: sum(isinstance(y, Read) for y in walk(x)), default=None)
 
 
-def operand_stage(op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: str) -> ComputeOp | None:
-    """Give an operand of `op` a stage over these axes, with its own guards. There is none if its reads need others.
+def operand_stage(
+    op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: str, declared: ComputeOp
+) -> ComputeOp | None:
+    """Give an operand of `op` a stage over these axes, with its own guards.
 
-    Where `op` has no iteration, its reads were never checked, so the operand makes none.
+    If it needs others too, it has zeros outside its tensors. There is no stage where those could hide a bad index of
+    the `declared` rule. Where `op` has no iteration, its reads were never checked, so the operand makes none.
     """
     assert op.reduction is not None
     others = [axis for axis in op.root_axes if axis.var not in {x.var for x in axes}]
@@ -106,7 +109,10 @@ def operand_stage(op: ComputeOp, operand: Expr, axes: Sequence[IterVar], name: s
     runs = simplify(conjoin(compare_indices(LT, ZERO, axis.dom.extent) for axis in others), Facts())
     value, needed = narrowed(operand), conjoin([runs, *(x for x in own if is_sure or not x.reads)])
     stage = ComputeOp(name, axes, [fold(Select(needed, value, const(0, value.dtype)))])
-    return stage if is_sure or not unproved_tensors(stage) else None
+    if is_sure or not (unproved := unproved_tensors(stage)):
+        return stage
+    guarded = simplify(with_guarded_reads(stage.body[0]), Facts().within_axes(axes))
+    return stage.with_body([guarded]) if unproved.isdisjoint(unproved_tensors(declared)) else None
 
 
 def _guards_of(whole: Reduce, operand: Expr) -> tuple[list[Expr], bool]:
@@ -159,7 +165,7 @@ def matrix_stages(
             why = f"no part of its term reads something for each {loops[own is j].name} and each {loops[2].name} alone"
             raise _refusal(stage, why, "fuse the axes that only the left operand has, and those of the right one")
         used = part.variables | whole.condition.variables
-        if (made := operand_stage(plain, part, [*(x for x in batch if x.var in used), *order], name)) is None:
+        if (made := operand_stage(plain, part, [*(x for x in batch if x.var in used), *order], name, op)) is None:
             why = f"`{part}` may read outside its tensor, but for a guard that depends on the other operand's axes"
             raise _refusal(stage, why, "guard that read by its own indices")
         return part, on_own_axes(made)

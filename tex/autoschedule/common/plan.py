@@ -14,7 +14,7 @@ from tex.schedule.stage import Stage
 from tex.target.c.names import identifier
 from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
-from tex.tir.axis import IterVar
+from tex.tir.axis import AxisKind, IterVar
 
 _RESERVED = ("s", "te", "outputs", "schedule", "stage", *keyword.kwlist)
 _SHORT_SUFFIXES = {".outer": "o", ".inner": "i", ".fused": "", ".c": ""}  # of axes
@@ -50,6 +50,10 @@ class Plan:
     def choose(self, tensor: Tensor, aspect: str, pick: _Value, others: Iterable[_Value]) -> _Value:
         """Return `pick`, unless the config asks for one of the others. Tuning records hold these names and values."""
         return self.choices.choose(f"{self._names[tensor.op.output(0)]}.{aspect}", pick, others)
+
+    def readers_of(self, tensor: Tensor) -> list[Tensor]:
+        """List the stages whose own rules read a tensor now."""
+        return [x.origin_op.output(0) for x in self.schedule.stages if tensor in x.op.input_tensors]
 
     def paragraph(self) -> None:
         if self._lines[-1]:
@@ -166,6 +170,11 @@ class PlannedStage:
     double_buffer = _recorded(Stage.double_buffer)
     sum_in_blocks = _recorded(Stage.sum_in_blocks)
     inline = _recorded(HybridStage.inline)
+
+    @property
+    def leaves(self) -> list[IterVar]:
+        """Its spatial loops, from the outermost in."""
+        return [x for x in self._stage.leaf_iter_vars if x.kind is AxisKind.SPATIAL]
 
     def bind(self, axis: IterVar, tag: str, name: str = "") -> None:
         self._apply("bind", self.tensor, axis, thread_axis(tag, name=name or tag))

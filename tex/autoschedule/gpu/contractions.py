@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tex.autoschedule.common.graph import Stored
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.gpu.chip import working_instructions
+from tex.autoschedule.gpu.epilogues import Epilogue, find_epilogue
 from tex.autoschedule.gpu.feeds import Way
 from tex.autoschedule.gpu.matrices import Product, find_product
 from tex.autoschedule.gpu.products import cycles_on_plain_cores, on_plain_cores
@@ -29,8 +30,10 @@ def schedule_contraction(
 ) -> Collection[Stored] | None:
     """Schedule a reduction and its epilogue `out` as a product of matrices, or return None if it is none worth that.
 
-    The result lists those of the `stages` that it has taken in as operands.
+    The result lists those of the `stages` that it has scheduled too, such as the operands that it has taken in.
     """
+    epilogue = (anchor is out and find_epilogue(out, stages)) or Epilogue.in_place(anchor, out)
+    anchor = epilogue.anchor
     if not anchor.is_whole or not is_regular(anchor.op) or anchor.calls_out:
         return None
     taken = list(_copies_before(anchor, stages))
@@ -48,14 +51,15 @@ def schedule_contraction(
         return None
     for stage in taken:
         plan[stage.tensor].compute_inline()
+    own = [anchor, *epilogue.fallbacks, *taken]
     is_quicker = bool(methods) and (
         not methods[0].in_pieces or methods[0].cycles < cycles_on_plain_cores(product, chip)
     )
     if not plan.choose(anchor.tensor, "tensor_cores", is_quicker, [False, bool(methods)]):
-        on_plain_cores(plan, product, chip, anchor.tensor, out.tensor, budget)
-        return taken
-    method = on_tensor_cores(plan, product, methods, anchor.tensor, out)
-    return [*taken, *_inline_into_packing(plan, product, method, [anchor, *taken], stages)]
+        on_plain_cores(plan, product, chip, epilogue, budget)
+        return own
+    method = on_tensor_cores(plan, product, methods, epilogue)
+    return [*own, *_inline_into_packing(plan, product, method, [anchor, *taken], stages)]
 
 
 def _product(plan: Plan, anchor: Stored, taken: Sequence[Stored]) -> Product | None:

@@ -12,7 +12,7 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify
 from tex.autoschedule.common.graph import ceil_div
-from tex.autoschedule.common.plan import Plan, PlannedStage
+from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.dtype import DType
 from tex.schedule.matrices import find_operand, is_regular, operand_stage
 from tex.schedule.pieces import as_copy
@@ -113,20 +113,19 @@ class Product:
         return normalize(row_major(read.indices, read_tensor(read).shape), Facts().within_axes(self.op.root_axes))
 
 
-def find_product(op: ComputeOp) -> Product | None:
+def find_product(declared: ComputeOp) -> Product | None:
     """Find the largest product in a reduction, if `as_matrices` can make one."""
-    if not is_regular(op):
+    if not is_regular(declared):
         return None
-    groups = _groups(op)
-    op = _with_groups(op, groups)
+    op = _with_groups(declared, groups := _groups(declared))
     assert op.reduction is not None
     (term,), terms = op.reduction.source, [x.var for x in op.reduce_axis]
     for rows, columns in _sides(op):
         parts = [find_operand(term, _vars(x), _vars(y), terms) for x, y in ((rows, columns), (columns, rows))]
         if parts[0] is None or parts[1] is None:
             continue
-        left = operand_stage(op, parts[0], [x for x in op.root_axes if x not in set(columns)], "left")
-        right = operand_stage(op, parts[1], [x for x in op.root_axes if x not in set(rows)], "right")
+        left = operand_stage(op, parts[0], [x for x in op.root_axes if x not in set(columns)], "left", declared)
+        right = operand_stage(op, parts[1], [x for x in op.root_axes if x not in set(rows)], "right", declared)
         if left is not None and right is not None:
             guards = conjuncts(op.reduction.condition)
             has_all_terms = not any(x.reads or x.variables & {*_vars(rows), *_vars(columns)} for x in guards)
@@ -184,7 +183,7 @@ class Matrices(NamedTuple):
 def as_matrices(plan: Plan, product: Product, anchor: Tensor, orders: Orders, ends_in_k: Sequence[bool]) -> Matrices:
     """Make the stages of the matrices. Each operand `ends_in_k`, or else in its own axes."""
     stage = plan[anchor]
-    _, rows, columns = matrix_loops(stage, product, orders)
+    _, rows, columns = matrix_loops(stage, stage.op.axis, product, orders)
     terms = orders.terms.of(product.terms)
     if terms != product.terms:
         stage.reorder(*terms)
@@ -192,15 +191,23 @@ def as_matrices(plan: Plan, product: Product, anchor: Tensor, orders: Orders, en
     return Matrices(*plan.as_matrices(anchor, rows, columns, _fused(stage, terms, orders.terms.multiple), transposed))
 
 
-def matrix_loops(stage: PlannedStage, product: Product, orders: Orders) -> tuple[list[IterVar], IterVar, IterVar]:
-    """Give a stage of the result's shape loops over the batch, the rows and the columns."""
-    parts = [stage.split(x, product.groups[n]) if n in product.groups else [x] for n, x in enumerate(stage.op.axis)]
+def matrix_loops(
+    stage: PlannedStage, axes: Sequence[IterVar], product: Product, orders: Orders
+) -> tuple[list[IterVar], IterVar, IterVar]:
+    """Make loops over the batch, the rows and the columns of a stage's loops for the result's `axes`."""
+    parts = [stage.split(x, product.groups[n]) if n in product.groups else [x] for n, x in enumerate(axes)]
     loops = dict(zip(product.op.axis, (x for own in parts for x in own), strict=True))
     groups = product.batch, orders.rows.of(product.left.own), orders.columns.of(product.right.own)
     batch, rows, columns = ([loops[axis] for axis in group] for group in groups)
-    if [*batch, *rows, *columns] != [*loops.values()]:
+    if [*batch, *rows, *columns] != stage.leaves:
         stage.reorder(*batch, *rows, *columns)
     return batch, _fused(stage, rows, orders.rows.multiple), _fused(stage, columns, orders.columns.multiple)
+
+
+def as_matrix(plan: Plan, tensor: Tensor, product: Product, orders: Orders) -> Tensor:
+    """Move a stage of the result's shape into a local one that has the matrix's, so that a run of columns is a box."""
+    batch, rows, columns = matrix_loops(plan[tensor], plan[tensor].op.axis, product, orders)
+    return rearranged(plan, tensor, [*batch, rows, columns], "local")
 
 
 def result_lanes(product: Product, orders: Orders, most: int) -> int:

@@ -19,8 +19,9 @@ from tex.autoschedule.gpu.blocks import (
     in_blocks,
     split_reduction,
 )
+from tex.autoschedule.gpu.epilogues import Epilogue
 from tex.autoschedule.gpu.feeds import fastest_axis
-from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, matrix_loops, result_lanes
+from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
 from tex.autoschedule.gpu.tilings import cycles_of_a_pass, split_counts
 from tex.base.chips import Chip
 from tex.te.tensor import Tensor
@@ -35,11 +36,12 @@ def cycles_on_plain_cores(product: Product, chip: Chip) -> float:
     return cycles_of_a_pass(chip, 0) + padded / (_SHARE_OF_PEAK * chip.plain_rate * chip.processors)
 
 
-def on_plain_cores(plan: Plan, product: Product, chip: Chip, anchor: Tensor, out: Tensor, budget: int) -> None:
+def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue, budget: int) -> None:
     """Schedule a product for blocks of up to 16 × 16 threads, each with up to four patches of 4 × 4 sums.
 
-    `out` is the `anchor` or its epilogue. Blocks may share a reduction within a `budget` of scratch memory.
+    Blocks may share a reduction within a `budget` of scratch memory.
     """
+    anchor, out = epilogue.anchor.tensor, epilogue.last.tensor
     choose, (count, m, n, k), operands = partial(plan.choose, anchor), product.sizes, (product.left, product.right)
     patches = count * ceil_div(m, 64) * ceil_div(n, 64) // chip.processors
     down = choose("patches_down", 2 if patches >= 2 and m > 64 else 1, [1, 2, 4])
@@ -57,12 +59,13 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, anchor: Tensor, out
     left, right, sums, result = as_matrices(plan, product, anchor, Orders(), ends_in_k)
     for tensor in (result,) if anchor is out else (result, anchor):
         plan[tensor].compute_inline()
+    fallbacks = [as_matrix(plan, x.tensor, product, Orders()) for x in epilogue.fallbacks]
     if splits > 1:
         tiled = split_reduction(plan, sums, terms, splits)
         total, sums = sums, plan.cache_write(tiled, "local")
         (*batch, i, j), (step, k_loop) = plan[tiled].op.axis, plan[sums].op.reduce_axis
     else:
-        tiled, (batch, i, j) = out, matrix_loops(plan[out], product, Orders())
+        tiled, (batch, i, j) = out, matrix_loops(plan[out], epilogue.loops(plan), product, Orders())
         step, k_loop = plan[sums].split(plan[sums].op.reduce_axis[0], terms)
 
     # Virtual threads set a thread's patches apart, so that neighbouring threads read neighbouring shared memory.
@@ -76,7 +79,8 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, anchor: Tensor, out
     stage.unroll(i)
     stage.vectorize(j)
 
-    plan[sums].compute_at(tiled, thread)
+    for tensor in (sums, *fallbacks) if splits == 1 else (sums,):
+        plan[tensor].compute_at(tiled, thread)
     plan[sums].reorder(step, k_loop, *plan[sums].op.axis)
     for axis in (k_loop, *plan[sums].op.axis[-2:]):
         plan[sums].unroll(axis)
@@ -93,9 +97,9 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, anchor: Tensor, out
         fetch_together(plan[shared], lanes, {"threadIdx.x": threads_down * threads_across})
     if splits > 1:
         plan.paragraph()
-        batch, i, j = matrix_loops(plan[out], product, Orders())
-        lanes = result_lanes(product, Orders(), 4) if count * m * n >= 1 << 17 else 1
-        add_partial_sums(plan, plan[out], [*batch, i, j], lanes, [total])
+        batch, i, j = matrix_loops(plan[out], epilogue.loops(plan), product, Orders())
+        lanes = result_lanes(product, Orders(), epilogue.lanes(4)) if count * m * n >= 1 << 17 else 1
+        add_partial_sums(plan, plan[out], [*batch, i, j], lanes, [total, *fallbacks])
 
 
 def _in_groups_of_rows(plan: Plan, matrix: Tensor, pads: bool) -> Tensor:

@@ -13,11 +13,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import Stored, ceil_div, work
+from tex.autoschedule.common.graph import ceil_div, work
 from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.autoschedule.gpu.blocks import THREADS, add_partial_sums, in_blocks, split_reduction
+from tex.autoschedule.gpu.epilogues import Epilogue
 from tex.autoschedule.gpu.feeds import Feed, Way, choose_feeds, describe
-from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, matrix_loops, result_lanes
+from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
 from tex.autoschedule.gpu.tilings import Tiling, Work, tilings
 from tex.base.chips import WARP, Chip, Family
 from tex.dtype import FLOAT32, HALVES
@@ -56,7 +57,10 @@ def find_methods(
         if describe([left, right]) in methods or spare < 0 or len(methods) > 3:
             continue
         batch, rows, columns, terms = product.padded_sizes(orders)
-        inputs = sum(x.scratch_bytes for x in (left, right)) or budget // 4
+        inputs = sum(
+            feed.scratch_bytes or sum(map(product.bytes_of, side.tensors))
+            for feed, side in ((left, product.left), (right, product.right))
+        )
         steps, result_itemsize = ceil_div(terms * itemsize, ROW_BYTES), 4 if in_pieces else out.dtype.itemsize
         count = len(products_of(product.left.dtype, product.right.dtype)) if in_pieces else 1
         ends = left.ends_in_k, right.ends_in_k
@@ -66,24 +70,26 @@ def find_methods(
     return sorted(methods.values(), key=lambda x: x.cycles)
 
 
-def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], anchor: Tensor, last: Stored) -> Method:
-    """Schedule a product, and the `last` stage of its kernel, by the first of the methods or by that of the knobs."""
-    choose, out = partial(plan.choose, anchor), last.tensor
+def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], epilogue: Epilogue) -> Method:
+    """Schedule a product and its epilogue by the first of the methods or by that of the knobs."""
+    anchor, out = epilogue.anchor.tensor, epilogue.last.tensor
+    choose = partial(plan.choose, anchor)
     by_name = {describe(x.feeds): x for x in methods}
     method = by_name[choose("feeds", next(iter(by_name)), by_name)]
     tiling, feeds, operands = _chosen(method.tilings, choose), method.feeds, (product.left, product.right)
     left, right, sums, result = as_matrices(plan, product, anchor, method.orders, [x.ends_in_k for x in feeds])
     if anchor is not out:
         plan[anchor].compute_inline()
-    matrices, fallbacks, inlined = [left, right], [], [result]
+    fallbacks = [as_matrix(plan, x.tensor, product, method.orders) for x in epilogue.fallbacks]
+    matrices, inlined = [left, right], [result]
     sources = [_source(*x) for x in zip(operands, matrices, feeds, strict=True)]
     if method.in_pieces:
         *pieces, scaled, plain = plan.in_pieces(sums, *sources)
-        sources, fallbacks, inlined, sums = pieces[:2], [plain], [left, right, sums, result], scaled
+        sources, fallbacks, inlined, sums = pieces[:2], [plain, *fallbacks], [left, right, sums, result], scaled
         matrices = [pieces.pop(2) if x.way is Way.PACKED else y for x, y in zip(feeds, sources, strict=True)]
     depth = ROW_BYTES // matrices[0].dtype.itemsize
     flushes = _flushes(product, method, tiling, depth, is_half=out.dtype in HALVES)
-    lanes = result_lanes(product, method.orders, CHUNK_BYTES // out.dtype.itemsize)
+    lanes = result_lanes(product, method.orders, epilogue.lanes(CHUNK_BYTES // out.dtype.itemsize))
 
     if tiling.splits > 1:
         tiled = split_reduction(plan, sums, depth, tiling.splits)
@@ -91,14 +97,13 @@ def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], anc
         *batch, i, j = plan[tiled].op.axis
         staged = None
     else:
-        tiled, (batch, i, j) = out, matrix_loops(plan[out], product, method.orders)
-        is_light = (
-            out.dtype.itemsize >= 4 and lanes > 1 and (anchor is out or work(last.expressions) <= _LIGHT_EPILOGUE)
-        )
-        if fallbacks:
-            staged = plan.cache_read(sums, "shared", [inlined[2], *fallbacks])
+        tiled, (batch, i, j) = out, matrix_loops(plan[out], epilogue.loops(plan), product, method.orders)
+        is_light = anchor is out or (not fallbacks and work(epilogue.last.expressions) <= _LIGHT_EPILOGUE)
+        if method.in_pieces:
+            staged = plan.cache_read(sums, "shared", [inlined[2], plain])
         else:
-            staged = inlined.pop() if choose("staged", not is_light, [True, False]) else None
+            is_direct = is_light and out.dtype.itemsize >= 4 and lanes > 1
+            staged = inlined.pop() if choose("staged", not is_direct, [True, bool(fallbacks)]) else None
     for tensor in inlined:
         plan[tensor].compute_inline()
 
@@ -110,8 +115,13 @@ def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], anc
     else:
         _through_shared_memory(plan, staged, sums, tiling).compute_at(out, block)
         chunk = _store_rows(plan[out], i, j, lanes, tiling.threads)
+        if fallbacks:  # which test the sums one by one, and so from registers
+            own = plan.cache_read(staged, "local", plan.readers_of(staged))
+            plan[own].compute_at(out, chunk)
+            plan[own].vectorize(plan[own].op.axis[-1])
         for tensor in fallbacks:
             plan[tensor].compute_at(out, chunk)
+            plan[tensor].unroll(plan[tensor].op.axis[-1])
     for matrix, source, feed in zip(matrices, sources, feeds, strict=True):
         plan.paragraph()
         shared = _in_shared_memory(plan, matrix, source, feed, sums, method.in_pieces)
@@ -119,7 +129,7 @@ def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], anc
         _fetch(plan[shared], feed, tiling.threads)
     if tiling.splits > 1:
         plan.paragraph()
-        batch, i, j = matrix_loops(plan[out], product, method.orders)
+        batch, i, j = matrix_loops(plan[out], epilogue.loops(plan), product, method.orders)
         is_large = product.count(product.op.axis) >= 1 << 17
         add_partial_sums(plan, plan[out], [*batch, i, j], min(lanes, 4) if is_large else 1, [total, *fallbacks])
     return method

@@ -20,7 +20,7 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, ProducerLoad, Var
 from tex.tir.function import Requirement
 from tex.tir.indices import with_values
-from tex.tir.queries.conditions import evaluated_children
+from tex.tir.queries.conditions import evaluated_children, is_inside
 
 if TYPE_CHECKING:
     from tex.schedule.schedule import Schedule
@@ -200,3 +200,17 @@ def _outermost(reads: list[tuple[ProducerLoad, _Visit]]) -> list[tuple[ProducerL
             alike.setdefault(key, []).append((p.constant, number))
     kept = {pick(group, key=itemgetter(0))[1] for group in alike.values() for pick in (min, max)}
     return [reads[number] for number in sorted(kept)]
+
+
+def with_guarded_reads(x: Expr, rows_done: Mapping[Tensor, Expr] | None = None) -> Expr:
+    """Make `x` safe to evaluate where its value is not wanted: a read outside a tensor gives 0.
+
+    A scan's state ends at `rows_done`, since other threads are writing the next row.
+    """
+
+    def guarded(read: ProducerLoad) -> Expr:
+        tensor = read_tensor(read)
+        shape = (rows_done[tensor], *tensor.shape[1:]) if rows_done and tensor in rows_done else tensor.shape
+        return e.Select(is_inside(read.indices, shape), read, e.const(0, read.dtype))
+
+    return e.map_reads(x, guarded)

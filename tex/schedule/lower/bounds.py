@@ -14,10 +14,11 @@ from functools import reduce
 from tex.arith.extremes import highest, invariant_bound, is_unbounded, lowest
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.arith.simplify import maximum, minimum, normalize
+from tex.arith.simplify import maximum, minimum, normalize, simplify
 from tex.dtype import INT32
+from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.loops import Loops
-from tex.schedule.lower.placement import Placed, with_guarded_reads
+from tex.schedule.lower.placement import Placed
 from tex.schedule.lower.products import as_operand, operand_region
 from tex.schedule.relations import Fuse, ancestors
 from tex.schedule.stage import thread_key
@@ -29,6 +30,7 @@ from tex.tir.expr import (
     TRUE,
     ZERO,
     Expr,
+    FloorDiv,
     IntImm,
     Max,
     Min,
@@ -143,10 +145,13 @@ class _Inference:
             if axis not in held and axis not in positions:
                 positions[axis] = position = Var(axis.name, INT32)
                 facts = facts.within(position, ZERO, extent)
-        values, running = loops.at(positions).values, facts.loops.keys() - outside.loops.keys()
+        point, running = loops.at(positions), facts.loops.keys() - outside.loops.keys()
         for read in stage.readers[reader]:
             given = map(loops.with_fused_axes, read.indices) if stage.parent is not None else read.indices
-            indices = (normalize(with_values(index, values), facts) for index in given)
+            indices = [normalize(with_values(index, point.values), facts) for index in given]
+            if point.guards and any(find(x, FloorDiv) for x in read.indices):  # a tail does not reach the next quotient
+                guarded = facts.assuming(simplify(conjoin(point.guards), facts))
+                indices = [normalize(index.expr(), guarded) for index in indices]
             yield [(lowest(index, running, facts), highest(index, running, facts)) for index in indices]
 
 

@@ -12,6 +12,7 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import simplify
 from tex.dtype import INT32
 from tex.errors import ScheduleError
+from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.analysis.verdicts import Verdict
 from tex.schedule.hints import Lookahead, with_imports, with_pragmas
 from tex.schedule.hybrid.lower import LoweredKernel
@@ -23,7 +24,7 @@ from tex.schedule.lower.checked_accesses import Checks
 from tex.schedule.lower.launches import within_threads
 from tex.schedule.lower.long_sums import carry, carry_nothing, choose_blocks, float32_sums, in_blocks, take_back
 from tex.schedule.lower.opaque import lower_opaque, on_real_memory
-from tex.schedule.lower.placement import Placed, Placement, with_guarded_reads
+from tex.schedule.lower.placement import Placed, Placement
 from tex.schedule.lower.predicates import store_predicate
 from tex.schedule.lower.prefetch import prefetch
 from tex.schedule.lower.products import Product, as_operand

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tex.base.chips import WARP
 from tex.errors import ScheduleError, too_large
+from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.analysis.scans import find_cells, find_feeders
 from tex.schedule.groups import Attachment
 from tex.schedule.leaves import names
@@ -19,8 +20,7 @@ from tex.schedule.wide_sums import with_wide_sums
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
-from tex.tir.expr import Expr, ProducerLoad, Select, const, map_reads
-from tex.tir.queries.conditions import is_inside
+from tex.tir.expr import Expr, ProducerLoad
 
 _DEEPEST = 40  # stages inside one another
 
@@ -167,20 +167,6 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
         for read in dict.fromkeys(read for part in new.expressions for read in reads_in(part)):
             reads.setdefault(read_tensor(read).op, {}).setdefault(new, []).append(read)
     return Placement(list(reversed(placed.values())), roots[::-1])
-
-
-def with_guarded_reads(x: Expr, rows_done: Mapping[Tensor, Expr] | None = None) -> Expr:
-    """Make `x` safe to evaluate where its value is not wanted: a read outside a tensor gives 0.
-
-    A scan's state ends at `rows_done`, since other threads are writing the next row.
-    """
-
-    def guarded(read: ProducerLoad) -> Expr:
-        tensor = read_tensor(read)
-        shape = (rows_done[tensor], *tensor.shape[1:]) if rows_done and tensor in rows_done else tensor.shape
-        return Select(is_inside(read.indices, shape), read, const(0, read.dtype))
-
-    return map_reads(x, guarded)
 
 
 def _attach(child: Placed, attachment: Attachment, consumers: dict[Stage, Placed], whole_for: Stage | None) -> None:

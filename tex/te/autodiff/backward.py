@@ -9,7 +9,8 @@ from functools import reduce
 from typing import Any
 
 from tex.arith.facts import Facts
-from tex.arith.simplify import normalize
+from tex.arith.poly import Poly
+from tex.arith.simplify import normalize, simplify
 from tex.dtype import FLOAT32, HALVES, INT32
 from tex.errors import ExpressionError
 from tex.te.autodiff.derivatives import Flow, flows_into_reads, only_where
@@ -23,10 +24,10 @@ from tex.te.declare import as_tensor, compute
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 from tex.tir.axis import Range
-from tex.tir.expr import TRUE, ZERO, Expr, ProducerLoad, Var, const
+from tex.tir.expr import TRUE, ZERO, Cast, Const, Expr, ProducerLoad, Select, Var, const
 from tex.tir.halves import widened
-from tex.tir.indices import as_list
-from tex.tir.queries.conditions import conjoin
+from tex.tir.indices import as_list, with_values
+from tex.tir.queries.conditions import conjoin, is_inside
 
 GradientStep = Operation | CustomGradient
 
@@ -89,9 +90,32 @@ def _steps_to(outputs: Iterable[Tensor]) -> list[GradientStep]:
     return list(order)
 
 
+def _without_padding(read: ProducerLoad) -> ProducerLoad:
+    """See through a stage that only puts a constant around a tensor, so that the border gets no gradient."""
+    op = step_of(read_tensor(read))
+    match op:
+        case ComputeOp(body=[Select(condition, ProducerLoad() as inner, Const())]) if not condition.reads:
+            pass
+        case ComputeOp(body=[ProducerLoad() as inner]):
+            condition = TRUE
+        case _:
+            return read
+    own, facts = [axis.var for axis in op.axis], Facts().within_axes(op.axis)
+    if len(inner.indices) != len(own) or any(
+        Poly.of(x - y).mentions({*own}) for x, y in zip(inner.indices, own, strict=True)
+    ):
+        return read
+    if simplify(condition, facts.assuming(is_inside(inner.indices, read_tensor(inner).shape))) is not TRUE:
+        return read
+    return inner.replace(
+        indices=tuple(with_values(x, dict(zip(own, read.indices, strict=True))) for x in inner.indices)
+    )
+
+
 class _Backward:
     def __init__(self, heads: Mapping[Tensor, Tensor], inputs: list[Tensor], leading: list[Expr]) -> None:
         self.leading = {Var(f"h{n}", INT32): extent for n, extent in enumerate(leading)}
+        self._inputs = set(inputs)
         self.active, steps = set(inputs), []  # the tensors that vary with the inputs
         for step in _steps_to(heads):
             if not self.active.isdisjoint(step.input_tensors):
@@ -139,13 +163,17 @@ class _Backward:
         return stage_over(self._element(x), [total.astype(x.dtype)], f"{x.name}.grad")[0]
 
     def _total(self, x: Tensor) -> Tensor:
-        """Declare the whole gradient of `x`. A lone sum that was made for it needs no copy."""
+        """Declare the whole gradient of `x`. A lone term needs no copy, unless a result would be another's tensor."""
         if x not in self._totals:
             alone = self._terms[x][0] if len(self._terms[x]) == 1 else None
+            alone = alone.value if isinstance(alone, Cast) else alone
             is_whole = isinstance(alone, ProducerLoad) and alone.indices == tuple(self._element(x))
             made = read_tensor(alone) if isinstance(alone, ProducerLoad) and is_whole else None
-            is_own = made is not None and self._owners.get(made) is x and made.dtype is x.dtype
-            self._totals[x] = made if made is not None and is_own else self._stage(x)
+            is_free = made is not None and (x not in self._inputs or self._owners.get(made) is x)
+            is_alike = (
+                made is not None and made.dtype is x.dtype and _are_equal(made.shape, [*self._element(x).values()])
+            )
+            self._totals[x] = made if made is not None and is_free and is_alike else self._stage(x)
         return self._totals[x]
 
     def _through_compute(self, op: ComputeOp) -> None:
@@ -171,9 +199,10 @@ class _Backward:
     def _through_value(self, value: Expr, flow: Flow, domains: Mapping[Var, Range]) -> None:
         updates: dict[Tensor, list[tuple[Sequence[Expr], Flow]]] = defaultdict(list)
         for read, own in flows_into_reads(value, flow, self.active).items():
-            x, indices = read_tensor(read), (*self.leading, *read.indices)
-            if (found := preimage(domains, indices, self._element(x))) is None:
-                updates[x].append((indices, own))
+            source = read if read_tensor(read) in self._inputs else _without_padding(read)
+            x = read_tensor(source)
+            if (found := preimage(domains, (*self.leading, *source.indices), self._element(x))) is None:
+                updates[read_tensor(read)].append(((*self.leading, *read.indices), own))
             else:
                 self._terms[x].append(term := gathered(own, found, self._element(x), f"{x.name}.grad"))
                 self._owners |= {read_tensor(term): x} if found.free and isinstance(term, ProducerLoad) else {}

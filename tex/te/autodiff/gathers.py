@@ -6,7 +6,8 @@ become padding of zeros, and an index that is split by a stride becomes two axes
 dX[h] = sum(dY[h // 2 - t] * W[2 * t + h % 2] if both are inside)
     =>    G[p, q] = sum(padded_dY[q + t] * padded_W[2 - 2 * t + p]);    dX[h] = G[h % 2, h // 2]
 
-Padding would turn an infinity that it is multiplied by into NaN. So the sum with its conditions is kept as a fallback.
+Padding would turn an infinity that it is multiplied by into NaN. So the sum with its conditions is kept as a fallback:
+for each element that came out as NaN, or for all of them if a factor is not finite.
 """
 
 from __future__ import annotations
@@ -23,9 +24,11 @@ from tex.dtype import FLOAT16, FLOAT64, INT32
 from tex.te.autodiff.derivatives import Flow, only_where
 from tex.te.autodiff.inverse import Preimage
 from tex.te.autodiff.stages import stage_over
+from tex.te.contraction import as_contraction
 from tex.te.fallbacks import FALLBACK, magnitude_of, power_of_two
-from tex.te.tensor import Tensor, read_tensor, reads_in
+from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.api import reduction
+from tex.tir.api.intrinsics import isnan
 from tex.tir.axis import AxisKind, Range, new_axis
 from tex.tir.expr import EQ, FALSE, TRUE, ZERO, Cast, Const, Div, Expr, FloorMod, IntImm, Mul, ProducerLoad, Select, Var
 from tex.tir.indices import with_values
@@ -33,6 +36,7 @@ from tex.tir.node import Node, find, rewrite, substitute, walk
 from tex.tir.queries.conditions import conjoin, conjuncts, disjoin, is_inside
 
 _LARGEST_OCTAVE = {FLOAT16: 15, FLOAT64: 1023}
+_MANY_TERMS = 64
 
 
 def gathered(flow: Flow, found: Preimage, element: Mapping[Var, Expr], name: str) -> Expr:
@@ -62,17 +66,21 @@ def gathered(flow: Flow, found: Preimage, element: Mapping[Var, Expr], name: str
     is_wanted = simplify(is_inside([phases.places.get(x, x) for x in element], list(element.values())), facts)
     condition = conjoin([is_wanted, guard])
 
-    def total(term: Expr, suffix: str = "", where: Expr = TRUE) -> Expr:
+    def total(term: Expr, suffix: str = "", where: Expr = TRUE) -> Tensor:
         whole = reduction.sum(term, axis=reduce_axes, where=where)
-        stage = stage_over(phases.extents, [whole], name + suffix, None if where is TRUE else FALLBACK)
-        return stage[0](*phases.indices)
+        return stage_over(phases.extents, [whole], name + suffix, None if where is TRUE else FALLBACK)[0]
+
+    def at_element(x: Expr) -> Expr:
+        return with_values(x, dict(zip(phases.extents, phases.indices, strict=True)))
 
     if (padded := _with_padding(guard, value, is_wanted, facts)) is None:
-        return only_where(conjoin(strides), total(only_where(condition, value)))
-    result = total(rewrite(value, lambda node: padded.get(node, node)))
-    if (is_unusual := _may_meet_non_finite(value, padded, name)) is not FALSE:
-        result = Select(is_unusual, total(only_where(condition, value), ".plain", is_unusual), result)
-    return only_where(conjoin(strides), result)
+        return only_where(conjoin(strides), total(only_where(condition, value))(*phases.indices))
+    quick = total(rewrite(value, lambda node: padded.get(node, node)))
+    result = quick(*phases.extents)
+    if (is_unusual := _needs_plain_sum(quick, result, value, padded)) is not FALSE:
+        plain = total(only_where(condition, value), ".plain", is_unusual)
+        result = Select(is_unusual, plain(*phases.extents), result)
+    return only_where(conjoin(strides), at_element(result))
 
 
 def _at(flow: Flow, values: Mapping[Var, Expr], conditions: Expr, facts: Facts) -> Flow:
@@ -103,13 +111,13 @@ class _Phases:
                 last.append((var, extent, var))
                 continue
             stride = int(own[0].b)
-            shift = Poly.of(own[0].a).constant % stride
             phase, quotient = Var(f"{var.name}.phase", INT32), Var(var.name, INT32)
             has_phases = own[0] not in fixed
+            shift = 0 if has_phases else Poly.of(own[0].a).constant % stride
             self.places[var] = quotient * stride + (phase if has_phases else 0) - shift
             quotients = floor_div(Poly.of(extent) + (shift + stride - 1), Poly.number(stride), facts).expr()
             if has_phases:
-                first.append((phase, own[0].b, (var + shift) % stride))
+                first.append((phase, own[0].b, var % stride))
             last.append((quotient, quotients, (var + shift) // stride))
         self.extents = {var: extent for var, extent, _ in first + last}
         self.indices = [index for _, _, index in first + last]
@@ -134,20 +142,28 @@ def _with_padding(guard: Expr, value: Expr, is_wanted: Expr, facts: Facts) -> di
     if (factors := _factors(value)) is None or any(x.reads for read in factors for x in read.indices):
         return None
     inside = conjoin(is_inside(read.indices, read_tensor(read).shape) for read in factors)
-    if simplify(guard, facts.assuming(conjoin([is_wanted, inside]))) is not TRUE:
+    if simplify(guard, facts.assuming(conjoin([is_wanted, simplify(inside, facts)]))) is not TRUE:
         return None
     return {read: _padded(read, facts) for read in factors}
 
 
-def _may_meet_non_finite(product: Expr, factors: Mapping[Node, Expr], name: str) -> Expr:
-    """Build the test of whether padding may be multiplied by something that is not finite."""
+def _needs_plain_sum(quick: Tensor, element: Expr, product: Expr, factors: Mapping[Node, Expr]) -> Expr:
+    """Build the test of whether padding may have been multiplied by something that is not finite.
+
+    That leaves a NaN, which a product of matrices has the time to look for. Other sums test their factors first.
+    """
     padded_reads = {read for read, padded in factors.items() if padded is not read}
     others = {x.producer: None for x in factors if isinstance(x, ProducerLoad) and padded_reads - {x}}
-    magnitudes = (_largest_magnitude(x) for x in others if isinstance(x, Tensor) and x.dtype.is_float)
+    if not (floats := [x for x in others if isinstance(x, Tensor) and x.dtype.is_float]):
+        return FALSE
+    assert isinstance(quick.op, ComputeOp)
+    terms = math.prod(Poly.of(axis.dom.extent).value or _MANY_TERMS for axis in quick.op.reduce_axis)
+    if (found := as_contraction(quick.op)) and found.m and found.n and terms >= _MANY_TERMS:
+        return isnan(element)
     unusual = disjoin(
-        magnitude > power_of_two(_headroom(product, len(factors) - 1), magnitude) for magnitude in magnitudes
+        x > power_of_two(_headroom(product, len(factors) - 1), x) for x in map(_largest_magnitude, floats)
     )
-    return unusual if unusual is FALSE else stage_over({}, [unusual], f"{name}.unusual")[0]()
+    return stage_over({}, [unusual], f"{quick.name}.unusual")[0]()
 
 
 def _headroom(product: Expr, count: int) -> int:

@@ -163,9 +163,13 @@ class _System:
             if stride > 1 and _guess(turns := floor_div(extents[unit] + (stride - 1), steps[wide], facts)) < _guess(
                 extents[wide]
             ):
+                # Where it takes no more turns, the remainder is that of the index itself, and not of the padded one.
+                early = -total.constant % stride
+                if (floor_div(extents[unit] + (early + stride - 1), steps[wide], facts) - turns).value != 0:
+                    early = 0
                 turn = self._new(unit.name, turns)
-                self._assign(unit, turn * stride + floor_mod(total, steps[wide], facts))
-                return self._assign(wide, floor_div(total, steps[wide], facts) - turn)
+                self._assign(unit, turn * stride + floor_mod(total + early, steps[wide], facts) - early)
+                return self._assign(wide, floor_div(total + early, steps[wide], facts) - turn)
             if stride > 1:
                 return eliminate(unit)
         return eliminate(longest[0])
