@@ -18,7 +18,7 @@ from tex.autoschedule.common.graph import Stored
 from tex.autoschedule.common.plan import Plan
 from tex.te.fallbacks import is_fallback
 from tex.tir.axis import IterVar
-from tex.tir.expr import ONE, ZERO, FloorDiv, FloorMod, IntImm
+from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, FloorMod, IntImm
 
 
 class Epilogue(NamedTuple):
@@ -68,7 +68,7 @@ def _in_phases(anchor: Stored, last: Stored, indices: Sequence[Poly]) -> Epilogu
     atoms = (x.only_atom for x in indices)
     by_stride = {x.a: x.b.value for x in atoms if isinstance(x, FloorMod | FloorDiv) and isinstance(x.b, IntImm)}
     strides = {axis: by_stride[axis.var] for axis in last.op.axis if axis.var in by_stride}
-    loops = []  # the index and the extent of each
+    loops: list[tuple[Expr, Expr]] = []  # the index and the extent of each
     for axis in last.op.axis:
         var, extent, stride = axis.var, axis.dom.extent, strides.get(axis)
         loops += (
