@@ -47,7 +47,7 @@ class SourceCache:
             made.append(make())
             path.write_text(json.dumps(describe(made[0]) if warnings_given() == before else None))
 
-        entry = cached([part, self.fingerprint.digest, cpuinfo.fingerprint(), _compiler_version()], ".json", write)
+        entry = cached([part, self.fingerprint.digest, cpuinfo.fingerprint(), compiler_version()], ".json", write)
         if made:
             return made[0]
         return make() if (description := json.loads(entry.read_text())) is None else restore(description)
@@ -93,7 +93,7 @@ def _frozen(value: Any) -> Any:
 
 
 @cache
-def _compiler_version() -> str:
+def compiler_version() -> str:
     """Make a text that changes with any source file of tex."""
     return " ".join(sorted(_stamps(os.path.dirname(os.path.dirname(__file__)))))
 

@@ -10,6 +10,7 @@ from tex.autoschedule.common.choices import Config
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.gpu.chip import chip_for
+from tex.autoschedule.gpu.self_test import known_failures
 from tex.autoschedule.schedule import plan_for
 from tex.base.cached_property import cached_property
 from tex.driver.build import build, generate_function
@@ -117,7 +118,8 @@ class CompiledGraph:
 
     @cached_property
     def _cache(self) -> SourceCache:
-        machine = Machine.of(self.target) if self.target.kind.device == "cpu" else chip_for(self.target)
+        chip = None if self.target.kind.device == "cpu" else chip_for(self.target)
+        machine = Machine.of(self.target) if chip is None else (chip, known_failures(chip))
         options = self.options._replace(config=self.config)
         return SourceCache(self.target, self.inputs, self.outputs, self.constants, options, machine)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tex.autoschedule.gpu.self_test import works
 from tex.base.chips import ANY_CHIP, Chip, Family
 from tex.runtime.backends.cuda.compiler import arch_number
 from tex.runtime.backends.cuda.devices import real_device
@@ -27,4 +28,5 @@ def chip_for(target: Target) -> Chip:
 
 
 def working_instructions(chip: Chip) -> Iterator[Family]:
-    yield from chip.instructions
+    """Yield the families for the chip's tensor cores that pass their self-test, which runs when one is asked for."""
+    return (family for family in chip.instructions if works(family, chip))

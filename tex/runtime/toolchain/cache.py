@@ -52,17 +52,33 @@ def _prepared(root: str) -> Path:
     return folder
 
 
+def _files(key: Iterable[str], suffix: str) -> tuple[Path, Path]:
+    """Name an entry and its checksum."""
+    folder, name = directory(), hashlib.sha256(repr(list(key)).encode()).hexdigest()[:32]
+    return folder / f"{name}{suffix}", folder / f"{name}.sum"
+
+
+def _is_whole(entry: Path, checksum: Path) -> bool:
+    with suppress(OSError):
+        return checksum.read_bytes() == _digest(entry)
+    return False
+
+
+def found(key: Iterable[str], suffix: str) -> Path | None:
+    """Give the file for `key`, if it has been made."""
+    entry, checksum = _files(key, suffix)
+    return entry if _is_whole(entry, checksum) else None
+
+
 def cached(key: Iterable[str], suffix: str, make: Callable[[Path], object]) -> Path:
     """Give the file for `key`.
 
     If it is missing, `make(path)` writes it, and may use the folder around `path` freely.
     """
-    folder = directory()
-    name = hashlib.sha256(repr(list(key)).encode()).hexdigest()[:32]
-    entry, checksum = folder / f"{name}{suffix}", folder / f"{name}.sum"
-    with suppress(OSError):
-        if checksum.read_bytes() == _digest(entry):
-            return entry
+    entry, checksum = _files(key, suffix)
+    if _is_whole(entry, checksum):
+        return entry
+    folder = entry.parent
     try:
         (folder / "work").mkdir(parents=True, exist_ok=True)
         with temporary_folder(folder / "work") as work:

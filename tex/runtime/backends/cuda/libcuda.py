@@ -60,15 +60,20 @@ def count_devices() -> int:
 
 
 @cache
-def major_version() -> int | None:
-    """Find the latest CUDA whose code the driver runs: 11 for any before 12, and None without a driver."""
+def version() -> int | None:
+    """Find the latest CUDA whose code the driver runs, as 12040 for 12.4. Any before 12 counts as 11."""
     try:
         if not hasattr(library(), "cuGetProcAddress_v2"):
-            return 11
-        call("cuDriverGetVersion", byref(version := c_int()))
+            return 11000
+        call("cuDriverGetVersion", byref(number := c_int()))
     except (OSError, DriverError):
         return None
-    return version.value // 1000
+    return number.value
+
+
+def major_version() -> int | None:
+    """Give the first part of `version`, or None without a driver."""
+    return None if (number := version()) is None else number // 1000
 
 
 def too_old_for(part: str) -> DeviceError:
