@@ -151,6 +151,22 @@ def test_a_convolutions_gradients_cost_about_what_it_does(kernel, stride, groups
         assert [type(x) for x in product.children] == [tex.tir.ProducerLoad] * 2
 
 
+@pytest.mark.parametrize("columns", [7, te.var("n")], ids=["constant", "symbolic"])
+def test_an_operand_that_gathers_or_is_a_formula_has_its_gradient_summed_first(columns):
+    T, S, W, Pick = floats(9, 6, name="T"), floats(6, name="S"), floats(6, columns), te.placeholder((20,), "int32")
+    k, pick = te.reduce_axis((0, 6), "k"), np.random.default_rng(1).integers(0, 9, 20, "int32")
+    Y = te.compute((20, columns), lambda i, j: te.sum(T[Pick[i], k] * S[k] * te.tanh(W[k, j]), axis=k), "Y")
+    grads = check_gradient([T, S, W], Y, [(9, 6), (6,), (6, 7)], (20, 7), [(Pick, pick)])
+    stages = [op for op in producers_first([x.op for x in grads]) if op.name == "Y.operand.grad"]
+    assert sorted(int(op.shape[0]) for op in stages) == [6, 20]
+
+
+def test_a_constant_index_gets_one_sum_and_not_one_for_each_element():
+    X, k = floats(5, 8, 3), te.reduce_axis((0, 4), "k")
+    (grad,) = check_gradient([X], te.compute((5, 8), lambda i, j: te.sum(te.sin(X[i, j, 2] * k), axis=k)))
+    assert [op.output(0).ndim for op in producers_first([grad.op]) if getattr(op, "reduce_axis", ())] == [2]
+
+
 def test_without_a_head_it_is_the_jacobian_and_it_can_be_taken_again():
     X, x = floats(3), np.array([1.0, 2, 3])
     Unused, Y = floats(2), te.compute((), lambda: X[0] * X[1] * X[1] * X[2])

@@ -16,10 +16,12 @@ from tex.errors import ExpressionError
 from tex.te.autodiff.derivatives import Flow, flows_into_reads, only_where
 from tex.te.autodiff.gathers import gathered
 from tex.te.autodiff.inverse import preimage
+from tex.te.autodiff.operands import is_summed_first, summed_first
 from tex.te.autodiff.reducers import through_reduction
 from tex.te.autodiff.rules import CustomGradient, step_of
 from tex.te.autodiff.scatters import ScatterAdd, scattered, updates_of
 from tex.te.autodiff.stages import stage_over
+from tex.te.contraction import as_contraction
 from tex.te.declare import as_tensor, compute
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
@@ -187,9 +189,27 @@ class _Backward:
                 continue
             of_term, of_init = through_reduction(op, part, grad)
             where = TRUE if is_fallback(op) else whole.condition  # it stands for the quick way too
-            self._through_value(whole.source[part], Flow(where, of_term), spatial | {x.var: x.dom for x in whole.axis})
+            if where is not TRUE or is_fallback(op) or not self._through_product(op, of_term, spatial):
+                terms = {x.var: x.dom for x in whole.axis}
+                self._through_value(whole.source[part], Flow(where, of_term), spatial | terms)
             if whole.init:
                 self._through_value(whole.init[part], Flow(TRUE, of_init), spatial)
+
+    def _through_product(self, op: ComputeOp, grad: Expr, spatial: Mapping[Var, Range]) -> bool:
+        """Pass on the gradient of a sum of products, if that of either operand is better summed first."""
+        if (found := as_contraction(op)) is None or not found.is_sum_of_products:
+            return False
+        terms, operands = {x.var: x.dom for x in op.reduce_axis}, (found.left, found.right)
+        domains = {var: dom for var, dom in {**spatial, **terms}.items() if var not in self.leading}
+        if not any(summed := [is_summed_first(x, domains, self.active) for x in operands]):
+            return False
+        for operand, other, is_summed in zip(operands, operands[::-1], summed, strict=True):
+            if is_summed:
+                own, name = operand.variables | {*self.leading}, f"{op.name}.operand.grad"
+                self._through_value(operand, *summed_first(grad * other, own, spatial, terms, name))
+            else:
+                self._through_value(operand, Flow(TRUE, grad * other), {**spatial, **terms})
+        return True
 
     def _through_updates(self, result: Tensor, updates: list[ScatterAdd]) -> None:
         leading = {var: Range(ZERO, extent) for var, extent in self.leading.items()}

@@ -51,6 +51,9 @@ def gathered(flow: Flow, found: Preimage, element: Mapping[Var, Expr], name: str
     parts = [x for part in found.conditions for x in conjuncts(simplify(part, facts))]
     strides = [x for x in parts if isinstance(x, EQ) and x.variables.isdisjoint(found.free)]  # as in a 1 × 1 filter's
     found = found._replace(conditions=[x for x in parts if x not in strides])
+    used = {var for x in (*found.values.values(), *found.conditions) for var in x.variables}
+    fixed = {x.a for x in strides} - used  # by a constant index
+    element = {var: extent for var, extent in element.items() if var not in fixed}
     phases = _Phases(element, [*found.values.values()], strides)
     values = {axis: substitute(x, phases.places) for axis, x in found.values.items()}
     conditions = substitute(conjoin(found.conditions), phases.places)
