@@ -71,6 +71,26 @@ def test_an_epilogue_is_in_the_cuda_kernel_of_its_product(arch, staged):
     assert len(func.module.imported_modules[0].kernels) == 1
 
 
+@pytest.mark.parametrize(
+    ("arch", "dtype", "out"), [(80, "float16", None), (90, "float16", None), (90, "int8", "int32")]
+)
+@pytest.mark.parametrize("k", [196, 198, 200])
+def test_cuda_copies_rows_in_the_widest_chunks_that_are_aligned(arch, dtype, out, k):
+    func = jitted(*product(72, 40, k, dtype, "nt", out=out), on(arch))
+    check(func, *operands(72, 40, k, "nt"))
+    row_bytes = k * np.dtype(dtype).itemsize
+    assert ("narrow" in func.config["C.feeds"]) == (row_bytes % 16 != 0 and row_bytes % 4 == 0)
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [(70, "float32"), (90, "float16")])
+@pytest.mark.parametrize("order", [(1, 0, 2), (0, 2, 1), (2, 1, 0)])
+def test_a_transpose_is_in_the_cuda_kernel_of_its_product(arch, dtype, order):
+    inputs, C = product(40, 72, 64, dtype, batch=[3])
+    (a, b), c = operands(40, 72, 64, batch=[3])
+    check(func := jitted(inputs, topi.transpose(C, order), on(arch)), [a, b], c.transpose(order))
+    assert len(func.module.imported_modules[0].kernels) == 1
+
+
 def gathered_rows(k):
     X, Rows, W = (
         te.placeholder((50, 72), "float16"),

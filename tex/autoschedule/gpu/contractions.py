@@ -37,10 +37,10 @@ def schedule_contraction(
     if not anchor.is_whole or not is_regular(anchor.op) or anchor.calls_out:
         return None
     taken = list(_copies_before(anchor, stages))
-    if (product := _product(plan, anchor, taken)) is None:
+    if (product := _product(plan, epilogue, taken)) is None:
         return None
     if more := list(_better_inlined(plan, product, [anchor, *taken], stages)):
-        wider = _product(plan, anchor, taken + more)
+        wider = _product(plan, epilogue, taken + more)
         product, taken = (wider, taken + more) if wider and wider.sizes == product.sizes else (product, taken)
 
     budget = _MOST_GROWTH * sum(map(product.bytes_of, _operands_of(out))) if anchor.may_reassociate else 0
@@ -62,11 +62,9 @@ def schedule_contraction(
     return [*own, *_inline_into_packing(plan, product, method, [anchor, *taken], stages)]
 
 
-def _product(plan: Plan, anchor: Stored, taken: Sequence[Stored]) -> Product | None:
-    s = plan.schedule
-    return find_product(
-        seeing_through(anchor.op, [*(x for x in s.stages if x.is_inlined), *(s[x.tensor] for x in taken)])
-    )
+def _product(plan: Plan, epilogue: Epilogue, taken: Sequence[Stored]) -> Product | None:
+    seen = [*(x for x in plan.schedule.stages if x.is_inlined), *(plan.schedule[x.tensor] for x in taken)]
+    return find_product(seeing_through(epilogue.anchor.op, seen), epilogue.dimensions)
 
 
 def _is_elementwise(x: Stored) -> bool:

@@ -1,6 +1,6 @@
 """The stage in which a product's kernel ends, and which of its loops go with the product's axes.
 
-Usually it reads the element at its own indices. The gradient of a strided convolution has an axis for each phase:
+It reads the element at its own indices, in any order. The gradient of a strided convolution has an axis for each phase:
 
     dX[c, h] = plain[h % 2, c, h // 2] if isnan(G[h % 2, c, h // 2]) else G[h % 2, c, h // 2]
 """
@@ -33,6 +33,12 @@ class Epilogue(NamedTuple):
     @staticmethod
     def in_place(anchor: Stored, last: Stored) -> Epilogue:
         return Epilogue(anchor, last, {}, list(range(len(anchor.op.axis))), [])
+
+    @property
+    def dimensions(self) -> list[int]:
+        """The anchor's dimensions in the order of the last stage's memory. Phases stay where they are."""
+        own = range(len(self.places))
+        return list(own) if self.strides else sorted(own, key=self.places.__getitem__)
 
     def loops(self, plan: Plan) -> list[IterVar]:
         """Give the last stage a loop for each axis of the anchor."""
@@ -82,6 +88,5 @@ def _in_phases(anchor: Stored, last: Stored, indices: Sequence[Poly]) -> Epilogu
             return None
         places.append(place)
         del free[place]
-    keeps_rows = places[-1:] == [len(loops) - 1 - (last.op.axis[-1] in strides)] if places else False
-    is_in_order = keeps_rows if strides else places == sorted(places)
-    return Epilogue(anchor, last, strides, places, []) if is_in_order and not free else None
+    moves_rows = bool(strides) and places[-1] != len(loops) - 1 - (last.op.axis[-1] in strides)
+    return None if free or moves_rows else Epilogue(anchor, last, strides, places, [])

@@ -27,11 +27,13 @@ from tex.tir.gpu.layouts import CHUNK_BYTES
 from tex.tir.node import walk
 
 _MOST_GROWTH = 2  # of a stored matrix, over the tensors that it is made from
+_COPY_SHARE = 0.12  # of a product's time, that the instructions take which copy one operand in chunks of 16 bytes
 _READ_WORK = 8  # instructions for each read of a computed element, with its index and its wait
 
 
 class Way(Enum):
     DIRECT = "direct"  # copied from its tensor
+    NARROW = "narrow"  # likewise, but 8 or 4 bytes at a time, as its runs are aligned only to those
     PACKED = "packed"  # copied from a copy of its tensor, which has another dimension last
     STORED = "stored"  # copied from the whole matrix
     COMPUTED = "computed"
@@ -45,6 +47,7 @@ class Feed(NamedTuple):
     scratch_bytes: int = 0
     dimension: int = -1  # of a packed tensor, that which comes last
     transposes: bool = False  # whether the tensor's memory runs across that dimension
+    chunk_bytes: int = CHUNK_BYTES  # of one copy
 
 
 def choose_feeds(product: Product, chip: Chip, in_pieces: bool) -> list[tuple[Feed, Feed, Orders]]:
@@ -87,26 +90,34 @@ class _Feeder:
             guard, read = copy
             for ends_in_k, axes in self.directions.items():
                 free = [x for x in axes if x.var not in guard.variables and x.dom.extent is not ONE]
-                if not self.in_pieces and (run := self._aligned_run(read, free)):
-                    yield Feed(Way.DIRECT, ends_in_k, Order(run))
+                if not self.in_pieces and (direct := self._direct(read, free, ends_in_k)):
+                    yield direct
                 yield from filter(None, (self._packed(read, x, ends_in_k) for x in free))
         yield from self._stored()
         if not self.in_pieces:
             yield from self._computed()
 
-    def _is_aligned(self, x: Poly) -> bool:
-        return normalize(x.expr() % self.lanes, Facts()).value == 0
+    def _is_aligned(self, x: Poly, chunk_bytes: int = CHUNK_BYTES) -> bool:
+        return normalize(x.expr() % (chunk_bytes // self.itemsize), Facts()).value == 0
 
-    def _aligned_run(self, read: ProducerLoad, axes: Collection[IterVar]) -> tuple[IterVar, ...]:
+    def _direct(self, read: ProducerLoad, axes: Collection[IterVar], ends_in_k: bool) -> Feed | None:
+        for size in (x for x in (CHUNK_BYTES, 8, 4) if x > self.itemsize):
+            if run := self._aligned_run(read, axes, size):
+                cycles = (CHUNK_BYTES // size - 1) * _COPY_SHARE * self._cycles_of_product
+                way = Way.DIRECT if size == CHUNK_BYTES else Way.NARROW
+                return Feed(way, ends_in_k, Order(run), cycles, chunk_bytes=size)
+        return None
+
+    def _aligned_run(self, read: ProducerLoad, axes: Collection[IterVar], chunk_bytes: int) -> tuple[IterVar, ...]:
         """Find the fewest axes that go through neighbours in whole, aligned chunks. There may be none."""
         rest, length, run = self.product.offset_of(read), Poly.number(1), list[IterVar]()
-        while not self._is_aligned(length):
+        while not self._is_aligned(length, chunk_bytes):
             axis = next((x for x in axes if (rest.split(x.var)[0] - length).value == 0), None)
             if axis is None:
                 return ()
             rest = rest.split(axis.var)[1] + length * Poly.of(axis.dom.min)
             length, run = length * Poly.of(axis.dom.extent), [axis, *run]
-        return tuple(run) if self._is_aligned(rest) and not rest.mentions({x.var for x in run}) else ()
+        return tuple(run) if self._is_aligned(rest, chunk_bytes) and not rest.mentions({x.var for x in run}) else ()
 
     def _packed(self, read: ProducerLoad, axis: IterVar, ends_in_k: bool) -> Feed | None:
         tensor, moved = read_tensor(read), [n for n, x in enumerate(read.indices) if axis.var in x.variables]

@@ -67,10 +67,12 @@ class Side:
 class Product:
     """result[batch, rows, columns] = reduce over terms of left and right. The columns run along the result's memory.
 
-    `op` is the reduction with its inlined stages written out, and two axes for each that `groups` splits.
+    `op` is the reduction with its inlined stages written out, with its `dimensions` in that order, and with two axes
+    for each that `groups` splits.
     """
 
     op: ComputeOp
+    dimensions: Sequence[int]
     groups: Mapping[int, int]  # for some dimensions of the result, the size of a group
     left: Side
     right: Side
@@ -113,11 +115,12 @@ class Product:
         return normalize(row_major(read.indices, read_tensor(read).shape), Facts().within_axes(self.op.root_axes))
 
 
-def find_product(declared: ComputeOp) -> Product | None:
+def find_product(declared: ComputeOp, dimensions: Sequence[int]) -> Product | None:
     """Find the largest product in a reduction, if `as_matrices` can make one."""
     if not is_regular(declared):
         return None
-    op = _with_groups(declared, groups := _groups(declared))
+    op = declared.with_body(declared.body, [declared.axis[n] for n in dimensions])
+    op = _with_groups(op, groups := _groups(op))
     assert op.reduction is not None
     (term,), terms = op.reduction.source, [x.var for x in op.reduce_axis]
     for rows, columns in _sides(op):
@@ -130,7 +133,7 @@ def find_product(declared: ComputeOp) -> Product | None:
             guards = conjuncts(op.reduction.condition)
             has_all_terms = not any(x.reads or x.variables & {*_vars(rows), *_vars(columns)} for x in guards)
             is_plain = has_all_terms and Contraction(op, parts[0], parts[1]).is_sum_of_products
-            return Product(op, groups, Side(left.body[0], rows), Side(right.body[0], columns), is_plain)
+            return Product(op, dimensions, groups, Side(left.body[0], rows), Side(right.body[0], columns), is_plain)
     return None
 
 
@@ -195,6 +198,7 @@ def matrix_loops(
     stage: PlannedStage, axes: Sequence[IterVar], product: Product, orders: Orders
 ) -> tuple[list[IterVar], IterVar, IterVar]:
     """Make loops over the batch, the rows and the columns of a stage's loops for the result's `axes`."""
+    axes = [axes[n] for n in product.dimensions]
     parts = [stage.split(x, product.groups[n]) if n in product.groups else [x] for n, x in enumerate(axes)]
     loops = dict(zip(product.op.axis, (x for own in parts for x in own), strict=True))
     groups = product.batch, orders.rows.of(product.left.own), orders.columns.of(product.right.own)

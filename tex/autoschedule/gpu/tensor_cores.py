@@ -239,15 +239,16 @@ def _store_matrix(plan: Plan, matrix: Tensor, transposes: bool, has_pieces: bool
 
 def _fetch(stage: PlannedStage, feed: Feed, threads: int, has_pieces: bool = False) -> None:
     """Have the threads fill a swizzled tile, a chunk each. They follow its rows, or else the memory that they read."""
-    (*_, row, column), lanes = stage.op.axis, CHUNK_BYTES // stage.tensor.dtype.itemsize
-    panel, column = stage.split(column, _CHUNKS * lanes)
+    (*_, row, column), lanes = stage.op.axis, feed.chunk_bytes // stage.tensor.dtype.itemsize
+    chunks = ROW_BYTES // feed.chunk_bytes
+    panel, column = stage.split(column, chunks * lanes)
     chunk, vector = stage.split(column, lanes)
     if feed.way is Way.COMPUTED and feed.transposes:
         turn, row = stage.split(row, WARP)
-        more, chunk = stage.split(chunk, min(threads // WARP, _CHUNKS))
+        more, chunk = stage.split(chunk, min(threads // WARP, chunks))
         turns, together = [turn, panel, more], [chunk, row]
     else:
-        turn, row = stage.split(row, threads // _CHUNKS)
+        turn, row = stage.split(row, threads // chunks)
         turns, together = [turn, panel], [row, chunk]
     pieces = stage.op.axis[:has_pieces]
     stage.reorder(*turns, *together, *pieces, vector)

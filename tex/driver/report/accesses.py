@@ -86,6 +86,8 @@ def _advice_on_banks(buffer: Buffer, requests: list[Request]) -> str:
     steps = np.concatenate([np.diff(x.addresses[0][x.active[0]]) for x in requests])
     if len(steps) and width < 16 and 0 < steps.max() <= 16:
         return f"neighbouring threads are {steps.max() // size} elements apart: vectorize the loop over those"
+    if len(steps) and width == 16 and np.median(steps) == _BANKS * _WORD:
+        return f"call s[{buffer.name}].swizzle()"
     factor, offset = _BANKS * _WORD // size, max(width, _WORD) // size
     pad = f"s[{buffer.name}].storage_align(axis, {factor}, {offset})"
     return f"pad its rows with {pad}; or let neighbouring threads take neighbours, with a vthread for the rest"

@@ -44,6 +44,7 @@ class Dialect:
     # The bodies of float16's conversions, given `a`.
     half_to_float: str = ""
     float_to_half: str = ""
+    float_to_bfloat: str = "{}"  # around the portable body
     pointer: Mapping[str, str] = field(default_factory=dict)  # the qualifier for each scope
     needs: Mapping[str, str] = field(default_factory=dict)  # the line that a file starts with if it uses a dtype
     math_header: str = ""
@@ -130,6 +131,10 @@ CUDA = Dialect(
     rounded_product="__{t}mul_rn",
     half_to_float="return __half2float(a);",
     float_to_half="return __float2half(a);",
+    float_to_bfloat=(
+        "#if __CUDA_ARCH__ >= 800\nunsigned short bits;\n"
+        'asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(a));\nreturn bits;\n#else\n{}\n#endif'
+    ),
     needs={"float16": "#include <cuda_fp16.h>"},
     atomic_add="atomicAdd",
     atomic_sums=(INT32, UINT32, UINT64, FLOAT32, FLOAT64),
@@ -159,6 +164,7 @@ HIP = replace(
     dynamic_shared_declaration="extern __shared__ __attribute__((aligned(32))) unsigned char tex_shared[];",
     sized_shared_declaration="__shared__ __attribute__((aligned(32))) unsigned char tex_shared[{bytes}];",
     shuffle="__{}({})",
+    float_to_bfloat="{}",
     has_tensor_cores=False,
 )
 

@@ -142,6 +142,7 @@ class Helpers:
     def half_conversion(self, source: DType, result: DType) -> str:
         body = self.dialect.float_to_half if result is FLOAT16 else self.dialect.half_to_float
         if BFLOAT16 in (source, result):
-            body = (_TO_BFLOAT if result is BFLOAT16 else _FROM_BFLOAT).replace("BITS", self.type(UINT32))
+            body = self.dialect.float_to_bfloat.format(_TO_BFLOAT) if result is BFLOAT16 else _FROM_BFLOAT
+            body = body.replace("BITS", self.type(UINT32))
         name = f"{short_name(source)}_to_{short_name(result)}"
         return self.function(self.type(result), name, f"{self.type(source)} a", body)
