@@ -45,7 +45,7 @@ bench: $(READY)
 # For a machine with an NVIDIA GPU, whose own Python has PyTorch and the dependencies of tex.
 gpu:
 	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow and not install"
-	TEX_CUDA=gpu PYTHONPATH="$(CURDIR):$$PYTHONPATH" $(PYTHON) benchmarks/gpu.py
+	TEX_CUDA=gpu $(PYTHON) -m benchmarks.gpu
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
