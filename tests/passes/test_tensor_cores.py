@@ -53,6 +53,11 @@ def copied_through_a_fragment(columns=16, is_stored=True, lanes=False):
     return s, [A, B]
 
 
+def test_a_cuda_product_of_fragments_from_two_buffers():
+    a, b = numbers(32, 64, dtype="float16"), numbers(48, 64, dtype="float16")
+    np.testing.assert_array_equal(run(*wmma.product(32, 48, 64), a, b)[1], a.astype("float32") @ b.T)
+
+
 def test_each_cuda_warp_has_fragments_of_its_own():
     func, b = run(*copied_through_a_fragment(20), a := numbers(32, 20))
     np.testing.assert_array_equal(b, a[:, :16])

@@ -114,7 +114,7 @@ def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], epi
         plan[tiled].vectorize(plan[tiled].distribute(i, j, sums))
     else:
         _through_shared_memory(plan, staged, sums, tiling).compute_at(out, block)
-        chunk = _store_rows(plan[out], i, j, lanes, tiling.threads)
+        chunk = _store_rows(plan[out], i, j, min(lanes, CHUNK_BYTES // staged.dtype.itemsize), tiling.threads)
         if fallbacks:  # which test the sums one by one, and so from registers
             own = plan.cache_read(staged, "local", plan.readers_of(staged))
             plan[own].compute_at(out, chunk)

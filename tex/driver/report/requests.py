@@ -13,12 +13,13 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Var
 from tex.tir.external import Address
+from tex.tir.faults import is_rare
 from tex.tir.gpu.instructions import Copy, LoadMatrices, StartCopy
 from tex.tir.gpu.wmma import MatrixCall, WmmaTiles
 from tex.tir.node import walk
 from tex.tir.queries.conditions import evaluated_children
 from tex.tir.queries.kernels import kernel_parts, tag_of
-from tex.tir.stmt import BufferStore, For, IfThenElse, LetStmt, Stmt
+from tex.tir.stmt import NOTHING, BufferStore, For, IfThenElse, LetStmt, Stmt
 
 WARP = 32
 Values = Mapping[Var, Any]  # a number, an array with one for each thread, or None for what depends on data
@@ -107,6 +108,8 @@ def _in_statement(stmt: Stmt, values: Values, active: Any, weight: float) -> Ite
                 inside = active if count is None else active & (step < count)
                 position = None if first is None else first + step
                 yield from _in_statement(body, {**values, var: position}, inside, weight * longest / len(steps))
+        case IfThenElse(_, _, usual) if is_rare(stmt):
+            yield from _in_statement(usual or NOTHING, values, active, weight)
         case IfThenElse(condition, yes, no):
             for branch, wanted in ((yes, True), (no, False)):
                 if branch is not None:

@@ -1,0 +1,45 @@
+"""The inner loops of large products, as NVIDIA's assembler makes them.
+
+The limits are the counts of hand-written kernels with the same tiles, which reach 0.9 of cuBLAS on an H200.
+"""
+
+import pytest
+
+from tests.support.assembly import disassembled, inner_loop
+from tests.support.contractions import convolution, jitted, product, with_gradients
+
+pytestmark = pytest.mark.thorough
+
+
+def main_loop(func, arch, marker):
+    """Find the loop of the product, after checking that no kernel has a spill or a bank conflict."""
+    for kernel in func.module.report():
+        assert kernel.spill_bytes == 0
+        assert {x.conflicts for x in kernel.accesses} <= {1, None}
+    loop = inner_loop(disassembled(func.module, arch), marker)
+    assert not {"LDG", "STG", "STS", "LDS", "LDL", "STL"} & set(loop)
+    print(loop.total(), loop)
+    return loop
+
+
+@pytest.mark.parametrize("order", ["nt", "nn", "tn"])
+def test_wgmma_on_cuda(order):
+    func = jitted(*product(4096, 4096, 4096, "bfloat16", order), "cuda -arch=sm_90")
+    loop = main_loop(func, "90a", "HGMMA")
+    assert (loop["HGMMA"], loop["WARPGROUP.DEPBAR"]) == (4, 1)  # serialized products would each have a wait
+    assert loop.total() <= (139 if order == "nt" else 178)
+
+
+def test_mma_on_cuda():
+    func = jitted(*product(4096, 4096, 4096, "bfloat16", "nt"), "cuda -arch=sm_80", tile="128x128 by 2x2")
+    loop = main_loop(func, 80, "HMMA")
+    assert (loop["HMMA"], loop["LDSM"], loop["LDGSTS"], loop["BAR"]) == (128, 32, 16, 1)
+    assert loop.total() <= 258
+
+
+@pytest.mark.parametrize("which", range(3), ids=["forward", "data", "weights"])
+def test_a_convolution_and_its_gradients_on_cuda(which):
+    inputs, outputs = with_gradients(*convolution(64, 256, 28, 256, 3, layout="nhwc"))
+    loop = main_loop(jitted(inputs, outputs[which], "cuda -arch=sm_90"), "90a", "HGMMA")
+    assert loop["WARPGROUP.DEPBAR"] == 1
+    assert loop.total() <= 200
