@@ -74,6 +74,7 @@ Kind = Literal[
     "divergent-barrier",
     "launch-limit",
     "bad-fragment",
+    "bad-box",
     # Arguments
     "missing-argument",
     "undetermined-variable",

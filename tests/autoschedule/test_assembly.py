@@ -24,10 +24,18 @@ def main_loop(func, arch, marker):
 
 @pytest.mark.parametrize("order", ["nt", "nn", "tn"])
 def test_wgmma_on_cuda(order):
-    func = jitted(*product(4096, 4096, 4096, "bfloat16", order), "cuda -arch=sm_90")
+    func = jitted(*product(4096, 4096, 4096, "bfloat16", order), "cuda -arch=sm_90", copy_engine=False)
     loop = main_loop(func, "90a", "HGMMA")
     assert (loop["HGMMA"], loop["WARPGROUP.DEPBAR"]) == (4, 1)  # serialized products would each have a wait
     assert loop.total() <= (139 if order == "nt" else 178)
+
+
+@pytest.mark.parametrize(("order", "boxes"), [("nt", 2), ("nn", 5), ("tn", 6)])
+def test_the_copy_engine_on_cuda(order, boxes):
+    loop = main_loop(jitted(*product(4096, 4096, 4096, "bfloat16", order), "cuda -arch=sm_90"), "90a", "HGMMA")
+    assert (loop["HGMMA"], loop["WARPGROUP.DEPBAR"], loop["UTMALDG"], loop["BAR"]) == (4, 1, boxes, 1)
+    assert not {"LDGSTS", "FENCE", "MEMBAR"} & set(loop)
+    assert loop.total() <= 117 + 12 * (boxes - 2)  # only one thread runs those of a box
 
 
 def test_mma_on_cuda():

@@ -52,11 +52,11 @@ def machine(monkeypatch, tmp_path):
     return state
 
 
-def families(target="cuda -arch=sm_90"):
-    A, B = te.placeholder((128, 64), "float16", "A"), te.placeholder((64, 64), "float16", "B")
+def families(target="cuda -arch=sm_90", terms=64):
+    A, B = te.placeholder((128, terms), "float16", "A"), te.placeholder((terms, 64), "float16", "B")
     product = tex.jit([A, B], topi.nn.matmul(A, B, out_dtype="float32"), target)
-    result = product(np.ones((128, 64), "float16"), np.ones((64, 64), "float16"))
-    assert (np.asarray(result if isinstance(result, np.ndarray) else result.numpy()) == 64).all()
+    result = product(np.ones((128, terms), "float16"), np.ones((terms, 64), "float16"))
+    assert (np.asarray(result if isinstance(result, np.ndarray) else result.numpy()) == terms).all()
     return [x for kernel in product.module.imported_modules[0].kernels for x in kernel.instructions]
 
 
@@ -81,6 +81,15 @@ def test_plain_cores_remain_if_no_family_works(machine):
     first, second = (str(x.message) for x in caught)
     assert "wgmma.hedge" in first
     assert second.startswith("the mma instructions")
+
+
+def test_threads_copy_if_the_copy_engine_fails(machine, monkeypatch):
+    assert (families(terms=384), machine.tests) == (["wgmma", "tma"], 2)
+    monkeypatch.setattr(self_test.libcuda, "version", lambda: 13990)
+    machine.restart((r"tex_wait_for_boxes\(&.*", ""))
+    with pytest.warns(TexWarning, match="tma instructions failed"):
+        assert families(terms=384) == ["wgmma"]
+    assert self_test.known_failures(Chip.of(90))[-1] == "tma"
 
 
 def test_only_what_would_run_here_is_tested(machine):

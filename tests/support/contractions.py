@@ -53,6 +53,11 @@ def instructions(func):
     return [x for kernel in func.module.imported_modules[0].kernels for x in kernel.instructions if x != "tma"]
 
 
+def tensor_maps(func):
+    """How many operands the copy engine fetches."""
+    return sum(kernel.params.count("tensor_map") for kernel in func.module.imported_modules[0].kernels)
+
+
 def with_gradients(inputs, output):
     """The inputs and the outputs of a graph that also has the gradient of each input of floats."""
     head = te.placeholder(output.shape, output.dtype, "head")

@@ -341,7 +341,7 @@ def cuLaunchKernel(function, gx=0, gy=0, gz=0, bx=0, by=0, bz=0, shared=0, strea
         launches.append(arguments(parameters, table))
     module, name = functions[function]
     program, kernel = emulated.get(name, (None, None))
-    formats = "".join(FORMATS[8 if x == "pointer" else as_dtype(x).itemsize] for x in kernel.params) if kernel else ""
+    formats = "".join(FORMATS.get(x) or FORMATS[as_dtype(x).itemsize] for x in kernel.params) if kernel else ""
     values = arguments(formats, table) if formats else ()
     graph = captures.get(stream)
 
@@ -351,13 +351,23 @@ def cuLaunchKernel(function, gx=0, gy=0, gz=0, bx=0, by=0, bz=0, shared=0, strea
             blocks = [*memory.values(), *pinned.values(), *(graph.live.values() if graph else ())]
             for address in (x for x, kind in zip(values, kernel.params, strict=True) if kind == "pointer"):
                 assert any(0 <= address - x.ctypes.data < x.size for x in blocks), "its memory was freed"
-            args = [struct.pack(*x) for x in zip(formats, values, strict=True)]
+            args = [
+                decoded(x) if kind == "M" else struct.pack(kind, x) for kind, x in zip(formats, values, strict=True)
+            ]
             program.launch(kernel, (gx, gy, gz), (bx, by, bz), shared, args)
 
     return enqueue(stream, run)
 
 
-FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
+FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q", "pointer": "Q", "tensor_map": "M"}
+
+
+def decoded(tensor_map):
+    """Make the emulator's map of one that cuTensorMapEncodeTiled wrote."""
+    dtype, address, shape, strides, box, *_ = tensor_maps[int(tensor_map)]
+    size = max(2 * dtype, 1)
+    columns = ([*x, 0, 0, 0, 0][:5] for x in (shape, [size, *strides], box))
+    return struct.pack("=Q2i5q5q5i12x", address, size, len(shape), *itertools.chain(*columns))
 
 
 def arguments(formats, table):

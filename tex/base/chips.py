@@ -27,6 +27,7 @@ class Chip(NamedTuple):
     memory_rate: float  # bytes in a cycle, when all multiprocessors read global memory
     partitions: int = 4  # equal ones of the registers. A warp's all come from one
     allows_tf32: bool = False  # whether the user lets its tensor cores cut float32 to 11 bits
+    allows_copy_engine: bool = True
 
     @staticmethod
     def of(arch: int, processors: int | None = None) -> Chip:
@@ -51,6 +52,10 @@ class Chip(NamedTuple):
     @property
     def has_background_copies(self) -> bool:
         return self.arch >= 80
+
+    @property
+    def has_copy_engine(self) -> bool:
+        return self.arch >= 90 and self.allows_copy_engine
 
     @property
     def instructions(self) -> tuple[Family, ...]:

@@ -91,6 +91,8 @@ def make_listing(
 ) -> Listing:
     """Generate the source of a program with its comments. With `is_strict`, each knob must take effect."""
     target = backend.target
+    if target.allows_copy_engine:  # no client makes tensor maps
+        target = Target(f"{target} -copy_engine=0")
     graph = CompiledGraph([*program.inputs], [*program.outputs], target, Options(_STEM), config or {}, [])
     if is_strict:
         graph.plan.choices.check_all_were_taken()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tex.base.chips import Chip, Family
+from tex.base.chips import Chip
 from tex.dtype import BFLOAT16, FLOAT32, FLOAT64, UINT8, DType, as_dtype
 from tex.errors import ScheduleError, TargetError
 from tex.runtime.backends.cuda.compiler import arch_number
@@ -13,10 +13,10 @@ from tex.runtime.devices.device_code import check_launch
 from tex.target.gpu.warp_code import alignments
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Expr, IntImm
+from tex.tir.expr import Expr, IntImm, Var
 from tex.tir.external import ExternCall
 from tex.tir.function import PrimFunc
-from tex.tir.gpu.instructions import WarpgroupMma, WarpMma
+from tex.tir.gpu.instructions import StartBox, TensorMap, WarpgroupMma, WarpMma
 from tex.tir.gpu.wmma import WmmaTiles
 from tex.tir.node import find
 from tex.tir.queries.kernels import has_barrier, shared_memory_of
@@ -56,6 +56,10 @@ def has_background_copies(target: Target) -> bool:
     return target.kind.device == "cuda" and ((chip := _chip(target)) is None or chip.has_background_copies)
 
 
+def has_copy_engine(target: Target) -> bool:
+    return target.allows_copy_engine and ((chip := _chip(target)) is None or chip.has_copy_engine)
+
+
 def warp_size(target: Target) -> int:
     """Give the hardware's warp size, which shuffles must suit whatever the options tell schedules."""
     return Target({"kind": target.kind.name} | ({"mcpu": target.mcpu} if target.mcpu else {})).thread_warp_size
@@ -66,8 +70,8 @@ def _shuffles(body: Stmt) -> bool:
 
 
 def _instructions(kernel: Stmt, target: Target) -> tuple[str, ...]:
-    """List the families of instructions that a kernel's products need, and refuse those that the target lacks."""
-    families: dict[Family, None] = {}
+    """List the families of instructions that a kernel needs, and refuse those that the target lacks."""
+    families: dict[str, None] = {}
     for tiles in (x for x in buffers_allocated(kernel) if isinstance(x, WmmaTiles)):
         _check_arch(target, tiles, tiles.dtype, 80 if tiles.dtype is BFLOAT16 else 72 if tiles.dtype.is_integer else 70)
     for x in (x for x in statements(kernel) if isinstance(x, WarpMma | WarpgroupMma)):
@@ -82,6 +86,14 @@ def _instructions(kernel: Stmt, target: Target) -> tuple[str, ...]:
             what, fix = f"{target.arch} has no wgmma for {sums.name}", 'build for sm_90, or use the instruction "mma"'
             raise ScheduleError(what, at=sums.span, fix=fix, kind="bad-fragment")
         families["mma" if isinstance(x, WarpMma) else "wgmma"] = None
+    for tile in (x.to.buffer for x in statements(kernel) if isinstance(x, StartBox)):
+        if not has_copy_engine(target):
+            what, fix = (
+                f"{target} has no copy engine to fill {tile.name}",
+                "build for sm_90 or later, or remove bulk_copy",
+            )
+            raise ScheduleError(what, at=tile.span, fix=fix, kind="bad-box")
+        families["tma"] = None
     return tuple(families)
 
 
@@ -89,6 +101,12 @@ def _check_arch(target: Target, sums: Buffer, dtype: DType, least: int) -> None:
     if (chip := _chip(target)) and chip.arch < least:
         what = f"{target.arch} has no tensor cores for the {dtype} of {sums.name}"
         raise ScheduleError(what, at=sums.span, fix=f"build for sm_{least} or later", kind="bad-fragment")
+
+
+def _kind_of(param: Buffer | Var) -> str:
+    return (
+        "pointer" if isinstance(param, Buffer) else "tensor_map" if isinstance(param, TensorMap) else str(param.dtype)
+    )
 
 
 def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target) -> list[KernelInfo]:
@@ -102,7 +120,7 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
         aligned = {} if target.kind.device == "opencl" else alignments(kernel.body)
         info = KernelInfo(
             name=kernel.name,
-            params=tuple("pointer" if isinstance(x, Buffer) else str(x.dtype) for x in kernel.params),
+            params=tuple(map(_kind_of, kernel.params)),
             has_barrier=has_barrier(kernel.body) or _shuffles(kernel.body) or bool(instructions),
             has_dynamic_shared=bool(shared.dynamic),
             static_shared_bytes=shared.static_bytes,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tex.arith.poly import integer
 from tex.base.chips import Family
 from tex.base.notebook_hooks import notebook_hook
-from tex.errors import ScheduleError, no_attribute, user_line, warn
+from tex.errors import ScheduleError, Span, no_attribute, user_line, warn
 from tex.schedule.groups import Attachment, StageGroup, checked_attachment
 from tex.schedule.hints import ITER_TYPES, Hint, Lookahead, LoopAttrs, Pragma
 from tex.schedule.layouts import StorageLayout
@@ -38,6 +38,7 @@ class Stage(Leaves):
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
         self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = False
+        self.bulk_copy_at: Span | None = None  # the line that gave it to the copy engine
         self.attachment: Attachment | None = None
         self.store_predicate: Expr | None = None
         self.group: StageGroup | None = None
@@ -334,6 +335,14 @@ class Stage(Leaves):
         """Store a shared stage so that neither its rows nor its columns have bank conflicts, 16 bytes at a time."""
         self._check_has_loops("swizzle")
         self.is_swizzled = True
+
+    def bulk_copy(self) -> None:
+        """Have the copy engine fill a shared stage, from sm_90. It is then swizzled, and has no loops to bind.
+
+        The stage must copy a box of a global tensor, with zeros past its edges. Use `pipeline` to fetch it ahead.
+        """
+        self._check_has_loops("bulk_copy")
+        self.is_swizzled, self.bulk_copy_at = True, user_line()
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pad a temporary until a stride is `offset` more than a multiple of `factor`.

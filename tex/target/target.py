@@ -31,7 +31,7 @@ _PROCESSOR = ("mcpu", "march", "mattr", "mtriple", "target", "num-cores")
 _CPU = (*_COMMON, *_PROCESSOR, "opt-level", "mfloat-abi", "system-lib", "mabi", "runtime", "link-params", "fast-math")
 _LIMITS = ("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "thread_warp_size")
 _GPU = (*_COMMON, *_LIMITS, "deterministic")
-_CUDA = (*_GPU, "arch", "registers_per_block", "tf32")
+_CUDA = (*_GPU, "arch", "registers_per_block", "tf32", "copy_engine")
 _KINDS = {
     "c": TargetKind("c", ("cpu",), "cpu", _CPU, ("llvm", "default")),
     "llvm": TargetKind("llvm", ("cpu",), "cpu", _CPU, ("llvm", "default")),
@@ -141,8 +141,13 @@ class Target:
         """Whether automatic schedules may cut the operands of a float32 product to 11 bits."""
         return self._is_on("tf32")
 
-    def _is_on(self, option: str) -> bool:
-        return self.attrs.get(option, "0").lower() not in ("0", "false")
+    @property
+    def allows_copy_engine(self) -> bool:
+        """Whether kernels may use the copy engine. They then take tensor maps, which only tex's launches make."""
+        return self.kind.device == "cuda" and self._is_on("copy_engine", "1")
+
+    def _is_on(self, option: str, default: str = "0") -> bool:
+        return self.attrs.get(option, default).lower() not in ("0", "false")
 
     @property
     def max_num_threads(self) -> int:

@@ -13,7 +13,7 @@ from tex.tir import expr as e, stmt as s
 from tex.tir.buffer import Buffer
 from tex.tir.external import Address, ArrayView, PackedCall
 from tex.tir.function import PrimFunc
-from tex.tir.gpu.instructions import Mma
+from tex.tir.gpu.instructions import CopyBox, Mma
 from tex.tir.node import Node, find, show, walk
 from tex.tir.queries.sharing import name_shared
 
@@ -211,6 +211,10 @@ class _Printer:
                 a, b = self.name(left.buffer), self.name(right.buffer)
                 product = f"{a}{'' if left_ends_in_k else '.T'}, {b}{'.T' if right_ends_in_k else ''}"
                 yield f"{self.name(sums.buffer)} += {family}({product})"
+            case CopyBox(to, source, offset, shape, strides, corner):
+                sizes, steps, place = (", ".join(map(self.expr, x)) for x in (shape, strides, corner))
+                view = f"view({self.name(source.buffer)}, {self.expr(offset)}, shape=[{sizes}], strides=[{steps}])"
+                yield f"{self.name(to.buffer)} = copy_box({view}, corner=[{place}])"
             case s.Instruction():
                 operands = (x for field in stmt.fields() for x in (field if isinstance(field, tuple) else [field]))
                 words = (self.expr(x) if isinstance(x, e.Expr) else repr(x) for x in operands)

@@ -11,6 +11,7 @@ import numpy as np
 import tex
 from tests.runtime.cuda.test_cuda_graphs import called, on_gpu
 from tests.runtime.cuda.test_launch_path import is_refused_after_a_fork, two_kernels
+from tests.schedule.test_copy_engine import check_sums, row_sums
 from tests.support import stand_in_driver
 from tests.support.running import numbers, refused
 from tests.support.stand_in_driver import calls, needs_x86_linux, play, run_alone
@@ -185,6 +186,13 @@ def the_second_build_gets_what_the_copy_engine_cannot_take(driver):
     assert (builds_launched(driver), len(calls("cuTensorMapEncodeTiled"))) == ([0, *[1] * 6], 2)
 
 
+def a_generated_kernel_gets_its_boxes_through_the_driver(driver):
+    func = driver.emulate(tex.build(*row_sums(te.placeholder((te.size_var("m"), 200), name="X")), "cuda"))
+    for rows in 21, 40:
+        check_sums(func, np.arange(rows * 200, dtype="float32").reshape(rows, 200) % 11)
+        assert driver.tensor_maps[-1][2:5] == ([200, rows], [800], [32, 16])
+
+
 def wgmma_is_compiled_for_sm_90a(driver):
     func, (a,) = with_tensor_maps(instructions=("wgmma", "tma")), on_gpu(numbers(40, 48))
     (info,) = func.device_code.kernels
@@ -223,6 +231,7 @@ SCENES = [
     a_packed_function_may_call_on_the_same_stream,
     a_tensor_map_is_encoded_at_each_launch,
     the_second_build_gets_what_the_copy_engine_cannot_take,
+    a_generated_kernel_gets_its_boxes_through_the_driver,
     wgmma_is_compiled_for_sm_90a,
     an_older_runtime_launches_from_python,  # last, as it takes the launcher away
 ]

@@ -165,6 +165,7 @@ class PlannedStage:
     set_scope = _recorded(Stage.set_scope)
     storage_align = _recorded(Stage.storage_align)
     swizzle = _recorded(Stage.swizzle)
+    bulk_copy = _recorded(Stage.bulk_copy)
     pipeline = _recorded(Stage.pipeline)
     mma = _recorded(Stage.mma)
     double_buffer = _recorded(Stage.double_buffer)

@@ -24,7 +24,9 @@ def chip_for(target: Target) -> Chip:
     shared_kb = min(
         chip.shared_kb, (target.attrs.get("max_shared_memory_per_block", 1 << 30) >> 10) + (chip.arch >= 80)
     )
-    return chip._replace(shared_kb=shared_kb, allows_tf32=target.allows_tf32)
+    return chip._replace(
+        shared_kb=shared_kb, allows_tf32=target.allows_tf32, allows_copy_engine=target.allows_copy_engine
+    )
 
 
 def working_instructions(chip: Chip) -> Iterator[Family]:

@@ -58,7 +58,7 @@ def schedule_contraction(
     if not plan.choose(anchor.tensor, "tensor_cores", is_quicker, [False, bool(methods)]):
         on_plain_cores(plan, product, chip, epilogue, budget)
         return own
-    method = on_tensor_cores(plan, product, methods, epilogue)
+    method = on_tensor_cores(plan, product, chip, methods, epilogue)
     return [*own, *_inline_into_packing(plan, product, method, [anchor, *taken], stages)]
 
 

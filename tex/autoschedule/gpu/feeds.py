@@ -2,6 +2,7 @@
 
 The quick way is a copy of 16 bytes at a time, in the background. That needs an operand whose rows or terms are aligned
 runs of its tensor. A kernel before the product can make it so; or the product's threads compute the elements.
+From sm_90, one thread has the copy engine fetch a tile that is a plain box.
 """
 
 from __future__ import annotations
@@ -16,13 +17,20 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import ceil_div, work
+from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.gpu.matrices import Order, Orders, Product, Side
-from tex.autoschedule.gpu.tilings import cycles_of_a_pass
+from tex.autoschedule.gpu.self_test import works
+from tex.autoschedule.gpu.tilings import Tiling, cycles_of_a_pass
 from tex.base.chips import Chip
+from tex.schedule.analysis.reads import unproved_tensors
+from tex.schedule.lower.boxes import as_view
+from tex.schedule.lower.storage import Arrangement
+from tex.schedule.matrices import seeing_through
 from tex.schedule.pieces import PIECES, as_copy
-from tex.te.tensor import read_tensor, reads_in
-from tex.tir.axis import IterVar
-from tex.tir.expr import ONE, Expr, ProducerLoad
+from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
+from tex.tir.axis import IterVar, Range
+from tex.tir.buffer import row_major
+from tex.tir.expr import ONE, ZERO, Expr, ProducerLoad
 from tex.tir.gpu.layouts import CHUNK_BYTES
 from tex.tir.node import walk
 
@@ -173,6 +181,29 @@ class _Feeder:
         return (
             math.prod(self.product.sizes) * (6 if self.in_pieces else 1) / self.chip.tensor_rate / self.chip.processors
         )
+
+
+def uses_copy_engine(plan: Plan, chip: Chip, anchor: Tensor, tile: Tensor, tiling: Tiling, steps: int) -> bool:
+    """Decide on the copy engine for a tile of a product. It has been seen to pay for wgmma, in a full pipeline."""
+    if not chip.has_copy_engine or tiling.family != chip.instructions[0] or not _is_box(plan, tile):
+        return False
+    pays = tiling.family == "wgmma" and steps >= tiling.stages
+    return plan.choose(anchor, "copy_engine", pays, [True, False]) and works("tma", chip)
+
+
+def _is_box(plan: Plan, tile: Tensor) -> bool:
+    s, op = plan.schedule, plan[tile].op
+
+    def offset_of(read: ProducerLoad) -> Expr:
+        stage = s[read_tensor(read)]
+        whole = [Range(ZERO, extent) for extent in read_tensor(read).shape]
+        return row_major(*Arrangement(whole, stage.layout, stage.alignments).apply(read.indices))
+
+    assert isinstance(op, ComputeOp)
+    view = as_view(op := seeing_through(op, [x for x in s.stages if x.is_inlined]), offset_of, Facts())
+    if isinstance(view, str) or not view.is_aligned or view.first[-1].value != 0:
+        return False
+    return not s[read_tensor(view.read)].is_inlined and not unproved_tensors(op)
 
 
 def describe(feeds: Sequence[Feed]) -> str:

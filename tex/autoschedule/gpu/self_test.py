@@ -11,7 +11,7 @@ import threading
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,9 @@ _PATIENCE = 300  # seconds
 _testing = open_in_child(threading.RLock())
 
 
+Tested = Family | Literal["tma"]  # which is the copy engine
+
+
 class _Case(NamedTuple):
     types: tuple[str, str]
     ends_in_k: tuple[bool, bool]
@@ -57,7 +60,7 @@ _CASES = (
 )
 
 
-def works(family: Family, chip: Chip) -> bool:
+def works(family: Tested, chip: Chip) -> bool:
     """Tell whether schedules may use a family, and warn if not. With no such GPU here, nothing is tested."""
     if not (setup := _setup(chip)):
         return True
@@ -71,7 +74,7 @@ def works(family: Family, chip: Chip) -> bool:
 def known_failures(chip: Chip) -> tuple[str, ...]:
     """Name what the verdicts depend on, and the families that have failed so far. This runs no test."""
     setup = _setup(chip)
-    entries = {x: found([x, *setup], ".json") for x in chip.instructions if setup}
+    entries = {x: found([x, *setup], ".json") for x in (*chip.instructions, "tma") if setup}
     return *setup, *(family for family, entry in entries.items() if entry and json.loads(entry.read_text()))
 
 
@@ -84,7 +87,7 @@ def _setup(chip: Chip) -> tuple[str, ...]:
 
 
 @cache
-def _verdict(family: Family, arch: int, setup: tuple[str, ...]) -> tuple[bool, str]:
+def _verdict(family: Tested, arch: int, setup: tuple[str, ...]) -> tuple[bool, str]:
     def write(path: Path) -> None:
         path.write_text(json.dumps(_tried(family, arch)))
 
@@ -100,7 +103,7 @@ def _verdict(family: Family, arch: int, setup: tuple[str, ...]) -> tuple[bool, s
     return (False, warning) if failure else (True, "")
 
 
-def _tried(family: Family, arch: int) -> str:
+def _tried(family: Tested, arch: int) -> str:
     """Say what is wrong with a family, if anything is. This raises if plain cores fail too."""
     with closing(Worker()) as worker, suppress(DeviceError):
         plain = worker.call(_results, None, arch, timeout=_PATIENCE)
@@ -111,7 +114,7 @@ def _tried(family: Family, arch: int) -> str:
     return _compared(family, arch, _results(None, arch))  # a GPU in exclusive mode admits no second process
 
 
-def _compared(family: Family, arch: int, plain: dict[_Case, np.ndarray]) -> str:
+def _compared(family: Tested, arch: int, plain: dict[_Case, np.ndarray]) -> str:
     try:
         wrong = [case for case, result in _results(family, arch).items() if not np.array_equal(result, plain[case])]
     except TexError as error:
@@ -125,7 +128,7 @@ def _brief(error: TexError) -> str:
     return ": ".join(filter(None, [error.what, error.why]))
 
 
-def _results(family: Family | None, arch: int) -> dict[_Case, np.ndarray]:
+def _results(family: Tested | None, arch: int) -> dict[_Case, np.ndarray]:
     """Run each case on small integers, whose sums are exact. With no family, it runs on plain cores."""
     products = {case: _product(case) for case in _CASES if case.least_arch <= arch}
     plan = Plan([out for *_, out in products.values()])
@@ -133,7 +136,8 @@ def _results(family: Family | None, arch: int) -> dict[_Case, np.ndarray]:
         if family is None:
             _on_plain_cores(plan, tensors[-1])
         else:
-            _on_tensor_cores(plan, case, family, *tensors)
+            cores = Chip.of(arch).instructions[0] if family == "tma" else family
+            _on_tensor_cores(plan, case, cores, family == "tma", *tensors)
     function = build(plan.schedule, [x for own in products.values() for x in own], f"cuda -arch=sm_{arch}", name="test")
     random = np.random.default_rng(0)
 
@@ -163,7 +167,7 @@ def _on_plain_cores(plan: Plan, out: Tensor) -> None:
         plan[out].bind(axis, tag)
 
 
-def _on_tensor_cores(plan: Plan, case: _Case, family: Family, a: Tensor, b: Tensor, out: Tensor) -> None:
+def _on_tensor_cores(plan: Plan, case: _Case, family: Family, in_bulk: bool, a: Tensor, b: Tensor, out: Tensor) -> None:
     cache = plan.cache_write(out, "local")
     operands = [plan[plan.cache_read(x, "shared", [cache])] for x in (a, b)]
     i, j = plan[out].op.axis
@@ -177,5 +181,8 @@ def _on_tensor_cores(plan: Plan, case: _Case, family: Family, a: Tensor, b: Tens
     plan[out].distribute(i, j, cache)
     for stage in operands:
         stage.compute_at(cache, step)
-        stage.swizzle()
-        fetch_together(stage, CHUNK_BYTES // a.dtype.itemsize, {"threadIdx.x": warps * WARP})
+        if in_bulk:
+            stage.bulk_copy()
+        else:
+            stage.swizzle()
+            fetch_together(stage, CHUNK_BYTES // a.dtype.itemsize, {"threadIdx.x": warps * WARP})

@@ -17,7 +17,7 @@ from tex.autoschedule.common.graph import ceil_div, work
 from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.autoschedule.gpu.blocks import THREADS, add_partial_sums, in_blocks, split_reduction
 from tex.autoschedule.gpu.epilogues import Epilogue
-from tex.autoschedule.gpu.feeds import Feed, Way, choose_feeds, describe
+from tex.autoschedule.gpu.feeds import Feed, Way, choose_feeds, describe, uses_copy_engine
 from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
 from tex.autoschedule.gpu.tilings import Tiling, Work, tilings
 from tex.base.chips import WARP, Chip, Family
@@ -70,7 +70,7 @@ def find_methods(
     return sorted(methods.values(), key=lambda x: x.cycles)
 
 
-def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], epilogue: Epilogue) -> Method:
+def on_tensor_cores(plan: Plan, product: Product, chip: Chip, methods: Sequence[Method], epilogue: Epilogue) -> Method:
     """Schedule a product and its epilogue by the first of the methods or by that of the knobs."""
     anchor, out = epilogue.anchor.tensor, epilogue.last.tensor
     choose = partial(plan.choose, anchor)
@@ -126,7 +126,11 @@ def on_tensor_cores(plan: Plan, product: Product, methods: Sequence[Method], epi
         plan.paragraph()
         shared = _in_shared_memory(plan, matrix, source, feed, sums, method.in_pieces)
         plan[shared].compute_at(sums, step)
-        _fetch(plan[shared], feed, tiling.threads)
+        steps = ceil_div(product.padded_sizes(method.orders)[-1], depth * tiling.splits)
+        if uses_copy_engine(plan, chip, anchor, shared, tiling, steps):
+            plan[shared].bulk_copy()
+        else:
+            _fetch(plan[shared], feed, tiling.threads)
     if tiling.splits > 1:
         plan.paragraph()
         batch, i, j = matrix_loops(plan[out], epilogue.loops(plan), product, method.orders)

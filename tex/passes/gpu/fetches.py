@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tex.arith.poly import integer
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ZERO, BufferLoad, Expr, IntImm
+from tex.tir.gpu.instructions import CopyBox
 from tex.tir.queries.memory import buffers_read, buffers_written
 from tex.tir.stmt import Barrier, BufferStore, For, ForKind, IfThenElse, SeqStmt, Stmt, map_bodies, parts_of, seq
 
@@ -32,7 +33,7 @@ def around_fetch(stmt: Stmt) -> tuple[tuple[Stmt, ...], Stmt, tuple[Stmt, ...]]:
 def _is_fetch(stmt: Stmt) -> bool:
     """Whether `stmt` only fills shared memory from global memory, so that it may run at any time."""
     if stmt.calls_out or not isinstance(stmt, For | IfThenElse | BufferStore):
-        return False
+        return isinstance(stmt, CopyBox)
     written, read = ({x.scope for x in buffers} for buffers in (buffers_written(stmt), buffers_read(stmt)))
     return written == {"shared"} and read <= {"global"}
 

@@ -15,6 +15,8 @@ registers before the step's work, and store after it.
 Products that run in the background are started before the fetch. Given a third slot they go on into the next step,
 and the fetches run one step less far ahead.
 
+The copy engine's boxes start right after the barrier, and each step then waits for its own.
+
 With a single slot, the next step's part waits in registers. Global memory takes hundreds of cycles to answer, and the
 CUDA compiler starts no load before its own step.
 """
@@ -23,6 +25,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
@@ -30,13 +33,14 @@ from tex.errors import ScheduleError
 from tex.passes.common.context import map_in_context
 from tex.passes.common.simplify import simplify_statements
 from tex.passes.gpu.background_copies import in_background
+from tex.passes.gpu.boxes import Boxes
 from tex.passes.gpu.fetches import around_fetch, through_registers
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, ZERO, Add, BufferLoad, Expr, Index, Min, Select, Sub
-from tex.tir.gpu.instructions import Commit, Wait
+from tex.tir.gpu.instructions import Commit, CopyBox, Wait
 from tex.tir.gpu.layouts import alignment_of
 from tex.tir.node import find, substitute
-from tex.tir.queries.kernels import has_barrier
+from tex.tir.queries.kernels import has_barrier, kernel_parts
 from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written, move_buffers
 from tex.tir.stmt import (
     NOTHING,
@@ -48,6 +52,7 @@ from tex.tir.stmt import (
     Stmt,
     allocate,
     guard,
+    nest,
     parts_of,
     rewrite_statements,
     seq,
@@ -61,27 +66,35 @@ def pipeline_fetches(stmt: Stmt, facts: Facts, most_bytes: int, has_background_c
         return map_in_context(stmt, facts, lambda x, y: pipeline_fetches(x, y, most_bytes, has_background_copies))
     if not any(x.scope == "shared" for x in buffers_allocated(stmt)):
         return stmt
-    pipeliner = _Pipeliner(stmt, most_bytes, has_background_copies)
-    return rewrite_statements(pipeliner.visit(stmt, facts), lambda x: _loads_first(pipeliner.reallocated(x)))
+    return _Pipeliner(stmt, most_bytes, has_background_copies).pipelined(facts)
 
 
 class _Pipeliner:
     def __init__(self, kernel: For, most_bytes: int, has_background_copies: bool) -> None:
         self._kernel, self._has_background_copies = kernel, has_background_copies
         self._slotted: dict[Buffer, Buffer] = {}
+        self._mbarriers: list[Buffer] = []
         sizes = [_slot_bytes(x) for x in buffers_allocated(kernel) if x.scope == "shared"]
         self._room = 0 if None in sizes else most_bytes - sum(filter(None, sizes))
 
-    def reallocated(self, stmt: Stmt) -> Stmt:
-        if not isinstance(stmt, Allocate) or self._slotted.keys().isdisjoint(stmt.buffers):
-            return stmt
-        sizes = (
-            self._slotted[x].size if x in self._slotted else n for x, n in zip(stmt.buffers, stmt.sizes, strict=True)
-        )
-        return Allocate(tuple(self._slotted.get(x, x) for x in stmt.buffers), tuple(sizes), stmt.body)
+    def pipelined(self, facts: Facts) -> Stmt:
+        loops, shared = kernel_parts(self._kernel)
+        assert isinstance(shared, Allocate)
+        facts = reduce(lambda known, x: known.within(x.loop_var, x.min, x.extent), loops, facts)
+        body = rewrite_statements(self._visit(shared.body, facts), self._in_its_own_step)
+        buffers = [self._slotted.get(x, x) for x in (*shared.buffers, *self._mbarriers)]
+        known = dict(zip(shared.buffers, shared.sizes, strict=True))
+        return nest(loops, Allocate(tuple(buffers), tuple(known.get(x, x.size) for x in buffers), body))
 
-    def visit(self, stmt: Stmt, facts: Facts) -> Stmt:
-        stmt = map_in_context(stmt, facts, self.visit)
+    def _in_its_own_step(self, stmt: Stmt) -> Stmt:
+        return self._boxes([stmt], 1).at_once() if isinstance(stmt, CopyBox) else _loads_first(stmt)
+
+    def _boxes(self, copies: Sequence[CopyBox], slots: int) -> Boxes:
+        self._mbarriers.append((boxes := Boxes(copies, slots)).mbarriers)
+        return boxes
+
+    def _visit(self, stmt: Stmt, facts: Facts) -> Stmt:
+        stmt = map_in_context(stmt, facts, self._visit)
         if not isinstance(stmt, For) or stmt.level or not has_barrier(stmt):
             return stmt
         before, fetch, rest = around_fetch(stmt.body)
@@ -135,7 +148,15 @@ class _Pipeliner:
             last.insert(0, finish := awaited[0])
             awaited = [finish.replace(pending=1), *(_after(finish, x) for x in awaited[1:])]
 
-        parts = {x: in_background(x, inside) if self._has_background_copies else None for x in parts_of(in_slot(fetch))}
+        fetches = parts_of(in_slot(fetch))
+        if bulk := [x for x in fetches if isinstance(x, CopyBox)]:
+            engine, number = self._boxes(bulk, slots), Sub(var, loop.min)
+            opening, boxes, landing = engine.opening, engine.start(number), engine.wait(number)
+            last += [engine.closing] if last and isinstance(last[-1], Barrier) else [first, engine.closing]
+        else:
+            opening = boxes = landing = NOTHING
+        by_threads = (x for x in fetches if not isinstance(x, CopyBox))
+        parts = {x: in_background(x, inside) if self._has_background_copies else None for x in by_threads}
         copies, others = seq(filter(None, parts.values())), seq(x for x, copy in parts.items() if copy is None)
         arrays, loads, stores = (None if started else through_registers(others)) or ([], NOTHING, others)
         commit, wait = (Commit("copies"), Wait("copies", ahead - 1)) if copies is not NOTHING else (NOTHING, NOTHING)
@@ -145,9 +166,11 @@ class _Pipeliner:
             steps = [in_slot(seq(started)), *early, later(stores), in_slot(seq(awaited))]
         else:
             steps = [*early, in_slot(seq(awaited)), later(stores)]
-        step = seq([wait, Barrier(tuple(dict.fromkeys(protected))), allocate(arrays, seq(steps))])
-        prologue = seq([guard(LT(var, loop.end), seq([copies, others])), commit])
-        return seq([For(var, loop.min, integer(ahead), ForKind.UNROLLED, prologue), loop.replace(body=step), *last])
+        barrier = Barrier(tuple(dict.fromkeys(protected)))
+        step = seq([wait, barrier, later(boxes), landing, allocate(arrays, seq(steps))])
+        fill = seq([guard(LT(var, loop.end), seq([boxes, copies, others])), commit])
+        prologue = For(var, loop.min, integer(ahead), ForKind.UNROLLED, fill)
+        return seq([opening, prologue, loop.replace(body=step), *last])
 
 
 def _around_products(work: Sequence[Stmt]) -> tuple[list[Stmt], list[Stmt]]:

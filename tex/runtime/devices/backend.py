@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tex.runtime.devices.device import Device
     from tex.runtime.devices.device_code import Launcher
 
+SECOND_BUILD = "#define TEX_UNALIGNED\n"  # begins the source for arrays that start just anywhere
+
 Dim3 = tuple[int, int, int]
 
 

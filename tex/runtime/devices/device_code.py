@@ -145,7 +145,7 @@ def checked_arguments(
 def _suits_copy_engine(tensor_map: bytes) -> bool:
     address, _, rank, *layout = _TENSOR_MAP.unpack_from(tensor_map)
     shape, strides = layout[:rank], layout[5:][1:rank]
-    return min(shape) > 0 and not any(x % _WIDEST_COPY for x in (address, *strides))
+    return all(0 < x < 1 << 31 for x in shape) and not any(x % _WIDEST_COPY for x in (address, *strides))
 
 
 def _launch(number: int, size_array: Any, pointers: Any) -> int:

@@ -13,7 +13,7 @@ from tex.dtype import as_dtype
 from tex.errors import ArgumentError, warn
 from tex.runtime.backends.cuda import compiler
 from tex.runtime.backends.cuda.architectures import default_arch, fitting_arch
-from tex.runtime.devices.backend import Backend, DeviceProgram, KernelInfo, Limits
+from tex.runtime.devices.backend import SECOND_BUILD, Backend, DeviceProgram, KernelInfo, Limits
 from tex.runtime.files import AnyPath, as_path, write
 from tex.runtime.toolchain.manifest import bad_file, digest, seal
 
@@ -75,7 +75,7 @@ class DeviceModule:
     def program_for(self, backend: Backend, is_aligned: bool = True) -> DeviceProgram:
         """Load the kernels on a device. Arrays that start just anywhere take a second build, without wide copies."""
         if (key := (backend, is_aligned)) not in self._programs:
-            source, ptx = (self._source, self._ptx) if is_aligned else (f"#define TEX_UNALIGNED\n{self._source}", "")
+            source, ptx = (self._source, self._ptx) if is_aligned else (SECOND_BUILD + self._source, "")
             self._programs[key] = backend.load_either(source, ptx, self.kernels, self._arch_for(self._arch))
         return self._programs[key]
 

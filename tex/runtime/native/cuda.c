@@ -112,7 +112,7 @@ static int is_within_limits(const cuda_launcher *launcher, const cuda_kernel *ke
 static int suits_copy_engine(const tex_tensor_map *tensor) {
   int64_t bits = (int64_t)(uintptr_t)tensor->address;
   for (int d = 0; d < tensor->rank; ++d) {
-    if (tensor->shape[d] < 1) return 0;
+    if (tensor->shape[d] < 1 || tensor->shape[d] > INT32_MAX) return 0;
     if (d) bits |= tensor->strides[d];
   }
   return bits % WIDEST_COPY == 0;

@@ -122,6 +122,8 @@ class _Inference:
         whole = [axis.dom for axis in stage.op.axis]
         if stage.parent is None and (stage.is_result or (stage.scan is None and _has_fused_cache(stage))):
             return whole if stage.scan is None else [Range(stage.scan.scan_axis.var, ONE), *whole[1:]]
+        if not stage.is_inside_loops and any(x.stage.bulk_copy_at for x in stage.readers):
+            return whole  # so that its strides are those that it was declared with
         if (found := as_operand(stage)) is not None:
             known = self.bounds[reader := found[0]]
             return operand_region(reader, known.loops, known.outside, found[1], outside)

@@ -20,6 +20,7 @@ from tex.schedule.hybrid.scatters import with_atomics
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.loops import Point
 from tex.schedule.lower.bounds import Bounds
+from tex.schedule.lower.boxes import copy_box
 from tex.schedule.lower.checked_accesses import Checks
 from tex.schedule.lower.launches import within_threads
 from tex.schedule.lower.long_sums import carry, carry_nothing, choose_blocks, float32_sums, in_blocks, take_back
@@ -131,6 +132,8 @@ class _StageNest:
         self._is_operand = as_operand(stage) is not None  # which has zeros where its tile leaves its tensor
 
     def build(self) -> Stmt:
+        if (span := self.stage.stage.bulk_copy_at) is not None:
+            return copy_box(self.stage, self.bounds, self.storage, self.nest.facts, span)
         if self.stage.stage.tile_on_tensor_cores is not None:
             return self._on_tensor_cores()
         if tensorized := [place for place, leaf in enumerate(self.loops.leaves) if leaf in self.stage.stage.intrinsics]:

@@ -26,7 +26,7 @@ from tex.tir.gpu.layouts import ROW_BYTES, Distributed, Swizzled
 
 
 @dataclass
-class _Arrangement:
+class Arrangement:
     """The steps from a tensor's indices to those of its memory."""
 
     region: Sequence[Range]  # what the memory holds
@@ -60,25 +60,25 @@ class Storage:
         arguments: Mapping[Tensor, Buffer],
     ) -> None:
         self.arguments, self.buffers = arguments, dict(arguments)
-        self._arrangements = {x: _Arrangement(_whole(x), schedule.layout_of(x)) for x in arguments}
+        self._arrangements = {x: Arrangement(_whole(x), schedule.layout_of(x)) for x in arguments}
         composites = program.composites
         self._homes = {
             x: home for root in composites if isinstance(root.op, ScanOp) for x, home in root.op.parts.items()
         }
         for root in composites:
             for tensor in root.origin_op.outputs:
-                self._add(tensor, _Arrangement(_whole(tensor)))
+                self._add(tensor, Arrangement(_whole(tensor)))
         plain = {x for root in composites for x in root.op.input_tensors}  # external code knows of no other order
         for placed, known in bounds.items():
             region, layout = list(known.loops.region.values()), placed.stage.layout
             for tensor in placed.tensors:
-                arrangement = _Arrangement(region, matrix=_matrix_of(placed))
+                arrangement = Arrangement(region, matrix=_matrix_of(placed))
                 if tensor not in plain:
                     arrangement.layout = layout and replace(layout, is_exact=False)
                     arrangement.alignments = placed.stage.alignments
                 self._add(tensor, arrangement, placed)
 
-    def _add(self, tensor: Tensor, arrangement: _Arrangement, placed: Placed | None = None) -> None:
+    def _add(self, tensor: Tensor, arrangement: Arrangement, placed: Placed | None = None) -> None:
         if tensor not in self.arguments and tensor not in self._homes:
             _, shape = arrangement.apply([ZERO] * tensor.ndim)
             shape += map(integer, tensor.dtype.lane_shape)

@@ -16,6 +16,7 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, IntImm, StringImm, Var, cast
 from tex.tir.external import ArrayView, PackedCall
 from tex.tir.function import PrimFunc
+from tex.tir.gpu.instructions import TensorMap
 from tex.tir.node import find
 from tex.tir.queries.memory import buffers_written
 from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, Launch, Stmt, statements
@@ -151,6 +152,17 @@ class _HostPrinter(VectorPrinter):
         value = self.bare(cast(x, FLOAT32) if x.dtype.is_float and x.dtype.bits == 16 else x)  # which may be its bits
         return f".{'real' if widest.is_float else 'integer'} = {value}, .dtype = {widest.code:#x}, .ndim = -1"
 
+    def _tensor_map(self, tensor: TensorMap) -> Iterator[str]:
+        itemsize, rank = tensor.source.dtype.itemsize, len(tensor.box)
+        lines, numbers = self.prepare(tensor.offset, *tensor.shape[::-1], *(x * itemsize for x in tensor.strides[::-1]))
+        offset, *layout = (self.bare(x).text for x in numbers)
+        arrays = (f"{{{', '.join(map(str, x))}}}" for x in (layout[:rank], layout[rank:], tensor.box[::-1]))
+        fields = [f"&{self.names[tensor.source]}[{offset}]", str(itemsize), str(rank), *arrays]
+        yield from [
+            *lines,
+            *listed(f"const tex_tensor_map {self.names.declare(tensor, tensor.name)} = {{", fields, "};"),
+        ]
+
     def loop_hint(self, loop: For) -> str:
         """Keep GCC from unrolling a short loop over a large tile, as what the copies share takes its registers."""
         sums = [x for x in statements(loop.body) if isinstance(x, BufferStore) and x.buffer.dtype.lanes > 1]
@@ -165,6 +177,7 @@ class _HostPrinter(VectorPrinter):
         if not isinstance(stmt, Launch):
             yield from super().statement(stmt)
             return
+        yield from (line for arg in stmt.args if isinstance(arg, TensorMap) for line in self._tensor_map(arg))
         callee, args = self.callees[stmt.function], [self.names[arg] for arg in stmt.args]
         lines, sizes = self.prepare(*stmt.sizes)
         texts = [self.bare(size).text for size in sizes]

@@ -14,12 +14,12 @@ from tex.target.c.dialects import Dialect
 from tex.target.c.helpers import Helpers
 from tex.target.c.names import identifier
 from tex.target.c.printer import indented, listed
-from tex.target.gpu import ptx
+from tex.target.gpu import copy_engine, ptx
 from tex.target.gpu.warp_code import WarpPrinter, alignments
 from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm, ThreadVar, Var
 from tex.tir.function import PrimFunc
-from tex.tir.gpu.instructions import WarpgroupMma
+from tex.tir.gpu.instructions import StartBox, TensorMap, WarpgroupMma
 from tex.tir.gpu.layouts import alignment_of
 from tex.tir.queries.kernels import has_barrier, kernel_parts, shared_memory_of
 from tex.tir.queries.memory import buffers_written, foreign_loads
@@ -34,6 +34,12 @@ def _exchanges_globally(body: Stmt) -> bool:
     return any(load.buffer in written for load in foreign_loads(body))
 
 
+def _products_read_what_threads_write(body: Stmt) -> bool:
+    parts = statements(body)
+    operands = {y.buffer for x in parts if isinstance(x, WarpgroupMma) for y in (x.left, x.right)}
+    return not operands <= {x.to.buffer for x in parts if isinstance(x, StartBox)}
+
+
 class Standalone(NamedTuple):
     """What the source says of a kernel's launch, for a client that has no host code."""
 
@@ -45,7 +51,7 @@ class Standalone(NamedTuple):
 class KernelPrinter(WarpPrinter):
     changing_indices: Sequence[Var] = ()  # the hardware's, which cannot be declared as constants
     _fences_global = False  # at every barrier, as one that was placed for shared memory spares a later one
-    _publishes = False  # likewise: whether products read shared memory by themselves, which takes a fence
+    _publishes = False  # likewise: whether what threads write takes a fence, for products that read it by themselves
 
     def __init__(self, helpers: Helpers, standalone: Standalone | None = None, shared_alignment: int = 0) -> None:
         super().__init__(helpers)
@@ -60,7 +66,7 @@ class KernelPrinter(WarpPrinter):
         loops, body = kernel_parts(function.body)
         shared = shared_memory_of(function.body)
         self._alignments = alignments(body)
-        self._publishes = any(isinstance(x, WarpgroupMma) for x in statements(body))
+        self._publishes = _products_read_what_threads_write(body)
         self._fences_global = has_barrier(body) and _exchanges_globally(body)
         yield from self.header(function, loops, body, shared)
         yield from self.standalone.comments
@@ -69,6 +75,9 @@ class KernelPrinter(WarpPrinter):
 
     def header(self, function: PrimFunc, loops: Sequence[For], body: Stmt, shared: SharedMemory) -> Iterator[str]:
         params = self.parameters(function, buffers_written(body))
+        for n, x in enumerate(function.params):
+            if isinstance(x, TensorMap):
+                params[n] = f"const __grid_constant__ {copy_engine.tensor_map(self.helpers)} {self.names[x]}"
         if shared.dynamic and self.dialect.dynamic_shared_parameter and not self.standalone.shared_bytes:
             params.append(self.dialect.dynamic_shared_parameter)
         block = [loop.extent for loop in loops if loop.level == "threadIdx"]

@@ -28,8 +28,12 @@ _DESCRIPTOR = """\
 return {}(start) >> 4 & 0x3fff | (panel_bytes ? panel_bytes >> 4 : 1) << 16 | 64ull << 32 | 1ull << 62;"""
 
 
-def _shared_address(helpers: Helpers) -> str:
+def shared_address(helpers: Helpers) -> str:
     return helpers.function("unsigned", "tex_shared_address", "const void *p", "return __cvta_generic_to_shared(p);")
+
+
+def zero(dtype: DType) -> str:
+    return "__float2half(0)" if dtype is FLOAT16 else "0"
 
 
 def start_copy(helpers: Helpers, dtype: DType, count: int, otherwise: str) -> str:
@@ -38,11 +42,11 @@ def start_copy(helpers: Helpers, dtype: DType, count: int, otherwise: str) -> st
     body = _START_COPY.format(
         cache="cg" if nbytes == 16 else "ca",
         bytes=nbytes,
-        address=_shared_address(helpers),
+        address=shared_address(helpers),
         size=dtype.itemsize,
         count=count,
         otherwise=otherwise,
-        zero="__float2half(0)" if dtype is FLOAT16 else "0",
+        zero=zero(dtype),
     )
     params = f"{element} *to, const {element} *from, int valid"
     return helpers.function("void", f"start_copy{count}_{short_name(dtype)}", params, body)
@@ -78,7 +82,7 @@ def pin(helpers: Helpers, dtype: DType, count: int) -> str:
 
 def load_matrices(helpers: Helpers, transposes: bool) -> str:
     name, suffix = ("tex_load_transposed", ".trans") if transposes else ("tex_load_matrices", "")
-    body = _LOAD_MATRICES.format(suffix, _shared_address(helpers))
+    body = _LOAD_MATRICES.format(suffix, shared_address(helpers))
     return helpers.function("void", name, "unsigned *to, const void *row", body)
 
 
@@ -88,8 +92,8 @@ def warp_mma(helpers: Helpers, sums: DType, operands: Sequence[str]) -> str:
     depth, types = STEP_BYTES // left.itemsize, f"{_types(sums, left, right)}.{_sums_type(sums)}"
 
     def instruction(rows: int, terms: int, d: Sequence[int], a: Sequence[int], b: Sequence[int]) -> str:
-        own = _group(0, len(d))
-        places = f"{own}, {_group(len(d), len(a))}, {_group(len(d) + len(a), len(b))}, {own}"
+        own = group(0, len(d))
+        places = f"{own}, {group(len(d), len(a))}, {group(len(d) + len(a), len(b))}, {own}"
         outputs = ", ".join(f'"+{_letter(sums)}"(d[{n}])' for n in d)
         inputs = ", ".join([*(f'"r"(a[{n}])' for n in a), *(f'"r"(b[{n}])' for n in b)])
         name = f"mma.sync.aligned.m{rows}n8k{terms}.row.col.{types}"
@@ -107,7 +111,7 @@ def warp_mma(helpers: Helpers, sums: DType, operands: Sequence[str]) -> str:
 
 
 def descriptor(helpers: Helpers) -> str:
-    body = _DESCRIPTOR.format(_shared_address(helpers))
+    body = _DESCRIPTOR.format(shared_address(helpers))
     return helpers.function("unsigned long long", "tex_descriptor", "const void *start, int panel_bytes", body)
 
 
@@ -130,7 +134,7 @@ def _statement(instruction: str) -> str:
     return f'asm volatile("{instruction};" ::: "memory");'
 
 
-def _group(first: int, count: int) -> str:
+def group(first: int, count: int) -> str:
     return "{" + ", ".join(f"%{n}" for n in range(first, first + count)) + "}"
 
 

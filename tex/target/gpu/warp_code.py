@@ -9,17 +9,22 @@ from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT32, DType
 from tex.errors import TargetError
 from tex.target.c.helpers import short_name
 from tex.target.c.printer import Printer, call
-from tex.target.gpu import ptx
+from tex.target.gpu import copy_engine, ptx
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr, StringImm
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     BeginProducts,
+    CloseMbarriers,
     Commit,
     Copy,
+    ExpectBytes,
     LoadMatrices,
+    OpenMbarriers,
+    StartBox,
     StartCopy,
     Wait,
+    WaitForBoxes,
     WarpgroupMma,
     WarpMma,
     WarpShuffle,
@@ -83,6 +88,17 @@ class WarpPrinter(Printer):
                 yield call(name, *pointers, self.bare(valid))
             case Copy(to, _, count):
                 yield self.copy(to.buffer.dtype, count, *pointers)
+            case OpenMbarriers(_, count):
+                yield call(copy_engine.open_mbarriers(helpers), *pointers, count)
+            case ExpectBytes(_, nbytes):
+                yield call(copy_engine.expect_bytes(helpers), *pointers, nbytes)
+            case StartBox(to, tensor, corner):
+                name = copy_engine.start_box(helpers, to.buffer.dtype, tensor.box)
+                yield call(name, pointers[0], *map(self.bare, (tensor, *corner)), pointers[1])
+            case WaitForBoxes(_, parity):
+                yield call(copy_engine.wait_for_boxes(helpers), *pointers, self.bare(parity))
+            case CloseMbarriers(_, count):
+                yield call(copy_engine.close_mbarriers(helpers), *pointers, count)
             case Commit(queue):
                 yield call(ptx.commit(helpers, queue))
             case Wait(queue, pending, sums):

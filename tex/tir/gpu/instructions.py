@@ -10,7 +10,7 @@ from typing import Literal
 
 from tex.base.chips import Family
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, Expr
+from tex.tir.expr import ZERO, Expr, Var
 from tex.tir.external import Address, ExternCall
 from tex.tir.stmt import Instruction
 
@@ -36,6 +36,69 @@ class StartCopy(Copy):
     """A copy from global to shared memory, in the background. It reads the first `valid` elements, and adds zeros."""
 
     valid: Expr
+
+
+class CopyBox(Instruction):
+    """A copy that fills a swizzled buffer with the `box` at `corner` in a view of `source`, and with zeros outside it.
+
+    The view starts at `offset`, and is the same in all blocks. All the threads of a block make the copy together, as
+    they do the five statements that it turns into.
+    """
+
+    to: Address
+    source: Address
+    offset: Expr
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    corner: tuple[Expr, ...]
+    box: tuple[int, ...]
+
+
+class TensorMap(Var):
+    """The parameter by which a kernel knows such a view. The host makes it, so no pass sees these fields."""
+
+    source: Buffer
+    offset: Expr
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    box: tuple[int, ...]  # of one panel
+
+
+class OpenMbarriers(Instruction):
+    """Make `count` mbarriers. No thread may wait for them before the next barrier."""
+
+    first: Address
+    count: int
+
+
+class ExpectBytes(Instruction):
+    """Begin a phase of an mbarrier, which ends once boxes of so many bytes have landed."""
+
+    full: Address
+    nbytes: int
+
+
+class StartBox(Instruction):
+    """Have the copy engine fill one panel in the background. A barrier must stand between this and its wait."""
+
+    to: Address
+    tensor: TensorMap
+    corner: tuple[Expr, ...]
+    full: Address
+
+
+class WaitForBoxes(Instruction):
+    """Wait for the end of a phase, whose number has this `parity`."""
+
+    full: Address
+    parity: Expr
+
+
+class CloseMbarriers(Instruction):
+    """Give up the memory of mbarriers. A barrier must stand between their last wait and this."""
+
+    first: Address
+    count: int
 
 
 class Commit(Instruction):

@@ -32,4 +32,4 @@ def fitting_arch(kernels: Sequence[KernelInfo], arch: str, device: str = "") -> 
 
 
 def _families(arch: int) -> set[str]:
-    return {*Chip.of(arch).instructions, *(["tma"] if arch >= _HOPPER else [])}
+    return {*(chip := Chip.of(arch)).instructions, *(["tma"] if chip.has_copy_engine else [])}

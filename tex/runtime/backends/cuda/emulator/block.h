@@ -62,6 +62,7 @@ typedef struct tex_instructions {
   void (*fence_proxy)(tex_block *);
 
   void (*init_mbarrier)(tex_block *, unsigned mbarrier, unsigned count);
+  void (*invalidate_mbarrier)(tex_block *, unsigned mbarrier);
   void (*fence_mbarriers)(tex_block *);
   void (*arrive)(tex_block *, unsigned mbarrier, unsigned expected_bytes);
   int (*try_wait)(tex_block *, unsigned mbarrier, unsigned parity);

@@ -37,6 +37,13 @@ static void init_mbarrier(tex_block *block, unsigned address, unsigned count) {
   *(mbarrier *)append(m, &m->mbarriers, sizeof(mbarrier)) = (mbarrier){++m->time, m->turn, count, count};
 }
 
+static void invalidate_mbarrier(tex_block *block, unsigned address) {
+  machine *m = machine_of(block);
+  const mbarrier *b = mbarrier_at(m, address);
+  require(m, b->missing == b->count && !b->bytes, "an mbarrier is invalidated in the middle of a phase");
+  memset(shared_at(m, address, 8), 0, 8);
+}
+
 static void fence_mbarriers(tex_block *block) { machine_of(block)->mbarriers_fenced = ++machine_of(block)->time; }
 
 /* Ends the phase if it is complete. Whoever waits for any mbarrier then tries again. */

@@ -25,7 +25,7 @@ from tex.runtime.backends.cuda.emulator.source import SLOT_BYTES, as_cpp, file_t
 from tex.runtime.backends.cuda.emulator.tensor_maps import check_tensor_map
 from tex.runtime.call.callbacks import take_error
 from tex.runtime.call.library import Library, ffi, native
-from tex.runtime.devices.backend import Backend, DeviceProgram, Dim3, KernelInfo, Limits, Log
+from tex.runtime.devices.backend import SECOND_BUILD, Backend, DeviceProgram, Dim3, KernelInfo, Limits, Log
 from tex.runtime.toolchain.linking import find_compiler
 from tex.runtime.toolchain.system import system
 
@@ -137,13 +137,14 @@ class EmulatedProgram(DeviceProgram):
         self._library = Library(find_compiler("c++").shared_library(text, flags))
         self._limits, self._as_fibers = limits, {kernel.name: kernel.has_barrier for kernel in kernels}
         self._entries = {kernel.name: self._library.function(f"tex_run_{kernel.name}", "void *") for kernel in kernels}
+        self._uses_copy_engine = not source.startswith(SECOND_BUILD)
         self._launch, self._parallel_for = _launcher(), native().tex_parallel_for
 
     def launch(self, kernel: KernelInfo, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[bytes]) -> None:
         if math.prod(block) > self._limits.threads or shared_bytes > self._limits.shared_bytes:
             raise InternalError(f"a launch of {kernel.name} is beyond the device's limits, and was not refused")
         for kind, value in zip(kernel.params, args, strict=True):
-            if kind == "tensor_map":
+            if kind == "tensor_map" and self._uses_copy_engine:
                 check_tensor_map(value, _label(kernel))
         slots = b"".join([value.ljust(SLOT_BYTES, b"\0") for value in args])
         entry, as_fibers = self._entries[kernel.name], self._as_fibers[kernel.name]

@@ -96,6 +96,7 @@ _plain(r"bar(?:\.cta)?\.sync|barrier(?:\.cta)?\.sync\.aligned", _ALL, "a b", "te
 _plain(rf"fence\.proxy\.async(?:\.{_SHARED})?", _since(90), "", "tex_do(fence_proxy);")
 _plain(r"fence\.mbarrier_init\.release\.cluster", _since(90), "", "tex_do(fence_mbarriers);")
 _plain(rf"mbarrier\.init\.{_SHARED}\.b64", _since(80), "[at] count", "tex_do(init_mbarrier, {at}, {count});")
+_plain(rf"mbarrier\.inval\.{_SHARED}\.b64", _since(80), "[at]", "tex_do(invalidate_mbarrier, {at});")
 _plain(rf"mbarrier\.arrive{_MBARRIER}", _since(80), "state [at]", "tex_do(arrive, {at}, 0);")
 _plain(rf"mbarrier\.arrive\.expect_tx{_MBARRIER}", _since(90), "state [at] bytes", "tex_do(arrive, {at}, {bytes});")
 _plain(

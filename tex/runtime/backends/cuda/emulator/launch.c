@@ -119,7 +119,7 @@ static int run_as_loops(const void *closure, int64_t begin, int64_t end) {
 static const tex_instructions instructions = {
     refuse, shared_address, sync_some,
     start_copy, commit_copies, wait_for_copies, fence_proxy,
-    init_mbarrier, fence_mbarriers, arrive, try_wait, start_box,
+    init_mbarrier, invalidate_mbarrier, fence_mbarriers, arrive, try_wait, start_box,
     load_matrices, multiply, fence_products, start_product, commit_products, wait_for_products,
 };
 
