@@ -12,6 +12,7 @@ import pytest
 
 import tex
 from tests.support import ROOT
+from tests.support.contractions import on
 from tests.support.running import refused
 from tex import te, topi, tune
 from tex.graph.compile import compile_graph
@@ -250,6 +251,20 @@ def test_workers_of_a_data_loader(torch, start):
 def test_another_target_takes_tensors_from_the_host(torch, target, built):
     agree(torch, tex.torch.op(product, target=target), torch.matmul, *matrices(torch))
     assert [f.target.kind.device for f in built] == [target] * 2
+
+
+def test_cuda_follows_the_switches_of_pytorch(torch, built):
+    op, a = tex.torch.op(product, target=on(80)), torch.full((64, 64), 1 + 2.0**-15)
+    assert torch.equal(op(a, torch.eye(64)), a)
+    try:
+        torch.set_float32_matmul_precision("high")
+        torch.use_deterministic_algorithms(True)
+        assert torch.equal(op(a, torch.eye(64)), torch.ones(64, 64))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.use_deterministic_algorithms(False)
+    assert torch.equal(op(a, torch.eye(64)), a)
+    assert [(f.target.allows_tf32, f.target.is_deterministic) for f in built] == [(False, False), (True, True)]
 
 
 @pytest.mark.gpu

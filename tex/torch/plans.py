@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from tex.frontend.operators.functions import MOST_KEPT, TensorFunction
@@ -14,6 +15,7 @@ from tex.runtime.devices.device import Device
 from tex.runtime.devices.streams import chosen, finder_of
 from tex.runtime.devices.views import compact_layout, compact_strides
 from tex.tir.expr import Var
+from tex.torch.switches import following, switches
 from tex.torch.tensors import TORCH_DTYPES, device_of, shared, specs_of, torch
 
 _PLAIN = torch.Tensor, torch.nn.Parameter
@@ -21,7 +23,7 @@ _PLAIN = torch.Tensor, torch.nn.Parameter
 
 def plan_for(operator: TensorFunction, tensors: Sequence[Any]) -> Plan | None:
     """Find the plan for tensors that are ordinary, contiguous and in memory, or give None for any others."""
-    signature: list[object] = []
+    signature: list[object] = [switches()]
     try:
         for x in tensors:
             if type(x) not in _PLAIN or not x.is_contiguous() or x.is_neg() or not x.data_ptr():
@@ -41,7 +43,8 @@ class Plan:
 
     def __init__(self, operator: TensorFunction, tensors: Sequence[Any]) -> None:
         self._kind, self._device, self._options = device_of(tensors), tensors[0].device, operator.options
-        self._kernel = kernel = operator.kernel(specs_of(tensors), self._kind)
+        kernel = operator.kernel(specs_of(tensors), self._kind)
+        self._kernel = kernel = replace(kernel, target=following(kernel.target, switches()))
         self._target, self._index = str(kernel.target), self._device.index or 0
         self._results = [
             (x.shape, compact_strides([max(n, 1) for n in x.shape], 1), TORCH_DTYPES[x.dtype]) for x in kernel.outputs
