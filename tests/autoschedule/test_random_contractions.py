@@ -101,12 +101,18 @@ def random_case(chance):
     return inputs, [output], arrays, [want]
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:40").split(":"))))
+SEEDS = range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:40").split(":")))
+TAILS = [59, 75, 92]  # whose groups end inside a tile
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *TAILS}))
 @pytest.mark.thorough
 def test_any_contraction_on_cuda(seed):
     chance = random.Random(seed)
     target, (inputs, outputs, arrays, wanted) = on(chance.choice([70, 75, 80, 90, 90, 90])), random_case(chance)
-    space, config = Space(Task(inputs, outputs, target)), {}
+    shapes = (zip(x.shape, array.shape, strict=True) for x, array in zip(inputs, arrays, strict=True))
+    sizes = {x.name: n for shape in shapes for x, n in shape if isinstance(x, tex.tir.Var)}
+    space, config = Space(Task(inputs, outputs, target, sizes=sizes)), {}
     for _ in range(chance.choice([0, 3])):
         config = space.completed(space.mutate(config, chance, 4))
     check(tex.jit(inputs, outputs, target, config=config), arrays, *wanted)

@@ -10,6 +10,7 @@ import pytest
 
 import tex
 from tests.support import FORMAT_1
+from tests.support.contractions import on
 from tests.support.running import numbers, refused
 from tex import te, topi
 from tex.contrib import graph_executor
@@ -68,6 +69,15 @@ def agrees(model, graph):
     for ours, want in zip(got if isinstance(got, tuple) else [got], plainly(graph, *arrays), strict=True):
         np.testing.assert_allclose(ours, want, rtol=1e-3, atol=1e-4 * np.abs(want).max())
     return json.loads(model.get_graph_json())
+
+
+def test_a_model_of_halves_runs_on_the_tensor_cores_of_cuda():
+    X, W, V = (te.placeholder(x, "float16") for x in [(2, 16, 6, 6), (32, 16, 3, 3), (24, 32 * 36)])
+    hidden = topi.nn.flatten(topi.nn.relu(topi.conv2d_nchw(X, W, 1, 1)))
+    weights = {x: np.sign(numbers(*map(int, x.shape), dtype="float16")) / 8 for x in (W, V)}
+    model = (graph := tex.Graph([X], [topi.nn.dense(hidden, V)], weights)).compile(on(80))
+    np.testing.assert_allclose(model(x := numbers(2, 16, 6, 6, dtype="float16")), plainly(graph, x)[0], rtol=2e-3)
+    assert "mma.sync" in model.lib.imported_modules[0].get_source()
 
 
 @pytest.mark.parametrize("target", ["c -num-cores=3", "cuda"])

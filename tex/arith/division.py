@@ -56,6 +56,8 @@ def _divmod_by_constant(a: Poly, c: int, facts: Facts) -> tuple[Poly, Poly]:
     low, high = facts.interval(rest)
     if low // c == high // c:
         return whole + low // c, rest - low // c * c
+    if low >= 0 and facts.is_nonnegative(-rest + (c - 1), 0):  # by the guard of a tail
+        return whole, rest
     if low < 0 <= facts.interval(a)[0]:  # keep a dividend whole whose sign is known, so that C's / will do
         return _opaque(a, Poly.number(c))
     if (found := split_off_small_terms(rest, c, facts)) is not None:

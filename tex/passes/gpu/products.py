@@ -127,7 +127,8 @@ class _Block:
 
     def _check_is_own(self, buffer: Distributed, access: BufferLoad | BufferStore, facts: Facts) -> None:
         owns = buffer.layout.digits_of_thread(self._thread).items()
-        if isinstance(access, Address) or any(normalize(x.of(access.indices) - y, facts).value != 0 for x, y in owns):
+        gaps = (normalize(digit.of(access.indices) - own, facts) for digit, own in owns)
+        if isinstance(access, Address) or not all(facts.is_nonnegative(x) and facts.is_nonnegative(-x) for x in gaps):
             why = f"a thread takes {buffer.name}[{', '.join(map(str, access.indices))}], which another one may hold"
             raise _refusal(buffer, why, f"call s[reader].distribute(rows, columns, s[{buffer.name}])")
 
