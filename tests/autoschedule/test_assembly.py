@@ -27,7 +27,7 @@ def test_wgmma_on_cuda(order):
     func = jitted(*product(4096, 4096, 4096, "bfloat16", order), "cuda -arch=sm_90", copy_engine=False)
     loop = main_loop(func, "90a", "HGMMA")
     assert (loop["HGMMA"], loop["WARPGROUP.DEPBAR"]) == (4, 1)  # serialized products would each have a wait
-    assert loop.total() <= (139 if order == "nt" else 178)
+    assert loop.total() <= (132 if order == "nt" else 171)
 
 
 @pytest.mark.parametrize(("order", "boxes"), [("nt", 2), ("nn", 5), ("tn", 6)])
@@ -42,7 +42,7 @@ def test_mma_on_cuda():
     func = jitted(*product(4096, 4096, 4096, "bfloat16", "nt"), "cuda -arch=sm_80", tile="128x128 by 2x2")
     loop = main_loop(func, 80, "HMMA")
     assert (loop["HMMA"], loop["LDSM"], loop["LDGSTS"], loop["BAR"]) == (128, 32, 16, 1)
-    assert loop.total() <= 258
+    assert loop.total() <= 255
 
 
 @pytest.mark.parametrize("which", range(3), ids=["forward", "data", "weights"])
@@ -50,4 +50,4 @@ def test_a_convolution_and_its_gradients_on_cuda(which):
     inputs, outputs = with_gradients(*convolution(64, 256, 28, 256, 3, layout="nhwc"))
     loop = main_loop(jitted(inputs, outputs[which], "cuda -arch=sm_90"), "90a", "HGMMA")
     assert loop["WARPGROUP.DEPBAR"] == 1
-    assert loop.total() <= 200
+    assert loop.total() <= 1.1 * 162
