@@ -151,6 +151,17 @@ def test_other_algebras_get_the_same_tiles(target, algebra):
     assert func.config["C.as_matrices"]
 
 
+@on_gpus
+@pytest.mark.parametrize("terms", [45, 2000])
+def test_what_all_terms_share_is_read_once(target, terms):
+    A, B, X = te.placeholder((70, terms)), te.placeholder((terms, 50)), te.placeholder((70, 50), name="X")
+    k, (a, b, x) = te.reduce_axis((0, terms), "k"), (numbers(*map(int, t.shape)) for t in (A, B, X))
+    C = te.compute(X.shape, lambda i, j: te.sum(A[i, k] * te.abs(X[i, j] - B[k, j]), axis=k, where=k != j), "C")
+    want = (a[..., None] * abs(x[:, None] - b) * (1 - np.eye(terms, 50))).sum(1)
+    check(func := jitted([A, B, X], C, target), [a, b, x], want)
+    assert "s.reindex(X, " in func.script()
+
+
 def error_of(func, a, b):
     """The largest error, as a share of the sum of the terms' magnitudes."""
     return (abs(called(func, a, b)[0] - a @ b) / (abs(a) @ abs(b))).max()

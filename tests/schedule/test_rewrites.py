@@ -62,5 +62,5 @@ def test_reindex_reads_nothing_for_an_empty_result():
 
 def test_reindex_refuses_a_read_under_a_condition():
     X, _, Y = convolution()
-    with refused("bad-schedule", "with no condition"):
+    with refused("bad-schedule", "no need of a guard"):
         te.create_schedule(Y.op).reindex(X, Y)

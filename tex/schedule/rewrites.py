@@ -190,16 +190,19 @@ def safe_if_empty(x: Expr, op: ComputeOp) -> Expr:
 
 
 def only_read(op: ComputeOp, tensor: Tensor) -> ProducerLoad | None:
-    """Find the one read of `tensor` by `op`, if that is made at every point of the box of its axes."""
+    """Find the one read of `tensor` by `op`, if that is made, or is safe, at every point of the box of its axes."""
     reads = {x: None for part in op.expressions for x in reads_in(part) if x.producer is tensor}
     own, whole = {axis.var for axis in op.root_axes}, op.reduction
     is_box = not any(limit.reads or own & limit.variables for axis in op.reduce_axis for limit in axis.dom)
-    if len(reads) != 1 or not is_box or (whole is not None and whole.condition is not TRUE):
+    if len(reads) != 1 or not is_box:
         return None
-    terms = op.body if whole is None else whole.source
+    terms = op.body if whole is None else whole.source if whole.condition is TRUE else ()
     plain = (x for term in terms for x in walk(term, lambda x: isinstance(x, Select | And | Or)))
     (read,) = reads
-    return read if any(x is read for x in plain) else None
+    if any(x is read for x in plain):
+        return read
+    is_safe = simplify(is_inside(read.indices, tensor.shape), Facts().within_axes(op.root_axes)) is TRUE
+    return read if is_safe and not any(index.reads for index in read.indices) else None
 
 
 def gather_read(op: ComputeOp, read: ProducerLoad, name: str) -> tuple[ComputeOp, ComputeOp]:

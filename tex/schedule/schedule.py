@@ -221,7 +221,7 @@ class Schedule:
         if (read := only_read(op, tensor)) is None:
             raise ScheduleError(
                 f"cannot reindex {tensor.name} for {stage.name}",
-                why=f"{stage.name} must read it in just one place, with no condition and within fixed limits",
+                why=f"{stage.name} must read it in just one place, within fixed limits and with no need of a guard",
                 fix="use cache_read, which keeps the tensor's own indices",
             )
         copy, stage.op = gather_read(op, read, f"{tensor.name}.gathered")

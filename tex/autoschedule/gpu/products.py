@@ -24,7 +24,8 @@ from tex.autoschedule.gpu.feeds import fastest_axis
 from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
 from tex.autoschedule.gpu.tilings import cycles_of_a_pass, split_counts
 from tex.base.chips import Chip
-from tex.te.tensor import Tensor
+from tex.schedule.rewrites import only_read
+from tex.te.tensor import ComputeOp, Tensor, read_tensor
 
 _SHARE_OF_PEAK = 0.6
 _LEAST_STEPS = 8  # of a block that shares a reduction
@@ -60,6 +61,7 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
     for tensor in (result,) if anchor is out else (result, anchor):
         plan[tensor].compute_inline()
     fallbacks = [as_matrix(plan, x.tensor, product, Orders()) for x in epilogue.fallbacks]
+    steady = [plan.reindex(x, sums) for x in _steady_inputs(plan[sums].op)]
     if splits > 1:
         tiled = split_reduction(plan, sums, terms, splits)
         total, sums = sums, plan.cache_write(tiled, "local")
@@ -81,6 +83,10 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
 
     for tensor in (sums, *fallbacks) if splits == 1 else (sums,):
         plan[tensor].compute_at(tiled, thread)
+    for tensor in steady:
+        plan[tensor].compute_at(tiled, thread)
+        for axis in plan[tensor].op.axis:
+            plan[tensor].unroll(axis)
     plan[sums].reorder(step, k_loop, *plan[sums].op.axis)
     for axis in (k_loop, *plan[sums].op.axis[-2:]):
         plan[sums].unroll(axis)
@@ -100,6 +106,12 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
         batch, i, j = matrix_loops(plan[out], epilogue.loops(plan), product, Orders())
         lanes = result_lanes(product, Orders(), epilogue.lanes(4)) if count * m * n >= 1 << 17 else 1
         add_partial_sums(plan, plan[out], [*batch, i, j], lanes, [total, *fallbacks])
+
+
+def _steady_inputs(sums: ComputeOp) -> list[Tensor]:
+    """List the tensors of which all the terms of a sum read the same element, as those of a distance's gradient do."""
+    reads = (read for x in sums.input_tensors if (read := only_read(sums, x)) is not None)
+    return [read_tensor(x) for x in reads if x.variables and sums.reduce_axis[0].var not in x.variables]
 
 
 def _in_groups_of_rows(plan: Plan, matrix: Tensor, pads: bool) -> Tensor:
