@@ -38,6 +38,14 @@ def test_the_copy_engine_on_cuda(order, boxes):
     assert loop.total() <= 117 + 12 * (boxes - 2)  # only one thread runs those of a box
 
 
+@pytest.mark.parametrize("out", ["bfloat16", "float32"])
+def test_blocks_that_stay_on_cuda(out):
+    func = jitted(*product(8192, 3072, 768, "bfloat16", "nt", out=out), "cuda -arch=sm_90")
+    loop = main_loop(func, "90a", "HGMMA")
+    assert (func.config["C.rounds"], loop["HGMMA"], loop["WARPGROUP.DEPBAR"], loop["UTMALDG"]) == (6, 4, 1, 2)
+    assert loop.total() <= 125
+
+
 def test_mma_on_cuda():
     func = jitted(*product(4096, 4096, 4096, "bfloat16", "nt"), "cuda -arch=sm_80", tile="128x128 by 2x2")
     loop = main_loop(func, 80, "HMMA")

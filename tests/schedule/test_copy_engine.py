@@ -178,6 +178,21 @@ def test_products(sizes, dtype, out, order, batch, knobs):
     check(func, *matrices(*sizes, order, batch))
 
 
+@pytest.mark.parametrize(
+    ("sizes", "out", "tile", "knobs"),
+    [
+        ((300, 200, 264), None, "128x256 by 8x1", {"stages": 4}),  # three tiles, staged in four parts
+        ((130, 256, 136), "float32", "128x192 by 8x1", {"stages": 4, "staged": True}),
+        ((200, 40, 72), "float32", "64x32 by 4x1", {"stages": 3}),
+    ],
+)
+def test_a_block_fetches_its_next_tile_before_it_stores_this_one(sizes, out, tile, knobs):
+    func = jitted(*product(*sizes, "float16", "nt", out=out), on(90), tile=tile, **knobs, copy_engine=True, rounds=2)
+    source = func.module.imported_modules[0].get_source()
+    assert re.search(r"(?s)tex_close_mbarriers\(&.*tex_start_box.*&C\[", source)
+    check(func, *matrices(*sizes, "nt"))
+
+
 def test_symbolic_sizes():
     m, n, k = (te.size_var(x) for x in "mnk")
     func = tex.jit(*product(m, n, k, "float16"), on(90))
@@ -222,6 +237,8 @@ def test_where_it_is_the_default():
 
     assert uses("cuda -arch=sm_90")
     assert not uses("cuda -arch=sm_90", terms=64)
+    rounds = [tex.jit(*product(4096, 4096, x, "float16"), "cuda -arch=sm_90").config["C.rounds"] for x in (768, 4096)]
+    assert rounds[0] > rounds[1] == 1
     assert not any(uses(f"cuda -arch={x}") for x in ("sm_80", "sm_120", "sm_90 -copy_engine=0"))
 
 

@@ -15,11 +15,12 @@ _BANDS = 8, 9, 7, 10, 6, 12, 11, 13, 5, 4, 3, 2  # rows of tiles that run togeth
 
 
 def in_blocks(
-    stage: PlannedStage, batch: Sequence[IterVar], i: IterVar, j: IterVar, height: int, width: int
+    stage: PlannedStage, batch: Sequence[IterVar], i: IterVar, j: IterVar, height: int, width: int, rounds: int = 1
 ) -> tuple[IterVar, IterVar, IterVar]:
     """Give each tile a block, and return the loops over the blocks, and over the rows and the columns of a tile.
 
     The blocks go through a band of rows, column by column, so that those that run together share their operands.
+    With several `rounds`, a block takes a tile in each, and the first loop is over those.
     """
     down, across = (Poly.of(x.dom.extent).value for x in (i, j))
     i_block, j_block, i, j = stage.tile(i, j, height, width)
@@ -27,8 +28,12 @@ def in_blocks(
     if ceil_div(across or 1 << 20, width) > _BANDS[0] and rows > 1:
         band, i_block = stage.split(i_block, next((x for x in _BANDS if rows % x == 0), rows))
         stage.reorder(*(blocks := [band, j_block, i_block]))
-    stage.bind(block := stage.fuse(*batch, *blocks), "blockIdx.x")
-    return block, i, j
+    tile = block = stage.fuse(*batch, *blocks)
+    if rounds > 1:
+        tile, block = stage.split(block, nparts=rounds)
+        stage.reorder(block, tile)
+    stage.bind(block, "blockIdx.x")
+    return tile, i, j
 
 
 def fetch_together(stage: PlannedStage, lanes: int, threads: dict[str, int], axes: Sequence[IterVar] = ()) -> None:

@@ -19,6 +19,7 @@ from tex.autoschedule.gpu.blocks import THREADS, add_partial_sums, in_blocks, sp
 from tex.autoschedule.gpu.epilogues import Epilogue
 from tex.autoschedule.gpu.feeds import Feed, Way, choose_feeds, describe, uses_copy_engine
 from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
+from tex.autoschedule.gpu.rounds import choose_rounds, padding_of
 from tex.autoschedule.gpu.tilings import Tiling, Work, tilings
 from tex.base.chips import WARP, Chip, Family
 from tex.dtype import FLOAT32, HALVES
@@ -107,21 +108,8 @@ def on_tensor_cores(plan: Plan, product: Product, chip: Chip, methods: Sequence[
     for tensor in inlined:
         plan[tensor].compute_inline()
 
-    block, i, j = in_blocks(plan[tiled], batch, i, j, tiling.rows, tiling.columns)
     step = _multiply(plan[sums], tiling, depth, flushes, is_tf32=matrices[0].dtype is FLOAT32)
-    plan[sums].compute_at(tiled, block)
-    if staged is None:
-        plan[tiled].vectorize(plan[tiled].distribute(i, j, sums))
-    else:
-        _through_shared_memory(plan, staged, sums, tiling).compute_at(out, block)
-        chunk = _store_rows(plan[out], i, j, min(lanes, CHUNK_BYTES // staged.dtype.itemsize), tiling.threads)
-        if fallbacks:  # which test the sums one by one, and so from registers
-            own = plan.cache_read(staged, "local", plan.readers_of(staged))
-            plan[own].compute_at(out, chunk)
-            plan[own].vectorize(plan[own].op.axis[-1])
-        for tensor in fallbacks:
-            plan[tensor].compute_at(out, chunk)
-            plan[tensor].unroll(plan[tensor].op.axis[-1])
+    may_stay = tiling.splits == 1 and not fallbacks
     for matrix, source, feed in zip(matrices, sources, feeds, strict=True):
         plan.paragraph()
         shared = _in_shared_memory(plan, matrix, source, feed, sums, method.in_pieces)
@@ -131,6 +119,30 @@ def on_tensor_cores(plan: Plan, product: Product, chip: Chip, methods: Sequence[
             plan[shared].bulk_copy()
         else:
             _fetch(plan[shared], feed, tiling.threads)
+            may_stay = False
+
+    plan.paragraph()
+    rounds, width = (
+        choose_rounds(plan, chip, product, method.orders, tiling, anchor, staged) if may_stay else (1, tiling.columns)
+    )
+    block, i, j = in_blocks(plan[tiled], batch, i, j, tiling.rows, tiling.columns, rounds)
+    plan[sums].compute_at(tiled, block)
+    if staged is None:
+        plan[tiled].vectorize(plan[tiled].distribute(i, j, sums))
+    else:
+        if width < tiling.columns:
+            block, j = plan[out].split(j, width)
+            plan[out].reorder(block, i)
+            plan[out].unroll(block)
+        _through_shared_memory(plan, staged, sums, tiling).compute_at(out, block)
+        chunk = _store_rows(plan[out], i, j, min(lanes, CHUNK_BYTES // staged.dtype.itemsize), tiling.threads)
+        if fallbacks:  # which test the sums one by one, and so from registers
+            own = plan.cache_read(staged, "local", plan.readers_of(staged))
+            plan[own].compute_at(out, chunk)
+            plan[own].vectorize(plan[own].op.axis[-1])
+        for tensor in fallbacks:
+            plan[tensor].compute_at(out, chunk)
+            plan[tensor].unroll(plan[tensor].op.axis[-1])
     if tiling.splits > 1:
         plan.paragraph()
         batch, i, j = matrix_loops(plan[out], epilogue.loops(plan), product, method.orders)
@@ -185,7 +197,7 @@ def _through_shared_memory(plan: Plan, staged: Tensor, sums: Tensor, tiling: Til
     """Have each thread put its sums into shared memory, whose rows are padded to start in different banks."""
     stage, (*_, i, j) = plan[staged], plan[staged].op.axis
     stage.set_scope("shared")
-    stage.storage_align(i, ROW_BYTES // staged.dtype.itemsize, max(8, CHUNK_BYTES // staged.dtype.itemsize))
+    stage.storage_align(i, ROW_BYTES // staged.dtype.itemsize, padding_of(staged))
     stage.vectorize(stage.distribute(i, j, sums))
     return stage
 

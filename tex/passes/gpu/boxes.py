@@ -7,18 +7,20 @@ S = copy_box(...)     =>    barrier()
                             barrier(); close_mbarriers(M)
 
 That is for a box that nothing fetches ahead. `pipelines.py` spreads the same statements over the steps of a loop.
+Where that loop runs in each round of another, its first boxes start as soon as the round before has used its last.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from tex.arith.poly import integer
 from tex.dtype import HANDLE, INT32, INT64, UINT64
 from tex.passes.common.lower_indices import with_index_width
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, Expr, Index, Var
+from tex.tir.expr import LT, ZERO, Expr, Index, Var
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     CloseMbarriers,
@@ -31,7 +33,8 @@ from tex.tir.gpu.instructions import (
     whole,
 )
 from tex.tir.gpu.layouts import ROW_BYTES
-from tex.tir.stmt import Barrier, ForKind, Stmt, loop, seq
+from tex.tir.node import rewrite_originals, substitute
+from tex.tir.stmt import NOTHING, Allocate, Barrier, For, ForKind, Stmt, guard, is_expr, loop, parts_of, seq, statements
 
 
 class Boxes:
@@ -59,6 +62,34 @@ class Boxes:
 
     def _mbarrier(self, step: Expr) -> Address:
         return Address(self.mbarriers, (step % self._slots,))
+
+
+def start_a_round_early(rounds: For) -> Stmt:
+    """Move the opening of a pipeline, with its first boxes, to just after its closing in the round before.
+
+    That is safe because a kernel writes nothing that its boxes read, and only the pipeline's loop reads their slots.
+    """
+    parts, var = _in_order(rounds.body), rounds.loop_var
+    openings, closings = ([x for x in parts if isinstance(x, kind)] for kind in (OpenMbarriers, CloseMbarriers))
+    if rounds.kind is not ForKind.SERIAL or len(openings) != 1:
+        return rounds
+    lead = [*openings, *takewhile(_only_starts_boxes, parts[parts.index(openings[0]) + 1 :])]
+    if len(lead) == 1:
+        return rounds
+
+    def lead_of(number: Expr) -> Stmt:
+        return guard(LT(number, rounds.end), substitute(seq(lead), {var: Index(var.dtype, number)}))
+
+    changes = dict.fromkeys(lead, NOTHING) | {closings[0]: seq([closings[0], lead_of(var + 1)])}
+    return seq([lead_of(rounds.min), rewrite_originals(rounds, changes.get, is_expr)])
+
+
+def _in_order(stmt: Stmt) -> list[Stmt]:
+    return [x for part in parts_of(stmt) for x in (_in_order(part.body) if isinstance(part, Allocate) else [part])]
+
+
+def _only_starts_boxes(stmt: Stmt) -> bool:
+    return all(isinstance(x, ExpectBytes | StartBox) for x in statements(stmt) if not x.bodies)
 
 
 def _map_of(copy: CopyBox) -> TensorMap:

@@ -33,7 +33,7 @@ from tex.errors import ScheduleError
 from tex.passes.common.context import map_in_context
 from tex.passes.common.simplify import simplify_statements
 from tex.passes.gpu.background_copies import in_background
-from tex.passes.gpu.boxes import Boxes
+from tex.passes.gpu.boxes import Boxes, start_a_round_early
 from tex.passes.gpu.fetches import around_fetch, through_registers
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, ZERO, Add, BufferLoad, Expr, Index, Min, Select, Sub
@@ -97,6 +97,8 @@ class _Pipeliner:
         stmt = map_in_context(stmt, facts, self._visit)
         if not isinstance(stmt, For) or stmt.level or not has_barrier(stmt):
             return stmt
+        if (early := start_a_round_early(stmt)) is not stmt:
+            return simplify_statements(early, facts)
         before, fetch, rest = around_fetch(stmt.body)
         filled = buffers_written(fetch)
         slots, obstacle = max((x.slots for x in filled), default=1), self._obstacle(stmt, before, filled, rest)
