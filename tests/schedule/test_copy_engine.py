@@ -182,6 +182,7 @@ def test_products(sizes, dtype, out, order, batch, knobs):
     ("sizes", "out", "tile", "knobs"),
     [
         ((300, 200, 264), None, "128x256 by 8x1", {"stages": 4}),  # three tiles, staged in four parts
+        ((206, 128, 136), None, "128x256 by 8x1", {"stages": 3}),  # staged whole, beside the slots
         ((130, 256, 136), "float32", "128x192 by 8x1", {"stages": 4, "staged": True}),
         ((200, 40, 72), "float32", "64x32 by 4x1", {"stages": 3}),
     ],

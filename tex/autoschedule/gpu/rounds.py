@@ -16,7 +16,7 @@ from tex.tir.expr import IntImm
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES, SWIZZLE_BYTES
 
 _MOST_STEPS = 32  # of a tile whose first fetch is worth hiding
-_SPARE_BYTES = 2 * SWIZZLE_BYTES  # for the mbarriers, and for aligning the slots
+_SPARE_BYTES = 2 * SWIZZLE_BYTES  # for the mbarriers, and for aligning each buffer
 
 
 def choose_rounds(

@@ -171,7 +171,7 @@ def _on_tensor_cores(plan: Plan, case: _Case, family: Family, in_bulk: bool, a: 
     cache = plan.cache_write(out, "local")
     operands = [plan[plan.cache_read(x, "shared", [cache])] for x in (a, b)]
     i, j = plan[out].op.axis
-    block, i, j = in_blocks(plan[out], [], i, j, *case.tile)
+    block, i, j = in_blocks(plan[out], [], i, j, *case.tile, rounds=2 if in_bulk else 1)
     sums, depth, warps = plan[cache], ROW_BYTES // a.dtype.itemsize, case.tile[0] // 16
     (rows, columns), (step, k) = sums.op.axis, sums.split(sums.op.reduce_axis[0], depth)
     sums.reorder(step, rows, columns, k)

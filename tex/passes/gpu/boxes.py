@@ -34,7 +34,8 @@ from tex.tir.gpu.instructions import (
 )
 from tex.tir.gpu.layouts import ROW_BYTES
 from tex.tir.node import rewrite_originals, substitute
-from tex.tir.stmt import NOTHING, Allocate, Barrier, For, ForKind, Stmt, guard, is_expr, loop, parts_of, seq, statements
+from tex.tir.queries.kernels import steps_of
+from tex.tir.stmt import NOTHING, Barrier, For, ForKind, Stmt, guard, is_expr, loop, seq, statements
 
 
 class Boxes:
@@ -69,7 +70,7 @@ def start_a_round_early(rounds: For) -> Stmt:
 
     That is safe because a kernel writes nothing that its boxes read, and only the pipeline's loop reads their slots.
     """
-    parts, var = _in_order(rounds.body), rounds.loop_var
+    parts, var = steps_of(rounds.body), rounds.loop_var
     openings, closings = ([x for x in parts if isinstance(x, kind)] for kind in (OpenMbarriers, CloseMbarriers))
     if rounds.kind is not ForKind.SERIAL or len(openings) != 1:
         return rounds
@@ -82,10 +83,6 @@ def start_a_round_early(rounds: For) -> Stmt:
 
     changes = dict.fromkeys(lead, NOTHING) | {closings[0]: seq([closings[0], lead_of(var + 1)])}
     return seq([lead_of(rounds.min), rewrite_originals(rounds, changes.get, is_expr)])
-
-
-def _in_order(stmt: Stmt) -> list[Stmt]:
-    return [x for part in parts_of(stmt) for x in (_in_order(part.body) if isinstance(part, Allocate) else [part])]
 
 
 def _only_starts_boxes(stmt: Stmt) -> bool:

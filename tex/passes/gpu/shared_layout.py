@@ -6,7 +6,7 @@ B = allocate([1024], "shared")            B = shared([1024]) at byte 0
 ...B...                                   barrier()
                                           ...B...
 
-Buffers of constant size are arrays while those fit. The rest lie in one block that is sized at the launch. So do all,
+Buffers of constant size are arrays if they all fit. The rest lie in one block that is sized at the launch. So do all,
 if some can take the place of others that the kernel is done with.
 """
 
@@ -19,7 +19,7 @@ from tex.dtype import INT64
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Add, Expr, IntImm, Max, Mul, PlainDiv, cast, const, fold
 from tex.tir.gpu.layouts import alignment_of
-from tex.tir.queries.kernels import has_barrier, kernel_parts, map_kernels
+from tex.tir.queries.kernels import has_barrier, kernel_parts, map_kernels, steps_of
 from tex.tir.queries.memory import buffers_read, buffers_written
 from tex.tir.stmt import Allocate, Barrier, For, SharedMemory, Stmt, nest, parts_of, seq
 
@@ -48,7 +48,7 @@ def _laid_out(scope: Allocate, may_overlay: bool) -> SharedMemory:
     static_bytes = 0
     dynamic_bytes: Expr = const(_end(overlaid, fixed), INT64)
     for x in (x for x in scope.buffers if x not in overlaid):
-        if x in fixed and static_bytes + fixed[x] <= _STATIC_BYTES:
+        if x in fixed and sum(fixed.values()) <= _STATIC_BYTES:
             static_bytes += fixed[x]
         else:
             offsets[x], dynamic_bytes = dynamic_bytes, fold(Add(dynamic_bytes, nbytes[x]))
@@ -61,7 +61,7 @@ def _overlaid(nbytes: Mapping[Buffer, int], body: Stmt) -> tuple[dict[Buffer, in
     """Overlap the buffers if that saves memory, and put a barrier in `body` wherever a place changes hands."""
     if len(nbytes) < 2 or not has_barrier(body):
         return {}, body
-    steps = _steps(body)
+    steps = steps_of(body)
     used = [buffers_read(step) | buffers_written(step) for step in steps]
     lives = {x: range(uses[0], uses[-1] + 1) for x in nbytes if (uses := [n for n, own in enumerate(used) if x in own])}
     offsets = _lowest_places(nbytes, lives)
@@ -100,11 +100,6 @@ def _bytes(buffer: Buffer, size: Expr, unit: int) -> Expr:
     return fold(Mul(units, const(unit, INT64)))
 
 
-def _steps(body: Stmt) -> list[Stmt]:
-    """List the statements that every thread runs once, in order."""
-    return [x for part in parts_of(body) for x in (_steps(part.body) if isinstance(part, Allocate) else [part])]
-
-
 def _with_waits(body: Stmt, waits: dict[int, Barrier], place: int) -> Stmt:
     """Put each of `waits` before the step of its number. The first step of `body` has the number `place`."""
     parts: list[Stmt] = []
@@ -113,5 +108,5 @@ def _with_waits(body: Stmt, waits: dict[int, Barrier], place: int) -> Stmt:
             parts.append(part.replace(body=_with_waits(part.body, waits, place)))
         else:
             parts += [waits[place], part] if place in waits else [part]
-        place += len(_steps(part))
+        place += len(steps_of(part))
     return seq(parts)

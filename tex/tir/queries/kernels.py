@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tex.dtype import INT64
 from tex.tir.expr import ThreadVar, const
-from tex.tir.stmt import Barrier, For, SharedMemory, Stmt, map_bodies, statements
+from tex.tir.stmt import Allocate, Barrier, For, SharedMemory, Stmt, map_bodies, parts_of, statements
 
 
 def map_kernels(stmt: Stmt, f: Callable[[For], Stmt]) -> Stmt:
@@ -25,6 +25,11 @@ def shared_memory_of(kernel: For) -> SharedMemory:
     """Return the shared memory around what each thread runs, which is empty if the kernel shares nothing."""
     _, body = kernel_parts(kernel)
     return body if isinstance(body, SharedMemory) else SharedMemory((), (), body, (), (), 0, const(0, INT64))
+
+
+def steps_of(body: Stmt) -> list[Stmt]:
+    """List the statements that every thread runs once, in order."""
+    return [x for part in parts_of(body) for x in (steps_of(part.body) if isinstance(part, Allocate) else [part])]
 
 
 def hardware_loops(root: Stmt) -> list[For]:
