@@ -43,7 +43,7 @@ def test_blocks_that_stay_on_cuda(out):
     func = jitted(*product(8192, 3072, 768, "bfloat16", "nt", out=out), "cuda -arch=sm_90")
     loop = main_loop(func, "90a", "HGMMA")
     assert (func.config["C.rounds"], loop["HGMMA"], loop["WARPGROUP.DEPBAR"], loop["UTMALDG"]) == (6, 4, 1, 2)
-    assert loop.total() <= 125
+    assert loop.total() <= 117
 
 
 def test_mma_on_cuda():
