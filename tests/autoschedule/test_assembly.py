@@ -58,4 +58,4 @@ def test_a_convolution_and_its_gradients_on_cuda(which):
     inputs, outputs = with_gradients(*convolution(64, 256, 28, 256, 3, layout="nhwc"))
     loop = main_loop(jitted(inputs, outputs[which], "cuda -arch=sm_90"), "90a", "HGMMA")
     assert loop["WARPGROUP.DEPBAR"] == 1
-    assert loop.total() <= 1.1 * 162
+    assert loop.total() <= 1.1 * 162 + 12 * loop["UTMALDG"]  # only one thread runs those of a box

@@ -90,7 +90,7 @@ def _instructions(kernel: Stmt, target: Target) -> tuple[str, ...]:
         if not has_copy_engine(target):
             what, fix = (
                 f"{target} has no copy engine to fill {tile.name}",
-                "build for sm_90 or later, or remove bulk_copy",
+                "build for sm_90 or later, remove bulk_copy, or make an automatic schedule under this target",
             )
             raise ScheduleError(what, at=tile.span, fix=fix, kind="bad-box")
         families["tma"] = None

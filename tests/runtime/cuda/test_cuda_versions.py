@@ -24,7 +24,9 @@ pytestmark = [pytest.mark.thorough, needs_x86_linux]
 def product_on_tensor_cores(target="cuda"):
     X, W = te.placeholder((64, 64), "float16", "X"), te.placeholder((64, 64), "float16", "W")
     Y = topi.nn.matmul(X, W, out_dtype="float32")
-    return tex.build(topi.cuda.schedule_matmul_tensorcore(Y), [X, W, Y], target)
+    with tex.target.Target("cuda -arch=sm_75"):  # whatever the stand-in is
+        schedule = topi.cuda.schedule_matmul_tensorcore(Y)
+    return tex.build(schedule, [X, W, Y], target)
 
 
 def run_and_time(func):
