@@ -21,12 +21,10 @@ from tex.runtime.backends.cuda import compiler, toolkits
 pytestmark = [pytest.mark.thorough, needs_x86_linux]
 
 
-def product_on_tensor_cores(target="cuda"):
+def product(target, schedule=topi.cuda.schedule_matmul_tensorcore):
     X, W = te.placeholder((64, 64), "float16", "X"), te.placeholder((64, 64), "float16", "W")
     Y = topi.nn.matmul(X, W, out_dtype="float32")
-    with tex.target.Target("cuda -arch=sm_75"):  # whatever the stand-in is
-        schedule = topi.cuda.schedule_matmul_tensorcore(Y)
-    return tex.build(schedule, [X, W, Y], target)
+    return tex.build(schedule(Y), [X, W, Y], target)
 
 
 def run_and_time(func):
@@ -51,7 +49,7 @@ def test_cuda_13_works_or_says_what_to_install(version, arch, outcome):
 
 
 def test_the_letter_of_an_architecture_reaches_the_compiler():
-    func = product_on_tensor_cores("cuda -arch=sm_90a")
+    func = product("cuda -arch=sm_90a")
     assert ".target sm_90a" in func.imported_modules[0].get_source("ptx")
     assert [func.report(arch)[0].arch for arch in (None, "sm_100f")] == ["sm_90a", "sm_100f"]
     run_alone(__name__, "13000", "90", "works")
@@ -59,7 +57,8 @@ def test_the_letter_of_an_architecture_reaches_the_compiler():
 
 def scene(driver):
     os.environ["TEX_CUDA"] = "auto"  # which must not take the emulator in place of a refusal
-    func, outcome = product_on_tensor_cores("cuda -arch=sm_90a"), sys.argv[3]
+    schedule = topi.cuda.schedule_matmul_tensorcore if int(sys.argv[2]) >= 75 else topi.cuda.schedule_matmul
+    func, outcome = product("cuda -arch=sm_90a", schedule), sys.argv[3]
     if outcome == "works":
         with mock.patch.object(compiler, "cubin", wraps=compiler.cubin) as cubin:
             run_and_time(func)
