@@ -115,4 +115,7 @@ def test_any_contraction_on_cuda(seed):
     space, config = Space(Task(inputs, outputs, target, sizes=sizes)), {}
     for _ in range(chance.choice([0, 3])):
         config = space.completed(space.mutate(config, chance, 4))
+    # Half of the cases take what only large sizes would get.
+    for knob, value in [("tensor_cores", True), ("copy_engine", True), ("rounds", 2)] * (seed % 2):
+        config = space.completed(config | {x: value for x in space.completed(config) if x.endswith(knob)})
     check(tex.jit(inputs, outputs, target, config=config), arrays, *wanted)

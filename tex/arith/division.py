@@ -104,7 +104,7 @@ def split_off_small_terms(p: Poly, multiple: int, facts: Facts) -> tuple[int, Po
 def recombine(p: Poly, facts: Facts) -> Poly:
     """Use `a == b * (a // b) + a % b` where the quotient and the remainder then cancel."""
     for joined in chain(_joinings(p, facts), _joined_digits(p, facts)) if len(p.terms) > 1 else ():
-        if _divisions(joined) < _divisions(p):
+        if count_divisions(joined) < count_divisions(p):
             return recombine(joined, facts)
     return p
 
@@ -139,6 +139,6 @@ def _joined_digits(p: Poly, facts: Facts) -> Iterator[Poly]:
             yield factor * floor_mod(a, Poly.number(c * d), facts) + rest
 
 
-def _divisions(p: Poly) -> int:
+def count_divisions(p: Poly) -> int:
     """Count the divisions in p, with those inside others."""
     return sum(isinstance(x, FloorDiv | FloorMod) for atom in p.atoms for x in walk(atom))

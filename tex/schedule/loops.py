@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
+from tex.arith.division import count_divisions
 from tex.arith.extremes import invariant_bound, is_unbounded
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
@@ -104,12 +105,13 @@ class Loops:
         guards = tail_guards(self.relations, positions, self.extents) + limit_guards(self.reductions, positions, values)
         return Point(positions, values | {x.var: at for x, at in positions.items() if x.var not in values}, guards)
 
-    def with_fused_axes(self, index: Expr) -> Expr:
-        """Write an index that is the row-major number of some fused axes as their fused axis.
+    def with_derived_axes(self, index: Expr) -> Expr:
+        """Write the row-major number of some fused axes as their fused axis, and undo a division by a split's factor.
 
-        That is plain here. Once each axis is a quotient of a sum of loops, no simplifier is sure to find it again.
+        That is plain here. Once each axis is a sum of loops, or a quotient of one, no simplifier is sure to find it.
         """
-        if len(index.variables & {x.var for x, dom in self.region.items() if dom.min is ZERO}) < 2:
+        own = index.variables & {x.var for x, dom in self.region.items() if dom.min is ZERO}
+        if len(own) < 2 and not (own and count_divisions(Poly.of(index))):
             return index
         if any(x.var in index.variables and dom.min is not ZERO for x, dom in self.region.items()):
             return index
@@ -118,7 +120,9 @@ class Loops:
             match relation:
                 case Split(parent, outer, inner) if p.mentions({parent.var}):
                     facts = Facts().within_extents({x.var: self.extents[x] for x in (outer, inner)})
-                    p = normalize(with_values(p.expr(), {parent.var: outer * self.extents[inner] + inner}), facts)
+                    whole = with_values(p.expr(), {parent.var: outer * self.extents[inner] + inner})
+                    divisions, p = count_divisions(p), normalize(whole, facts)
+                    best = p.expr() if count_divisions(p) < divisions else best
                 case Fuse((outer, inner), fused) if p.mentions({outer.var, inner.var}):
                     step, rest = p.split(inner.var)
                     if self.extents[inner] is ONE:

@@ -25,7 +25,7 @@ from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as
 from tex.autoschedule.gpu.tilings import cycles_of_a_pass, split_counts
 from tex.base.chips import Chip
 from tex.schedule.rewrites import only_read
-from tex.te.tensor import ComputeOp, Tensor, read_tensor
+from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 
 _SHARE_OF_PEAK = 0.6
 _LEAST_STEPS = 8  # of a block that shares a reduction
@@ -108,8 +108,9 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
         add_partial_sums(plan, plan[out], [*batch, i, j], lanes, [total, *fallbacks])
 
 
-def _steady_inputs(sums: ComputeOp) -> list[Tensor]:
+def _steady_inputs(sums: Operation) -> list[Tensor]:
     """List the tensors of which all the terms of a sum read the same element, as those of a distance's gradient do."""
+    assert isinstance(sums, ComputeOp)
     reads = (read for x in sums.input_tensors if (read := only_read(sums, x)) is not None)
     return [read_tensor(x) for x in reads if x.variables and sums.reduce_axis[0].var not in x.variables]
 

@@ -14,7 +14,7 @@ from functools import reduce
 from tex.arith.extremes import highest, invariant_bound, is_unbounded, lowest
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.arith.simplify import maximum, minimum, normalize, simplify
+from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
 from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.loops import Loops
@@ -30,7 +30,6 @@ from tex.tir.expr import (
     TRUE,
     ZERO,
     Expr,
-    FloorDiv,
     IntImm,
     Max,
     Min,
@@ -149,11 +148,8 @@ class _Inference:
                 facts = facts.within(position, ZERO, extent)
         point, running = loops.at(positions), facts.loops.keys() - outside.loops.keys()
         for read in stage.readers[reader]:
-            given = map(loops.with_fused_axes, read.indices) if stage.parent is not None else read.indices
+            given = map(loops.with_derived_axes, read.indices) if stage.parent is not None else read.indices
             indices = [normalize(with_values(index, point.values), facts) for index in given]
-            if point.guards and any(find(x, FloorDiv) for x in read.indices):  # a tail does not reach the next quotient
-                guarded = facts.assuming(simplify(conjoin(point.guards), facts))
-                indices = [normalize(index.expr(), guarded) for index in indices]
             yield [(lowest(index, running, facts), highest(index, running, facts)) for index in indices]
 
 

@@ -193,11 +193,14 @@ class _StageNest:
         return body
 
     def _value(self, x: Expr, point: Point) -> Expr:
-        def by_fused_axes(read: ProducerLoad) -> Expr:
+        def by_derived_axes(read: ProducerLoad) -> Expr:
             is_attached = read.producer in self.nest.attached
-            return read.replace(indices=tuple(map(self.loops.with_fused_axes, read.indices))) if is_attached else read
+            indices = map(self.loops.with_derived_axes, read.indices) if is_attached else read.indices
+            return read.replace(indices=tuple(indices))
 
-        return self.storage.lower(with_values(map_reads(x, by_fused_axes) if self.stage.children else x, point.values))
+        return self.storage.lower(
+            with_values(map_reads(x, by_derived_axes) if self.stage.children else x, point.values)
+        )
 
     def _outputs(self, point: Point) -> list[BufferLoad]:
         indices = [self.storage.lower(point.values[axis.var]) for axis in self.stage.op.axis]
