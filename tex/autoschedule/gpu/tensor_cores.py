@@ -14,22 +14,21 @@ from typing import Any, NamedTuple
 
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import ceil_div, work
-from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
-from tex.autoschedule.gpu.blocks import THREADS, add_partial_sums, in_blocks, split_reduction
+from tex.autoschedule.common.plan import Plan, PlannedStage
+from tex.autoschedule.gpu.blocks import add_partial_sums, in_blocks, split_reduction
 from tex.autoschedule.gpu.epilogues import Epilogue
 from tex.autoschedule.gpu.feeds import Feed, Way, choose_feeds, describe, uses_copy_engine
-from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
+from tex.autoschedule.gpu.matrices import Orders, Product, as_matrices, as_matrix, matrix_loops, result_lanes
+from tex.autoschedule.gpu.operands import fetch_chunks, in_shared_memory, source_of
 from tex.autoschedule.gpu.rounds import choose_rounds, padding_of
 from tex.autoschedule.gpu.tilings import Tiling, Work, tilings
-from tex.base.chips import WARP, Chip, Family
+from tex.base.chips import Chip, Family
 from tex.dtype import FLOAT32, HALVES
 from tex.schedule.pieces import products_of
-from tex.te.tensor import Tensor, read_tensor
+from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES
 
-_CHUNKS = ROW_BYTES // CHUNK_BYTES
-_SQUARE = 64  # the side of a tile that a block transposes
 _STEPS_OF_HALVES = 256  # between two flushes, whose truncation is below the rounding of a half
 _LIGHT_EPILOGUE = 4  # operations, which are worth a copy for each of a thread's sums
 
@@ -73,87 +72,110 @@ def find_methods(
 
 def on_tensor_cores(plan: Plan, product: Product, chip: Chip, methods: Sequence[Method], epilogue: Epilogue) -> Method:
     """Schedule a product and its epilogue by the first of the methods or by that of the knobs."""
-    anchor, out = epilogue.anchor.tensor, epilogue.last.tensor
-    choose = partial(plan.choose, anchor)
     by_name = {describe(x.feeds): x for x in methods}
-    method = by_name[choose("feeds", next(iter(by_name)), by_name)]
-    tiling, feeds, operands = _chosen(method.tilings, choose), method.feeds, (product.left, product.right)
-    left, right, sums, result = as_matrices(plan, product, anchor, method.orders, [x.ends_in_k for x in feeds])
-    if anchor is not out:
-        plan[anchor].compute_inline()
-    fallbacks = [as_matrix(plan, x.tensor, product, method.orders) for x in epilogue.fallbacks]
-    matrices, inlined = [left, right], [result]
-    sources = [_source(*x) for x in zip(operands, matrices, feeds, strict=True)]
-    if method.in_pieces:
-        *pieces, scaled, plain = plan.in_pieces(sums, *sources)
-        sources, fallbacks, inlined, sums = pieces[:2], [plain, *fallbacks], [left, right, sums, result], scaled
-        matrices = [pieces.pop(2) if x.way is Way.PACKED else y for x, y in zip(feeds, sources, strict=True)]
-    depth = ROW_BYTES // matrices[0].dtype.itemsize
-    flushes = _flushes(product, method, tiling, depth, is_half=out.dtype in HALVES)
-    lanes = result_lanes(product, method.orders, epilogue.lanes(CHUNK_BYTES // out.dtype.itemsize))
-
-    if tiling.splits > 1:
-        tiled = split_reduction(plan, sums, depth, tiling.splits)
-        total, sums = sums, plan.cache_write(tiled, "local")
-        *batch, i, j = plan[tiled].op.axis
-        staged = None
+    method = by_name[plan.choose(epilogue.anchor.tensor, "feeds", next(iter(by_name)), by_name)]
+    kernel = _Kernel(plan, product, chip, method, epilogue)
+    if kernel.tiling.splits > 1:
+        kernel.with_partial_sums()
     else:
-        tiled, (batch, i, j) = out, matrix_loops(plan[out], epilogue.loops(plan), product, method.orders)
-        is_light = anchor is out or (not fallbacks and work(epilogue.last.expressions) <= _LIGHT_EPILOGUE)
-        if method.in_pieces:
-            staged = plan.cache_read(sums, "shared", [inlined[2], plain])
-        else:
-            is_direct = is_light and out.dtype.itemsize >= 4 and lanes > 1
-            staged = inlined.pop() if choose("staged", not is_direct, [True, bool(fallbacks)]) else None
-    for tensor in inlined:
-        plan[tensor].compute_inline()
-
-    step = _multiply(plan[sums], tiling, depth, flushes, is_tf32=matrices[0].dtype is FLOAT32)
-    may_stay = tiling.splits == 1 and not fallbacks
-    for matrix, source, feed in zip(matrices, sources, feeds, strict=True):
-        plan.paragraph()
-        shared = _in_shared_memory(plan, matrix, source, feed, sums, method.in_pieces)
-        plan[shared].compute_at(sums, step)
-        steps = ceil_div(product.padded_sizes(method.orders)[-1], depth * tiling.splits)
-        if uses_copy_engine(plan, chip, anchor, shared, tiling, steps):
-            plan[shared].bulk_copy()
-        else:
-            _fetch(plan[shared], feed, tiling.threads)
-            may_stay = False
-
-    plan.paragraph()
-    rounds, width = (
-        choose_rounds(plan, chip, product, method.orders, tiling, anchor, staged) if may_stay else (1, tiling.columns)
-    )
-    block, i, j = in_blocks(plan[tiled], batch, i, j, tiling.rows, tiling.columns, rounds)
-    plan[sums].compute_at(tiled, block)
-    if staged is None:
-        plan[tiled].vectorize(plan[tiled].distribute(i, j, sums))
-    else:
-        if width < tiling.columns:
-            block, j = plan[out].split(j, width)
-            plan[out].reorder(block, i)
-            plan[out].unroll(block)
-        _through_shared_memory(plan, staged, sums, tiling).compute_at(out, block)
-        chunk = _store_rows(plan[out], i, j, min(lanes, CHUNK_BYTES // staged.dtype.itemsize), tiling.threads)
-        if fallbacks:  # which test the sums one by one, and so from registers
-            own = plan.cache_read(staged, "local", plan.readers_of(staged))
-            plan[own].compute_at(out, chunk)
-            plan[own].vectorize(plan[own].op.axis[-1])
-        for tensor in fallbacks:
-            plan[tensor].compute_at(out, chunk)
-            plan[tensor].unroll(plan[tensor].op.axis[-1])
-    if tiling.splits > 1:
-        plan.paragraph()
-        batch, i, j = matrix_loops(plan[out], epilogue.loops(plan), product, method.orders)
-        is_large = product.count(product.op.axis) >= 1 << 17
-        add_partial_sums(plan, plan[out], [*batch, i, j], min(lanes, 4) if is_large else 1, [total, *fallbacks])
+        kernel.with_its_epilogue()
     return method
 
 
-def _source(operand: Side, matrix: Tensor, feed: Feed) -> Tensor:
-    """Find the tensor that a kernel before the product would store: the one that is packed, or the matrix."""
-    return read_tensor(operand.copied) if feed.way is Way.PACKED and operand.copied is not None else matrix
+class _Kernel:
+    """The stages of a product's kernel. `sums` is on the tensor cores, and the `matrices` come from their `sources`."""
+
+    def __init__(self, plan: Plan, product: Product, chip: Chip, method: Method, epilogue: Epilogue) -> None:
+        self.plan, self.product, self.chip, self.method, self.epilogue = plan, product, chip, method, epilogue
+        self.anchor, self.out, feeds = epilogue.anchor.tensor, epilogue.last.tensor, method.feeds
+        self.tiling = _chosen(method.tilings, partial(plan.choose, self.anchor))
+        self.plain = as_matrices(plan, product, self.anchor, method.orders, [x.ends_in_k for x in feeds])
+        if self.anchor is not self.out:
+            plan[self.anchor].compute_inline()
+        self.fallbacks = [as_matrix(plan, x.tensor, product, method.orders) for x in epilogue.fallbacks]
+        self.matrices, self.sums = [self.plain.left, self.plain.right], self.plain.sums
+        self.sources = [source_of(*x) for x in zip((product.left, product.right), self.matrices, feeds, strict=True)]
+        if method.in_pieces:
+            *pieces, self.sums, unusual = plan.in_pieces(self.sums, *self.sources)
+            self.sources, self.fallbacks = pieces[:2], [unusual, *self.fallbacks]
+            packed = iter(pieces[2:])
+            self.matrices = [next(packed) if x.way is Way.PACKED else y for x, y in zip(feeds, pieces, strict=False)]
+        self.depth = ROW_BYTES // self.matrices[0].dtype.itemsize
+        self.lanes = result_lanes(product, method.orders, epilogue.lanes(CHUNK_BYTES // self.out.dtype.itemsize))
+
+    def with_partial_sums(self) -> None:
+        plan, tiling = self.plan, self.tiling
+        partial_sums = split_reduction(plan, self.sums, self.depth, tiling.splits)
+        sums = plan.cache_write(partial_sums, "local")
+        self._multiply(sums, staged=None)
+        *batch, i, j = (stage := plan[partial_sums]).op.axis
+        block, i, j = in_blocks(stage, batch, i, j, tiling.rows, tiling.columns)
+        plan[sums].compute_at(partial_sums, block)
+        stage.vectorize(stage.distribute(i, j, sums))
+
+        plan.paragraph()
+        batch, i, j = self._loops_of_results()
+        lanes = min(self.lanes, 4) if self.product.count(self.product.op.axis) >= 1 << 17 else 1
+        add_partial_sums(plan, plan[self.out], [*batch, i, j], lanes, [self.sums, *self.fallbacks])
+
+    def with_its_epilogue(self) -> None:
+        plan, tiling, out, staged = self.plan, self.tiling, self.plan[self.out], self._staged()
+        rounds, width = 1, tiling.columns
+        if self._multiply(self.sums, staged) and not self.fallbacks:
+            orders = self.method.orders
+            rounds, width = choose_rounds(plan, self.chip, self.product, orders, tiling, self.anchor, staged)
+        block, i, j = in_blocks(out, *self._loops_of_results(), tiling.rows, tiling.columns, rounds)
+        plan[self.sums].compute_at(self.out, block)
+        if staged is None:
+            out.vectorize(out.distribute(i, j, self.sums))
+            return
+        if width < tiling.columns:
+            block, j = out.split(j, width)
+            out.reorder(block, i)
+            out.unroll(block)
+        _through_shared_memory(plan, staged, self.sums, tiling).compute_at(self.out, block)
+        chunk = _store_rows(out, i, j, min(self.lanes, CHUNK_BYTES // staged.dtype.itemsize), tiling.threads)
+        if self.fallbacks:  # which test the sums one by one, and so from registers
+            own = plan[plan.cache_read(staged, "local", plan.readers_of(staged))]
+            own.compute_at(self.out, chunk)
+            own.vectorize(own.op.axis[-1])
+        for tensor in self.fallbacks:
+            plan[tensor].compute_at(self.out, chunk)
+            plan[tensor].unroll(plan[tensor].op.axis[-1])
+
+    def _loops_of_results(self) -> tuple[list[IterVar], IterVar, IterVar]:
+        return matrix_loops(self.plan[self.out], self.epilogue.loops(self.plan), self.product, self.method.orders)
+
+    def _staged(self) -> Tensor | None:
+        """Find the stage that takes the results through shared memory. Wide ones may be stored from the registers."""
+        if self.method.in_pieces:
+            return self.plan.cache_read(self.sums, "shared", self.plan.readers_of(self.sums))
+        last, has_fallbacks = self.epilogue.last, bool(self.fallbacks)
+        is_light = self.anchor is self.out or (not has_fallbacks and work(last.expressions) <= _LIGHT_EPILOGUE)
+        is_direct = is_light and self.out.dtype.itemsize >= 4 and self.lanes > 1
+        is_staged = self.plan.choose(self.anchor, "staged", not is_direct, [True, has_fallbacks])
+        return self.plain.result if is_staged else None
+
+    def _multiply(self, sums: Tensor, staged: Tensor | None) -> bool:
+        """Make the loop over the steps, with its fetches. Tell whether the copy engine does all of those."""
+        plan, tiling, method = self.plan, self.tiling, self.method
+        for tensor in self.plain if method.in_pieces else [self.plain.result]:
+            if tensor is not staged:
+                plan[tensor].compute_inline()
+        flushes = _flushes(self.product, method, tiling, self.depth, is_half=self.out.dtype in HALVES)
+        step = _in_steps(plan[sums], tiling, self.depth, flushes, is_tf32=self.matrices[0].dtype is FLOAT32)
+        steps, by_engine = ceil_div(self.product.padded_sizes(method.orders)[-1], self.depth * tiling.splits), []
+        for matrix, source, feed in zip(self.matrices, self.sources, method.feeds, strict=True):
+            plan.paragraph()
+            shared = in_shared_memory(plan, matrix, source, feed, sums, method.in_pieces)
+            plan[shared].compute_at(sums, step)
+            by_engine.append(uses_copy_engine(plan, self.chip, self.anchor, shared, tiling, steps))
+            if by_engine[-1]:
+                plan[shared].bulk_copy()
+            else:
+                fetch_chunks(plan[shared], feed, tiling.threads)
+        plan.paragraph()
+        return all(by_engine)
 
 
 def _chosen(timed: dict[Tiling, float], choose: Any) -> Tiling:
@@ -181,7 +203,7 @@ def _flushes(product: Product, method: Method, tiling: Tiling, depth: int, is_ha
     return flushes
 
 
-def _multiply(sums: PlannedStage, tiling: Tiling, depth: int, flushes: dict[str, int], is_tf32: bool) -> IterVar:
+def _in_steps(sums: PlannedStage, tiling: Tiling, depth: int, flushes: dict[str, int], is_tf32: bool) -> IterVar:
     """Make the loop over the steps, and return it."""
     (*batch, i, j), (*steps, k) = sums.op.axis, sums.op.reduce_axis
     if tiling.splits == 1:
@@ -210,66 +232,3 @@ def _store_rows(stage: PlannedStage, i: IterVar, j: IterVar, lanes: int, threads
     _, thread = stage.split(stage.fuse(i, j), threads)
     stage.bind(thread, "threadIdx.x")
     return thread
-
-
-def _in_shared_memory(plan: Plan, matrix: Tensor, source: Tensor, feed: Feed, sums: Tensor, has_pieces: bool) -> Tensor:
-    """Make the kernel that a feed needs before the product, and return the stage that fills shared memory."""
-    if feed.way is Way.STORED:
-        _store_matrix(plan, matrix, feed.transposes, has_pieces)
-        return plan.cache_read(matrix, "shared", [sums])
-    if feed.way is Way.PACKED:
-        copy = plan[source if has_pieces else plan.cache_read(source, "global", [matrix])]
-        pieces, others = copy.op.axis[:has_pieces], copy.op.axis[has_pieces:]
-        last = others.pop(feed.dimension)
-        copy.reorder(*pieces, *others, last)
-        packed = rearranged(plan, copy.tensor, [*pieces, copy.fused(others), last], "global")
-        _store_matrix(plan, packed, feed.transposes, has_pieces)
-    plan[matrix].set_scope("shared")
-    return matrix
-
-
-def _store_matrix(plan: Plan, matrix: Tensor, transposes: bool, has_pieces: bool) -> None:
-    """Schedule the kernel that stores a matrix with aligned rows. A thread makes all the pieces of its numbers."""
-    square = plan.cache_write(matrix, "shared") if transposes else None
-    stage, lanes = plan[matrix], CHUNK_BYTES // matrix.dtype.itemsize
-    *batch, i, j = stage.op.axis[has_pieces:]
-    pieces = stage.op.axis[:has_pieces]
-    stage.storage_align(i, lanes, 0)
-    if square is None:
-        j, vector = stage.split(j, lanes)
-        stage.reorder(*batch, i, j, *pieces, vector)
-        block, thread = stage.split(stage.fuse(*batch, i, j), THREADS)
-    else:
-        i_block, j_block, i, j = stage.tile(i, j, _SQUARE, _CHUNKS * lanes)
-        j, vector = stage.split(j, lanes)
-        stage.reorder(*batch, i_block, j_block, i, j, *pieces, vector)
-        block, (_, thread) = stage.fuse(*batch, i_block, j_block), stage.split(stage.fuse(i, j), THREADS)
-        plan[square].compute_at(matrix, block)
-        _fetch(plan[square], Feed(Way.COMPUTED, True, Orders().terms, transposes=True), THREADS, has_pieces)
-    stage.bind(block, "blockIdx.x")
-    stage.bind(thread, "threadIdx.x")
-    for piece in pieces:
-        stage.unroll(piece)
-    stage.vectorize(vector)
-
-
-def _fetch(stage: PlannedStage, feed: Feed, threads: int, has_pieces: bool = False) -> None:
-    """Have the threads fill a swizzled tile, a chunk each. They follow its rows, or else the memory that they read."""
-    (*_, row, column), lanes = stage.op.axis, feed.chunk_bytes // stage.tensor.dtype.itemsize
-    chunks = ROW_BYTES // feed.chunk_bytes
-    panel, column = stage.split(column, chunks * lanes)
-    chunk, vector = stage.split(column, lanes)
-    if feed.way is Way.COMPUTED and feed.transposes:
-        turn, row = stage.split(row, WARP)
-        more, chunk = stage.split(chunk, min(threads // WARP, chunks))
-        turns, together = [turn, panel, more], [chunk, row]
-    else:
-        turn, row = stage.split(row, threads // chunks)
-        turns, together = [turn, panel], [row, chunk]
-    pieces = stage.op.axis[:has_pieces]
-    stage.reorder(*turns, *together, *pieces, vector)
-    stage.bind(stage.fuse(*together), "threadIdx.x")
-    for loop in (*turns, *pieces):
-        stage.unroll(loop)
-    stage.vectorize(vector)
-    stage.swizzle()
