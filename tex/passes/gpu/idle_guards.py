@@ -8,6 +8,7 @@ for i in range(4):                        L = allocate([4], "local")
 A guard can go if it depends only on which element is stored, and every store to the array has it: the elements that it
 excluded were never written, so nothing uses them. Each access must be proved inside its buffer without any guard.
 A shared buffer ends where its tensor does, so a read that may pass that end is held at the last element.
+Another array that such a thread reads starts as zeros, since LLVM takes arithmetic on unwritten values for dead code.
 """
 
 from __future__ import annotations
@@ -17,14 +18,27 @@ from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
+from tex.dtype import INT32
 from tex.passes.common.context import map_in_context
 from tex.tir.buffer import Buffer
-from tex.tir.expr import BufferLoad, Expr, Min
+from tex.tir.expr import BufferLoad, Expr, Min, Var, const
 from tex.tir.faults import has_faults
 from tex.tir.node import Node, find, rewrite
 from tex.tir.queries.conditions import conjoin, conjuncts
-from tex.tir.queries.memory import buffers_written
-from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, SeqStmt, Stmt, guard
+from tex.tir.queries.memory import buffers_read, buffers_written
+from tex.tir.stmt import (
+    Allocate,
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    SeqStmt,
+    Stmt,
+    guard,
+    loop,
+    rewrite_statements,
+    seq,
+)
 
 
 class _Site(NamedTuple):
@@ -36,14 +50,35 @@ class _Site(NamedTuple):
 
 
 def drop_idle_guards(stmt: Stmt, facts: Facts) -> Stmt:
-    stmt = map_in_context(stmt, facts, drop_idle_guards)
-    if not isinstance(stmt, Allocate):
-        return stmt
-    body = stmt.body
-    for buffer in (buffer for buffer in stmt.buffers if buffer.scope == "local"):
-        if idle := _idle_guards(list(_sites(body, buffer, [], facts)), facts):
-            body = _without(body, buffer, idle, [], facts)
-    return stmt.replace(body=body)
+    read_by_all: set[Buffer] = set()
+
+    def dropped(stmt: Stmt, facts: Facts) -> Stmt:
+        stmt = map_in_context(stmt, facts, dropped)
+        if not isinstance(stmt, Allocate):
+            return stmt
+        body = stmt.body
+        for buffer in (buffer for buffer in stmt.buffers if buffer.scope == "local"):
+            if idle := _idle_guards(sites := list(_sites(body, buffer, [], facts)), facts):
+                read_by_all.update(x for site in sites for x in buffers_read(site.stmt) if x is not buffer)
+                body = _without(body, buffer, idle, [], facts)
+        return stmt.replace(body=body)
+
+    def defined(stmt: Stmt) -> Stmt:
+        if not isinstance(stmt, Allocate):
+            return stmt
+        arrays = (x for x in stmt.buffers if x in read_by_all and x.scope == "local" and not x.size.variables)
+        partial = [x for x in arrays if any(site.guards for site in _sites(stmt.body, x, [], facts))]
+        return stmt.replace(body=seq([*map(_zeros, partial), stmt.body])) if partial else stmt
+
+    return rewrite_statements(dropped(stmt, facts), defined)
+
+
+def _zeros(buffer: Buffer) -> Stmt:
+    indices = tuple(Var("zeroed", INT32) for _ in buffer.shape)
+    body: Stmt = BufferStore(buffer, const(0, buffer.dtype), indices)
+    for index, extent in zip(reversed(indices), reversed(buffer.shape), strict=True):
+        body = loop(index, extent, body, ForKind.UNROLLED)
+    return body
 
 
 def _sites(stmt: Stmt, buffer: Buffer, guards: list[Expr], facts: Facts) -> Iterator[_Site]:
