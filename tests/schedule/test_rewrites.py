@@ -1,4 +1,4 @@
-"""`reindex` and `winograd` change how a sum is computed, and keep its numbers."""
+"""`reindex`, `winograd` and `compute_together` change how a sum is computed, and keep its numbers."""
 
 import numpy as np
 import pytest
@@ -64,3 +64,42 @@ def test_reindex_refuses_a_read_under_a_condition():
     X, _, Y = convolution()
     with refused("bad-schedule", "no need of a guard"):
         te.create_schedule(Y.op).reindex(X, Y)
+
+
+def test_reductions_that_are_computed_together_share_their_loops():
+    X, x = te.placeholder((9, 5), "float16", "X"), numbers(9, 5, dtype="float16")
+    Sums, Largest = topi.sum(X, 0), topi.max(X, 0)
+    s = te.create_schedule([Sums.op, Largest.op])
+    first, second = s.compute_together([Sums, Largest])
+    assert first.op is second.op
+    assert str(tex.lower(s, [X, Sums, Largest])).count("range(9)") == 1
+    check(s, [X, Sums, Largest], [x], x.sum(0), x.max(0))
+
+
+def test_what_cannot_share_loops_is_not_computed_together():
+    X = te.placeholder((9, 5), name="X")
+    Twice = te.compute(X.shape, lambda i, j: X[i, j] * 2, "Twice")
+    After = te.compute(X.shape, lambda i, j: Twice[i, j] + 1, "After")
+    Columns, Rows = topi.sum(X, 0), topi.sum(X, 1)
+    s = te.create_schedule([After.op, Columns.op, Rows.op])
+    for tensors, why in [
+        ([After, Twice], "After needs Twice"),
+        ([Columns, Rows], "differ in the ranges"),
+        ([Columns, Twice], "different numbers of axes"),
+        ([Twice], "at least two"),
+    ]:
+        with pytest.raises(tex.TexError, match=why):
+            s.compute_together(tensors)
+
+
+def test_an_indirect_cache_reaches_through_inlined_stages_for_its_readers_alone():
+    X, x = te.placeholder((6,), name="X"), numbers(6)
+    Twice = te.compute((6,), lambda i: X[i] * 2, "Twice")
+    A, B = te.compute((6,), lambda i: Twice[i] + 1, "A"), te.compute((6,), lambda i: Twice[i] - 1, "B")
+    s = te.create_schedule([A.op, B.op])
+    s[Twice].compute_inline()
+    s[s.cache_read(X, "local", [A], indirect=True)].compute_at(s[A], A.op.axis[0])
+    text = str(tex.lower(s, [X, A, B]))
+    assert "A[i] = X.local[0] * 2.0" in text
+    assert "B[i] = X[i] * 2.0" in text
+    check(s, [X, A, B], [x], 2 * x + 1, 2 * x - 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify, simplify_index
@@ -54,11 +54,11 @@ def copy_of(tensor: Tensor, name: str) -> ComputeOp:
     return ComputeOp(name, axes, [tensor(*axes)])
 
 
-def redirected(op: ComputeOp, old: Tensor, new: Tensor) -> ComputeOp:
-    """Copy `op`, with a body that reads `new` where it read `old`."""
+def redirected(op: ComputeOp, moves: Mapping[Tensor, Tensor]) -> ComputeOp:
+    """Copy `op`, with a body that reads another tensor in the place of each of `moves`."""
 
     def moved(read: ProducerLoad) -> Expr:
-        return ProducerLoad(new, read.indices) if read.producer is old else read
+        return ProducerLoad(moves.get(tensor := read_tensor(read), tensor), read.indices)
 
     return op.with_body([map_reads(part, moved) for part in op.body])
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, overload
 
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ScheduleError, no_attribute, user_line
 from tex.schedule.groups import StageGroup, gather
 from tex.schedule.hybrid.stage import HybridStage
+from tex.schedule.joins import differences, join
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive
 from tex.schedule.matrices import check_has_matrices, matrix_stages, seeing_through
@@ -109,19 +111,21 @@ class Schedule:
                 wanted.update(self[x] for x in stage.op.input_tensors)
         return gather((reached & wanted) - (set() if include_inputs else sources), self._stages)
 
-    def cache_read(self, tensor: Tensor, scope: str, readers: TensorsOrOps) -> Tensor:
+    def cache_read(self, tensor: Tensor, scope: str, readers: TensorsOrOps, *, indirect: bool = False) -> Tensor:
         """Add a stage that copies a tensor for some of its readers, and return the copy.
 
         Args:
             tensor: what to copy.
             scope: the memory of the copy: "global", "shared" or "local".
             readers: the tensors that read the copy from now on.
+            indirect: whether they also take the copy where they read the tensor through inlined stages.
         """
         scope, source = checked_scope(scope), self[tensor]
         tensor = source.origin_op.output(getattr(tensor, "value_index", 0))
         stages = [self[reader] for reader in as_list(readers)]
+        between = self._inlined_between(tensor, stages) if indirect else []
         for reader in stages:
-            if tensor not in reader.op.input_tensors:
+            if not any(x is tensor or self[x] in between for x in reader.op.input_tensors):
                 actual = [stage.name for stage in self._stages if tensor in stage.op.input_tensors]
                 raise ScheduleError(
                     f"cannot cache {tensor.name} for {reader.name}, which does not read it",
@@ -129,11 +133,30 @@ class Schedule:
                     fix=f"give a stage that reads {tensor.name} itself: {', '.join(actual) or 'there is none'}",
                 )
         cache = copy_of(tensor, f"{tensor.name}.{scope}")
-        rewritten = {reader: self._redirected(reader, tensor, cache.output(0)) for reader in stages}
-        self._insert(self._stages.index(source) + 1, Stage(cache, scope), source.group)
+        moves, twins = {tensor: cache.output(0)}, {}
+        for stage in between:  # whose other readers keep the tensor itself
+            twins[stage] = Stage(self._redirected(stage, moves))
+            twins[stage].compute_inline()
+            moves.update(zip(stage.origin_op.outputs, twins[stage].op.outputs, strict=True))
+        rewritten = {reader: self._redirected(reader, moves) for reader in stages}
+        for stage, new in {source: Stage(cache, scope), **twins}.items():
+            self._insert(self._stages.index(stage) + 1, new, stage.group)
         for reader, op in rewritten.items():
             reader.op, self.stage_map[op] = op, reader
         return cache.output(0)
+
+    def _inlined_between(self, tensor: Tensor, readers: Sequence[Stage]) -> list[Stage]:
+        """List the inlined stages through which these read a tensor, producers first."""
+        needed, reached = {x for reader in readers for x in reader.op.input_tensors}, {tensor}
+        for stage in reversed(self._stages):
+            if stage.is_inlined and not needed.isdisjoint(stage.origin_op.outputs):
+                needed.update(stage.op.input_tensors)
+        found = []
+        for stage in (x for x in self._stages if x.is_inlined and not needed.isdisjoint(x.origin_op.outputs)):
+            if not reached.isdisjoint(stage.op.input_tensors):
+                reached.update(stage.origin_op.outputs)
+                found.append(stage)
+        return found
 
     def as_input(self, tensor: Tensor) -> Tensor:
         """Make the readers of `tensor` read a new placeholder, for a caller who has computed it beforehand."""
@@ -141,7 +164,7 @@ class Schedule:
         given = PlaceholderOp(tensor.name, tensor.shape, tensor.dtype)
         self._insert(0, Stage(given), None)
         for reader in (x for x in self._stages if x is not source and tensor in x.op.input_tensors):
-            reader.op = self._redirected(reader, tensor, given.output(0))
+            reader.op = self._redirected(reader, {tensor: given.output(0)})
             self.stage_map[reader.op] = reader
         needed = {self[op] for op in self.outputs}
         for stage in (x for x in reversed(self._stages) if x in needed):
@@ -149,10 +172,10 @@ class Schedule:
         self._stages = [stage for stage in self._stages if stage in needed]
         return given.output(0)
 
-    def _redirected(self, reader: Stage, old: Tensor, new: Tensor) -> Operation:
+    def _redirected(self, reader: Stage, moves: Mapping[Tensor, Tensor]) -> Operation:
         if isinstance(reader.op, OpaqueOp):
-            return reader.op.redirected(old, new)
-        return redirected(self._compute_op(reader, "cache_read for"), old, new)
+            return reduce(lambda op, old: op.redirected(old, moves[old]), moves, reader.op)
+        return redirected(self._compute_op(reader, "cache_read for"), moves)
 
     @overload
     def cache_write(self, tensor: Tensor, scope: str, *, wide: bool = ...) -> Tensor: ...
@@ -179,6 +202,46 @@ class Schedule:
         self._divide(stage, Stage(cache, scope), copy, "cache_write", advice)
         outputs = [cache.output(getattr(x, "value_index", 0)) for x in tensors]
         return outputs if isinstance(tensor, list | tuple) else outputs[0]
+
+    def compute_together(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Move the computation of several tensors to one new stage, and return its results, which their stages copy.
+
+        The new stage has one nest of loops, so what several of them read is read once.
+
+        Args:
+            tensors: tensors of one shape, none of which needs another. If one is a reduction, all must be, over ranges
+                of the same extents and under the same condition.
+        """
+        stages = list(dict.fromkeys(self[x] for x in as_list(tensors)))
+        ops = [with_wide_sums(self._compute_op(stage, "compute_together")) for stage in stages]
+        if why := self.why_apart(stages):
+            raise ScheduleError(f"cannot compute {', '.join(x.name for x in stages) or 'nothing'} together", why=why)
+        joined, copies = join(ops, [stage.origin_op for stage in stages], f"{stages[0].name}.joined")
+        self._insert(0, new := Stage(joined), stages[0].group)
+        new.sums_in_blocks = any(stage.sums_in_blocks for stage in stages)
+        for stage, copy in zip(stages, copies, strict=True):
+            self._restart(stage, copy, "compute_together", f"the computation moved to {joined.name}")
+        self._stages = self._producers_first(self._stages[1:])
+        return list(joined.outputs)
+
+    def why_apart(self, stages: Sequence[Stage]) -> str:
+        """Say why these stages cannot be computed together, or nothing if they can."""
+        for stage in stages:
+            if needed := [x for x in self._producers_first([stage])[:-1] if x in stages]:
+                return f"{stage.name} needs {needed[0].name}"
+        return differences([self._compute_op(stage, "compute_together") for stage in stages])
+
+    def _producers_first(self, stages: Sequence[Stage]) -> list[Stage]:
+        """List these stages and all that they need, as nearly in their own order as can be."""
+        order: dict[Stage, None] = {}
+        stack = [(stage, False) for stage in reversed(stages)]
+        while stack:
+            stage, is_expanded = stack.pop()
+            if is_expanded:
+                order[stage] = None
+            elif stage not in order:
+                stack += [(stage, True), *((self[x], False) for x in reversed(stage.op.input_tensors))]
+        return list(order)
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Tensor:
         """Split a reduction into partial results and their reduction, and return the partial results.
@@ -319,6 +382,9 @@ class Schedule:
         """Hand part of a stage's work to a new stage before it."""
         self._insert(self._stages.index(stage), first, stage.group)
         first.sums_in_blocks = stage.sums_in_blocks
+        self._restart(stage, second, primitive, advice)
+
+    def _restart(self, stage: Stage, op: ComputeOp, primitive: str, advice: str) -> None:
         stage.history.append(AppliedPrimitive(primitive, tuple(stage.all_iter_vars), user_line(), advice))
-        stage.restart(second)
-        self.stage_map[second] = stage
+        stage.restart(op)
+        self.stage_map[op] = stage

@@ -23,7 +23,21 @@ from tex.tir.external import Address
 from tex.tir.gpu.instructions import Copy
 from tex.tir.node import N, find, rewrite, substitute
 from tex.tir.queries.conditions import conjoin, conjuncts, evaluated_children
-from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, Stmt, allocate, guard, loop, seq
+from tex.tir.queries.memory import buffers_written
+from tex.tir.stmt import (
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    Stmt,
+    allocate,
+    guard,
+    loop,
+    parts_of,
+    seq,
+    statements,
+)
 
 _WIDEST_BYTES = 16
 _LONGEST = 64  # elements
@@ -38,17 +52,26 @@ def widen_accesses(stmt: Stmt, facts: Facts) -> Stmt:
     store = stmt.body
     while isinstance(store, IfThenElse) and store.else_case is None:
         condition, store = conjoin([condition, store.condition]), store.then_case
-    if not isinstance(store, BufferStore):
+    if not _only_stores(store):
         return map_in_context(plain, facts, widen_accesses)
     if stmt.min is not ZERO or not isinstance(stmt.extent, IntImm) or not 1 < stmt.extent.value <= _LONGEST:
         return plain
-    if store.calls_out or len(find(store, BufferLoad)) > _MOST_READS:
+    if store.calls_out or sum(x.buffer.scope != "local" for x in find(store, BufferLoad)) > _MOST_READS:
         return plain
     whole = simplify(_for_all_lanes(condition, stmt), facts)
-    wide = None if whole is FALSE else _Widener(stmt, facts.assuming(whole)).statement(store)
-    if wide is None:
+    if whole is FALSE:
+        return plain
+    widener = _Widener(stmt, facts.assuming(whole))
+    if (wide := widener.statement(store) if isinstance(store, BufferStore) else widener.several(store)) is None:
         return plain
     return wide if whole is TRUE else simplify_statements(IfThenElse(whole, wide, plain), facts)
+
+
+def _only_stores(stmt: Stmt) -> bool:
+    """Tell whether `stmt` is one store, or those of a tuple, whose values are named first."""
+    while isinstance(stmt, LetStmt):
+        stmt = stmt.body
+    return all(isinstance(part, BufferStore) for part in parts_of(stmt))
 
 
 def _for_all_lanes(condition: Expr, vector: For) -> Expr:
@@ -94,6 +117,18 @@ class _Widener:
             return self._padded(store, value) or self._through_registers(store, target)
         return self._direct(target, value) or self._through_registers(store, target)
 
+    def several(self, stores: Stmt) -> Stmt | None:
+        """Widen the reads of a tuple's stores, or return None if none gains."""
+        written = buffers_written(stores)
+        values = (x.value for x in statements(stores) if isinstance(x, LetStmt | BufferStore))
+        reads = (entry for value in values for entry in self._reads(value).items())
+        held = {x: self._registers(x) for x, when in reads if when is TRUE and x.buffer not in written}
+        named = {x.var for x in statements(stores) if isinstance(x, LetStmt)}
+        held = {x: lanes for x, lanes in held.items() if self._width(x) > 1 and named.isdisjoint(x.variables)}
+        before = [self._copies(lanes, x, self._width(x)) for x, lanes in held.items()]
+        compute = self._each_lane(rewrite(stores, lambda x: held.get(x, x) if isinstance(x, BufferLoad) else x))
+        return allocate([x.buffer for x in held.values()], seq([*before, compute])) if held else None
+
     def _width(self, access: BufferLoad) -> int:
         return aligned_width(access, self.lane, self.count, self.facts)
 
@@ -120,7 +155,7 @@ class _Widener:
         fill = store.replace(value=choice.false_value)
         return IfThenElse(inside, copy, _Widener(self.vector, self.facts.assuming(opposite(inside))).statement(fill))
 
-    def _each_lane(self, store: BufferStore) -> Stmt:
+    def _each_lane(self, store: Stmt) -> Stmt:
         return self.vector.replace(kind=ForKind.UNROLLED, body=store)
 
     def _registers(self, access: BufferLoad) -> BufferLoad:
