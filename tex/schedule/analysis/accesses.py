@@ -62,14 +62,19 @@ class Access:
         return self.path[-1][0]
 
     @property
-    def is_placed_by_data(self) -> bool:
-        """Whether data decides the element, through a subscript itself or through the limits of a loop."""
+    def placing_variables(self) -> set[Var]:
+        """Those that decide the element, through a subscript itself or through the limits of a loop."""
         moving = {var for index in self.indices for var in index.variables}
         for loop in (x for x in reversed(self.loops) if x.loop_var in moving):
-            if loop.min.reads or loop.extent.reads:
-                return True
             moving |= loop.min.variables | loop.extent.variables
-        return any(index.reads for index in self.indices)
+        return moving
+
+    @property
+    def is_placed_by_data(self) -> bool:
+        """Whether data decides the element, in either way."""
+        moving = self.placing_variables
+        limits = (limit for x in self.loops if x.loop_var in moving for limit in (x.min, x.extent))
+        return any(x.reads for x in (*self.indices, *limits))
 
     @property
     def verb(self) -> str:
