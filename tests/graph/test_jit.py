@@ -231,7 +231,7 @@ def test_what_cannot_be_a_function_is_refused():
     [
         ((301, 223), topi.nn.relu, lambda x: np.maximum(x, 0), 16),
         ((300, 224), lambda X: te.compute(X.shape, lambda i, j: X[i, j] + X[0, j]), lambda x: x + x[0], 16),
-        ((64, 96), topi.transpose, np.transpose, 4),
+        ((64, 96), topi.transpose, np.transpose, 16),
         ((3, 37, 2, 45), lambda X: topi.transpose(X, (3, 0, 2, 1)), lambda x: x.transpose(3, 0, 2, 1), None),
     ],
 )

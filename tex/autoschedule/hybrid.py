@@ -5,6 +5,7 @@ for u in range(n):                            for c in threads(m):
         rows[slot[u], c] += x[u, c]                   rows[slot[u], c] += x[u, c]
 
 A loop is *free* if no two of its iterations race, whatever the loops around it do. It may then stand anywhere.
+On a GPU, a loop whose iterations meet only in accumulations, as `u` does here, runs at once too, with atomics.
 """
 
 from __future__ import annotations
@@ -17,22 +18,28 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import work
 from tex.autoschedule.common.plan import Plan, PlannedStage
-from tex.schedule.analysis.accesses import find_accesses
-from tex.schedule.analysis.races import find_races
+from tex.base.cached_property import cached_property
+from tex.base.chips import Chip
+from tex.schedule.analysis.accesses import Access, find_accesses
+from tex.schedule.analysis.races import Race, find_races
 from tex.schedule.hybrid.launches import fits_a_thread
+from tex.schedule.hybrid.scatters import accumulates
 from tex.schedule.hybrid.stage import band_from
+from tex.schedule.hybrid.totals import as_accumulation
+from tex.target.target import Target
 from tex.te.hybrid.nodes import Located, as_plain_statements
 from tex.te.hybrid.op import HybridOp
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Reduce
+from tex.tir.expr import Add, Mul, Reduce, Var
 from tex.tir.queries.conditions import conjoin
 from tex.tir.queries.kernels import hardware_loops
 from tex.tir.queries.memory import buffers_allocated, buffers_written
 from tex.tir.stmt import Allocate, For, ForKind, SeqStmt, Stmt, guard, nest, statements
 
 _THREADS = 128  # of a block
+_FEW_STEPS = 16  # of a thread, which are not worth atomics
 _GUESS = 256  # for an extent that is not constant
 _WORTH_SHARING = 50_000  # statements run, below which waking the CPU's threads costs more than it saves
 _CHEAP_WORK = 4  # operations, which cost less to repeat at every read than to store
@@ -49,13 +56,28 @@ class _Nest:
         self.axes = [axes[x.loop_var] for x in loops]
         body, variables = guard(conjoin(band.guards), band.loops[-1].body), {x.loop_var for x in band.loops}
 
-        def is_free(loop: For) -> bool:
-            if _extent(loop) <= 1 or not variables.isdisjoint(loop.min.variables | loop.extent.variables):
-                return False
+        def races(loop: For) -> list[Race]:
             outermost = as_plain_statements(nest([loop, *(x for x in band.loops if x is not loop)], body))
-            return not any(find_races(outermost, Facts(), lambda x: x.loop_var is loop.loop_var))
+            return list(find_races(outermost, Facts(), lambda x: x.loop_var is loop.loop_var))
 
-        self.free = [axes[x.loop_var] for x in loops if is_free(x)]
+        boxed = (x for x in loops if _extent(x) > 1 and variables.isdisjoint(x.min.variables | x.extent.variables))
+        self.races = {axes[x.loop_var]: races(x) for x in boxed}
+        self.free = [axis for axis, own in self.races.items() if not own]
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return find_accesses(as_plain_statements(self.top))
+
+    @cached_property
+    def placing(self) -> set[Var]:
+        """The variables that decide which elements it writes."""
+        return {var for x in self.accesses if x.value is not None for var in x.placing_variables}
+
+    def only_repeats(self, axis: IterVar) -> bool:
+        """Whether a loop only brings more terms for the same elements, and no other loop's limits depend on it."""
+        is_sum = axis in self.races and all(accumulates(x.accesses) for x in self.races[axis])
+        limits = (x for other in self.axes for x in other.dom)
+        return is_sum and axis.var not in self.placing and not any(axis.var in x.variables for x in limits)
 
     @property
     def has_only_global_results(self) -> bool:
@@ -71,16 +93,17 @@ def schedule_kernels_for_cpu(plan: Plan, threads: int) -> None:
                 _parallelize(stage, _Nest(op, top, [ForKind.SERIAL]), threads)
 
 
-def schedule_kernels_for_gpu(plan: Plan) -> None:
-    """Bind the free loops of each kernel. Once one is bound, lowering gives the other statements a thread."""
+def schedule_kernels_for_gpu(plan: Plan, chip: Chip, target: Target) -> None:
+    """Bind what can run at once in each kernel. Once one is bound, lowering gives the other statements a thread."""
     for op, stage in _kernels(plan):
         if hardware_loops(op.kernel):
             continue
         nests = [_Nest(op, top, [ForKind.SERIAL, ForKind.PARALLEL]) for top in _outermost_loops(op.kernel)]
         nests = [x for x in nests if x.axes and x.has_only_global_results]
-        spread = [x for x in nests if x.free and all(map(_is_private, buffers_allocated(x.top)))]
-        for each in spread:
-            _bind(stage, each)
+        private = (x for x in nests if all(map(_is_private, buffers_allocated(x.top))))
+        spread = [(x, axes) for x in private if (axes := _to_spread(plan, stage, x, chip, target))]
+        for each, axes in spread:
+            _bind(stage, each, axes)
         if not spread:  # a loop of one block leaves the fills outside it, where they get threads of their own
             stage.bind(stage.split(nests[0].axes[0], nparts=1)[0] if nests else stage.fuse(), "blockIdx.x")
 
@@ -157,11 +180,46 @@ def _parallelize(stage: PlannedStage, loops: _Nest, threads: int) -> None:
     stage.parallel(axis)
 
 
-def _bind(stage: PlannedStage, loops: _Nest) -> None:
-    """Bind the free loops. Only constant extents are fused, as races cannot be decided across any other."""
-    first, *others = loops.free
+def _can_be_atomic(race: Race, target: Target) -> bool:
+    """Whether atomics settle a race. The order in which they land changes the last digits of a sum of floats."""
+    if not accumulates(race.accesses):
+        return False
+    dtype, updates = race.buffer.dtype, (as_accumulation(x.statement) for x in race.accesses)
+    rounds = dtype.is_float and any(x is not None and x.kind in (Add, Mul) for x in updates)
+    is_missing = (dtype.is_float and target.kind.device == "hlsl") or dtype.lanes > 1
+    is_missing |= dtype.bits > 32 and target.kind.device not in ("cuda", "rocm")
+    return not is_missing and not (rounds and target.is_deterministic)
+
+
+def _to_spread(plan: Plan, stage: PlannedStage, loops: _Nest, chip: Chip, target: Target) -> list[IterVar]:
+    """List the loops that get threads, with that of neighbouring threads last.
+
+    A loop that moves no element of a scatter stays in each thread, for one atomic update, unless threads are short.
+    """
+    able = [axis for axis, races in loops.races.items() if all(_can_be_atomic(x, target) for x in races)]
+    is_long = _steps(loops.top) > _FEW_STEPS * math.prod(map(_extent, loops.free))
+    if len(able) == len(loops.free) or not plan.choose(stage.tensor, "atomics", is_long, [True, False]):
+        return loops.free
+    spread = [axis for axis in able if axis.var in loops.placing]
+    for axis in (x for x in able if x.var not in loops.placing):
+        if math.prod(map(_extent, spread)) < chip.processors * _THREADS:
+            spread.append(axis)
+
+    def runs_along(axis: IterVar) -> tuple[int, int]:
+        buffers = {x.buffer for x in loops.accesses if x.indices and Poly.of(x.indices[-1]).slope(axis.var) == 1}
+        return len(buffers), _extent(axis)
+
+    last = max(spread, key=runs_along)
+    return [*(x for x in spread if x is not last), last]
+
+
+def _bind(stage: PlannedStage, loops: _Nest, spread: Sequence[IterVar]) -> None:
+    """Bind some loops. Only constant extents are fused, as races cannot be decided across any other."""
+    first, *others = spread
     fixed = [*takewhile(lambda x: not x.dom.extent.variables, others)]
-    order = [*loops.free, *(x for x in loops.axes if x not in set(loops.free))]
+    order = [*spread, *(x for x in loops.axes if x not in set(spread))]
+    if any(loops.races[x] for x in spread):  # atomics take any order
+        order[len(spread) :] = sorted(order[len(spread) :], key=loops.only_repeats)
     if any(new is not old for new, old in zip(order, loops.axes, strict=True)):
         stage.reorder(*order)
     block = stage.fused([first, *fixed])

@@ -12,6 +12,7 @@ from tex.autoschedule.cpu.schedule import schedule_for_cpu
 from tex.autoschedule.gpu.chip import chip_for
 from tex.autoschedule.gpu.schedule import schedule_for_gpu
 from tex.autoschedule.hybrid import schedule_kernels_for_cpu, schedule_kernels_for_gpu
+from tex.driver.launch_limits import launch_limits
 from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.lower.long_sums import float32_sums, may_be_long
 from tex.schedule.wide_sums import with_wide_sums
@@ -34,16 +35,17 @@ def plan_for(
     """
     plan = Plan(outputs, config, constants)
     machine = (machine or Machine.of(target)) if target.kind.device == "cpu" else None
+    chip = chip_for(target)
     if has_axis_knobs(config or {}):
         schedule_by_axes(plan, outputs[-1], machine)
     elif machine:
         schedule_for_cpu(plan, machine, winograd)
     else:
-        schedule_for_gpu(plan, chip_for(target))
+        schedule_for_gpu(plan, chip._replace(block_threads=min(chip.block_threads, launch_limits(target).threads)))
     if machine:
         schedule_kernels_for_cpu(plan, machine.threads)
     else:
-        schedule_kernels_for_gpu(plan)
+        schedule_kernels_for_gpu(plan, chip, target)
     _keep_sums_accurate(plan)
     return plan
 

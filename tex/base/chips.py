@@ -26,6 +26,7 @@ class Chip(NamedTuple):
     tensor_rate: int  # those of halves into float32, with the best of its `instructions`
     memory_rate: float  # bytes in a cycle, when all multiprocessors read global memory
     partitions: int = 4  # equal ones of the registers. A warp's all come from one
+    block_threads: int = 1024  # the most in one block
     allows_tf32: bool = False  # whether the user lets its tensor cores cut float32 to 11 bits
     allows_copy_engine: bool = True
 
@@ -110,4 +111,4 @@ _CHIPS = {
 }
 
 # What OpenCL, HIP and HLSL are scheduled for: a large GPU, with no more shared memory than all of theirs have.
-ANY_CHIP = Chip(0, 128, 64, 16, 32, 64, 0, 8)
+ANY_CHIP = Chip(0, 128, 64, 16, 32, 64, 0, 8, block_threads=256)

@@ -20,6 +20,7 @@ from tex.schedule.lower.inline import Inliner
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
 from tex.tir import expr as e
+from tex.tir.api.reduction import AnyOrder
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import row_major
 from tex.tir.expr import Expr, ProducerLoad
@@ -151,12 +152,18 @@ class Stored:
 
     @property
     def may_reassociate(self) -> bool:
-        """Whether its terms may be combined in any order. A user's reducer may break ties by position."""
-        if self.op.reduction is None or self.keeps_order or len((combiner := self.op.reduction.combiner).result) > 1:
+        """Whether it has one result, whose terms may be combined in any order."""
+        return len(self.op.body) == 1 and self.takes_any_order
+
+    @property
+    def takes_any_order(self) -> bool:
+        """Whether it is a reduction whose terms may change places. A user's reducer may break ties by position."""
+        if self.op.reduction is None or self.keeps_order:
             return False
-        (result,), operands = combiner.result, {id(combiner.lhs[0]), id(combiner.rhs[0])}
-        return (
-            isinstance(result, e.Add | e.Mul | e.Min | e.Max | e.And | e.Or) and {*map(id, result.children)} == operands
+        combiner = self.op.reduction.combiner
+        return isinstance(combiner, AnyOrder) or all(
+            isinstance(result, e.Add | e.Mul | e.Min | e.Max | e.And | e.Or) and {*result.children} == {a, b}
+            for result, a, b in zip(combiner.result, combiner.lhs, combiner.rhs, strict=True)
         )
 
 
@@ -167,9 +174,7 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
     others = (stage.op for stage in s.stages if stage.origin_op not in computes)
     results = {*s.outputs, *(x.op for op in others for x in op.input_tensors)}
     cells = find_cells(s.stages, s.outputs)
-    extents = {origin: {axis: estimate(axis) for axis in op.root_axes} for origin, op in computes.items()}
-    for origin in (origin for origin, op in computes.items() if origin in cells and op.axis):
-        extents[origin][computes[origin].axis[0]] = 1
+    extents = {origin: _extents(op, origin in cells) for origin, op in computes.items()}
 
     uses, sizes = Counter[Operation](), Counter[Operation]()  # reads of each; the work of the largest rule that has it
     for origin, op in reversed(computes.items()):
@@ -186,12 +191,28 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
             producer = read_tensor(read).op
             uses[producer] += uses[origin] if is_inlined else 0 if is_fallback(op) else count
             sizes[producer] = max(sizes[producer], cost + (sizes[origin] if is_inlined else 0))
+    return unplaced_stages(plan)
+
+
+def unplaced_stages(plan: Plan) -> list[Stored]:
+    """Describe the stages that are not yet inlined, attached or bound. What any other stage reads is a result."""
+    s = plan.schedule
+    rules = {x.origin_op: x.op for x in s.stages if isinstance(x.op, ComputeOp)}
+    unplaced = {x: op for x, op in rules.items() if not (s[x].is_inlined or s[x].position or s[x].bindings)}
+    results, cells = set(s.outputs), find_cells(s.stages, s.outputs)
+    for x in reversed(s.stages):
+        if x.origin_op in results if x.is_inlined else x.origin_op not in unplaced:
+            results.update(tensor.op for tensor in x.op.input_tensors)
 
     expand, stored = Inliner(s.stages, lambda _, x: x), {}
-    for origin, op in (entry for entry in computes.items() if not s[entry[0]].is_inlined):
+    for origin, op in unplaced.items():
         expressions = [expand(op, part) for part in op.expressions]
-        stored[origin] = stage = Stored(op, origin, expressions, origin in results, extents[origin])
+        stored[origin] = stage = Stored(op, origin, expressions, origin in results, _extents(op, origin in cells))
         for producer in dict.fromkeys(access.tensor.op for access in stage.accesses):
             if producer in stored:
                 stored[producer].readers.append(stage)
     return list(stored.values())
+
+
+def _extents(op: ComputeOp, is_in_a_scan: bool) -> dict[IterVar, int]:
+    return {axis: estimate(axis) for axis in op.root_axes} | dict.fromkeys(op.axis[:1] if is_in_a_scan else (), 1)

@@ -59,8 +59,13 @@ class Plan:
         if self._lines[-1]:
             self._lines.append("")
 
-    def cache_read(self, tensor: Tensor, scope: str, readers: list[Tensor]) -> Tensor:
-        return self._add_stage("cache_read", tensor, scope, readers)
+    def cache_read(self, tensor: Tensor, scope: str, readers: list[Tensor], **options: bool) -> Tensor:
+        return self._add_stage("cache_read", tensor, scope, readers, **options)
+
+    def compute_together(self, tensors: list[Tensor]) -> Tensor:
+        joined = self.schedule.compute_together(tensors)[0]
+        self._assign(joined, f"s.compute_together({self._arguments(joined, tensors)})[0]")
+        return joined
 
     def cache_write(self, tensor: Tensor, scope: str, **options: bool) -> Tensor:
         return self._add_stage("cache_write", tensor, scope, **options)
@@ -106,6 +111,9 @@ class Plan:
                 case Stage():
                     return f"s[{text(value.origin_op.output(0))}]"
                 case Tensor(op=op, value_index=index):
+                    if op.output(0) not in self._names:  # a stage that a primitive added beside those that it returned
+                        place = self.schedule.stages.index(self.schedule[op])
+                        self._assign(op.output(0), f"s.stages[{place}].origin_op.output(0)")
                     return f"{self._names[op.output(0)]}.op.output({index})" if index else self._names[value]
                 case IterVar(thread_tag=tag, name=name) if tag:
                     return f'te.thread_axis("{tag}")' if name == tag else f'te.thread_axis("{tag}", name="{name}")'

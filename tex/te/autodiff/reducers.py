@@ -83,11 +83,12 @@ def _winner(op: ComputeOp, whole: Reduce, place: Expr) -> Expr:
     old, part = whole.combiner, whole.value_index
     left, right, a, b = Var("x", place.dtype), Var("y", place.dtype), old.lhs[part], old.rhs[part]
     if isinstance(result := old.result[part], e.Select):
-        keeps_left = result.condition if result.true_value is a else e.negate(result.condition)
+        kind, keeps_left = CommReducer, result.condition if result.true_value is a else e.negate(result.condition)
     else:
-        keeps_left = (a > b if isinstance(result, e.Max) else a < b) | (a.equal(b) & (left < right)) | isnan(a)
+        beats, ties = a > b if isinstance(result, e.Max) else a < b, a.equal(b) | isnan(a)
+        kind, keeps_left = reduction.AnyOrder, beats | (isnan(a) & ~isnan(b)) | (ties & (left < right))
     results = *old.result, if_then_else(keeps_left, left, right)
-    combiner = CommReducer(
+    combiner = kind(
         old.name, (*old.lhs, left), (*old.rhs, right), results, (*old.identity_element, max_value(place.dtype))
     )
     init: Sequence[Expr] = (*whole.init, const(-1, place.dtype)) if whole.init else ()

@@ -33,8 +33,14 @@ from tex.tir.indices import as_list
 from tex.tir.node import walk
 
 
+class AnyOrder(CommReducer):
+    """A reducer whose result is known not to depend on the order of its terms, although its form does not show that."""
+
+
 class Reducer:
     """A reduction such as `te.sum`, which also combines expressions elementwise."""
+
+    kind = CommReducer  # of its combiners
 
     def __init__(self, fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str) -> None:
         self.fcombine, self.fidentity, self.name = fcombine, fidentity, name
@@ -97,7 +103,7 @@ class Reducer:
         lhs, rhs = (tuple(Var(side, dtype) for dtype in dtypes) for side in "xy")
         result = typed("the result", self.fcombine(lhs, rhs) if is_tuple else self.fcombine(lhs[0], rhs[0]))
         _check_takes(self.fidentity, len(dtypes), f"fidentity of {self.name}", "the dtype of each part")
-        combiner = CommReducer(self.name, lhs, rhs, result, typed("the identity", self.fidentity(*dtypes)))
+        combiner = self.kind(self.name, lhs, rhs, result, typed("the identity", self.fidentity(*dtypes)))
         _check_is_closed(combiner)
         condition = TRUE if where is None else as_condition(where)
         start = () if init is None else typed("the init", init)

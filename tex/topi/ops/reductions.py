@@ -11,7 +11,7 @@ from tex.errors import ExpressionError
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import intrinsics as scalar, reduction
-from tex.tir.api.reduction import Reducer, comm_reducer
+from tex.tir.api.reduction import AnyOrder, Reducer, comm_reducer
 from tex.tir.axis import IterVar
 from tex.tir.expr import FALSE, TRUE, Expr, const
 from tex.topi.ops.elementwise import each
@@ -90,6 +90,7 @@ def _position_of(extreme: Reducer, beats: Callable[[Any, Any], Any]) -> Callable
 
         nowhere = -1 if select_last_index else scalar.max_value(INT32)
         reducer = comm_reducer(combine, lambda _, dtype: (nowhere, extreme.fidentity(dtype)), name)
+        reducer.kind = AnyOrder
         position, _ = _reduce(name, data, axis, keepdims, COMM_REDUCE_IDX, candidate)
         return each(name, operator.pos, position)  # a tensor of its own, so that the values are no output
 
