@@ -217,6 +217,19 @@ def test_a_deterministic_scatter_adds_in_the_order_of_its_source(target):
 
 
 @on_gpus
+@pytest.mark.parametrize("option", ["", " -deterministic"])
+def test_a_scatter_takes_symbolic_sizes_and_reports_a_bad_index(target, option):
+    workload = w.embedding("float32", *map(te.var, ("words", "length", "tokens"))).with_gradients()
+    function = tex.jit(workload.inputs, workload.outputs[1], target + option)
+    for words, length, count in (3, 1, 500), (40, 130, 9), (4, 5, 0):
+        table, head, tokens = numbers(words, length), numbers(count, length), np.arange(count, dtype="int32") % words
+        np.add.at(want := np.zeros_like(table), tokens, head)
+        np.testing.assert_array_equal(function(table, tokens, head), want)
+    with pytest.raises(tex.TexError, match=r"Table\.grad"):
+        function(numbers(4, 5), np.array([1, 4], "int32"), numbers(2, 5))
+
+
+@on_gpus
 def test_terms_for_one_element_take_one_atomic_and_none_if_their_test_fails(target):
     @te.hybrid.script
     def totals(keys, x):
@@ -234,7 +247,7 @@ def test_terms_for_one_element_take_one_atomic_and_none_if_their_test_fails(targ
     np.testing.assert_array_equal(function(keys, x), np.bincount(keys, np.maximum(x, 0).sum(1))[:7])
 
 
-@pytest.mark.parametrize("seed", [*range(38), 40, 41])  # the gradients of 38 and 39 have too much scratch memory
+@pytest.mark.parametrize("seed", [*range(38), 40, 41, 533])  # the gradients of 38 and 39 have too much scratch memory
 def test_a_sample_of_the_sweep_finds_no_bad_schedule(seed):
     name, faults = gpu_sweep.examine(seed)
     assert not faults, name

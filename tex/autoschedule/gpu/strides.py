@@ -58,7 +58,8 @@ def largest_reads(stage: Stored) -> list[TensorAccess]:
     """List the reads that make most of a stage's traffic, from the largest down."""
 
     def traffic(x: TensorAccess) -> int:
-        return count(stage, filter(x.depends_on, stage.op.root_axes)) * x.tensor.dtype.itemsize
+        reads = count(stage, filter(x.depends_on, stage.op.root_axes))
+        return min(reads, size(x.tensor.shape)) * x.tensor.dtype.itemsize
 
     reads = sorted(stage.accesses, key=traffic, reverse=True)
     return [x for x in reads if 4 * traffic(x) >= traffic(reads[0])]
