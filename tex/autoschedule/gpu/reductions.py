@@ -23,6 +23,7 @@ from tex.autoschedule.gpu.strides import (
     is_fixed,
     largest_reads,
     power_of_two,
+    run_length,
     stride,
     widest_element,
 )
@@ -153,8 +154,9 @@ def schedule_along_terms(plan: Plan, chip: Chip, anchor: Stored, out: Stored) ->
 
 def _columns(stage: Stored) -> tuple[int, int, int]:
     """Count a thread's neighbouring results, the threads that read a line of them, and a block's rows of those."""
-    lanes = aligned_lanes(stage, in_memory_order(stage, stage.op.axis))
-    across = min(LINE // (lanes * widest_element(stage)), WARP, power_of_two(count(stage, stage.op.axis) / lanes))
+    lanes = aligned_lanes(stage, axes := in_memory_order(stage, stage.op.axis))
+    run = run_length(stage, axes) if is_fixed(axes) else count(stage, axes)
+    across = min(LINE // (lanes * widest_element(stage)), WARP, power_of_two(run / lanes))
     return lanes, across, min(THREADS // across, 2 * WARP)
 
 

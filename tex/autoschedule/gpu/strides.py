@@ -71,6 +71,16 @@ def in_memory_order(stage: Stored, axes: Iterable[IterVar]) -> list[IterVar]:
     return sorted(axes, key=lambda axis: [stage.extents[axis] > 1, *(-(stride(x, axis) or _FAR) for x in reads)])
 
 
+def run_length(stage: Stored, axes: Sequence[IterVar]) -> int:
+    """Count the iterations of the last of these axes, and of those before it that go on from there in memory."""
+    reads, length, end = largest_reads(stage)[:1], 1, _FAR
+    for axis in reversed(axes):
+        if (step := max((stride(x, axis) for x in reads), default=0)) > end:
+            break
+        length, end = length * count(stage, [axis]), step * count(stage, [axis]) or end
+    return length
+
+
 def widest_element(stage: Stored) -> int:
     """Count the bytes of the widest element that a stage moves in bulk."""
     own = () if stage.op.reduce_axis else stage.op.outputs
