@@ -12,13 +12,7 @@ from functools import partial
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import ceil_div
 from tex.autoschedule.common.plan import Plan, rearranged
-from tex.autoschedule.gpu.blocks import (
-    THREADS as THREADS,
-    add_partial_sums,
-    fetch_together as fetch_together,
-    in_blocks,
-    split_reduction,
-)
+from tex.autoschedule.gpu.blocks import add_partial_sums, fetch_together, in_blocks, split_reduction
 from tex.autoschedule.gpu.epilogues import Epilogue
 from tex.autoschedule.gpu.feeds import fastest_axis
 from tex.autoschedule.gpu.matrices import Orders, Product, Side, as_matrices, as_matrix, matrix_loops, result_lanes
