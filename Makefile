@@ -44,8 +44,8 @@ bench: $(READY)
 
 # For a machine with an NVIDIA GPU, whose own Python has PyTorch and the dependencies of tex.
 gpu:
-	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow and not install"
-	TEX_CUDA=gpu $(PYTHON) -m benchmarks.gpu
+	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow and not install"; tested=$$?; \
+	TEX_CUDA=gpu $(PYTHON) -m benchmarks.gpu && exit $$tested
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -5,7 +5,6 @@ A ratio is the faster peer's time over tex's. TF32 is off, and every result is c
 
 import argparse
 import multiprocessing
-import os
 import statistics
 import sys
 import time
@@ -20,6 +19,7 @@ import torch._inductor.config
 import tex
 from benchmarks.gpu.suites import SUITES
 from tex import te
+from tex.base import cpuinfo
 
 TOLERANCES = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}  # of an error, unless PyTorch's is as large
 WORKER_BYTES = 5 << 30  # of the device's memory
@@ -132,7 +132,7 @@ def main():
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()}")
     print(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}", flush=True)
-    workers = max(1, min(os.cpu_count(), torch.cuda.mem_get_info()[0] // WORKER_BYTES))
+    workers = max(1, min(cpuinfo.cores(), torch.cuda.mem_get_info()[0] // WORKER_BYTES))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), configure) as pool:
         for suite in reversed(suites):  # the last have the longest builds
             for n in range(len(SUITES[suite])):

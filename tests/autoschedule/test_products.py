@@ -5,8 +5,10 @@ import pytest
 
 import tex
 from tests.support.contractions import called, check, instructions, jitted, on, product
-from tests.support.running import numbers, on_gpus
+from tests.support.running import numbers, on_every_target, on_gpus
 from tex import te, topi
+from tex.autoschedule.schedule import plan_for
+from tex.base.chips import Chip
 
 FAMILIES = {75: "mma", 80: "mma", 90: "wgmma", 120: "mma"}
 
@@ -160,6 +162,46 @@ def test_what_all_terms_share_is_read_once(target, terms):
     want = (a[..., None] * abs(x[:, None] - b) * (1 - np.eye(terms, 50))).sum(1)
     check(func := jitted([A, B, X], C, target), [a, b, x], want)
     assert "s.reindex(X, " in func.script()
+
+
+TERMS = {"last": lambda a, b: a * b * 0.125, "first": lambda a, b: -0.5 * a * b}
+
+
+@pytest.mark.parametrize("splits", [1, 4])
+@pytest.mark.parametrize(("dtype", "place"), [("float16", "first"), ("bfloat16", "last"), ("float32", "last")])
+def test_cuda_takes_a_constant_and_an_init_out_of_a_product(dtype, place, splits):
+    inputs = A, B, Init = [te.placeholder(x, dtype) for x in [(70, 512), (40, 512), (70, 40)]]
+    k, (a, b, init) = te.reduce_axis((0, 512), "k"), (numbers(*map(int, x.shape), dtype="float64") for x in inputs)
+    C = te.compute(Init.shape, lambda i, j: te.sum(TERMS[place](A[i, k], B[j, k]), axis=k, init=Init[i, j]), "C")
+    func = jitted(inputs, C, on(90), tensor_cores=True, splits=splits)
+    check(func, [a, b, init], TERMS[place](a[:, None], b).sum(2) + init)
+    assert ("in_pieces" in func.script()) == (dtype == "float32")
+
+
+@on_every_target
+def test_a_scaled_product_of_halves_is_not_rounded(target):
+    (A, B), k = product(16, 16, 32, "float16")[0], te.reduce_axis((0, 32), "k")
+    C = te.compute((16, 16), lambda i, j: te.sum(A[i, k] * B[k, j] * 0.125, axis=k))
+    check(jitted([A, B], C, target), [a := np.full((16, 32), 301.0), a.T], a @ a.T / 8)
+
+
+def test_a_product_between_two_others_has_room_for_its_pieces_on_cuda():
+    X, U, V = (te.placeholder(x) for x in [(8192, 768), (3072, 768), (768, 3072)])
+    plan = plan_for([topi.nn.dense(topi.nn.gelu(topi.nn.dense(X, U)), V)], tex.target.Target("cuda -arch=sm_90"))
+    assert plan.script().count(".mma(") == 2
+
+
+@pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 120])
+def test_a_tile_of_wide_sums_fits_in_the_shared_memory_of_cuda(arch):
+    inputs, C = product(8192, 8192, 1024, "float16", "nt", out="float32")
+    func = jitted(inputs, topi.nn.gelu(C).astype("float16"), f"cuda -arch=sm_{arch}")
+    assert all(x.shared_bytes <= Chip.of(arch).shared_bytes for x in func.module.report())
+
+
+def test_cuda_blocks_go_in_bands_though_the_last_is_short():
+    func = jitted(*product(*(sizes := (17 * 16, 9 * 32, 16)), "float32"), "cuda", threads_down=4, threads_across=8)
+    check(func, *operands(*sizes))
+    assert func.module.report()[0].grid[0] == 24 * 9
 
 
 def error_of(func, a, b):

@@ -80,6 +80,7 @@ def test_a_product_by_hand_takes_any_sizes_on_cuda():
         ({"tile": (64, 64, 24), "without": ["swizzle"]}, "16 terms at a time"),
         ({"warps": (3, 1)}, "multiple of 48 rows"),
         ({"tile": (256, 256, 64)}, "512 sums"),
+        ({"tile": (256, 256, 64), "warps": (16, 1)}, "have room for 96"),
         ({"warps": (2, 2), "family": "wgmma"}, "one below the other"),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 Family = Literal["mma", "wgmma"]  # of instructions for tensor cores: a warp's, from sm_75; or four warps', on sm_90
 
 WARP = 32
-_REGISTERS = 1 << 16  # of a multiprocessor
+REGISTERS = 1 << 16  # of a multiprocessor
 
 
 class Chip(NamedTuple):
@@ -66,7 +66,7 @@ class Chip(NamedTuple):
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> tuple[int, str]:
         """Count the blocks that a multiprocessor holds at once, and name what keeps it from more."""
         warps, unit = -(-threads // WARP), 128 if self.arch >= 80 else 256
-        by_registers = _REGISTERS // self.partitions // _rounded_up(max(registers, 1) * WARP, 256) * self.partitions
+        by_registers = REGISTERS // self.partitions // _rounded_up(max(registers, 1) * WARP, 256) * self.partitions
         blocks = {
             "threads": self.warps // warps,
             "blocks": self.blocks,

@@ -26,6 +26,7 @@ from tex.schedule.stage import Stage
 from tex.schedule.wide_sums import with_wide_sums
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import Contraction
+from tex.te.factors import bare_sum
 from tex.te.tensor import ComputeOp, Operation, read_tensor
 from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import LT, ZERO, Cast, Const, Expr, ProducerLoad, Read, Reduce, Select, Var, cast, const, fold
@@ -153,12 +154,13 @@ def matrix_stages(
     inside = simplify(conjoin(tail_guards(stage.relations, positions, extents)), facts)
     is_read = conjoin(x for x in conjuncts(inside) if k.var not in x.variables)
     whole = op.reduction.replace(
-        source=(term := moved(op.reduction.source[0]),),
+        source=(moved(op.reduction.source[0]),),
         axis=(k,),
         condition=conjoin([inside, moved(op.reduction.condition)]),
         init=tuple(fold(Select(is_read, moved(x), const(0, x.dtype))) for x in op.reduction.init),
     )
-    plain = op.with_body([whole], [*batch, i, j])
+    whole = (bare := bare_sum(whole)).whole
+    (term,), plain = whole.source, op.with_body([whole], [*batch, i, j])
 
     def operand(name: str, own: IterVar, other: IterVar, order: list[IterVar]) -> tuple[Expr, ProducerLoad]:
         if (part := find_operand(term, [own.var], [other.var], [k.var])) is None:
@@ -181,7 +183,7 @@ def matrix_stages(
         guards = [x for x in guards if x not in needless]
     total = whole.replace(source=(term,), condition=conjoin(guards))
     sums = on_own_axes(ComputeOp(f"{stage.name}.sums", plain.axis, [total]))
-    rounded = cast(sums, stage.origin_op.output(0).dtype)
+    rounded = cast(bare.finished(sums), stage.origin_op.output(0).dtype)
     result = on_own_axes(ComputeOp(f"{stage.name}.matrix", plain.axis, [rounded]))
     places = derive_positions(stage.relations, {axis: axis.var for axis in op.axis}, extents)
     indices = tuple(simplify_index(places[leaf], Facts().within_axes(op.axis)) for leaf in leaves[:-1])

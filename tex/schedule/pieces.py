@@ -56,7 +56,7 @@ def in_pieces(
     found, whole = as_contraction(op), op.reduction
     is_plain = found is not None and found.is_sum_of_products and whole is not None and whole.condition is TRUE
     reads = [narrowed(x) for x in (found.left, found.right)] if found is not None and is_plain else []
-    if whole is None or whole.dtype is not FLOAT32 or [type(x) for x in reads] != [ProducerLoad] * 2:
+    if whole is None or not op.axis or whole.dtype is not FLOAT32 or [type(x) for x in reads] != [ProducerLoad] * 2:
         why = "it is not a float32 sum of the products of two tensors' elements"
         raise ScheduleError(f"cannot cut {name} into pieces", why=why, fix="call s.as_matrices first")
     left, right = sorted(

@@ -338,7 +338,7 @@ class Schedule:
         """
         stage = self[tensor]
         rules = {x.origin_op: x.op for x in self._stages}
-        made, rest = in_pieces(self._compute_op(stage, "in_pieces"), stage.name, (left, right), rules)
+        made, rest = in_pieces(self._compute_op(stage, "make pieces of"), stage.name, (left, right), rules)
         return self._replace(stage, made, rest, "in_pieces")
 
     def winograd(self, tensor: Tensor, tile_size: int = 4, guarded: bool = False) -> list[Tensor]:

@@ -6,7 +6,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from tex.base.chips import Family
+from tex.base.chips import REGISTERS, Family
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tex.errors import ScheduleError, Span, suggest, user_line
 from tex.tir.axis import IterVar
@@ -15,6 +15,7 @@ from tex.tir.gpu.layouts import Fragments
 
 SIDE = 16  # of which a warp's rows and columns are multiples
 _MOST_SUMS = 192  # in a thread, which has 255 registers
+_OTHER_REGISTERS = 32  # that it needs at least, of its share of a block's
 _MOST_WARPS, _WIDEST_WARPGROUP = 32, 256
 
 
@@ -68,9 +69,10 @@ def checked_layout(name: str, rows: int, columns: int, warps: Any, family: str) 
         raise refusal(name, why, f"use a multiple of {SIDE * down} rows, and of {SIDE * across} columns")
     if down * across > _MOST_WARPS:
         raise refusal(name, f"a block has at most {_MOST_WARPS} warps, not {down} × {across}")
-    if (each := rows * columns // layout.threads) > _MOST_SUMS:
-        why = f"each thread would hold {each} sums, and its registers have room for {_MOST_SUMS}"
-        raise refusal(name, why, "use a smaller tile, or more warps")
+    room = min(_MOST_SUMS, REGISTERS // layout.threads - _OTHER_REGISTERS)
+    if (each := rows * columns // layout.threads) > room:
+        why = f"each thread would hold {each} sums, and its registers have room for {room}"
+        raise refusal(name, why, "use a smaller tile" + ", or more warps" * (room == _MOST_SUMS))
     if family == "wgmma" and (down % WARPGROUP or layout.warp_width > _WIDEST_WARPGROUP):
         why = f"wgmma takes {WARPGROUP} warps, one below the other, with at most {_WIDEST_WARPGROUP} columns"
         raise refusal(name, why, "use warps such as (4, 1) or (8, 1)")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tex.dtype import FLOAT32
 from tex.te.tensor import ComputeOp
 from tex.tir import expr as e
 from tex.tir.api.reduction import adding_parts
@@ -20,9 +21,13 @@ from tex.tir.node import substitute, walk
 def with_wide_sums(op: ComputeOp) -> ComputeOp:
     """Give a reduction that does arithmetic on halves float32 results. Whoever stores them rounds them."""
     whole = op.reduction
-    if whole is None or not any(map(_rounds_to_half, whole.combiner.result)):
+    if whole is None:
         return op
     sums = adding_parts(whole.combiner)
+    if not any(map(_rounds_to_half, whole.combiner.result)):
+        source = tuple(_unrounded(x) if n in sums else x for n, x in enumerate(whole.source))
+        is_same = all(new is old for new, old in zip(source, whole.source, strict=True))
+        return op if is_same else op.with_body([part.replace(source=source) for part in op.body])
     changes = {
         "combiner": _wide_combiner(whole.combiner),
         "source": tuple(wide_term(x) if n in sums else widened(x) for n, x in enumerate(whole.source)),
@@ -33,6 +38,16 @@ def with_wide_sums(op: ComputeOp) -> ComputeOp:
 
 def wide_term(term: Expr) -> Expr:
     return in_float32(term, lambda step: isinstance(step, e.Mul | e.Select))
+
+
+def _unrounded(term: Expr) -> Expr:
+    """Widen the products of halves in a float32 term. A Python float makes one of `A[k] * B[k] * 0.5`."""
+    match term:
+        case e.Cast(dtype, e.Mul() as product) if dtype is FLOAT32 and is_half(product):
+            return wide_term(product)
+        case e.Mul(a, b):
+            return e.Mul(_unrounded(a), _unrounded(b))
+    return term
 
 
 def _rounds_to_half(x: Expr) -> bool:

@@ -12,6 +12,7 @@ from tex.tir.axis import IterVar
 
 THREADS = 256  # in a block, which every device allows
 _BANDS = 8, 9, 7, 10, 6, 12, 11, 13, 5, 4, 3, 2  # rows of tiles that run together, from the best down
+_MANY = 1 << 20  # rows or columns, for which a symbolic extent is taken
 
 
 def in_blocks(
@@ -24,9 +25,10 @@ def in_blocks(
     """
     down, across = (Poly.of(x.dom.extent).value for x in (i, j))
     i_block, j_block, i, j = stage.tile(i, j, height, width)
-    blocks, rows = [i_block, j_block], ceil_div(down or 1, height)
-    if ceil_div(across or 1 << 20, width) > _BANDS[0] and rows > 1:
-        band, i_block = stage.split(i_block, next((x for x in _BANDS if rows % x == 0), rows))
+    blocks, rows = [i_block, j_block], ceil_div(down or _MANY, height)
+    if ceil_div(across or _MANY, width) > _BANDS[0] and rows > 1:
+        uneven = rows if rounds > 1 else min(rows, _BANDS[0])  # the blocks past the last row end at once
+        band, i_block = stage.split(i_block, next((x for x in _BANDS if rows % x == 0), uneven))
         stage.reorder(*(blocks := [band, j_block, i_block]))
     tile = block = stage.fuse(*batch, *blocks)
     if rounds > 1:

@@ -17,7 +17,6 @@ from tex.dtype import BFLOAT16, FLOAT32
 from tex.schedule.matrices import is_regular, narrowed, seeing_through, without_round_trips
 from tex.schedule.pieces import PIECES, as_copy
 from tex.schedule.tensor_cores import sums_of
-from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 
 _LEAST_SIDE = 8  # of a product that is worth tiles
 _LEAST_SKINNY = 2, 64, 64  # the sides and the terms of one that is worth them only on tensor cores
@@ -43,8 +42,9 @@ def schedule_contraction(
         wider = _product(plan, epilogue, taken + more)
         product, taken = (wider, taken + more) if wider and wider.sizes == product.sizes else (product, taken)
 
-    budget = _MOST_GROWTH * sum(map(product.bytes_of, _operands_of(out))) if anchor.may_reassociate else 0
-    (_, *sides, terms), methods = product.sizes, _methods(product, chip, out.tensor, budget)
+    tensors = {out.tensor, *product.left.tensors, *product.right.tensors}
+    budget = _MOST_GROWTH * sum(map(product.bytes_of, tensors)) if anchor.may_reassociate else 0
+    (_, *sides, terms), methods = product.sizes, _methods(product, chip, epilogue, budget)
     is_skinny = all(x >= least for x, least in zip((*sorted(sides), terms), _LEAST_SKINNY, strict=True))
     is_large = min(sides) >= _LEAST_SIDE or (is_skinny and methods and not methods[0].in_pieces)
     if not is_large or not plan.choose(anchor.tensor, "as_matrices", True, [False]):
@@ -116,12 +116,7 @@ def _inline_into_packing(
             yield x
 
 
-def _operands_of(out: Stored) -> list[Tensor]:
-    """List the inputs that a stage needs, and its own tensor."""
-    return [*(op.output(0) for op in producers_first([out.origin]) if isinstance(op, PlaceholderOp)), out.tensor]
-
-
-def _methods(product: Product, chip: Chip, out: Tensor, budget: int) -> list[Method]:
+def _methods(product: Product, chip: Chip, epilogue: Epilogue, budget: int) -> list[Method]:
     """List the ways to run a product on this chip's tensor cores, if its algebra and its types allow any."""
     types, sums = (product.left.dtype, product.right.dtype), product.op.body[0].dtype
     if not product.is_sum_of_products or not chip.instructions or not budget:
@@ -132,4 +127,4 @@ def _methods(product: Product, chip: Chip, out: Tensor, budget: int) -> list[Met
     if chip.arch < 80 and (not is_native or types[0] in (BFLOAT16, FLOAT32)):
         return []
     family = next(working_instructions(chip), None)
-    return [] if family is None else find_methods(product, chip, family, not is_native, out, budget)
+    return [] if family is None else find_methods(product, chip, family, not is_native, epilogue, budget)

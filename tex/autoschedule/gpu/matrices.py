@@ -17,6 +17,7 @@ from tex.dtype import DType
 from tex.schedule.matrices import find_operand, is_regular, operand_stage
 from tex.schedule.pieces import as_copy
 from tex.te.contraction import Contraction, as_contraction
+from tex.te.factors import bare_sum
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar, Range, new_axis
 from tex.tir.buffer import row_major
@@ -91,6 +92,11 @@ class Product:
         """Estimates of the batch, the rows, the columns and the terms."""
         return tuple(map(self.count, (self.batch, self.left.own, self.right.own, self.terms)))
 
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether the result's shape is constant. Partial sums of any other could outgrow all the operands."""
+        return not any(x.dom.extent.variables for x in self.op.axis)
+
     def padded_sizes(self, orders: Orders) -> tuple[int, ...]:
         """Estimate the same, with the padding that the orders ask for."""
         batch, *sizes = self.sizes
@@ -122,7 +128,8 @@ def find_product(declared: ComputeOp, dimensions: Sequence[int]) -> Product | No
     op = declared.with_body(declared.body, [declared.axis[n] for n in dimensions])
     op = _with_groups(op, groups := _groups(op))
     assert op.reduction is not None
-    (term,), terms = op.reduction.source, [x.var for x in op.reduce_axis]
+    op = op.with_body([bare := bare_sum(op.reduction).whole])
+    (term,), terms = bare.source, _vars(op.reduce_axis)
     for rows, columns in _sides(op):
         parts = [find_operand(term, _vars(x), _vars(y), terms) for x, y in ((rows, columns), (columns, rows))]
         if parts[0] is None or parts[1] is None:
@@ -130,7 +137,7 @@ def find_product(declared: ComputeOp, dimensions: Sequence[int]) -> Product | No
         left = operand_stage(op, parts[0], [x for x in op.root_axes if x not in set(columns)], "left", declared)
         right = operand_stage(op, parts[1], [x for x in op.root_axes if x not in set(rows)], "right", declared)
         if left is not None and right is not None:
-            guards = conjuncts(op.reduction.condition)
+            guards = conjuncts(bare.condition)
             has_all_terms = not any(x.reads or x.variables & {*_vars(rows), *_vars(columns)} for x in guards)
             is_plain = has_all_terms and Contraction(op, parts[0], parts[1]).is_sum_of_products
             return Product(op, dimensions, groups, Side(left.body[0], rows), Side(right.body[0], columns), is_plain)

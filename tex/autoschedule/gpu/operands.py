@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tex.arith.poly import Poly
 from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.feeds import Feed, Way
@@ -37,8 +38,10 @@ def in_shared_memory(plan: Plan, matrix: Tensor, source: Tensor, feed: Feed, sum
 
 def _store_matrix(plan: Plan, matrix: Tensor, transposes: bool, has_pieces: bool) -> None:
     """Schedule the kernel that stores a matrix with aligned rows. A thread makes all the pieces of its numbers."""
-    square = plan.cache_write(matrix, "shared") if transposes else None
-    stage, lanes = plan[matrix], CHUNK_BYTES // matrix.dtype.itemsize
+    lanes = CHUNK_BYTES // matrix.dtype.itemsize
+    is_wide = (Poly.of(matrix.shape[-1]).value or _SQUARE) > 2 * lanes  # or else neighbouring threads take rows anyway
+    square = plan.cache_write(matrix, "shared") if transposes and is_wide else None
+    stage = plan[matrix]
     *batch, i, j = stage.op.axis[has_pieces:]
     pieces = stage.op.axis[:has_pieces]
     stage.storage_align(i, lanes, 0)

@@ -47,7 +47,8 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
     itemsize = max(product.op.body[0].dtype.itemsize, *(x.dtype.itemsize for x in operands), 4)
     terms = choose("terms", 64 // itemsize, [16 // itemsize, 32 // itemsize, 128 // itemsize])
     tiles = count * ceil_div(m, down * height) * ceil_div(n, across * width)
-    counts = split_counts(tiles, 2 * k // (terms * _LEAST_STEPS), count * m * n * itemsize, budget, chip)
+    room = budget * product.has_fixed_size
+    counts = split_counts(tiles, 2 * k // (terms * _LEAST_STEPS), count * m * n * itemsize, room, chip)
     splits = choose("splits", counts[-1] if tiles < chip.processors else 1, counts)
 
     ends_in_k = [fastest_axis(product, x.value) in set(product.terms) for x in operands]

@@ -12,7 +12,6 @@ from tex.autoschedule.gpu.matrices import Orders, Product
 from tex.autoschedule.gpu.tilings import Tiling
 from tex.base.chips import Chip
 from tex.te.tensor import Tensor
-from tex.tir.expr import IntImm
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES, SWIZZLE_BYTES
 
 _MOST_STEPS = 32  # of a tile whose first fetch is worth hiding
@@ -27,7 +26,7 @@ def choose_rounds(
     tiles = batch * ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns)
     slots_bytes = tiling.stages * (tiling.rows + tiling.columns) * ROW_BYTES + _SPARE_BYTES
     width = tiling.columns if staged is None else _width(tiling, staged, chip.shared_bytes - slots_bytes)
-    if not width or tiles == 1 or not all(isinstance(x.dom.extent, IntImm) for x in product.op.axis):
+    if not width or tiles == 1 or not product.has_fixed_size:
         return 1, tiling.columns
     is_alone = 2 * slots_bytes > chip.shared_bytes  # or else another block computes while this one starts
     is_short = terms * product.left.dtype.itemsize <= _MOST_STEPS * ROW_BYTES

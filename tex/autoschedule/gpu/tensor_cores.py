@@ -47,7 +47,7 @@ class Method(NamedTuple):
 
 
 def find_methods(
-    product: Product, chip: Chip, family: Family, in_pieces: bool, out: Tensor, budget: int
+    product: Product, chip: Chip, family: Family, in_pieces: bool, epilogue: Epilogue, budget: int
 ) -> list[Method]:
     """List the best method for each kind of feeds, from the quickest down. `budget` is the bytes of scratch memory."""
     methods: dict[str, Method] = {}
@@ -61,10 +61,11 @@ def find_methods(
             feed.scratch_bytes or sum(map(product.bytes_of, side.tensors))
             for feed, side in ((left, product.left), (right, product.right))
         )
-        steps, result_itemsize = ceil_div(terms * itemsize, ROW_BYTES), 4 if in_pieces else out.dtype.itemsize
+        steps, ends = ceil_div(terms * itemsize, ROW_BYTES), (left.ends_in_k, right.ends_in_k)
+        result, staged = (4 if in_pieces else x.tensor.dtype.itemsize for x in (epilogue.last, epilogue.anchor))
         count = len(products_of(product.left.dtype, product.right.dtype)) if in_pieces else 1
-        ends = left.ends_in_k, right.ends_in_k
-        own = tilings(Work(batch, rows, columns, steps, ends, inputs, result_itemsize, spare, count), chip, family)
+        job = Work(batch, rows, columns, steps, ends, inputs, result, staged, spare * product.has_fixed_size, count)
+        own = tilings(job, chip, family)
         if own:
             methods[describe([left, right])] = Method((left, right), orders, in_pieces, own)
     return sorted(methods.values(), key=lambda x: x.cycles)

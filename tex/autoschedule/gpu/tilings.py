@@ -73,6 +73,7 @@ class Work(NamedTuple):
     ends_in_k: tuple[bool, bool]
     input_bytes: int
     result_itemsize: int
+    staged_itemsize: int  # of the results in shared memory, before the epilogue
     spare_bytes: int  # of scratch memory
     products: int = 1  # of pieces, in each step. Their sums are flushed into a second set of registers
 
@@ -109,7 +110,8 @@ def _candidates(work: Work, chip: Chip, family: Family) -> Iterator[Tiling]:
 def _cycles(work: Work, chip: Chip, x: Tiling) -> float | None:
     area, step_bytes = x.rows * x.columns, (x.rows + x.columns) * ROW_BYTES
     itemsize = work.result_itemsize if x.splits == 1 else 4
-    shared_bytes = max(x.stages * step_bytes, x.rows * (x.columns * itemsize + 32) if x.splits == 1 else 0)
+    staged_bytes = x.rows * (x.columns * work.staged_itemsize + 32) if x.splits == 1 else 0
+    shared_bytes = max(x.stages * step_bytes, staged_bytes)
     registers = area // x.threads * min(work.products, 2) + _SPARE_REGISTERS[x.family]
     if shared_bytes > chip.shared_bytes or registers > 255:
         return None

@@ -113,7 +113,8 @@ def whole_tile(stage: Placed, loops: Loops, facts: Facts) -> tuple[Point, list[V
     for leaf in (x for x in leaves if x in sizes or x.kind is not AxisKind.REDUCE):
         if not facts.proves_less(Poly.of(loops.extents[leaf]), Poly.number(sizes.get(leaf, 1) + 1)):
             why = f"a block needs {loops.extents[leaf]} of {leaf.name}, and the tile has {sizes.get(leaf, 1)}"
-            fix = "split the reduction by the tile's depth, and attach the stage where its reader takes one tile"
+            is_depth = leaf.kind is AxisKind.REDUCE
+            fix = "split the terms by the tile's depth" if is_depth else "attach it where its reader takes one tile"
             raise _refusal(stage, why, fix)
     places = {leaf: Var(leaf.name, INT32) for leaf in tile.loops}
     inside = loops.enter(facts, place).within_extents({places[x]: integer(n) for x, n in sizes.items()})
@@ -177,7 +178,8 @@ class Product:
         needed = [part for part in parts if any(simplify(part, x) is not TRUE for x in known)]
         if (part := next((x for x in needed if x.reads or x.variables & set(places)), None)) is not None:
             why = f"they add all the terms of a tile, but the sum has only those where `{part}`"
-            raise _refusal(self._stage, why, "make the other terms 0 in both operands, as s.as_matrices does")
+            fix = "split the terms by the tile's depth; and in place of a `where`, give both operands zeros"
+            raise _refusal(self._stage, why, fix)
         return conjoin(needed)
 
     @property
