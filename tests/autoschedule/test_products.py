@@ -199,7 +199,8 @@ def test_a_tile_of_wide_sums_fits_in_the_shared_memory_of_cuda(arch):
 
 
 def test_cuda_blocks_go_in_bands_though_the_last_is_short():
-    func = jitted(*product(*(sizes := (17 * 16, 9 * 32, 16)), "float32"), "cuda", threads_down=4, threads_across=8)
+    sizes = 17 * 16, 9 * 32, 16
+    func = jitted(*product(*sizes, "float32"), "cuda", sums=4, threads_down=4, threads_across=8)
     check(func, *operands(*sizes))
     assert func.module.report()[0].grid[0] == 24 * 9
 

@@ -23,6 +23,8 @@ from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 
 _SHARE_OF_PEAK = 0.6
 _LEAST_STEPS = 8  # of a block that shares a reduction
+_SQUARES = (4, 16), (4, 8), (2, 8), (1, 8)  # the sums of a patch and the threads along each side of a block
+_ENOUGH = 0.75  # blocks for each multiprocessor
 
 
 def cycles_on_plain_cores(product: Product, chip: Chip) -> float:
@@ -32,23 +34,31 @@ def cycles_on_plain_cores(product: Product, chip: Chip) -> float:
 
 
 def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue, budget: int) -> None:
-    """Schedule a product for blocks of up to 16 × 16 threads, each with up to four patches of 4 × 4 sums.
+    """Schedule a product for blocks of up to 16 × 16 threads, each with up to four patches of up to 4 × 4 sums.
 
     Blocks may share a reduction within a `budget` of scratch memory.
     """
     anchor, out = epilogue.anchor.tensor, epilogue.last.tensor
     choose, (count, m, n, k), operands = partial(plan.choose, anchor), product.sizes, (product.left, product.right)
-    patches = count * ceil_div(m, 64) * ceil_div(n, 64) // chip.processors
-    down = choose("patches_down", 2 if patches >= 2 and m > 64 else 1, [1, 2, 4])
-    across = choose("patches_across", 2 if patches >= 2 * down and n > 64 else 1, [1, 2] if down < 4 else [1])
-    threads_down = choose("threads_down", 16 if m > 32 else 8 if m > 16 else 4, [4, 8, 16])
-    threads_across = choose("threads_across", 16 if n > 32 else 8, [8, 16])
-    height, width = 4 * threads_down, 4 * threads_across  # of the threads' patches, side by side
     itemsize = max(product.op.body[0].dtype.itemsize, *(x.dtype.itemsize for x in operands), 4)
     terms = choose("terms", 64 // itemsize, [16 // itemsize, 32 // itemsize, 128 // itemsize])
-    tiles = count * ceil_div(m, down * height) * ceil_div(n, across * width)
-    room = budget * product.has_fixed_size
-    counts = split_counts(tiles, 2 * k // (terms * _LEAST_STEPS), count * m * n * itemsize, room, chip)
+
+    def splits_of(tiles: int) -> list[int]:
+        room = budget * product.has_fixed_size
+        return split_counts(tiles, 2 * k // (terms * _LEAST_STEPS), count * m * n * itemsize, room, chip)
+
+    def fills(side: int, threads: int) -> bool:
+        tiles = count * ceil_div(m, side * threads) * ceil_div(n, side * threads)
+        return tiles * splits_of(tiles)[-1] >= _ENOUGH * chip.processors
+
+    side, most = next((x for x in _SQUARES if fills(*x)), _SQUARES[-1])
+    side, patches = choose("sums", side, [1, 2, 4]), count * ceil_div(m, 64) * ceil_div(n, 64) // chip.processors
+    down = choose("patches_down", 2 if patches >= 2 and m > 64 else 1, [1, 2, 4])
+    across = choose("patches_across", 2 if patches >= 2 * down and n > 64 else 1, [1, 2] if down < 4 else [1])
+    threads_down = choose("threads_down", min(16 if m > 8 * side else 8 if m > 4 * side else 4, most), [4, 8, 16])
+    threads_across = choose("threads_across", most if n > 8 * side else 8, [8, 16])
+    height, width = side * threads_down, side * threads_across  # of the threads' patches, side by side
+    counts = splits_of(tiles := count * ceil_div(m, down * height) * ceil_div(n, across * width))
     splits = choose("splits", counts[-1] if tiles < chip.processors else 1, counts)
 
     ends_in_k = [fastest_axis(product, x.value) in set(product.terms) for x in operands]
@@ -69,7 +79,7 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
     stage = plan[tiled]
     _, i, j = in_blocks(stage, batch, i, j, down * height, across * width)
     i_patch, j_patch, i, j = stage.tile(i, j, height, width)
-    i_thread, j_thread, i, j = stage.tile(i, j, 4, 4)
+    i_thread, j_thread, i, j = stage.tile(i, j, side, side)
     stage.bind(i_patch, "vthread", "vy")
     stage.bind(j_patch, "vthread", "vx")
     stage.bind(thread := stage.fuse(i_thread, j_thread), "threadIdx.x")
@@ -87,7 +97,7 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
         plan[sums].unroll(axis)
 
     for matrix, operand, is_by_terms in zip((left, right), operands, ends_in_k, strict=True):
-        shared = _in_groups_of_rows(plan, matrix, pads=matrix is right) if is_by_terms else matrix
+        shared = _in_groups_of_rows(plan, matrix, side, pads=matrix is right) if is_by_terms else matrix
         plan[shared].set_scope("shared")
         plan[shared].double_buffer()
         own = plan.cache_read(shared, "local", [matrix if is_by_terms else sums])
@@ -110,16 +120,16 @@ def _steady_inputs(sums: Operation) -> list[Tensor]:
     return [read_tensor(x) for x in reads if x.variables and sums.reduce_axis[0].var not in x.variables]
 
 
-def _in_groups_of_rows(plan: Plan, matrix: Tensor, pads: bool) -> Tensor:
-    """Store a matrix as [i // 4, k, i % 4], so that one wide load reads four rows.
+def _in_groups_of_rows(plan: Plan, matrix: Tensor, side: int, pads: bool) -> Tensor:
+    """Store a matrix as [i // side, k, i % side], so that one wide load reads a patch's rows.
 
     Where neighbouring threads read neighbouring groups, padding puts those in other banks.
     """
     *batch, i, k = plan[matrix].op.axis
-    groups, rows = plan[matrix].split(i, 4)
+    groups, rows = plan[matrix].split(i, side)
     shared = rearranged(plan, matrix, [*batch, groups, k, rows], "shared")
     if pads:
-        plan[shared].storage_align(plan[shared].op.axis[len(batch)], 32, 4)
+        plan[shared].storage_align(plan[shared].op.axis[len(batch)], 32, side)
     return shared
 
 
