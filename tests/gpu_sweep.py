@@ -25,6 +25,7 @@ from tex.tir.expr import BufferLoad
 from tex.tir.gpu.layouts import Distributed
 from tex.tir.node import find
 from tex.tir.queries.kernels import hardware_loops, tag_of
+from tex.tir.queries.lifetimes import taking_turns
 from tex.tir.queries.memory import buffers_allocated
 from tex.tir.stmt import Allocate, BufferStore, For, statements
 
@@ -143,8 +144,9 @@ def written_by(kernel):
 
 
 def scratch_of(stmt):
-    """List the arrays in global memory that are alive when the most bytes are."""
-    own = [x for x in stmt.buffers if x.scope == "global"] if isinstance(stmt, Allocate) else []
+    """List the arrays that global memory is taken for. The others lie in those."""
+    groups = taking_turns(stmt) if isinstance(stmt, Allocate) else []
+    own = [x for x, *_ in groups if x.scope == "global"]
     return own + max(map(scratch_of, stmt.bodies), key=size_in_bytes, default=[])
 
 

@@ -247,7 +247,8 @@ def test_terms_for_one_element_take_one_atomic_and_none_if_their_test_fails(targ
     np.testing.assert_array_equal(function(keys, x), np.bincount(keys, np.maximum(x, 0).sum(1))[:7])
 
 
-@pytest.mark.parametrize("seed", [*range(38), 40, 41, 533])  # the gradients of 38 and 39 have too much scratch memory
+# Seed 39 is left out: it stores the gradient of a deformable convolution's samples, which is a product.
+@pytest.mark.parametrize("seed", [*range(39), 40, 41, 533])
 def test_a_sample_of_the_sweep_finds_no_bad_schedule(seed):
     name, faults = gpu_sweep.examine(seed)
     assert not faults, name

@@ -185,6 +185,16 @@ def test_a_scaled_product_of_halves_is_not_rounded(target):
     check(jitted([A, B], C, target), [a := np.full((16, 32), 301.0), a.T], a @ a.T / 8)
 
 
+@on_gpus
+def test_the_temporaries_of_a_chain_of_products_take_turns_in_memory(target):
+    X, W = te.placeholder((40, 40), name="X"), te.placeholder((40, 40), name="W")
+    Y, x, w = X, numbers(40, 40), np.roll(np.eye(40), 1, 0)
+    for _ in range(6):
+        Y = topi.nn.dense(Y, W)
+    check(func := jitted([X, W], Y, target), [x, w], x @ np.linalg.matrix_power(w.T, 6))
+    assert func.module.get_source().count("= scratch(") == 2
+
+
 def test_a_product_between_two_others_has_room_for_its_pieces_on_cuda():
     X, U, V = (te.placeholder(x) for x in [(8192, 768), (3072, 768), (768, 3072)])
     plan = plan_for([topi.nn.dense(topi.nn.gelu(topi.nn.dense(X, U)), V)], tex.target.Target("cuda -arch=sm_90"))

@@ -18,6 +18,7 @@ from tex.tir.external import ArrayView, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.gpu.instructions import TensorMap
 from tex.tir.node import find
+from tex.tir.queries.lifetimes import taking_turns
 from tex.tir.queries.memory import buffers_written
 from tex.tir.stmt import Allocate, BufferStore, Evaluate, For, Launch, Stmt, statements
 from tex.tir.text import Text
@@ -99,11 +100,17 @@ class _HostPrinter(VectorPrinter):
         self.on_failure, names = "goto done;", []
         status = self.names.declare(heap, "status")
         self.helpers.define("scratch", _SCRATCH)
-        for buffer, size in zip(heap.buffers, heap.sizes, strict=True):
+        # A device's kernels run in order, so one's temporary can lie where an earlier one's did.
+        groups = [] if self.device == "cpu" else taking_turns(heap)
+        lent = {x: largest for largest, *others in groups for x in others}
+        for buffer, size in (x for x in zip(heap.buffers, heap.sizes, strict=True) if x[0] not in lent):
             lines, (size,) = self.prepare(cast(size, INT64))
             names.append(self.names.declare(buffer, buffer.name))
             request = f"runtime, {string_literal(buffer.name)}, {self.bare(size).above(12)} * sizeof *{names[-1]}"
             yield from indented([*lines, f"{self.type(buffer.dtype)} *{names[-1]} = scratch({request});"])
+        for buffer, largest in lent.items():
+            name = self.names.declare(buffer, buffer.name)
+            yield f"  {self.type(buffer.dtype)} *{name} = (void *){self.names[largest]};"
         yield f"  int {status} = -1;"
         yield f"  if ({' || '.join(f'!{name}' for name in names)}) goto done;"
         yield from indented([*self.statement(heap.body), f"{status} = 0;"])
