@@ -175,6 +175,15 @@ def test_an_idle_thread_computes_on_no_unwritten_register(target):
     np.testing.assert_array_equal(function(a, b), a @ b.T)
 
 
+@on_gpus
+@pytest.mark.parametrize("shape", [(5, 0), (0, 5), (0, 0)])
+def test_an_empty_tensor_less_its_sums(shape, target):
+    X = te.placeholder(shape)
+    centred, sums = tex.jit(X, [X - topi.sum(X, 0, keepdims=True), topi.sum(X, 0)], target)(np.ones(shape, "float32"))
+    assert centred.shape == shape
+    np.testing.assert_array_equal(sums, np.zeros(shape[1]))
+
+
 def kernels_for_hopper(workload):
     return tex.jit(workload.inputs, workload.outputs, gpu_sweep.TARGET).module.imported_modules[0].report()
 

@@ -196,15 +196,16 @@ def _possible_cuts(root: Stored, stages: Sequence[Stored]) -> Iterator[Cut]:
 
 def find_rows(chip: Chip, root: Stored, stages: Sequence[Stored], shared: bool = False) -> Rows | None:
     """Find the rows of a stage, if one kernel for all their passes beats a kernel for each."""
-    if root.op.reduction is not None and not (shared and _can_be_shared(root)):
+    is_empty = any(Poly.of(x).value == 0 for x in root.op.shape)
+    if is_empty or (root.op.reduction is not None and not (shared and _can_be_shared(root))):
         return None
     for cut in dict.fromkeys(_possible_cuts(root, stages)):
         rows = Rows(root, cut, stages, shared)
         if rows.reductions and len(rows.passes) + (root.op.reduction is not None) > 1:
             length, is_along = rows.length * rows.itemsize, runs_along_terms(rows.longest)
             has_many = rows.count >= 0.75 * chip.processors * (1 if is_along else WARP)
-            is_short = is_fixed(x for stage in rows.passes for x in rows.columns(stage))
-            if has_many or (is_short and length * (1 if is_along else WARP) <= _LONG_ROW):
+            has_fixed_length = is_fixed(x for stage in rows.passes for x in rows.columns(stage))
+            if has_many or (has_fixed_length and length * (1 if is_along else WARP) <= _LONG_ROW):
                 return rows
     return None
 
