@@ -12,6 +12,8 @@ from tests.support.running import numbers, on_gpus
 from tex import te, topi
 from tex.autoschedule.gpu.chip import chip_for
 from tex.autoschedule.schedule import plan_for
+from tex.driver.lower import lower_schedule
+from tex.tir.stmt import For, ForKind
 
 pytestmark = pytest.mark.filterwarnings("error")
 TOLERANCES = {"float32": 2e-5, "float16": 4e-3}
@@ -182,6 +184,28 @@ def test_an_empty_tensor_less_its_sums(shape, target):
     centred, sums = tex.jit(X, [X - topi.sum(X, 0, keepdims=True), topi.sum(X, 0)], target)(np.ones(shape, "float32"))
     assert centred.shape == shape
     np.testing.assert_array_equal(sums, np.zeros(shape[1]))
+
+
+def test_a_window_over_more_operands_than_a_thread_has_registers():
+    arrays, k = numbers(120, 12), te.reduce_axis((0, 3))
+    inputs = [te.placeholder((12,)) for _ in arrays]
+    out = te.compute((10,), lambda i: te.sum(sum(x[i + k] for x in inputs), k))
+    np.testing.assert_array_equal(tex.jit(inputs, out, "cuda")(*arrays), np.convolve(arrays.sum(0), [1] * 3, "valid"))
+
+
+def copies_of_a_statement(stmt):
+    inside = max(map(copies_of_a_statement, stmt.bodies), default=1)
+    return inside * int(stmt.extent) if isinstance(stmt, For) and stmt.kind is ForKind.UNROLLED else inside
+
+
+def test_a_term_with_many_tests_is_unrolled_only_a_few_times(small_chip):
+    x, divisors = numbers(20_063), range(120, 140)
+    X, k = te.placeholder(x.shape), te.reduce_axis((0, 64))
+    out = te.compute((20_000,), lambda i: te.sum(X[i + k], k, where=te.all(*((i * 7 + k) % n > 0 for n in divisors))))
+    function, (i, j) = tex.jit(X, out, "cuda"), np.ogrid[:20_000, :64]
+    body = lower_schedule(plan_for([out], tex.target.Target("cuda")).schedule, [X, out], "main", None).body
+    assert 1 < copies_of_a_statement(body) <= 64
+    np.testing.assert_array_equal(function(x), (x[i + j] * np.all([(i * 7 + j) % n for n in divisors], 0)).sum(1))
 
 
 def kernels_for_hopper(workload):

@@ -24,12 +24,13 @@ from tex.base.chips import WARP, Chip
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import FloorDiv, FloorMod, IntImm, Var
+from tex.tir.expr import Binary, FloorDiv, FloorMod, IntImm, ProducerLoad, Var
+from tex.tir.node import walk
 
 Sizes = Mapping[Var, int]  # how many neighbouring values each variable takes; 1 for those left out
 
 _MOST_RESULTS, _MOST_VALUES = 32, 112  # that a thread holds
-_MOST_UNROLLED = 640  # terms
+_MOST_UNROLLED, _MOST_CODE = 640, 3072  # terms, and the operations that they are written with
 _LONGEST_WINDOW = 32  # taps along one axis that are unrolled together
 _BUSY = 1 / 4  # of the threads that a chip holds, which are enough if each has a patch
 _USUAL_PATCH = 12  # results
@@ -89,6 +90,12 @@ class _Sum:
         """Those of one term. Conversions are mostly shared, and a product fuses with its addition."""
         whole = self.stage.op.reduction
         return 1 if whole is None else max(work(whole.source) - 2, 1)
+
+    @cached_property
+    def most_unrolled(self) -> int:
+        """The terms that may be unrolled together. A copy's tests of indices take time to build, even if they fold."""
+        nodes = walk(self.stage.op.body[0], lambda x: isinstance(x, ProducerLoad))
+        return min(_MOST_UNROLLED, ceil_div(_MOST_CODE, 1 + sum(isinstance(x, Binary) for x in nodes)))
 
     def can_hold(self, operand: TensorAccess, sizes: Sizes) -> bool:
         is_alone = sum(x.tensor is operand.tensor for x in self.operands) == 1
@@ -162,7 +169,7 @@ class _Costs:
 
     def _of_a_sum(self, own: _Sum, patch: Sizes, window: Sizes) -> float:
         spans = own.results(patch)
-        if (results := math.prod(spans.values())) * math.prod(window.values()) > _MOST_UNROLLED:
+        if (results := math.prod(spans.values())) * math.prod(window.values()) > own.most_unrolled:
             return math.inf
         sizes = {var: int(span) for var, span in spans.items()} | dict(window)
         terms, values = math.prod(sizes.values()), results * len(own.stage.op.body)
@@ -173,7 +180,7 @@ class _Costs:
             lanes = _lanes(operand.indices[-1], operand.tensor, sizes) if operand.indices else 1
             cycles += loads / 4 + loads / lanes * (self._lines(self.steps[own, n], patch) + 0.5)
         steps = math.prod(ceil_div(count(own.stage, [k]), window.get(k.var, 1)) for k in own.terms)
-        return steps * (cycles + 2) if values <= _MOST_VALUES else math.inf
+        return steps * (cycles + 2) if values <= _MOST_VALUES or terms == 1 else math.inf
 
     def price(self, patch: dict[Var, int]) -> _Patch:
         out, cycles, windows = self.out, float(_SETUP), []
