@@ -52,6 +52,8 @@ Kind = Literal[
     "not-in-schedule",
     "not-adjacent",
     "bad-attachment",
+    "bad-sharing",
+    "bad-chain",
     "partly-written",
     "dynamic-extent",
     "intrinsic-mismatch",

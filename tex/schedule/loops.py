@@ -74,10 +74,19 @@ class Point(NamedTuple):
 
 
 class Loops:
-    """A stage's loops. `region` has a range for each spatial axis, and `reductions` one for each reduce axis."""
+    """A stage's loops. `region` has a range for each spatial axis, and `reductions` one for each reduce axis.
+
+    The outermost loops take the variables in `shared`, which are another stage's.
+    """
 
     def __init__(
-        self, stage: Stage, region: Domains, reductions: Domains, threads: Mapping[IterVar, ThreadVar], facts: Facts
+        self,
+        stage: Stage,
+        region: Domains,
+        reductions: Domains,
+        threads: Mapping[IterVar, ThreadVar],
+        facts: Facts,
+        shared: Sequence[Var] = (),
     ) -> None:
         self.leaves, self.relations, self.threads = stage.leaf_iter_vars, stage.relations, threads
         self.region, self.reductions = region, reductions
@@ -87,6 +96,7 @@ class Loops:
         roots = {axis: dom.extent for axis, dom in region.items()} | largest
         self.extents = derive_extents(self.relations, roots | self.dynamic, facts, threads)
         self.variables = {leaf: threads[leaf] if leaf in threads else Var(leaf.name, INT32) for leaf in self.leaves}
+        self.variables.update(zip(self.leaves, shared, strict=False))
         self.thread_extents = {var: self.extents[leaf] for leaf, var in threads.items()}
         # The threads that share the reduction, with their extents.
         self.reduction_threads: dict[ThreadVar, Expr] = {

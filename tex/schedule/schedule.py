@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, overload
 
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ScheduleError, no_attribute, user_line
+from tex.schedule.chains.operations import Chain
 from tex.schedule.groups import StageGroup, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.joins import differences, join
@@ -25,6 +26,7 @@ from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
+from tex.tir.expr import Rolled
 from tex.tir.indices import as_list
 
 TensorsOrOps = Operation | Tensor | Sequence[Operation | Tensor]  # an operation stands for its tensors
@@ -120,34 +122,56 @@ class Schedule:
             readers: the tensors that read the copy from now on.
             indirect: whether they also take the copy where they read the tensor through inlined stages.
         """
-        scope, source = checked_scope(scope), self[tensor]
-        tensor = source.origin_op.output(getattr(tensor, "value_index", 0))
-        stages = [self[reader] for reader in as_list(readers)]
-        between = self._inlined_between(tensor, stages) if indirect else []
+        tensor = self[tensor].origin_op.output(getattr(tensor, "value_index", 0))
+        cache = Stage(copy_of(tensor, f"{tensor.name}.{checked_scope(scope)}"), checked_scope(scope))
+        self._stand_in({tensor: cache.op.output(0)}, cache, readers, indirect, "cache")
+        return cache.op.output(0)
+
+    def recompute(self, tensor: Tensor, readers: TensorsOrOps) -> Tensor:
+        """Add a stage that computes a tensor once more for some of its readers, and return its result.
+
+        Each of the two can then be attached to its own readers, so that neither is stored whole.
+
+        Args:
+            tensor: what to compute again.
+            readers: the tensors that read the new stage from now on, also where they read through inlined stages.
+        """
+        source = self[tensor]
+        op = self._compute_op(source, "recompute")
+        twin = Stage(op.with_body(op.body))
+        twin.op.name, twin.sums_in_blocks = f"{source.name}.again", source.sums_in_blocks
+        pairs = zip(source.origin_op.outputs, twin.op.outputs, strict=True)
+        self._stand_in(dict(pairs), twin, readers, True, "recompute")
+        return twin.op.output(getattr(tensor, "value_index", 0))
+
+    def _stand_in(
+        self, moves: dict[Tensor, Tensor], new: Stage, readers: TensorsOrOps, indirect: bool, verb: str
+    ) -> None:
+        """Add a stage whose results some readers take in place of those of another."""
+        tensor, stages = next(iter(moves)), [self[reader] for reader in as_list(readers)]
+        between = self._inlined_between(moves, stages) if indirect else []
         for reader in stages:
-            if not any(x is tensor or self[x] in between for x in reader.op.input_tensors):
+            if not any(x in moves or self[x] in between for x in reader.op.input_tensors):
                 actual = [stage.name for stage in self._stages if tensor in stage.op.input_tensors]
                 raise ScheduleError(
-                    f"cannot cache {tensor.name} for {reader.name}, which does not read it",
+                    f"cannot {verb} {tensor.name} for {reader.name}, which does not read it",
                     why=f"{reader.name} reads {', '.join(x.name for x in reader.op.input_tensors) or 'nothing'}",
                     fix=f"give a stage that reads {tensor.name} itself: {', '.join(actual) or 'there is none'}",
                 )
-        cache = copy_of(tensor, f"{tensor.name}.{scope}")
-        moves, twins = {tensor: cache.output(0)}, {}
+        twins = {}
         for stage in between:  # whose other readers keep the tensor itself
             twins[stage] = Stage(self._redirected(stage, moves))
             twins[stage].compute_inline()
             moves.update(zip(stage.origin_op.outputs, twins[stage].op.outputs, strict=True))
         rewritten = {reader: self._redirected(reader, moves) for reader in stages}
-        for stage, new in {source: Stage(cache, scope), **twins}.items():
-            self._insert(self._stages.index(stage) + 1, new, stage.group)
+        for stage, added in {self[tensor]: new, **twins}.items():
+            self._insert(self._stages.index(stage) + 1, added, stage.group)
         for reader, op in rewritten.items():
             reader.op, self.stage_map[op] = op, reader
-        return cache.output(0)
 
-    def _inlined_between(self, tensor: Tensor, readers: Sequence[Stage]) -> list[Stage]:
-        """List the inlined stages through which these read a tensor, producers first."""
-        needed, reached = {x for reader in readers for x in reader.op.input_tensors}, {tensor}
+    def _inlined_between(self, tensors: Iterable[Tensor], readers: Sequence[Stage]) -> list[Stage]:
+        """List the inlined stages through which these read some tensors, producers first."""
+        needed, reached = {x for reader in readers for x in reader.op.input_tensors}, set(tensors)
         for stage in reversed(self._stages):
             if stage.is_inlined and not needed.isdisjoint(stage.origin_op.outputs):
                 needed.update(stage.op.input_tensors)
@@ -175,7 +199,7 @@ class Schedule:
     def _redirected(self, reader: Stage, moves: Mapping[Tensor, Tensor]) -> Operation:
         if isinstance(reader.op, OpaqueOp):
             return reduce(lambda op, old: op.redirected(old, moves[old]), moves, reader.op)
-        return redirected(self._compute_op(reader, "cache_read for"), moves)
+        return redirected(self._compute_op(reader, "cache_read for", may_be_rolled=True), moves)
 
     @overload
     def cache_write(self, tensor: Tensor, scope: str, *, wide: bool = ...) -> Tensor: ...
@@ -271,6 +295,40 @@ class Schedule:
         if partial.num_outputs > 1:  # which no type can tell from `tensor`, one of the results
             return list(partial.outputs)  # type: ignore[return-value]
         return partial.output(0)
+
+    def chain(self, tensors: Sequence[Tensor], factor: int, split: bool = False) -> list[Tensor]:
+        """Fuse a reduction with those that need its result, into one pass over tiles of their terms.
+
+        Each tensor's reduction moves to a new stage, and those are returned. They share their first loop, which counts
+        the tiles, with the last for their leader. Attach what makes the terms to that loop. A sum whose terms use the
+        unfinished first result is corrected as that changes, by a factor which is derived and proved, or refused.
+
+        Args:
+            tensors: reductions over ranges of one extent, such as a row's maximum and two sums of `exp(x - maximum)`.
+            factor: how many terms a tile has.
+            split: whether each tile has results of its own, which are combined afterwards, so that tiles may run in
+                parallel. Otherwise the results *roll* from each tile to the next.
+        """
+        stages = sorted({self[x] for x in as_list(tensors)}, key=self._stages.index)
+        for stage in stages:
+            self._compute_op(stage, "chain")
+        chain = Chain(stages, self._stages, factor, bool(split))
+        added = {op: Stage(op) for op in (*chain.in_tiles, *chain.members.values(), *chain.others)}
+        leader = added[chain.members[stages[-1]]]
+        for stage in added.values():
+            self._insert(len(self._stages), stage, stages[-1].group)
+        for stage, op in chain.members.items():
+            tiles = added[op].op.axis[0] if split else added[op].op.reduce_axis[0]
+            added[op].reorder(tiles, *(x for x in added[op].leaf_iter_vars if x is not tiles))
+            added[op].sums_in_blocks = stage.sums_in_blocks
+            self._restart(stage, chain.finishes[stage], "chain", f"the reduction moved to {op.name}")
+        for op in chain.in_tiles:
+            added[op].compute_at(leader, leader.leaf_iter_vars[0])
+            added[op].is_running = op is chain.running
+        for op in (x for x in chain.members.values() if added[x] is not leader):
+            added[op].compute_with(leader, leader.leaf_iter_vars[0])
+        self._stages = self._producers_first(self._stages)
+        return [chain.members[self[x]].output(0) for x in as_list(tensors)]
 
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
         """Add a stage that gathers what a reader reads, indexed by the reader's axes as in im2col, and return it.
@@ -368,9 +426,12 @@ class Schedule:
         self._divide(stage, Stage(made[-1]), rest, primitive, advice)
         return [part.output(0) for part in made]
 
-    def _compute_op(self, stage: Stage, primitive: str) -> ComputeOp:
+    def _compute_op(self, stage: Stage, primitive: str, may_be_rolled: bool = False) -> ComputeOp:
         if not isinstance(stage.op, ComputeOp):
             raise ScheduleError(f"cannot {primitive} {stage.name}, which is not made by te.compute")
+        if isinstance(stage.op.reduction, Rolled) and not may_be_rolled:
+            fix = "rewrite it before s.chain, or take the split form"
+            raise ScheduleError(f"cannot {primitive} {stage.name}, which is rolled", fix=fix, kind="bad-chain")
         return stage.op
 
     def _insert(self, place: int, stage: Stage, group: StageGroup | None) -> None:

@@ -40,6 +40,8 @@ class Stage(Leaves):
         self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = False
         self.bulk_copy_at: Span | None = None  # the line that gave it to the copy engine
         self.attachment: Attachment | None = None
+        self.leader: Attachment | None = None  # the stage whose loops it shares, down to that one
+        self.is_running = False  # whether it reads a rolled reduction as far as that has come
         self.store_predicate: Expr | None = None
         self.group: StageGroup | None = None
         self.layout: StorageLayout | None = None
@@ -55,11 +57,12 @@ class Stage(Leaves):
         self.hints: dict[IterVar, tuple[Hint, ...]] = {}
         self.pipelines: dict[IterVar, int] = {}  # the slots of the shared stages that are attached to a loop
         self.tile_on_tensor_cores: Tile | None = None
+        self.masked: dict[IterVar, Span] = {}  # the loops that skip what is masked, each with the line that says so
 
     @property
     def position(self) -> Attachment | None:
-        """The stage's own attachment, or else that of the nearest group that has one."""
-        holder: Stage | StageGroup = self
+        """The attachment of the stage or of its leader, or else that of the nearest group that has one."""
+        holder: Stage | StageGroup = self.leader.stage if self.leader else self
         while holder.attachment is None and holder.group is not None and not self.is_inlined:
             holder = holder.group
         return holder.attachment
@@ -102,6 +105,7 @@ class Stage(Leaves):
             self.bindings.pop(axis, None)
             self.intrinsics.pop(axis, None)
             self.pipelines.pop(axis, None)
+            self.masked.pop(axis, None)
             for hint in self.hints.pop(axis, ()):
                 self._hint(heirs[0], hint)
         super()._retire(axes, heirs, primitive)
@@ -277,6 +281,19 @@ class Stage(Leaves):
             raise ScheduleError(f"{self.name} is no reduction, so it cannot sum in blocks", fix=fix)
         self.sums_in_blocks = True
 
+    def skip_masked(self, axis: IterVar) -> None:
+        """Leave out the iterations of a loop in which every term is masked, and all that is attached in them.
+
+        A mask is a comparison of indices, such as `j <= i`: in a `where`, or in a choice of 0 or of an infinity that
+        makes the term change nothing. Such a term is then absent, even if its other factors are not finite.
+
+        Args:
+            axis: a reduce loop, or a loop inside one.
+        """
+        self.place_of(axis, "skip in")
+        self.masked[axis] = user_line()
+        self.history.append(AppliedPrimitive("skip_masked", (axis,), user_line()))
+
     # Hints, which change no number
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: str | ExprLike | None = None) -> None:
@@ -411,7 +428,30 @@ class Stage(Leaves):
             self._compute_in_each_step(parent)
         else:
             self.attachment = checked_attachment(self.name, parent, scope)
-            self.is_inlined = False
+            self.is_inlined, self.leader = False, None
+
+    def compute_with(self, leader: Stage, axis: IterVar) -> None:
+        """Stand where another stage does, and run in its loops down to `axis`, in place of as many of one's own.
+
+        What is attached to those loops is then computed once for both. The loops must have the same extents, and
+        neither stage may need the other. Mark and bind the leader's loops first.
+
+        Args:
+            leader: the other stage.
+            axis: the innermost of the loops to share.
+        """
+        self._check_has_loops("compute_with")
+        if not isinstance(leader, Stage) or leader is self:
+            fix = "write s[follower].compute_with(s[leader], axis)"
+            raise ScheduleError(f"compute_with needs another stage, not {leader!r}", fix=fix, kind="bad-sharing")
+        leader._check_has_loops("compute_with")
+        depth = leader.place_of(axis, f"compute {self.name} with") + 1
+        for own, shared in zip(self._leaves[:depth], leader._leaves, strict=False):
+            if shared in leader.marks:
+                self.marks[own] = leader.marks[shared]
+            if shared in leader.bindings:
+                self.bindings[own] = leader.bindings[shared]
+        self.is_inlined, self.attachment, self.leader = False, None, Attachment(leader, axis, user_line())
 
     def _compute_in_each_step(self, scan: Stage) -> None:
         """Place the stage as near as can be to a scan's threads, in which nothing lives from one step to the next."""
@@ -432,11 +472,11 @@ class Stage(Leaves):
                 fix=f"use s[{self.name}].compute_at(s[consumer], axis) with the consumer's innermost axis",
                 kind="inlined-reduction",
             )
-        self.is_inlined, self.attachment = True, None
+        self.is_inlined, self.attachment, self.leader = True, None, None
 
     def compute_root(self) -> None:
         """Compute the whole tensor before its consumers start. This is the default."""
-        self.is_inlined, self.attachment = False, None
+        self.is_inlined, self.attachment, self.leader = False, None, None
 
     def set_scope(self, scope: str) -> None:
         """Choose the memory that holds the result.

@@ -633,6 +633,12 @@ class Reduce(Expr):
         return self.source[self.value_index].dtype
 
 
+class Rolled(Reduce):
+    """A reduction whose first axis counts tiles. Before each, its value so far is multiplied by `correction`."""
+
+    correction: Expr
+
+
 TRUE, FALSE = IntImm(BOOL, 1), IntImm(BOOL, 0)
 ZERO, ONE = IntImm(INT32, 0), IntImm(INT32, 1)
 

@@ -62,6 +62,14 @@ class Plan:
     def cache_read(self, tensor: Tensor, scope: str, readers: list[Tensor], **options: bool) -> Tensor:
         return self._add_stage("cache_read", tensor, scope, readers, **options)
 
+    def recompute(self, tensor: Tensor, readers: list[Tensor]) -> Tensor:
+        return self._add_stage("recompute", tensor, readers)
+
+    def chain(self, tensors: list[Tensor], factor: int, split: bool = False) -> list[Tensor]:
+        arguments = self._arguments(tensors[0], tensors, factor, **({"split": True} if split else {}))
+        self._assign(members := self.schedule.chain(tensors, factor, split), f"s.chain({arguments})")
+        return members
+
     def compute_together(self, tensors: list[Tensor]) -> Tensor:
         joined = self.schedule.compute_together(tensors)[0]
         self._assign(joined, f"s.compute_together({self._arguments(joined, tensors)})[0]")
@@ -155,7 +163,7 @@ def _recorded(
 
 
 class PlannedStage:
-    """A stage of a plan, with the primitives of `Stage`. But `compute_at` takes a tensor, and `bind` a tag."""
+    """A stage of a plan, with the primitives of `Stage`. It names stages by their tensors, and threads by tags."""
 
     def __init__(self, plan: Plan, tensor: Tensor) -> None:
         self._plan, self._stage = plan, plan.schedule[tensor]
@@ -178,6 +186,7 @@ class PlannedStage:
     mma = _recorded(Stage.mma)
     double_buffer = _recorded(Stage.double_buffer)
     sum_in_blocks = _recorded(Stage.sum_in_blocks)
+    skip_masked = _recorded(Stage.skip_masked)
     inline = _recorded(HybridStage.inline)
 
     @property
@@ -190,6 +199,9 @@ class PlannedStage:
 
     def compute_at(self, parent: Tensor, axis: IterVar) -> None:
         self._apply("compute_at", parent, self._plan.schedule[parent], axis)
+
+    def compute_with(self, leader: Tensor, axis: IterVar) -> None:
+        self._apply("compute_with", leader, self._plan.schedule[leader], axis)
 
     def distribute(self, rows: IterVar, columns: IterVar, like: Tensor) -> IterVar:
         pair: IterVar = self._apply("distribute", self.tensor, rows, columns, self._plan.schedule[like])

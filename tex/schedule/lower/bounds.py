@@ -20,6 +20,7 @@ from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.loops import Loops
 from tex.schedule.lower.placement import Placed
 from tex.schedule.lower.products import as_operand, operand_region
+from tex.schedule.lower.sharing import check_loops_agree, check_members
 from tex.schedule.relations import Fuse, ancestors
 from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
@@ -62,6 +63,7 @@ class Bounds:
 
 def infer_bounds(stages: Sequence[Placed], facts: Facts) -> dict[Placed, Bounds]:
     """Find the bounds of each stage, readers first. `facts` is what the call guarantees about the sizes."""
+    check_members(stages)
     inference = _Inference(facts)
     for stage in reversed(stages):
         inference.add(stage)
@@ -78,8 +80,9 @@ class _Inference:
         live = self._inherited_threads(stage)
         outside = self._facts_outside(stage, live)
         region = dict(zip(stage.op.axis, self._region(stage, outside), strict=True))
+        head = self.bounds.get(stage.head)
         if stage.parent is None:
-            kernel, precondition = dict[object, ThreadVar](), _precondition(stage, region)
+            kernel, precondition = head.kernel if head else {}, _precondition(stage, region)
         else:
             kernel, precondition = self.bounds[stage.parent].kernel, self.bounds[stage.parent].precondition
         threads = {
@@ -87,12 +90,15 @@ class _Inference:
             for leaf, thread in stage.stage.bindings.items()
             if can_bind(stage, leaf, thread)
         }
-        loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition))
+        shared = [*head.loops.variables.values()][: stage.shared.depth] if head and stage.shared else []
+        loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition), shared)
         own = dict(loops.thread_extents)
         if stage.lanes:
             lanes = kernel.setdefault("threadIdx.x", ThreadVar("threadIdx.x", INT32, "threadIdx.x"))
             own.setdefault(lanes, const(stage.lanes))
         self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition, outside)
+        if head is not None:
+            check_loops_agree(stage, loops, head.loops, precondition is head.precondition, outside)
 
     def _inherited_threads(self, stage: Placed) -> dict[ThreadVar, Expr]:
         """Find the indices that each compute a copy of an attached stage: blocks, and threads if it is local."""
@@ -167,9 +173,11 @@ def _hardware_index(thread: IterVar) -> ThreadVar:
 
 def _precondition(root: Placed, region: dict[IterVar, Range]) -> Expr:
     """Make the condition that skips an empty stage, as undoing a fuse would divide by a symbolic extent of 0."""
-    extents = [dom.extent for dom in region.values() if not isinstance(dom.extent, IntImm)]
-    has_fuse = any(isinstance(relation, Fuse) for relation in root.stage.relations)
-    return conjoin(compare_indices(LT, ZERO, extent) for extent in extents) if has_fuse else TRUE
+    relations = root.stage.relations
+    fused = ancestors(relations, (x.fused for x in relations if isinstance(x, Fuse)))
+    extents = [dom.extent for axis, dom in region.items() if axis in fused or not root.shared]  # what all may agree on
+    tests = (compare_indices(LT, ZERO, extent) for extent in extents if not isinstance(extent, IntImm))
+    return conjoin(tests) if fused else TRUE
 
 
 def _has_fused_cache(stage: Placed) -> bool:

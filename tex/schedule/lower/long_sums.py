@@ -82,9 +82,10 @@ def in_blocks(whole: For, size: int, after_each: Stmt) -> Stmt:
     if size == 1:
         return whole.replace(body=seq([whole.body, after_each]))
     var, block = whole.loop_var, Var(f"{whole.loop_var.name}.block", INT32)
-    start = e.Mul(block, integer(size))
+    start: Expr = e.Mul(block, integer(size))
     extent = e.Min(integer(size), e.Sub(whole.extent, start))
-    inner = whole.replace(extent=extent, body=with_values(whole.body, {var: e.Add(start, var)}))
+    start = start if whole.min is e.ZERO else e.Add(whole.min, start)
+    inner = whole.replace(min=e.ZERO, extent=extent, body=with_values(whole.body, {var: e.Add(start, var)}))
     return loop(block, e.FloorDiv(e.Add(whole.extent, integer(size - 1)), integer(size)), seq([inner, after_each]))
 
 

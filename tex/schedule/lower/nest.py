@@ -6,7 +6,8 @@ every thread reaches every barrier. Later passes move guards outwards where they
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify
@@ -24,11 +25,13 @@ from tex.schedule.lower.boxes import copy_box
 from tex.schedule.lower.checked_accesses import Checks
 from tex.schedule.lower.launches import within_threads
 from tex.schedule.lower.long_sums import carry, carry_nothing, choose_blocks, float32_sums, in_blocks, take_back
+from tex.schedule.lower.masks import without_masked
 from tex.schedule.lower.opaque import lower_opaque, on_real_memory
 from tex.schedule.lower.placement import Placed, Placement
 from tex.schedule.lower.predicates import store_predicate
 from tex.schedule.lower.prefetch import prefetch
 from tex.schedule.lower.products import Product, as_operand
+from tex.schedule.lower.sharing import in_order, refusal
 from tex.schedule.lower.steps import check_blocks_keep_apart, loop_over_steps
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile
@@ -39,16 +42,19 @@ from tex.te.tensor import producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import (
+    EQ,
     LT,
     ONE,
     TRUE,
     ZERO,
     BufferLoad,
+    Const,
     Expr,
     Index,
     Min,
     ProducerLoad,
     Reduce,
+    Rolled,
     Select,
     ThreadVar,
     Var,
@@ -60,9 +66,20 @@ from tex.tir.faults import unlikely
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import compare_indices, conjoin, conjuncts, is_inside
 from tex.tir.queries.memory import buffers_allocated, buffers_read
-from tex.tir.stmt import For, ForKind, LetStmt, Stmt, ThreadReduce, allocate, guard, loop, seq, store_all
+from tex.tir.stmt import NOTHING, For, ForKind, LetStmt, Stmt, ThreadReduce, allocate, guard, loop, seq, store_all
 
 Places = Callable[[Point], list[BufferLoad]]  # one for each of a stage's results
+
+
+class _Parts(NamedTuple):
+    """A stage without its loops: a `step` inside the first `end` of them, and what stands `around` loop `first`."""
+
+    step: Stmt
+    end: int
+    first: int = 0
+    around: Callable[[Stmt], Stmt] = lambda loops: loops
+    blocks: Mapping[IterVar, tuple[int, Stmt]] = {}  # a loop that runs in blocks of a size, each with a statement after
+    correction: Stmt = NOTHING  # before each tile of a rolled reduction
 
 
 class Nest:
@@ -76,7 +93,7 @@ class Nest:
         self.attached = {tensor for x in program.stages if x.parent is not None for tensor in x.tensors}
         self._scratch: set[Buffer] = set()  # of hybrid kernels
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
-        body = allocate(storage.temporaries(at_top), seq(map(self._root, program.roots)))
+        body = allocate(storage.temporaries(at_top), seq(map(self._root, in_order(program.roots, program))))
         self.body = with_imports(producers_first(stage.origin_op for stage in at_top), body)
 
     @property
@@ -100,12 +117,12 @@ class Nest:
     def _kernel(self, root: Placed) -> Stmt:
         """Build a root stage with all that is attached in it, inside a loop for each index that they bind."""
         extents: dict[ThreadVar, list[Expr]] = {}
-        family = [root]
+        family = list(root.companions)
         for stage in family:
             family += stage.children
             for leaf, var in self.bounds[stage].loops.threads.items():
                 extents.setdefault(var, []).append(self.bounds[stage].loops.extents[leaf])
-                if stage is not root or leaf.kind is not AxisKind.SPATIAL:
+                if stage.parent is not None or leaf.kind is not AxisKind.SPATIAL:
                     extents[var].append(ONE)  # the root has work even if this loop is empty
             if stage.lanes:
                 lanes = self.bounds[stage].kernel["threadIdx.x"]
@@ -132,36 +149,64 @@ class _StageNest:
         self._is_operand = as_operand(stage) is not None  # which has zeros where its tile leaves its tensor
 
     def build(self) -> Stmt:
+        """Build the stage, with all that share its loops."""
         if (span := self.stage.stage.bulk_copy_at) is not None:
             return copy_box(self.stage, self.bounds, self.storage, self.nest.facts, span)
+        if self.stage.shared is not None:
+            return self._in_shared_loops([_StageNest(x, self.nest) for x in self.stage.companions])
+        if (reduction := self.stage.op.reduction) is not None and is_fallback(self.stage.op):
+            return self._fallback(reduction)
+        return self._inside(self._parts(), 0)
+
+    def _parts(self) -> _Parts:
         if self.stage.stage.tile_on_tensor_cores is not None:
             return self._on_tensor_cores()
         if tensorized := [place for place, leaf in enumerate(self.loops.leaves) if leaf in self.stage.stage.intrinsics]:
             return self._tensorized(IntrinsicTile(self.stage, self.bounds, tensorized[0]))
-        if (reduction := self.stage.op.reduction) is not None and is_fallback(self.stage.op):
-            return self._fallback(reduction)
-        if reduction is not None:
-            body = self._reduction(reduction)
-        else:
-            values = [self._value(part, self.point) for part in self.stage.op.body]
-            if self._is_operand:
-                values = [Select(self.storage.lower(self._is_inside(self.point)), x, const(0, x.dtype)) for x in values]
-            body = guard(self._stores_at(self.point), store_all(self._outputs(self.point), values))
-        return self._enclose(body, 0, self.loops.first_reduction)
+        if (reduction := self.stage.op.reduction) is not None:
+            return self._reduction(reduction)
+        values = [self._value(part, self.point) for part in self.stage.op.body]
+        if self._is_operand:
+            values = [Select(self.storage.lower(self._is_inside(self.point)), x, const(0, x.dtype)) for x in values]
+        store = guard(self._stores_at(self.point), store_all(self._outputs(self.point), values))
+        return _Parts(store, len(self.loops.leaves))
+
+    def _inside(self, parts: _Parts, depth: int) -> Stmt:
+        """Build what stands inside the outermost `depth` loops."""
+        body = self._enclose(parts.step, max(parts.first, depth), parts.end, parts.blocks)
+        return body if parts.first < depth else self._enclose(parts.around(body), depth, parts.first)
+
+    def _in_shared_loops(self, members: Sequence[_StageNest]) -> Stmt:
+        """Run each member's own loops in turn. Its sums start and end around its first reduce loop, shared or not."""
+        assert self.stage.shared is not None
+        depth, parts = self.stage.shared.depth, {x: x._parts() for x in members}
+        for member in (x for x in members if parts[x].end < depth):
+            raise refusal(member.stage, "an intrinsic takes the place of a loop that they share", "give an outer axis")
+        # The corrections read what the tile starts from, and the first of a chain comes last so as not to change that.
+        body = seq([*(x.correction for x in parts.values()), *(x._inside(parts[x], depth) for x in members[::-1])])
+        for place in reversed(range(depth)):
+            for member, own in parts.items():
+                size, after_each = own.blocks.get(leaf := member.loops.leaves[place], (1, NOTHING))
+                body = seq([body, guard(EQ(member.loops.variables[leaf] % size, const(size - 1)), after_each)])
+            body = self._enclose(body, place, place + 1)
+            for own in (x for x in parts.values() if x.first == place):
+                body = own.around(body)
+        return body
 
     def _enclose(self, body: Stmt, begin: int, end: int, blocks: Mapping[IterVar, tuple[int, Stmt]] = {}) -> Stmt:
-        """Put loops `begin` to `end` around `body`, each starting with the stages attached to it.
-
-        A loop of `blocks` runs in blocks of that size, each followed by that statement.
-        """
+        """Put loops `begin` to `end` around `body`, each starting with the stages attached to it."""
         for place in reversed(range(begin, end)):
             attached = [child for child in self.stage.children if child.depth == place + 1]
-            producers = [_StageNest(child, self.nest).build() for child in attached]
+            producers = [_StageNest(child, self.nest).build() for child in in_order(attached, self.nest.program)]
             leaf = self.loops.leaves[place]
             body = allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
             body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), body]))
-            if leaf in blocks and isinstance(body, For):
-                body = in_blocks(body, *blocks[leaf])
+            if isinstance(body, For) and leaf not in self.loops.threads:
+                body = without_masked(body, self.stage, place, self.nest.bounds)
+                if self.stage.pipeline_at(place) and self.bounds.kernel:
+                    body = body.replace(kind=ForKind.PIPELINED)
+                if leaf in blocks:
+                    body = in_blocks(body, *blocks[leaf])
             body = with_pragmas(self.stage.stage.hints, leaf, body)
             for axis, var in self.loops.set_before(place).items():
                 body = LetStmt(var, self._dynamic_extent(axis, place), body)
@@ -187,9 +232,7 @@ class _StageNest:
     def _loops(self, axes: Mapping[IterVar, Var], body: Stmt) -> Stmt:
         for axis, var in reversed(list(axes.items())):
             if axis not in self.loops.threads:
-                is_pipelined = axis in self.stage.stage.pipelines and self.bounds.kernel
-                kind = ForKind.PIPELINED if is_pipelined else self.stage.stage.marks.get(axis, ForKind.SERIAL)
-                body = loop(var, self.loops.extents[axis], body, kind)
+                body = loop(var, self.loops.extents[axis], body, self.stage.stage.marks.get(axis, ForKind.SERIAL))
         return body
 
     def _value(self, x: Expr, point: Point) -> Expr:
@@ -198,9 +241,8 @@ class _StageNest:
             indices = map(self.loops.with_derived_axes, read.indices) if is_attached else read.indices
             return read.replace(indices=tuple(indices))
 
-        return self.storage.lower(
-            with_values(map_reads(x, by_derived_axes) if self.stage.children else x, point.values)
-        )
+        has_children = self.stage.children or self.stage.head.children
+        return self.storage.lower(with_values(map_reads(x, by_derived_axes) if has_children else x, point.values))
 
     def _outputs(self, point: Point) -> list[BufferLoad]:
         indices = [self.storage.lower(point.values[axis.var]) for axis in self.stage.op.axis]
@@ -240,8 +282,7 @@ class _StageNest:
 
     # Reductions
 
-    def _reduction(self, reduction: Reduce) -> Stmt:
-        """Build all that stands inside the loops before the first reduce loop."""
+    def _reduction(self, reduction: Reduce) -> _Parts:
         combiner, (inner, element) = reduction.combiner, self.loops.elements()
         init = [self._value(part, element) for part in reduction.init]
         is_private, dtypes = self._sums_privately(), [term.dtype for term in reduction.source]
@@ -263,25 +304,26 @@ class _StageNest:
         runs = self._runs_at(self.point, {}) if is_private else self._stores_at(self.point)
         runs = conjoin([runs, self._value(reduction.condition, self.point)])
         update = guard(runs, store_all(running, combiner.combine(running, terms)))
-        steps = [self._loops(inner, guard(exists(element), start)), self._sum(update, sums_at, exists)]
+        before, after = self._loops(inner, guard(exists(element), start)), seq([])
         if buffers:
             across = (
                 [ThreadReduce(combiner, tuple(sums), tuple(self.reduction_threads))] if self.reduction_threads else []
             )
             totals, outputs = combiner.combine(init, sums) if init and is_private else sums, self._outputs(element)
             finish = store_all(outputs, [cast(total, x.dtype) for total, x in zip(totals, outputs, strict=True)])
-            steps.append(self._loops(inner, seq([*across, guard(self._stores_at(element), finish)])))
-        return allocate(buffers, seq(steps))
+            after = self._loops(inner, seq([*across, guard(self._stores_at(element), finish)]))
+        parts = self._sum(update, sums_at, exists)
+        return parts._replace(around=lambda loops: allocate(buffers, seq([before, parts.around(loops), after])))
 
-    def _sum(self, update: Stmt, sums_at: Places, exists: Callable[[Point], Expr], end: int | None = None) -> Stmt:
-        """Put the reduce loops up to `end` around `update`, in blocks if the sum is long."""
+    def _sum(self, update: Stmt, sums_at: Places, exists: Callable[[Point], Expr], end: int | None = None) -> _Parts:
+        """Run `update` in the reduce loops up to `end`, in blocks if the sum is long."""
         loops, reduction = self.loops, self.stage.op.reduction
         assert reduction is not None
         end = len(loops.leaves) if end is None else end
         first, parts = min(loops.first_reduction, end), float32_sums(reduction)
         blocks = choose_blocks(loops, end, self.stage.stage.sums_in_blocks)
         if not parts or blocks is None or self.stage.lanes:  # only tensor cores can touch a warp's sums
-            return self._enclose(update, first, end)
+            return _Parts(update, end, first, correction=self._correction(exists, sums_at))
 
         tensors, dtypes = [self.stage.tensors[n] for n in parts], [reduction.source[n].dtype for n in parts]
         carried = Arrays(loops, tensors, dtypes, "carried", is_cold=blocks.leaf is not None)
@@ -290,15 +332,29 @@ class _StageNest:
         def for_each_sum(point: Point, step: Callable[[BufferLoad, BufferLoad], Stmt]) -> Stmt:
             return guard(exists(point), seq(map(step, (sums_at(point)[n] for n in parts), carried.at(point))))
 
+        in_blocks_of = {}
         if blocks.leaf is None:
-            each_term = guard(conjoin(self.point.guards), for_each_sum(self.point, carry))
-            body = self._enclose(seq([update, each_term]), first, end)
+            update = seq([update, guard(conjoin(self.point.guards), for_each_sum(self.point, carry))])
         else:
             passed = {x: var for x, var in inner.items() if loops.leaves.index(x) > loops.leaves.index(blocks.leaf)}
-            after_each = self._loops(passed, for_each_sum(element, carry))
-            body = self._enclose(update, first, end, {blocks.leaf: (blocks.size, after_each)})
+            in_blocks_of[blocks.leaf] = blocks.size, self._loops(passed, for_each_sum(element, carry))
         before, after = (self._loops(inner, for_each_sum(element, step)) for step in (carry_nothing, take_back))
-        return allocate(carried.buffers, seq([before, body, after]))
+
+        def around(body: Stmt) -> Stmt:
+            return allocate(carried.buffers, seq([before, body, after]))
+
+        return _Parts(update, end, first, around, in_blocks_of, self._correction(exists, sums_at, carried.at))
+
+    def _correction(self, exists: Callable[[Point], Expr], *places: Places) -> Stmt:
+        """Multiply all that a rolled reduction has summed so far."""
+        if not isinstance(whole := self.stage.op.reduction, Rolled) or isinstance(whole.correction, Const):
+            return NOTHING
+        inner, element = self.loops.elements()
+        tile = {self.loops.leaves[0].var: self.loops.variables[self.loops.leaves[0]]}
+        factor = self._value(with_values(whole.correction, tile), element)
+        sums = [x for at in places for x in at(element)]
+        runs = conjoin([exists(element), self._runs_at(element, {})])
+        return self._loops(inner, guard(runs, seq(store_all([x], [x * factor]) for x in sums)))
 
     def _fallback(self, reduction: Reduce) -> Stmt:
         """Build a fallback, which is skipped whole, or element by element, if no thread waits in it."""
@@ -311,8 +367,8 @@ class _StageNest:
         )
         first = self.loops.first_reduction
         if self.stage.is_result or self.stage.children or self.reduction_threads or depth > first:
-            return self._enclose(self._reduction(reduction), 0, first)
-        body = self._enclose(self._reduction(reduction.replace(condition=conjoin(others))), depth, first)
+            return self._inside(self._reduction(reduction), 0)
+        body = self._inside(self._reduction(reduction.replace(condition=conjoin(others))), depth)
         return self._enclose(guard(unlikely(test), body), 0, depth)
 
     def _check_has_no_lanes(self) -> None:
@@ -334,29 +390,30 @@ class _StageNest:
 
     # Intrinsics
 
-    def _on_tensor_cores(self) -> Stmt:
+    def _on_tensor_cores(self) -> _Parts:
         thread = self.bounds.kernel["threadIdx.x"]
         product = Product(self.stage, self.loops, self.bounds.outside, self.storage.buffers, thread)
         place = len(self.loops.leaves) - 3
-        first = min(self.loops.first_reduction, place)
-        return self._enclose(product.around(self._enclose(product.step, first, place)), 0, first)
+        if isinstance(self.stage.op.reduction, Rolled):
+            raise refusal(self.stage, "it is rolled, which tensor cores cannot do", "leave it on plain cores")
+        return _Parts(product.step, place, min(self.loops.first_reduction, place), product.around)
 
-    def _tensorized(self, tile: IntrinsicTile) -> Stmt:
+    def _tensorized(self, tile: IntrinsicTile) -> _Parts:
         """Make one call for each tile if that finishes it; otherwise a reset, and then an update for each step."""
         reduction, intrinsic = self.stage.op.reduction, tile.intrinsic
         starts, runs = self._match(tile)
         steps = [x for x in tile.outer if x.kind is AxisKind.REDUCE and self.loops.extents[x] is not ONE]
         if intrinsic.body is not None and (reduction is None or not (steps or reduction.init or runs is not starts)):
-            return self._enclose(self._call(tile, intrinsic.body, runs), 0, tile.place)
+            return _Parts(self._call(tile, intrinsic.body, runs), tile.place)
         if reduction is None or intrinsic.reduce_update is None:
             why = f"the reduction goes on in {steps[0].name}" if steps else "a call may have to add to a result"
             fix = "return (body, reset, update) from its function"
             raise tile.refusal(f"{why}, and the intrinsic cannot do that", fix)
         if self._sums_privately():
             raise tile.refusal(f"{self.stage.name} is an argument that is attached", "compute it at the root")
-        first = min(self.loops.first_reduction, tile.place)
-        update = self._sum(self._call(tile, intrinsic.reduce_update, runs), self._outputs, self._stores_at, tile.place)
-        return self._enclose(seq([self._reset(tile, reduction, first, starts), update]), 0, first)
+        parts = self._sum(self._call(tile, intrinsic.reduce_update, runs), self._outputs, self._stores_at, tile.place)
+        reset = self._reset(tile, reduction, parts.first, starts)
+        return parts._replace(around=lambda loops: seq([reset, parts.around(loops)]))
 
     def _match(self, tile: IntrinsicTile) -> tuple[Expr, Expr]:
         """Refuse an intrinsic that differs, and give the conditions that a tile's elements exist, and its terms too."""

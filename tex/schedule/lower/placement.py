@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tex.base.chips import WARP
-from tex.errors import ScheduleError, too_large
+from tex.errors import ScheduleError, Span, too_large
 from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.analysis.scans import find_cells, find_feeders
 from tex.schedule.groups import Attachment
@@ -20,11 +20,20 @@ from tex.schedule.wide_sums import with_wide_sums
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
-from tex.tir.expr import Expr, ProducerLoad
+from tex.tir.expr import Expr, ProducerLoad, Rolled
 
 _DEEPEST = 40  # stages inside one another
 
 Guard = Callable[[Operation, Expr, bool], Expr]  # as `Checks.guard`
+
+
+@dataclass(eq=False)
+class SharedLoops:
+    """The stages that run in one another's outermost `depth` loops, producers first. The last one stands for all."""
+
+    depth: int
+    span: Span
+    members: list[Placed] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -40,6 +49,7 @@ class Placed:
     depth: int = 0  # how many of the parent's loops enclose it
     children: list[Placed] = field(default_factory=list)
     scan: ScanOp | None = None  # for a root stage, the scan in each of whose steps it runs
+    shared: SharedLoops | None = None
 
     @property
     def name(self) -> str:
@@ -48,6 +58,16 @@ class Placed:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return self.stage.origin_op.outputs
+
+    @property
+    def companions(self) -> list[Placed]:
+        """The stages that share its loops, with itself."""
+        return self.shared.members if self.shared else [self]
+
+    @property
+    def head(self) -> Placed:
+        """The one of those that the others are built with, and that has what is attached to the shared loops."""
+        return self.companions[-1]
 
     @property
     def preamble(self) -> list[Expr]:
@@ -83,10 +103,15 @@ class Placed:
             return tile.layout.threads
         return WARP if any(intrinsic.needs_a_warp for intrinsic in self.stage.intrinsics.values()) else 0
 
+    def pipeline_at(self, place: int) -> int:
+        """How many stages the pipeline of a loop has, or 0."""
+        askers = self.companions if self.shared and place < self.shared.depth else [self]
+        return max(x.stage.pipelines.get(x.stage.leaf_iter_vars[place], 0) for x in askers)
+
     @property
     def slots(self) -> int:
         """How many copies of it a pipeline is asked to fill in turn."""
-        asked = self.parent and self.parent.stage.pipelines.get(self.parent.stage.leaf_iter_vars[self.depth - 1])
+        asked = self.parent and self.parent.pipeline_at(self.depth - 1)
         return asked if asked and self.scope == "shared" else 2 if self.stage.is_doubled else 1
 
     @property
@@ -145,6 +170,7 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
     reads: dict[Operation, dict[Placed, list[ProducerLoad]]] = {}
     placed: dict[Stage, Placed] = {}
     roots: list[Placed | Stage] = []
+    sharing = _shared_loops(schedule.stages)
     for stage in reversed(schedule.stages):
         op, origin = stage.op, stage.origin_op
         is_result = origin in results or origin in wholes
@@ -159,9 +185,11 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
         body = [expand(stage, part) for part in op.body]
         reductions = {axis: Range(*(expand(stage, limit) for limit in axis.dom)) for axis in op.reduce_axis}
         placed[stage] = new = Placed(stage, op.with_body(body), reductions, is_result, reads.get(origin, {}))
-        new.scan = cells.get(origin)
+        new.scan, new.shared = cells.get(origin), sharing.get(stage)
+        if new.shared is not None:
+            new.shared.members.insert(0, new)
         if (attachment := stage.position) is not None:
-            _attach(new, attachment, placed, wholes.get(origin))
+            _attach(new, attachment, _host(attachment, placed, sharing), wholes.get(origin))
         if new.parent is None and new.scan is None:
             roots.append(new)
         for read in dict.fromkeys(read for part in new.expressions for read in reads_in(part)):
@@ -169,7 +197,37 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
     return Placement(list(reversed(placed.values())), roots[::-1])
 
 
-def _attach(child: Placed, attachment: Attachment, consumers: dict[Stage, Placed], whole_for: Stage | None) -> None:
+def _shared_loops(stages: Sequence[Stage]) -> dict[Stage, SharedLoops]:
+    found: dict[Stage, SharedLoops] = {}
+    for follower, (leader, axis, span) in ((x, x.leader) for x in stages if x.leader is not None):
+        depth = leader.place_of(axis, f"compute {follower.name} with", span) + 1
+        found[follower] = shared = found.setdefault(leader, SharedLoops(depth, span))
+        if leader.leader is not None:
+            why, fix = f"{leader.name} itself runs with {leader.leader.stage.name}", "give them all one leader"
+        elif leader.is_inlined:
+            why, fix = f"{leader.name} is inlined, so it has no loops", "choose another leader"
+        elif depth != shared.depth:
+            why, fix = f"another stage shares {shared.depth} of its loops, not {depth}", "give them all one axis"
+        elif depth > len(follower.leaf_iter_vars):
+            why, fix = f"that takes {depth} loops, and it has {len(follower.leaf_iter_vars)}", "give an outer axis"
+        else:
+            continue
+        what = f"cannot compute {follower.name} with {leader.name}"
+        raise ScheduleError(what, at=span, why=why, fix=fix, kind="bad-sharing")
+    return found
+
+
+def _host(
+    attachment: Attachment, placed: Mapping[Stage, Placed], sharing: Mapping[Stage, SharedLoops]
+) -> Placed | None:
+    """Find the stage that has the loop of an attachment, if it is among those placed so far."""
+    stage, axis, _ = attachment
+    if (shared := sharing.get(stage)) and shared.members and axis in set(stage.leaf_iter_vars[: shared.depth]):
+        return shared.members[-1]
+    return placed.get(stage)
+
+
+def _attach(child: Placed, attachment: Attachment, parent: Placed | None, whole_for: Stage | None) -> None:
     stage, axis, span = attachment
 
     def refusal(why: str, fix: str = "") -> ScheduleError:
@@ -187,13 +245,13 @@ def _attach(child: Placed, attachment: Attachment, consumers: dict[Stage, Placed
             )
         child.scan = stage.op
         return
-    if stage not in consumers or not child.readers or consumers[stage] is child:
+    if parent is None or not child.readers or parent in child.companions:
         raise refusal(
             f"{stage.name} is inlined, so it has no loops" if stage.is_inlined else f"{stage.name} does not need it"
         )
-    if len(consumers[stage].path()) >= _DEEPEST:
+    if len(parent.path()) >= _DEEPEST:
         raise too_large(f"{child.name} is attached more than {_DEEPEST} stages deep")
-    parent, depth = consumers[stage], stage.place_of(axis, f"compute {child.name} at", span) + 1
+    depth = stage.place_of(axis, f"compute {child.name} at", span) + 1
     for reader in child.readers:
         if depth > _reach(child, reader).get(parent, 0):
             raise refusal(f"{reader.name} reads {child.name} outside that loop, where it has not been computed")
@@ -205,9 +263,16 @@ def _reach(producer: Placed, reader: Placed) -> dict[Placed, int]:
     """Count the loops of each stage that enclose every read of `producer` by `reader`."""
     leaves = reader.stage.leaf_iter_vars
     depth = len(leaves)
-    if any(read_tensor(read) in producer.tensors for part in reader.preamble for read in reads_in(part)):
+
+    def is_read_in(parts: Sequence[Expr]) -> bool:
+        return any(read_tensor(read) in producer.tensors for part in parts for read in reads_in(part))
+
+    if isinstance(whole := reader.op.reduction, Rolled) and is_read_in([whole.correction]):
+        depth = 1
+    if is_read_in(reader.preamble):
         depth = next((place for place, leaf in enumerate(leaves) if leaf.kind is not AxisKind.SPATIAL), depth)
-    return dict([*reader.path(), (reader, depth)])
+    own = [*reader.path(), (reader, depth)]
+    return dict([*((x.head, min(n, x.shared.depth)) for x, n in own if x.shared), *own])
 
 
 def _legal_places(producer: Placed) -> str:

@@ -1,0 +1,1 @@
+"""Chained reductions: those that need the result of another over the same terms."""
