@@ -1,0 +1,198 @@
+"""The inputs of each operator in `tutorials/gallery`, and the other ways in which PyTorch can compute it."""
+
+import math
+from functools import cache, partial
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+from benchmarks.cases import Case, Fixed
+from tutorials.gallery import attention as variants, ragged
+from tutorials.gallery.cross_entropy import linear_cross_entropy, linear_cross_entropy_reference
+from tutorials.gallery.deformable import deformable_convolution, deformable_convolution_reference
+from tutorials.gallery.kernel_sum import kernel_sum as kernel_sum_formula, kernel_sum_reference
+from tutorials.gallery.neighbourhood import neighbourhood_attention, neighbourhood_attention_reference
+from tutorials.gallery.quantized import four_bit_linear, four_bit_linear_reference
+from tutorials.gallery.selective_scan import selective_scan as selective_scan_formula, selective_scan_reference
+
+
+def _sizes(*numbers):
+    return " × ".join(map(str, numbers))
+
+
+def _with(formula, reference, **constants):
+    return partial(formula, **constants), partial(reference, **constants)
+
+
+def _flex(is_seen, score=None):
+    """FlexAttention, whose mask of blocks is made once."""
+
+    def rival(q, k, v, *_):
+        blocks = create_block_mask(lambda b, h, i, j: is_seen(i, j), None, None, q.shape[2], k.shape[2], q.device)
+        compiled = torch.compile(flex_attention, dynamic=False)
+        return lambda q, k, v, *more: compiled(q, k, v, score and partial(score, *more), blocks)
+
+    return rival
+
+
+def _masked(mask_of):
+    """`scaled_dot_product_attention` with a mask that is made once."""
+
+    def rival(q, k, v, *more):
+        i, j = torch.arange(q.shape[2], device=q.device)[:, None], torch.arange(k.shape[2], device=q.device)
+        mask = mask_of(i, j, *more)
+        mask = mask.to(q.dtype) if mask.is_floating_point() else mask
+        return lambda q, k, v, *_: F.scaled_dot_product_attention(q, k, v, mask)
+
+    return rival
+
+
+def _is_past(i, j):
+    return j <= i
+
+
+def attention(dtype, batch, heads, tokens, depth, causal=False, key_heads=None, queries=None):
+    """The variants that `scaled_dot_product_attention` has."""
+    kind = "decoding" if queries else "grouped" if key_heads else "causal" if causal else "plain"
+    pair = (
+        (variants.causal, variants.causal_reference) if causal else (variants.attention, variants.attention_reference)
+    )
+    shapes = [(batch, heads, queries or tokens, depth), *[(batch, key_heads or heads, tokens, depth)] * 2]
+    fused = partial(F.scaled_dot_product_attention, is_causal=causal, enable_gqa=bool(key_heads))
+    label = f"{kind} {_sizes(batch, f'{heads}/{key_heads}' if key_heads else heads, tokens, depth)}"
+    return Case(label, *pair, shapes, dtype, rivals={"sdpa": lambda *_: fused})
+
+
+def windowed(dtype, *shape, window):
+    def is_seen(i, j):
+        return (j <= i) & (i - j < window)
+
+    pair = _with(variants.windowed, variants.windowed_reference, window=window)
+    rivals = {"sdpa": _masked(is_seen), "flex": _flex(is_seen)}
+    return Case(f"windowed {_sizes(*shape)}, {window}", *pair, [shape] * 3, dtype, rivals=rivals)
+
+
+def soft_capped(dtype, *shape, cap=30.0):
+    pair = _with(variants.soft_capped, variants.soft_capped_reference, cap=cap)
+    rivals = {"flex": _flex(_is_past, lambda x, b, h, i, j: cap * torch.tanh(x / cap))}
+    return Case(f"soft-capped {_sizes(*shape)}", *pair, [shape] * 3, dtype, rivals=rivals)
+
+
+def alibi(dtype, *shape):
+    slopes = Fixed(lambda: 2 ** (-8 * torch.arange(1, shape[1] + 1) / shape[1]))
+    rivals = {
+        "sdpa": _masked(lambda i, j, slopes: (slopes[None, :, None, None] * (j - i)).masked_fill(j > i, -math.inf)),
+        "flex": _flex(_is_past, lambda slopes, x, b, h, i, j: x - slopes[h] * (i - j)),
+    }
+    inputs = [shape, shape, shape, slopes]
+    return Case(f"ALiBi {_sizes(*shape)}", variants.alibi, variants.alibi_reference, inputs, dtype, rivals=rivals)
+
+
+def neighbourhood(dtype, batch, heads, height, width, depth, size):
+    def is_seen(i, j):
+        def is_near(a, b, n):
+            return ((a - size // 2).clamp(0, n - size) + size // 2 - b).abs() <= size // 2
+
+        return is_near(i // width, j // width, height) & is_near(i % width, j % width, width)
+
+    def on_images(rival):
+        def made(*images):
+            attend = rival(*(x.flatten(2, 3) for x in images))
+            return lambda *images: attend(*(x.flatten(2, 3) for x in images)).unflatten(2, (height, width))
+
+        return made
+
+    shape = batch, heads, height, width, depth
+    pair = _with(neighbourhood_attention, neighbourhood_attention_reference, size=size)
+    rivals = {"sdpa": on_images(_masked(is_seen)), "flex": on_images(_flex(is_seen))}
+    return Case(f"neighbourhood {_sizes(*shape)}, {size}²", *pair, [shape] * 3, dtype, rivals=rivals)
+
+
+def cross_entropy(dtype, tokens, depth, words):
+    inputs = [
+        (tokens, depth),
+        lambda: torch.randn(words, depth) / depth**0.5,
+        Fixed(lambda: torch.randint(words, [tokens])),
+    ]
+    label = f"cross-entropy {tokens} × {depth}→{words}"
+    return Case(label, linear_cross_entropy, linear_cross_entropy_reference, inputs, dtype)
+
+
+def kernel_sum(targets, sources, dimensions, channels, width=1.0):
+    def by_product(x, y, values):
+        """|x - y|² is |x|² + |y|² - 2 x · y, which loses digits but needs no third dimension."""
+        x, y = x / width, y / width
+        return torch.addmm(-0.5 * (x.square().sum(1, True) + y.square().sum(1)), x, y.T).exp() @ values
+
+    def by_sum(x, y, values):
+        """With no call of BLAS in the way, torch.compile can fuse it all."""
+        return (torch.exp((x[:, None] - y).square().sum(2, True) * (-0.5 / width**2)) * values).sum(1)
+
+    shapes = [(targets, dimensions), (sources, dimensions), (sources, channels)]
+    rivals = {"product": lambda *_: by_product, "compiled sum": lambda *_: torch.compile(by_sum, dynamic=False)}
+    label = f"kernel sum {_sizes(targets, sources, dimensions)}, {channels}"
+    return Case(label, *_with(kernel_sum_formula, kernel_sum_reference, width=width), shapes, "float32", rivals=rivals)
+
+
+def selective_scan(batch, steps, channels, states):
+    wide, narrow = (batch, steps, channels), (batch, steps, states)
+    deltas, decays = lambda: F.softplus(torch.randn(wide) - 3), lambda: -torch.rand(channels, states) * states
+    label = f"selective scan {_sizes(*wide, states)}"
+    return Case(
+        label, selective_scan_formula, selective_scan_reference, [wide, deltas, decays, narrow, narrow], "float32"
+    )
+
+
+def deformable(dtype, n, c, side, f):
+    shapes = [(n, c, side, side), (n, 3, 3, side, side, 2), (f, c, 3, 3)]
+    label = f"deformable {n} × {c}→{f} {side}²"
+    return Case(label, deformable_convolution, deformable_convolution_reference, shapes, dtype)
+
+
+@cache
+def _starts(rows, entries):
+    """Where each row starts. Their lengths are log-normal, so that a few are long and some are empty."""
+    ends = torch.randn(rows, generator=torch.Generator().manual_seed(0), dtype=torch.float64).exp().cumsum(0)
+    return F.pad((ends / ends[-1] * entries).round().long(), (1, 0))
+
+
+def _rows(rows, entries):
+    return torch.repeat_interleave(_starts(rows, entries).diff())
+
+
+def sparse_times_dense(nodes, edges, channels):
+    def columns():
+        """Those of a row rise, and all differ, as PyTorch's sparse tensors require."""
+        rows, starts = _rows(nodes, edges), _starts(nodes, edges)
+        gap = (nodes // starts.diff().clamp(min=1))[rows]
+        return (torch.arange(edges) - starts[rows]) * gap + torch.randint(nodes, [edges]) % gap
+
+    def compressed(values, columns, starts, x):
+        return torch.sparse_csr_tensor(starts, columns, values, (nodes, nodes), check_invariants=False) @ x
+
+    def as_bags(values, columns, starts, x):
+        return F.embedding_bag(columns, x, starts, mode="sum", per_sample_weights=values, include_last_offset=True)
+
+    inputs = [(edges,), Fixed(columns), Fixed(partial(_starts, nodes, edges)), (nodes, channels)]
+    pair = ragged.sparse_times_dense, ragged.sparse_times_dense_reference
+    rivals = {"sparse": lambda *_: compressed, "bags": lambda *_: as_bags}
+    return Case(f"sparse times dense {nodes}² ({edges}) × {channels}", *pair, inputs, "float32", rivals=rivals)
+
+
+def embedding_bag(dtype, words, channels, bags, entries):
+    inputs = [(words, channels), Fixed(lambda: torch.randint(words, [entries])), Fixed(partial(_starts, bags, entries))]
+    label = f"bags {bags} ({entries}) of {words} × {channels}"
+    return Case(label, ragged.embedding_bag, ragged.embedding_bag_reference, inputs, dtype)
+
+
+def segment_softmax(rows, entries, heads):
+    inputs = [(entries, heads), Fixed(partial(_rows, rows, entries)), Fixed(partial(_starts, rows, entries))]
+    label = f"segment softmax {rows} ({entries}) × {heads}"
+    return Case(label, ragged.segment_softmax, ragged.segment_softmax_reference, inputs, "float32")
+
+
+def four_bits(dtype, tokens, inputs, outputs, group=128):
+    packed = Fixed(lambda: torch.randint(256, (outputs, inputs // 2), dtype=torch.uint8))
+    made = [(tokens, inputs), packed, lambda: torch.rand(outputs, inputs // group) / 100]
+    return Case(f"4-bit weights {tokens} × {inputs}→{outputs}", four_bit_linear, four_bit_linear_reference, made, dtype)

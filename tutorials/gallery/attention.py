@@ -1,0 +1,91 @@
+"""Attention, and variants that each change its scores.
+
+Each query takes a mean of the values, weighted by the softmax of its products with the keys. Written as here, that
+has a score for every pair of a query and a key, which is far more than the operands hold. A fused kernel makes the
+scores a tile at a time, and never stores them. Lesson 19 shows how.
+
+The tensors are [batch, heads, tokens, depth]. Two more variants need no formula of their own. In *grouped* attention
+the keys and values have fewer heads, each of which serves several of the queries'. In *decoding* there is one query.
+"""
+
+import math
+
+import torch
+
+from tex import te
+
+
+def attention(Q, K, V, score=lambda x, h, i, j: x):
+    """`score` may change the product `x` of query `i` and key `j` in head `h`."""
+    batch, heads, queries, depth = Q.shape
+    _, key_heads, keys, width = V.shape
+    rows, group = (batch, heads, queries), heads // key_heads
+    d, k = te.reduce_axis((0, depth), "d"), te.reduce_axis((0, keys), "k")
+
+    def product(b, h, i, j):
+        return te.sum(Q[b, h, i, d].astype("float32") * K[b, h // group, j, d].astype("float32"), axis=d)
+
+    def mixture(b, h, i, c):
+        return te.sum(Weights[b, h, i, k] * V[b, h // group, k, c].astype("float32"), axis=k)
+
+    scale = te.rsqrt(depth.astype("float32"))
+    Products = te.compute((*rows, keys), product, "Products")
+    Scores = te.compute((*rows, keys), lambda b, h, i, j: score(Products[b, h, i, j] * scale, h, i, j), "Scores")
+    Top = te.compute(rows, lambda b, h, i: te.max(Scores[b, h, i, k], axis=k), "Top")
+    Weights = te.compute((*rows, keys), lambda b, h, i, j: te.exp(Scores[b, h, i, j] - Top[b, h, i]), "Weights")
+    Total = te.compute(rows, lambda b, h, i: te.sum(Weights[b, h, i, k], axis=k), "Total")
+    Mixed = te.compute((*rows, width), mixture, "Mixed")
+    return te.compute(Mixed.shape, lambda b, h, i, c: (Mixed[b, h, i, c] / Total[b, h, i]).astype(Q.dtype), "Attention")
+
+
+def causal(Q, K, V):
+    """A token sees only itself and those before it. A score of -inf has no weight."""
+    return attention(Q, K, V, lambda x, h, i, j: te.if_then_else(j <= i, x, -math.inf))
+
+
+def windowed(Q, K, V, window):
+    """A token sees only the last `window` tokens, so the work grows with the length and not with its square."""
+    return attention(Q, K, V, lambda x, h, i, j: te.if_then_else(te.all(j <= i, i - j < window), x, -math.inf))
+
+
+def soft_capped(Q, K, V, cap):
+    """Causal attention whose scores level off at ±`cap`, as in Gemma 2."""
+    return attention(Q, K, V, lambda x, h, i, j: te.if_then_else(j <= i, cap * te.tanh(x / cap), -math.inf))
+
+
+def alibi(Q, K, V, Slopes):
+    """Causal attention whose scores fall with the distance between the tokens, at a slope for each head."""
+    return attention(Q, K, V, lambda x, h, i, j: te.if_then_else(j <= i, x - Slopes[h] * (i - j), -math.inf))
+
+
+# The same in PyTorch. There `distance` is i - j, for every pair.
+
+
+def attention_reference(q, k, v, score=lambda x, distance: x):
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) if x.shape[1] < q.shape[1] else x for x in (k, v))
+    distance = torch.arange(q.shape[2], device=q.device)[:, None] - torch.arange(k.shape[2], device=q.device)
+    return score(q / math.sqrt(q.shape[3]) @ k.mT, distance).softmax(3).to(v.dtype) @ v
+
+
+def causal_reference(q, k, v):
+    return attention_reference(q, k, v, lambda x, distance: x.masked_fill(distance < 0, -math.inf))
+
+
+def windowed_reference(q, k, v, window):
+    def score(x, distance):
+        return x.masked_fill((distance < 0) | (distance >= window), -math.inf)
+
+    return attention_reference(q, k, v, score)
+
+
+def soft_capped_reference(q, k, v, cap):
+    return attention_reference(
+        q, k, v, lambda x, distance: (cap * (x / cap).tanh()).masked_fill(distance < 0, -math.inf)
+    )
+
+
+def alibi_reference(q, k, v, slopes):
+    def score(x, distance):
+        return (x - slopes[:, None, None] * distance).masked_fill(distance < 0, -math.inf)
+
+    return attention_reference(q, k, v, score)

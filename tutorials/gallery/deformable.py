@@ -1,0 +1,44 @@
+"""A deformable convolution, each of whose taps moves by an offset that the network has learnt.
+
+A tap then lies between pixels, and takes a weighted mean of the four around it. Outside the image they are 0. The
+offsets get their gradient through those weights, and the image gets its own by a scatter.
+
+`X` is [batch, channels, height, width] and `W` is [filters, channels, size, size]. `Offsets` is
+[batch, size, size, height, width, 2], with the step to the right first and the step down second.
+"""
+
+import torch
+import torch.nn.functional as F
+
+from tex import te
+
+
+def deformable_convolution(X, Offsets, W):
+    (batch, channels, height, width), (filters, _, size, _) = X.shape, W.shape
+    k, r, s = te.reduce_axis((0, channels), "k"), te.reduce_axis((0, size), "r"), te.reduce_axis((0, size), "s")
+
+    def around(start, offset):
+        """The places on either side of `start + offset`, each with its weight."""
+        whole = te.floor(offset)
+        first = start + whole.astype("int32")
+        return (first, 1 - (offset - whole)), (first + 1, offset - whole)
+
+    def pixel(b, y, x):
+        return te.if_then_else(te.all(y >= 0, y < height, x >= 0, x < width), X[b, k, y, x], 0)
+
+    def convolved(b, f, y, x):
+        rows = around(y + r - size // 2, Offsets[b, r, s, y, x, 1])
+        columns = around(x + s - size // 2, Offsets[b, r, s, y, x, 0])
+        sample = sum(pixel(b, p, q) * (u * v) for p, u in rows for q, v in columns)
+        return te.sum(sample * W[f, k, r, s], axis=[k, r, s])
+
+    return te.compute((batch, filters, height, width), convolved, "Convolved")
+
+
+def deformable_convolution_reference(image, offsets, w):
+    (batch, _, height, width), size = image.shape, w.shape[2]
+    r, s, y, x = torch.meshgrid(*(torch.arange(n, device=w.device) for n in offsets.shape[1:5]), indexing="ij")
+    across, down = x + s - size // 2 + offsets[..., 0], y + r - size // 2 + offsets[..., 1]
+    grid = torch.stack([(2 * across + 1) / width - 1, (2 * down + 1) / height - 1], -1)
+    samples = F.grid_sample(image, grid.reshape(batch, size * size, -1, 2), align_corners=False)
+    return (w.flatten(1) @ samples.flatten(1, 2)).unflatten(2, (height, width))
