@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -19,11 +19,13 @@ from tex.te.autodiff.inverse import preimage
 from tex.te.autodiff.operands import is_summed_first, summed_first
 from tex.te.autodiff.reducers import through_reduction
 from tex.te.autodiff.rules import CustomGradient, step_of
+from tex.te.autodiff.scans import through_scan
 from tex.te.autodiff.scatters import ScatterAdd, scattered, updates_of
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import as_contraction
 from tex.te.declare import as_tensor, compute
 from tex.te.fallbacks import is_fallback
+from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 from tex.tir.axis import Range
 from tex.tir.expr import TRUE, ZERO, Cast, Const, Expr, ProducerLoad, Select, Var, const
@@ -79,8 +81,8 @@ def _are_equal(a: Sequence[Expr], b: Sequence[Expr]) -> bool:
     return len(a) == len(b) and all(normalize(x - y, Facts()).value == 0 for x, y in zip(a, b, strict=True))
 
 
-def _steps_to(outputs: Iterable[Tensor]) -> list[GradientStep]:
-    """List the steps that lead to `outputs`, each after all that it reads."""
+def _steps_to(outputs: Iterable[Tensor], ends: Container[Tensor]) -> list[GradientStep]:
+    """List the steps that lead from `ends` to `outputs`, each after all that it reads."""
     order: dict[GradientStep, None] = {}
     stack = [(step_of(x), False) for x in outputs]
     while stack:
@@ -88,7 +90,7 @@ def _steps_to(outputs: Iterable[Tensor]) -> list[GradientStep]:
         if is_expanded:
             order[step] = None
         elif step not in order:
-            stack += [(step, True), *((step_of(x), False) for x in step.input_tensors)]
+            stack += [(step, True), *((step_of(x), False) for x in step.input_tensors if x not in ends)]
     return list(order)
 
 
@@ -115,11 +117,13 @@ def _without_padding(read: ProducerLoad) -> ProducerLoad:
 
 
 class _Backward:
-    def __init__(self, heads: Mapping[Tensor, Tensor], inputs: list[Tensor], leading: list[Expr]) -> None:
+    def __init__(
+        self, heads: Mapping[Tensor, Tensor], inputs: list[Tensor], leading: list[Expr], ends: Container[Tensor] = ()
+    ) -> None:
         self.leading = {Var(f"h{n}", INT32): extent for n, extent in enumerate(leading)}
         self._inputs = set(inputs)
         self.active, steps = set(inputs), []  # the tensors that vary with the inputs
-        for step in _steps_to(heads):
+        for step in _steps_to(heads, ends):
             if not self.active.isdisjoint(step.input_tensors):
                 self.active |= {x for x in step.outputs if x.dtype.is_float}
                 steps.append(step)
@@ -134,6 +138,8 @@ class _Backward:
                 self._through_rule(step)
             elif isinstance(step, ComputeOp):
                 self._through_compute(step)
+            elif isinstance(step, ScanOp):
+                self._through_scan(step)
             elif (updates := updates_of(step)) is not None:
                 self._through_updates(step.outputs[0], updates)
             else:
@@ -210,6 +216,14 @@ class _Backward:
             else:
                 self._through_value(operand, Flow(TRUE, grad * other), {**spatial, **terms})
         return True
+
+    def _through_scan(self, op: ScanOp) -> None:
+        def pull(heads: Mapping[Tensor, Tensor], inputs: list[Tensor], ends: Container[Tensor]) -> list[Tensor]:
+            return _Backward(heads, inputs, list(self.leading.values()), ends).results
+
+        heads = {x: self._total(x) for x in op.outputs if self._terms[x]}
+        for x, grad in through_scan(op, heads, self._inputs, self.active, pull):
+            self._add(x, grad)
 
     def _through_updates(self, result: Tensor, updates: list[ScatterAdd]) -> None:
         leading = {var: Range(ZERO, extent) for var, extent in self.leading.items()}
