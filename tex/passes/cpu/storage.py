@@ -10,6 +10,7 @@ Afterwards "local" means the stack and "global" the heap. Only an outermost para
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from tex.arith.poly import Poly
@@ -18,7 +19,7 @@ from tex.tir.buffer import Buffer
 from tex.tir.external import ArrayView
 from tex.tir.node import find
 from tex.tir.queries.memory import buffers_allocated, move_buffers, take_buffers
-from tex.tir.stmt import For, ForKind, Stmt, allocate, map_bodies
+from tex.tir.stmt import Allocate, For, ForKind, Stmt, allocate, map_bodies, statements
 
 _LARGEST_ON_STACK = 32 << 10
 _STACK_BYTES = 128 << 10  # for all of them: the caller's thread may have little
@@ -27,9 +28,10 @@ _STACK_BYTES = 128 << 10  # for all of them: the caller's thread may have little
 def place_cpu_buffers(stmt: Stmt) -> Stmt:
     sizes = {buffer: _bytes(buffer) for buffer in buffers_allocated(stmt)}
     lent = {view.start.buffer for view in find(stmt, ArrayView)} if stmt.calls_out else ()  # Python may keep a view
+    copies = Counter(buffer for x in statements(stmt) if isinstance(x, Allocate) for buffer in x.buffers)
     placed, room = {}, _STACK_BYTES
     for buffer in sorted(sizes, key=sizes.__getitem__):
-        room -= sizes[buffer]
+        room -= sizes[buffer] * copies[buffer]  # which do not share their places
         on_stack = sizes[buffer] <= _LARGEST_ON_STACK and room >= 0 and buffer not in lent
         placed[buffer] = replace(buffer, scope="local" if on_stack else "global")
     return _hoisted(_per_thread(move_buffers(stmt, placed)))

@@ -1,4 +1,4 @@
-"""What C source must begin with to get round three faults of GCC's.
+"""What C source must begin with to get round four faults of GCC's.
 
 GCC 12 vectorizes a load under a condition as a masked load. Where a loop has several of those from one array, as it
 has once a short inner loop is unrolled, the result can be wrong. Vectorizing no conditions at all cures that, but can
@@ -8,6 +8,9 @@ It also vectorizes a sum or a maximum of truth values that is written out, or un
 Explicit vectors are not affected by either.
 
 Its time and memory for choosing induction variables grow exponentially with the depth of a nest of loops.
+
+It lets the arrays of different blocks share their place on the stack, and can then miss that a pointer into one, which
+it has itself moved out of a loop, is still in use.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from tex.tir.expr import TRUE, Add, Bitwise, Blend, BufferLoad, Cast, Const, Exp
 from tex.tir.faults import is_rare
 from tex.tir.node import find
 from tex.tir.queries.conditions import evaluated_children
-from tex.tir.stmt import BufferStore, For, IfThenElse, Stmt, statements
+from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, Stmt, statements
 
 # Before GCC 12, this pragma also forgets the flags of the command line.
 _WITHOUT = """\
@@ -37,7 +40,13 @@ def gcc_workarounds(bodies: Sequence[Stmt]) -> str:
     options = ['"no-tree-loop-if-convert", '] if any(map(_may_group_masked_loads, loops)) else []
     options += ['"no-tree-slp-vectorize", '] if any(map(_counts_truth_values, bodies)) else []
     options += ['"no-ivopts", '] if any(_depth(body) > _DEEPEST_NEST for body in bodies) else []
+    options += ['"stack-reuse=none", '] if any(map(_has_arrays_in_several_blocks, bodies)) else []
     return _WITHOUT.format("".join(options)) if options else ""
+
+
+def _has_arrays_in_several_blocks(body: Stmt) -> bool:
+    blocks = (x for x in statements(body) if isinstance(x, Allocate))
+    return sum(any(x.scope == "local" for x in block.buffers) for block in blocks) > 1
 
 
 def _depth(stmt: Stmt) -> int:
