@@ -350,9 +350,10 @@ def test_tuning_commits_records_that_later_builds_use(torch, built):
     (record,) = tune.read_records(tune.committed.records_file())
     assert len(built) == 2
 
-    tune.committed.commit(dataclasses.replace(record, config={"out.along": "I"}), force=True)
+    other = next(x for x in built[-1].plan.choices.knobs["out.rows"].options if x != record.config["out.rows"])
+    tune.committed.commit(dataclasses.replace(record, config={"out.rows": other}), force=True)
     tex.torch.op(program)(a, b)
-    assert built[-1].plan.choices.knobs["out.along"].value != record.config["out.along"]
+    assert built[-1].plan.choices.knobs["out.rows"].value == other
 
 
 def test_tuning_a_call_tunes_its_gradient_too(torch):

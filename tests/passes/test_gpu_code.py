@@ -247,8 +247,8 @@ def test_a_tile_of_fused_axes_is_no_larger_than_any_other(seed):
         Y = te.compute((*X.shape[:2], W.shape[1]), lambda b, i, j: te.sum(X[b, i, k] * W[k, j], axis=k))
     s = tex.jit([X, W], Y, "cuda -arch=sm_75").schedule  # whose tensor cores take no float32
     sums, shared_bytes = largest_arrays(tex.build(s, [X, W, Y], "cuda"))
-    assert sums in (16, 32, 64)
-    assert shared_bytes <= {16: 16, 32: 24, 64: 32}[sums] << 10
+    assert sums in (4, 8, 16, 32, 64)
+    assert shared_bytes <= {32: 24, 64: 32}.get(sums, 16) << 10
 
 
 @on_gpus

@@ -139,11 +139,14 @@ def test_the_grid_follows_knobs_that_depend_on_others():
 
 @pytest.mark.thorough
 def test_a_strategy_of_the_users_own():
+    knob = product().candidate({}).knobs["T_matmul.rows"]
+    first, second, *_ = (x for x in knob.options if x != knob.value)  # which depend on the machine's vectors
+
     class Rows(tune.Strategy):
         def configs(self):
-            yield from ({"T_matmul.rows": rows} for rows in (2, 3, 2))
+            yield from ({"T_matmul.rows": rows} for rows in (first, second, first))
 
-    assert [x.config["T_matmul.rows"] for x in search(product(), 9, Rows).trials[1:]] == [2, 3]
+    assert [x.config["T_matmul.rows"] for x in search(product(), 9, Rows).trials[1:]] == [first, second]
 
 
 @pytest.mark.thorough
