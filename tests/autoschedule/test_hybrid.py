@@ -5,7 +5,7 @@ import pytest
 
 import tex
 from tests.support.running import numbers, on_every_target, on_gpus
-from tex import te
+from tex import te, topi
 
 # ruff: noqa: F821, SIM113
 pytestmark = pytest.mark.filterwarnings("error")
@@ -119,3 +119,41 @@ def test_the_columns_of_a_scatter_get_threads_and_its_script_replays(target):
     got = function(rows, slot, x)
     np.add.at(rows, slot, x)
     np.testing.assert_array_equal(got, rows)
+
+
+@on_gpus
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_a_narrow_scatter_of_several_dimensions_is_rounded_at_its_end(dtype, is_symbolic, target):
+    @te.hybrid.script
+    def largest(keys, x):
+        c = output_tensor((7, x.shape[1], x.shape[2]), x.dtype)
+        for i in range(x.shape[0]):
+            for j in range(x.shape[1]):
+                for k in range(x.shape[2]):
+                    c[keys[i], j, k] = max(c[keys[i], j, k], x[i, j, k])
+        return c
+
+    keys, x = np.arange(40, dtype="int32") % 7, numbers(40, 5, 6, dtype=dtype)
+    shape = [*map(te.var, "nmp")] if is_symbolic else x.shape
+    inputs = [te.placeholder(shape[:1], "int32"), te.placeholder(shape, dtype)]
+    np.maximum.at(want := np.zeros((7, 5, 6), dtype), keys, x)
+    np.testing.assert_array_equal(tex.jit(inputs, largest(*inputs), target)(keys, x), want)
+
+
+@on_gpus
+@pytest.mark.parametrize("batch", [1, 2])
+def test_the_gradient_of_bilinear_upsampling(batch, target):
+    x, head = numbers(batch, 3, 9, 7), numbers(batch, 3, 18, 14)
+    inputs = X, Head = te.placeholder(x.shape), te.placeholder(head.shape)
+    (gradient,) = te.gradient(topi.nn.upsampling(X, 2, 2, method="bilinear"), X, Head)
+    np.testing.assert_array_equal(*(tex.jit(inputs, gradient, own)(x, head) for own in (target, "c")))
+
+
+@on_gpus
+def test_the_gradient_of_a_clamped_shift_fills_the_chip(target):
+    inputs = X, Head = te.placeholder((5000,)), te.placeholder((5000,))
+    function = tex.jit(inputs, te.gradient(te.compute(X.shape, lambda i: X[te.min(i + 9, 4999)]), X, Head), target)
+    np.add.at(want := np.zeros(5000, "float32"), np.minimum(np.arange(5000) + 9, 4999), head := numbers(5000))
+    np.testing.assert_array_equal(function(head, head), want)
+    assert "atomic" in function.module.imported_modules[0].get_source()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 from tex.arith.facts import Facts, opposite
-from tex.arith.isl.examples import Search, at_point, find_point
+from tex.arith.isl.examples import Search, at_point, find_point, has_no_point
 from tex.arith.isl.failures import Points
 from tex.arith.poly import Poly
 from tex.dtype import BOOL, INT64
@@ -75,6 +75,12 @@ class Access:
         moving = self.placing_variables
         limits = (limit for x in self.loops if x.loop_var in moving for limit in (x.min, x.extent))
         return any(x.reads for x in (*self.indices, *limits))
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether data decides the element, or a clamp or a choice does, as at the edges of a mirrored image."""
+        bends = (x for index in self.indices for x in walk(index) if isinstance(x, e.Min | e.Max | e.Select))
+        return self.is_placed_by_data or any(not x.variables.isdisjoint(self.variables) for x in bends)
 
     @property
     def verb(self) -> str:
@@ -229,7 +235,13 @@ def find_clash(a: Access, b: Access, when: Sequence[Expr], facts: Facts) -> Sear
     first, second = ({x for whole in access.conditions for x in conjuncts(whole) if x.reads} for access in (a, b))
     granted = set() if first and second else (first | second) - {UNKNOWN}
     parts = {x: None for whole in conditions for x in conjuncts(whole) if x not in granted}
-    return find_point(Points([*dict.fromkeys([*a.variables, *b.variables])], [*parts]), facts)
+    points = Points([*dict.fromkeys([*a.variables, *b.variables])], [*parts])
+    # Clamped subscripts split a set into more cases than isl is given time for, and the others often prove it empty.
+    plain = [x for x in parts if not x.reads and not any(isinstance(node, e.Min | e.Max) for node in walk(x))]
+    has_clamps = any(not x.reads for x in parts.keys() - set(plain))
+    if has_clamps and has_no_point(points._replace(conditions=plain), facts):
+        return Search(True)
+    return find_point(points, facts)
 
 
 def _may_differ(a: Expr, b: Expr) -> Expr:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import reduce
 
 from tex.arith.facts import Facts
 from tex.arith.isl.failures import Points, never_fails
@@ -82,9 +81,9 @@ def _by_threads(fill: Fill) -> Stmt:
     buffer = fill.store.buffer
     block, thread = (ThreadVar(tag, INT32, tag) for tag in ("blockIdx.x", "threadIdx.x"))
     flat: Expr = e.Add(e.Mul(block, integer(_THREADS)), thread)
-    runs, values = e.LT(flat, buffer.size), {}
-    for place, (var, extent) in enumerate(fill.variables_and_extents):
-        outer = e.FloorDiv(flat, reduce(e.Mul, buffer.shape[place + 1 :], e.ONE.as_expr()))
-        values[var] = e.FloorMod(outer, extent) if place else outer
+    divisors = (e.LT(e.ZERO, x) for x in buffer.shape[1:] if x.variables)  # which the test of races needs to hear
+    runs, values = conjoin([e.LT(flat, buffer.size), *divisors]), {}
+    for place, (var, extent) in reversed([*enumerate(fill.variables_and_extents)]):  # as in a fuse, which has no race
+        values[var], flat = e.FloorMod(flat, extent) if place else flat, e.FloorDiv(flat, extent)
     body = loop(thread, integer(_THREADS), guard(runs, with_values(fill.store, values)), ForKind.THREAD_BINDING)
     return loop(block, ceil_div(buffer.size, integer(_THREADS)), body, ForKind.THREAD_BINDING)

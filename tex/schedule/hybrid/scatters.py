@@ -40,11 +40,11 @@ class AtomicStore(BufferStore):
 
 
 def accumulates(accesses: Sequence[Access]) -> bool:
-    """Tell whether all accesses of one buffer do nothing but accumulate in one way, at places that data picks."""
+    """Tell whether all accesses of one buffer just accumulate in one way, at places that data or a clamp picks."""
     stores = {x.statement: as_accumulation(x.statement) for x in accesses if x.value is not None}
     kinds = {update and update.kind for update in stores.values()}
     is_pure = len(accesses) == 2 * len(stores) and len(kinds) == 1 and None not in kinds  # each has just its own read
-    return is_pure and any(x.is_placed_by_data for x in accesses)
+    return is_pure and any(x.is_scattered for x in accesses)
 
 
 def only_stores(accesses: Sequence[Access]) -> bool:

@@ -111,7 +111,7 @@ def _wide_dtype(
     buffer: Buffer, updates: Sequence[tuple[Access, Accumulation]], runs_at_once: bool, is_bound: bool
 ) -> DType:
     dtype, kinds = buffer.dtype, {update.kind for _, update in updates}
-    may_be_atomic = runs_at_once and len(kinds) == 1 and any(access.is_placed_by_data for access, _ in updates)
+    may_be_atomic = runs_at_once and len(kinds) == 1 and any(access.is_scattered for access, _ in updates)
     if dtype.bits < 32 and may_be_atomic:
         return FLOAT32 if dtype.is_float else INT32
     sums = [access for access, update in updates if update.kind in (e.Add, e.Mul)]
