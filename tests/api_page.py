@@ -90,6 +90,7 @@ Packages: [`tex`](#tex), [`te`](#texte) with [a schedule](#a-schedule) and [a st
 @ extern | See [statements](extending.md).
 @ hybrid.script | See [loops in Python](hybrid.md).
 @ gradient | See [gradients](frameworks.md#gradients).
+@ stop_gradient | See [gradients](frameworks.md#gradients).
 @ tag_scope
 - Tensor
 - TensorSlice

@@ -23,6 +23,7 @@ from tex.schedule.wide_sums import with_wide_sums
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
+from tex.te.stops import stops_gradient
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
@@ -61,6 +62,8 @@ class Schedule:
         self.stage_map: dict[Operation, Stage] = {}
         for op in producers_first(self.outputs):
             self._insert(len(self._stages), (HybridStage if isinstance(op, HybridOp) else Stage)(op), None)
+            if stops_gradient(op) and op not in self.outputs:
+                self[op].compute_inline()
 
     @property
     def stages(self) -> list[Stage]:

@@ -15,6 +15,7 @@ from tex.te.declare import (
 )
 from tex.te.opaque import ExternOp as ExternOp, extern as extern
 from tex.te.recurrence import ScanOp as ScanOp, scan as scan
+from tex.te.stops import stop_gradient as stop_gradient
 from tex.te.tensor import (
     ComputeOp as ComputeOp,
     Operation as Operation,

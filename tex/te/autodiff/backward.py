@@ -13,27 +13,29 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import normalize, simplify
 from tex.dtype import FLOAT32, HALVES, INT32
 from tex.errors import ExpressionError
+from tex.te.autodiff.common_factors import common_factors
 from tex.te.autodiff.derivatives import Flow, flows_into_reads, only_where
 from tex.te.autodiff.gathers import gathered
 from tex.te.autodiff.inverse import preimage
 from tex.te.autodiff.operands import is_summed_first, summed_first
+from tex.te.autodiff.picks import picked
 from tex.te.autodiff.reducers import through_reduction
-from tex.te.autodiff.rules import CustomGradient, step_of
+from tex.te.autodiff.rules import CustomGradient, GradientStep, step_of
 from tex.te.autodiff.scans import through_scan
 from tex.te.autodiff.scatters import ScatterAdd, scattered, updates_of
+from tex.te.autodiff.stabilisers import stabilisers
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import as_contraction
 from tex.te.declare import as_tensor, compute
 from tex.te.fallbacks import is_fallback
 from tex.te.recurrence import ScanOp
+from tex.te.stops import stops_gradient
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
 from tex.tir.axis import Range
 from tex.tir.expr import TRUE, ZERO, Cast, Const, Expr, ProducerLoad, Select, Var, const
 from tex.tir.halves import widened
 from tex.tir.indices import as_list, with_values
 from tex.tir.queries.conditions import conjoin, is_inside
-
-GradientStep = Operation | CustomGradient
 
 
 def gradient(output: Any, inputs: Any, head: Tensor | None = None) -> list[Tensor]:
@@ -94,6 +96,19 @@ def _steps_to(outputs: Iterable[Tensor], ends: Container[Tensor]) -> list[Gradie
     return list(order)
 
 
+def _active(
+    steps: list[GradientStep], inputs: list[Tensor], constants: Container[Tensor] = ()
+) -> tuple[set[Tensor], list[GradientStep]]:
+    """Find the tensors that vary with the inputs, and the steps that make them."""
+    active, kept = set(inputs), []
+    for step in steps:
+        is_constant = step.outputs[0] in constants or (isinstance(step, Operation) and stops_gradient(step))
+        if not is_constant and not active.isdisjoint(step.input_tensors):
+            active |= {x for x in step.outputs if x.dtype.is_float}
+            kept.append(step)
+    return active, kept
+
+
 def _without_padding(read: ProducerLoad) -> ProducerLoad:
     """See through a stage that only puts a constant around a tensor, so that the border gets no gradient."""
     op = step_of(read_tensor(read))
@@ -122,11 +137,14 @@ class _Backward:
     ) -> None:
         self.leading = {Var(f"h{n}", INT32): extent for n, extent in enumerate(leading)}
         self._inputs = set(inputs)
-        self.active, steps = set(inputs), []  # the tensors that vary with the inputs
-        for step in _steps_to(heads, ends):
-            if not self.active.isdisjoint(step.input_tensors):
-                self.active |= {x for x in step.outputs if x.dtype.is_float}
-                steps.append(step)
+        _, steps = _active(_steps_to(heads, ends), inputs)
+        self.active, steps = _active(steps, inputs, stabilisers(steps, heads))
+        self._order = {step: n for n, step in enumerate(steps)}
+        self._readers: dict[Tensor, list[GradientStep | None]] = defaultdict(list, {x: [None] for x in heads})
+        for step in steps:
+            for x in step.input_tensors:
+                self._readers[x].append(step)
+        self._served: dict[Operation, set[Tensor]] = defaultdict(set)  # the common factors that each stage reads
         self._elements: dict[Tensor, dict[Var, Expr]] = {}
         self._terms: dict[Tensor, list[Expr]] = defaultdict(list)  # of each gradient, at its element
         self._totals: dict[Tensor, Tensor] = {}
@@ -186,35 +204,43 @@ class _Backward:
 
     def _through_compute(self, op: ComputeOp) -> None:
         spatial = {var: Range(ZERO, extent) for var, extent in self.leading.items()} | {x.var: x.dom for x in op.axis}
+        for factor in common_factors(op, self._order, self._readers, self.active):
+            for value, flow in factor.flows(widened(self._total(op.output(0))(*spatial))):
+                self._through_value(value, flow, spatial, {factor.tensor})
+            for reader in factor.readers:
+                self._served[reader].add(factor.tensor)
+        wanted = self.active.intersection(op.input_tensors) - self._served[op]
         for part, result in enumerate(op.outputs):
             if not self._terms[result]:
                 continue
             grad = widened(self._total(result)(*spatial))
             if (whole := op.reduction) is None:
-                self._through_value(op.body[part], Flow(TRUE, grad), spatial)
+                self._through_value(op.body[part], Flow(TRUE, grad), spatial, wanted)
                 continue
             of_term, of_init = through_reduction(op, part, grad)
             where = TRUE if is_fallback(op) else whole.condition  # it stands for the quick way too
-            if where is not TRUE or is_fallback(op) or not self._through_product(op, of_term, spatial):
+            if where is not TRUE or is_fallback(op) or not self._through_product(op, of_term, spatial, wanted):
                 terms = {x.var: x.dom for x in whole.axis}
-                self._through_value(whole.source[part], Flow(where, of_term), spatial | terms)
+                self._through_value(whole.source[part], Flow(where, of_term), spatial | terms, wanted)
             if whole.init:
-                self._through_value(whole.init[part], Flow(TRUE, of_init), spatial)
+                self._through_value(whole.init[part], Flow(TRUE, of_init), spatial, wanted)
 
-    def _through_product(self, op: ComputeOp, grad: Expr, spatial: Mapping[Var, Range]) -> bool:
+    def _through_product(
+        self, op: ComputeOp, grad: Expr, spatial: Mapping[Var, Range], wanted: Container[Tensor]
+    ) -> bool:
         """Pass on the gradient of a sum of products, if that of either operand is better summed first."""
         if (found := as_contraction(op)) is None or not found.is_sum_of_products:
             return False
         terms, operands = {x.var: x.dom for x in op.reduce_axis}, (found.left, found.right)
         domains = {var: dom for var, dom in {**spatial, **terms}.items() if var not in self.leading}
-        if not any(summed := [is_summed_first(x, domains, self.active) for x in operands]):
+        if not any(summed := [is_summed_first(x, domains, wanted) for x in operands]):
             return False
         for operand, other, is_summed in zip(operands, operands[::-1], summed, strict=True):
             if is_summed:
                 own, name = operand.variables | {*self.leading}, f"{op.name}.operand.grad"
-                self._through_value(operand, *summed_first(grad * other, own, spatial, terms, name))
+                self._through_value(operand, *summed_first(grad * other, own, spatial, terms, name), wanted)
             else:
-                self._through_value(operand, Flow(TRUE, grad * other), {**spatial, **terms})
+                self._through_value(operand, Flow(TRUE, grad * other), {**spatial, **terms}, wanted)
         return True
 
     def _through_scan(self, op: ScanOp) -> None:
@@ -230,16 +256,24 @@ class _Backward:
         for domains, indices, (guard, value) in updates:
             self._through_value(value, Flow(guard, widened(self._total(result)(*leading, *indices))), leading | domains)
 
-    def _through_value(self, value: Expr, flow: Flow, domains: Mapping[Var, Range]) -> None:
+    def _through_value(
+        self, value: Expr, flow: Flow, domains: Mapping[Var, Range], wanted: Container[Tensor] | None = None
+    ) -> None:
+        """Pass on the gradient of `value` to the tensors that it reads: the `wanted` ones, or all that are active."""
         updates: dict[Tensor, list[tuple[Sequence[Expr], Flow]]] = defaultdict(list)
-        for read, own in flows_into_reads(value, flow, self.active).items():
-            source = read if read_tensor(read) in self._inputs else _without_padding(read)
+        for read, own in flows_into_reads(value, flow, self.active if wanted is None else wanted).items():
+            is_kept = read_tensor(read) in self._inputs or self._served[read_tensor(read).op]
+            source = read if is_kept else _without_padding(read)
             x = read_tensor(source)
-            if (found := preimage(domains, (*self.leading, *source.indices), self._element(x))) is None:
-                updates[read_tensor(read)].append(((*self.leading, *read.indices), own))
-            else:
+            if (found := preimage(domains, (*self.leading, *source.indices), self._element(x))) is not None:
                 self._terms[x].append(term := gathered(own, found, self._element(x), f"{x.name}.grad"))
                 self._owners |= {read_tensor(term): x} if found.free and isinstance(term, ProducerLoad) else {}
+            elif (
+                test := picked(own, domains, (*self.leading, *source.indices), self._element(x), f"{x.name}.grad")
+            ) is not None:
+                self._terms[x].append(test)
+            else:
+                updates[read_tensor(read)].append(((*self.leading, *read.indices), own))
         for x, listed in updates.items():
             self._add(x, total := scattered(listed, domains, list(self._element(x).values()), f"{x.name}.grad"))
             self._owners[total] = x

@@ -22,6 +22,9 @@ class CustomGradient:
     outputs: list[Tensor] = field(default_factory=list)
 
 
+GradientStep = Operation | CustomGradient
+
+
 def with_gradient(name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward) -> list[Tensor]:
     """Make copies of `outputs`, whose gradients go to `inputs` by `backward`, whatever lies between."""
     rule = CustomGradient(name, list(inputs), backward)
@@ -29,7 +32,7 @@ def with_gradient(name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     return list(rule.outputs)
 
 
-def step_of(tensor: Tensor) -> Operation | CustomGradient:
+def step_of(tensor: Tensor) -> GradientStep:
     """Return the step that makes a tensor, as far as its gradient is concerned."""
     rule = tensor.op.attrs.get("gradient")
     return rule if isinstance(rule, CustomGradient) and tensor in rule.outputs else tensor.op

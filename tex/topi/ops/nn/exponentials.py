@@ -6,6 +6,7 @@ from typing import Any
 
 from tex.dtype import FLOAT32, DType
 from tex.te.declare import compute
+from tex.te.stops import stop_gradient
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import exp, if_then_else, isfinite, log1p
 from tex.tir.api.reduction import max, sum
@@ -48,7 +49,7 @@ def logsumexp(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
         keepdims: whether the reduced dimensions stay, with an extent of 1.
     """
     rows, x = rows_of("logsumexp", data, axis)
-    peak = rows.reduce(max, "maxelem", x)
+    peak = stop_gradient(rows.reduce(max, "maxelem", x))
     shift = rows.each("shift", lambda *row: if_then_else(isfinite(peak(*row)), peak(*row), 0))
     excess = _log_of_total(rows, lambda *i: x(*i) - rows.broadcast(shift)(*i))
     return rows.result(lambda *row: shift(*row) + excess(*row), data.dtype, keepdims)
@@ -58,7 +59,7 @@ def _minus_row_max(name: str, x: Tensor, axis: int) -> tuple[Rows, Rule, DType]:
     """Return the rows, each element less its row's largest, and the type of the result."""
     check_tensor(name, x)
     rows = Rows(name, x.shape, [dimension_of(x, axis)])
-    peak = rows.broadcast(rows.reduce(max, "maxelem", x))
+    peak = rows.broadcast(stop_gradient(rows.reduce(max, "maxelem", x)))
     if x.dtype.is_float:
         return rows, lambda *i: x(*i).astype(wide_type(x.dtype)) - peak(*i), x.dtype
     unsigned = f"uint{x.dtype.bits}"  # which holds the distance between any two integers
@@ -72,8 +73,7 @@ def _log_of_total(rows: Rows, shifted: Rule) -> Tensor:
     """
 
     def beyond_one(*i: Expr) -> Expr:
-        """Return exp(x), but at a peak 0, with the slope of exp."""
-        return if_then_else(shifted(*i).equal(0), shifted(*i), exp(shifted(*i)))
+        return exp(shifted(*i)) - shifted(*i).equal(0).astype(shifted(*i).dtype)
 
     rest = rows.reduce(sum, "expsum", beyond_one)
     peaks = rows.reduce(sum, "peaks", lambda *i: shifted(*i).equal(0).astype(rest.dtype))

@@ -1,0 +1,140 @@
+"""Gradients that leave out needless work, and `te.stop_gradient`."""
+
+import numpy as np
+import pytest
+
+import tex
+from tests.te.test_gradients import check_gradient, floats, plain
+from tex import te, topi
+from tex.te.tensor import producers_first
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+ROWS, TERMS, WIDTH = 4, 7, 3
+
+
+def over(reducer, shape, term, name, where=None, extent=TERMS):
+    j = te.reduce_axis((0, extent), "j")
+    return te.compute(shape, lambda *i: reducer(term(*i, j), axis=j, where=where and where(i[0], j)), name)
+
+
+def stages(tensors):
+    return {op.name: op for op in producers_first(x.op for x in tensors)}
+
+
+def has_winner(grads):
+    return any("winner" in name for name in stages(grads))
+
+
+def terms_of(op):
+    return [int(axis.dom.extent) for axis in op.reduce_axis]
+
+
+def attention(score=lambda x, i, j: x, where=None, adjust=None, sink=None, weight=None):
+    X, V = floats(ROWS, TERMS), floats(TERMS, WIDTH, name="V")
+    S = te.compute(X.shape, lambda i, j: score(X[i, j], i, j), "S")
+    M = over(te.max, (ROWS,), lambda i, j: S[i, j], "M", where)
+    R = te.compute((ROWS,), lambda i: adjust(M[i], i), "R") if adjust else M
+    E = te.compute(X.shape, lambda i, j: te.exp(S[i, j] - R[i]), "E")
+    L = over(te.sum, (ROWS,), lambda i, j: E[i, j], "L", where)
+    T = te.compute((ROWS,), lambda i: L[i] + te.exp(sink[i] - R[i]), "T") if sink else L
+    P = te.compute(X.shape, lambda i, j: (weight or (lambda e, t, j: e / t))(E[i, j], T[i], j), "P")
+    return [X, V, *([sink] if sink else [])], over(te.sum, (ROWS, WIDTH), lambda i, c, j: P[i, j] * V[j, c], "Y", where)
+
+
+SINK = floats(ROWS, name="Sink")
+ATTENTIONS = {
+    "plain": {},
+    "causal": {"score": lambda x, i, j: te.if_then_else(j <= i, x, -np.inf)},
+    "where": {"where": lambda i, j: j <= i},
+    "empty rows": {
+        "score": lambda x, i, j: te.if_then_else(j < i, x, -np.inf),
+        "adjust": lambda m, i: te.if_then_else(m == -np.inf, 0, m),
+        "weight": lambda e, t, j: te.if_then_else(t > 0, e / t, 0),
+    },
+    "soft cap and bias": {"score": lambda x, i, j: te.tanh(x / 3) * 3 + (j - i) * 0.5},
+    "sink": {"sink": SINK, "adjust": lambda m, i: te.max(m, SINK[i])},
+    "dropout": {"weight": lambda e, t, j: te.if_then_else(j % 3 == 1, 0, e / t / 0.7)},
+    "reciprocal": {"weight": lambda e, t, j: e * (1 / t)},
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_needs_no_pass_for_its_row_statistics(name):
+    made = stages(check_gradient(*attention(**ATTENTIONS[name])))
+    assert not {"M.winner", "M.grad", "R.grad"} & {*made}
+    assert terms_of(made["T.grad" if name == "sink" else "L.grad"]) == [WIDTH]
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [lambda e, t, j: e, lambda e, t, j: e / (t + 1), lambda e, t, j: e / t / t, lambda e, t, j: e / te.sqrt(t + j)],
+    ids=["not normalized", "plus one", "twice", "no common factor"],
+)
+def test_an_extremum_that_matters_keeps_its_gradient(weight):
+    assert has_winner(check_gradient(*attention(weight=weight)))
+
+
+@pytest.mark.parametrize("is_stable", [True, False])
+@pytest.mark.parametrize("kind", ["logsumexp", "temperature", "norm"])
+def test_stabilisers_are_found_by_their_effect(kind, is_stable):
+    X, T = floats(ROWS, TERMS), floats(ROWS, name="T")
+    M = over(te.max, (ROWS,), lambda i, j: X[i, j], "M")
+    term, result = {
+        "logsumexp": (lambda x, m, t: te.exp2(x - m), lambda s, m, t: te.log2(s) + m),
+        "temperature": (lambda x, m, t: te.exp((x - m) / t), lambda s, m, t: te.log(s) * t + m),
+        "norm": (lambda x, m, t: (x / m) * (x / m), lambda s, m, t: te.sqrt(s) * m),
+    }[kind]
+    L = over(te.sum, (ROWS,), lambda i, j: term(X[i, j], M[i], T[i]), "L")
+    Y = te.compute((ROWS,), lambda i: result(L[i], M[i if is_stable else ROWS - 1 - i], T[i]), "Y")
+    assert has_winner(check_gradient([X, T], Y)) != is_stable
+
+
+def test_segment_softmax():
+    X, Segment = floats(TERMS), te.placeholder((TERMS,), "int32", "Segment")
+    M = over(te.max, (3,), lambda s, j: X[j], "M", lambda s, j: Segment[j] == s)
+    E = te.compute(X.shape, lambda j: te.exp(X[j] - M[Segment[j]]), "E")
+    L = over(te.sum, (3,), lambda s, j: E[j], "L", lambda s, j: Segment[j] == s)
+    Y = te.compute(X.shape, lambda j: E[j] / L[Segment[j]], "Y")
+    assert not has_winner(check_gradient([X], Y, fixed=[(Segment, np.int32([0, 2, 2, 1, 0, 0, 2]))]))
+
+
+def test_weights_that_others_read_keep_the_plain_gradient():
+    inputs, Y = attention()
+    P = Y.op.input_tensors[0]
+    check_gradient(inputs, te.compute(Y.shape, lambda i, c: Y[i, c] + P[i, c]))
+
+
+@pytest.mark.parametrize("scale", [lambda x, s: x * s, lambda x, s: x * s * s / (s + 1), lambda x, s: x * te.abs(s)])
+def test_a_multiplier_may_be_zero(scale):
+    X, S, Head = floats(2, TERMS), floats(2, name="S"), floats(2, name="Head")
+    grads = te.gradient(over(te.sum, (2,), lambda i, j: scale(X[i, j], S[i]), "Y"), S, Head)
+    assert terms_of(grads[0].op) == [TERMS]
+    (got,) = plain([X, S, Head], grads)(np.ones((2, TERMS)), np.zeros(2), np.ones(2), shapes=[2])
+    assert np.isfinite(got).all()
+
+
+def test_second_derivatives_of_attention():
+    inputs, Y = attention(**ATTENTIONS["empty rows"])
+    Head = te.compute(Y.shape, lambda i, c: (i - c).astype("float64"))
+    check_gradient(inputs, te.gradient(Y, inputs, Head)[0])
+
+
+def test_a_label_gives_a_test_and_no_scatter():
+    X, Label = floats(ROWS, TERMS), te.placeholder((ROWS,), "int64", "Label")
+    Total = topi.logsumexp(X, 1)
+    Y = te.compute((ROWS,), lambda i: te.if_then_else(Label[i] == -100, 0, Total[i] - X[i, Label[i]]))
+    grads = check_gradient([X], Y, fixed=[(Label, np.int64([6, -100, 0, 6]))])
+    assert not any(isinstance(op, te.HybridOp) for op in stages(grads).values())
+    run = tex.jit([X, Label, stages(grads)["Head"].output(0)], grads)
+    with pytest.raises(tex.TexError, match="outside"):
+        run(np.ones((ROWS, TERMS)), np.int64([0, TERMS, 0, 0]), np.ones(ROWS))
+
+
+@pytest.mark.parametrize("stopped", [lambda X, i: te.stop_gradient(X)[i], lambda X, i: te.stop_gradient(X[i] * 1)])
+def test_stop_gradient(stopped):
+    X, Head, x = floats(3), floats(3, name="Head"), np.float64([1, 2, 3])
+    Y = te.compute((3,), lambda i: X[i] * X[i] * stopped(X, i), "Y")
+    (first,) = te.gradient(Y, X, Head)
+    got = plain([X, Head], [Y, first, *te.gradient(first, X, Head)])(x, np.ones(3), shapes=[3] * 3)
+    np.testing.assert_allclose(got, [x**3, 2 * x * x, 2 * x])
+    assert "stopped" not in str(tex.lower(te.create_schedule(Y.op), [X, Y]))
