@@ -16,7 +16,7 @@ from tex.schedule.groups import Attachment, StageGroup, checked_attachment
 from tex.schedule.hints import ITER_TYPES, Hint, Lookahead, LoopAttrs, Pragma
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive, Leaves, names
-from tex.schedule.tensor_cores import Tile, checked_layout, refusal, whole_numbers
+from tex.schedule.tensor_cores import RegisterTile, Tile, checked_layout, refusal, whole_numbers
 from tex.te.declare import thread_axis
 from tex.te.opaque import ExternOp
 from tex.te.recurrence import ScanOp
@@ -26,6 +26,7 @@ from tex.tir.api.intrinsics import as_condition
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
 from tex.tir.expr import Expr, ExprLike, IntImm, StringImm, convert
+from tex.tir.gpu.layouts import Fragments
 from tex.tir.indices import as_extent, as_list
 from tex.tir.stmt import ForKind
 
@@ -57,6 +58,7 @@ class Stage(Leaves):
         self.hints: dict[IterVar, tuple[Hint, ...]] = {}
         self.pipelines: dict[IterVar, int] = {}  # the slots of the shared stages that are attached to a loop
         self.tile_on_tensor_cores: Tile | None = None
+        self.tile_in_registers: RegisterTile | None = None
         self.masked: dict[IterVar, Span] = {}  # the loops that skip what is masked, each with the line that says so
 
     @property
@@ -199,6 +201,7 @@ class Stage(Leaves):
         tf32: bool = False,
         flush_every: int | None = None,
         flush_from: int = 0,
+        left_in_registers: bool = False,
     ) -> None:
         """Run the three innermost loops of a sum of products on tensor cores, with all the threads of a block.
 
@@ -207,7 +210,7 @@ class Stage(Leaves):
 
         Args:
             rows: the one of `op.axis` that the left operand depends on.
-            columns: a later one of `op.axis`, which the right operand depends on.
+            columns: another of `op.axis`, which the right operand depends on.
             terms: a reduce loop.
             shape: the rows, the columns and the terms of a tile. The loops may be shorter.
             warps: how many warps stand down the tile, and how many across.
@@ -216,18 +219,20 @@ class Stage(Leaves):
             flush_every: after how many steps the sums move on to ordinary additions, since tensor cores truncate.
                 By default they do so only under `sum_in_blocks`, after 4,096 terms.
             flush_from: how many steps come before the first of those.
+            left_in_registers: whether the threads compute the left operand, which may be any expression, from
+                stages that are `in_registers`. Beside bfloat16 it may be float32, of which 16 bits are kept.
         """
         self.places_of((rows, columns, terms), "multiply along")
         places = [n for x in (rows, columns) for n, axis in enumerate(self.op.axis) if axis is x]
-        if len(places) < 2 or places[0] > places[1] or terms.kind is not AxisKind.REDUCE:
-            why = f"{names([rows, columns, terms])} are not two of its axes, in their order, and a reduce loop"
+        if len(places) < 2 or terms.kind is not AxisKind.REDUCE:
+            why = f"{names([rows, columns, terms])} are not two of its axes and a reduce loop"
             raise refusal(self.name, why, "call s.as_matrices, or fuse the loops before s.cache_write")
         height, width, depth = whole_numbers(shape, 3, "the shape of a tile")
         layout = checked_layout(self.name, height, width, warps, instruction)
         every = None if flush_every is None else whole_numbers([flush_every], 1, "flush_every")[0]
         (start,) = whole_numbers([flush_from], 1, "flush_from", least=0)
-        loops = rows, columns, terms
-        self.tile_on_tensor_cores = Tile(loops, layout, depth, instruction, bool(tf32), every, start, user_line())
+        loops, options = (rows, columns, terms), (bool(tf32), every, start, bool(left_in_registers))
+        self.tile_on_tensor_cores = Tile(loops, layout, depth, instruction, *options, user_line())
         self.history.append(AppliedPrimitive("mma", loops, user_line()))
 
     def distribute(self, rows: IterVar, columns: IterVar, like: Stage) -> IterVar:
@@ -241,12 +246,10 @@ class Stage(Leaves):
             like: the stage on tensor cores.
         """
         first, second = self.places_of((rows, columns), "distribute")
-        if not isinstance(like, Stage) or like.tile_on_tensor_cores is None:
-            raise ScheduleError(f"distribute needs a stage on tensor cores, not {like!r}", fix="call its mma first")
+        layout, loops = _layout_of(like, "distribute"), {}
         if second != first + 1:
             what = f"cannot distribute {rows.name} and {columns.name} of {self.name}, which are not adjacent"
             raise ScheduleError(what, fix="call reorder first", kind="not-adjacent")
-        layout, loops = like.tile_on_tensor_cores.layout, {}
         for dimension, rest in enumerate((rows, columns)):
             digits = (x for x in (*layout.thread_digits, *layout.register_digits) if x.dimension == dimension)
             *higher, lowest = sorted(digits, key=lambda x: (-x.step, -x.extent))
@@ -260,6 +263,28 @@ class Stage(Leaves):
         for loop in registers:
             self.unroll(loop)
         return registers[-1]
+
+    def in_registers(
+        self, rows: IterVar | None, columns: IterVar | None, like: Stage, *, quick_exp: bool = False
+    ) -> None:
+        """Run the innermost loops in the threads that hold the same rows and columns of a product's sums.
+
+        An attached stage that has no scope of its own then stays in their registers. It may reduce the columns.
+
+        Args:
+            rows: the loop over the tile's rows, or None if the stage is the same in all of them.
+            columns: likewise for the columns.
+            like: the stage on tensor cores.
+            quick_exp: whether `exp` is the GPU's own instruction, which errs by up to 1e-5 and has no subnormals.
+        """
+        given = tuple(x for x in (rows, columns) if x is not None)
+        self.places_of(given, "keep in registers")
+        layout = _layout_of(like, "in_registers")
+        if not given or self.tile_on_tensor_cores is not None:
+            why = "its sums are there already" if given else "it needs a loop for the rows or for the columns"
+            raise refusal(f"{self.name} in registers", why)
+        self.tile_in_registers = RegisterTile((rows, columns), layout, bool(quick_exp), user_line())
+        self.history.append(AppliedPrimitive("in_registers", given, user_line()))
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Run all steps of a scan in one kernel, with barriers between.
@@ -500,6 +525,12 @@ class Stage(Leaves):
                 fix="choose between values with te.if_then_else in the rule; a predicate only chooses among threads",
             )
         self.store_predicate = condition
+
+
+def _layout_of(like: object, primitive: str) -> Fragments:
+    if not isinstance(like, Stage) or like.tile_on_tensor_cores is None:
+        raise ScheduleError(f"{primitive} needs a stage on tensor cores, not {like!r}", fix="call its mma first")
+    return like.tile_on_tensor_cores.layout
 
 
 def thread_key(thread: IterVar) -> object:

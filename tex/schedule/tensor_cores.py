@@ -1,4 +1,4 @@
-"""What `mma` asks for: a block's tile of a product, on tensor cores."""
+"""What `mma` asks for: a block's tile of a product, on tensor cores. And what `in_registers` asks for."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, get_args
 from tex.base.chips import REGISTERS, Family
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tex.errors import ScheduleError, Span, suggest, user_line
-from tex.tir.axis import IterVar
+from tex.tir.axis import AxisKind, IterVar
 from tex.tir.gpu.instructions import WARPGROUP
 from tex.tir.gpu.layouts import Fragments
 
@@ -30,11 +30,26 @@ class Tile:
     allows_tf32: bool
     flush_every: int | None
     flush_from: int
+    holds_left: bool  # in registers
     span: Span
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return *self.layout.shape, self.depth
+
+
+@dataclass(frozen=True, eq=False)
+class RegisterTile:
+    """The loops over the rows and the columns that each thread runs for its own part of a product's tile."""
+
+    sides: tuple[IterVar | None, IterVar | None]
+    layout: Fragments
+    has_quick_exp: bool
+    span: Span
+
+    @property
+    def spatial_sides(self) -> list[IterVar | None]:
+        return [x if x is not None and x.kind is AxisKind.SPATIAL else None for x in self.sides]
 
 
 def sums_of(left: DType, right: DType) -> DType | None:

@@ -207,6 +207,9 @@ class PlannedStage:
         pair: IterVar = self._apply("distribute", self.tensor, rows, columns, self._plan.schedule[like])
         return pair
 
+    def in_registers(self, rows: IterVar | None, columns: IterVar | None, like: Tensor, **options: bool) -> None:
+        self._apply("in_registers", self.tensor, rows, columns, self._plan.schedule[like], **options)
+
     def fused(self, axes: Sequence[IterVar]) -> IterVar:
         """Make one loop of these axes. A single one takes no line of the script."""
         return self.fuse(*axes) if len(axes) > 1 else axes[0]

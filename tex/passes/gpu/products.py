@@ -17,18 +17,20 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize
 from tex.base.chips import WARP
-from tex.dtype import INT32, UINT32
+from tex.dtype import FLOAT32, INT32, UINT32, DType
 from tex.errors import ScheduleError
 from tex.passes.common.context import map_in_context
 from tex.schedule.tensor_cores import SIDE, refusal
+from tex.tir.api.intrinsics import reinterpret
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, ZERO, BufferLoad, Expr, Var, convert
+from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Expr, Var, const, convert
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     STEP_BYTES,
     WARPGROUP,
     BeginProducts,
     Commit,
+    DeviceFunction,
     LoadMatrices,
     Mma,
     Wait,
@@ -36,11 +38,13 @@ from tex.tir.gpu.instructions import (
     WarpMma,
     whole,
 )
-from tex.tir.gpu.layouts import ROW_BYTES, Distributed, Swizzled
+from tex.tir.gpu.layouts import ROW_BYTES, Digit, Distributed, Swizzled
 from tex.tir.node import Node, rewrite
 from tex.tir.queries.kernels import hardware_loops, tag_of
 from tex.tir.queries.memory import buffers_allocated
-from tex.tir.stmt import Allocate, BufferStore, For, ForKind, Stmt, allocate, loop, seq, statements
+from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, ForKind, Stmt, allocate, loop, seq, statements
+
+_LEADING = const(0xFFFF0000, UINT32)  # the bits of a float32 that a bfloat16 has
 
 
 def lower_products(stmt: Stmt, facts: Facts) -> Stmt:
@@ -114,7 +118,8 @@ class _Block:
         def in_registers(node: Node) -> Node:
             if isinstance(node, BufferLoad | BufferStore) and isinstance(buffer := node.buffer, Distributed):
                 self._check_is_own(buffer, node, facts)
-                indices = tuple(digit.of(node.indices) for digit in buffer.layout.register_digits)
+                place = dict(zip(buffer.sides, node.indices, strict=True))
+                indices = tuple(digit.of(place) for digit in _register_digits(buffer))
                 return node.replace(buffer=self._arrays[buffer], indices=indices)
             return node
 
@@ -127,7 +132,8 @@ class _Block:
 
     def _check_is_own(self, buffer: Distributed, access: BufferLoad | BufferStore, facts: Facts) -> None:
         owns = buffer.layout.digits_of_thread(self._thread).items()
-        gaps = (normalize(digit.of(access.indices) - own, facts) for digit, own in owns)
+        place = dict(zip(buffer.sides, access.indices, strict=True))
+        gaps = (normalize(digit.of(place) - own, facts) for digit, own in owns if digit.dimension in place)
         if isinstance(access, Address) or not all(facts.is_nonnegative(x) and facts.is_nonnegative(-x) for x in gaps):
             why = f"a thread takes {buffer.name}[{', '.join(map(str, access.indices))}], which another one may hold"
             raise _refusal(buffer, why, f"call s[reader].distribute(rows, columns, s[{buffer.name}])")
@@ -136,33 +142,69 @@ class _Block:
         matrix = mma.sums.buffer
         assert isinstance(matrix, Distributed)
         layout, sums, lane = matrix.layout, self._arrays[matrix], self._thread % WARP
-        left = _Operand(mma.left, mma.left_ends_in_k, mma.depth)
         right = _Operand(mma.right, mma.right_ends_in_k, mma.depth)
         digits = layout.digits_of_thread(self._thread)
         warp_column, warp_row, *_ = (digits[x] for x in layout.thread_digits)
-        k, i, j = (Var(name, INT32) for name in "kij")
-        rows, columns = int(sums.shape[0]), layout.warp_width
-        first_row, first_column, term = i * SIDE * layout.warps[0], warp_column * columns, k * left.step
-        if mma.family == "wgmma":
-            height = WARPGROUP * SIDE
-            starts = left.at(first_row + warp_row // WARPGROUP * height, term), right.at(first_column, term)
-            strides = left.panel_bytes(height), right.panel_bytes(columns)
-            product: Stmt = WarpgroupMma(_at(sums, (i, 0, 0, 0), "rw"), *starts, columns, *strides)
-            products, held = _unrolled({k: left.depth // left.step, i: rows}, product), (whole(sums, "rw"),)
-            return seq([BeginProducts(held), products, Commit("products"), Wait("products", 0, held)])
+        k, piece, i, j = (Var(name, INT32) for name in ("k", "piece", "i", "j"))
+        rows, columns, steps = int(sums.shape[0]), layout.warp_width, mma.depth // right.step
+        first_row, first_column, term = i * SIDE * layout.warps[0], warp_column * columns, k * right.step
+        each = ({piece: mma.pieces} if mma.pieces > 1 else {}) | {i: rows}
+        if is_held := isinstance(mma.left.buffer, Distributed):
+            a, packing = _packed(self._arrays[mma.left.buffer], right.buffer.dtype, mma.pieces)
+            own_a = _at(a, (piece if mma.pieces > 1 else 0, i, k * 4), "r")
+        else:
+            left = _Operand(mma.left, mma.left_ends_in_k, mma.depth)
+            own_a, packing = _at(a := _registers(left.buffer, rows), (i, ZERO), "r"), NOTHING
 
-        a, b = _registers(left.buffer, rows), _registers(right.buffer, columns // SIDE)
-        load_a = left.load(_at(a, (i, ZERO), "w"), first_row + warp_row * SIDE, term, lane, is_left=True)
-        load_b = right.load(_at(b, (j, ZERO), "w"), first_column + j * SIDE, term, lane, is_left=False)
-        operands = _at(a, (i, ZERO), "r"), _at(b, (j // 2, j % 2 * 2), "r")
-        product = WarpMma(_at(sums, (i, j, 0, 0), "rw"), *operands, (left.buffer.dtype, right.buffer.dtype))
-        loads = _unrolled({i: rows}, load_a), _unrolled({j: columns // SIDE}, load_b)
-        step = allocate([a, b], seq([*loads, _unrolled({i: rows, j: columns // 8}, product)]))
-        return _unrolled({k: left.depth // left.step}, step)
+        if mma.family == "wgmma":
+            height, held = WARPGROUP * SIDE, (whole(sums, "rw"),)
+            start = own_a if is_held else left.at(first_row + warp_row // WARPGROUP * height, term)
+            strides = 0 if is_held else left.panel_bytes(height), right.panel_bytes(columns)
+            adds = LT(ZERO, k + (piece if mma.pieces > 1 else 0)) if mma.is_first else TRUE
+            product: Stmt = WarpgroupMma(
+                _at(sums, (i, 0, 0, 0), "rw"), start, right.at(first_column, term), columns, *strides, adds
+            )
+            begin = BeginProducts((*held, whole(a, "r")) if is_held else held)
+            body = seq([begin, _unrolled({k: steps} | each, product), Commit("products"), Wait("products", 0, held)])
+        else:
+            b = _registers(right.buffer, columns // SIDE)
+            load_b = right.load(_at(b, (j, ZERO), "w"), first_column + j * SIDE, term, lane, is_left=False)
+            loads = [_unrolled({j: columns // SIDE}, load_b)]
+            if not is_held:
+                load_a = left.load(_at(a, (i, ZERO), "w"), first_row + warp_row * SIDE, term, lane, is_left=True)
+                loads.insert(0, _unrolled({i: rows}, load_a))
+            types = (right if is_held else left).buffer.dtype, right.buffer.dtype
+            product = WarpMma(_at(sums, (i, j, 0, 0), "rw"), own_a, _at(b, (j // 2, j % 2 * 2), "r"), types)
+            step = allocate([b] if is_held else [a, b], seq([*loads, _unrolled(each | {j: columns // 8}, product)]))
+            body = seq([_zeros(sums) if mma.is_first else NOTHING, _unrolled({k: steps}, step)])
+        return allocate([a], seq([packing, body])) if is_held else body
+
+
+def _packed(numbers: Buffer, dtype: DType, pieces: int) -> tuple[Buffer, Stmt]:
+    """Round a thread's part of a left operand, two neighbours to a register. Two tiles of 16 × 8 make one operand."""
+    rows, columns = map(int, numbers.shape[:2])
+    packed = Buffer(f"{numbers.name}.packed", UINT32, tuple(map(integer, (pieces, rows, columns * 2))), "local")
+    i, n = Var("i", INT32), Var("n", INT32)
+    pair: list[Expr] = [BufferLoad(numbers, (i, n // 2, n % 2, integer(neighbour))) for neighbour in (0, 1)]
+    stores = []
+    for piece in range(pieces):
+        own = pair if piece == pieces - 1 else [reinterpret(FLOAT32, reinterpret(UINT32, x) & _LEADING) for x in pair]
+        stores.append(BufferStore(packed, DeviceFunction(UINT32, str(dtype), tuple(own)), (integer(piece), i, n)))
+        pair = [x - part for x, part in zip(pair, own, strict=True)]
+    return packed, _unrolled({i: rows, n: columns * 2}, seq(stores))
+
+
+def _zeros(array: Buffer) -> Stmt:
+    extents = {Var("n", INT32): int(extent) for extent in array.shape}
+    return _unrolled(extents, BufferStore(array, const(0, array.dtype), tuple(extents)))
+
+
+def _register_digits(matrix: Distributed) -> list[Digit]:
+    return [digit for digit in matrix.layout.register_digits if digit.dimension in matrix.sides]
 
 
 def _array_for(matrix: Distributed) -> Buffer:
-    shape = tuple(integer(digit.extent) for digit in matrix.layout.register_digits)
+    shape = tuple(integer(digit.extent) for digit in _register_digits(matrix))
     return Buffer(matrix.name, matrix.dtype, shape, "local", span=matrix.span, is_cold=matrix.is_cold)
 
 

@@ -17,10 +17,10 @@ results through shared memory.
 from __future__ import annotations
 
 from tex.arith.poly import integer
-from tex.dtype import FLOAT32, INT32
+from tex.dtype import INT32
 from tex.tir.buffer import Buffer
-from tex.tir.expr import LT, ONE, ZERO, Add, And, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, Mul, Var, cast
-from tex.tir.gpu.instructions import WarpShuffle
+from tex.tir.expr import LT, ONE, ZERO, Add, And, BufferLoad, Expr, FloorDiv, FloorMod, IntImm, Mul, Var
+from tex.tir.gpu.instructions import shuffled
 from tex.tir.queries.kernels import kernel_parts, map_kernels
 from tex.tir.stmt import (
     Barrier,
@@ -64,7 +64,7 @@ def _shuffled(reduction: ThreadReduce, threads: list[For], warp_size: int) -> St
         return None
 
     def from_lane(how: str, number: int) -> list[Expr]:
-        return [_shuffle(how, x, number, width) for x in sums]
+        return [shuffled(how, x, number, width) for x in sums]
 
     names = [Var(f"{x.buffer.name}.other", x.dtype) for x in sums]
     steps: list[Stmt] = []
@@ -86,12 +86,6 @@ def _shuffled(reduction: ThreadReduce, threads: list[For], warp_size: int) -> St
     others = For(warp, ONE, warps - 1, ForKind.UNROLLED, store_all(sums, reduction.combiner.combine(sums, slot(warp))))
     steps += [publish, Barrier(scratch), store_all(sums, slot(ZERO)), others, Barrier(scratch)]
     return allocate(scratch, seq(steps))
-
-
-def _shuffle(how: str, x: Expr, number: int, width: int) -> Expr:
-    """Take a value from another lane. Narrow ones travel as 32 bits."""
-    carrier = x.dtype if x.dtype.bits >= 32 else FLOAT32 if x.dtype.is_float else INT32
-    return cast(WarpShuffle(carrier, how, (cast(x, carrier), integer(number), integer(width))), x.dtype)
 
 
 def _linear(loops: list[For]) -> tuple[Expr, Expr]:

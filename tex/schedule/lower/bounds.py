@@ -129,9 +129,10 @@ class _Inference:
             return whole if stage.scan is None else [Range(stage.scan.scan_axis.var, ONE), *whole[1:]]
         if not stage.is_inside_loops and any(x.stage.bulk_copy_at for x in stage.readers):
             return whole  # so that its strides are those that it was declared with
-        if (found := as_operand(stage)) is not None:
-            known = self.bounds[reader := found[0]]
-            return operand_region(reader, known.loops, known.outside, found[1], outside)
+        if as_operand(stage) is not None:
+            return operand_region(
+                stage, {x: (self.bounds[x].loops, self.bounds[x].outside) for x in stage.readers}, outside
+            )
         boxes = [box for reader in stage.readers for box in self._boxes(reader, stage, outside)]
         fit = _fit if stage.is_inside_loops else _fit_at_root
         region = []
@@ -173,8 +174,9 @@ def _hardware_index(thread: IterVar) -> ThreadVar:
 
 def _precondition(root: Placed, region: dict[IterVar, Range]) -> Expr:
     """Make the condition that skips an empty stage, as undoing a fuse would divide by a symbolic extent of 0."""
-    relations = root.stage.relations
-    fused = ancestors(relations, (x.fused for x in relations if isinstance(x, Fuse)))
+    relations, tile = root.stage.relations, root.stage.tile_in_registers  # whose loops `distribute` would fuse
+    sides = [x for x in (tile.sides if tile else ()) if x is not None]
+    fused = ancestors(relations, [*sides, *(x.fused for x in relations if isinstance(x, Fuse))])
     extents = [dom.extent for axis, dom in region.items() if axis in fused or not root.shared]  # what all may agree on
     tests = (compare_indices(LT, ZERO, extent) for extent in extents if not isinstance(extent, IntImm))
     return conjoin(tests) if fused else TRUE

@@ -23,6 +23,7 @@ from tex.schedule.loops import Point
 from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.boxes import copy_box
 from tex.schedule.lower.checked_accesses import Checks
+from tex.schedule.lower.fragments import InRegisters, Scope, correction_of
 from tex.schedule.lower.launches import within_threads
 from tex.schedule.lower.long_sums import carry, carry_nothing, choose_blocks, float32_sums, in_blocks, take_back
 from tex.schedule.lower.masks import without_masked
@@ -48,13 +49,11 @@ from tex.tir.expr import (
     TRUE,
     ZERO,
     BufferLoad,
-    Const,
     Expr,
     Index,
     Min,
     ProducerLoad,
     Reduce,
-    Rolled,
     Select,
     ThreadVar,
     Var,
@@ -80,6 +79,12 @@ class _Parts(NamedTuple):
     around: Callable[[Stmt], Stmt] = lambda loops: loops
     blocks: Mapping[IterVar, tuple[int, Stmt]] = {}  # a loop that runs in blocks of a size, each with a statement after
     correction: Stmt = NOTHING  # before each tile of a rolled reduction
+
+
+def _is_fetch(stage: Placed, siblings: Sequence[Placed]) -> bool:
+    """Tell whether a stage fills shared memory, and needs none of those that are attached beside it."""
+    is_alone = stage.shared is None and not stage.children and not stage.stage.is_running
+    return stage.scope == "shared" and is_alone and not any(stage in x.readers for x in siblings)
 
 
 class Nest:
@@ -161,6 +166,8 @@ class _StageNest:
     def _parts(self) -> _Parts:
         if self.stage.stage.tile_on_tensor_cores is not None:
             return self._on_tensor_cores()
+        if self.stage.stage.tile_in_registers is not None:
+            return self._in_registers()
         if tensorized := [place for place, leaf in enumerate(self.loops.leaves) if leaf in self.stage.stage.intrinsics]:
             return self._tensorized(IntrinsicTile(self.stage, self.bounds, tensorized[0]))
         if (reduction := self.stage.op.reduction) is not None:
@@ -183,7 +190,9 @@ class _StageNest:
         for member in (x for x in members if parts[x].end < depth):
             raise refusal(member.stage, "an intrinsic takes the place of a loop that they share", "give an outer axis")
         # The corrections read what the tile starts from, and the first of a chain comes last so as not to change that.
-        body = seq([*(x.correction for x in parts.values()), *(x._inside(parts[x], depth) for x in members[::-1])])
+        # But products on tensor cores come after all, when the registers of the others' terms are free.
+        in_turn = sorted(members, key=lambda x: x.stage.stage.tile_on_tensor_cores is None)[::-1]
+        body = seq([*(x.correction for x in parts.values()), *(x._inside(parts[x], depth) for x in in_turn)])
         for place in reversed(range(depth)):
             for member, own in parts.items():
                 size, after_each = own.blocks.get(leaf := member.loops.leaves[place], (1, NOTHING))
@@ -196,10 +205,15 @@ class _StageNest:
     def _enclose(self, body: Stmt, begin: int, end: int, blocks: Mapping[IterVar, tuple[int, Stmt]] = {}) -> Stmt:
         """Put loops `begin` to `end` around `body`, each starting with the stages attached to it."""
         for place in reversed(range(begin, end)):
-            attached = [child for child in self.stage.children if child.depth == place + 1]
-            producers = [_StageNest(child, self.nest).build() for child in in_order(attached, self.nest.program)]
-            leaf = self.loops.leaves[place]
-            body = allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
+            attached, leaf = (
+                [child for child in self.stage.children if child.depth == place + 1],
+                self.loops.leaves[place],
+            )
+            # The fetches come first, so that they can move to an earlier step.
+            fetches = [
+                x for x in attached if (self.stage.shared or self.stage.pipeline_at(place)) and _is_fetch(x, attached)
+            ]
+            body = self._after(fetches, self._after([x for x in attached if x not in fetches], body))
             body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), body]))
             if isinstance(body, For) and leaf not in self.loops.threads:
                 body = without_masked(body, self.stage, place, self.nest.bounds)
@@ -211,6 +225,10 @@ class _StageNest:
             for axis, var in self.loops.set_before(place).items():
                 body = LetStmt(var, self._dynamic_extent(axis, place), body)
         return body
+
+    def _after(self, attached: Sequence[Placed], body: Stmt) -> Stmt:
+        producers = [_StageNest(child, self.nest).build() for child in in_order(attached, self.nest.program)]
+        return allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
 
     def _prefetches(self, leaf: IterVar, body: Stmt) -> Iterator[Stmt]:
         for hint in self.stage.stage.hints.get(leaf, ()):
@@ -347,11 +365,10 @@ class _StageNest:
 
     def _correction(self, exists: Callable[[Point], Expr], *places: Places) -> Stmt:
         """Multiply all that a rolled reduction has summed so far."""
-        if not isinstance(whole := self.stage.op.reduction, Rolled) or isinstance(whole.correction, Const):
+        if (correction := correction_of(self.stage, self.loops)) is None:
             return NOTHING
         inner, element = self.loops.elements()
-        tile = {self.loops.leaves[0].var: self.loops.variables[self.loops.leaves[0]]}
-        factor = self._value(with_values(whole.correction, tile), element)
+        factor = self._value(correction, element)
         sums = [x for at in places for x in at(element)]
         runs = conjoin([exists(element), self._runs_at(element, {})])
         return self._loops(inner, guard(runs, seq(store_all([x], [x * factor]) for x in sums)))
@@ -391,12 +408,19 @@ class _StageNest:
     # Intrinsics
 
     def _on_tensor_cores(self) -> _Parts:
-        thread = self.bounds.kernel["threadIdx.x"]
-        product = Product(self.stage, self.loops, self.bounds.outside, self.storage.buffers, thread)
+        product = Product(self.stage, self._scope(), self.storage.buffers)
         place = len(self.loops.leaves) - 3
-        if isinstance(self.stage.op.reduction, Rolled):
-            raise refusal(self.stage, "it is rolled, which tensor cores cannot do", "leave it on plain cores")
-        return _Parts(product.step, place, min(self.loops.first_reduction, place), product.around)
+        return _Parts(
+            product.step, place, min(self.loops.first_reduction, place), product.around, {}, product.correction
+        )
+
+    def _in_registers(self) -> _Parts:
+        own = InRegisters(self.stage, self._scope())
+        return _Parts(own.step, own.end, min(self.loops.first_reduction, own.end), own.around, {}, own.correction)
+
+    def _scope(self) -> Scope:
+        thread, outside = self.bounds.kernel["threadIdx.x"], self.bounds.outside
+        return Scope(self.loops, outside, thread, self._value, lambda point: self._outputs(point)[0], self._stores_at)
 
     def _tensorized(self, tile: IntrinsicTile) -> _Parts:
         """Make one call for each tile if that finishes it; otherwise a reset, and then an update for each step."""

@@ -99,7 +99,7 @@ class Placed:
     @property
     def lanes(self) -> int:
         """How many threads of threadIdx.x run the stage's tensor cores together, or 0 if it uses none."""
-        if (tile := self.stage.tile_on_tensor_cores) is not None:
+        if (tile := self.stage.tile_on_tensor_cores or self.stage.tile_in_registers) is not None:
             return tile.layout.threads
         return WARP if any(intrinsic.needs_a_warp for intrinsic in self.stage.intrinsics.values()) else 0
 
@@ -124,7 +124,8 @@ class Placed:
 
         The sums of tensor cores are *distributed*: a block has one copy, as of a shared stage, but in its registers.
         """
-        if self.parent is not None and self.stage.tile_on_tensor_cores is not None:
+        is_held = self.stage.tile_in_registers is not None and self.stage.scope != "shared"
+        if self.parent is not None and (is_held or self.stage.tile_on_tensor_cores is not None):
             return "distributed"
         if self.parent is None or self.stage.scope in ("shared", "local"):
             return self.stage.scope or "global"

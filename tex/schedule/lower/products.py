@@ -13,7 +13,7 @@ Tensor cores truncate as they add, which biases a long sum. So the sums are *flu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
@@ -22,21 +22,39 @@ from tex.arith.simplify import normalize, simplify
 from tex.dtype import FLOAT32, INT32
 from tex.errors import ScheduleError
 from tex.schedule.loops import Loops, Point
+from tex.schedule.lower.fragments import Scope, ThreadTile, correction_of
 from tex.schedule.lower.long_sums import carry, carry_nothing, take_back
 from tex.schedule.lower.placement import Placed
 from tex.schedule.relations import ancestors
-from tex.schedule.tensor_cores import Tile, refusal, sums_of
+from tex.schedule.tensor_cores import SIDE, Tile, refusal, sums_of
 from tex.te.contraction import as_contraction
 from tex.te.tensor import Tensor, read_tensor
+from tex.te.weighted_sums import weighted_sum
 from tex.tir.axis import AxisKind, Range
 from tex.tir.buffer import Buffer, product, row_major
-from tex.tir.expr import EQ, GE, LT, ONE, TRUE, ZERO, BufferLoad, Cast, Expr, ProducerLoad, Var, const
+from tex.tir.expr import (
+    EQ,
+    FALSE,
+    GE,
+    LT,
+    ONE,
+    TRUE,
+    ZERO,
+    BufferLoad,
+    Cast,
+    Expr,
+    ProducerLoad,
+    Select,
+    Var,
+    cast,
+    const,
+)
 from tex.tir.faults import unlikely
 from tex.tir.gpu.instructions import STEP_BYTES, Mma, whole
-from tex.tir.gpu.layouts import Distributed
+from tex.tir.gpu.layouts import COLUMNS, Distributed, Fragments
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import conjoin, conjuncts, is_inside
-from tex.tir.stmt import NOTHING, ForKind, Stmt, allocate, guard, loop, seq, store_all
+from tex.tir.stmt import NOTHING, Stmt, allocate, guard, seq, store_all
 
 FLUSHED_TERMS = 4096  # which truncation leaves within 1e-4 of their magnitudes
 _RARE = 32  # steps between two flushes, from which the flushed sums may stay in memory
@@ -60,9 +78,27 @@ def tile_of(stage: Placed) -> Tile:
     return stage.stage.tile_on_tensor_cores
 
 
-def operands_of(stage: Placed) -> tuple[TileOperand, TileOperand]:
-    """Find the left and the right operand of a stage on tensor cores."""
+def operands_of(stage: Placed) -> tuple[TileOperand | Expr, TileOperand]:
+    """Find the left and the right operand of a stage on tensor cores. A left one in registers is any expression."""
     tile, found = tile_of(stage), as_contraction(stage.op)
+    rows, columns, k = tile.loops
+    terms = {axis.var for axis in ancestors(stage.stage.relations, [k])}
+
+    def operand(read: ProducerLoad, own: Var, other: Var) -> TileOperand:
+        moved = [[n for n, x in enumerate(read.indices) if x.variables & by] for by in ({own}, terms, {other})]
+        match moved:
+            case [[first], [second], []] if first != second:
+                return TileOperand(read, first, second)
+        why = f"`{read}` needs one dimension for {own.name}, another for {k.name}, and none for {other.name}"
+        raise _refusal(stage, why, "call s.as_matrices")
+
+    if tile.holds_left:
+        if isinstance(factors := weighted_sum(stage.op, columns), str):
+            raise _refusal(stage, factors, "give the right operand a stage, and round the left one to its type")
+        if tile.layout.warps[COLUMNS] > 1 or tile.depth % SIDE:
+            why = f"a left operand in registers takes warps one below the other, and {SIDE} terms at a time"
+            raise _refusal(stage, why)
+        return factors.weight, operand(factors.read, columns.var, rows.var)
     parts = () if found is None or not found.is_sum_of_products else (found.left, found.right)
     reads = [x for part in parts if isinstance(x := part.value if isinstance(part, Cast) else part, ProducerLoad)]
     if len(reads) != 2 or reads[0].producer is reads[1].producer:
@@ -77,29 +113,22 @@ def operands_of(stage: Placed) -> tuple[TileOperand, TileOperand]:
         raise _refusal(stage, "they keep only 11 of the 24 bits of a float32", fix)
     if tile.depth * types[0].itemsize % STEP_BYTES:
         raise _refusal(stage, f"they take {STEP_BYTES // types[0].itemsize} terms at a time, not {tile.depth}")
-    rows, columns, k = tile.loops
-    terms = {axis.var for axis in ancestors(stage.stage.relations, [k])}
-
-    def operand(read: ProducerLoad, own: Var, other: Var) -> TileOperand:
-        moved = [[n for n, x in enumerate(read.indices) if x.variables & by] for by in ({own}, terms, {other})]
-        match moved:
-            case [[first], [second], []] if first != second:
-                return TileOperand(read, first, second)
-        why = f"`{read}` needs one dimension for {own.name}, another for {k.name}, and none for {other.name}"
-        raise _refusal(stage, why, "call s.as_matrices")
-
     left, right = reads if rows.var in reads[0].variables else reads[::-1]
     return operand(left, rows.var, columns.var), operand(right, columns.var, rows.var)
 
 
+def _as_operand_of(stage: Placed, reader: Placed) -> TileOperand | None:
+    operands = () if reader.stage.tile_on_tensor_cores is None else operands_of(reader)
+    return next((x for x in operands if isinstance(x, TileOperand) and read_tensor(x.read) in stage.tensors), None)
+
+
 def as_operand(stage: Placed) -> tuple[Placed, TileOperand] | None:
-    """Find the stage on tensor cores that this one is a shared operand of."""
-    products = [x for x in stage.readers if x.stage.tile_on_tensor_cores is not None]
-    if not products or stage.scope != "shared":
-        return None
-    if len(stage.readers) > 1:
-        raise _refusal(products[0], f"its operand {stage.name} has other readers", "give each a cache of its own")
-    return products[0], next(x for x in operands_of(products[0]) if read_tensor(x.read) in stage.tensors)
+    """Find the first stage on tensor cores that this one is a shared operand of."""
+    uses = {x: _as_operand_of(stage, x) for x in stage.readers if stage.scope == "shared"}
+    products = [(reader, x) for reader, x in uses.items() if x is not None]
+    if products and (len(products) < len(uses) or len({frozenset(x[1:]) for _, x in products}) > 1):
+        raise _refusal(products[0][0], f"its operand {stage.name} has other readers", "give each a cache of its own")
+    return next(iter(products), None)
 
 
 def whole_tile(stage: Placed, loops: Loops, facts: Facts) -> tuple[Point, list[Var], Facts]:
@@ -121,10 +150,23 @@ def whole_tile(stage: Placed, loops: Loops, facts: Facts) -> tuple[Point, list[V
     return loops.at(loops.variables | places), list(places.values()), inside
 
 
-def operand_region(stage: Placed, loops: Loops, facts: Facts, operand: TileOperand, outside: Facts) -> list[Range]:
+def operand_region(stage: Placed, readers: Mapping[Placed, tuple[Loops, Facts]], outside: Facts) -> list[Range]:
     """Find the whole tile of an operand, which may reach past its tensor. `outside` holds where it is attached."""
+    first, *others = (_tile_read_by(x, *known, _as_operand_of(stage, x), outside) for x, known in readers.items())
+    for reader, other in zip([*readers][1:], others, strict=True):
+        pairs = (pair for a, b in zip(first, other, strict=True) for pair in zip(a, b, strict=True))
+        if any(normalize(x - y, outside).value != 0 for x, y in pairs):
+            why = f"its operand {stage.name} has other readers, which take other tiles"
+            raise _refusal(reader, why, "give each a cache of its own")
+    return first
+
+
+def _tile_read_by(
+    stage: Placed, loops: Loops, facts: Facts, operand: TileOperand | None, outside: Facts
+) -> list[Range]:
+    assert operand is not None
     point, (row, column, term), inside = whole_tile(stage, loops, facts)
-    (rows, columns, depth), is_left = tile_of(stage).shape, operand.read is operands_of(stage)[0].read
+    (rows, columns, depth), is_left = tile_of(stage).shape, operand.read is not operands_of(stage)[1].read
     moving = {operand.own: (row, rows) if is_left else (column, columns), operand.terms: (term, depth)}
     region = []
     for n, index in enumerate(operand.read.indices):
@@ -138,34 +180,67 @@ def operand_region(stage: Placed, loops: Loops, facts: Facts, operand: TileOpera
 
 
 class Product:
-    """The statements of a stage on tensor cores: one `step`, and what stands `around` the loops over the steps."""
+    """A stage on tensor cores: one `step`, its `correction`, and what stands `around` the loops over the steps."""
 
-    def __init__(self, stage: Placed, loops: Loops, facts: Facts, buffers: dict[Tensor, Buffer], thread: Var) -> None:
-        self._stage, self._loops, self._thread, self._tile = stage, loops, thread, tile_of(stage)
-        sums, operands = buffers[stage.tensors[0]], operands_of(stage)
+    def __init__(self, stage: Placed, scope: Scope, buffers: dict[Tensor, Buffer]) -> None:
+        self._stage, self._loops, self._tile, loops = stage, scope.loops, tile_of(stage), scope.loops
+        sums, (left, right), tile = buffers[stage.tensors[0]], operands_of(stage), self._tile
         if not isinstance(sums, Distributed):
             raise _refusal(stage, "it is stored whole", "call s.cache_write, and attach that at its reader's blocks")
-        left, right = (buffers[read_tensor(x.read)] for x in operands)
-        if buffer := next((x for x in (left, right) if x.scope != "shared"), None):
+        shared = {x: buffers[read_tensor(x.read)] for x in (left, right) if isinstance(x, TileOperand)}
+        if buffer := next((x for x in shared.values() if x.scope != "shared"), None):
             fix = f'call s.cache_read({buffer.name}, "shared", [{stage.name}]), and attach that at each step'
             raise _refusal(stage, f"its operand {buffer.name} is {buffer.scope}", fix)
-        first, second = (x.terms > x.own for x in operands)
-        starts = whole(sums, "rw"), whole(left, "r"), whole(right, "r")
-        mma = Mma(*starts, first, second, self._tile.depth, self._tile.family)
-        self._sums, self._mma = sums, guard(self._needed(operands, facts), mma)
+        outer = [x for x in loops.leaves[: -len(tile.loops)] if x.kind is AxisKind.REDUCE]
+        needed = self._needed([*shared], scope.facts)
+        self._is_one_step = not outer and needed is TRUE
+        self._sums, self._own = sums, ThreadTile(scope, tile.layout, tile.loops[:2])
 
-        outer = [x for x in loops.leaves[: -len(self._tile.loops)] if x.kind is AxisKind.REDUCE]
+        def multiply(first: Buffer, ends_in_k: bool, pieces: int = 1) -> Stmt:
+            starts = whole(sums, "rw"), whole(first, "r"), whole(shared[right], "r")
+            return Mma(*starts, ends_in_k, right.terms > right.own, tile.depth, tile.family, pieces, self._is_one_step)
+
+        if isinstance(left, TileOperand):
+            self._mma = guard(needed, multiply(shared[left], left.terms > left.own))
+        else:
+            held, filling = self._in_registers(left, scope)
+            pieces = 1 if left.dtype is right.read.dtype else 2
+            self._mma = guard(needed, allocate([held], seq([filling, multiply(held, True, pieces)])))
+
         extents = [loops.extents[x] for x in outer]
         self._number, self._steps = row_major([loops.variables[x] for x in outer], extents), product(extents)
-        self._every = self._tile.flush_every or max(FLUSHED_TERMS // self._tile.depth, 1)
-        is_wanted = sums.dtype is FLOAT32 and (self._tile.flush_every is not None or stage.stage.sums_in_blocks)
-        due = integer(self._tile.flush_from + self._every)
-        self._flushes = simplify(LT(due, self._steps), facts) if is_wanted else const(False)
-        self._flushed = Distributed(
-            f"{sums.name}.flushed", sums.dtype, sums.shape, "local", is_cold=self._every >= _RARE, layout=sums.layout
-        )
+        self._every = tile.flush_every or max(FLUSHED_TERMS // tile.depth, 1)
+        is_wanted = sums.dtype is FLOAT32 and (tile.flush_every is not None or stage.stage.sums_in_blocks)
+        due = integer(tile.flush_from + self._every)
+        self._flushes = simplify(LT(due, self._steps), scope.facts) if is_wanted else const(False)
+        self._flushed = sums.another("flushed", is_cold=self._every >= _RARE)
+        self.correction: Stmt = NOTHING
+        self._owed: tuple[ThreadTile, Distributed] | None = None
+        if (factor := correction_of(stage, loops)) is not None:
+            self._correct(factor, scope)
 
-    def _needed(self, operands: tuple[TileOperand, ...], facts: Facts) -> Expr:
+    def _in_registers(self, left: Expr, scope: Scope) -> tuple[Buffer, Stmt]:
+        """Compute the left operand, with zeros for the terms that the sum lacks. The product itself rounds it."""
+        (rows, _, k), (height, _, depth), reduction = self._tile.loops, self._tile.shape, self._stage.op.reduction
+        assert reduction is not None
+        own = ThreadTile(scope, Fragments((height, depth), self._tile.layout.warps), (rows, k))
+        held = own.layout.buffer(f"{self._sums.name}.left", FLOAT32, span=self._sums.span)
+        exists = conjoin([own.limits[COLUMNS], *map(own.value, [*own.point.guards, reduction.condition])])
+        value = Select(exists, own.value(_unrounded(left)), const(0, FLOAT32))
+        return held, own.store(own.element_of(held), value)
+
+    def _correct(self, factor: Expr, scope: Scope) -> None:
+        """Multiply the sums of a rolled reduction. The flushed ones are *owed* the factors until the next flush."""
+        rows, columns, _ = self._tile.loops
+        each = self._own if columns.var in factor.variables else ThreadTile(scope, self._tile.layout, (rows, None))
+        own = self._own.element_of(self._sums)
+        self.correction = self._own.store(own, own * self._own.value(factor))
+        if self._flushes is not FALSE:
+            self._owed = each, self._tile.layout.buffer(f"{self._sums.name}.owed", FLOAT32, [*each.places])
+            owed = each.element_of(self._owed[1])
+            self.correction = seq([self.correction, each.store(owed, owed * each.value(factor))])
+
+    def _needed(self, operands: Sequence[TileOperand], facts: Facts) -> Expr:
         """Find the guards of the terms that the operands' zeros do not stand in for. All of a tile must share those."""
         loops, (*_, k), reduction = self._loops, self._tile.loops, self._stage.op.reduction
         assert reduction is not None
@@ -190,22 +265,42 @@ class Product:
         )
         count = Poly.of(self._steps).value
         is_few = count is not None and count - self._tile.flush_from <= _MOST_PLAIN_FLUSHES * self._every
-        return seq([self._mma, guard(unlikely(is_due), self._for_each_sum(_flush if is_few else carry))])
+        flush = seq([self._pay(), self._for_each_sum(_flush if is_few else carry), self._owe_nothing()])
+        return seq([self._mma, guard(unlikely(is_due), flush)])
 
     def around(self, steps: Stmt) -> Stmt:
-        start = self._for_each_sum(lambda own, _: store_all([own], [const(0, own.dtype)]))
-        before, after = (guard(self._flushes, self._for_each_sum(step)) for step in (carry_nothing, take_back))
-        return allocate([] if before is NOTHING else [self._flushed], seq([start, before, steps, after]))
+        start = (
+            NOTHING if self._is_one_step else self._for_each_sum(lambda own, _: store_all([own], [const(0, own.dtype)]))
+        )
+        before = guard(self._flushes, self._for_each_sum(carry_nothing))
+        after = guard(self._flushes, seq([self._pay(), self._for_each_sum(take_back)]))
+        arrays = [] if before is NOTHING else [self._flushed, *(self._owed[1:] if self._owed else ())]
+        return allocate(arrays, seq([start, self._owe_nothing(), before, steps, after]))
+
+    def _pay(self) -> Stmt:
+        if self._owed is None:
+            return NOTHING
+        owed = self._own.element_of(self._owed[1])
+        return self._for_each_sum(lambda _, flushed: store_all([flushed], [flushed * owed]))
+
+    def _owe_nothing(self) -> Stmt:
+        return (
+            self._owed[0].store(self._owed[0].element_of(self._owed[1]), const(1, FLOAT32)) if self._owed else NOTHING
+        )
 
     def _for_each_sum(self, step: Callable[[BufferLoad, BufferLoad], Stmt]) -> Stmt:
         """Have each thread apply `step` to each of its sums, and to the flushed part of that."""
-        layout = self._sums.layout
-        digits = {Var(x.name, INT32): x.extent for x in layout.register_digits}
-        element = layout.element(self._thread, list(digits))
-        body = step(BufferLoad(self._sums, element), BufferLoad(self._flushed, element))
-        for var, extent in reversed(digits.items()):
-            body = loop(var, integer(extent), body, ForKind.UNROLLED)
-        return body
+        return self._own.for_each(step(self._own.element_of(self._sums), self._own.element_of(self._flushed)))
+
+
+def _unrounded(x: Expr) -> Expr:
+    """Give a float32 that rounds to this value."""
+    match x:
+        case Select(condition, yes, no):
+            return Select(condition, _unrounded(yes), _unrounded(no))
+        case Cast(_, value) if value.dtype is FLOAT32:
+            return value
+    return cast(x, FLOAT32)
 
 
 def _flush(own: BufferLoad, flushed: BufferLoad) -> Stmt:

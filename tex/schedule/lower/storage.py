@@ -19,10 +19,10 @@ from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import Tensor, read_tensor
-from tex.tir.axis import Range
+from tex.tir.axis import IterVar, Range
 from tex.tir.buffer import Buffer, product, row_major
 from tex.tir.expr import EQ, ONE, ZERO, Add, BufferLoad, Expr, FloorMod, Ramp, Select, Sub, map_reads
-from tex.tir.gpu.layouts import ROW_BYTES, Distributed, Swizzled
+from tex.tir.gpu.layouts import ROW_BYTES, Fragments, Swizzled
 
 
 @dataclass
@@ -128,9 +128,16 @@ class Arrays:
 def _matrix_of(placed: Placed) -> Sequence[int]:
     """Find the dimensions for the rows and the columns of a tile on tensor cores, or of its operand."""
     if placed.scope == "distributed":
-        return [n for n, axis in enumerate(placed.op.axis) if axis in set(tile_of(placed).loops)]
+        return [n for side in _sides_of(placed)[1] for n, axis in enumerate(placed.op.axis) if axis is side]
     found = as_operand(placed)
     return () if found is None else sorted((found[1].own, found[1].terms))
+
+
+def _sides_of(placed: Placed) -> tuple[Fragments, Sequence[IterVar | None]]:
+    """Find the layout of a distributed stage, and its axes for the rows and the columns."""
+    if (own := placed.stage.tile_in_registers) is not None:
+        return own.layout, own.spatial_sides
+    return tile_of(placed).layout, tile_of(placed).loops[:2]
 
 
 def _buffer(tensor: Tensor, shape: tuple[Expr, ...], placed: Placed | None) -> Buffer:
@@ -138,8 +145,8 @@ def _buffer(tensor: Tensor, shape: tuple[Expr, ...], placed: Placed | None) -> B
     if placed is None:
         return Buffer(name, dtype, shape, span=span)
     if placed.scope == "distributed":
-        layout = tile_of(placed).layout
-        return Distributed(name, dtype, tuple(map(integer, layout.shape)), "local", span=span, layout=layout)
+        layout, sides = _sides_of(placed)
+        return layout.buffer(name, dtype, [n for n, x in enumerate(sides) if x is not None], span)
     if placed.scope == "shared" and placed.stage.is_swizzled and shape:
         width = integer(ROW_BYTES // dtype.itemsize)
         shape = *shape[:-1], simplify_index(ceil_div(shape[-1], width) * width, Facts())

@@ -37,6 +37,7 @@ def _exchanges_globally(body: Stmt) -> bool:
 def _products_read_what_threads_write(body: Stmt) -> bool:
     parts = statements(body)
     operands = {y.buffer for x in parts if isinstance(x, WarpgroupMma) for y in (x.left, x.right)}
+    operands = {x for x in operands if x.scope == "shared"}
     return not operands <= {x.to.buffer for x in parts if isinstance(x, StartBox)}
 
 

@@ -27,6 +27,26 @@ _DESCRIPTOR = """\
 // In units of 16 bytes: the start, the distance between panels, and that between groups of 8 rows. Then the swizzle.
 return {}(start) >> 4 & 0x3fff | (panel_bytes ? panel_bytes >> 4 : 1) << 16 | 64ull << 32 | 1ull << 62;"""
 
+_QUICK_EXP2 = 'asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a));\nreturn a;'
+_EXTREMUM = """\
+#if __CUDA_ARCH__ >= 800
+asm("{0}.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+return a;
+#else
+return b {1} a || b != b ? b : a;
+#endif"""
+_PACK = """\
+#if __CUDA_ARCH__ >= 800
+unsigned both;
+asm("cvt.rn.{0}x2.f32 %0, %1, %2;" : "=r"(both) : "f"(b), "f"(a));
+return both;
+#else
+unsigned short low, high;
+asm("cvt.rn.f16.f32 %0, %1;" : "=h"(low) : "f"(a));
+asm("cvt.rn.f16.f32 %0, %1;" : "=h"(high) : "f"(b));
+return low | (unsigned)high << 16;
+#endif"""
+
 
 def shared_address(helpers: Helpers) -> str:
     return helpers.function("unsigned", "tex_shared_address", "const void *p", "return __cvta_generic_to_shared(p);")
@@ -115,19 +135,43 @@ def descriptor(helpers: Helpers) -> str:
     return helpers.function("unsigned long long", "tex_descriptor", "const void *start, int panel_bytes", body)
 
 
-def warpgroup_mma(helpers: Helpers, types: Sequence[DType], columns: int, transposed: Sequence[bool]) -> str:
-    """Define a product of 64 × `columns` sums. The `types` are those of the sums and of the two operands."""
-    (sums, left, right), count = types, columns // 2
-    flags = [] if left.is_integer else ["1", "1", *(str(int(x)) for x in transposed if left.itemsize == 2)]
+def warpgroup_mma(
+    helpers: Helpers, types: Sequence[DType], columns: int, transposed: Sequence[bool | None], may_replace: bool
+) -> str:
+    """Define a product of 64 × `columns` sums. The `types` are those of the sums and of the two operands.
+
+    A left operand in registers has None for `transposed`. One more parameter says if a product that `may_replace` adds.
+    """
+    (sums, left, right), count, is_held = types, columns // 2, transposed[0] is None
+    transposes = [str(int(x)) for x in transposed if x is not None and left.itemsize == 2]
+    flags = [] if left.is_integer else ["1", "1", *transposes]
     shape = f"m64n{columns}k{STEP_BYTES // left.itemsize}"
     registers = listed("{", [f"%{n}" for n in range(count)], "}, ")
+    inputs = [*(f'"r"(a[{n}])' for n in range(4)), '"l"(b)'] if is_held else ['"l"(a)', '"l"(b)']
+    operands = [group(count, 4) if is_held else f"%{count}", f"%{count + len(inputs) - 1}"]
     text = [f"wgmma.mma_async.sync.aligned.{shape}.{_types(sums, left, right)} ", *(f"{x.strip()} " for x in registers)]
-    text.append(", ".join([f"%{count}", f"%{count + 1}", "1", *flags]) + ";")
+    text.append(", ".join([*operands, "p" if may_replace else "1", *flags]) + ";")
+    params = (
+        f"{helpers.type(sums)} *d, {'const unsigned *' if is_held else 'unsigned long long '}a, unsigned long long b"
+    )
+    if may_replace:
+        text = [f"{{ .reg .pred p; setp.ne.b32 p, %{count + len(inputs)}, 0; ", *text, "}"]
+        inputs, params = [*inputs, '"r"(adds)'], f"{params}, int adds"
     outputs = listed("  : ", [f'"+{_letter(sums)}"(d[{n}])' for n in range(count)], "")
-    body = "\n".join(["asm volatile(", *(f'  "{x}"' for x in text), *outputs, '  : "l"(a), "l"(b));'])
-    orders = "".join("t" if x else "n" for x in transposed)
-    params = f"{helpers.type(sums)} *d, unsigned long long a, unsigned long long b"
+    body = "\n".join(["asm volatile(", *(f'  "{x}"' for x in text), *outputs, f"  : {', '.join(inputs)});"])
+    orders = "".join({None: "r", False: "n", True: "t"}[x] for x in transposed) + "_if" * may_replace
     return helpers.function("void", f"tex_wgmma{columns}_{_TYPES[left]}_{_TYPES[right]}_{orders}", params, body)
+
+
+def device_function(helpers: Helpers, name: str) -> str:
+    """Define a `DeviceFunction`."""
+    if name == "exp2":
+        return helpers.function("float", "tex_quick_exp2", "float a", _QUICK_EXP2)
+    if name in ("max", "min"):
+        body = _EXTREMUM.format(name, ">" if name == "max" else "<")
+        return helpers.function("float", f"tex_{name}", "float a, float b", body)
+    kind = _TYPES[as_dtype(name)]
+    return helpers.function("unsigned", f"tex_pack_{kind}", "float a, float b", _PACK.format(kind))
 
 
 def _statement(instruction: str) -> str:

@@ -11,13 +11,14 @@ from tex.target.c.helpers import short_name
 from tex.target.c.printer import Printer, call
 from tex.target.gpu import copy_engine, ptx
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Expr, StringImm
+from tex.tir.expr import TRUE, Expr, StringImm
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     BeginProducts,
     CloseMbarriers,
     Commit,
     Copy,
+    DeviceFunction,
     ExpectBytes,
     LoadMatrices,
     OpenMbarriers,
@@ -63,6 +64,8 @@ class WarpPrinter(Printer):
         match x:
             case WarpShuffle(_, name, args):
                 return Text(self.dialect.shuffle.format(name, ", ".join(self.bare(arg).text for arg in args)))
+            case DeviceFunction(_, name, args):
+                return call(ptx.device_function(self.helpers, name), *map(self.bare, args))
             case MatrixCall(_, name, (Address() as fragment, *others)):
                 return call(
                     f"nvcuda::wmma::{name.removeprefix('tvm_')}", *self._matrix_arguments(name, fragment, others)
@@ -111,10 +114,17 @@ class WarpPrinter(Printer):
                 yield call(ptx.load_matrices(helpers, transposes), *pointers)
             case WarpMma(own, _, _, types):
                 yield call(ptx.warp_mma(helpers, own.buffer.dtype, types), *pointers)
-            case WarpgroupMma(own, left, right, columns, left_panels, right_panels):
-                panels, dtypes = (left_panels, right_panels), [x.buffer.dtype for x in (own, left, right)]
-                operands = [call(ptx.descriptor(helpers), *pair) for pair in zip(pointers[1:], panels, strict=True)]
-                yield call(ptx.warpgroup_mma(helpers, dtypes, columns, [*map(bool, panels)]), pointers[0], *operands)
+            case WarpgroupMma():
+                yield self._warpgroup_mma(stmt, *pointers)
+
+    def _warpgroup_mma(self, mma: WarpgroupMma, sums: str, left: str, right: str) -> Text:
+        is_held, descriptor = mma.left.buffer.scope == "local", ptx.descriptor(self.helpers)
+        dtypes = [x.buffer.dtype for x in (mma.sums, mma.right if is_held else mma.left, mma.right)]
+        transposed = None if is_held else bool(mma.left_panel_bytes), bool(mma.right_panel_bytes)
+        adds = [] if mma.adds is TRUE else [self.bare(mma.adds)]
+        name = ptx.warpgroup_mma(self.helpers, dtypes, mma.columns, transposed, bool(adds))
+        first = left if is_held else call(descriptor, left, mma.left_panel_bytes)
+        return call(name, sums, first, call(descriptor, right, mma.right_panel_bytes), *adds)
 
     def _pin(self, sums: Address) -> Text:
         count = math.prod(map(int, sums.buffer.shape))

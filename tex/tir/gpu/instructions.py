@@ -9,8 +9,9 @@ from __future__ import annotations
 from typing import Literal
 
 from tex.base.chips import Family
+from tex.dtype import FLOAT32, INT32
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, Expr, Var
+from tex.tir.expr import ZERO, Call, Expr, Var, cast, const
 from tex.tir.external import Address, ExternCall
 from tex.tir.stmt import Instruction
 
@@ -21,7 +22,22 @@ WARPGROUP = 4  # warps
 
 
 class WarpShuffle(ExternCall):
-    """An exchange `(value, n, width)` in groups of `width` lanes: from lane `n` ("shfl"), or `n` on ("shfl_down")."""
+    """An exchange `(value, n, width)` in groups of `width` lanes.
+
+    The value comes from lane `n` ("shfl"), from `n` lanes on ("shfl_down"), or from lane `own ^ n` ("shfl_xor").
+    """
+
+
+def shuffled(how: str, x: Expr, number: int, width: int) -> Expr:
+    """Take a value from another lane. Narrow ones travel as 32 bits."""
+    carrier = x.dtype if x.dtype.bits >= 32 else FLOAT32 if x.dtype.is_float else INT32
+    return cast(WarpShuffle(carrier, how, (cast(x, carrier), const(number), const(width))), x.dtype)
+
+
+class DeviceFunction(Call):
+    """A function of floats that is one instruction: "max" or "min"; an "exp2" that gives 0 for a subnormal result; or
+    "float16" or "bfloat16", which rounds two numbers and packs them into 32 bits.
+    """
 
 
 class Copy(Instruction):
@@ -118,7 +134,8 @@ class Wait(Instruction):
 class Mma(Instruction):
     """sums += left @ right, by all the threads of a block. Each is the whole of a buffer with two dimensions.
 
-    An operand that `ends_in_k` has the terms for its last dimension.
+    An operand that `ends_in_k` has the terms for its last dimension. A left one in registers is float32, and is the sum
+    of so many `pieces` of the right one's type.
     """
 
     sums: Address
@@ -128,6 +145,8 @@ class Mma(Instruction):
     right_ends_in_k: bool
     depth: int  # the terms
     family: Family
+    pieces: int = 1
+    is_first: bool = False  # whether the sums have no value yet
 
 
 class LoadMatrices(Instruction):
@@ -156,7 +175,8 @@ class BeginProducts(Instruction):
 class WarpgroupMma(Instruction):
     """Start to add to 64 × `columns` sums the product of two operands in swizzled shared memory.
 
-    An operand's `panel_bytes` are 0 if it ends in the terms, and otherwise the distance between its panels.
+    An operand's `panel_bytes` are 0 if it ends in the terms, and otherwise the distance between its panels. The left
+    one may be four registers instead. Unless the product `adds`, it replaces the sums.
     """
 
     sums: Address
@@ -165,6 +185,7 @@ class WarpgroupMma(Instruction):
     columns: int
     left_panel_bytes: int
     right_panel_bytes: int
+    adds: Expr
 
 
 def whole(buffer: Buffer, access: str) -> Address:

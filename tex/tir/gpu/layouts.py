@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from tex.base.chips import WARP
+from tex.dtype import DType
+from tex.errors import Span
 from tex.tir.buffer import Buffer, product, row_major
 from tex.tir.expr import Add, Expr, FloorDiv, FloorMod, Mul, const
 from tex.tir.gpu.wmma import MATRIX_BYTES
 
 CHUNK_BYTES, ROW_BYTES, SWIZZLE_BYTES = 16, 128, 1024
+ROWS, COLUMNS = 0, 1  # the sides of a tile
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +48,7 @@ class Digit(NamedTuple):
     step: int
     extent: int
 
-    def of(self, indices: Sequence[Expr]) -> Expr:
+    def of(self, indices: Mapping[int, Expr]) -> Expr:
         return FloorMod(FloorDiv(indices[self.dimension], const(self.step)), const(self.extent))
 
 
@@ -89,6 +92,12 @@ class Fragments:
             step *= digit.extent
         return values
 
+    def buffer(
+        self, name: str, dtype: DType, sides: Sequence[int] = (ROWS, COLUMNS), span: Span | None = None
+    ) -> Distributed:
+        shape = tuple(const(self.shape[n]) for n in sides)
+        return Distributed(name, dtype, shape, "local", span=span, layout=self, sides=tuple(sides))
+
     def element(self, thread: Expr, register: Sequence[Expr]) -> tuple[Expr, Expr]:
         """Find the row and the column that a thread has in the register with these digits."""
         digits = self.digits_of_thread(thread) | dict(zip(self.register_digits, register, strict=True))
@@ -103,3 +112,8 @@ class Distributed(Buffer):
     """A matrix of which each thread of a block holds a part, until `passes/gpu/products.py` makes that its array."""
 
     layout: Fragments
+    sides: tuple[int, ...] = (ROWS, COLUMNS)  # that it has. With one, each thread holds the rows or columns that it has
+
+    def another(self, role: str, **changes: Any) -> Distributed:
+        """Make a second buffer like this one."""
+        return replace(self, name=f"{self.name}.{role}", **changes)

@@ -82,6 +82,8 @@ for _name, _operator in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">
     _plain(rf"setp\.{_name}\.[bu]32", _ALL, "p a b", f"{{p}} = (unsigned){{a}} {_operator} (unsigned){{b}};")
     _plain(rf"setp\.{_name}\.s32", _ALL, "p a b", f"{{p}} = (int){{a}} {_operator} (int){{b}};")
 _plain(r"selp\.[bsu]32", _ALL, "d a b p", "{d} = {p} ? {a} : {b};")
+_plain(r"max\.NaN\.f32", _since(80), "d a b", "{d} = {b} > {a} || {b} != {b} ? {b} : {a};")
+_plain(r"min\.NaN\.f32", _since(80), "d a b", "{d} = {b} < {a} || {b} != {b} ? {b} : {a};")
 _plain(r"ex2\.approx\.f32", _ALL, "d a", "{d} = exp2f({a});")
 _plain(r"ex2\.approx\.ftz\.f32", _ALL, "d a", "{d} = tex_flushed(exp2f({a}));")
 _plain(r"cvt\.rna\.tf32\.f32", _since(80), "d a", "{d} = tex_to_tf32({a});")
