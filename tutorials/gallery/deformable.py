@@ -23,15 +23,18 @@ def deformable_convolution(X, Offsets, W):
         first = start + whole.astype("int32")
         return (first, 1 - (offset - whole)), (first + 1, offset - whole)
 
-    def pixel(b, y, x):
-        return te.if_then_else(te.all(y >= 0, y < height, x >= 0, x < width), X[b, k, y, x], 0)
+    def pixel(b, c, y, x):
+        return te.if_then_else(te.all(y >= 0, y < height, x >= 0, x < width), X[b, c, y, x], 0)
+
+    def sample(b, c, i, j, y, x):
+        rows = around(y + i - size // 2, Offsets[b, i, j, y, x, 1])
+        columns = around(x + j - size // 2, Offsets[b, i, j, y, x, 0])
+        return sum(pixel(b, c, p, q) * (u * v) for p, u in rows for q, v in columns)
 
     def convolved(b, f, y, x):
-        rows = around(y + r - size // 2, Offsets[b, r, s, y, x, 1])
-        columns = around(x + s - size // 2, Offsets[b, r, s, y, x, 0])
-        sample = sum(pixel(b, p, q) * (u * v) for p, u in rows for q, v in columns)
-        return te.sum(sample * W[f, k, r, s], axis=[k, r, s])
+        return te.sum(Samples[b, k, r, s, y, x] * W[f, k, r, s], axis=[k, r, s])
 
+    Samples = te.compute((batch, channels, size, size, height, width), sample, "Samples")
     return te.compute((batch, filters, height, width), convolved, "Convolved")
 
 
