@@ -45,7 +45,8 @@ bench: $(READY)
 # For a machine with an NVIDIA GPU, whose own Python has PyTorch and the dependencies of tex.
 gpu:
 	TEX_CUDA=gpu $(PYTHON) -m pytest -n auto -k "(cuda or gpu) and not tensorflow and not install"; tested=$$?; \
-	TEX_CUDA=gpu $(PYTHON) -m benchmarks.gpu && exit $$tested
+	TEX_CUDA=gpu $(PYTHON) -m benchmarks.gpu; timed=$$?; \
+	TEX_CUDA=gpu $(PYTHON) -m benchmarks.gallery --gpu && exit $$((tested | timed))
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

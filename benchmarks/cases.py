@@ -22,6 +22,8 @@ class Case(NamedTuple):
     dtype: str
     trains: bool = False  # whether a call takes the gradient of each input too
     rivals: Mapping[str, Callable] = {}  # other peers. Each makes its function from the inputs, before any timing
+    ways: tuple[str, ...] = ("eager", "compiled")  # in which `peer` is timed
+    note: str = ""
 
 
 def inputs_of(case, device):

@@ -25,7 +25,7 @@ def in_processes(main):
         subprocess.run([sys.executable, sys.argv[0], str(threads)], env=threads_environment(threads), check=True)
 
 
-def interleaved(contenders, rounds=15, calls=5, rest=0.15, warm=0):
+def interleaved(contenders, rounds=15, calls=5, rest=0.15, warm=0, clock=time.perf_counter, pick=statistics.median):
     """The median seconds of a call to each.
 
     They take turns, so that a change in the machine's speed falls on all alike. Before a turn comes a rest, in which
@@ -40,7 +40,22 @@ def interleaved(contenders, rounds=15, calls=5, rest=0.15, warm=0):
             while time.perf_counter() < until:
                 run()
             for _ in range(calls):
-                start = time.perf_counter()
+                start = clock()
                 run()
-                times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+                times[name].append(clock() - start)
+    return {name: pick(seconds) for name, seconds in times.items()}
+
+
+def queued(contenders, wait, calls=20, rounds=5, clock=time.perf_counter):
+    """The median seconds of a call to each, with its launches, on a device that `wait` waits for. They take turns."""
+
+    def timed(run):
+        wait()
+        start = clock()
+        for _ in range(calls):
+            run()
+        wait()
+        return (clock() - start) / calls
+
+    times = [[timed(run) for run in contenders.values()] for _ in range(rounds)]
+    return dict(zip(contenders, map(statistics.median, zip(*times, strict=True)), strict=True))

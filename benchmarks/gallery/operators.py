@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from benchmarks.cases import Case, Fixed
@@ -48,6 +49,16 @@ def _masked(mask_of):
     return rival
 
 
+def _back_ends(fused, dtype):
+    """For halves on a GPU, PyTorch's own choice is not always its fastest."""
+
+    def by(back_end):
+        return lambda *_: sdpa_kernel(back_end)(fused)
+
+    others = {"cuDNN": by(SDPBackend.CUDNN_ATTENTION), "flash": by(SDPBackend.FLASH_ATTENTION)}
+    return {"sdpa": lambda *_: fused} | (others if dtype != "float32" and torch.cuda.is_available() else {})
+
+
 def _is_past(i, j):
     return j <= i
 
@@ -61,7 +72,7 @@ def attention(dtype, batch, heads, tokens, depth, causal=False, key_heads=None, 
     shapes = [(batch, heads, queries or tokens, depth), *[(batch, key_heads or heads, tokens, depth)] * 2]
     fused = partial(F.scaled_dot_product_attention, is_causal=causal, enable_gqa=bool(key_heads))
     label = f"{kind} {_sizes(batch, f'{heads}/{key_heads}' if key_heads else heads, tokens, depth)}"
-    return Case(label, *pair, shapes, dtype, rivals={"sdpa": lambda *_: fused})
+    return Case(label, *pair, shapes, dtype, rivals=_back_ends(fused, dtype), ways=())
 
 
 def windowed(dtype, *shape, window):
@@ -69,13 +80,13 @@ def windowed(dtype, *shape, window):
         return (j <= i) & (i - j < window)
 
     pair = _with(variants.windowed, variants.windowed_reference, window=window)
-    rivals = {"sdpa": _masked(is_seen), "flex": _flex(is_seen)}
+    rivals = {"sdpa": _masked(is_seen), "compiled flex": _flex(is_seen)}
     return Case(f"windowed {_sizes(*shape)}, {window}", *pair, [shape] * 3, dtype, rivals=rivals)
 
 
 def soft_capped(dtype, *shape, cap=30.0):
     pair = _with(variants.soft_capped, variants.soft_capped_reference, cap=cap)
-    rivals = {"flex": _flex(_is_past, lambda x, b, h, i, j: cap * torch.tanh(x / cap))}
+    rivals = {"compiled flex": _flex(_is_past, lambda x, b, h, i, j: cap * torch.tanh(x / cap))}
     return Case(f"soft-capped {_sizes(*shape)}", *pair, [shape] * 3, dtype, rivals=rivals)
 
 
@@ -83,7 +94,7 @@ def alibi(dtype, *shape):
     slopes = Fixed(lambda: 2 ** (-8 * torch.arange(1, shape[1] + 1) / shape[1]))
     rivals = {
         "sdpa": _masked(lambda i, j, slopes: (slopes[None, :, None, None] * (j - i)).masked_fill(j > i, -math.inf)),
-        "flex": _flex(_is_past, lambda slopes, x, b, h, i, j: x - slopes[h] * (i - j)),
+        "compiled flex": _flex(_is_past, lambda slopes, x, b, h, i, j: x - slopes[h] * (i - j)),
     }
     inputs = [shape, shape, shape, slopes]
     return Case(f"ALiBi {_sizes(*shape)}", variants.alibi, variants.alibi_reference, inputs, dtype, rivals=rivals)
@@ -105,7 +116,7 @@ def neighbourhood(dtype, batch, heads, height, width, depth, size):
 
     shape = batch, heads, height, width, depth
     pair = _with(neighbourhood_attention, neighbourhood_attention_reference, size=size)
-    rivals = {"sdpa": on_images(_masked(is_seen)), "flex": on_images(_flex(is_seen))}
+    rivals = {"sdpa": on_images(_masked(is_seen)), "compiled flex": on_images(_flex(is_seen))}
     return Case(f"neighbourhood {_sizes(*shape)}, {size}²", *pair, [shape] * 3, dtype, rivals=rivals)
 
 
@@ -135,12 +146,52 @@ def kernel_sum(targets, sources, dimensions, channels, width=1.0):
     return Case(label, *_with(kernel_sum_formula, kernel_sum_reference, width=width), shapes, "float32", rivals=rivals)
 
 
-def selective_scan(batch, steps, channels, states):
+def _some_steps(state, xs, deltas, a, bs, cs):
+    ys = []
+    for x, delta, b, c in zip(xs.unbind(1), deltas.unbind(1), bs.unbind(1), cs.unbind(1), strict=True):
+        state = torch.exp(delta[:, :, None] * a) * state + (delta * x)[:, :, None] * b[:, None]
+        ys.append((state * c[:, None]).sum(2))
+    return state, torch.stack(ys, 1)
+
+
+def _scan_in_parts(*_):
+    """A loop in Python around four compiled steps."""
+    some_steps = torch.compile(_some_steps, dynamic=False)
+
+    def scan(xs, deltas, a, bs, cs):
+        state, ys = xs.new_zeros(len(xs), *a.shape).requires_grad_(a.requires_grad), []
+        for x, delta, b, c in zip(*(each.split(4, 1) for each in (xs, deltas, bs, cs)), strict=True):
+            state, y = some_steps(state, x, delta, a, b, c)
+            ys.append(y)
+        return torch.cat(ys, 1)
+
+    return scan
+
+
+def _scan_by_doubling(xs, deltas, a, bs, cs):
+    """Each pass joins runs of steps that are twice as long, so a GPU needs few launches."""
+    decays, states = torch.exp(deltas[..., None] * a), (deltas * xs)[..., None] * bs[:, :, None]
+    for n in range((xs.shape[1] - 1).bit_length()):
+        widths = 0, 0, 0, 0, 1 << n, -1 << n
+        decays, states = decays * F.pad(decays, widths), states + decays * F.pad(states, widths)
+    return (states * cs[:, :, None]).sum(3)
+
+
+def selective_scan(batch, steps, channels, states, doubling=False):
     wide, narrow = (batch, steps, channels), (batch, steps, states)
     deltas, decays = lambda: F.softplus(torch.randn(wide) - 3), lambda: -torch.rand(channels, states) * states
-    label = f"selective scan {_sizes(*wide, states)}"
+    rivals = {"compiled steps": _scan_in_parts}
+    if doubling:
+        rivals["compiled doubling"] = lambda *_: torch.compile(_scan_by_doubling, dynamic=False)
     return Case(
-        label, selective_scan_formula, selective_scan_reference, [wide, deltas, decays, narrow, narrow], "float32"
+        f"selective scan {_sizes(*wide, states)}",
+        selective_scan_formula,
+        selective_scan_reference,
+        [wide, deltas, decays, narrow, narrow],
+        "float32",
+        rivals=rivals,
+        ways=("eager",),
+        note="the whole loop would take minutes to compile",
     )
 
 

@@ -1,6 +1,6 @@
 """The shapes that are timed. Each suite has some that are ragged."""
 
-from benchmarks.gpu.operators import adder, convolution, deformable, depthwise, linear, of_a_matrix, per_sample, product
+from benchmarks.operators import adder, convolution, depthwise, linear, of_a_matrix, per_sample, product
 
 SUITES = {
     "half-products": [
@@ -57,11 +57,13 @@ SUITES = {
     "new-operators": [
         adder("float32", 32, 32, 16, 32),
         adder("float32", 10, 60, 15, 72),
-        deformable("float32", 16, 64, 56, 64),
-        deformable("float32", 8, 200, 25, 120),
         depthwise("float32", 32, 128, 56, 31, trains=True),
         depthwise("float16", 32, 384, 27, 13, trains=True),
         per_sample("float16", 16, 128, 64, 128),
         per_sample("float32", 12, 96, 33, 80),
     ],
 }
+
+
+def selected(names):
+    return {name: SUITES[name] for name in names}

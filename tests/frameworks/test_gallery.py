@@ -52,3 +52,24 @@ def test_a_formula_gives_what_its_reference_does(name):
 @pytest.mark.parametrize("name", ON_CUDA)
 def test_a_formula_gives_what_its_reference_does_on_cuda(name):
     check(ON_CUDA[name], "cuda")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize("name", ["alibi", "grouped", "neighbourhood", "kernel_sum", "sparse_times_dense", "windowed"])
+def test_the_benchmark_compares_like_with_like(name, capsys):
+    from benchmarks.contest import Setting, measure
+    from benchmarks.gallery import operators
+
+    assert measure(CASES[name](operators), Setting("cpu", "c", compiles=False, by_cpu_time=True)) > 0
+    assert "without" not in capsys.readouterr().out
+
+
+def test_the_benchmark_counts_scratch_memory():
+    import torch
+
+    from benchmarks.contest import scratch_of
+
+    A = tex.te.placeholder((100000,), name="A")
+    C = A * 2 + 1
+    op, a = tex.torch.op(tex.te.create_schedule(C.op), [A, C]), torch.ones(100000)
+    assert scratch_of(lambda: [op(a)], [a]) == a.nbytes

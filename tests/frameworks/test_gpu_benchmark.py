@@ -14,17 +14,15 @@ CASES = [
     *(("of_a_matrix", name, "float16", 9, 50) for name in ("sum of squares", "softmax", "layer norm", "rms norm")),
     ("adder", "float32", 2, 8, 5, 8),
     ("per_sample", "float16", 2, 8, 5, 8),
-    ("deformable", "float32", 2, 8, 5, 8),
 ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda x: "-".join(map(str, x[:3])))
 def test_a_formula_gives_what_its_peer_does_on_cuda(case):
-    import torch
-
-    from benchmarks.gpu import operators
-    from benchmarks.gpu.__main__ import measure
+    from benchmarks import operators
+    from benchmarks.contest import Setting, checked_runs, inputs_of
 
     name, *arguments = case
-    with torch.compiler.set_stance("force_eager"):
-        assert measure(getattr(operators, name)(*arguments), "cpu", calls=1) > 0  # it compares the results first
+    case = getattr(operators, name)(*arguments)
+    runs, _ = checked_runs(case, Setting("cpu", "cuda", compiles=False), inputs_of(case, "cpu"))
+    assert list(runs) == ["tex", "eager"]

@@ -112,6 +112,14 @@ def a_call_may_have_more_temporaries_than_are_kept(driver):
     assert (len(set(driver.launches[:100])), len(set(driver.launches[100:])), calls("cuMemAlloc")) == (100, 100, [])
 
 
+def the_peak_of_the_temporaries_is_counted(driver):
+    func, (a, c) = driver.emulate(two_kernels()), on_gpu(numbers(100), numbers(100))
+    for _ in range(2):
+        native().tex_peak_scratch()
+        func(a, 1.0, c)
+        assert (native().tex_peak_scratch() // 400, native().tex_peak_scratch()) == (1, 0)
+
+
 def threads_on_one_stream_share_no_temporary(driver):
     func = driver.emulate(two_kernels())
     arrays = [on_gpu(numbers(100) + n, numbers(100)) for n in range(4)]
@@ -226,6 +234,7 @@ SCENES = [
     each_launch_is_held_to_the_limits,
     the_address_picks_the_build,
     a_call_may_have_more_temporaries_than_are_kept,
+    the_peak_of_the_temporaries_is_counted,
     a_forked_child_is_refused_a_call_that_was_ready,
     threads_on_one_stream_share_no_temporary,
     a_packed_function_may_call_on_the_same_stream,

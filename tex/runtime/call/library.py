@@ -51,6 +51,7 @@ _RUNTIME = {
 }
 _OPTIONAL = {  # the runtime of an older library, which may have to stand in, lacks some of these
     "tex_last_cause": "int (*)(void)",
+    "tex_peak_scratch": "int64_t (*)(void)",
     "tex_python_watch": "void (*)(uintptr_t, void *)",
     "tex_python_allow_stops": "void *(*)(void *)",
     "tex_python_forbid_stops": "void (*)(void *)",

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
   void *address;
-  int64_t bytes, is_spare;
+  int64_t bytes, asked, is_spare;
 } cuda_temporary;
 
 /* A stream's work runs in order, so a temporary can be handed out again as soon as it is released. */
@@ -61,11 +61,14 @@ static void *cuda_allocate(const char *name, int64_t bytes) {
   pthread_mutex_lock(&temporaries_lock);
   for (cuda_temporary *t = launcher->temporaries; t < launcher->temporaries + launcher->count; ++t)
     if (t->is_spare && t->bytes >= bytes && (!best || t->bytes < best->bytes)) best = t;
-  if (best) best->is_spare = 0, address = best->address;
+  if (best) best->is_spare = 0, count_scratch(best->asked = bytes), address = best->address;
   pthread_mutex_unlock(&temporaries_lock);
   if (address || !(address = cuda.take(name, bytes))) return address;
   pthread_mutex_lock(&temporaries_lock);
-  if (launcher->count < launcher->room) launcher->temporaries[launcher->count++] = (cuda_temporary){address, bytes, 0};
+  if (launcher->count < launcher->room) {
+    launcher->temporaries[launcher->count++] = (cuda_temporary){address, bytes, bytes, 0};
+    count_scratch(bytes);
+  }
   pthread_mutex_unlock(&temporaries_lock);
   return address;
 }
@@ -74,7 +77,7 @@ static void cuda_release(void *address) {
   cuda_launcher *launcher = running.launcher;
   pthread_mutex_lock(&temporaries_lock);
   for (cuda_temporary *t = launcher->temporaries; t < launcher->temporaries + launcher->count; ++t)
-    if (t->address == address) t->is_spare = 1, address = NULL;
+    if (t->address == address) t->is_spare = 1, count_scratch(-t->asked), address = NULL;
   pthread_mutex_unlock(&temporaries_lock);
   if (address) cuda.give_back(address);
 }

@@ -8,7 +8,7 @@ enum { LINE = 64, KEPT_BLOCKS = 16, KEPT_BYTES = 256 << 20, HUGE_PAGE = 2 << 20 
 
 typedef struct block { /* the header, one cache line before the memory */
   struct block *next;
-  size_t capacity;
+  size_t capacity, asked;
 } block;
 
 static pthread_key_t spare_blocks; /* this thread's list, the most recently released first */
@@ -19,6 +19,16 @@ static atomic_int holds;
 
 /* While there is a hold, blocks are used again but never freed, as someone may still read one that was released. */
 PUBLIC void tex_hold_scratch(int change) { holds += change; }
+
+static _Atomic int64_t scratch, peak_scratch; /* the bytes that all threads have asked for and not released */
+
+static void count_scratch(int64_t change) {
+  int64_t now = scratch += change, peak = peak_scratch;
+  while (now > peak && !atomic_compare_exchange_weak(&peak_scratch, &peak, now)) continue;
+}
+
+/* The most that temporaries have taken at once, on the CPU and on real CUDA devices, since the last call of this. */
+PUBLIC int64_t tex_peak_scratch(void) { return atomic_exchange(&peak_scratch, scratch); }
 
 static void free_blocks(void *list) {
   for (block *next, *b = list; b; b = next) {
@@ -33,7 +43,8 @@ static void leave_thread(void *list) {
 
 static void create_key(void) { pthread_key_create(&spare_blocks, leave_thread); }
 
-static void *use(block *b) {
+static void *use(block *b, size_t asked) {
+  count_scratch((int64_t)(b->asked = asked));
   b->next = blocks_in_use;
   blocks_in_use = b;
   return (char *)b + LINE;
@@ -41,7 +52,7 @@ static void *use(block *b) {
 
 /* The size of a buffer that no loop will touch may be negative. */
 static void *allocate(const char *name, int64_t bytes) {
-  size_t size = (size_t)(bytes > 0 ? bytes : 0) + LINE;
+  size_t asked = (size_t)(bytes > 0 ? bytes : 0), size = asked + LINE;
   block *list = pthread_getspecific(spare_blocks), **best = NULL, *found = NULL;
   for (block **link = &list; *link; link = &(*link)->next)
     if ((*link)->capacity >= size && (!best || (*link)->capacity < (*best)->capacity)) best = link;
@@ -49,7 +60,7 @@ static void *allocate(const char *name, int64_t bytes) {
     found = *best;
     *best = found->next;
     pthread_setspecific(spare_blocks, list);
-    return use(found);
+    return use(found, asked);
   }
   /* Small pages land on cache sets at random, so a panel sized for L2 would partly evict itself. */
   int huge = size >= HUGE_PAGE / 16;
@@ -63,12 +74,13 @@ static void *allocate(const char *name, int64_t bytes) {
   if (huge) madvise(found, size, MADV_HUGEPAGE);
 #endif
   found->capacity = size;
-  return use(found);
+  return use(found, asked);
 }
 
 static void release(void *memory) {
   if (!memory) return;
   block *list = (block *)((char *)memory - LINE), **link = &blocks_in_use;
+  count_scratch(-(int64_t)list->asked);
   while (*link != list) link = &(*link)->next;
   *link = list->next;
   link = &list;

@@ -51,7 +51,7 @@ class _State(Structure):
         ("most_shared", c_int64),
         ("room", c_int64),
         ("count", c_int64),
-        ("temporaries", c_int64 * 3 * _MOST_TEMPORARIES),
+        ("temporaries", c_int64 * 4 * _MOST_TEMPORARIES),
     )
 
 

@@ -1,21 +1,10 @@
 """Each operator twice: as a formula for tex, and as a user of PyTorch would write it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 
+from benchmarks.cases import Case
 from tex import te, topi
-
-
-class Case(NamedTuple):
-    label: str
-    formula: Callable
-    peer: Callable
-    shapes: list[tuple[int, ...]]  # of the inputs
-    dtype: str
-    trains: bool = False  # whether a call takes the gradient of each input too
 
 
 def product(dtype, m, n, k, batch=()):
@@ -119,35 +108,3 @@ def per_sample(dtype, n, c, side, f):
 
     label = f"weights for each sample {n} × {c}→{f} {side}²"
     return Case(label, formula, peer, [(n, c, side, side), (n, f, c, 3, 3)], dtype, True)
-
-
-def deformable(dtype, n, c, side, f):
-    """A 3 × 3 convolution whose taps move by offsets, and read between the pixels."""
-
-    def formula(X, Offsets, W):
-        def sample(b, k, i, j, y, x):
-            def neighbours(start, offset):
-                low = te.floor(offset)
-                first = start + low.astype("int32")
-                return (first, 1 - (offset - low)), (first + 1, offset - low)
-
-            def pixel(p, q):
-                return te.if_then_else(te.all(p >= 0, p < side, q >= 0, q < side), X[b, k, p, q], 0)
-
-            rows = neighbours(y + i - 1, Offsets[b, i, j, y, x, 1])
-            columns = neighbours(x + j - 1, Offsets[b, i, j, y, x, 0])
-            return sum(pixel(p, q) * (u * v) for p, u in rows for q, v in columns)
-
-        k, i, j = _window(c)
-        return te.compute(
-            (n, f, side, side), lambda b, o, y, x: te.sum(sample(b, k, i, j, y, x) * W[o, k, i, j], axis=[k, i, j])
-        )
-
-    def peer(image, offsets, w):
-        i, j, y, x = torch.meshgrid(*(torch.arange(m, device=w.device) for m in (3, 3, side, side)), indexing="ij")
-        places = torch.stack([x + j - 1, y + i - 1], -1) + offsets
-        samples = F.grid_sample(image, ((2 * places + 1) / side - 1).reshape(n, 9, -1, 2), align_corners=False)
-        return (w.reshape(f, -1) @ samples.reshape(n, c * 9, -1)).reshape(n, f, side, side)
-
-    shapes = [(n, c, side, side), (n, 3, 3, side, side, 2), (f, c, 3, 3)]
-    return Case(f"deformable {n} × {c}→{f} {side}²", formula, peer, shapes, dtype, True)
