@@ -17,6 +17,7 @@ from tex.dtype import HALVES
 from tex.schedule.analysis.scans import find_cells
 from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.lower.inline import Inliner
+from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
 from tex.tir import expr as e
@@ -194,13 +195,21 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
     return unplaced_stages(plan)
 
 
-def unplaced_stages(plan: Plan) -> list[Stored]:
-    """Describe the stages that are not yet inlined, attached or bound. What any other stage reads is a result."""
-    s = plan.schedule
-    rules = {x.origin_op: x.op for x in s.stages if isinstance(x.op, ComputeOp)}
+def live_stages(plan: Plan) -> list[Stage]:
+    """List the stages that the outputs still need, producers first. A rewrite may leave others without readers."""
+    s, needed = plan.schedule, set(plan.schedule.outputs)
+    for stage in (x for x in reversed(s.stages) if x.origin_op in needed):
+        needed.update(tensor.op for tensor in stage.op.input_tensors)
+    return [x for x in s.stages if x.origin_op in needed]
+
+
+def unplaced_stages(plan: Plan, placed: Collection[Operation] = ()) -> list[Stored]:
+    """Describe the stages that are not yet inlined, attached, bound or `placed`. What any other reads is a result."""
+    s, stages = plan.schedule, live_stages(plan)
+    rules = {x.origin_op: x.op for x in stages if isinstance(x.op, ComputeOp) and x.origin_op not in placed}
     unplaced = {x: op for x, op in rules.items() if not (s[x].is_inlined or s[x].position or s[x].bindings)}
     results, cells = set(s.outputs), find_cells(s.stages, s.outputs)
-    for x in reversed(s.stages):
+    for x in reversed(stages):
         if x.origin_op in results if x.is_inlined else x.origin_op not in unplaced:
             results.update(tensor.op for tensor in x.op.input_tensors)
 
@@ -212,6 +221,13 @@ def unplaced_stages(plan: Plan) -> list[Stored]:
             if producer in stored:
                 stored[producer].readers.append(stage)
     return list(stored.values())
+
+
+def described(plan: Plan, tensor: Tensor) -> Stored:
+    """Describe one stage as it is now, without its readers."""
+    op, expand = plan.schedule[tensor].op, Inliner(plan.schedule.stages, lambda _, x: x)
+    assert isinstance(op, ComputeOp)
+    return Stored(op, tensor.op, [expand(op, part) for part in op.expressions], False, _extents(op, False))
 
 
 def _extents(op: ComputeOp, is_in_a_scan: bool) -> dict[IterVar, int]:

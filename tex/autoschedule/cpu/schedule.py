@@ -29,6 +29,7 @@ from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_s
 from tex.autoschedule.cpu.dimensions import dimensions
 from tex.autoschedule.cpu.reductions import schedule_reduction
 from tex.autoschedule.cpu.strips import choose_strips
+from tex.autoschedule.cpu.sweeps import schedule_sweeps
 from tex.autoschedule.cpu.winograd import choose_winograd
 from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
@@ -56,6 +57,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
     gathered = gather_sparse_operands(plan)
     stages = inline_cheap_stages(plan, kept=whole)
+    stages = stages if strips else schedule_sweeps(plan, stages, machine)
     anchors = {out: anchor for out, anchor in find_anchors(stages).items() if out.tensor not in strips}
     spare = [x for x in stages if x.origin not in gathered and x not in anchors]  # which a copy may compute on its way
     nests: dict[Stored, _Nest] = {}

@@ -1,4 +1,4 @@
-"""Graphs whose intermediate results are far larger than their operands, such as attention's, run in strips of rows."""
+"""A chain of layers whose intermediate results are far larger than its operands runs in strips of rows."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tex.autoschedule.common.graph import Stored, ceil_div, inline_cheap_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import ENOUGH_REUSE, OuterLoop, parallelize, private_producers
 from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.common.sweeps import find_spaces
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import IntImm
 
@@ -41,6 +42,8 @@ def choose_strips(plan: Plan, machine: Machine) -> Iterator[tuple[Tensor, Strips
 def _find_strips(outputs: Sequence[Tensor], machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
     """Yield the outputs that should run in strips. A plan of its own shows what would be stored."""
     stages = inline_cheap_stages(Plan(outputs))
+    if any(find_spaces(stages, machine.cache_bytes)):
+        return
     inputs = {x.tensor for stage in stages for x in stage.accesses if isinstance(x.tensor.op, PlaceholderOp)}
     roots = [stage for stage in stages if stage.is_result and not stage.readers and stage.op.num_outputs == 1]
     limit = max(machine.cache_bytes, sum(map(_bytes, (*inputs, *outputs))))

@@ -79,7 +79,12 @@ class Links:
         self.j = ops[self.first].reduce_axis[0]
         self.links: dict[Stage, Link] = {}
         for stage, op in ops.items():
-            self.links[stage] = self._link(stage, op)
+            self.links[stage] = link = self._link(stage, op)
+            late = (
+                read_tensor(x).op for part in (*link.whole.init, *(y.value for y in link.moved)) for x in reads_in(part)
+            )
+            if outside := [x for x in late if x in self._later and not any(x is y.origin_op for y in stages)]:
+                raise refusal(stage, f"it needs {outside[0].name}, which needs a finished result itself")
 
     def _checked(self, stage: Stage) -> ComputeOp:
         op, first = stage.op, self.first.op

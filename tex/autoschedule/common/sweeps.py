@@ -1,0 +1,258 @@
+"""Intermediates that are much larger than their operands and are only reduced, and the sweeps that make them in tiles.
+
+    S[b, i, j] = sum(Q[b, i, d] * K[b, j, d])          the *space* (b, i, j), with rows i and columns j
+    M[b, i] = max(S[b, i, j])                          a *sink* over the columns
+    O[b, i, c] = sum(exp(S - M) * V[b, j, c])          another, which is chained to M
+    G[b, j, c] = sum(exp(S - M) * H[b, i, c])          one over the rows, which must wait for M
+
+A *sweep* visits each tile of a space once, for all the sinks that can take it then. Each sweep computes the large
+stages anew, so none of them is ever stored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple
+
+from tex.arith.poly import Poly
+from tex.autoschedule.common.graph import Stored, TensorAccess, live_stages
+from tex.autoschedule.common.plan import Plan
+from tex.errors import ScheduleError
+from tex.schedule.chains.links import Links
+from tex.te.fallbacks import is_fallback
+from tex.te.tensor import PlaceholderOp, Tensor
+from tex.tir.axis import AxisKind, IterVar
+from tex.tir.expr import ONE, ZERO, Expr
+
+_LONG = 4096  # a symbolic extent is taken for this, since memory must not grow with the product of two
+_GROWTH = 2  # of an intermediate over the largest operand or result, from which it is large
+_LEAST_SIDE = 32  # of a space
+_FEW = 16  # a stage that reads less than one in so many elements computes those by itself
+
+Digits = dict[int, list[IterVar]]  # for each dimension of a space, a stage's axes that run through it, outermost first
+
+
+def length(extent: Expr) -> int:
+    return _LONG if (value := Poly.of(extent).value) is None else value
+
+
+def bytes_of(tensor: Tensor) -> int:
+    return math.prod(map(length, tensor.shape)) * tensor.dtype.itemsize
+
+
+class Sweep(NamedTuple):
+    """Sinks that need nothing of each other, or that form a chain. Those of one `level` could share a sweep."""
+
+    sinks: list[Stored]
+    along: int  # the rows or the columns, whichever they reduce
+    level: int
+    is_chain: bool = False
+
+
+@dataclass
+class Space:
+    """Large stages that read one another element by element, with all that reads them."""
+
+    extents: dict[int, Expr]  # of each dimension that is not 1
+    large: dict[Stored, Digits]  # producers first, each with one axis for a dimension
+    sinks: dict[Stored, Digits] = field(default_factory=dict)
+    pickers: list[Stored] = field(default_factory=list)  # which read a few elements, such as the logit of each label
+    rows: int = 0
+    columns: int = 0
+
+    @property
+    def batch(self) -> list[int]:
+        return [n for n in self.extents if n not in (self.rows, self.columns)]
+
+    def across(self, side: int) -> int:
+        return self.rows if side == self.columns else self.columns
+
+    def reduces(self, sink: Stored, dimension: int) -> bool:
+        return any(x.kind is AxisKind.REDUCE for x in self.sinks[sink][dimension])
+
+    def own_axes(self, sink: Stored) -> list[IterVar]:
+        """List the axes of a sink's result that the space lacks, such as the features of attention's values."""
+        taken = {x for digits in self.sinks[sink].values() for x in digits}
+        return [x for x in sink.op.axis if x not in taken and x.dom.extent is not ONE]
+
+
+def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
+    """Yield the spaces whose stages take more than `least_bytes`, and need never be stored."""
+    inputs = {x.tensor for stage in stages for x in stage.accesses if isinstance(x.tensor.op, PlaceholderOp)}
+    ends = [*inputs, *(x.tensor for x in stages if x.is_result)]
+    least = max(least_bytes, _GROWTH * max(map(bytes_of, ends), default=0) - 1)
+    left = [x for x in stages if not x.is_result and _elements(x) * 4 > least]
+    while left:
+        group = [max(left, key=_elements)]
+        for stage in group:
+            group += (x for x in left if x not in group and (x in stage.readers or stage in x.readers))
+        left = [x for x in left if x not in group]
+        if all(map(_is_plain, group)) and (space := _space_of(group, stages)) is not None:
+            yield space
+
+
+def _elements(stage: Stored) -> int:
+    return math.prod(length(x.dom.extent) for x in stage.op.axis)
+
+
+def _is_plain(stage: Stored) -> bool:
+    is_simple = stage.op.num_outputs == 1 and stage.tensor.dtype.lanes == 1 and not is_fallback(stage.op)
+    return is_simple and stage.is_whole and stage.is_regular and not stage.calls_out and not stage.keeps_order
+
+
+def _space_of(group: Sequence[Stored], stages: Sequence[Stored]) -> Space | None:
+    """Follow the dimensions of the first stage through the others, each of which is linked to one before it."""
+    axes = {n: x for n, x in enumerate(group[0].op.axis) if x.dom.extent is not ONE}
+    found: dict[Stored, Digits] = {group[0]: {n: [x] for n, x in axes.items()}}
+    for stage in group[1:]:
+        if (source := next((x for x in found if stage in x.readers), None)) is not None:
+            found[stage] = _digits(stage, source, found[source])
+        else:
+            reader = next(x for x in found if x in stage.readers)
+            access = next(x for x in reader.accesses if x.tensor is stage.tensor)
+            places = {n: access.dimension_of(own[0]) for n, own in found[reader].items()}
+            found[stage] = {n: [stage.op.axis[place]] for n, place in places.items() if place is not None}
+        if [*map(len, found[stage].values())] != [1] * sum(x.dom.extent is not ONE for x in stage.op.axis):
+            return None
+    space = Space({n: x.dom.extent for n, x in axes.items()}, {x: found[x] for x in stages if x in found})
+    for reader in (x for x in stages if any(x in source.readers for source in group)):
+        ways = [(source, _digits(reader, source, found[source])) for source in group if reader in source.readers]
+        digits = found.get(reader) or max((x for _, x in ways), key=len)
+        is_whole = all(x.keys() == found[source].keys() and _are_alike(x, digits) for source, x in ways)
+        if reader in found:
+            if not is_whole or any(x.kind is AxisKind.REDUCE for (x,) in digits.values()):
+                return None
+        elif is_whole and digits.keys() == axes.keys() and reader.op.reduction is not None and _is_plain(reader):
+            space.sinks[reader] = digits
+        elif reader.is_whole and math.prod(length(x.dom.extent) for x in reader.op.root_axes) * _FEW < _elements(
+            group[0]
+        ):
+            space.pickers.append(reader)
+        else:
+            return None
+    return space if space.sinks and _has_one_split(space) and _choose_sides(space) else None
+
+
+def _are_alike(part: Digits, whole: Digits) -> bool:
+    return all([*map(id, own)] == [*map(id, whole.get(n, ()))] for n, own in part.items())
+
+
+def _digits(reader: Stored, source: Stored, of_source: Digits) -> Digits:
+    """Find the axes by which a stage reads all of another, once and in order. A dimension may have none."""
+    access, *others = (x for x in reader.accesses if x.tensor is source.tensor)
+    found: Digits = {}
+    for n, (axis,) in of_source.items() if not others else ():
+        index = next(i for i, x in zip(access.indices, source.op.axis, strict=True) if x is axis)
+        digits = [x for x in reader.op.root_axes if index.mentions({x.var}) and x.dom.min is ZERO]
+        digits.sort(key=lambda x: index.slope(x.var) == 1)
+        place, count = Poly.number(0), Poly.number(1)
+        for digit in digits:
+            place, count = place * Poly.of(digit.dom.extent) + Poly.atom(digit.var), count * Poly.of(digit.dom.extent)
+        is_new = not {x for own in found.values() for x in own} & set(digits)
+        if is_new and len(digits) <= 2 and (index - place).value == (count - Poly.of(axis.dom.extent)).value == 0:
+            found[n] = digits
+    return found
+
+
+def _has_one_split(space: Space) -> bool:
+    """Whether the sinks that take a dimension in groups, as of heads that share their keys, agree on the groups."""
+    sizes = ({x[n][1].dom.extent for x in space.sinks.values() if len(x[n]) > 1} for n in space.extents)
+    return all(len(x) <= 1 for x in sizes)
+
+
+def _choose_sides(space: Space) -> bool:
+    """Take for the rows and the columns the two dimensions whose product makes the space large, if there are such."""
+
+    def is_factor(stage: Stored, access: TensorAccess, sides: tuple[int, int]) -> bool:
+        moves = [x for n in sides for x in space.large[stage][n] if access.depends_on(x)]
+        is_large = any(access.tensor is x.tensor for x in space.large)
+        return (
+            is_large
+            or not stage.op.reduce_axis
+            or (len(moves) < 2 and all(access.dimension_of(x) is not None for x in moves))
+        )
+
+    def fits(sides: tuple[int, int]) -> bool:
+        has_both = all(len(x.get(n, ())) == 1 for n in sides for x in (*space.large.values(), *space.sinks.values()))
+        is_reduced = has_both and any(space.reduces(x, n) for x in space.sinks for n in sides)
+        return is_reduced and all(is_factor(x, access, sides) for x in space.large for access in x.accesses)
+
+    long = [n for n, extent in space.extents.items() if length(extent) >= _LEAST_SIDE]
+    pairs = sorted(filter(fits, combinations(long, 2)), key=lambda x: math.prod(length(space.extents[n]) for n in x))
+    if pairs:
+        space.rows, space.columns = pairs[-1]
+    return bool(pairs)
+
+
+def find_sweeps(plan: Plan, space: Space, stages: Sequence[Stored]) -> list[Sweep]:
+    """Share the sinks out among as few sweeps as their needs allow, one for each side that they reduce."""
+    needs: dict[Stored, set[Stored]] = {x: set() for x in stages}  # the sinks that each stage waits for
+    for stage in stages:
+        for reader in stage.readers:
+            needs[reader] |= needs[stage] | ({stage} if stage in space.sinks else set())
+    sweeps: list[Sweep] = []
+    done: set[Stored] = set()
+    while waiting := [x for x in space.sinks if x not in done]:
+        level, ready = len({x.level for x in sweeps}), [x for x in waiting if needs[x] <= done]
+        for side in (space.columns, space.rows):
+            own = [
+                x
+                for x in ready
+                if (space.reduces(x, space.rows) > space.reduces(x, space.columns)) == (side == space.rows)
+            ]
+            for first in own:
+                later = [x for x in waiting if x is not first and space.reduces(x, side)]
+                if chain := _chain_from(plan, space, first, later, needs, done):
+                    sweeps.append(Sweep(chain, side, level, is_chain=True))
+                    own, waiting = [x for x in own if x not in chain], [x for x in waiting if x not in chain]
+                    break
+            sweeps += [Sweep(own, side, level)] if own else []
+        done.update(x for sweep in sweeps for x in sweep.sinks)
+    return sweeps
+
+
+def _chain_from(
+    plan: Plan,
+    space: Space,
+    first: Stored,
+    later: Sequence[Stored],
+    needs: dict[Stored, set[Stored]],
+    done: set[Stored],
+) -> list[Stored]:
+    """Find the longest chain that starts at a sink, if any other sink needs that one."""
+    s, chain, order = plan.schedule, [first], list(space.sinks)
+    for sink in later if any(first in needs[x] for x in later) else ():
+        reduce_alike = all(space.reduces(sink, n) == space.reduces(first, n) for n in space.extents)
+        if reduce_alike and order.index(sink) > order.index(first) and needs[sink] <= {*done, *chain}:
+            with suppress(ScheduleError):
+                Links([s[x.tensor] for x in (*chain, sink)], s.stages)
+                chain.append(sink)
+    return chain if any(first in needs[x] for x in chain) else []
+
+
+def take_large_stages(plan: Plan, space: Space, readers: Collection[Tensor]) -> dict[Tensor, Stored]:
+    """Give some stages the large ones that they need to themselves, by computing those again that others need too.
+
+    The result maps each, producers first, to the large stage that it is, or that it repeats.
+    """
+    s, taken = plan.schedule, dict[Tensor, Stored]()
+    for stage in reversed(space.large):
+        every = _readers(plan, stage.tensor)
+        if own := [x for x in every if x in taken or x in readers]:
+            taken[stage.tensor if len(own) == len(every) else plan.recompute(stage.tensor, own)] = stage
+    return {x: taken[x] for x in sorted(taken, key=lambda x: s.stages.index(s[x]))}
+
+
+def _readers(plan: Plan, tensor: Tensor) -> list[Tensor]:
+    """List the stages with loops that run and read a tensor, themselves or through inlined ones."""
+    ops, found = {tensor.op}, []
+    for stage in (x for x in live_stages(plan) if any(y.op in ops for y in x.op.input_tensors)):
+        if stage.is_inlined:
+            ops.add(stage.origin_op)
+        else:
+            found.append(stage.origin_op.output(0))
+    return found

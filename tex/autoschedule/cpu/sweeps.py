@@ -1,0 +1,187 @@
+"""The CPU's sweeps over a large intermediate, which exists only as one tile in the first cache.
+
+for strip of rows, in parallel:
+    transpose the operands of those rows
+    for tile of columns, unless it is masked:
+        compute the large stages, and let each sink add their terms
+
+This file makes those loops, and `sweep_tiles.py` what stands in them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from tex.autoschedule.common.graph import Stored, live_stages, unplaced_stages
+from tex.autoschedule.common.machine import Machine
+from tex.autoschedule.common.nests import OuterLoop, parallelize
+from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.common.sweeps import (
+    Digits,
+    Space,
+    Sweep,
+    bytes_of,
+    find_spaces,
+    find_sweeps,
+    length,
+    take_large_stages,
+)
+from tex.autoschedule.cpu.sweep_tiles import Member, Place, SweepTile, wide_axis
+from tex.te.tensor import Operation, Tensor
+from tex.tir.axis import AxisKind, IterVar
+
+_EVEN = 4  # tasks for each thread, from which it matters little how they divide
+_MOST_PARTIAL = 2  # the threads' partial sums, over all results of a sweep
+
+
+def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
+    """Schedule the spaces among these stages, and return the stages that are left."""
+    placed: list[Operation] = []
+    taken: set[Stored] = set()
+    for space in list(find_spaces(stages, machine.cache_bytes)):
+        readers = [*space.pickers, *space.sinks]
+        if not taken.isdisjoint(readers) or not plan.choose(readers[-1].tensor, "sweep", True, [False]):
+            continue
+        taken.update(readers)
+        for sweeps in _joined(plan, space, find_sweeps(plan, space, stages), machine):
+            plan.paragraph()
+            sweeper = _Sweeper(plan, space, sweeps, machine)
+            placed += (x.op for x in (sweeper.roll() if sweeps[0].is_chain else sweeper.add_up()))
+        for picker in space.pickers:
+            plan.paragraph()
+            _schedule_picker(plan, space, picker, machine)
+            placed.append(picker.origin)
+    return unplaced_stages(plan, placed) if placed else stages
+
+
+def _joined(plan: Plan, space: Space, sweeps: Sequence[Sweep], machine: Machine) -> list[list[Sweep]]:
+    """Let the sinks over the rows share a sweep with those over the columns. The strips keep the larger ones apart."""
+    joined = []
+    for _, level in groupby(sweeps, key=lambda x: x.level):
+        own = list(level)
+        plain = sorted((x for x in own if not x.is_chain), key=lambda x: -sum(bytes_of(y.tensor) for y in x.sinks))
+        sinks = [x for sweep in plain for x in sweep.sinks]
+        if len(plain) == 2 and all(wide_axis(space, x, machine) is not None for x in plain[1].sinks):
+            partial = _parts(space, sinks, machine) * sum(bytes_of(x.tensor) for x in plain[1].sinks)
+            is_small = partial <= _MOST_PARTIAL * sum(bytes_of(x.tensor) for x in sinks)
+            if plan.choose(sinks[-1].tensor, "both_sides", is_small, [True, False]):
+                joined.append(plain)
+                own = [x for x in own if x.is_chain]
+        joined += [[x] for x in own]
+    return joined
+
+
+def _parts(space: Space, sinks: Sequence[Stored], machine: Machine) -> int:
+    """Into how many parts the strips must fall to keep the threads busy, if some sinks add them all up."""
+    tasks = 1
+    for n in space.batch:
+        every = [space.sinks[x][n] for x in sinks]
+        finest = max(every, key=len)
+        for place, digit in enumerate(finest):
+            is_kept = all(x[min(place, len(x) - 1)].kind is AxisKind.SPATIAL for x in every)
+            tasks *= length(digit.dom.extent) if is_kept else 1
+    return 1 if tasks >= _EVEN * machine.threads else machine.threads // math.gcd(tasks, machine.threads)
+
+
+def _schedule_picker(plan: Plan, space: Space, picker: Stored, machine: Machine) -> None:
+    parallelize(plan, picker.tensor, [OuterLoop(x, picker.extents[x]) for x in picker.op.axis], machine.threads)
+    innermost, *_ = plan.schedule[picker.tensor].leaf_iter_vars[-1:] or [plan[picker.tensor].fuse()]
+    for tensor in take_large_stages(plan, space, [picker.tensor]):
+        plan[tensor].compute_at(picker.tensor, innermost)
+
+
+class _Sweeper:
+    """The builder of one sweep, whose strips run across what its first sinks reduce."""
+
+    def __init__(self, plan: Plan, space: Space, sweeps: Sequence[Sweep], machine: Machine) -> None:
+        self.plan, self.space, self.machine = plan, space, machine
+        self.sinks = [x for sweep in sweeps for x in sweep.sinks]
+        self.rows, self.columns = space.across(sweeps[0].along), sweeps[0].along
+        self.parts = _parts(space, self.sinks, machine) if len(sweeps) > 1 else 1
+        self.tile = SweepTile(plan, space, self.sinks, self.rows, machine)
+
+    def roll(self) -> list[Tensor]:
+        """Chain the sinks, and return what finishes them. That has the strips, and the chain is attached there."""
+        plan, s = self.plan, self.plan.schedule
+        rolled = plan.chain([x.tensor for x in self.sinks], self.tile.width)
+        live, outer = {x.origin_op for x in live_stages(plan)}, {}
+        for sink in (x for x in self.sinks if x.origin in live):
+            strip, _ = plan[sink.tensor].split(self.space.sinks[sink][self.rows][0], self.tile.height)
+            outer[sink.tensor] = [*self._batch_loops(sink.tensor, self.space.sinks[sink]), strip]
+        strips = self._share(outer, len(next(iter(outer.values()))))[-1]
+        for tensor in outer:
+            plan[tensor].vectorize(s[tensor].leaf_iter_vars[-1])
+        tiles = Place(rolled[-1], s[rolled[-1]].leaf_iter_vars[0])
+        plan[tiles.tensor].compute_at(*strips)
+        plan[tiles.tensor].skip_masked(tiles.axis)
+        members = []
+        for tensor, sink in zip(rolled, self.sinks, strict=True):
+            own = dict(zip(sink.op.axis, plan[tensor].op.axis, strict=True))
+            row, wide = self.space.sinks[sink][self.rows][0], wide_axis(self.space, sink, self.machine)
+            members.append(
+                Member(tensor, own[row], plan[tensor].op.reduce_axis[-1], None if wide is None else own[wide])
+            )
+        self.tile.fill(members, strips, tiles, shared=1)
+        return list(outer)
+
+    def add_up(self) -> list[Tensor]:
+        """Run the sinks themselves in the strips and the tiles, and return the stages that do."""
+        members, outer = [], {}
+        for sink in self.sinks:
+            member, outer[member.tensor] = self._member(sink)
+            members.append(member)
+        *others, strips, tiles = self._share(outer, len(outer[members[0].tensor]) - 1)
+        self.plan[tiles.tensor].skip_masked(tiles.axis) if self._may_skip(members, len(others) + 2) else None
+        self.tile.fill(members, strips, tiles, shared=len(others) + 2)
+        return list(outer)
+
+    def _may_skip(self, members: Sequence[Member], depth: int) -> bool:
+        shared = (self.plan.schedule[x.tensor].leaf_iter_vars[:depth] for x in members)
+        return all(any(x.kind is AxisKind.REDUCE for x in loops) for loops in shared)
+
+    def _member(self, sink: Stored) -> tuple[Member, list[IterVar]]:
+        """Split a sink's loops, or those of the stage that takes over its terms. Return the outer ones too."""
+        plan, tensor, wide = self.plan, sink.tensor, wide_axis(self.space, sink, self.machine)
+        same = {x: x for x in sink.op.root_axes}  # each axis, as the member has it
+        if wide is not None and wide is not sink.op.axis[-1]:
+            plan[tensor].reorder(*(order := sorted(sink.op.axis, key=lambda x: x is wide)))
+            tensor = plan.cache_write(tensor, "global")
+            same |= zip(order, plan[tensor].op.axis, strict=True)
+        digits = {n: [same[x] for x in own] for n, own in self.space.sinks[sink].items()}
+        (row,), (column,) = digits[self.rows], digits[self.columns]
+        if row.kind is AxisKind.REDUCE and column.kind is AxisKind.REDUCE:  # each row gets a sum of its own
+            row = plan[tensor := plan.rfactor(tensor, row, 0)].op.axis[0]
+        strip, row = plan[tensor].split(row, self.tile.height)
+        strips = [strip] if self.parts == 1 else [*plan[tensor].split(strip, self.parts)][::-1]
+        if self.parts > 1 and row.kind is AxisKind.REDUCE:
+            op = plan[tensor := plan.rfactor(tensor, strips[0], 0)].op
+            strips, row = [op.axis[0], op.reduce_axis[-2]], op.reduce_axis[-1]
+        tile, column = plan[tensor].split(column, self.tile.width)
+        member = Member(tensor, row, column, None if wide is None else same[wide])
+        return member, [*self._batch_loops(tensor, digits), *strips, tile]
+
+    def _batch_loops(self, tensor: Tensor, digits: Digits) -> list[IterVar]:
+        """List a stage's loops over the batch, in groups where another sink takes it so."""
+        loops: list[IterVar] = []
+        for n in self.space.batch:
+            finest = max((self.space.sinks[x][n] for x in self.sinks), key=len)
+            is_whole = len(digits[n]) < len(finest)
+            loops += self.plan[tensor].split(digits[n][0], finest[1].dom.extent) if is_whole else digits[n]
+        return loops
+
+    def _share(self, outer: Mapping[Tensor, list[IterVar]], most: int) -> list[Place]:
+        """Run stages in the same outer loops. Of the first `most`, those that none of them reduces are the tasks."""
+        plan, (*followers, leader) = self.plan, outer
+        free = [n for n in range(most) if all(x[n].kind is AxisKind.SPATIAL for x in outer.values())]
+        for tensor, loops in outer.items():
+            tasks, rest = [loops[n] for n in free], [x for n, x in enumerate(loops) if n not in free]
+            inner = [x for x in plan.schedule[tensor].leaf_iter_vars if x not in set(loops)]
+            plan[tensor].reorder(*tasks, *rest, *inner)
+            shared = [plan[tensor].fused(tasks), *rest] if tasks else rest
+        if free and self.machine.threads > 1:
+            plan[leader].parallel(shared[0])
+        for tensor in followers:
+            plan[tensor].compute_with(leader, shared[-1])
+        return [Place(leader, x) for x in shared]
