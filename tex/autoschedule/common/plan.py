@@ -49,7 +49,7 @@ class Plan:
 
     def choose(self, tensor: Tensor, aspect: str, pick: _Value, others: Iterable[_Value]) -> _Value:
         """Return `pick`, unless the config asks for one of the others. Tuning records hold these names and values."""
-        return self.choices.choose(f"{self._names[tensor.op.output(0)]}.{aspect}", pick, others)
+        return self.choices.choose(f"{self._arguments(tensor, tensor.op.output(0))}.{aspect}", pick, others)
 
     def readers_of(self, tensor: Tensor) -> list[Tensor]:
         """List the stages whose own rules read a tensor now."""

@@ -133,7 +133,8 @@ class _Sweeper:
             member, outer[member.tensor] = self._member(sink)
             members.append(member)
         *others, strips, tiles = self._share(outer, len(outer[members[0].tensor]) - 1)
-        self.plan[tiles.tensor].skip_masked(tiles.axis) if self._may_skip(members, len(others) + 2) else None
+        if self._may_skip(members, len(others) + 2):
+            self.plan[tiles.tensor].skip_masked(tiles.axis)
         self.tile.fill(members, strips, tiles, shared=len(others) + 2)
         return list(outer)
 

@@ -54,7 +54,11 @@ def without_masked(whole: For, stage: Placed, place: int, bounds: Mapping[Placed
     supports, facts = _Supports(bounds), bounds[stage].loops.enter(bounds[stage].outside, place)
     firsts, lasts = zip(*(_range(supports.of_terms(x, place), whole, facts) for x in members), strict=True)
     first, last = reduce(lambda a, b: minimum(a, b, facts), firsts), reduce(lambda a, b: maximum(a, b, facts), lasts)
-    return whole.replace(min=first.expr(), extent=maximum(last - first + 1, Poly.number(0), facts).expr())
+    # A row that is all masked may be NaN, as ∞ - ∞. Any one iteration shows that.
+    count = Poly.of(whole.extent)
+    first = maximum(minimum(first, count - 1, facts), Poly.number(0), facts)
+    extent = minimum(maximum(last - first + 1, Poly.number(1), facts), count, facts)
+    return whole.replace(min=first.expr(), extent=extent.expr())
 
 
 def _range(slacks: Iterable[Poly], whole: For, facts: Facts) -> tuple[Poly, Poly]:
