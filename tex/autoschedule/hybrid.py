@@ -16,7 +16,7 @@ from itertools import takewhile
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import work
+from tex.autoschedule.common.graph import ceil_div, work
 from tex.autoschedule.common.plan import Plan, PlannedStage
 from tex.base.cached_property import cached_property
 from tex.base.chips import Chip
@@ -45,6 +45,7 @@ _WORTH_SHARING = 50_000  # statements run, below which waking the CPU's threads 
 _CHEAP_WORK = 4  # operations, which cost less to repeat at every read than to store
 _MOST_READS = 4  # of each element, on average, for a dearer rule to be inlined
 _RUN = 64  # neighbouring iterations that one CPU thread takes at least, so that threads keep to their own cache lines
+_LINE = 16  # elements of a cache line
 
 
 class _Nest:
@@ -73,6 +74,17 @@ class _Nest:
         """The variables that decide which elements it writes."""
         return {var for x in self.accesses if x.value is not None for var in x.placing_variables}
 
+    @cached_property
+    def scattered_row(self) -> IterVar | None:
+        """The free loop that runs along the rows which a scatter adds to, if there is no other loop inside."""
+        stores = [x for x in self.accesses if x.value is not None]
+        if any(len(x.loops) > len(self.axes) for x in stores) or buffers_allocated(self.top):
+            return None
+        if not stores or not all(accumulates([y for y in self.accesses if y.buffer is x.buffer]) for x in stores):
+            return None
+        along = (k for k in self.free if all(Poly.of(x.indices[-1]).slope(k.var) == 1 for x in stores))
+        return next(along, None)
+
     def only_repeats(self, axis: IterVar) -> bool:
         """Whether a loop only brings more terms for the same elements, and no other loop's limits depend on it."""
         is_sum = axis in self.races and all(accumulates(x.accesses) for x in self.races[axis])
@@ -89,8 +101,12 @@ def schedule_kernels_for_cpu(plan: Plan, threads: int) -> None:
     for op, stage in _kernels(plan):
         for top in _outermost_loops(op.kernel):
             is_taken = any(isinstance(x, For) and (x.kind is ForKind.PARALLEL or x.level) for x in statements(top))
-            if threads > 1 and not is_taken and _steps(top) > _WORTH_SHARING:
-                _parallelize(stage, _Nest(op, top, [ForKind.SERIAL]), threads)
+            if not is_taken and _steps(top) > _WORTH_SHARING:
+                loops = _Nest(op, top, [ForKind.SERIAL])
+                if (row := loops.scattered_row) is not None:
+                    _scatter_rows(stage, loops, row, threads)
+                elif threads > 1:
+                    _parallelize(stage, loops, threads)
 
 
 def schedule_kernels_for_gpu(plan: Plan, chip: Chip, target: Target) -> None:
@@ -178,6 +194,21 @@ def _parallelize(stage: PlannedStage, loops: _Nest, threads: int) -> None:
         axis, rest = stage.split(axis, max(size, _RUN) if axis is loops.axes[-1] else size)
         stage.reorder(axis, *around, rest)
     stage.parallel(axis)
+
+
+def _scatter_rows(stage: PlannedStage, loops: _Nest, row: IterVar, threads: int) -> None:
+    """Add whole vectors. Threads share another free loop, or else each takes some of the cache lines of every row."""
+    rest, lanes = [x for x in loops.axes if x is not row], row
+    task = next((x for x in loops.free if x is not row and _extent(x) >= threads > 1), None)
+    if task is not None:
+        rest = [x for x in rest if x is not task]
+    elif threads > 1 and _extent(row) >= 2 * _LINE:
+        size = _RUN if row.dom.extent.variables else _LINE * ceil_div(_extent(row), _LINE * threads)
+        task, lanes = stage.split(row, size)
+    stage.reorder(*([] if task is None else [task]), *rest, lanes)
+    stage.vectorize(lanes)
+    if task is not None:
+        stage.parallel(task)
 
 
 def _can_be_atomic(race: Race, target: Target) -> bool:

@@ -176,6 +176,7 @@ class PlannedStage:
     unroll = _recorded(Stage.unroll)
     vectorize = _recorded(Stage.vectorize)
     parallel = _recorded(Stage.parallel)
+    prefetch = _recorded(Stage.prefetch)
     tensorize = _recorded(Stage.tensorize)
     compute_inline = _recorded(Stage.compute_inline)
     set_scope = _recorded(Stage.set_scope)

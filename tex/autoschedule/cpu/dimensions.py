@@ -20,6 +20,11 @@ class Dimension(NamedTuple):
     def moves(self, access: TensorAccess) -> bool:
         return any(map(access.depends_on, self.axes))
 
+    def sets_limits_of(self, anchor: Stored) -> bool:
+        """Whether the terms of a reduction start or end elsewhere as it goes on, so that no tile can cross it."""
+        limits = (limit for k in anchor.op.reduce_axis for limit in k.dom)
+        return any(axis.var in limit.variables for limit in limits for axis in self.axes)
+
     def is_plain_in(self, access: TensorAccess) -> bool:
         return all(access.dimension_of(axis) is not None for axis in self.axes)
 

@@ -13,18 +13,21 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, estimate, work
+from tex.arith.poly import Poly
+from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import NO_BOX, OuterLoop, parallelize
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
-from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, unrolls_terms
+from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
 
 _TERMS_AT_ONCE = 4
 _ROWS_TO_PACK_AGAIN = 160
+_HANDS, _DEALT_ROWS = 8, 16  # shares of ragged rows for each thread, and the neighbours that go to one at a time
+_BYTES_AHEAD, _MOST_AHEAD = 8 << 10, 32  # of gathered rows that are on their way, and how many rows at most
 _SHORT_TERM = 16  # instructions; a longer term counts as several updates
 _MOST_UNROLLED, _MOST_TO_TRY = 80, 128  # updates of a vector of sums
 
@@ -36,6 +39,7 @@ def schedule_reduction(
     readers = {x.tensor: direct_readers(plan, anchor, x.tensor) for x in anchor.accesses}
     counts = Counter(x.tensor for x in anchor.accesses)
     packable = [x for x in anchor.accesses if readers[x.tensor] and counts[x.tensor] == 1]
+    packable = [x for x in packable if anchor.is_regular and not is_gathered(x)]
     tile = choose_tile(plan, anchor, Pricing(anchor, out, packable, plan.constants, machine, is_root).cheapest_first())
     builder = _Builder(plan, anchor, out, tile, machine)
     if tile.along is None:
@@ -102,6 +106,29 @@ class _Builder:
             outer[dim.places] = OuterLoop(axis, ceil_div(dim.extent, size), covers)
         return outer, inner
 
+    def _shared_out(self, loops: list[OuterLoop], most: int | None = None) -> list[OuterLoop]:
+        """Run outer loops in parallel. Rows of uneven length are dealt out like cards, as long ones keep together."""
+        out, threads = self.out.tensor, self.machine.threads
+        hands, first = _HANDS * threads, next((dim for dim in self.dims if dim.extent > 1), None)
+        if threads == 1 or first is None or not first.sets_limits_of(self.anchor) or first.extent < 2 * hands:
+            return parallelize(self.plan, out, loops, threads, most)
+        place = self.dims.index(first)
+        rows, size = loops[place], min(_DEALT_ROWS, first.extent // (2 * hands))
+        if not (size := self._choose("dealt_rows", size, [0, 1, 4, 64])):
+            return parallelize(self.plan, out, loops, threads, most)
+        cards, row = self.plan[out].split(rows.axis, size)
+        turn, hand = self.plan[out].split(cards, hands)
+        self.plan[out].reorder(hand, turn)
+        self.plan[out].parallel(hand)
+        turns = OuterLoop(turn, ceil_div(rows.extent, size * hands), NO_BOX if len(first.axes) > 1 else {})
+        return [
+            *loops[:place],
+            OuterLoop(hand, hands),
+            turns,
+            rows._replace(axis=row, extent=size),
+            *loops[place + 1 :],
+        ]
+
     def along_the_output(self) -> tuple[list[OuterLoop], Tensor]:
         """Run the vectors along a dimension. Return the outer loops, in the last of which to pack, and the sums."""
         plan, tile, out = self.plan, self.tile, self.out.tensor
@@ -109,7 +136,7 @@ class _Builder:
         sums, *epilogues = self._tile_stages()
         outer, inner = self._tiled()
         shared = [x for x in self.anchor.accesses if tile.along.moves(x) and not (tile.across and tile.across.moves(x))]
-        operands = tile.packed or shared
+        operands = tile.packed or (shared if self.anchor.is_regular else ())
         is_early = {dim.places: not operands or any(map(dim.moves, operands)) for dim in self.dims}
         is_early[self.dims[0].places] |= self._by_batch
         early, late = ([x for span, x in outer.items() if is_early[span] == side] for side in (True, False))
@@ -117,7 +144,7 @@ class _Builder:
             early, late = self._in_blocks(early, late, outer[tile.along.places])
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
         shareable = 1 if self._by_batch else len(early) if tile.packed else None
-        loops = parallelize(plan, out, early + late, self.machine.threads, shareable)
+        loops = self._shared_out(early + late, shareable)
         if tile.stores_vectors or tile.stores_squares:
             plan[out].vectorize(inner[-1])
             if tile.stores_squares and tile.vectors > 1:
@@ -146,7 +173,7 @@ class _Builder:
             unrolled = [terms]
         else:
             unrolled = self._short_axes(reduce_axes)
-            is_long = not unrolled and reduce_axes and estimate(reduce_axes[-1]) >= 16
+            is_long = not unrolled and reduce_axes and estimate(reduce_axes[-1]) >= 16 and self.anchor.is_regular
             if is_long and (count := self._choose("terms", 1, [2, 4, 8])) > 1:
                 reduce_axes[-1:] = plan[sums].split(reduce_axes[-1], count)
                 unrolled = reduce_axes[-1:]
@@ -154,6 +181,18 @@ class _Builder:
         for axis in (*rows, *unrolled):
             plan[sums].unroll(axis)
         plan[sums].vectorize(axes[-1])
+        if rolled := [k for k in reduce_axes if k not in set(unrolled)]:
+            self._prefetch_rows(sums, rolled[-1])
+
+    def _prefetch_rows(self, sums: Tensor, loop: IterVar) -> None:
+        """Ask early for the rows that data picks from a table which outgrows the cache."""
+        k = self.anchor.op.reduce_axis[-1]
+        for access in (x for x in self.anchor.accesses if x.stride(k) == FAR and is_gathered(x)):
+            table = access.tensor
+            size = math.prod(Poly.of(x).value or FAR for x in table.shape) * table.dtype.itemsize
+            pick = min(_MOST_AHEAD, _BYTES_AHEAD // (self.width * table.dtype.itemsize))
+            if size > self.machine.cache_bytes and (distance := self._choose("prefetch", pick, [0, 4, 8, 16, 32, 64])):
+                self.plan[sums].prefetch(table, loop, distance)
 
     def _short_axes(self, reduce_axes: list[IterVar]) -> list[IterVar]:
         """Choose the reduce axes to unroll, from the innermost out."""
@@ -219,7 +258,7 @@ class _Builder:
         """Give each lane its own share of the terms. The vectors are then added, and last the lanes of that one."""
         plan, tile, anchor, out = self.plan, self.tile, self.anchor.tensor, self.out.tensor
         parts: list[Tensor] = []
-        if tile.vectors and math.prod(dim.extent for dim in self.dims) < self.machine.threads:
+        if tile.vectors and self.anchor.is_regular and math.prod(x.extent for x in self.dims) < self.machine.threads:
             return self._in_shares()
         if tile.vectors:
             _, lanes = plan[anchor].split(self.anchor.op.reduce_axis[-1], self.width)
@@ -230,7 +269,7 @@ class _Builder:
         outer, inner = self._tiled()
         if inner:
             plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
-        loops = parallelize(plan, out, list(outer.values()), self.machine.threads)
+        loops = self._shared_out(list(outer.values()))
         if loops:
             for stage in parts if out is anchor else [*parts, anchor]:
                 plan[stage].compute_at(out, loops[-1].axis)

@@ -92,6 +92,11 @@ def unrolls_terms(sums: int, machine: Machine) -> bool:
     return sums < machine.registers // 2
 
 
+def is_gathered(access: TensorAccess) -> bool:
+    """Whether data says where it reads."""
+    return any(atom.reads for atom in access.offset.atoms)
+
+
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
     """How many tiles there are of each size."""
     whole, rest = divmod(extent, size)
@@ -114,30 +119,38 @@ class Pricing:
         self.anchor, self.packable, self.machine, self.is_root = anchor, packable, machine, is_root
         self.lanes = machine.vector_bits // max(anchor.bits, out.bits)
         self.depth = anchor.num_terms
+        self.is_ragged = not anchor.is_regular or any(is_gathered(x) for x in anchor.accesses)
         self.operations = max(1, work(anchor.expressions))
         self.finishing = 1.5 + (work(out.expressions) if out is not anchor else 0) / 2  # of each vector of results
 
     def cheapest_first(self) -> list[RegisterTile]:
         anchor, single = self.anchor, dimensions([self.anchor], joined=False)
         tiles = [RegisterTile(anchor.steps * max(LATENCY, work(anchor.expressions)), single)]
-        if anchor.is_regular:
-            # Inside another stage's loops, a part of a fused axis would be no box.
-            tiles += self._along_the_output(dimensions([anchor, self.out], joined=self.is_root))
-            for tile in self._along_the_output(dimensions([anchor, self.out], joined=self.is_root, unevenly=True)):
-                if tile.packed and tile.across and not tile.across.is_even:
-                    tiles.append(tile._replace(cycles=tile.cycles * 1.02))
-            if anchor.may_reassociate and anchor.op.reduce_axis:
-                for across in (None, *(dim for dim in single if dim.extent > 1)):
-                    tiles += self._in_registers(RegisterTile(0, single, across=across), anchor.op.reduce_axis[-1])
+        # Inside another stage's loops, a part of a fused axis would be no box.
+        tiles += self._along_the_output(dimensions([anchor, self.out], joined=self.is_root))
+        for tile in self._along_the_output(dimensions([anchor, self.out], joined=self.is_root, unevenly=True)):
+            if tile.packed and tile.across and not tile.across.is_even:
+                tiles.append(tile._replace(cycles=tile.cycles * 1.02))
+        if anchor.may_reassociate and anchor.op.reduce_axis and self._can_deal(last := anchor.op.reduce_axis[-1]):
+            for across in (None, *self._tileable(single)):
+                tiles += self._in_registers(RegisterTile(0, single, across=across), last)
         return sorted(tiles, key=lambda tile: tile.cycles)
 
+    def _can_deal(self, k: IterVar) -> bool:
+        """Whether the terms along an axis can be dealt out to lanes."""
+        own = {axis.var for axis in self.anchor.op.root_axes}
+        return not k.dom.extent.reads and own.isdisjoint(k.dom.extent.variables)
+
+    def _tileable(self, dims: list[Dimension]) -> list[Dimension]:
+        return [dim for dim in dims if dim.extent > 1 and not dim.sets_limits_of(self.anchor)]
+
     def _along_the_output(self, dims: list[Dimension]) -> Iterator[RegisterTile]:
-        wide = [dim for dim in dims if dim.extent > 1]
+        wide = self._tileable(dims)
         for along in (dim for dim in wide if dim.is_even):
             for across in (None, *(dim for dim in wide if dim is not along)):
                 tile = RegisterTile(0, dims, along, 0, across)
                 yield from self._in_registers(tile, along.axes[-1])
-                if across is None or across.extent <= _MOST_ROWS:
+                if (across is None or across.extent <= _MOST_ROWS) and not self.is_ragged:
                     yield from self._strip(tile, along)
                 packed = tuple(x for x in self.packable if across and along.is_plain_in(x) and not across.moves(x))
                 if packed:
@@ -211,6 +224,8 @@ class Pricing:
             return 1
         if stride > 1:
             return 4 * stride if stride <= 4 else 3 * self.lanes
+        if is_gathered(access) or not self.anchor.is_regular:  # no other tile would find its lines in the cache
+            return 1.2 if stride else 1
         steps = {k: abs(access.byte_stride(k)) for k in self.anchor.long_reduce_axes}
         far = [k for k in steps if steps[k] > 2 * _LINE_BYTES]
         if math.prod(self.anchor.extents[k] for k in far) <= _MOST_LINES:

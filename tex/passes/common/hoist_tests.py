@@ -20,12 +20,24 @@ from tex.arith.facts import Facts, slack
 from tex.arith.simplify import nonnegative, simplify
 from tex.passes.common.context import map_in_context, variables_defined
 from tex.passes.common.unroll import unrolled_size
-from tex.tir.expr import FALSE, ONE, TRUE, Add, BufferLoad, Expr, Or, Select, const, negate
+from tex.tir.expr import FALSE, ONE, TRUE, Add, BufferLoad, Expr, IntImm, Or, Select, const, negate
 from tex.tir.faults import has_faults, passing, silenced, tests_in, unlikely
-from tex.tir.node import Node, rewrite
-from tex.tir.queries.conditions import conjoin, conjuncts, is_inside
+from tex.tir.node import Node, rewrite_originals
+from tex.tir.queries.conditions import conjoin, conjuncts, evaluated_children, is_inside
 from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written
-from tex.tir.stmt import Barrier, For, ForKind, IfThenElse, SeqStmt, Stmt, rewrite_statements, seq, statements
+from tex.tir.stmt import (
+    Allocate,
+    Barrier,
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    SeqStmt,
+    Stmt,
+    rewrite_statements,
+    seq,
+    statements,
+)
 
 _MOST_STORES = 256  # that are worth writing out twice
 
@@ -56,6 +68,11 @@ def _early_tests(stmt: Stmt, facts: Facts) -> dict[Node, Expr]:
     inner = variables_defined(stmt)
     changing = buffers_written(stmt) | buffers_allocated(stmt)
 
+    sure = set(_surely_read(stmt))
+
+    def guarded(old: Node, new: Node) -> Node:
+        return new if old in sure else _guarded(new)
+
     def at_worst(comparison: Expr, known: Facts) -> Expr:
         if (room := slack(silenced(comparison))) is None:
             return FALSE
@@ -67,7 +84,7 @@ def _early_tests(stmt: Stmt, facts: Facts) -> dict[Node, Expr]:
         worst = lowest(room, running.keys(), known)
         if worst.mentions(inner) or any(buffer in changing for buffer in buffers_read(worst.expr())):
             return FALSE
-        return simplify(rewrite(nonnegative(worst, facts), _guarded, lambda x: not x.reads), facts)
+        return simplify(rewrite_originals(nonnegative(worst, facts), guarded, lambda x: not x.reads), facts)
 
     early: dict[Node, Expr] = {}
     for test, known in _tests_with_facts(stmt, facts):
@@ -91,6 +108,18 @@ def _tests_with_facts(stmt: Stmt, facts: Facts) -> Iterator[tuple[Or, Facts]]:
     inside = facts.within(stmt.loop_var, stmt.min, stmt.extent) if isinstance(stmt, For) else facts
     for body in stmt.bodies:
         yield from _tests_with_facts(body, inside)
+
+
+def _surely_read(stmt: Stmt) -> Iterator[Node]:
+    """Yield what is evaluated whenever a statement runs. This errs towards too little."""
+    runs_its_body = isinstance(stmt, For) and isinstance(stmt.extent, IntImm) and stmt.extent.value > 0
+    if runs_its_body or isinstance(stmt, SeqStmt | Allocate):
+        yield from (x for body in stmt.bodies for x in _surely_read(body))
+    elif isinstance(stmt, BufferStore | IfThenElse):
+        parts = {x: None for x in stmt.children if isinstance(x, Expr)}
+        while parts:
+            yield from parts
+            parts = {x: None for y in parts for x, when in evaluated_children(y) if when is TRUE and x.reads}
 
 
 def _guarded(node: Node) -> Node:

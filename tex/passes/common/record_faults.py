@@ -38,6 +38,10 @@ def record_faults(stmt: Stmt) -> Stmt:
 
 def _recorded(stmt: Stmt, in_vector: bool) -> Stmt:
     is_vector = isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED
+    if isinstance(stmt, For) and is_vector and isinstance(store := stmt.body, BufferStore):
+        faults = when_reached(x for x in store.children if isinstance(x, Expr))
+        if not any(stmt.loop_var in x.variables for pair in faults.items() for x in pair):  # all lanes fare alike
+            return seq([*(guard(unlikely(x), _record(fault)) for fault, x in faults.items()), silenced(stmt)])
     stmt = map_bodies(stmt, lambda part: _recorded(part, in_vector or is_vector))
     if not (faults := when_reached(x for x in stmt.children if isinstance(x, Expr))):
         return stmt

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from tex.arith.poly import integer
 from tex.dtype import HALVES, INT32
-from tex.passes.common.context import change_loop_kind
+from tex.passes.common.context import change_loop_kind, variables_defined
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, Add, BufferLoad, Compare, Expr, Fault, FloorDiv, FloorMod, Index, IntImm, Mul, Read, Var
 from tex.tir.node import Node, substitute, walk
@@ -82,9 +82,10 @@ def _widest_element(vector_loop: For) -> int:
     """Find the bits of the widest type that the loop computes in. Masks, and arithmetic on float16, take 32."""
 
     def is_addressing(node: Node) -> bool:
-        return isinstance(node, Read | Index | Fault) or is_index_comparison(node)
+        is_uniform = isinstance(node, Expr) and varying.isdisjoint(node.variables)
+        return is_uniform or isinstance(node, Read | Index | Fault) or is_index_comparison(node)
 
-    bits = 8
+    bits, varying = 8, {vector_loop.loop_var, *variables_defined(vector_loop)}
     for store in (stmt for stmt in statements(vector_loop) if isinstance(stmt, BufferStore | LetStmt)):
         inner = [node for node in walk(store.value, is_addressing) if isinstance(node, Expr)]
         for x in (store.value, *(child for node in inner for child in node.children)):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tex.arith.facts import Facts
 from tex.arith.isl.failures import Points, never_fails
-from tex.arith.poly import integer
+from tex.arith.poly import Poly, integer
 from tex.dtype import INT32, INT64
 from tex.schedule.analysis.accesses import Access, are_equal, find_accesses, fork, precedes
 from tex.schedule.relations import ceil_div
@@ -21,10 +21,11 @@ from tex.tir.stmt import NOTHING, Evaluate, For, ForKind, IfThenElse, SeqStmt, S
 
 _MOST_WRITES = 64  # that one question may combine
 _THREADS = 128  # in a block that fills
+_WORTH_SHARING = 1 << 16  # elements, for the CPU's threads
 
 
-def expand_fills(kernel: Stmt, outputs: Collection[Buffer], on_device: bool, facts: Facts) -> Stmt:
-    """Write out the fills that are needed. On a device, one that no loop encloses gets threads of its own."""
+def expand_fills(kernel: Stmt, outputs: Collection[Buffer], on_device: bool, is_parallel: bool, facts: Facts) -> Stmt:
+    """Write out the fills that are needed. Where the kernel has threads, so does a fill that no loop encloses."""
     at_the_end = [Evaluate(BufferLoad(x, tuple(Var("any", INT64) for _ in x.shape))) for x in outputs]
     accesses = find_accesses(SeqStmt((kernel, *at_the_end)))
 
@@ -38,9 +39,11 @@ def expand_fills(kernel: Stmt, outputs: Collection[Buffer], on_device: bool, fac
             return map_bodies(stmt, lambda part: expanded(part, is_alone and not isinstance(stmt, For)))
         if not is_needed(stmt):
             return NOTHING
-        return _by_threads(stmt) if is_alone and stmt.store.buffer.scope == "global" else stmt.as_loops()
+        if not is_alone or stmt.store.buffer.scope != "global":
+            return stmt.as_loops()
+        return _by_threads(stmt) if on_device else _in_parallel(stmt)
 
-    return expanded(kernel, on_device)
+    return expanded(kernel, on_device or is_parallel)
 
 
 def sure_writes(accesses: Sequence[Access]) -> list[Access]:
@@ -75,6 +78,11 @@ def is_written_first(read: Access, writes: Sequence[Access], depth: int, facts: 
                 break
     points = Points([*read.variables, *element], domain)
     return len(covers) <= _MOST_WRITES and never_fails(points, Points(variables, [disjoin(covers)]), facts)
+
+
+def _in_parallel(fill: Fill) -> Stmt:
+    loops, size = fill.as_loops(), Poly.of(fill.store.buffer.size).value
+    return loops.replace(kind=ForKind.PARALLEL) if size is None or size > _WORTH_SHARING else loops
 
 
 def _by_threads(fill: Fill) -> Stmt:

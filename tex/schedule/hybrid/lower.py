@@ -54,7 +54,7 @@ class LoweredKernel:
         is_enclosed = any(stage.band_of(leaf) is None for leaf in stage.bindings)
         runs_at_once = is_bound or ForKind.PARALLEL in stage.marks.values()
         body = with_wide_totals(body, op.output_buffers, runs_at_once, is_bound)
-        body = expand_fills(body, op.output_buffers, is_bound and not is_enclosed, facts)
+        body = expand_fills(body, op.output_buffers, is_bound and not is_enclosed, runs_at_once and not is_bound, facts)
         self._loops = ScheduledLoops(stage, body, facts)
         if in_doubt := self._check_order(facts):
             self._loops = ScheduledLoops(stage, body, facts, as_written=in_doubt)

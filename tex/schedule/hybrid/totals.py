@@ -22,7 +22,7 @@ from tex.te.hybrid.nodes import fill
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr
-from tex.tir.node import N, Node, rewrite_originals
+from tex.tir.node import N, Node, find, rewrite_originals
 from tex.tir.queries.memory import buffers_read
 from tex.tir.stmt import Allocate, BufferStore, For, Stmt, allocate, is_expr, seq
 
@@ -134,12 +134,20 @@ def _is_long_chain(access: Access) -> bool:
 
 def _is_crowded(scatter: Access) -> bool:
     """Tell whether an element may get a very long sum, and a wider copy is small beside the work."""
-
-    def count(loops: Sequence[For]) -> int:
-        return math.prod(Poly.of(x.extent).value or _MANY for x in loops)
-
     size = Poly.of(scatter.buffer.size).value or math.inf
-    return count(_repeating_loops(scatter)) > LONGEST_CHAIN and count(scatter.loops) >= 8 * size
+    most = math.prod(Poly.of(x.extent).value or _MANY for x in _repeating_loops(scatter))
+    return most > LONGEST_CHAIN and _likely_steps(scatter) >= 8 * size
+
+
+def _likely_steps(scatter: Access) -> int:
+    """Guess how often an update runs. Ragged rows, taken together, pass once over the indices that they read."""
+    counts = {x.loop_var: Poly.of(x.extent).value or _MANY for x in scatter.loops}
+    for loop in (x for x in scatter.loops if x.min.reads):
+        lists = (x for index in scatter.indices for x in find(index, BufferLoad) if loop.loop_var in x.variables)
+        if (keys := next(lists, None)) is not None:
+            counts |= dict.fromkeys(loop.min.variables & counts.keys(), 1)
+            counts[loop.loop_var] = Poly.of(keys.buffer.shape[-1]).value or _MANY
+    return math.prod(counts.values())
 
 
 def _repeating_loops(access: Access) -> list[For]:

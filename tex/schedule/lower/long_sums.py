@@ -23,8 +23,9 @@ from tex.tir import expr as e
 from tex.tir.api.reduction import adding_parts
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import BufferLoad, Expr, Reduce, Var
+from tex.tir.faults import unlikely
 from tex.tir.indices import with_values
-from tex.tir.stmt import For, Stmt, loop, seq, store_all
+from tex.tir.stmt import For, Stmt, guard, loop, seq, store_all
 
 LONGEST_BLOCK = 1536  # terms
 LONGEST_CHAIN = 1 << 16  # that a user's own schedule keeps as it is
@@ -84,6 +85,8 @@ def in_blocks(whole: For, size: int, after_each: Stmt) -> Stmt:
     var, block = whole.loop_var, Var(f"{whole.loop_var.name}.block", INT32)
     start: Expr = e.Mul(block, integer(size))
     extent = e.Min(integer(size), e.Sub(whole.extent, start))
+    if not isinstance(whole.extent, e.IntImm):  # there is often just one block
+        after_each = guard(unlikely(e.LT(e.Add(start, integer(size)), whole.extent)), after_each)
     start = start if whole.min is e.ZERO else e.Add(whole.min, start)
     inner = whole.replace(min=e.ZERO, extent=extent, body=with_values(whole.body, {var: e.Add(start, var)}))
     return loop(block, e.FloorDiv(e.Add(whole.extent, integer(size - 1)), integer(size)), seq([inner, after_each]))

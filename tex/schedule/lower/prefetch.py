@@ -11,20 +11,25 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
 from tex.schedule.relations import ceil_div
-from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, Add, BufferLoad, Expr, Mul, Var
+from tex.tir.buffer import Buffer, row_major
+from tex.tir.expr import ONE, Add, BufferLoad, Expr, FloorDiv, FloorMod, Mul, Select, Var, const
+from tex.tir.faults import passing, tests_in
 from tex.tir.indices import with_values
-from tex.tir.node import find
-from tex.tir.queries.memory import free_names
+from tex.tir.node import Node, find, rewrite
+from tex.tir.queries.conditions import is_inside
+from tex.tir.queries.memory import buffers_read, free_names
 from tex.tir.stmt import NOTHING, For, Prefetch, Stmt, loop
 
 _LINE_BYTES = 64
 
 
 def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
-    """Fetch what `body`, that of the loop over `var`, will read later. Indices that come from data are left out."""
+    """Fetch what `body`, that of the loop over `var`, will read later."""
     known, facts = free_names(body), Facts()
+    body = passing(body, set(tests_in(body)))
     boxes = [box for box in _boxes(buffer, body, facts) if all(_is_known(end, known) for span in box for end in span)]
+    if len({tuple(end.expr() for span in box for end in span) for box in boxes}) > 1:  # gathered rows may be far apart
+        boxes = [box for box in boxes if not any(end.expr().reads for span in box for end in span)]
     if not boxes or buffer not in known:
         return NOTHING
     loops, indices = [], []
@@ -32,8 +37,11 @@ def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
         low = reduce(lambda a, b: minimum(a, b, facts), (low for low, _ in spans))
         high = reduce(lambda a, b: maximum(a, b, facts), (high for _, high in spans))
         step = integer(_LINE_BYTES // buffer.dtype.itemsize) if dimension == len(buffer.shape) - 1 else ONE
-        loops.append((Var(f"{buffer.name}.ahead", INT32), ceil_div((high - low + 1).expr(), step)))
-        indices.append(Add(with_values(low.expr(), {var: Add(var, distance)}), Mul(loops[-1][0], step)))
+        if (width := (high - low + 1).expr()).reads or is_unbounded(width):
+            return NOTHING
+        loops.append((Var(f"{buffer.name}.ahead", INT32), ceil_div(width, step)))
+        ahead = rewrite(with_values(low.expr(), {var: Add(var, distance)}), _read_on, lambda x: not x.reads)
+        indices.append(Add(ahead, Mul(loops[-1][0], step)))
     stmt: Stmt = Prefetch(BufferLoad(buffer, tuple(indices)))
     for line, count in reversed(loops):
         stmt = loop(line, count, stmt)
@@ -41,7 +49,19 @@ def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
 
 
 def _is_known(end: Poly, known: dict[Buffer | Var, None]) -> bool:
-    return not is_unbounded(end.expr()) and all(var in known for var in end.expr().variables)
+    x = end.expr()
+    return (x.reads or not is_unbounded(x)) and all(name in known for name in (*x.variables, *buffers_read(x)))
+
+
+def _read_on(node: Node) -> Node:
+    """Make an index that is data safe to read early. Past the end of its row, it is taken from the next."""
+    if not isinstance(node, BufferLoad) or not node.indices:
+        return node
+    shape, flat = node.buffer.shape, row_major(node.indices, node.buffer.shape)
+    inner = [reduce(Mul, shape[n + 1 :], ONE.as_expr()) for n in range(len(shape))]
+    indices = [FloorMod(FloorDiv(flat, size), extent) for size, extent in zip(inner, shape, strict=True)]
+    indices[0] = FloorDiv(flat, inner[0])
+    return Select(is_inside([flat], [node.buffer.size]), node.replace(indices=tuple(indices)), const(0, node.dtype))
 
 
 def _boxes(buffer: Buffer, stmt: Stmt, facts: Facts) -> Iterator[list[tuple[Poly, Poly]]]:
@@ -50,6 +70,7 @@ def _boxes(buffer: Buffer, stmt: Stmt, facts: Facts) -> Iterator[list[tuple[Poly
         if isinstance(child, Stmt):
             yield from _boxes(buffer, child, inside)
             continue
-        for load in (x for x in find(child, BufferLoad) if x.buffer is buffer and not any(i.reads for i in x.indices)):
+        for load in (x for x in find(child, BufferLoad) if x.buffer is buffer):
             indices, running = [normalize(index, facts) for index in load.indices], facts.loops.keys()
-            yield [(lowest(index, running, facts), highest(index, running, facts)) for index in indices]
+            if not any(atom.reads and atom.variables & running for index in indices for atom in index.atoms):
+                yield [(lowest(index, running, facts), highest(index, running, facts)) for index in indices]

@@ -23,6 +23,7 @@ from tex.te.autodiff.reducers import through_reduction
 from tex.te.autodiff.rules import CustomGradient, GradientStep, step_of
 from tex.te.autodiff.scans import through_scan
 from tex.te.autodiff.scatters import ScatterAdd, scattered, updates_of
+from tex.te.autodiff.segments import Segments
 from tex.te.autodiff.stabilisers import stabilisers
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import as_contraction
@@ -148,6 +149,7 @@ class _Backward:
         self._elements: dict[Tensor, dict[Var, Expr]] = {}
         self._terms: dict[Tensor, list[Expr]] = defaultdict(list)  # of each gradient, at its element
         self._totals: dict[Tensor, Tensor] = {}
+        self._segments = Segments()
         self._owners: dict[Tensor, Tensor] = {}  # of each sum, the tensor whose gradient it is a term of
         for output, head in heads.items():
             self._add(output, head)
@@ -265,12 +267,13 @@ class _Backward:
             is_kept = read_tensor(read) in self._inputs or self._served[read_tensor(read).op]
             source = read if is_kept else _without_padding(read)
             x = read_tensor(source)
-            if (found := preimage(domains, (*self.leading, *source.indices), self._element(x))) is not None:
-                self._terms[x].append(term := gathered(own, found, self._element(x), f"{x.name}.grad"))
+            indices, element, name = (*self.leading, *source.indices), self._element(x), f"{x.name}.grad"
+            if (found := preimage(domains, indices, element)) is not None:
+                self._terms[x].append(term := gathered(own, found, element, name))
                 self._owners |= {read_tensor(term): x} if found.free and isinstance(term, ProducerLoad) else {}
-            elif (
-                test := picked(own, domains, (*self.leading, *source.indices), self._element(x), f"{x.name}.grad")
-            ) is not None:
+            elif (along := self._segments.gathered(own, domains, indices, element, name)) is not None:
+                self._terms[x].append(along)
+            elif (test := picked(own, domains, indices, element, name)) is not None:
                 self._terms[x].append(test)
             else:
                 updates[read_tensor(read)].append(((*self.leading, *read.indices), own))

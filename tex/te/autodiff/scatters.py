@@ -32,30 +32,27 @@ def scattered(
 
     An update has the indices of an element, and what to add to it.
     """
-    result, axes = Buffer(name, updates[0][1].value.dtype, tuple(shape)), dict[Var, IterVar]()
-    values: dict[Var, Expr] = {}
-    for var, dom in _in_order(domains, [indices for indices, _ in updates]).items():
-        axis = new_axis(var.name, Range(*(with_values(limit, values) for limit in dom)), AxisKind.SPATIAL)
-        axes[axis.var], values[var] = axis, axis.var
+    result = Buffer(name, updates[0][1].value.dtype, tuple(shape))
     stores = (
         guard(flow.guard, BufferStore(result, BufferLoad(result, tuple(indices)) + flow.value, tuple(indices)))
         for indices, flow in updates
     )
-    body: Stmt = with_values(seq(stores), values)
+    return kernel_over(domains, seq(stores), [result], name)[0]
+
+
+def kernel_over(domains: Mapping[Var, Range], body: Stmt, results: list[Buffer], name: str) -> Sequence[Tensor]:
+    """Declare tensors of zeros, on which `body` then runs at each point of the `domains`."""
+    axes, values = dict[Var, IterVar](), dict[Var, Expr]()
+    for var, dom in domains.items():
+        axis = new_axis(var.name, Range(*(with_values(limit, values) for limit in dom)), AxisKind.SPATIAL)
+        axes[axis.var], values[var] = axis, axis.var
+    body = with_values(body, values)
     for var, axis in reversed(axes.items()):
         body = For(var, *axis.dom, ForKind.SERIAL, body)
-    kernel = Located(user_line(), seq([fill(result), body]))
+    kernel = Located(user_line(), seq([*map(fill, results), body]))
     inputs = {x: Buffer(x.name, x.dtype, tuple(x.shape)) for x in map(read_tensor, reads_in(kernel))}
     buffers = {buffer: tensor for tensor, buffer in inputs.items()}
-    return HybridOp(name, buffers, [result], on_buffers(kernel, inputs, name), axes, ()).output(0)
-
-
-def _in_order(domains: Mapping[Var, Range], places: Sequence[Sequence[Expr]]) -> dict[Var, Range]:
-    """Put first the loops that threads can share: a reorder of loops whose limits are data is too hard to prove."""
-    if not any(limit.reads for dom in domains.values() for limit in dom):
-        return dict(domains)
-    plain = (var for var, dom in domains.items() if all(limit.variables.isdisjoint(domains) for limit in dom))
-    return {var: domains[var] for var in plain if all(any(x is var for x in each) for each in places)} | dict(domains)
+    return HybridOp(name, buffers, results, on_buffers(kernel, inputs, name), axes, ()).outputs
 
 
 class ScatterAdd(NamedTuple):
