@@ -121,7 +121,9 @@ class Stored:
     @property
     def bits(self) -> int:
         """The width of the widest element that it computes with. Integers of 64 bits are taken for indices."""
-        dtypes = [x.tensor.dtype for x in self.accesses if not (x.tensor.dtype.is_integer and x.tensor.dtype.bits == 64)]
+        dtypes = [
+            x.tensor.dtype for x in self.accesses if not (x.tensor.dtype.is_integer and x.tensor.dtype.bits == 64)
+        ]
         dtypes += [x.dtype for x in self.op.outputs]
         return max(32 if dtype in HALVES else dtype.bits for dtype in dtypes)
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.plan import Plan, PlannedStage
 from tex.autoschedule.gpu.blocks import THREADS
+from tex.autoschedule.gpu.elementwise import schedule_one_by_one
 from tex.autoschedule.gpu.strides import (
     LINE,
     SECTOR,
@@ -31,7 +32,7 @@ from tex.base.chips import WARP, Chip
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import ONE
+from tex.tir.expr import ONE, IntImm
 
 IN_FLIGHT = 4  # reads of one operand that a thread starts before it uses any
 TEAMS = 8, WARP, 64, 128, THREADS  # their sizes that a tuner tries
@@ -148,6 +149,39 @@ def schedule_along_terms(plan: Plan, chip: Chip, anchor: Stored, out: Stored) ->
     share_terms(plan, anchor, team)
     stage = plan[out.tensor]
     row = bind_rows(stage, stage.fuse(*stage.op.axis), team)
+    if anchor is not out:
+        plan[anchor.tensor].compute_at(out.tensor, row)
+
+
+def ragged_axis(stage: Stored) -> IterVar | None:
+    """Find the reduce axis whose length is data, if any threads may take its terms."""
+    is_plain = stage.takes_any_order and stage.is_whole and stage.tensor.dtype.lanes == 1 and not is_fallback(stage.op)
+    ragged = [k for k in stage.op.reduce_axis if k.dom.extent.reads]
+    return ragged[0] if is_plain and len(ragged) == 1 and not stage.calls_out else None
+
+
+def schedule_ragged(plan: Plan, chip: Chip, anchor: Stored, out: Stored, k: IterVar) -> None:
+    """Give each row of uneven length a team. Where rows have columns, neighbouring threads take neighbouring ones."""
+    limits = k.dom.min.variables | k.dom.extent.variables
+    rows, columns = ([x for x in anchor.op.axis if (x.var in limits) == side] for side in (True, False))
+    lists = (x.tensor.shape[n] for x in anchor.accesses for n, index in enumerate(x.indices) if index.slope(k.var))
+    entries = next((x.value for x in lists if isinstance(x, IntImm)), None)
+    length = anchor.extents[k] if entries is None else ceil_div(entries, count(anchor, rows))  # on average
+    results, width = count(anchor, anchor.op.axis), widest_element(anchor)
+    last = next((x for x in reversed(anchor.op.axis) if anchor.extents[x] > 1), None)
+    if last in set(columns) and anchor.extents[last] * width >= SECTOR:
+        across = min(power_of_two(anchor.extents[last]), WARP)
+        most = THREADS if results * THREADS // across >= chip.threads else chip.block_threads
+        pick = min(power_of_two(length / IN_FLIGHT), most // across)
+        team = Team(plan.choose(out.tensor, "threads_down", pick, [1, 2, 4, 8]), 1, "threadIdx.y")
+    else:
+        across, team = 1, Team(plan.choose(out.tensor, "threads", team_size(chip, results, length, width), TEAMS), 1)
+    if team.threads == 1:
+        schedule_one_by_one(plan, chip, anchor, out)
+        return
+    _keep_in_flight(plan[anchor.tensor], team.deal(plan[anchor.tensor], k)[0], IN_FLIGHT)
+    stage = plan[out.tensor]
+    row = bind_rows(stage, stage.fuse(*stage.op.axis), team, across)
     if anchor is not out:
         plan[anchor.tensor].compute_at(out.tensor, row)
 

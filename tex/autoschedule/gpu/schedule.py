@@ -10,9 +10,11 @@ from tex.autoschedule.gpu.elementwise import schedule_elementwise, schedule_one_
 from tex.autoschedule.gpu.patches import follows, has_reuse, schedule_patches, split_among_threads
 from tex.autoschedule.gpu.reductions import (
     can_share_terms,
+    ragged_axis,
     runs_along_terms,
     schedule_across_results,
     schedule_along_terms,
+    schedule_ragged,
     split_over_blocks,
 )
 from tex.autoschedule.gpu.rows import find_rows, schedule_rows
@@ -90,5 +92,7 @@ def _schedule_the_rest(plan: Plan, chip: Chip, stages: list[Stored]) -> None:
             schedule_along_terms(plan, chip, anchor, out)
         elif can_share_terms(anchor) and anchor.is_whole:
             schedule_across_results(plan, chip, anchor, out)
+        elif (ragged := ragged_axis(anchor)) is not None:
+            schedule_ragged(plan, chip, anchor, out, ragged)
         else:
             schedule_one_by_one(plan, chip, anchor, out)

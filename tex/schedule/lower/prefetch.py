@@ -59,7 +59,7 @@ def _read_on(node: Node) -> Node:
         return node
     shape, flat = node.buffer.shape, row_major(node.indices, node.buffer.shape)
     inner = [reduce(Mul, shape[n + 1 :], ONE.as_expr()) for n in range(len(shape))]
-    indices = [FloorMod(FloorDiv(flat, size), extent) for size, extent in zip(inner, shape, strict=True)]
+    indices: list[Expr] = [FloorMod(FloorDiv(flat, size), extent) for size, extent in zip(inner, shape, strict=True)]
     indices[0] = FloorDiv(flat, inner[0])
     return Select(is_inside([flat], [node.buffer.size]), node.replace(indices=tuple(indices)), const(0, node.dtype))
 

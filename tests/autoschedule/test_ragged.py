@@ -1,0 +1,124 @@
+"""Reductions whose limits are data, and gathered rows, with their gradients."""
+
+import numpy as np
+import pytest
+
+import tex
+from tests.support.running import numbers, on_every_target, on_gpus
+from tex import te
+
+ROWS, WORDS = 70, 23
+thorough = pytest.mark.thorough
+
+
+def entries(Starts, i):
+    return te.reduce_axis((Starts[i], Starts[i + 1]), "e")
+
+
+def sparse_product(width, count, rows=ROWS, words=WORDS, index="int32", reducer=te.sum):
+    Values, Columns = te.placeholder((count,), name="Values"), te.placeholder((count,), index, "Columns")
+    Starts, X = te.placeholder((rows + 1,), index, "Starts"), te.placeholder((words, *width), name="X")
+
+    def element(i, *c):
+        e = entries(Starts, i)
+        return reducer(Values[e] * X(Columns[e], *c), axis=e)
+
+    return [Values, Columns, Starts, X], te.compute((rows, *width), element, "Y")
+
+
+def sparse_data(width, index="int32", falls=False, longest=40):
+    """Rows of which some are empty and one is long. Entries before the first and after the last belong to none."""
+    rng = np.random.default_rng(1)
+    lengths = rng.integers(0, 7, ROWS)
+    lengths[5] = longest
+    starts = np.cumsum([2, *lengths]).astype(index)
+    count = int(starts[-1]) + 3
+    if falls:
+        starts[[9, 30]] = starts[[3, 20]]
+    return numbers(count), rng.integers(0, WORDS, count).astype(index), starts, numbers(WORDS, *width)
+
+
+def dense(values, columns, starts):
+    matrix = np.zeros((ROWS, WORDS), "float32")
+    for i in range(ROWS):
+        np.add.at(matrix[i], columns[starts[i] : starts[i + 1]], values[starts[i] : starts[i + 1]])
+    return matrix
+
+
+@on_every_target
+@pytest.mark.parametrize(
+    ("width", "index"), [((), "int32"), ((37,), "int64"), pytest.param((3, 16), "int32", marks=thorough)]
+)
+def test_sparse_times_dense(target, width, index):
+    *sparse, x = data = sparse_data(width, index, longest=1100 if target == "c" else 70)
+    got = tex.jit(*sparse_product(width, len(sparse[0]), index=index), target=target)(*data)
+    np.testing.assert_array_equal(got, np.tensordot(dense(*sparse), x, 1))
+
+
+@on_every_target
+def test_the_gradients_of_a_sparse_product_hold_even_if_rows_overlap(target):
+    inputs, Y = sparse_product((37,), len(sparse_data(())[0]))
+    Head, head = te.placeholder(Y.shape, name="Head"), numbers(ROWS, 37)
+    gradients = tex.jit([*inputs, Head], te.gradient(Y, [inputs[0], inputs[3]], Head), target=target)
+    for falls in (False, True):
+        values, columns, starts, x = sparse_data((37,), falls=falls)
+        wanted = np.zeros_like(values)
+        for i in range(ROWS):
+            wanted[starts[i] : starts[i + 1]] += x[columns[starts[i] : starts[i + 1]]] @ head[i]
+        of_values, of_x = gradients(values, columns, starts, x, head)
+        np.testing.assert_array_equal(of_values, wanted)
+        np.testing.assert_array_equal(of_x, dense(values, columns, starts).T @ head)
+
+
+def test_the_gradient_along_segments_has_a_gradient():
+    values, _, starts, _ = sparse_data(())
+    X, Starts = te.placeholder(values.shape, name="X"), te.placeholder(starts.shape, "int32", "Starts")
+    Y = te.compute((ROWS,), lambda i: te.sum(X[e := entries(Starts, i)] * X[e], axis=e), "Y")
+    Head, Other = te.placeholder(Y.shape, name="Head"), te.placeholder(X.shape, name="Other")
+    (Second,) = te.gradient(te.gradient(Y, X, Head)[0], Head, Other)
+    got = tex.jit([X, Starts, Head, Other], Second)(values, starts, numbers(ROWS), values + 1)
+    np.testing.assert_array_equal(got, np.diff(np.cumsum([0, *(2 * values * (values + 1))])[starts]))
+
+
+@thorough
+@on_every_target
+def test_the_largest_of_each_bag(target):
+    values, columns, starts, x = data = sparse_data((20,))
+    got = tex.jit(*sparse_product((20,), len(values), reducer=te.max), target=target)(*data)
+    terms, full = values[:, None] * x[columns], np.flatnonzero(np.diff(starts))
+    np.testing.assert_array_equal(got[full], [terms[starts[i] : starts[i + 1]].max(0) for i in full])
+
+
+def test_a_large_table_is_prefetched_and_its_gradient_is_shared_by_threads():
+    words, count, rng = 40_000, 3000, np.random.default_rng(0)
+    inputs, Y = sparse_product((64,), count, rows=500, words=words)
+    Head, head = te.placeholder(Y.shape, name="Head"), numbers(500, 64)
+    both = tex.jit([*inputs, Head], [Y, *te.gradient(Y, inputs[3], Head)], target="c -num-cores=4")
+    values, columns, x = numbers(count), rng.integers(0, words, count, "int32"), numbers(words, 64)
+    rows = np.sort(rng.integers(0, 500, count))
+    starts = np.searchsorted(rows, np.arange(501)).astype("int32")
+    y, of_x = np.zeros_like(head), np.zeros_like(x)
+    np.add.at(y, rows, values[:, None] * x[columns])
+    np.add.at(of_x, columns, values[:, None] * head[rows])
+    for got, wanted in zip(both(values, columns, starts, x, head), (y, of_x), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    assert "__builtin_prefetch" in both.module.get_source()
+    assert both.script().count(".parallel(") == both.script().count(".vectorize(") - 1 == 2
+
+    columns[1234] = words
+    with pytest.raises(tex.TexError, match=f"outside its shape.*was {words}"):
+        both(values, columns, starts, x, head)
+    columns[1234], starts[-1] = 0, count + 1
+    with pytest.raises(tex.TexError, match=f"outside its shape.*was {count}"):
+        both(values, columns, starts, x, head)
+
+
+@thorough
+@on_gpus
+@pytest.mark.parametrize(("width", "tag"), [((), "threadIdx.x"), ((64,), "threadIdx.y")])
+def test_long_rows_are_shared_by_threads(target, width, tag):
+    values, columns, x = numbers(900), np.arange(900, dtype="int32") % WORDS, numbers(WORDS, *width)
+    starts = np.minimum(np.arange(ROWS + 1, dtype="int32") ** 3, 900)
+    product = tex.jit(*sparse_product(width, 900), target=target)
+    np.testing.assert_array_equal(product(values, columns, starts, x), dense(values, columns, starts) @ x)
+    assert f'bind(ei, te.thread_axis("{tag}"))' in product.script()
