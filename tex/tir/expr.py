@@ -838,6 +838,8 @@ def power(x: ExprLike, y: ExprLike) -> Expr:
         y: the exponent.
     """
     base, exponent = unify(x, y)
+    if isinstance(exponent, FloatImm) and exponent.value == 1:  # as in the derivative of a square
+        return base
     if not isinstance(exponent, IntImm) or exponent.value < 0:
         return call_math("pow", x, y)
     result: Expr = const(1, base.dtype)

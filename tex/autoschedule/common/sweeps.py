@@ -29,7 +29,7 @@ from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import ONE, ZERO, Expr
 
 _LONG = 4096  # a symbolic extent is taken for this, since memory must not grow with the product of two
-_GROWTH = 2  # of an intermediate over the largest operand or result, from which it is large
+_GROWTH = 1.25  # of an intermediate over the largest operand or result, from which it is large
 _LEAST_SIDE = 32  # of a space
 _FEW = 16  # a stage that reads less than one in so many elements computes those by itself
 
@@ -84,7 +84,7 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
     """Yield the spaces whose stages take more than `least_bytes`, and need never be stored."""
     inputs = {x.tensor for stage in stages for x in stage.accesses if isinstance(x.tensor.op, PlaceholderOp)}
     ends = [*inputs, *(x.tensor for x in stages if x.is_result)]
-    least = max(least_bytes, _GROWTH * max(map(bytes_of, ends), default=0) - 1)
+    least = max(least_bytes, _GROWTH * max(map(bytes_of, ends), default=0))
     left = [x for x in stages if not x.is_result and _elements(x) * 4 > least]
     while left:
         group = [max(left, key=_elements)]

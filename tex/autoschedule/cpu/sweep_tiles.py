@@ -15,6 +15,7 @@ from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, descri
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.autoschedule.common.sweeps import Space, length, take_large_stages
+from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 
@@ -77,7 +78,10 @@ class SweepTile:
             else:
                 sides[tensor] = op.axis[place], op.axis[-1]
         stored = dict(self._store(tensor, *own, tiles) for tensor, own in sides.items())
-        self._copy_operands(stored, strips, tiles)
+        narrow = {
+            x.tensor: (self._root(x.tensor, x.row), self._root(x.tensor, x.column)) for x in members if x.wide is None
+        }
+        self._copy_operands(stored | narrow, strips, tiles)
         for tensor, (row, column) in stored.items():
             if plan[tensor].op.reduce_axis:
                 self._in_registers(
@@ -87,6 +91,11 @@ class SweepTile:
                 plan[tensor].vectorize(row)
         for member in members:
             self._add_terms(member, shared)
+
+    def _root(self, tensor: Tensor, loop: IterVar) -> IterVar:
+        """Find the axis that a loop is a part of."""
+        stage = self.plan.schedule[tensor]
+        return next(x for x in stage.op.root_axes if x in ancestors(stage.relations, [loop]))
 
     def _sides(self, stage: Stored) -> tuple[IterVar, IterVar]:
         digits = self.space.large[stage]
@@ -120,6 +129,7 @@ class SweepTile:
                 self._transpose(tensor, next(x for x in places if x is not None), readers, place)
             elif (
                 len(own) == 1
+                and column.kind is AxisKind.SPATIAL
                 and not access.depends_on(row)
                 and access.stride(column) == 1
                 and any(abs(access.byte_stride(k)) >= _FAR_BYTES for k in stage.op.reduce_axis[-1:])

@@ -146,8 +146,9 @@ class _Sweeper:
         """Split a sink's loops, or those of the stage that takes over its terms. Return the outer ones too."""
         plan, tensor, wide = self.plan, sink.tensor, wide_axis(self.space, sink, self.machine)
         same = {x: x for x in sink.op.root_axes}  # each axis, as the member has it
-        if wide is not None and wide is not sink.op.axis[-1]:
-            plan[tensor].reorder(*(order := sorted(sink.op.axis, key=lambda x: x is wide)))
+        along = self.space.sinks[sink][self.rows][0] if wide is None else wide  # which its vectors run
+        if along.kind is AxisKind.SPATIAL and along is not [x for x in sink.op.axis if sink.extents[x] > 1][-1]:
+            plan[tensor].reorder(*(order := sorted(sink.op.axis, key=lambda x: x is along)))
             tensor = plan.cache_write(tensor, "global")
             same |= zip(order, plan[tensor].op.axis, strict=True)
         digits = {n: [same[x] for x in own] for n, own in self.space.sinks[sink].items()}
