@@ -98,7 +98,7 @@ def axis_relations(outline: Outline) -> Diagram:
             graph.edge(stage, keys[axis])
         for step in stage.relations:
             size = f"{'into' if step.by_parts else 'by'} {step.size}" if isinstance(step, Split) else ""
-            graph.node(step, f"split {size}" if size else "fuse", shape="plain")
+            graph.node(step, f"split {size}" if size else type(step).__name__.lower(), shape="plain")
             for axis in step.sources:
                 graph.edge(keys[axis], step)
             for axis in step.results:

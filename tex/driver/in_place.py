@@ -16,6 +16,7 @@ def find_in_place_pairs(schedule: Schedule, program: Placement, buffers: dict[Te
     Each element of the input is then last needed by the very store that overwrites it, whatever the schedule.
     """
     stages, taken_whole = program.stages, {x for stage in program.composites for x in stage.op.input_tensors}
+    taken_whole |= {x for stage in stages if stage.is_in_window for x in stage.tensors}
     readers: dict[Tensor, dict[Placed, bool]] = {}  # and whether they read only their own position
     for stage in stages:
         own = stage.op.axis

@@ -13,7 +13,7 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify_index
 from tex.tir.axis import IterVar
-from tex.tir.expr import LT, ONE, ZERO, Add, Expr, FloorDiv, FloorMod, IntImm, Max, Mul, Sub
+from tex.tir.expr import GE, LT, ONE, ZERO, Add, Expr, FloorDiv, FloorMod, IntImm, Max, Mul, Sub
 from tex.tir.queries.conditions import compare_indices
 
 AxisMap = dict[IterVar, Expr]
@@ -59,7 +59,26 @@ class Fuse:
         return (self.fused,)
 
 
-Relation = Split | Fuse
+@dataclass(frozen=True, eq=False)
+class Slide:
+    """The relation parent = sign * step + offset, where the `extent` steps cover the parent and perhaps more."""
+
+    parent: IterVar
+    step: IterVar
+    sign: int
+    offset: Expr
+    extent: Expr
+
+    @property
+    def sources(self) -> tuple[IterVar, ...]:
+        return (self.parent,)
+
+    @property
+    def results(self) -> tuple[IterVar, ...]:
+        return (self.step,)
+
+
+Relation = Split | Fuse | Slide
 
 
 def ceil_div(a: Expr, b: Expr) -> Expr:
@@ -101,6 +120,8 @@ def derive_extents(
                 extents[fused] = simplify_index(Mul(extents[outer], extents[inner]), facts)
             case Fuse(_, fused):
                 extents[fused] = ONE
+            case Slide(_, step, _, _, extent):
+                extents[step] = extent
     return extents
 
 
@@ -115,6 +136,8 @@ def recover_positions(relations: Sequence[Relation], known: AxisMap, extents: Ax
                 case Fuse((outer, inner), fused):
                     positions.setdefault(outer, FloorDiv(positions[fused], extents[inner]))
                     positions.setdefault(inner, FloorMod(positions[fused], extents[inner]))
+                case Slide(parent, step, sign, offset):
+                    positions.setdefault(parent, (Add if sign > 0 else Sub)(offset, positions[step]))
     return positions
 
 
@@ -131,13 +154,17 @@ def derive_positions(relations: Sequence[Relation], roots: AxisMap, extents: Axi
                     positions[fused] = Add(Mul(positions[outer], extents[inner]), positions[inner])
                 case Fuse(_, fused):
                     positions[fused] = ZERO
+                case Slide(parent, step, sign, offset):
+                    positions[step] = Sub(*(positions[parent], offset)[::sign])
     return positions
 
 
 def tail_guards(relations: Sequence[Relation], positions: AxisMap, extents: AxisMap) -> list[Expr]:
-    """Build, for each split whose two loops have positions, the condition that they have not run past its end."""
-    return [
-        compare_indices(LT, positions[split.parent], extents[split.parent])
-        for split in reversed(relations)
-        if isinstance(split, Split) and split.outer in positions and split.inner in positions
-    ]
+    """Build, for each split or slide whose loops have positions, the conditions that they are within its parent."""
+    guards = []
+    for relation in reversed(relations):
+        if not isinstance(relation, Fuse) and all(axis in positions for axis in relation.results):
+            position = positions[relation.parent]
+            guards += [compare_indices(GE, position, ZERO)] if isinstance(relation, Slide) else []
+            guards.append(compare_indices(LT, position, extents[relation.parent]))
+    return guards

@@ -9,20 +9,25 @@ from typing import TYPE_CHECKING, overload
 
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ScheduleError, no_attribute, user_line
+from tex.schedule.analysis.scans import cell_of
 from tex.schedule.chains.operations import Chain
 from tex.schedule.groups import StageGroup, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.joins import differences, join
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive
+from tex.schedule.lower.inline import Inliner
 from tex.schedule.matrices import check_has_matrices, matrix_stages, seeing_through
 from tex.schedule.pieces import in_pieces
 from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
+from tex.schedule.scans import rewrites as scans
+from tex.schedule.scans.paces import Pace, find_pace
 from tex.schedule.stage import Stage
 from tex.schedule.wide_sums import with_wide_sums
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
+from tex.te.recurrence import ScanOp
 from tex.te.stops import stops_gradient
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
@@ -140,12 +145,42 @@ class Schedule:
             readers: the tensors that read the new stage from now on, also where they read through inlined stages.
         """
         source = self[tensor]
-        op = self._compute_op(source, "recompute")
-        twin = Stage(op.with_body(op.body))
+        if isinstance(source.op, ScanOp):
+            twin = self._twin_of_scan(source, source.op)
+        else:
+            op = self._compute_op(source, "recompute")
+            twin = Stage(op.with_body(op.body))
         twin.op.name, twin.sums_in_blocks = f"{source.name}.again", source.sums_in_blocks
         pairs = zip(source.origin_op.outputs, twin.op.outputs, strict=True)
         self._stand_in(dict(pairs), twin, readers, True, "recompute")
         return twin.op.output(getattr(tensor, "value_index", 0))
+
+    def _twin_of_scan(self, source: Stage, scan: ScanOp) -> Stage:
+        """Add a copy of each stage of a scan's cell, and make the stage of a second scan of those."""
+        twins, again = scans.twin_of(scan, cell_of(scan, self._stages), source.name)
+        for stage, op in twins.items():
+            self._insert(self._stages.index(source), twin := Stage(op), stage.group)
+            twin.is_inlined, twin.sums_in_blocks = stage.is_inlined, stage.sums_in_blocks
+        return Stage(again)
+
+    def pace_of(self, stage: Stage, tensor: Tensor) -> Pace:
+        """Find how a stage goes through the rows of a scan, and rewrite it if it reads some fixed row."""
+        scan, op = self[tensor].op, self._compute_op(stage, "follow a scan with")
+        if not isinstance(scan, ScanOp):
+            raise ScheduleError(f"{stage.name} can follow only a scan, not {scan!r}", kind="bad-scan")
+        expand = Inliner(self._stages, lambda _, x: x)
+        expanded = op.with_body([expand(op, part) for part in op.body])
+        pace = find_pace(expanded, scan)
+        if not isinstance(pace, str) and pace.axis not in set(op.root_axes) and stage.history:
+            pace = "it reads a fixed row, so follow must come before its other primitives"
+        if isinstance(pace, str):
+            fix = f"let it read a copy, made with s.cache_read({scan.name}, scope, readers), and let that follow"
+            raise ScheduleError(f"{stage.name} cannot follow {scan.name}", why=pace, fix=fix, kind="bad-scan")
+        if pace.axis not in set(op.root_axes):
+            stage.restart(pace.op)
+        if pace.op is not expanded:
+            stage.op, self.stage_map[pace.op] = pace.op, stage
+        return pace
 
     def _stand_in(
         self, moves: dict[Tensor, Tensor], new: Stage, readers: TensorsOrOps, indirect: bool, verb: str
@@ -211,7 +246,7 @@ class Schedule:
     def cache_write(self, tensor: TensorsOrOps, scope: str, *, wide: bool = False) -> Tensor | list[Tensor]:
         """Move the computation of a tensor to a new stage, which its own stage then copies, and return the new tensor.
 
-        The cache has one dimension for each spatial loop that the stage has now.
+        The cache has one dimension for each spatial loop that the stage has now. That of a scan is a scan.
 
         Args:
             tensor: the tensor; or a list of the results of one operation, which gives a list.
@@ -222,9 +257,13 @@ class Schedule:
         if len({self[x] for x in tensors}) != 1:
             raise ScheduleError("cache_write takes the outputs of exactly one operation")
         stage = self[tensors[0]]
-        op = self._compute_op(stage, "cache_write")
-        cache, copy = write_cache(stage, with_wide_sums(op) if wide else op, f"{stage.name}.{scope}")
-        copy.reduction_moved = None if cache.reduction is None else (cache.name, user_line())
+        cache: Operation
+        if isinstance(stage.op, ScanOp):
+            cache, copy = scans.write_cache(stage.op, f"{stage.name}.{scope}")
+        else:
+            op = self._compute_op(stage, "cache_write")
+            cache, copy = write_cache(stage, with_wide_sums(op) if wide else op, f"{stage.name}.{scope}")
+            copy.reduction_moved = None if cache.reduction is None else (cache.name, user_line())
         advice = f"the computation moved to {cache.name}, so use s[{cache.name}].op.axis and .op.reduce_axis"
         self._divide(stage, Stage(cache, scope), copy, "cache_write", advice)
         outputs = [cache.output(getattr(x, "value_index", 0)) for x in tensors]

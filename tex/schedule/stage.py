@@ -16,6 +16,7 @@ from tex.schedule.groups import Attachment, StageGroup, checked_attachment
 from tex.schedule.hints import ITER_TYPES, Hint, Lookahead, LoopAttrs, Pragma
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive, Leaves, names
+from tex.schedule.relations import Slide
 from tex.schedule.tensor_cores import RegisterTile, Tile, checked_layout, refusal, whole_numbers
 from tex.te.declare import thread_axis
 from tex.te.opaque import ExternOp
@@ -23,9 +24,9 @@ from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tex.te.tensor_intrin import TensorIntrin
 from tex.tir.api.intrinsics import as_condition
-from tex.tir.axis import AxisKind, IterVar
+from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.buffer import checked_scope
-from tex.tir.expr import Expr, ExprLike, IntImm, StringImm, convert
+from tex.tir.expr import ZERO, Expr, ExprLike, IntImm, StringImm, convert
 from tex.tir.gpu.layouts import Fragments
 from tex.tir.indices import as_extent, as_list
 from tex.tir.stmt import ForKind
@@ -477,6 +478,36 @@ class Stage(Leaves):
             if shared in leader.bindings:
                 self.bindings[own] = leader.bindings[shared]
         self.is_inlined, self.attachment, self.leader = False, None, Attachment(leader, axis, user_line())
+
+    def follow(self, scan: Tensor) -> IterVar:
+        """Make a loop whose iteration `s` reads a scan no further than its row `s`, and return that loop.
+
+        It replaces the loop that moves through the scan's rows, which may then start later or run backwards. A stage
+        that reads one fixed row gets a new outermost loop, and must not have been scheduled yet.
+
+        Args:
+            scan: the result of a scan, which the stage reads itself or through inlined stages.
+        """
+        self._check_has_loops("follow")
+        pace = self.schedule.pace_of(self, scan)
+        step = new_axis(f"{pace.axis.name}.step", Range(ZERO, pace.steps), pace.axis.kind)
+        slide = Slide(pace.axis, step, pace.sign, pace.offset, pace.steps)
+        self._replace(self.place_of(pace.axis, "follow"), slide, "follow")
+        return step
+
+    def carry_along(self, host: Stage, axis: IterVar) -> None:
+        """Take one step of a scan in each iteration of its reader's loop, and keep only the rows that are still needed.
+
+        Just the columns that the reader needs there are computed, so the loops around it may run in parallel or on a
+        GPU's threads. Other readers join with `compute_with`. The scan's `set_scope` says where its state is kept.
+
+        Args:
+            host: the reader's stage.
+            axis: its loop, whose iteration `s` computes row `s`. `follow` makes one. If that is split, the inner one.
+        """
+        if not isinstance(self.op, ScanOp):
+            raise ScheduleError(f"carry_along applies only to a scan, not to {self.op!r}", fix="use compute_at")
+        self.attachment = checked_attachment(self.name, host, axis)
 
     def _compute_in_each_step(self, scan: Stage) -> None:
         """Place the stage as near as can be to a scan's threads, in which nothing lives from one step to the next."""

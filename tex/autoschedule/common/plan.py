@@ -204,6 +204,13 @@ class PlannedStage:
     def compute_with(self, leader: Tensor, axis: IterVar) -> None:
         self._apply("compute_with", leader, self._plan.schedule[leader], axis)
 
+    def follow(self, scan: Tensor) -> IterVar:
+        step: IterVar = self._apply("follow", self.tensor, scan)
+        return step
+
+    def carry_along(self, host: Tensor, axis: IterVar) -> None:
+        self._apply("carry_along", host, self._plan.schedule[host], axis)
+
     def distribute(self, rows: IterVar, columns: IterVar, like: Tensor) -> IterVar:
         pair: IterVar = self._apply("distribute", self.tensor, rows, columns, self._plan.schedule[like])
         return pair

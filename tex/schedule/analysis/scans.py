@@ -43,6 +43,12 @@ def find_cells(stages: Sequence[Stage], results: Collection[Operation]) -> dict[
     return cells
 
 
+def cell_of(scan: ScanOp, stages: Sequence[Stage]) -> list[Stage]:
+    """List the stages of a scan's states, inits and updates, and all others that need a state."""
+    cells, inits = find_cells(stages, ()), {x.op for x in scan.init}
+    return [x for x in stages if cells.get(x.origin_op) is scan or x.origin_op in inits]
+
+
 def find_feeders(ops: Mapping[Operation, Operation], results: Collection[Operation]) -> set[Operation]:
     """Find the computes that only updates need. `ops` maps each original to its form now, producers first.
 

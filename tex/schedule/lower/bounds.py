@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from tex.arith.extremes import highest, invariant_bound, is_unbounded, lowest
 from tex.arith.facts import Facts
@@ -21,7 +21,9 @@ from tex.schedule.loops import Loops
 from tex.schedule.lower.placement import Placed
 from tex.schedule.lower.products import as_operand, operand_region
 from tex.schedule.lower.sharing import check_loops_agree, check_members
-from tex.schedule.relations import Fuse, ancestors
+from tex.schedule.relations import Fuse, Slide, ancestors
+from tex.schedule.scans.carried import Carried
+from tex.schedule.scans.windows import Window
 from tex.schedule.stage import thread_key
 from tex.te.tensor import PlaceholderOp, read_tensor, reads_in
 from tex.tir.axis import AxisKind, IterVar, Range
@@ -34,6 +36,7 @@ from tex.tir.expr import (
     IntImm,
     Max,
     Min,
+    ProducerLoad,
     ThreadVar,
     Var,
     const,
@@ -59,6 +62,8 @@ class Bounds:
     kernel: dict[object, ThreadVar]  # all indices of the root stage's kernel, by `thread_key`
     precondition: Expr  # without which the root stage is skipped
     outside: Facts  # what holds where the stage stands
+    window: Window | None = None  # of the carried scan that it is a stage of
+    when: Expr = TRUE  # the steps of such scans in which it runs
 
 
 def infer_bounds(stages: Sequence[Placed], facts: Facts) -> dict[Placed, Bounds]:
@@ -67,6 +72,8 @@ def infer_bounds(stages: Sequence[Placed], facts: Facts) -> dict[Placed, Bounds]
     inference = _Inference(facts)
     for stage in reversed(stages):
         inference.add(stage)
+    for scan, window in inference.windows.items():
+        window.count_rows(bool(inference.bounds[scan.parts[0]].kernel))
     return inference.bounds
 
 
@@ -74,11 +81,13 @@ class _Inference:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.bounds: dict[Placed, Bounds] = {}
+        self.windows: dict[Carried, Window] = {}
 
     def add(self, stage: Placed) -> None:
         """Find the bounds of a stage, all of whose readers have theirs."""
         live = self._inherited_threads(stage)
         outside = self._facts_outside(stage, live)
+        window = self._window(stage.carried, stage, live) if stage.carried else None
         region = dict(zip(stage.op.axis, self._region(stage, outside), strict=True))
         head = self.bounds.get(stage.head)
         if stage.parent is None:
@@ -96,13 +105,28 @@ class _Inference:
         if stage.lanes:
             lanes = kernel.setdefault("threadIdx.x", ThreadVar("threadIdx.x", INT32, "threadIdx.x"))
             own.setdefault(lanes, const(stage.lanes))
-        self.bounds[stage] = Bounds(loops, live | own, self._widest([live, own]), kernel, precondition, outside)
+        when = conjoin(
+            [self.bounds[stage.parent].when if stage.parent else TRUE, window.runs(stage) if window else TRUE]
+        )
+        reading = self._widest([live, own])
+        self.bounds[stage] = Bounds(loops, live | own, reading, kernel, precondition, outside, window, when)
         if head is not None:
             check_loops_agree(stage, loops, head.loops, precondition is head.precondition, outside)
 
+    def _window(self, scan: Carried, part: Placed, live: dict[ThreadVar, Expr]) -> Window:
+        """Find the window of a carried scan, when the first of its inits and updates has its turn."""
+        if scan not in self.windows:
+            assert part.parent is not None
+            around, inside = (self._facts_outside(part, live, n) for n in (len(scan.loops), 0))
+            boxes = partial(self._boxes, is_attached=True)
+            self.windows[scan] = Window(scan, self.bounds[part.parent].loops, around, inside, boxes)
+            self.windows[scan].fit_columns(_fit)
+        return self.windows[scan]
+
     def _inherited_threads(self, stage: Placed) -> dict[ThreadVar, Expr]:
         """Find the indices that each compute a copy of an attached stage: blocks, and threads if it is local."""
-        reading = self._widest([self.bounds[reader].reading for reader in stage.readers if stage.parent is not None])
+        readers = stage.carried.readers if stage.carried and stage.is_in_window else stage.readers
+        reading = self._widest([self.bounds[reader].reading for reader in readers if stage.parent is not None])
         return {var: extent for var, extent in reading.items() if var.level == "blockIdx" or stage.scope == "local"}
 
     def _widest(self, groups: Sequence[dict[ThreadVar, Expr]]) -> dict[ThreadVar, Expr]:
@@ -113,18 +137,23 @@ class _Inference:
             widest[var] = reduce(lambda a, b: maximum(a, b, self.facts), extents).expr()
         return widest
 
-    def _facts_outside(self, stage: Placed, live: dict[ThreadVar, Expr]) -> Facts:
+    def _facts_outside(self, stage: Placed, live: dict[ThreadVar, Expr], but_last: int = 0) -> Facts:
         root = self.bounds.get(stage.root)
         facts = self.facts.assuming(root.precondition) if root else self.facts
         if (scan := stage.root.scan) is not None:
             facts = facts.within(scan.scan_axis.var, *scan.scan_axis.dom)
         facts = facts.within_extents(live)
         for outer, depth in stage.path():
-            facts = self.bounds[outer].loops.enter(facts, depth)
+            facts = self.bounds[outer].loops.enter(facts, depth - but_last if outer is stage.parent else depth)
         return facts
 
     def _region(self, stage: Placed, outside: Facts) -> list[Range]:
         whole = [axis.dom for axis in stage.op.axis]
+        if stage.carried and stage.is_in_window:
+            return self.windows[stage.carried].region_of(stage)
+        followed = {x.parent for x in stage.stage.relations if isinstance(x, Slide)}
+        if followed and not stage.is_inside_loops:
+            return whole  # like the others that follow its scan
         if stage.parent is None and (stage.is_result or (stage.scan is None and _has_fused_cache(stage))):
             return whole if stage.scan is None else [Range(stage.scan.scan_axis.var, ONE), *whole[1:]]
         if not stage.is_inside_loops and any(x.stage.bulk_copy_at for x in stage.readers):
@@ -133,16 +162,20 @@ class _Inference:
             return operand_region(
                 stage, {x: (self.bounds[x].loops, self.bounds[x].outside) for x in stage.readers}, outside
             )
-        boxes = [box for reader in stage.readers for box in self._boxes(reader, stage, outside)]
+        boxes = [
+            box for x, reads in stage.readers.items() for box in self._boxes(x, reads, outside, bool(stage.parent))
+        ]
         fit = _fit if stage.is_inside_loops else _fit_at_root
         region = []
-        for dom, spans in zip(whole, zip(*boxes, strict=True), strict=True):
+        for axis, spans in zip(stage.op.axis, zip(*boxes, strict=True), strict=True):
             low = reduce(lambda a, b: minimum(a, b, outside), (low for low, _ in spans))
             high = reduce(lambda a, b: maximum(a, b, outside), (high for _, high in spans))
-            region.append(fit(low, high, dom, outside))
+            region.append(axis.dom if axis in followed else fit(low, high, axis.dom, outside))
         return region
 
-    def _boxes(self, reader: Placed, stage: Placed, outside: Facts) -> Iterator[list[tuple[Poly, Poly]]]:
+    def _boxes(
+        self, reader: Placed, reads: Sequence[ProducerLoad], outside: Facts, is_attached: bool
+    ) -> Iterator[list[tuple[Poly, Poly]]]:
         """Yield each read's least and greatest index in each dimension, while the loops inside `outside` run."""
         loops = self.bounds[reader].loops
         facts = loops.enter(self._facts_outside(reader, self.bounds[reader].reading))
@@ -154,8 +187,8 @@ class _Inference:
                 positions[axis] = position = Var(axis.name, INT32)
                 facts = facts.within(position, ZERO, extent)
         point, running = loops.at(positions), facts.loops.keys() - outside.loops.keys()
-        for read in stage.readers[reader]:
-            given = map(loops.with_derived_axes, read.indices) if stage.parent is not None else read.indices
+        for read in reads:
+            given = map(loops.with_derived_axes, read.indices) if is_attached else read.indices
             indices = [normalize(with_values(index, point.values), facts) for index in given]
             yield [(lowest(index, running, facts), highest(index, running, facts)) for index in indices]
 

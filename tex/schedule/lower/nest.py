@@ -96,6 +96,7 @@ class Nest:
         self.program, self.bounds, self.storage, self.facts = program, bounds, storage, facts
         self.checks, self.verdicts = checks, list[Verdict]()
         self.attached = {tensor for x in program.stages if x.parent is not None for tensor in x.tensors}
+        self.attached |= {tensor for x in program.stages if x.carried for tensor in x.carried.scan.outputs}
         self._scratch: set[Buffer] = set()  # of hybrid kernels
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
         body = allocate(storage.temporaries(at_top), seq(map(self._root, in_order(program.roots, program))))
@@ -204,6 +205,8 @@ class _StageNest:
 
     def _enclose(self, body: Stmt, begin: int, end: int, blocks: Mapping[IterVar, tuple[int, Stmt]] = {}) -> Stmt:
         """Put loops `begin` to `end` around `body`, each starting with the stages attached to it."""
+        carried = (self.nest.bounds[child].window for child in self.stage.children if child.is_in_window)
+        windows = {x: [self.storage.buffers[state] for state in x.scan.outputs] for x in carried if x}
         for place in reversed(range(begin, end)):
             attached, leaf = (
                 [child for child in self.stage.children if child.depth == place + 1],
@@ -214,7 +217,8 @@ class _StageNest:
                 x for x in attached if (self.stage.shared or self.stage.pipeline_at(place)) and _is_fetch(x, attached)
             ]
             body = self._after(fetches, self._after([x for x in attached if x not in fetches], body))
-            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), body]))
+            moves = [x.moving_rows(buffers) for x, buffers in windows.items() if x.last == place]
+            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), *moves, body]))
             if isinstance(body, For) and leaf not in self.loops.threads:
                 body = without_masked(body, self.stage, place, self.nest.bounds)
                 if self.stage.pipeline_at(place) and self.bounds.kernel:
@@ -224,6 +228,7 @@ class _StageNest:
             body = with_pragmas(self.stage.stage.hints, leaf, body)
             for axis, var in self.loops.set_before(place).items():
                 body = LetStmt(var, self._dynamic_extent(axis, place), body)
+            body = allocate([buffer for x, buffers in windows.items() if x.first == place for buffer in buffers], body)
         return body
 
     def _after(self, attached: Sequence[Placed], body: Stmt) -> Stmt:
@@ -276,7 +281,7 @@ class _StageNest:
         indices = [var for var in self.bounds.kernel.values() if var.level != "vthread" or self._sees(self.stage, var)]
         live = {**dict.fromkeys(indices, ONE), **self.bounds.live, **threads}
         guards = [compare_indices(LT, var, extent) for var, extent in live.items() if extent is not None]
-        guards += point.guards
+        guards += [self.bounds.when, *point.guards]
         if self.stage.is_inside_loops and not self._is_operand:
             guards.append(self._is_inside(point))
         return self.storage.lower(conjoin(guards))

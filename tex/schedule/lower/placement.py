@@ -9,11 +9,12 @@ from typing import NamedTuple
 from tex.base.chips import WARP
 from tex.errors import ScheduleError, Span, too_large
 from tex.schedule.analysis.reads import with_guarded_reads
-from tex.schedule.analysis.scans import find_cells, find_feeders
+from tex.schedule.analysis.scans import cell_of, find_cells, find_feeders
 from tex.schedule.groups import Attachment
 from tex.schedule.leaves import names
 from tex.schedule.lower.inline import Inliner
 from tex.schedule.lower.written_sums import with_fused_terms
+from tex.schedule.scans.carried import Carried
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.wide_sums import with_wide_sums
@@ -50,6 +51,7 @@ class Placed:
     children: list[Placed] = field(default_factory=list)
     scan: ScanOp | None = None  # for a root stage, the scan in each of whose steps it runs
     shared: SharedLoops | None = None
+    carried: Carried | None = None  # the scan, if it is carried, that this is an init of or needs the state of
 
     @property
     def name(self) -> str:
@@ -58,6 +60,11 @@ class Placed:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return self.stage.origin_op.outputs
+
+    @property
+    def is_in_window(self) -> bool:
+        """Whether it is an init or an update of a carried scan."""
+        return self.carried is not None and self.tensors[0] in self.carried.scan.parts
 
     @property
     def companions(self) -> list[Placed]:
@@ -127,8 +134,15 @@ class Placed:
         is_held = self.stage.tile_in_registers is not None and self.stage.scope != "shared"
         if self.parent is not None and (is_held or self.stage.tile_on_tensor_cores is not None):
             return "distributed"
-        if self.parent is None or self.stage.scope in ("shared", "local"):
-            return self.stage.scope or "global"
+        asked = (
+            self.carried.stage.scope
+            if self.carried and (self.is_in_window or not self.stage.scope)
+            else self.stage.scope
+        )
+        if self.parent is None or asked in ("shared", "local"):
+            return asked or "global"
+        if self.carried and self.is_in_window and self is not self.carried.parts[0]:
+            return self.carried.parts[0].scope
         bound = (outer.stage.bindings.get(leaf) for outer, leaf in self.loops_around())
         in_thread = any(thread is not None and "block" not in thread.thread_tag for thread in bound)
         return "shared" if (self.root.stage.bindings or self.stage.bindings) and not in_thread else "local"
@@ -160,7 +174,8 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
 
     is_tensorized = any(stage.intrinsics for stage in schedule.stages)  # an intrinsic must match the rules as written
     inline = Inliner(schedule.stages, prepared)
-    rows_done = {state: scan.scan_axis.var for scan in cells.values() for state in scan.state_placeholder}
+    at_root = (scan for scan in cells.values() if schedule[scan].attachment is None)
+    rows_done = {state: scan.scan_axis.var for scan in at_root for state in scan.state_placeholder}
 
     def expand(stage: Stage, part: Expr) -> Expr:
         """Inline into a part of a rule. A feeder's reads get guards, as its region may reach past the scan's steps."""
@@ -172,10 +187,20 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
     placed: dict[Stage, Placed] = {}
     roots: list[Placed | Stage] = []
     sharing = _shared_loops(schedule.stages)
+    carried: dict[Operation, Carried] = {}  # for each stage of the cell of a carried scan
     for stage in reversed(schedule.stages):
         op, origin = stage.op, stage.origin_op
         is_result = origin in results or origin in wholes
         if isinstance(op, PlaceholderOp) or not (is_result or origin in reads):
+            continue
+        if isinstance(op, ScanOp) and stage.attachment is not None:
+            scan = Carried(stage, op, stage.attachment, reads)
+            if is_result:
+                raise scan.refusal(
+                    "all its rows are wanted", f'carry what s.cache_write({stage.name}, "local") returns'
+                )
+            carried |= {x.origin_op: scan for x in cell_of(op, schedule.stages)}
+            reads |= {x.op: reads.get(x.op, {}) for x in op.input_tensors}
             continue
         if not isinstance(op, ComputeOp):
             wholes |= {tensor.op: stage for tensor in op.input_tensors}
@@ -189,13 +214,40 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
         new.scan, new.shared = cells.get(origin), sharing.get(stage)
         if new.shared is not None:
             new.shared.members.insert(0, new)
-        if (attachment := stage.position) is not None:
+        attachment = _joining(new, carried[origin]) if origin in carried else stage.position
+        if attachment is not None:
             _attach(new, attachment, _host(attachment, placed, sharing), wholes.get(origin))
         if new.parent is None and new.scan is None:
             roots.append(new)
         for read in dict.fromkeys(read for part in new.expressions for read in reads_in(part)):
             reads.setdefault(read_tensor(read).op, {}).setdefault(new, []).append(read)
+    for scan in dict.fromkeys(carried.values()):
+        _check_reads_are_inside(scan)
     return Placement(list(reversed(placed.values())), roots[::-1])
+
+
+def _joining(stage: Placed, scan: Carried) -> Attachment:
+    """Make a stage one of a carried scan, and give its place. Whoever reads the results reads the inits and updates."""
+    stage.carried, own = scan, stage.stage.position
+    scan.stages.append(stage)
+    if stage.is_in_window:
+        if stage.tensors[0] in scan.scan.init and stage.readers:
+            why = f"{next(iter(stage.readers)).name} reads {stage.name}, whose rows are not kept"
+            raise scan.refusal(why, f"let it read s.recompute({stage.name}, readers)")
+        if stage.is_result or (own is not None and own.stage is not scan.stage):
+            raise scan.refusal(f"{stage.name} is a part of it, and runs where it does", "leave that stage at the root")
+        stage.readers = {**scan.readers, **stage.readers}
+    return scan.attachment if own is None or own.stage is scan.stage else own
+
+
+def _check_reads_are_inside(scan: Carried) -> None:
+    part = scan.parts[0]
+    assert part.parent is not None
+    scan.check_steps_are_in_order(part.parent)
+    for reader, read, _ in scan.accesses():
+        if _reach(part, reader).get(part.parent, 0) < part.depth:
+            why = f"{reader.name} reads {read_tensor(read).name} outside that loop"
+            raise scan.refusal(why, "give it the same loops with compute_with, or let it read a copy")
 
 
 def _shared_loops(stages: Sequence[Stage]) -> dict[Stage, SharedLoops]:
@@ -253,7 +305,7 @@ def _attach(child: Placed, attachment: Attachment, parent: Placed | None, whole_
     if len(parent.path()) >= _DEEPEST:
         raise too_large(f"{child.name} is attached more than {_DEEPEST} stages deep")
     depth = stage.place_of(axis, f"compute {child.name} at", span) + 1
-    for reader in child.readers:
+    for reader in () if child.is_in_window else child.readers:
         if depth > _reach(child, reader).get(parent, 0):
             raise refusal(f"{reader.name} reads {child.name} outside that loop, where it has not been computed")
     child.parent, child.depth, child.scan = parent, depth, None
@@ -265,8 +317,11 @@ def _reach(producer: Placed, reader: Placed) -> dict[Placed, int]:
     leaves = reader.stage.leaf_iter_vars
     depth = len(leaves)
 
+    scan = producer.carried.scan if producer.carried and producer.is_in_window else None
+    tensors = (*scan.outputs, *scan.parts) if scan else producer.tensors
+
     def is_read_in(parts: Sequence[Expr]) -> bool:
-        return any(read_tensor(read) in producer.tensors for part in parts for read in reads_in(part))
+        return any(read_tensor(read) in tensors for part in parts for read in reads_in(part))
 
     if isinstance(whole := reader.op.reduction, Rolled) and is_read_in([whole.correction]):
         depth = 1

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tex.arith.facts import Facts
 from tex.arith.poly import integer
@@ -15,6 +16,7 @@ from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.placement import Placed, Placement
 from tex.schedule.lower.products import as_operand, tile_of
 from tex.schedule.relations import ceil_div
+from tex.schedule.scans.windows import Window
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
@@ -32,11 +34,14 @@ class Arrangement:
     region: Sequence[Range]  # what the memory holds
     layout: StorageLayout | None = None
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
-    matrix: Sequence[int] = ()  # of a tile for tensor cores, the only two dimensions that it keeps
+    matrix: Sequence[int] = ()  # the dimensions that it keeps, in their order: of a tile for tensor cores, only two
+    place_of_row: Callable[[Expr], Expr] | None = None  # in the window of a scan
 
     def apply(self, indices: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         """Turn `indices`, which count from the start of the region, into those in memory, and give its shape too."""
         indices, shape = list(indices), [dom.extent for dom in self.region]
+        if self.place_of_row is not None:
+            indices[0] = self.place_of_row(indices[0])
         if self.matrix:
             return [indices[n] for n in self.matrix], [shape[n] for n in self.matrix]
         if self.layout is not None:
@@ -68,6 +73,8 @@ class Storage:
         for root in composites:
             for tensor in root.origin_op.outputs:
                 self._add(tensor, Arrangement(_whole(tensor)))
+        for window in dict.fromkeys(x.window for x in bounds.values() if x.window):
+            self._add_window(window)
         plain = {x for root in composites for x in root.op.input_tensors}  # external code knows of no other order
         for placed, known in bounds.items():
             region, layout = list(known.loops.region.values()), placed.stage.layout
@@ -83,6 +90,13 @@ class Storage:
             _, shape = arrangement.apply([ZERO] * tensor.ndim)
             shape += map(integer, tensor.dtype.lane_shape)
             self.buffers[tensor], self._arrangements[tensor] = _buffer(tensor, tuple(shape), placed), arrangement
+
+    def _add_window(self, window: Window) -> None:
+        self._homes |= window.scan.parts
+        for x, columns in window.columns.items():
+            region, place_of_row = [Range(ZERO, integer(window.rows[x])), *columns], partial(window.place_of_row, x)
+            self._add(x, Arrangement(region, matrix=window.order_of(x), place_of_row=place_of_row))
+            self.buffers[x] = replace(self.buffers[x], scope=window.scope)
 
     def temporaries(self, stages: Iterable[Stage]) -> list[Buffer]:
         tensors = (tensor for stage in stages for tensor in stage.origin_op.outputs)

@@ -1,0 +1,1 @@
+"""Scans inside the loops of their readers, and scans in chunks."""
