@@ -11,15 +11,17 @@ from __future__ import annotations
 
 import inspect
 import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tex.errors import ArgumentError
-from tex.frontend.operators.functions import TensorFunction
-from tex.torch.plans import Plan, plan_for
+from tex.frontend.operators.functions import Saving, TensorFunction
+from tex.frontend.operators.graphs import Places, SavingGraph
+from tex.torch.plans import PLAIN, Plan, plan_for
 from tex.torch.shapes import empty_results
-from tex.torch.tensors import torch
+from tex.torch.tensors import device_of, specs_of, torch
 
 forward_ad, profiler = torch.autograd.forward_ad, torch.autograd.profiler
 
@@ -37,13 +39,14 @@ def key_of(operator: TensorFunction) -> str:
 
 def run_eagerly(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
     """Call an operator outside torch.compile. If nothing would notice, this goes around PyTorch's dispatcher."""
-    if _is_observed() or not (plan := plan_for(operator, tensors)):
+    wanted = _wanted(tensors)
+    if _is_observed() or not (plan := plan_for(operator.saving(wanted, True) if wanted else operator, tensors)):
         return call(tensors, key_of(operator))  # type: ignore[no-any-return]
-    if torch.is_grad_enabled():
-        for x in tensors:
-            if x.requires_grad:
-                return _apply_as_given(key_of(operator), *tensors)  # type: ignore[no-any-return]
-    return plan.run(tensors)
+    return _apply_as_given(plan, *tensors) if wanted else plan.run(tensors)
+
+
+def _wanted(tensors: Sequence[Any]) -> Places:
+    return tuple([n for n, x in enumerate(tensors) if x.requires_grad]) if torch.is_grad_enabled() else ()
 
 
 def _is_observed() -> bool:
@@ -77,7 +80,16 @@ def _with_autograd(tensors: Sequence[Any], key: str) -> list[Any]:
     if others := [x for x in tensors if x.layout is not torch.strided or x.is_nested]:
         what = f"tex takes dense tensors, not {'nested ones' if others[0].is_nested else others[0].layout}"
         raise ArgumentError(what, fix="convert it with .to_dense() or .to_padded_tensor()", kind="not-supported")
-    if (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)) or _have_tangents(tensors):
+    wanted, has_tangents = _wanted(tensors), _have_tangents(tensors)
+    if wanted and not has_tangents and all(isinstance(size, int) for x in tensors for size in x.shape):
+        # A traced graph cannot tell later whether its caller has changed an output.
+        is_eager = not torch._C._len_torch_dispatch_stack() and all(type(x) in PLAIN for x in tensors)
+        saving = _operators[key].saving(wanted, is_eager)
+        with torch.utils._python_dispatch._disable_current_modes():  # the definition may read a real tensor
+            graph = saving.graph(specs_of(tensors), device_of(tensors))
+        if graph.kept:
+            return list(_SavingCall.apply(_Dispatched(saving, graph), *tensors))
+    if wanted or has_tangents:
         return _differentiable(tensors, key)
     with torch._C._AutoDispatchBelowAutograd():
         return call(tensors, key)  # type: ignore[no-any-return]
@@ -118,12 +130,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
-        tensors = ctx.saved_tensors
-        wanted = tuple(n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed)
-        used = {n: head for n, head in enumerate(heads) if head is not None and ctx.are_floats[n]}
-        grads = _call(ctx.operator.gradient(wanted, tuple(used)), [*tensors, *used.values()]) if used else []
-        found = dict(zip(wanted, grads, strict=False))
-        return None, *(found.get(n) for n in range(len(tensors)))
+        return _backward(ctx, ctx.operator.gradient, ctx.saved_tensors, heads)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -147,8 +154,71 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         return tuple(map(torch.stack, zip(*samples, strict=True))), 0
 
 
+class _Dispatched(NamedTuple):
+    """What stands for a plan where the call has to go through the dispatcher."""
+
+    operator: Saving
+    graph: SavingGraph
+
+    def run(self, tensors: Sequence[Any]) -> Sequence[Any]:
+        return _call(self.operator, tensors)
+
+
+class _SavingCall(torch.autograd.Function):  # type: ignore[misc]
+    """A call in reverse mode alone. What it saves only spares work, so the gradient can also do without."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Any, *tensors: Any) -> tuple[Any, ...]:
+        results, graph, saved = plan.run(tensors), plan.graph, []
+        ctx.operator, ctx.watched = plan.operator, []
+        for place in graph.kept:
+            saved.append(results[place] if place >= graph.count else _watched(results[place], ctx.watched))
+        ctx.save_for_backward(*tensors, *saved)
+        ctx.set_materialize_grads(False)
+        return tuple(results[: graph.count])
+
+    @staticmethod
+    def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
+        tensors, count, saving = ctx.saved_tensors, len(ctx.needs_input_grad) - 1, ctx.operator
+        if len(tensors) == count or _may_be_differentiated() or any(x._version != old for x, old in ctx.watched):
+            return _backward(ctx, saving.original.gradient, tensors[:count], heads)
+        saved = tensors[count:]
+        return _backward(ctx, partial(saving.resumed, saved=len(saved)), tensors[:count], heads, saved)
+
+
+def _watched(output: Any, watched: list[tuple[Any, int]]) -> Any:
+    """Return an alias of an output that autograd does not refuse after a change in place, and note its version."""
+    witness = output.detach()
+    witness.data = output.new_empty(0)  # so it shares the count of changes, and holds no memory
+    watched.append((witness, output._version))
+    return output.data
+
+
+def _may_be_differentiated() -> bool:
+    is_transformed = torch._C._are_functorch_transforms_active()
+    return bool(torch.is_grad_enabled() or is_transformed or forward_ad._current_level >= 0)
+
+
+def _backward(
+    ctx: Any,
+    gradient: Callable[[Places, Places], TensorFunction],
+    inputs: Sequence[Any],
+    heads: Sequence[Any],
+    saved: Sequence[Any] = (),
+) -> tuple[Any, ...]:
+    """Call the gradient of the inputs that need one, from the heads that there are."""
+    wanted = tuple([n for n, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed])
+    used = {n: head for n, head in enumerate(heads) if head is not None and head.is_floating_point()}
+    grads: list[Any] = [None] * (1 + len(inputs))
+    if used:
+        results = _call(gradient(wanted, tuple(used)), [*inputs, *used.values(), *saved])
+        for n, grad in zip(wanted, results, strict=True):
+            grads[1 + n] = grad
+    return tuple(grads)
+
+
 _Call.forward.__signature__ = inspect.signature(_Call.forward)  # type: ignore[attr-defined]  # `apply` asks each time
-_apply_as_given = super(torch.autograd.Function, _Call).apply  # without that asking, and without `torch.func`
+_apply_as_given = super(torch.autograd.Function, _SavingCall).apply  # without a look for `torch.func`
 _untraced = torch.compiler.disable(run_eagerly)
 
 _library = torch.library.Library("tex", "DEF")

@@ -32,6 +32,8 @@ class TorchOp(FrameworkOp):
         winograd: whether convolutions may use Winograd's algorithm, as in `tex.jit`.
     """
 
+    saves = True
+
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
             results = self._run(args, named)

@@ -18,7 +18,7 @@ from tex.tir.expr import Var
 from tex.torch.switches import following, switches
 from tex.torch.tensors import TORCH_DTYPES, device_of, shared, specs_of, torch
 
-_PLAIN = torch.Tensor, torch.nn.Parameter
+PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 def plan_for(operator: TensorFunction, tensors: Sequence[Any]) -> Plan | None:
@@ -26,7 +26,7 @@ def plan_for(operator: TensorFunction, tensors: Sequence[Any]) -> Plan | None:
     signature: list[object] = [switches()]
     try:
         for x in tensors:
-            if type(x) not in _PLAIN or not x.is_contiguous() or x.is_neg() or not x.data_ptr():
+            if type(x) not in PLAIN or not x.is_contiguous() or x.is_neg() or not x.data_ptr():
                 return None
             signature += x.shape, x.dtype, x.device
     except RuntimeError:  # it is sparse or nested, or a wrapper of one of PyTorch's transforms
@@ -45,6 +45,7 @@ class Plan:
         self._kind, self._device, self._options = device_of(tensors), tensors[0].device, operator.options
         kernel = operator.kernel(specs_of(tensors), self._kind)
         self._kernel = kernel = replace(kernel, target=following(kernel.target, switches()))
+        self.operator, self.graph = operator, kernel.graph
         self._target, self._index = str(kernel.target), self._device.index or 0
         self._results = [
             (x.shape, compact_strides([max(n, 1) for n in x.shape], 1), TORCH_DTYPES[x.dtype]) for x in kernel.outputs
@@ -64,7 +65,7 @@ class Plan:
 
     def _has_run_directly(self, args: list[Any]) -> bool:
         """Pack the records here, if the kernel is built and nothing must be copied, waited for or captured."""
-        if (module := self._kernel.graph.modules.get(self._target)) is None:  # tuning has dropped it
+        if (module := self.graph.modules.get(self._target)) is None:  # tuning has dropped it
             return False
         launcher, index = None, self._index
         if self._kind == "cuda" and (

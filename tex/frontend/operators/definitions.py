@@ -55,7 +55,7 @@ def as_definition(source: Any, args: Any = None) -> Definition:
             return Fixed(_scheduled(source[0], own))
         case (Jitted(), None):
             graph = OperatorGraph(source.inputs, source.outputs)
-            graph.modules[str(source.target)] = source.module
+            graph.modules[str(source.target)], graph.may_add_outputs = source.module, False
             return Fixed(graph)
         case (EinsteinProgram(), None):
             return Fixed(OperatorGraph(source.inputs, source.outputs), takes_scalars_as_vectors=True)

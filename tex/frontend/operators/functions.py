@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.definitions import Shapes
-from tex.frontend.operators.graphs import OperatorGraph, Places, SizedGraph
+from tex.frontend.operators.graphs import OperatorGraph, Places, SavingGraph, SizedGraph
 from tex.graph.compile import Options
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class TensorFunction(ABC):
         self.plans: dict[object, Any] = {}  # what a framework keeps for each signature of its tensors
         self.gradient = lru_cache(None)(partial(Gradient, self))
         self.tangent = lru_cache(None)(partial(Tangent, self))
+        self.saving = lru_cache(None)(partial(Saving, self))
 
     @abstractmethod
     def _kernel(self, specs: Specs, device: str) -> SizedGraph: ...
@@ -121,6 +122,43 @@ class Gradient(Derived):
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         return [specs[n] for n in self._wanted]
+
+
+class Saving(TensorFunction):
+    """A function with more outputs, for the gradients of its `wanted` inputs. Which they are depends on the sizes."""
+
+    def __init__(self, original: TensorFunction, wanted: Places, keeps_outputs: bool) -> None:
+        super().__init__(original.options)
+        self.original, self._wanted, self._keeps_outputs = original, wanted, keeps_outputs
+        self.resumed = lru_cache(None)(partial(Resumed, self))
+
+    def _kernel(self, specs: Specs, device: str) -> SizedGraph:
+        kernel = self.original.kernel(specs, device)
+        graph = kernel.graph.saving(self._wanted, self._keeps_outputs, self.declaring)
+        return SizedGraph(graph, kernel.scalars, specs, kernel.target)
+
+    def graph(self, specs: Specs, device: str) -> SavingGraph:
+        graph = self.kernel(specs, device).graph
+        assert isinstance(graph, SavingGraph)
+        return graph
+
+    def shapes(self, specs: Specs, device: str) -> None:
+        """Give no shapes, as the choice needs numbers."""
+
+    def declaring(self) -> AbstractContextManager[None]:
+        return self.original.declaring()
+
+
+class Resumed(Gradient):
+    """A gradient that takes so many `saved` tensors last. They count as constants, so never differentiate it."""
+
+    def __init__(self, original: Saving, wanted: Places, used: Places, saved: int) -> None:
+        super().__init__(original, wanted, used)
+        self._count += saved
+
+    def _graph(self, original: OperatorGraph) -> OperatorGraph:
+        assert isinstance(original, SavingGraph)
+        return original.resumed(self._wanted, self._used, self.declaring)
 
 
 class Tangent(Derived):

@@ -11,6 +11,7 @@ from tex.base.cached_property import cached_property
 from tex.driver.build import build
 from tex.frontend.operators.calls import TensorSpec
 from tex.graph.compile import Options, compile_graph
+from tex.graph.saving import reading_saved, worth_saving
 from tex.graph.sizes import Sizes
 from tex.runtime.devices.device import device
 from tex.runtime.module import Module
@@ -42,8 +43,10 @@ class OperatorGraph:
             for n, x in enumerate(outputs)
         ]
         self.modules: dict[str, Module] = {}
+        self.may_add_outputs = schedule is None  # which would take another build
         self._gradients: dict[tuple[Places, Places], OperatorGraph] = {}
         self._tangents: dict[Places, OperatorGraph] = {}
+        self._savings: dict[tuple[Places, bool], SavingGraph] = {}
 
     def module(self, target: Target, options: Options) -> Module:
         if (key := str(target)) not in self.modules:
@@ -78,6 +81,19 @@ class OperatorGraph:
                 self._tangents[moved] = OperatorGraph([*self.inputs, *given], pushed_forward(tangents, heads))
         return self._tangents[moved]
 
+    def saving(self, wanted: Places, keeps_outputs: bool, declaring: Declaring = nullcontext) -> SavingGraph:
+        """Derive the graph that also gives what the gradients of the `wanted` tensors had better not compute again.
+
+        Unless it `keeps_outputs`, such an output is given twice, so that the caller may change the first.
+        """
+        if (wanted, keeps_outputs) not in self._savings:
+            saved, at_hand = [], self.outputs if keeps_outputs else []
+            with suppress(Exception):  # a gradient that fails says so when it is needed
+                grads = self.gradient(wanted, floats_among(self.outputs), declaring).outputs
+                saved = worth_saving(self.outputs, grads, at_hand=at_hand, may_add_outputs=self.may_add_outputs)
+            self._savings[wanted, keeps_outputs] = SavingGraph(self, saved, at_hand)
+        return self._savings[wanted, keeps_outputs]
+
     @cached_property
     def _has_bprops(self) -> bool:
         ops = producers_first(x.op for x in self.outputs)
@@ -105,6 +121,28 @@ class OperatorGraph:
     @cached_property
     def sizes(self) -> Sizes:
         return Sizes(self.inputs, self.outputs)
+
+
+class SavingGraph(OperatorGraph):
+    """A graph with its `count` outputs, and then more. Those in the `kept` places are saved for the backward pass."""
+
+    def __init__(self, original: OperatorGraph, saved: Sequence[Tensor], at_hand: Sequence[Tensor]) -> None:
+        added = [x for x in saved if x not in at_hand]
+        super().__init__(original.inputs, [*original.outputs, *added], original.schedule)
+        self.count, self._original, self._saved = len(original.outputs), original, saved
+        self.kept = tuple(self.count + added.index(x) if x in added else at_hand.index(x) for x in saved)
+        self._resumed: dict[tuple[Places, Places], OperatorGraph] = {}
+        if not added:
+            self.modules = original.modules
+
+    def resumed(self, wanted: Places, used: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
+        """Derive the original's gradient, which takes the saved tensors after its other inputs."""
+        if (wanted, used) not in self._resumed:
+            plain = self._original.gradient(wanted, used, declaring)
+            given = {x: placeholder(x.shape, x.dtype, x.name) for x in self._saved}
+            inputs = [*plain.inputs, *given.values()]
+            self._resumed[wanted, used] = OperatorGraph(inputs, reading_saved(plain.outputs, given))
+        return self._resumed[wanted, used]
 
 
 def floats_among(tensors: Sequence[Tensor | TensorSpec]) -> Places:

@@ -18,7 +18,7 @@ import cloudpickle
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms
 from tex.frontend.operators.definitions import as_definition
-from tex.frontend.operators.functions import MOST_KEPT, Specs
+from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
 from tex.frontend.operators.graphs import Places
 from tex.frontend.operators.versions import Forward, Versions
 from tex.graph.compile import Options
@@ -35,6 +35,8 @@ by_label: WeakValueDictionary[str, FrameworkOp] = WeakValueDictionary()
 
 class FrameworkOp:
     """What `op` returns, but for the call, which each framework adds. Their classes describe the parameters."""
+
+    saves = False  # whether a forward pass saves more than its inputs for the backward pass
 
     def __init__(
         self,
@@ -80,12 +82,19 @@ class FrameworkOp:
     def _tune(
         self, forms: Forms, specs: Specs, device: str, arrays: Sequence[Any], trials: int, wanted: Sequence[Places]
     ) -> list[Result]:
-        """Tune the call, and a gradient for each group of `wanted` inputs."""
+        """Tune the call, and a gradient for each group of `wanted` inputs, with the forward pass that saves for it."""
         operator = self.operator(forms)
         heads = {n: x for n, x in enumerate(operator.outputs(specs, device)) if x.dtype.is_float}
-        gradients = [operator.gradient(group, tuple(heads)) for group in wanted if heads]
-        results = [operator.tune(specs, device, arrays, trials, math.inf)]
-        return results + [x.tune((*specs, *heads.values()), device, arrays, trials, math.inf) for x in gradients]
+        calls: list[tuple[TensorFunction, Specs]] = [(operator, specs)]
+        for group in wanted if heads else []:
+            saving, given = operator.saving(group, True), (*specs, *heads.values())
+            if self.saves and (graph := saving.graph(specs, device)).kept:
+                saved = [saving.outputs(specs, device)[n] for n in graph.kept]
+                calls.append((saving.resumed(group, tuple(heads), saved=len(saved)), (*given, *saved)))
+                calls += [(saving, specs)] if len(graph.outputs) > graph.count else []
+            else:
+                calls.append((operator.gradient(group, tuple(heads)), given))
+        return [function.tune(own, device, arrays, trials, math.inf) for function, own in calls]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the recipe: builds are found again in the disk cache."""

@@ -18,6 +18,7 @@ from tex.te.autodiff.derivatives import Flow, flows_into_reads, only_where
 from tex.te.autodiff.gathers import gathered
 from tex.te.autodiff.inverse import preimage
 from tex.te.autodiff.operands import is_summed_first, summed_first
+from tex.te.autodiff.partial_sums import PartialSums
 from tex.te.autodiff.picks import picked
 from tex.te.autodiff.reducers import through_reduction
 from tex.te.autodiff.rules import CustomGradient, GradientStep, step_of
@@ -217,7 +218,8 @@ class _Backward:
                 continue
             grad = widened(self._total(result)(*spatial))
             if (whole := op.reduction) is None:
-                self._through_value(op.body[part], Flow(TRUE, grad), spatial, wanted)
+                own = None if result.dtype in HALVES else result(*op.axis)  # a half has lost digits
+                self._through_value(op.body[part], Flow(TRUE, grad), spatial, wanted, own)
                 continue
             of_term, of_init = through_reduction(op, part, grad)
             where = TRUE if is_fallback(op) else whole.condition  # it stands for the quick way too
@@ -259,24 +261,31 @@ class _Backward:
             self._through_value(value, Flow(guard, widened(self._total(result)(*leading, *indices))), leading | domains)
 
     def _through_value(
-        self, value: Expr, flow: Flow, domains: Mapping[Var, Range], wanted: Container[Tensor] | None = None
+        self,
+        value: Expr,
+        flow: Flow,
+        domains: Mapping[Var, Range],
+        wanted: Container[Tensor] | None = None,
+        result: Expr | None = None,
     ) -> None:
         """Pass on the gradient of `value` to the tensors that it reads: the `wanted` ones, or all that are active."""
         updates: dict[Tensor, list[tuple[Sequence[Expr], Flow]]] = defaultdict(list)
-        for read, own in flows_into_reads(value, flow, self.active if wanted is None else wanted).items():
+        sums = PartialSums(domains)
+        for read, whole in flows_into_reads(value, flow, self.active if wanted is None else wanted, result).items():
             is_kept = read_tensor(read) in self._inputs or self._served[read_tensor(read).op]
             source = read if is_kept else _without_padding(read)
-            x = read_tensor(source)
-            indices, element, name = (*self.leading, *source.indices), self._element(x), f"{x.name}.grad"
-            if (found := preimage(domains, indices, element)) is not None:
+            x, indices = read_tensor(source), (*self.leading, *source.indices)
+            element, name = self._element(x), f"{x.name}.grad"
+            own, rest = sums.summed(whole, indices, element.values(), f"{name}.part")
+            if (found := preimage(rest, indices, element)) is not None:
                 self._terms[x].append(term := gathered(own, found, element, name))
                 self._owners |= {read_tensor(term): x} if found.free and isinstance(term, ProducerLoad) else {}
-            elif (along := self._segments.gathered(own, domains, indices, element, name)) is not None:
+            elif (along := self._segments.gathered(own, rest, indices, element, name)) is not None:
                 self._terms[x].append(along)
-            elif (test := picked(own, domains, indices, element, name)) is not None:
+            elif (test := picked(own, rest, indices, element, name)) is not None:
                 self._terms[x].append(test)
             else:
-                updates[read_tensor(read)].append(((*self.leading, *read.indices), own))
+                updates[read_tensor(read)].append(((*self.leading, *read.indices), whole))
         for x, listed in updates.items():
             self._add(x, total := scattered(listed, domains, list(self._element(x).values()), f"{x.name}.grad"))
             self._owners[total] = x

@@ -30,7 +30,7 @@ class Flow(NamedTuple):
 
     def plus(self, other: Flow) -> Flow:
         if self.guard is other.guard:
-            return Flow(self.guard, self.value + other.value)
+            return Flow(self.guard, self.value * 2 if self.value is other.value else self.value + other.value)
         return Flow(fold(e.Or(self.guard, other.guard)), self.whole() + other.whole())
 
 
@@ -38,8 +38,13 @@ def only_where(condition: Expr, value: Expr) -> Expr:
     return f.if_then_else(condition, value, const(0, value.dtype))
 
 
-def flows_into_reads(root: Expr, flow: Flow, wanted: Container[Tensor]) -> dict[ProducerLoad, Flow]:
-    """Carry `flow`, the gradient of `root`, to each read. Integers, conditions and subscripts pass none on."""
+def flows_into_reads(
+    root: Expr, flow: Flow, wanted: Container[Tensor], result: Expr | None = None
+) -> dict[ProducerLoad, Flow]:
+    """Carry `flow`, the gradient of `root`, to each read. Integers, conditions and subscripts pass none on.
+
+    `result` reads the value of `root`, if a tensor holds it. A slope that can be had from that needs no more.
+    """
     active: dict[int, Expr] = {}
     for node in walk(root, lambda x: not x.reads or not x.dtype.is_float):  # type: ignore[attr-defined]
         assert isinstance(node, Expr)
@@ -54,13 +59,15 @@ def flows_into_reads(root: Expr, flow: Flow, wanted: Container[Tensor]) -> dict[
         if isinstance(node, ProducerLoad):
             found[node] = flows[id(node)]
             continue
-        for operand, passed in _passed_on(node, flows[id(node)]):
+        for operand, passed in _passed_on(
+            node, flows[id(node)], result if node is root and result is not None else node
+        ):
             if id(operand) in active:
                 flows[id(operand)] = flows[id(operand)].plus(passed) if id(operand) in flows else passed
     return dict(reversed(found.items()))
 
 
-def _passed_on(node: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
+def _passed_on(node: Expr, flow: Flow, result: Expr) -> Iterator[tuple[Expr, Flow]]:
     if (
         isinstance(node, e.Select)
         and isinstance(plain := node.true_value, ProducerLoad)
@@ -71,10 +78,10 @@ def _passed_on(node: Expr, flow: Flow) -> Iterator[tuple[Expr, Flow]]:
         yield node.true_value, flow._replace(guard=fold(e.And(flow.guard, node.condition)))
         yield node.false_value, flow._replace(guard=fold(e.And(flow.guard, e.negate(node.condition))))
     else:
-        yield from ((operand, flow._replace(value=value)) for operand, value in _of_operands(node, flow.value))
+        yield from ((operand, flow._replace(value=value)) for operand, value in _of_operands(node, flow.value, result))
 
 
-def _of_operands(node: Expr, grad: Expr) -> list[tuple[Expr, Expr]]:
+def _of_operands(node: Expr, grad: Expr, result: Expr) -> list[tuple[Expr, Expr]]:
     match node:
         case e.Add(a, b):
             return [(a, grad), (b, grad)]
@@ -83,13 +90,17 @@ def _of_operands(node: Expr, grad: Expr) -> list[tuple[Expr, Expr]]:
         case e.Mul(a, b):
             return [(a, grad * b), (b, grad * a)]
         case e.Div(a, b):
-            return [(a, grad / b), (b, -grad * node / b)]
+            return [(a, grad / b), (b, -grad * result / b)]
+        case e.Max(x, e.Const() as limit) | e.Max(e.Const() as limit, x):  # so ReLU has the slope 0 at 0
+            return [(x, only_where(result > limit, grad))]
+        case e.Min(x, e.Const() as limit) | e.Min(e.Const() as limit, x):
+            return [(x, only_where(result < limit, grad))]
         case e.Max(a, b) | e.Min(a, b):
             return [(x, _if_chosen(grad, x, y, isinstance(node, e.Max))) for x, y in ((a, b), (b, a))]
         case e.Cast(_, a):
             return [(a, grad.astype(widened(a).dtype))]
         case e.Call(_, name, args) if type(node) is e.Call and name in _SLOPES:
-            slopes = _SLOPES[name](widened(node), const(1, widened(node).dtype), *map(widened, args))
+            slopes = _SLOPES[name](widened(result), const(1, widened(node).dtype), *map(widened, args))
             return [(x, grad * slope) for x, slope in zip(args, slopes, strict=False)]
     name = node.name if isinstance(node, e.Call) else type(node).__name__
     fix = "make the stage a tex.Custom, and give that a bprop"
@@ -97,15 +108,8 @@ def _of_operands(node: Expr, grad: Expr) -> list[tuple[Expr, Expr]]:
 
 
 def _if_chosen(grad: Expr, own: Expr, other: Expr, is_max: bool) -> Expr:
-    """Pass a gradient to the operand that a min or max chose.
-
-    A tie is shared, unless it is with a constant: so ReLU has the slope 0 at 0.
-    """
-    tied = (
-        const(0, grad.dtype)
-        if isinstance(other, e.Const)
-        else only_where(own.equal(other), grad / const(2, grad.dtype))
-    )
+    """Pass a gradient to the operand that a min or max chose. A tie is shared."""
+    tied = only_where(own.equal(other), grad / const(2, grad.dtype))
     return f.if_then_else(own > other if is_max else own < other, grad, tied)
 
 
