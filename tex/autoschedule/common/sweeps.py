@@ -24,12 +24,14 @@ from tex.autoschedule.common.plan import Plan
 from tex.errors import ScheduleError
 from tex.schedule.chains.links import Links
 from tex.te.fallbacks import is_fallback
-from tex.te.tensor import PlaceholderOp, Tensor
+from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import ONE, ZERO, Expr
 
 _LONG = 4096  # a symbolic extent is taken for this, since memory must not grow with the product of two
-_GROWTH = 1.25  # of an intermediate over the largest operand or result, from which it is large
+_GROWTH = 1.25  # of an intermediate over its operands and its sinks, from which it is large
+_DEEP = 256  # terms
+_MOST_SCRATCH = 2  # over the operands and the results
 _LEAST_SIDE = 32  # of a space
 _FEW = 16  # a stage that reads less than one in so many elements computes those by itself
 
@@ -68,6 +70,20 @@ class Space:
     def batch(self) -> list[int]:
         return [n for n in self.extents if n not in (self.rows, self.columns)]
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether an element takes so many terms that storing it would cost little beside them."""
+        return any(x.num_terms >= _DEEP for x in self.large)
+
+    @property
+    def is_better_stored(self) -> bool:
+        """Whether it is deep, and its stages would take no more scratch memory than tex allows itself."""
+        large = {x.tensor for x in self.large}
+        others = {x.tensor for stage in (*self.large, *self.sinks) for x in stage.accesses} | {
+            x.tensor for x in self.sinks
+        }
+        return self.is_deep and max(map(bytes_of, large)) <= _MOST_SCRATCH * sum(map(bytes_of, others - large))
+
     def across(self, side: int) -> int:
         return self.rows if side == self.columns else self.columns
 
@@ -81,22 +97,26 @@ class Space:
 
 
 def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
-    """Yield the spaces whose stages take more than `least_bytes`, and need never be stored."""
-    inputs = {x.tensor for stage in stages for x in stage.accesses if isinstance(x.tensor.op, PlaceholderOp)}
-    ends = [*inputs, *(x.tensor for x in stages if x.is_result)]
-    least = max(least_bytes, _GROWTH * max(map(bytes_of, ends), default=0))
-    left = [x for x in stages if not x.is_result and _elements(x) * 4 > least]
+    """Yield the spaces whose stages take more than `least_bytes`, and need never be stored. No two share a stage."""
+    grown: dict[Tensor, Stored] = {}  # the stages that are much larger than their operands, or follow one that is
+    for stage in (x for x in stages if not x.is_result and _elements(x.tensor) * x.bits > 8 * least_bytes):
+        size, sources = _elements(stage.tensor), [x.tensor for x in stage.accesses]
+        has_grown = all(size > _GROWTH * _elements(x) or (x in grown and size >= _elements(x)) for x in sources)
+        if has_grown and _is_plain(stage):
+            grown[stage.tensor] = stage
+    left = sorted(grown.values(), key=lambda x: _elements(x.tensor))
+    taken: set[Stored] = set()
     while left:
-        group = [max(left, key=_elements)]
-        for stage in group:
-            group += (x for x in left if x not in group and (x in stage.readers or stage in x.readers))
-        left = [x for x in left if x not in group]
-        if all(map(_is_plain, group)) and (space := _space_of(group, stages)) is not None:
+        found = _linked_to(left[-1], left)
+        left = [x for x in left if x not in found]
+        space = _space_of(found, stages)
+        if space is not None and taken.isdisjoint(own := [*space.large, *space.sinks, *space.pickers]):
+            taken.update(own)
             yield space
 
 
-def _elements(stage: Stored) -> int:
-    return math.prod(length(x.dom.extent) for x in stage.op.axis)
+def _elements(tensor: Tensor) -> int:
+    return math.prod(map(length, tensor.shape))
 
 
 def _is_plain(stage: Stored) -> bool:
@@ -104,20 +124,28 @@ def _is_plain(stage: Stored) -> bool:
     return is_simple and stage.is_whole and stage.is_regular and not stage.calls_out and not stage.keeps_order
 
 
-def _space_of(group: Sequence[Stored], stages: Sequence[Stored]) -> Space | None:
-    """Follow the dimensions of the first stage through the others, each of which is linked to one before it."""
-    axes = {n: x for n, x in enumerate(group[0].op.axis) if x.dom.extent is not ONE}
-    found: dict[Stored, Digits] = {group[0]: {n: [x] for n, x in axes.items()}}
-    for stage in group[1:]:
-        if (source := next((x for x in found if stage in x.readers), None)) is not None:
-            found[stage] = _digits(stage, source, found[source])
-        else:
-            reader = next(x for x in found if x in stage.readers)
-            access = next(x for x in reader.accesses if x.tensor is stage.tensor)
-            places = {n: access.dimension_of(own[0]) for n, own in found[reader].items()}
-            found[stage] = {n: [stage.op.axis[place]] for n, place in places.items() if place is not None}
-        if [*map(len, found[stage].values())] != [1] * sum(x.dom.extent is not ONE for x in stage.op.axis):
-            return None
+def _linked_to(first: Stored, others: Sequence[Stored]) -> dict[Stored, Digits]:
+    """Follow the dimensions of a stage to those others that it reads element by element, or that read it so."""
+    found = {first: {n: [x] for n, x in enumerate(first.op.axis) if x.dom.extent is not ONE}}
+    for known in (group := [first]):
+        for stage in (x for x in others if x not in found and (x in known.readers or known in x.readers)):
+            if stage in known.readers:
+                digits = _digits(stage, known, found[known])
+            else:
+                access = next(x for x in known.accesses if x.tensor is stage.tensor)
+                places = {n: access.dimension_of(own[0]) for n, own in found[known].items()}
+                digits = {n: [stage.op.axis[place]] for n, place in places.items() if place is not None}
+            axes = {x for x in stage.op.axis if x.dom.extent is not ONE}
+            if all(len(x) == 1 for x in digits.values()) and {x for (x,) in digits.values()} == axes:
+                found[stage] = digits
+                group.append(stage)
+    return found
+
+
+def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | None:
+    """Sort the readers of some large stages into sinks and pickers, unless one is neither."""
+    group = list(found)
+    axes, size = {n: x for n, (x,) in found[group[0]].items()}, _elements(group[0].tensor)
     space = Space({n: x.dom.extent for n, x in axes.items()}, {x: found[x] for x in stages if x in found})
     for reader in (x for x in stages if any(x in source.readers for source in group)):
         ways = [(source, _digits(reader, source, found[source])) for source in group if reader in source.readers]
@@ -128,13 +156,13 @@ def _space_of(group: Sequence[Stored], stages: Sequence[Stored]) -> Space | None
                 return None
         elif is_whole and digits.keys() == axes.keys() and reader.op.reduction is not None and _is_plain(reader):
             space.sinks[reader] = digits
-        elif reader.is_whole and math.prod(length(x.dom.extent) for x in reader.op.root_axes) * _FEW < _elements(
-            group[0]
-        ):
+        elif reader.is_whole and math.prod(length(x.dom.extent) for x in reader.op.root_axes) * _FEW < size:
             space.pickers.append(reader)
         else:
             return None
-    return space if space.sinks and _has_one_split(space) and _choose_sides(space) else None
+    operands = {x.tensor for stage in space.sinks for x in stage.accesses} - {x.tensor for x in group}
+    is_large = all(size > _GROWTH * _elements(x) for x in (*operands, *(x.tensor for x in space.sinks)))
+    return space if space.sinks and is_large and _has_one_split(space) and _choose_sides(space) else None
 
 
 def _are_alike(part: Digits, whole: Digits) -> bool:

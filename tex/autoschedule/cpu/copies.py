@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, estimate
@@ -16,11 +16,11 @@ from tex.tir.axis import IterVar
 _LEAST_REUSE = 16  # reads of each element, to repay a copy
 
 
-def gather_sparse_operands(plan: Plan) -> set[Operation]:
+def gather_sparse_operands(plan: Plan, but: Collection[Operation] = ()) -> set[Operation]:
     """Close the gaps of an operand that a product reads with a stride and without overlap, so that vectors can run."""
     copies = set()
     for op in (x.op for x in plan.schedule.stages if isinstance(x.op, ComputeOp) and x.op.reduction is not None):
-        for read in (x for tensor in op.input_tensors if (x := only_read(op, tensor)) is not None):
+        for read in (x for tensor in op.input_tensors if op not in but and (x := only_read(op, tensor)) is not None):
             moving = [axis for axis in op.root_axes if axis.var in read.variables]
             reuse = math.prod(estimate(axis) for axis in op.axis if axis not in set(moving))
             steps = (Poly.of(index).split(axis.var)[0].value or 0 for index in read.indices for axis in op.axis)

@@ -25,6 +25,7 @@ from tex.autoschedule.common.nests import (
     reaches_of,
 )
 from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.common.sweeps import find_spaces, find_sweeps
 from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources
 from tex.autoschedule.cpu.dimensions import dimensions
 from tex.autoschedule.cpu.reductions import schedule_reduction
@@ -53,9 +54,13 @@ class _Nest:
 
 
 def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> None:
-    strips = dict(choose_strips(plan, machine))
+    stored = inline_cheap_stages(preview := Plan(plan.schedule.outputs))
+    spaces = list(find_spaces(stored, machine.cache_bytes))
+    # Strips of whole rows compute a large stage just once, even if its sinks need several sweeps.
+    is_swept = any(not x.is_better_stored and len(find_sweeps(preview, x, stored)) == 1 for x in spaces)
+    strips = {} if is_swept else dict(choose_strips(plan, stored, machine))
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
-    gathered = gather_sparse_operands(plan)
+    gathered = gather_sparse_operands(plan, but={x.op for space in spaces for x in (*space.large, *space.sinks)})
     stages = inline_cheap_stages(plan, kept=whole)
     stages = stages if strips else schedule_sweeps(plan, stages, machine)
     anchors = {out: anchor for out, anchor in find_anchors(stages).items() if out.tensor not in strips}

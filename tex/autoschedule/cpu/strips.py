@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from tex.autoschedule.common.graph import Stored, ceil_div, inline_cheap_stages
+from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import ENOUGH_REUSE, OuterLoop, parallelize, private_producers
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.common.sweeps import find_spaces
 from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import IntImm
 
@@ -32,18 +31,17 @@ class Strips(NamedTuple):
         return parallelize(plan, out.tensor, loops, threads)
 
 
-def choose_strips(plan: Plan, machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
+def choose_strips(plan: Plan, stages: Sequence[Stored], machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
+    """Choose among the outputs. `stages` shows what would be stored without strips."""
     outputs = list(dict.fromkeys(op.output(0) for op in plan.schedule.outputs))
-    for tensor, (place, size) in _find_strips(outputs, machine):
+    for tensor, (place, size) in _find_strips(outputs, stages, machine):
         if size := plan.choose(tensor, "strip", size, [0, *(-(-size * n // 4) for n in (1, 2, 8, 16))]):
             yield tensor, Strips(place, size)
 
 
-def _find_strips(outputs: Sequence[Tensor], machine: Machine) -> Iterator[tuple[Tensor, Strips]]:
-    """Yield the outputs that should run in strips. A plan of its own shows what would be stored."""
-    stages = inline_cheap_stages(Plan(outputs))
-    if any(find_spaces(stages, machine.cache_bytes)):
-        return
+def _find_strips(
+    outputs: Sequence[Tensor], stages: Sequence[Stored], machine: Machine
+) -> Iterator[tuple[Tensor, Strips]]:
     inputs = {x.tensor for stage in stages for x in stage.accesses if isinstance(x.tensor.op, PlaceholderOp)}
     roots = [stage for stage in stages if stage.is_result and not stage.readers and stage.op.num_outputs == 1]
     limit = max(machine.cache_bytes, sum(map(_bytes, (*inputs, *outputs))))

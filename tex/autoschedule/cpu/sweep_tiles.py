@@ -20,8 +20,8 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 
 _TILE_BYTES = 16 << 10  # of one large stage, so that two fit the first cache
-_DEEP = 256  # terms, from which the operands of the columns should pass by as seldom as can be
-_MOST_PANELS = 4  # of a strip
+_DEEP_TILE = 192, 96  # which the registers' tiles divide. A deep operand of the columns then passes by seldom.
+_MOST_IDLE = 1.1  # the work that the threads have time for, over the work that there is
 _FAR_BYTES = 1024  # between the terms of an operand, from which they crowd a few of the cache's sets
 
 
@@ -57,13 +57,15 @@ class SweepTile:
         self.lanes, self.vectors = _lanes(space, machine), machine.registers // 8
         itemsize, panel = machine.vector_bits // self.lanes // 8, self.lanes * self.vectors
         least = panel if machine.registers > 16 else 3 * panel  # so that the sinks' tiles of registers divide it
-        depth = sum(x.num_terms for x in space.large if x.op.reduce_axis)
-        panels = min(machine.cache_bytes // 4 // (least * depth * itemsize), _MOST_PANELS) if depth >= _DEEP else 1
-        height, width = least * max(panels, 1), _TILE_BYTES // itemsize // least // least * least
-        self.height = plan.choose(sinks[-1].tensor, "strip", height, [least * n for n in range(1, _MOST_PANELS + 1)])
-        self.width = plan.choose(
-            sinks[-1].tensor, "columns", max(width, least), [least * n // 2 for n in (1, 2, 3, 4, 8)]
-        )
+        height, width = least, max(_TILE_BYTES // itemsize // least // least, 1) * least
+        if space.is_deep:
+            fits = _DEEP_TILE[0] * max(x.num_terms for x in space.large) * itemsize <= machine.cache_bytes
+            count, batch = length(space.extents[rows]), math.prod(length(space.extents[n]) for n in space.batch)
+            turns = ceil_div(batch * ceil_div(count, _DEEP_TILE[0]), machine.threads)
+            is_even = turns * machine.threads * min(_DEEP_TILE[0], count) <= _MOST_IDLE * batch * count
+            height, width = _DEEP_TILE[0] if fits and (is_even or machine.threads == 1) else least, _DEEP_TILE[1]
+        self.height = plan.choose(sinks[-1].tensor, "strip", height, [least * n for n in (1, 2, 3, 4)])
+        self.width = plan.choose(sinks[-1].tensor, "columns", width, [least * n // 2 for n in (1, 2, 3, 4, 8)])
 
     def fill(self, members: Sequence[Member], strips: Place, tiles: Place, shared: int) -> None:
         """Schedule all that is inside the members' first `shared` loops."""
@@ -179,7 +181,7 @@ class SweepTile:
         most = min((self.machine.registers - vectors - 2) // vectors, 12)
         dividing = (n for n in range(most, 0, -1) if extents[0] % n == 0 and 2 * n * vectors >= self.machine.registers)
         panels, lanes = stage.split(member.wide, vectors * self.lanes)
-        tiles, rows = stage.split(member.row, next(dividing, math.gcd(most, extents[0]) if most == 12 else most))
+        tiles, rows = stage.split(member.row, next(dividing, most))
         inner = {panels, lanes, tiles, rows, member.column}
         others = [x for x in self.plan.schedule[tensor].leaf_iter_vars[shared:] if x not in inner]
         spatial, terms = ([x for x in others if x.kind is kind] for kind in (AxisKind.SPATIAL, AxisKind.REDUCE))

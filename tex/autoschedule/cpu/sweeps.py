@@ -39,12 +39,9 @@ _MOST_PARTIAL = 2  # the threads' partial sums, over all results of a sweep
 def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
     """Schedule the spaces among these stages, and return the stages that are left."""
     placed: list[Operation] = []
-    taken: set[Stored] = set()
     for space in list(find_spaces(stages, machine.cache_bytes)):
-        readers = [*space.pickers, *space.sinks]
-        if not taken.isdisjoint(readers) or not plan.choose(readers[-1].tensor, "sweep", True, [False]):
+        if not plan.choose([*space.sinks][-1].tensor, "sweep", not space.is_better_stored, [True, False]):
             continue
-        taken.update(readers)
         for sweeps in _joined(plan, space, find_sweeps(plan, space, stages), machine):
             plan.paragraph()
             sweeper = _Sweeper(plan, space, sweeps, machine)

@@ -1,7 +1,8 @@
 """Cut a graph into groups of stages, each of which becomes one function.
 
-A product takes the elementwise stages after it along. Any other stage goes with the group that reads it; if several do,
-it is a group of its own, unless it only moves data.
+A product takes the elementwise stages after it along, unless it is large and is only reduced, as attention's scores
+are. Any other stage goes with the group that reads it; if several do, it is a group of its own, unless it only moves
+data.
 """
 
 from __future__ import annotations
@@ -10,11 +11,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tex.autoschedule.common.epilogues import is_elementwise_in, takes_an_epilogue
-from tex.autoschedule.common.graph import work
+from tex.autoschedule.common.graph import inline_cheap_stages, work
+from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.common.sweeps import find_spaces
 from tex.graph.model.constants import Constants
 from tex.graph.model.rebuilding import can_rebuild, readers_of
 from tex.te.contraction import as_contraction
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
+
+_CACHE_BYTES = 1 << 20  # a smaller intermediate costs little to store, on any target
 
 
 class Group(NamedTuple):
@@ -41,7 +46,13 @@ def find_groups(outputs: Sequence[Tensor], constants: Constants) -> list[Group]:
         needed.update(x.op for x in computed if not constants.is_stored(x))
     ops = [op for op in every if op in needed]
     readers, ends, taken = readers_of(ops), set(results), set[Operation]()
-    for place, op in enumerate(ops):
+    swept = {
+        x.origin
+        for space in find_spaces(inline_cheap_stages(Plan(outputs)), _CACHE_BYTES)
+        if not space.is_better_stored
+        for x in space.large
+    }
+    for place, op in ((place, op) for place, op in enumerate(ops) if op not in swept):
         if not isinstance(op, ComputeOp):
             ends.add(op)
         elif takes_an_epilogue(op) and (found := as_contraction(op)) and found.left.reads and found.right.reads:
