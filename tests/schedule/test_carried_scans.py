@@ -148,3 +148,42 @@ def test_what_would_miss_a_row_is_refused():
     Copy = te.compute(X.shape, History)
     with refused("bad-scan", "keeps all its rows"):
         tex.lower(carried(History, Copy), [X, Copy])
+
+
+def in_chunks(rule, x, size, dtype="float32"):
+    A, H = te.placeholder(x.shape, dtype, "A"), te.placeholder(x.shape[1:], dtype, "H")
+    Start = te.compute((1, x.shape[2]), lambda _, i: A[1, 0, i])
+    Result = te.scan(Start, te.compute(H.shape, lambda t, i: rule(A[0, t, i], H[t - 1, i], A[1, t, i])), H)
+    s, got = te.create_schedule(Result), np.full(x.shape[1:], 77, dtype)
+    s.in_chunks(Result, size)
+    tex.build(s, [A, Result], checked=True)(x, got)
+    return got
+
+
+def test_chunks_of_integers_are_exact():
+    x = numbers(2, 43, 3, dtype="int32")
+    got = in_chunks(lambda a, h, b: b - a * h, x, 8, "int32")
+    np.testing.assert_array_equal(got, stepped(x[1], lambda h, t: x[1, t] - x[0, t] * h[t - 1]))
+
+
+def test_a_chunk_that_overflows_or_vanishes_goes_the_plain_way():
+    x = np.random.default_rng(0).uniform(-1, 1, (2, 50, 7)).astype("float32")
+    x[:, :, 0] = [[1e30], [0]]  # an infinite slope, on a state of 0
+    x[:, :, 1], x[1, 0, 1] = [[2], [-1]], 1  # a slope that cancels with its total
+    x[:, :, 2], x[1, 0, 2], x[0, 1:3, 2] = [[1], [0]], 1e35, 1e-25  # a slope of 0, on a huge state
+    x[:, :, 3], x[1, 0, 3], x[0, 1:3, 3], x[0, 3:5, 3] = [[1], [0]], 1e20, 1e-25, 1e25  # which then recovers
+    x[1, 20, 4], x[1, 20, 5], x[0, 25, 5] = np.inf, np.nan, 7  # the last starts anew
+    got = in_chunks(lambda a, h, b: te.if_then_else(a == 7, b, a * h + b), x, 32)
+    want = stepped(x[1], lambda h, t: np.where(x[0, t] == 7, x[1, t], x[0, t] * h[t - 1] + x[1, t]))
+    np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+def test_only_an_affine_update_runs_in_chunks():
+    for rule, words in [
+        (lambda t, i: State[t - 1, i] * State[t - 1, i], "not of the form"),
+        (lambda t, i: te.if_then_else(State[t - 1, i] > 0, State[t - 1, i], X[t, i]), "not of the form"),
+        (lambda t, i: State[t - 1, n - 1 - i], "not just the element"),
+    ]:
+        Result, _ = scan(rule)
+        with refused("bad-scan", words):
+            te.create_schedule(Result).in_chunks(Result, 8)

@@ -21,6 +21,7 @@ from tex.schedule.matrices import check_has_matrices, matrix_stages, seeing_thro
 from tex.schedule.pieces import in_pieces
 from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
 from tex.schedule.scans import rewrites as scans
+from tex.schedule.scans.chunks import Chunks, as_affine
 from tex.schedule.scans.paces import Pace, find_pace
 from tex.schedule.stage import Stage
 from tex.schedule.wide_sums import with_wide_sums
@@ -168,9 +169,14 @@ class Schedule:
         scan, op = self[tensor].op, self._compute_op(stage, "follow a scan with")
         if not isinstance(scan, ScanOp):
             raise ScheduleError(f"{stage.name} can follow only a scan, not {scan!r}", kind="bad-scan")
-        expand = Inliner(self._stages, lambda _, x: x)
-        expanded = op.with_body([expand(op, part) for part in op.body])
-        pace = find_pace(expanded, scan)
+        expanded = self._expanded(op, ())
+        if reads_it := any(x.op is scan for x in expanded.input_tensors):
+            pace = find_pace(expanded, scan)
+        else:  # but the stages that it reads may, which are then to be attached inside its steps
+            between = [self[x] for x in expanded.input_tensors if self[x] is not self[scan]]
+            pace = find_pace(expanded := self._expanded(op, between), scan)
+        if not isinstance(pace, str) and pace.op is not expanded and not reads_it:
+            pace = "it reads a fixed row, and only through a stage that is not inlined"
         if not isinstance(pace, str) and pace.axis not in set(op.root_axes) and stage.history:
             pace = "it reads a fixed row, so follow must come before its other primitives"
         if isinstance(pace, str):
@@ -181,6 +187,10 @@ class Schedule:
         if pace.op is not expanded:
             stage.op, self.stage_map[pace.op] = pace.op, stage
         return pace
+
+    def _expanded(self, op: ComputeOp, also: Sequence[Stage]) -> ComputeOp:
+        expand = Inliner(self._stages, lambda _, x: x, also)
+        return op.with_body([expand(op, part) for part in op.body])
 
     def _stand_in(
         self, moves: dict[Tensor, Tensor], new: Stage, readers: TensorsOrOps, indirect: bool, verb: str
@@ -371,6 +381,34 @@ class Schedule:
             added[op].compute_with(leader, leader.leaf_iter_vars[0])
         self._stages = self._producers_first(self._stages)
         return [chain.members[self[x]].output(0) for x in as_list(tensors)]
+
+    def in_chunks(self, tensor: Tensor, factor: int) -> list[Tensor]:
+        """Cut the steps of a scan into chunks that can run in parallel, and return the three scans that replace it.
+
+        The first finds what each chunk does to the state, and the second where each starts. The third takes the steps
+        of all chunks side by side: its second dimension counts them. The tensor's own stage then copies that, and is
+        inlined unless it is an output. Floats round otherwise than step by step, as in a sum that is split.
+
+        Args:
+            tensor: the result of a scan with one state and one first row, whose update is `a * state[t - 1] + b`.
+            factor: how many steps a chunk has.
+        """
+        stage = self[tensor]
+        if not isinstance(scan := stage.op, ScanOp):
+            raise ScheduleError(f"in_chunks applies only to a scan, not to {scan!r}", kind="bad-scan")
+        if not isinstance(factor, int) or factor < 2:
+            raise ScheduleError(f"a chunk has a whole number of steps, and at least 2, not {factor!r}")
+        cell = [x for x in cell_of(scan, self._stages) if x.origin_op.output(0) not in scan.init]
+        affine = as_affine(scan, self._expanded(self._compute_op(self[scan.update[0]], "cut into chunks"), cell))
+        if isinstance(affine, str):
+            raise ScheduleError(f"cannot run {stage.name} in chunks", why=affine, kind="bad-scan")
+        chunks = Chunks(scan, affine, factor, stage.name)
+        for op in (x for x in producers_first([chunks.scans[-1].op]) if x not in self.stage_map):
+            self._insert(self._stages.index(stage), Stage(op), stage.group)
+        self._restart(stage, chunks.copy, "in_chunks", "the steps moved to the scans that in_chunks returned")
+        stage.attachment, stage.is_inlined = None, stage.origin_op not in self.outputs
+        self._stages = [x for x in self._stages if x not in cell]
+        return chunks.scans
 
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
         """Add a stage that gathers what a reader reads, indexed by the reader's axes as in im2col, and return it.

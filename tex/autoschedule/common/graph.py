@@ -14,7 +14,7 @@ from tex.arith.simplify import normalize
 from tex.autoschedule.common.plan import Plan
 from tex.base.cached_property import cached_property
 from tex.dtype import HALVES
-from tex.schedule.analysis.scans import find_cells
+from tex.schedule.analysis.scans import find_cells, find_runs
 from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.lower.inline import Inliner
 from tex.schedule.stage import Stage
@@ -177,8 +177,7 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
     computes = {stage.origin_op: stage.op for stage in s.stages if isinstance(stage.op, ComputeOp)}
     others = (stage.op for stage in s.stages if stage.origin_op not in computes)
     results = {*s.outputs, *(x.op for op in others for x in op.input_tensors)}
-    cells = find_cells(s.stages, s.outputs)
-    extents = {origin: _extents(op, origin in cells) for origin, op in computes.items()}
+    extents = {origin: _extents(op, False) for origin, op in computes.items()}
 
     uses, sizes = Counter[Operation](), Counter[Operation]()  # reads of each; the work of the largest rule that has it
     for origin, op in reversed(computes.items()):
@@ -208,7 +207,7 @@ def live_stages(plan: Plan) -> list[Stage]:
 
 def unplaced_stages(plan: Plan, placed: Collection[Operation] = ()) -> list[Stored]:
     """Describe the stages that are not yet inlined, attached, bound or `placed`. What any other reads is a result."""
-    s, stages = plan.schedule, live_stages(plan)
+    s, stages, placed = plan.schedule, live_stages(plan), {*placed, *find_runs(plan.schedule.stages)}
     rules = {x.origin_op: x.op for x in stages if isinstance(x.op, ComputeOp) and x.origin_op not in placed}
     unplaced = {x: op for x, op in rules.items() if not (s[x].is_inlined or s[x].position or s[x].bindings)}
     results, cells = set(s.outputs), find_cells(s.stages, s.outputs)

@@ -92,6 +92,9 @@ class Plan:
     def in_pieces(self, tensor: Tensor, left: Tensor, right: Tensor) -> list[Tensor]:
         return self._add_stages("in_pieces", tensor, left, right)
 
+    def in_chunks(self, tensor: Tensor, factor: int) -> list[Tensor]:
+        return self._add_stages("in_chunks", tensor, factor)
+
     def winograd(self, tensor: Tensor, tile_size: int, guarded: bool) -> list[Tensor]:
         return self._add_stages("winograd", tensor, tile_size, guarded)
 

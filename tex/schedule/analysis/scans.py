@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tex.arith.poly import Poly
 from tex.errors import ExpressionError, ScheduleError
+from tex.schedule.relations import Slide
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
@@ -47,6 +48,13 @@ def cell_of(scan: ScanOp, stages: Sequence[Stage]) -> list[Stage]:
     """List the stages of a scan's states, inits and updates, and all others that need a state."""
     cells, inits = find_cells(stages, ()), {x.op for x in scan.init}
     return [x for x in stages if cells.get(x.origin_op) is scan or x.origin_op in inits]
+
+
+def find_runs(stages: Sequence[Stage]) -> set[Operation]:
+    """Find the operations that run in the steps of a carried scan: its own, and those that follow it."""
+    carried = (x.op for x in stages if isinstance(x.op, ScanOp) and x.attachment is not None)
+    followers = (x for x in stages if any(isinstance(relation, Slide) for relation in x.relations))
+    return {x.origin_op for x in (*followers, *(x for scan in carried for x in cell_of(scan, stages)))}
 
 
 def find_feeders(ops: Mapping[Operation, Operation], results: Collection[Operation]) -> set[Operation]:

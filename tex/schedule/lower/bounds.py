@@ -21,7 +21,7 @@ from tex.schedule.loops import Loops
 from tex.schedule.lower.placement import Placed
 from tex.schedule.lower.products import as_operand, operand_region
 from tex.schedule.lower.sharing import check_loops_agree, check_members
-from tex.schedule.relations import Fuse, Slide, ancestors
+from tex.schedule.relations import Fuse, Slide, ancestors, derive_extents
 from tex.schedule.scans.carried import Carried
 from tex.schedule.scans.windows import Window
 from tex.schedule.stage import thread_key
@@ -211,6 +211,9 @@ def _precondition(root: Placed, region: dict[IterVar, Range]) -> Expr:
     sides = [x for x in (tile.sides if tile else ()) if x is not None]
     fused = ancestors(relations, [*sides, *(x.fused for x in relations if isinstance(x, Fuse))])
     extents = [dom.extent for axis, dom in region.items() if axis in fused or not root.shared]  # what all may agree on
+    if root.shared and any(isinstance(x, Slide) for x in relations):  # one may have an axis where another has a tile
+        sizes = derive_extents(relations, {x: x.dom.extent for x in root.op.root_axes}, Facts())
+        extents = [Poly.of(sizes[axis]).expr() for x in relations if isinstance(x, Fuse) for axis in x.sources]
     tests = (compare_indices(LT, ZERO, extent) for extent in extents if not isinstance(extent, IntImm))
     return conjoin(tests) if fused else TRUE
 
