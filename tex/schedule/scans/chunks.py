@@ -20,6 +20,7 @@ from tex.dtype import FLOAT32, FLOAT64
 from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.relations import ceil_div
+from tex.schedule.rewrites import copy_of
 from tex.te.declare import compute, placeholder, reduce_axis
 from tex.te.fallbacks import FALLBACK
 from tex.te.recurrence import ScanOp, scan
@@ -107,20 +108,21 @@ class Chunks:
         ends = self._ends()
         starts = self._starts(op.init[0], ends)
 
-        def step(state: Sequence[Expr], j: Expr, c: Expr, *i: Expr) -> list[Expr]:
+        def step(state: Sequence[Expr], j: Var, c: Var, *i: Expr) -> list[Expr]:
             exists = simplify(c * size + j < length, Facts().within_extents({j: const(size), c: self.count}))
             return [e.fold(Select(exists, affine.at(affine.value, [c * size + j, *i], state[0]), state[0]))]
 
         (rows,) = self._scan("chunks", size, [self.count, *self.columns], lambda *i: [starts(*i)], step)
         self.scans = [ends[0].op.input_tensors[0], starts, rows]
-        self.copy = compute([length, *self.columns], lambda t, *i: rows(t % size, t // size, *i), name).op
+        t, *i = axes = copy_of(op.output(0), name).axis
+        self.copy = ComputeOp(name, axes, [rows(t.var % size, t.var // size, *i)])
 
     def _scan(
         self,
         role: str,
         length: Expr | int,
         columns: Sequence[Expr],
-        first: Callable[..., list[Expr]],
+        first: Callable[..., Sequence[Expr]],
         step: Callable[..., list[Expr]],
     ) -> list[Tensor]:
         """Declare a scan. `step` takes the elements before its own, and then its indices."""
