@@ -1,13 +1,12 @@
 """Large intermediates on the CPU are made in tiles, and never stored."""
 
-import os
 import re
 
 import numpy as np
 import pytest
 
 import tex
-from tests.support.random_sweeps import RandomSweep
+from tests.support.random_sweeps import RandomSweep, seeds
 from tex import te
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.schedule import plan_for
@@ -25,12 +24,6 @@ def run(s, inputs, outputs, arrays, shapes):
 def replayed(plan, outputs):
     exec(plan.script(), names := {})
     return names["schedule"](outputs)
-
-
-def seeds(quick, thorough):
-    if given := os.environ.get("TEX_TEST_SEEDS"):
-        return range(*map(int, given.split(":")))
-    return [*range(quick), *(pytest.param(x, marks=pytest.mark.thorough) for x in range(quick, quick + thorough))]
 
 
 @pytest.mark.parametrize("seed", seeds(4, 10))

@@ -1,8 +1,10 @@
 """Random graphs with a large intermediate that is only reduced, each with the same in NumPy's float64."""
 
+import os
 import random
 
 import numpy as np
+import pytest
 
 from tex import te
 
@@ -13,6 +15,12 @@ MASKS = {
     "window": lambda i, j: abs(i - j) < 9,
     "later": lambda i, j: j >= 2 * i,
 }
+
+
+def seeds(quick, thorough):
+    if given := os.environ.get("TEX_TEST_SEEDS"):
+        return range(*map(int, given.split(":")))
+    return [*range(quick), *(pytest.param(x, marks=pytest.mark.thorough) for x in range(quick, quick + thorough))]
 
 
 class RandomSweep:
