@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, overload
 
@@ -169,12 +169,12 @@ class Schedule:
         scan, op = self[tensor].op, self._compute_op(stage, "follow a scan with")
         if not isinstance(scan, ScanOp):
             raise ScheduleError(f"{stage.name} can follow only a scan, not {scan!r}", kind="bad-scan")
-        expanded = self._expanded(op, ())
-        if reads_it := any(x.op is scan for x in expanded.input_tensors):
-            pace = find_pace(expanded, scan)
-        else:  # but the stages that it reads may, which are then to be attached inside its steps
-            between = [self[x] for x in expanded.input_tensors if self[x] is not self[scan]]
-            pace = find_pace(expanded := self._expanded(op, between), scan)
+        expanded, between = self._expanded(op, ()), {self[scan]}
+        if not (reads_it := any(x.op is scan for x in expanded.input_tensors)):
+            for other in self._stages:  # which may read it for the stage, and are then to be attached inside its steps
+                between |= {other} if any(self[x] in between for x in other.op.input_tensors) else set()
+            expanded = self._expanded(op, between)
+        pace = find_pace(expanded, scan)
         if not isinstance(pace, str) and pace.op is not expanded and not reads_it:
             pace = "it reads a fixed row, and only through a stage that is not inlined"
         if not isinstance(pace, str) and pace.axis not in set(op.root_axes) and stage.history:
@@ -188,7 +188,7 @@ class Schedule:
             stage.op, self.stage_map[pace.op] = pace.op, stage
         return pace
 
-    def _expanded(self, op: ComputeOp, also: Sequence[Stage]) -> ComputeOp:
+    def _expanded(self, op: ComputeOp, also: Container[Stage]) -> ComputeOp:
         expand = Inliner(self._stages, lambda _, x: x, also)
         return op.with_body([expand(op, part) for part in op.body])
 

@@ -36,6 +36,7 @@ from tex.schedule.lower.sharing import in_order, refusal
 from tex.schedule.lower.steps import check_blocks_keep_apart, loop_over_steps
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile
+from tex.schedule.relations import Slide
 from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
 from tex.te.recurrence import ScanOp
@@ -309,7 +310,8 @@ class _StageNest:
         combiner, (inner, element) = reduction.combiner, self.loops.elements()
         init = [self._value(part, element) for part in reduction.init]
         is_private, dtypes = self._sums_privately(), [term.dtype for term in reduction.source]
-        if is_private or dtypes != [x.dtype for x in self.stage.tensors]:
+        follows = any(isinstance(x, Slide) for x in self.loops.relations)  # whose stores no compiler would hold back
+        if is_private or follows or dtypes != [x.dtype for x in self.stage.tensors]:
             partial = Arrays(self.loops, self.stage.tensors, dtypes, "partial")
             buffers, sums_at = partial.buffers, partial.at
         else:

@@ -254,6 +254,7 @@ class _Backward:
         heads = {x: self._total(x) for x in op.outputs if self._terms[x]}
         for x, grad in through_scan(op, heads, self._inputs, self.active, pull):
             self._add(x, grad)
+            self._owners[grad] = x
 
     def _through_updates(self, result: Tensor, updates: list[ScatterAdd]) -> None:
         leading = {var: Range(ZERO, extent) for var, extent in self.leading.items()}

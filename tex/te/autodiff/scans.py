@@ -61,7 +61,10 @@ def through_scan(
         return {replay.at_steps(update): rows_of(x, later, op.scan_axis.dom, update.name) for update, x, later in parts}
 
     states = [placeholder([length, *leading, *x.shape[1:]], x.dtype, f"{x.name}.later") for x in results]
-    passed = pull(of_updates(states), results, replay.sources)
+    # Going by way of the rows that the steps read keeps the test for the last row out of the cell's products.
+    of_rows = of_updates(states)
+    rows = [x for x, result in replay.rows.items() if result in results]
+    passed = pull(dict(zip(rows, pull(of_rows, rows, {*replay.sources, *rows}), strict=True)), results, results)
     has_rows = any((Poly.of(x).value or 0) > 0 for x in (first, length))
     starts = [_zeros([int(has_rows), *x.shape[1:]], x) for x in states]
     steps = [_reversed(grad, time, state) for grad, state in zip(passed, states, strict=True)]
@@ -105,6 +108,7 @@ class _Replay:
     def __init__(self, op: ScanOp, inputs: Container[Tensor]) -> None:
         self.op, self.step = op, Var(op.update[0].op.axis[0].name, INT32)  # which counts from 0
         self.sources = dict.fromkeys(op.outputs)
+        self.rows: dict[Tensor, Tensor] = {}  # the copies through which it reads the results, each with its result
         self._facts = Facts().within_extents({self.step: op.scan_axis.dom.extent})
         self._made: dict[object, Sequence[Tensor]] = {}
         self._stateful = {x.op for x in (*op.state_placeholder, *op.update)}
@@ -143,6 +147,8 @@ class _Replay:
 
     def _stage(self, tensor: Tensor, moving: Mapping[int, Expr], guard: Expr) -> Sequence[Tensor]:
         op = tensor.op
+        if tensor in self.op.state_placeholder:
+            return [self._rows(self.op.parts[tensor], moving, guard)]
         if not isinstance(op, ComputeOp):
             raise ExpressionError(f"{op.name} needs the state of {self.op.name}, but is no te.compute", kind="bad-scan")
         values = {op.axis[n].var: index for n, index in moving.items()}
@@ -181,6 +187,17 @@ class _Replay:
         body = [terms.replace(init=init, value_index=n) for n in range(op.num_outputs)]
         return stage_over(extents, body, op.name, op.attrs)
 
+    def _rows(self, result: Tensor, moving: Mapping[int, Expr], guard: Expr) -> Tensor:
+        indices = [moving[n] if n in moving else Var(f"i{n}", INT32) for n in range(result.ndim)]
+        extents = {self.step: self.op.scan_axis.dom.extent} if moving else {}
+        extents |= {
+            x: size for x, size in zip(indices, result.shape, strict=True) if isinstance(x, Var) and x is not self.step
+        }
+        inside = _inside(ProducerLoad(result, tuple(indices)), Facts().within_extents(extents).assuming(guard))
+        (copy,) = stage_over(extents, [only_where(conjoin([guard, inside]), result(*indices))], f"{result.name}.rows")
+        self.rows[copy] = result
+        return copy
+
     def _by_rule(self, rule: Operation | CustomGradient) -> list[Tensor]:
         """Replay a step that has a gradient of its own, which takes and gives whole tensors."""
         assert isinstance(rule, CustomGradient)
@@ -200,8 +217,6 @@ class _Replay:
             own = [Var(f"i{n}", INT32) for n in range(tensor.ndim)]
             value = self._read(ProducerLoad(tensor, tuple(own)), TRUE, own)
             return stage_over(dict(zip(own, tensor.shape, strict=True)), [value], tensor.name)[0]
-        if tensor in self.op.state_placeholder:
-            return self.op.parts[tensor]
         if tensor.op in self._stateful or tensor.op in self._partial:
             return self._replayed(tensor, {}, TRUE)
         self.sources[tensor] = None
@@ -213,14 +228,16 @@ class _Replay:
         indices = [x if x.reads else simplify_index(x, Facts()) for x in read.indices]
         if tensor in self.op.update:
             step = simplify_index(indices[0] - self.op.scan_axis.dom.min, Facts())
-            made, given = self.at_steps(tensor)(step, *indices[1:]), self.op.parts[tensor](*indices)
-            return made if step is self.step else Select(step >= 0, made, given)
+            made, state = self.at_steps(tensor)(step, *indices[1:]), self.op.parts[tensor].value_index
+            if step is self.step:
+                return made
+            return Select(step >= 0, made, self._whole(self.op.state_placeholder[state])(*indices))
         moving = {
             n: x
             for n, x in enumerate(indices)
             if self.step in x.variables and not x.reads and not any(var in own for var in x.variables)
         }
-        if moving and tensor not in self.op.state_placeholder and tensor.op in self._stateful | self._partial:
+        if moving and tensor.op in self._stateful | self._partial:
             rest = (x for n, x in enumerate(indices) if n not in moving)
             return self._replayed(tensor, moving, guard)(self.step, *rest)
         return self._whole(tensor)(*indices)
