@@ -159,6 +159,31 @@ PICKS, MASK = np.array([[2, 0, 2, 1], [1, 1, 0, 2]]), np.arange(12).reshape(3, 4
 ROIS = np.array([[0, 1, 0, 4, 3], [1, 0, 1, 3, 5], [0, 0, 0, 2, 2]], "float64")
 D = "float64"
 
+
+def scattered(mode, theirs):
+    inputs = [(4, 2), np.array([[1, 3, 1]]), (3, 2)]
+    return inputs, partial(topi.scatter_nd, mode=mode), lambda x, i, u: x.scatter_reduce(0, i.T.expand(3, 2), u, theirs)
+
+
+def sparse(*block):
+    def whole(x, entries, columns, starts):
+        rows, (height, width) = torch.repeat_interleave(starts.diff()), block or (1, 1)
+        blocks = x.new_zeros(3, 4, height, width).index_put([rows, columns], entries.reshape(-1, height, width))
+        return x @ blocks.transpose(1, 2).reshape(3 * height, -1).T
+
+    inputs = [(2, 4 * (block or [1])[-1]), (4, *block), np.array([0, 2, 3, 2]), np.array([0, 3, 3, 4])]
+    return inputs, nn.sparse_dense, whole
+
+
+def deformed(image, steps, w):
+    y, x, i, j = torch.meshgrid(*map(torch.arange, (3, 4, 2, 2)), indexing="ij")
+    down, across = (steps + 1).reshape(3, 4, 2, 2, 2).unbind(-1)
+    grid = torch.stack([(x + j + across) / 2 - 1, (y + i + down) / 1.5 - 1], -1).reshape(1, 12, 4, 2)
+    return torch.einsum("ncpt,tcf->npf", F.grid_sample(first(image), grid, align_corners=True), w.flatten(0, 1)).view(
+        1, 3, 4, 3
+    )
+
+
 CASES = {
     "exponentials": each(*(same(x, V) for x in ("exp", "sigmoid", "erf", "sinh", "cosh", "tanh", "asinh", "atanh"))),
     "logarithms": each(*(same(x, V, shift=2) for x in ("log", "log2", "log10", "sqrt", "rsqrt", "acosh"))),
@@ -447,6 +472,26 @@ CASES = {
             lambda x: F.interpolate(x, scale_factor=2),
         ),
     ),
+    "sorting": each(
+        ([(2, 40)], topi.sort, lambda x: x.sort()[0]),
+        ([(5, 3)], lambda x: topi.topk(x, 2, 0, "values"), lambda x: x.topk(2, 0)[0]),
+    ),
+    "scatter_nd": each(
+        *(scattered(mode, theirs) for mode, theirs in [("add", "sum"), ("max", "amax"), ("min", "amin")]),
+        (
+            [(4, 2), np.array([[1, 3, 1]]), (3, 2)],
+            partial(topi.scatter_nd, mode="update"),
+            lambda x, i, u: x.index_put([i[0, 1:]], u[1:]),
+        ),
+    ),
+    "sparse_dense": each(sparse(), sparse(2, 3)),
+    "deformable": (
+        [(1, 4, 5, 2), (1, 3, 4, 8), (2, 2, 2, 3)],
+        lambda x, steps, w: nn.deformable_conv2d_nhwc(
+            x, steps + 1, w, 1, 0, 1, 1, 1, None
+        ),  # by deformable_conv2d_nchw
+        deformed,
+    ),
     "roi_pool_nchw": ([IMAGE, ROIS], lambda x, rois: vision.roi_pool_nchw(x, rois, 2, 1), roi_pool),
     "roi_align_nchw": (
         [IMAGE, ROIS],
@@ -474,7 +519,9 @@ def test_a_gradient_on_a_device(name, target):
 
 def test_every_operator_has_a_case_or_no_gradient():
     """The names above are searched for, so a new operator fails here until it has one."""
-    of_integers = "all any argmax argmin equal not_equal less less_equal greater greater_equal isfinite isinf isnan"
+    of_integers = (
+        "all any argmax argmin argsort equal not_equal less less_equal greater greater_equal isfinite isinf isnan"
+    )
     others = "left_shift right_shift arange full full_like one_hot cuda generic image nn tag testing utils vision x86"
     words = set(re.findall(r"\w+", Path(__file__).read_text("utf-8").partition("@pytest.mark.parametrize")[0]))
     names = {name for package in (topi, nn, image, vision) for name in package.__all__}

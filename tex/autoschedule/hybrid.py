@@ -6,6 +6,7 @@ for u in range(n):                            for c in threads(m):
 
 A loop is *free* if no two of its iterations race, whatever the loops around it do. It may then stand anywhere.
 On a GPU, a loop whose iterations meet only in accumulations, as `u` does here, runs at once too, with atomics.
+If no loop is free, as where the outermost counts time steps, that one stays and the nests inside it are scheduled.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ _THREADS = 128  # of a block
 _FEW_STEPS = 16  # of a thread, which are not worth atomics
 _GUESS = 256  # for an extent that is not constant
 _WORTH_SHARING = 50_000  # statements run, below which waking the CPU's threads costs more than it saves
+_WORTH_A_LAUNCH = 500  # statements run, which take one thread of a GPU longer than a launch does
 _CHEAP_WORK = 4  # operations, which cost less to repeat at every read than to store
 _MOST_READS = 4  # of each element, on average, for a dearer rule to be inlined
 _RUN = 64  # neighbouring iterations that one CPU thread takes at least, so that threads keep to their own cache lines
@@ -101,8 +103,9 @@ def schedule_kernels_for_cpu(plan: Plan, threads: int) -> None:
     for op, stage in _kernels(plan):
         for top in _outermost_loops(op.kernel):
             is_taken = any(isinstance(x, For) and (x.kind is ForKind.PARALLEL or x.level) for x in statements(top))
-            if not is_taken and _steps(top) > _WORTH_SHARING:
-                loops = _Nest(op, top, [ForKind.SERIAL])
+            if is_taken or _steps(top) <= _WORTH_SHARING:
+                continue
+            for loops in _nests(op, top, [ForKind.SERIAL], _WORTH_SHARING):
                 if (row := loops.scattered_row) is not None:
                     _scatter_rows(stage, loops, row, threads)
                 elif threads > 1:
@@ -114,7 +117,8 @@ def schedule_kernels_for_gpu(plan: Plan, chip: Chip, target: Target) -> None:
     for op, stage in _kernels(plan):
         if hardware_loops(op.kernel):
             continue
-        nests = [_Nest(op, top, [ForKind.SERIAL, ForKind.PARALLEL]) for top in _outermost_loops(op.kernel)]
+        movable = [ForKind.SERIAL, ForKind.PARALLEL]
+        nests = [x for top in _outermost_loops(op.kernel) for x in _nests(op, top, movable, _WORTH_A_LAUNCH)]
         nests = [x for x in nests if x.axes and x.has_only_global_results]
         private = (x for x in nests if all(map(_is_private, buffers_allocated(x.top))))
         spread = [(x, axes) for x in private if (axes := _to_spread(plan, stage, x, chip, target))]
@@ -122,6 +126,16 @@ def schedule_kernels_for_gpu(plan: Plan, chip: Chip, target: Target) -> None:
             _bind(stage, each, axes)
         if not spread:  # a loop of one block leaves the fills outside it, where they get threads of their own
             stage.bind(stage.split(nests[0].axes[0], nparts=1)[0] if nests else stage.fuse(), "blockIdx.x")
+
+
+def _nests(op: HybridOp, top: For, movable: Sequence[ForKind], least_steps: int) -> list[_Nest]:
+    """Give the nest at `top`; or those inside it, if its iterations must follow each other and each has much to do."""
+    whole = _Nest(op, top, movable)
+    races = whole.races.get(whole.axes[0], []) if whole.axes else []
+    if whole.free or not whole.axes or (races and all(accumulates(x.accesses) for x in races)):
+        return [whole]
+    inner = [_Nest(op, x, movable) for x in _outermost_loops(top.body)]
+    return inner if any(x.free and _steps(x.top) > least_steps for x in inner) else [whole]
 
 
 def _kernels(plan: Plan) -> Iterator[tuple[HybridOp, PlannedStage]]:

@@ -121,6 +121,8 @@ from tex.topi.ops.reductions import (
     prod as prod,
     sum as sum,
 )
+from tex.topi.ops.scattering import scatter_nd as scatter_nd
+from tex.topi.ops.sorting import argsort as argsort, sort as sort, topk as topk
 from tex.topi.ops.statistics import mean as mean, variance as variance
 
 export(__name__)

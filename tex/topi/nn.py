@@ -26,6 +26,10 @@ from tex.topi.ops.nn.convolution import (
     group_conv2d_nhwc as group_conv2d_nhwc,
     locally_connected as locally_connected,
 )
+from tex.topi.ops.nn.deformable import (
+    deformable_conv2d_nchw as deformable_conv2d_nchw,
+    deformable_conv2d_nhwc as deformable_conv2d_nhwc,
+)
 from tex.topi.ops.nn.exponentials import log_softmax as log_softmax, softmax as softmax
 from tex.topi.ops.nn.layers import (
     dense as dense,
@@ -54,6 +58,7 @@ from tex.topi.ops.nn.pooling import (
     pool3d as pool3d,
 )
 from tex.topi.ops.nn.resampling import upsampling as upsampling, upsampling3d as upsampling3d
+from tex.topi.ops.nn.sparse import sparse_dense as sparse_dense
 from tex.topi.ops.nn.transposed import (
     conv1d_transpose_ncw as conv1d_transpose_ncw,
     conv2d_transpose_nchw as conv2d_transpose_nchw,

@@ -177,7 +177,8 @@ class _Builder:
             if is_long and (count := self._choose("terms", 1, [2, 4, 8])) > 1:
                 reduce_axes[-1:] = plan[sums].split(reduce_axes[-1], count)
                 unrolled = reduce_axes[-1:]
-            plan[sums].reorder(*reduce_axes, *rows, axes[-1])
+            setting = [axes[n] for n, dim in enumerate(self._order[:-1]) if dim.sets_limits_of(self.anchor)]
+            plan[sums].reorder(*setting, *reduce_axes, *rows, axes[-1])
         for axis in (*rows, *unrolled):
             plan[sums].unroll(axis)
         plan[sums].vectorize(axes[-1])

@@ -13,7 +13,8 @@ _OPERATORS = """
     injective elemwise broadcast reduce softmax extern concatenate dense dense_pack batch_matmul
     pool adaptive_pool global_pool conv1d_ncw conv1d_nwc conv1d_transpose_ncw conv2d_nhwc conv2d_hwcn conv2d_NCHWc
     conv2d_transpose_nchw conv3d_ncdhw conv3d_ndhwc depthwise_conv2d_nchw depthwise_conv2d_nhwc group_conv2d_nchw
-    group_conv2d_nhwc roi_pool roi_align batch_norm
+    group_conv2d_nhwc roi_pool roi_align batch_norm sort argsort topk scatter sparse_dense deformable_conv2d_nchw
+    deformable_conv2d_nhwc
 """
 NAMES = [f"schedule_{operator}" for operator in _OPERATORS.split()]
 

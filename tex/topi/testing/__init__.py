@@ -12,6 +12,8 @@ from tex.topi.testing.convolutions import (
     conv3d_ncdhw_python as conv3d_ncdhw_python,
     conv3d_ndhwc_python as conv3d_ndhwc_python,
     conv3d_transpose_ncdhw_python as conv3d_transpose_ncdhw_python,
+    deformable_conv2d_nchw_python as deformable_conv2d_nchw_python,
+    deformable_conv2d_nhwc_python as deformable_conv2d_nhwc_python,
     dense as dense,
     depthwise_conv2d_python_nchw as depthwise_conv2d_python_nchw,
     depthwise_conv2d_python_nhwc as depthwise_conv2d_python_nhwc,

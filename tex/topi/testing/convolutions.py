@@ -116,3 +116,44 @@ def dense(
 ) -> Array:
     rows: Array = exact(x) @ exact(y).T + (bias if use_bias else 0)
     return (rows.clip(0) if use_relu else rows).astype(out_dtype or x.dtype)
+
+
+def deformable_conv2d_nchw_python(
+    a_np: Array,
+    offset_np: Array,
+    w_np: Array,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    deformable_groups: int,
+    groups: int,
+) -> Array:
+    """Compute what `topi.nn.deformable_conv2d_nchw` does. A pixel's weight falls with its distance from the tap."""
+    (batch, channels, *sides), (filters, depth, *taps), places = a_np.shape, w_np.shape, offset_np.shape[2:]
+    strides, steps = np.resize(stride, 2), np.resize(dilation, 2)
+    before = _pad_widths(padding, (np.array(taps) - 1) * steps + 1)[:, 0]
+    offsets, grid = exact(offset_np).reshape(batch, deformable_groups, *taps, 2, *places), np.indices([*taps, *places])
+    weights = []
+    for d in range(2):
+        place = (grid[2 + d] * strides[d] + grid[d] * steps[d] - before[d] + offsets[:, :, :, :, d])[..., None]
+        weights.append(np.where(place < 0, 0, (1 - abs(place - np.arange(sides[d]))).clip(0)))
+    image = exact(a_np).reshape(batch, deformable_groups, channels // deformable_groups, *sides)
+    samples = np.einsum("ngijyxp,ngijyxq,ngcpq->ngcijyx", *weights, image, optimize=True)
+    samples = samples.reshape(batch, groups, depth, *taps, *places)
+    sums = np.einsum("ngcijyx,gfcij->ngfyx", samples, w_np.reshape(groups, filters // groups, depth, *taps))
+    return np.asarray(sums.reshape(batch, filters, *places), a_np.dtype)
+
+
+def deformable_conv2d_nhwc_python(
+    a_np: Array,
+    offset_np: Array,
+    w_np: Array,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    deformable_groups: int,
+    groups: int,
+) -> Array:
+    operands = a_np.transpose(0, 3, 1, 2), offset_np.transpose(0, 3, 1, 2), w_np.transpose(3, 2, 0, 1)
+    result = deformable_conv2d_nchw_python(*operands, stride, padding, dilation, deformable_groups, groups)
+    return result.transpose(0, 2, 3, 1)
