@@ -26,6 +26,7 @@ from tex.autoschedule.common.nests import (
 )
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import find_spaces, find_sweeps
+from tex.autoschedule.cpu.bands import schedule_bands
 from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources
 from tex.autoschedule.cpu.dimensions import dimensions
 from tex.autoschedule.cpu.reductions import schedule_reduction
@@ -62,7 +63,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
     gathered = gather_sparse_operands(plan, but={x.op for space in spaces for x in (*space.large, *space.sinks)})
     stages = inline_cheap_stages(plan, kept=whole)
-    stages = stages if strips else schedule_sweeps(plan, stages, machine)
+    stages = stages if strips else schedule_bands(plan, schedule_sweeps(plan, stages, machine), machine)
     anchors = {out: anchor for out, anchor in find_anchors(stages).items() if out.tensor not in strips}
     spare = [x for x in stages if x.origin not in gathered and x not in anchors]  # which a copy may compute on its way
     nests: dict[Stored, _Nest] = {}

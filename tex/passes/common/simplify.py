@@ -11,7 +11,7 @@ from __future__ import annotations
 from tex.arith.facts import Facts, opposite
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify, simplify_index
-from tex.tir.expr import FALSE, ONE, TRUE, ZERO, Add, Fault, Index, IntImm
+from tex.tir.expr import FALSE, ONE, TRUE, ZERO, Add, Fault, Index, IntImm, Var
 from tex.tir.node import substitute
 from tex.tir.stmt import (
     NOTHING,
@@ -33,13 +33,17 @@ from tex.tir.stmt import (
 )
 
 
-def simplify_statements(stmt: Stmt, facts: Facts) -> Stmt:
+def simplify_statements(stmt: Stmt, facts: Facts, lane: Var | None = None) -> Stmt:
+    """Simplify a statement, which may stand directly in a vectorized loop over `lane`."""
     match stmt:
         case For():
             return _simplified_loop(stmt, facts)
         case IfThenElse(condition, then_case, else_case):
             condition = simplify(condition, facts)
-            yes = NOTHING if condition is FALSE else simplify_statements(then_case, facts.assuming(condition))
+            inside = facts.assuming(condition)
+            if lane is not None and lane in condition.variables and simplify_index(lane, inside) is ZERO:
+                inside = facts  # a tail of one lane is still a vector, and no scatter to one place
+            yes = NOTHING if condition is FALSE else simplify_statements(then_case, inside, lane)
             if condition is TRUE or else_case is None:
                 return guard(condition, yes)
             no = simplify_statements(else_case, facts.assuming(opposite(condition)))
@@ -63,7 +67,7 @@ def simplify_statements(stmt: Stmt, facts: Facts) -> Stmt:
             return body if body is NOTHING else Allocate(buffers, tuple(simplify_index(x, facts) for x in sizes), body)
         case ThreadReduce(_, accumulators):
             return stmt.replace(accumulators=tuple(simplify(x, facts) for x in accumulators))
-    return map_bodies(stmt, lambda part: simplify_statements(part, facts))
+    return map_bodies(stmt, lambda part: simplify_statements(part, facts, lane))
 
 
 def _simplified_loop(loop: For, facts: Facts) -> Stmt:
@@ -76,7 +80,10 @@ def _simplified_loop(loop: For, facts: Facts) -> Stmt:
     runs_once = extent is ONE and not loop.is_hardware
     if runs_once and not isinstance(start, IntImm):
         return simplify_statements(substitute(loop.body, {var: Index(var.dtype, start)}), facts)
-    body = simplify_statements(loop.body, facts.within(var, start, extent))  # which replaces a variable with one value
+    lane = var if loop.kind is ForKind.VECTORIZED and not runs_once else None
+    body = simplify_statements(
+        loop.body, facts.within(var, start, extent), lane
+    )  # which replaces a variable with one value
     if loop.is_hardware and not any(
         isinstance(part, BufferStore | Evaluate | Instruction) for part in statements(body)
     ):
