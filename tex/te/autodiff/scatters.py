@@ -22,6 +22,7 @@ from tex.tir.expr import TRUE, ZERO, Add, BufferLoad, Expr, Var, negate
 from tex.tir.indices import with_values
 from tex.tir.node import Node, rewrite
 from tex.tir.queries.conditions import conjoin
+from tex.tir.queries.memory import buffers_read
 from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, SeqStmt, Stmt, guard, seq
 
 
@@ -81,11 +82,14 @@ def updates_of(op: Operation) -> list[ScatterAdd] | None:
             raise _NotASum
         return inputs[node.buffer](*node.indices) if isinstance(node, BufferLoad) else node
 
-    def update(domains: dict[Var, Range], condition: Expr, store: BufferStore, is_first: bool) -> ScatterAdd:
+    def sets_all(domains: dict[Var, Range], condition: Expr, store: BufferStore) -> bool:
         whole = [Range(ZERO, extent) for extent in result.shape]
-        sets_all = condition is TRUE and store.indices == tuple(domains) and [*domains.values()] == whole
+        covers = condition is TRUE and store.indices == tuple(domains) and [*domains.values()] == whole
+        return covers and store.buffer is result and result not in buffers_read(store)
+
+    def update(domains: dict[Var, Range], condition: Expr, store: BufferStore, is_first: bool) -> ScatterAdd:
         match store.value:
-            case _ if store.buffer is not result or (is_first and not sets_all):
+            case _ if store.buffer is not result or (is_first and not sets_all(domains, condition, store)):
                 raise _NotASum
             case value if is_first:
                 pass
@@ -98,7 +102,10 @@ def updates_of(op: Operation) -> list[ScatterAdd] | None:
         return ScatterAdd(domains, indices, Flow(condition, value))
 
     try:
-        return [update(*found, is_first=not n) for n, found in enumerate(_stores(op.kernel, {}, TRUE))]
+        stores = list(_stores(op.kernel, {}, TRUE))
+        if stores[1:] and sets_all(*stores[1]) and all(x.keys().isdisjoint(stores[1][0]) for x, _, _ in stores[2:]):
+            del stores[0]  # the zeros, all of which a nest of its own then replaces
+        return [update(*found, is_first=not n) for n, found in enumerate(stores)]
     except _NotASum:
         return None
 
