@@ -96,7 +96,7 @@ def all_passes(function: PrimFunc, target: Target) -> list[pipeline.Pass]:
 
 def _last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
     if target.kind.device == "cpu":
-        return pipeline.for_cpu(facts, target.instruction_set.vector_bits)
+        return pipeline.for_cpu(facts, target.instruction_set)
     dialect, threads = dialects.BY_DEVICE[target.kind.device], launch_limits(target).threads
     passes = pipeline.for_gpu(
         facts, dialect, threads, warp_size(target), sure_shared_bytes(target), has_background_copies(target)

@@ -24,9 +24,11 @@ from tex.passes.common.speculate import speculate_shared_values
 from tex.passes.common.unroll import unroll_loops, unroll_steps
 from tex.passes.common.virtual_threads import interleave_virtual_threads
 from tex.passes.cpu.accumulators import cache_accumulators
+from tex.passes.cpu.byte_signs import mix_byte_signs
 from tex.passes.cpu.cut_vectors import cut_vectors
 from tex.passes.cpu.dot_products import form_dot_products, unroll_byte_sums
 from tex.passes.cpu.eager_conditions import evaluate_conditions_eagerly
+from tex.passes.cpu.flushing import flush_where_harmless
 from tex.passes.cpu.partition import partition_loops
 from tex.passes.cpu.private_totals import privatize_totals
 from tex.passes.cpu.registers import promote_to_registers, unroll_small_tiles
@@ -35,6 +37,7 @@ from tex.passes.cpu.storage import place_cpu_buffers
 from tex.passes.cpu.transposes import transpose_tiles
 from tex.passes.cpu.unfuse_lanes import unfuse_lanes
 from tex.passes.cpu.vectorize import vectorize_loops
+from tex.passes.cpu.words import store_words
 from tex.passes.gpu.barriers import drop_lone_barriers, insert_barriers
 from tex.passes.gpu.hoist_indices import hoist_indices
 from tex.passes.gpu.idle_guards import drop_idle_guards
@@ -50,6 +53,7 @@ from tex.passes.gpu.wide_accesses import widen_accesses
 from tex.passes.gpu.wmma import declare_fragments
 from tex.passes.gpu.wrap_integers import wrap_integers
 from tex.target.c.dialects import OPENCL, Dialect
+from tex.target.instruction_sets import InstructionSet
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr
@@ -112,8 +116,8 @@ def for_target(target: Target) -> list[Pass]:
     ]
 
 
-def for_cpu(facts: Facts, vector_bits: int) -> list[Pass]:
-    simplify = partial(simplify_statements, facts=facts)
+def for_cpu(facts: Facts, instructions: InstructionSet) -> list[Pass]:
+    simplify, vector_bits = partial(simplify_statements, facts=facts), instructions.vector_bits
     return [
         privatize_totals,
         fuse_multiply_adds,
@@ -141,6 +145,9 @@ def for_cpu(facts: Facts, vector_bits: int) -> list[Pass]:
         use_vector_functions,
         unroll_steps,  # as late as can be: the passes below look at neighbouring copies
         form_dot_products,
+        *([mix_byte_signs] if instructions.multiplies_bytes else []),
+        *([flush_where_harmless] if instructions.multiplies_bfloat16 else []),
+        partial(store_words, vector_bits=vector_bits),  # whose loads may then be transposed
         partial(transpose_tiles, facts=facts),
         promote_to_registers,
     ]

@@ -16,6 +16,8 @@ class InstructionSet(NamedTuple):
     vector_bits: int
     registers: int  # vector registers
     flags: tuple[str, ...]  # for the C compiler
+    multiplies_bytes: bool = False  # by VNNI
+    multiplies_bfloat16: bool = False
 
 
 _SSE = InstructionSet("sse", 128, 16, ("-march=x86-64",))
@@ -40,7 +42,10 @@ def host_instruction_set() -> InstructionSet:
         return InstructionSet("neon", 128, 32, ()) if is_arm else InstructionSet("generic", 128, 16, ())
     best = next((x for x in (_AVX512, _AVX2) if _FEATURES[x] <= cpuinfo.features()), _SSE)
     # Tuned for AMD, GCC loads a vector anew for each multiply-add that uses it, and a register tile slows by a quarter.
-    return best._replace(flags=("-march=native", *(["-mtune=skylake"] if "sse4a" in cpuinfo.features() else [])))
+    flags = "-march=native", *(["-mtune=skylake"] if "sse4a" in cpuinfo.features() else [])
+    has_vnni = not cpuinfo.features().isdisjoint(["avx512_vnni", "avx_vnni"])
+    has_bfloat16 = best is _AVX512 and "avx512_bf16" in cpuinfo.features()
+    return best._replace(flags=flags, multiplies_bytes=has_vnni, multiplies_bfloat16=has_bfloat16)
 
 
 def portable_instruction_set(name: str) -> InstructionSet:

@@ -204,6 +204,10 @@ class Prefetch(Stmt):
     element: BufferLoad
 
 
+class WordStore(BufferStore):
+    """A store of int32, each to the four bytes from an element on. Its lanes are a word apart."""
+
+
 class Transpose(Stmt):
     """Transpose a square of vectors in place. Only its first `rows` need have been written."""
 

@@ -7,8 +7,13 @@ from tex.tir.expr import Broadcast, BufferLoad, Call, Cast, Expr, IntImm, Ramp
 from tex.tir.node import Node, rewrite
 
 
+def per_word(dtype: DType) -> int:
+    """Count the elements that fill 32 bits."""
+    return max(4 // dtype.element.itemsize, 1)
+
+
 class WordLoad(BufferLoad):
-    """The four bytes from an element on, as one int32. A vector of them has a stride of 4."""
+    """The four bytes from an element on, as one int32."""
 
     def _infer_dtype(self) -> DType:
         return INT32.with_lanes(self.indices[0].dtype.lanes)

@@ -14,9 +14,12 @@ class Machine(NamedTuple):
     registers: int
     cache_bytes: int  # one core's second level
     threads: int
+    multiplies_bytes: bool = False  # four pairs of them in each lane, by one instruction
+    multiplies_bfloat16: bool = False  # likewise two pairs
 
     @staticmethod
     def of(target: Target) -> Machine:
         instructions = target.instruction_set
         threads = target.attrs.get("num-cores") or num_threads()
-        return Machine(instructions.vector_bits, instructions.registers, cpuinfo.cache_bytes(2), threads)
+        products = instructions.multiplies_bytes, instructions.multiplies_bfloat16
+        return Machine(instructions.vector_bits, instructions.registers, cpuinfo.cache_bytes(2), threads, *products)

@@ -57,23 +57,37 @@ def pack(
     k: IterVar | None,
     vectors: int,
     lanes: int,
+    word: int,
 ) -> Tensor:
-    """Make a copy in which each panel of that many `vectors` is contiguous. `k` is the tile's innermost reduce axis."""
+    """Make a copy in which each panel of that many `vectors` is contiguous.
+
+    `k` is the tile's innermost reduce axis, of which each `word` of terms stays side by side.
+    """
     copy = plan.cache_read(access.tensor, "local", readers)
     axes = plan[copy].op.axis
     own = [axes[n] for axis in along.axes if (n := access.dimension_of(axis)) is not None]
     panels, columns = plan[copy].split(plan[copy].fused(own), vectors * lanes)
     others = [n for n, axis in enumerate(axes) if axis not in set(own)]
     stored = sorted(others, key=lambda n: k is not None and n == access.dimension_of(k))
-    packed = rearranged(plan, copy, [panels, *(axes[n] for n in stored), columns], "local")
-    first, *middle, last = plan[packed].op.axis
+    rows, terms = [axes[n] for n in stored], list[IterVar]()
+    if word > 1:
+        rows[-1], *terms = plan[copy].split(rows[-1], word)
+    packed = rearranged(plan, copy, [panels, *rows, columns, *terms], "local")
+    first, *middle, last = plan[packed].op.axis[: len(rows) + 2]
+    terms = plan[packed].op.axis[len(rows) + 2 :]
     middle = [middle[stored.index(n)] for n in others]  # in the source's order
-    if access.stride(along.axes[-1]) == 1:  # read each row of the source once
-        plan[packed].reorder(*middle, first, last)
-    elif middle:  # in squares, which are transposed in registers
+    is_in_order = access.stride(along.axes[-1]) == 1 or not middle  # so that each row of the source is read once
+    outer, inner = ([*middle, first], []) if is_in_order else ([first], middle)
+    if not is_in_order:  # in squares, which are transposed in registers
         plan[packed].reorder(*middle)
-        _, rows = plan[packed].split(plan[packed].fused(middle), lanes)
-        plan[packed].unroll(rows)
+        squares, *inner = plan[packed].split(plan[packed].fused(middle), lanes)
+        outer.append(squares)
+    if terms:  # a vector of narrow elements would outgrow the registers once it is one of words
+        vector, last = plan[packed].split(last, lanes)
+        outer.append(vector)
+    plan[packed].reorder(*outer, *inner, *terms, last)
+    for axis in (*inner, *terms):
+        plan[packed].unroll(axis)
     plan[packed].vectorize(last)
     return packed
 

@@ -171,6 +171,10 @@ class _Builder:
             reduce_axes[-1], terms = plan[sums].split(reduce_axes[-1], self._choose("terms", _TERMS_AT_ONCE, [2, 8]))
             plan[sums].reorder(*reduce_axes, axes[-1], *rows, terms)
             unrolled = [terms]
+        elif tile.word > 1:
+            reduce_axes[-1:] = plan[sums].split(reduce_axes[-1], tile.word)
+            unrolled = reduce_axes[-1:]
+            plan[sums].reorder(*reduce_axes, *rows, axes[-1])
         else:
             unrolled = self._short_axes(reduce_axes)
             is_long = not unrolled and reduce_axes and estimate(reduce_axes[-1]) >= 16 and self.anchor.is_regular
@@ -249,7 +253,7 @@ class _Builder:
                 parallelize(plan, transposed, [OuterLoop(x, estimate(x)) for x in outer], self.machine.threads)
             return
         assert tile.along is not None
-        packed = pack(plan, access, readers, tile.along, k, tile.vectors, self.lanes)
+        packed = pack(plan, access, readers, tile.along, k, tile.vectors, self.lanes, tile.word)
         if access.tensor in plan.constants:
             plan.precomputed.append(packed)
         else:
@@ -262,7 +266,9 @@ class _Builder:
         if tile.vectors and self.anchor.is_regular and math.prod(x.extent for x in self.dims) < self.machine.threads:
             return self._in_shares()
         if tile.vectors:
-            _, lanes = plan[anchor].split(self.anchor.op.reduce_axis[-1], self.width)
+            terms = self.anchor.op.reduce_axis[-1]
+            terms = plan[anchor].split(terms, tile.word)[0] if tile.word > 1 else terms
+            _, lanes = plan[anchor].split(terms, self.width)
             parts.append(plan.rfactor(anchor, lanes, -1))
             if tile.vectors > 1:
                 _, lanes = plan[anchor].split(plan[anchor].op.reduce_axis[0], self.lanes)
@@ -278,7 +284,8 @@ class _Builder:
             axes, reduce_axes = plan[stage].op.axis, plan[stage].op.reduce_axis
             rows = [axes[tile.across.places[0]]] if tile.across else []
             plan[stage].reorder(*reduce_axes, *rows, axes[-1])
-            for axis in rows if stage is parts[0] else (*rows, *reduce_axes):
+            in_a_word = reduce_axes[-1:] if tile.word > 1 else []
+            for axis in (*rows, *(in_a_word if stage is parts[0] else reduce_axes)):
                 plan[stage].unroll(axis)
             plan[stage].vectorize(axes[-1])
         return loops

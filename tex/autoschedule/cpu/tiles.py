@@ -14,8 +14,13 @@ from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.dimensions import Dimension, dimensions
+from tex.dtype import BFLOAT16, INT8, INT32, UINT8
+from tex.schedule.matrices import narrowed
+from tex.schedule.wide_sums import with_wide_sums
 from tex.te.tensor import Tensor
+from tex.tir.api.reduction import plain_reducer
 from tex.tir.axis import IterVar
+from tex.tir.expr import ZERO, Add, Mul, ProducerLoad
 
 LATENCY = 5.25  # cycles, before a sum can take its next term: 4 or 5, and a little to spare
 _MOST_VECTORS, _MOST_ROWS = 8, 12
@@ -24,6 +29,7 @@ _MOST_LINES = 48  # that a tile may take from as many rows of an operand, before
 _LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one set can stay beside a passing one
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
 _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their copies take long to compile.
+_LEAST_WORDS = 4  # along a reduce axis, to repay packing by words
 _WORTH_TRYING = 2.5  # times the least price, which is only a guess
 
 
@@ -38,6 +44,7 @@ class RegisterTile(NamedTuple):
     rows: int = 1
     packed: tuple[TensorAccess, ...] = ()
     transposed: TensorAccess | None = None  # the operand of the rows, if it is copied with the longest reduce axis last
+    word: int = 1  # how many neighbouring terms of the innermost reduce axis each lane takes at once
 
     @property
     def stores_vectors(self) -> bool:
@@ -48,6 +55,9 @@ class RegisterTile(NamedTuple):
     def stores_squares(self) -> bool:
         """Whether its rows run along the output's, so that it is transposed in registers and stored as vectors."""
         return not self.stores_vectors and self._replace(along=self.across).stores_vectors
+
+    def copies(self, access: TensorAccess) -> bool:
+        return any(x is access for x in (*self.packed, self.transposed))
 
     def innermost_k(self, anchor: Stored) -> IterVar | None:
         """Pick the reduce axis of the innermost loop.
@@ -73,6 +83,7 @@ def choose_tile(plan: Plan, anchor: Stored, tiles: list[RegisterTile]) -> Regist
         "along": lambda tile: _name(tile.along) or ("the reduction" if tile.vectors else "nothing"),
         "across": lambda tile: _name(tile.across) or "nothing",
         "packed": lambda tile: " ".join(x.tensor.name for x in (*tile.packed, tile.transposed) if x) or "nothing",
+        "terms_in_a_word": lambda tile: tile.word,
         "vectors": lambda tile: tile.vectors,
         "rows": lambda tile: tile.rows,
     }
@@ -90,6 +101,25 @@ def _name(dim: Dimension | None) -> str:
 def unrolls_terms(sums: int, machine: Machine) -> bool:
     """Whether to unroll short reduce axes. The C compiler keeps what their terms share in a large tile's registers."""
     return sums < machine.registers // 2
+
+
+def terms_in_a_word(anchor: Stored, machine: Machine) -> int:
+    """Count the terms that each lane can take at once: 4 products of bytes, 2 of bfloat16, or else 1."""
+    whole = with_wide_sums(anchor.expanded).reduction
+    if whole is None or not anchor.may_reassociate or not anchor.is_regular or plain_reducer(whole.combiner) is not Add:
+        return 1
+    (term,) = whole.source
+    factors = [narrowed(x) for x in (term.a, term.b)] if isinstance(term, Mul) else []
+    if len(anchor.accesses) != 2 or not factors or not all(isinstance(x, ProducerLoad) for x in factors):
+        return 1
+    dtypes = {x.dtype for x in factors}
+    return (
+        4
+        if dtypes <= {INT8, UINT8} and term.dtype is INT32
+        else 2
+        if dtypes == {BFLOAT16} and machine.multiplies_bfloat16
+        else 1
+    )
 
 
 def is_gathered(access: TensorAccess) -> bool:
@@ -121,6 +151,7 @@ class Pricing:
         self.depth = anchor.num_terms
         self.is_ragged = not anchor.is_regular or any(is_gathered(x) for x in anchor.accesses)
         self.operations = max(1, work(anchor.expressions))
+        self.word = terms_in_a_word(anchor, machine)
         self.finishing = 1.5 + (work(out.expressions) if out is not anchor else 0) / 2  # of each vector of results
 
     def cheapest_first(self) -> list[RegisterTile]:
@@ -165,7 +196,23 @@ class Pricing:
 
     def _in_registers(self, tile: RegisterTile, axis: IterVar) -> Iterator[RegisterTile]:
         """Yield the tile in each shape that fits the registers, with its price. Its vectors run along `axis`."""
-        length = tile.along.extent if tile.along else self.anchor.extents[axis]
+        yield from self._shapes(tile, axis)
+        if self.word > 1 and self._finds_words(tile, axis):
+            yield from self._shapes(tile._replace(word=self.word), axis)
+
+    def _finds_words(self, tile: RegisterTile, axis: IterVar) -> bool:
+        """Whether both operands have the terms of the innermost loop side by side, as they are or once copied."""
+        k = tile.innermost_k(self.anchor) if tile.along else axis
+        if k is None or self.anchor.extents[k] < _LEAST_WORDS * self.word or k.dom.min is not ZERO:
+            return False
+        if tile.along is None:  # bfloat16 would be read a second time, to look for subnormals
+            return self.word == 4 and all(x.stride(k) == 1 for x in self.anchor.accesses)
+        others = (x for x in self.anchor.accesses if not tile.copies(x))
+        are_rows = all(x.stride(k) == 1 and not tile.along.moves(x) for x in others)
+        return are_rows and all(x.dimension_of(k) is not None for x in tile.packed)
+
+    def _shapes(self, tile: RegisterTile, axis: IterVar) -> Iterator[RegisterTile]:
+        length = tile.along.extent if tile.along else self.anchor.extents[axis] / tile.word
         height = tile.across.extent if tile.across else 1
         reads = [
             (x.depends_on(axis), bool(tile.across and tile.across.moves(x)), self._load(x, axis, tile))
@@ -174,27 +221,39 @@ class Pricing:
         row_steps = (x.byte_stride(tile.across.axes[-1]) for x in self.anchor.accesses if tile.across)
         rows_collide = any(step and step % (32 * _LINE_BYTES) == 0 for step in row_steps)
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
-        packing = sum(self._packing(x, axis) for x in tile.packed if x.tensor not in self.constants)
+        packing = sum(self._packing(x, axis) for x in tile.packed if x.tensor not in self.constants) / tile.word
         if tile.transposed is not None:
             packing += math.prod(Poly.of(extent).value or 64 for extent in tile.transposed.tensor.shape)
-        count, repeats = ceil_div(length, self.lanes), self.anchor.steps / self.depth / height
+        count, repeats = math.ceil(length / self.lanes), self.anchor.steps / self.depth / height
         loops = [self.anchor.extents[k] for k in self.anchor.long_reduce_axes]
+
+        # VNNI multiplies unsigned bytes by signed ones. For any others, a row of products more makes up the difference.
+        signs = {x.tensor.dtype.kind for x in self.anchor.accesses}
+        operations = self.operations if tile.word == 1 else 1 if tile.word == 2 or self.machine.multiplies_bytes else 4
+        extra = int(tile.word == 4 and (len(signs) == 1 or not self.machine.multiplies_bytes))
 
         def step(vectors: int, rows: int) -> float:
             loads = sum(cost * (vectors if a else 1) * (rows if b else 1) for a, b, cost in reads)
             loads *= 2 if rows > _WAYS and rows_collide else 1
             is_looped = loops and not tile.transposed and not unrolls_terms(vectors * rows, self.machine)
             looping = 4 / loops[-1] if is_looped else 0
-            return max(self.operations * vectors * rows / 2, loads / 2, LATENCY) + loads / 10 + looping
+            return (
+                max(operations * vectors * (rows + extra) / 2, loads / 2, LATENCY + (tile.word == 2))
+                + loads / 10
+                + looping
+            )
 
-        most_rows = min(height, _MOST_ROWS, max(2, _MOST_OPERATIONS // self.operations))
+        most_rows = min(height, _MOST_ROWS, max(2, _MOST_OPERATIONS // operations))
         for vectors in range(1, min(count, _MOST_VECTORS) + 1):
             for rows in range(2, most_rows + 1) if tile.across else [1]:
                 sums = vectors * rows * self.anchor.op.num_outputs
-                if sums + (vectors if is_held and rows > 1 else 1) + _SPARE_REGISTERS > self.machine.registers:
+                if (
+                    sums + (vectors if is_held and rows > 1 else 1) * (1 + extra) + extra + _SPARE_REGISTERS
+                    > self.machine.registers
+                ):
                     break
                 shapes = [(m * n, a, b) for m, a in _pieces(count, vectors) for n, b in _pieces(height, rows)]
-                summing = sum(n * step(a, b) for n, a, b in shapes) * self.depth
+                summing = sum(n * step(a, b) for n, a, b in shapes) * self.depth / tile.word
                 if tile.along is None:
                     cycles = repeats * (summing / length + height * (vectors + 1.5 * self.lanes))
                 else:
@@ -220,7 +279,7 @@ class Pricing:
     def _load(self, access: TensorAccess, axis: IterVar, tile: RegisterTile) -> float:
         """The price of one vector of `access`, in loads."""
         stride = abs(access.stride(axis))
-        if any(x is access for x in (*tile.packed, tile.transposed)):
+        if tile.copies(access):
             return 1
         if stride > 1:
             return 4 * stride if stride <= 4 else 3 * self.lanes

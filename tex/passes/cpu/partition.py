@@ -22,6 +22,7 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, nonnegative, simplify
 from tex.passes.common.context import map_in_context
 from tex.passes.common.unroll import expands, unrolled_size
+from tex.passes.cpu.dot_products import most_terms_at_once
 from tex.tir import expr as e
 from tex.tir.expr import FALSE, TRUE, Expr
 from tex.tir.faults import is_rare
@@ -53,7 +54,7 @@ def partition_loops(stmt: Stmt, facts: Facts) -> Stmt:
 
     Where borders of borders multiply, and would take the C compiler minutes, leave them whole.
     """
-    thorough = _partitioned(stmt, facts, _Budget(_BUDGET))
+    thorough = _partitioned(stmt, facts, _Budget(_BUDGET * most_terms_at_once(stmt)))
     is_modest = _count_loops(thorough) <= _MOST_NEW_LOOPS + _count_loops(stmt) * _MOST_GROWTH
     return thorough if is_modest else _partitioned(stmt, facts, _Budget(0))
 

@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import TypeVar
 
 from tex.arith.poly import Poly
-from tex.tir.expr import Expr, Ramp
-from tex.tir.stmt import BufferStore, SeqStmt, Stmt, seq
+from tex.tir.expr import Call, Expr, Ramp
+from tex.tir.stmt import BufferStore, For, ForKind, SeqStmt, Stmt, seq
 
 T = TypeVar("T")
 
@@ -21,13 +21,25 @@ def map_runs(stmt: Stmt, f: Callable[[list[BufferStore]], Stmt]) -> Stmt:
     return seq(f(list(run)) if are_stores else seq(run) for are_stores, run in runs)  # type: ignore[arg-type]
 
 
+def tile_updates(loop: For, name: str) -> list[tuple[BufferStore, Call]]:
+    """List the statements of a loop with their values, if it only updates the same sums, each by a call of `name`."""
+    parts = loop.body.seq if isinstance(loop.body, SeqStmt) else (loop.body,)
+    calls = ((x, x.value) for x in parts if isinstance(x, BufferStore) and isinstance(x.value, Call))
+    updates = [(store, call) for store, call in calls if call.name == name]
+    places = (x for store, _ in updates for x in (*store.indices, store.predicate) if x is not None)
+    is_plain = loop.kind is ForKind.SERIAL and not any(loop.loop_var in x.variables for x in places)
+    return updates if len(updates) == len(parts) and is_plain else []
+
+
 def start_of(index: Expr) -> Poly:
     """Give the offset of an access, or of its first lane."""
     return Poly.of(index.base if isinstance(index, Ramp) else index)
 
 
-def neighbours(items: Iterable[tuple[object, Poly, T]], count: int, least: int | None = None) -> Iterator[list[T]]:
-    """Group `(key, offset, item)` into `count` items with one key and with offsets that rise by 1.
+def neighbours(
+    items: Iterable[tuple[object, Poly, T]], count: int, least: int | None = None, step: int = 1
+) -> Iterator[list[T]]:
+    """Group `(key, offset, item)` into `count` items with one key and with offsets that rise by `step`.
 
     Where there are not so many, `least` will do.
     """
@@ -36,6 +48,6 @@ def neighbours(items: Iterable[tuple[object, Poly, T]], count: int, least: int |
         families.setdefault((key, frozenset(offset.terms.items())), {}).setdefault(offset.constant, item)
     for family in families.values():
         for first in sorted(family):
-            length = next((n for n in range(count) if first + n not in family), count)
+            length = next((n for n in range(count) if first + n * step not in family), count)
             if length >= (least or count):
-                yield [family.pop(first + n) for n in range(length)]
+                yield [family.pop(first + n * step) for n in range(length)]

@@ -22,8 +22,8 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import Add, And, BufferLoad, Expr, Mul, Or, Ramp, Select, const, fold
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.queries.memory import buffers_read
-from tex.tir.stmt import BufferStore, Stmt, Transpose, allocate, seq
-from tex.tir.vectors import active_lanes, first_lanes
+from tex.tir.stmt import BufferStore, Stmt, Transpose, WordStore, allocate, seq
+from tex.tir.vectors import WordLoad, active_lanes, first_lanes, per_word
 
 _LEAST_FILLED = 0.3  # of a square; with less, moving each element by itself is as quick
 
@@ -36,7 +36,8 @@ def _transposed(run: list[BufferStore], facts: Facts) -> Stmt:
     if not any(isinstance(store.indices[0], Ramp) for store in run):
         return seq(run)
     written, read = {store.buffer for store in run}, buffers_read(seq(run))
-    loads = {x: None for store in run for x in walk(store.value, _may_not_read) if type(x) is BufferLoad}
+    nodes = (x for store in run for x in walk(store.value, _may_not_read) if isinstance(x, BufferLoad))
+    loads = {x: None for x in nodes if type(x) in (BufferLoad, WordLoad)}
     stores = [x for x in run if _height(x) and x.buffer not in read]
     targets = {x.buffer for x in stores}
     apart = {buffer: _never_overlap([x for x in run if x.buffer is buffer], facts) for buffer in targets}
@@ -46,7 +47,8 @@ def _transposed(run: list[BufferStore], facts: Facts) -> Stmt:
     for square in _squares([x for x in loads if x.buffer not in written] + [x for x in stores if apart[x.buffer]]):
         first, lanes = square[0], square[0].indices[0].dtype.lanes
         mask = None if len(square) == lanes else first_lanes(const(len(square), INT64), lanes)
-        rows = [BufferLoad(first.buffer, (_row(first.indices[0], n),), mask) for n in range(_height(first))]
+        kind = WordLoad if isinstance(first, WordLoad) else BufferLoad
+        rows = [kind(first.buffer, (_row(first, n),), mask) for n in range(_height(first))]
         tile = Buffer("square", rows[0].dtype, (integer(lanes),), "local")
         slots = [BufferLoad(tile, (integer(n),)) for n in range(lanes)]
         transpose = Transpose(tile, len(rows if isinstance(first, BufferLoad) else square))
@@ -71,23 +73,28 @@ def _may_not_read(node: Node) -> bool:
     return not node.reads or (isinstance(node, Select | And | Or) and node.children[0].dtype.lanes == 1)  # type: ignore[attr-defined]
 
 
+def _unit(access: BufferLoad | BufferStore) -> int:
+    """Count the elements in each of its lanes."""
+    return per_word(access.buffer.dtype) if isinstance(access, WordLoad | WordStore) else 1
+
+
 def _height(access: BufferLoad | BufferStore) -> int:
     """Count the rows that a strided access touches. Any other access has 0."""
     index = access.indices[0]
-    if not isinstance(index, Ramp) or index.reads or Poly.of(index.stride).value in (-1, 0, 1):
+    if not isinstance(index, Ramp) or index.reads or Poly.of(index.stride).value in (-1, 0, _unit(access)):
         return 0
     return 0 if access.buffer.dtype.kind == "bool" else active_lanes(access.predicate, index.lanes) or 0
 
 
 def _squares(accesses: Sequence[BufferLoad | BufferStore]) -> Iterator[list[BufferLoad | BufferStore]]:
-    shapes: dict[tuple[int, int, Expr], list[BufferLoad | BufferStore]] = {}
+    shapes: dict[tuple[int, int, Expr, int], list[BufferLoad | BufferStore]] = {}
     for access in accesses:
         if (height := _height(access)) and isinstance(index := access.indices[0], Ramp):
-            shapes.setdefault((index.lanes, height, index.stride), []).append(access)
-    for (lanes, height, stride), alike in shapes.items():
+            shapes.setdefault((index.lanes, height, index.stride, _unit(access)), []).append(access)
+    for (lanes, height, stride, unit), alike in shapes.items():
         has_own_shuffles = abs(Poly.of(stride).value or lanes) <= 4 < lanes
         least = max(math.ceil(_LEAST_FILLED * lanes * lanes / height), lanes if has_own_shuffles else 2)
-        yield from neighbours(((x.buffer, start_of(x.indices[0]), x) for x in alike), lanes, least)
+        yield from neighbours(((x.buffer, start_of(x.indices[0]), x) for x in alike), lanes, least, unit)
 
 
 def _never_overlap(stores: Sequence[BufferStore], facts: Facts) -> bool:
@@ -96,6 +103,8 @@ def _never_overlap(stores: Sequence[BufferStore], facts: Facts) -> bool:
     for store in stores:
         index = store.indices[0]
         if not isinstance(index, Ramp) or not isinstance(first, Ramp) or index.stride is not first.stride:
+            return False
+        if isinstance(store, WordStore):
             return False
         pitch, offset = Poly.of(index.stride), start_of(index) - start_of(first)
         if pitch.value and offset.value is not None:
@@ -111,10 +120,13 @@ def _never_overlap(stores: Sequence[BufferStore], facts: Facts) -> bool:
     return len(set(places)) == len(places) and facts.is_nonnegative(pitch - (max(columns) - min(columns) + 1))
 
 
-def _row(column: Expr, n: int) -> Ramp:
+def _row(access: BufferLoad | BufferStore, n: int) -> Ramp:
+    (column,) = access.indices
     assert isinstance(column, Ramp)
     dtype = column.base.dtype
-    return Ramp(fold(Add(column.base, fold(Mul(column.stride, const(n, dtype))))), const(1, dtype), column.lanes)
+    return Ramp(
+        fold(Add(column.base, fold(Mul(column.stride, const(n, dtype))))), const(_unit(access), dtype), column.lanes
+    )
 
 
 def _assign(target: BufferLoad, value: Expr) -> Stmt:

@@ -19,6 +19,18 @@ _SHUFFLE = """\
 #else
 #define tex_shuffle(type, a, b, ...) __builtin_shuffle(a, b, (type){__VA_ARGS__})
 #endif"""
+_HAS_TINY = """\
+typedef uint16_t run __attribute__((vector_size(64), aligned(1)));
+run signs = {0};
+int64_t i = 0;
+for (; i + 32 <= n; i += 32) {
+  const run magnitudes = *(const run *)(p + i) & 0x7fff;
+  signs |= (magnitudes - 0x2380) & -magnitudes;
+}
+uint16_t any = 0;
+for (; i < n; ++i) any |= ((p[i] & 0x7fff) - 0x2380) & -(p[i] & 0x7fff);
+for (int l = 0; l < 32; ++l) any |= signs[l];
+return any >> 15;"""
 
 
 def mask_like(dtype: DType) -> DType:
@@ -66,6 +78,10 @@ class VectorHelpers:
             floats = self.type(FLOAT32.with_lanes(dtype.lanes))
             body = f"return __builtin_ia32_{f'movmskps256(({floats})m)' if bits == 256 else 'cvtd2mask512(m)'} != 0;"
         return self.function("int", "any", mask, f"{self.type(mask)} m", body)
+
+    def has_tiny(self) -> str:
+        """Look for a bfloat16 below 2⁻⁵⁶ that is not 0. Both its differences from those are then negative."""
+        return self.helpers.function("int", "has_tiny_bf16", "const uint16_t *p, int64_t n", _HAS_TINY)
 
     def select(self, dtype: DType) -> str:
         vector, mask = self.type(dtype), self.type(mask_like(dtype))

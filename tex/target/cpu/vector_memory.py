@@ -53,8 +53,10 @@ def unmasked(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str:
 def masked(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str | None:
     """Write a contiguous access under a mask, if the machine has an instruction for it."""
     vector, bits, widest = vectors.type(dtype), dtype.bits * dtype.lanes, vectors.instructions.vector_bits
-    if dtype.bits < 32 or not 128 <= bits <= widest or widest < 256:
+    if not 128 <= bits <= widest or widest < 256:
         return None
+    if dtype.bits < 32:
+        return _masked_narrow(vectors, dtype, is_store)
     floats = vectors.type(as_dtype(f"float{dtype.bits}").with_lanes(dtype.lanes))
     suffix = "ps" if dtype.bits == 32 else "pd"
     if vectors.instructions.name == "avx512" and dtype.lanes >= 4:
@@ -67,6 +69,32 @@ def masked(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str | None:
         store = f"maskstore{suffix}((void *)p, {mask}, ({floats})v)"
         load = f"maskload{suffix}((const void *)p, {mask})"
     return f"__builtin_ia32_{store};" if is_store else f"return ({vector})__builtin_ia32_{load};"
+
+
+def _masked_narrow(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str | None:
+    if vectors.instructions.name != "avx512" or dtype.lanes > 16:
+        return None
+    name, whole = (
+        f"dqu{'qi' if dtype.bits == 8 else 'hi'}{dtype.bits * dtype.lanes}_mask",
+        vectors.type(mask_like(dtype)),
+    )
+    mask = f"__builtin_ia32_cvtd2mask{INT32.bits * dtype.lanes}(m)"
+    if is_store:
+        return f"__builtin_ia32_store{name}((void *)p, ({whole})v, {mask});"
+    return f"return ({vectors.type(dtype)})__builtin_ia32_load{name}((const void *)p, ({whole}){{0}}, {mask});"
+
+
+def words(vectors: VectorHelpers, dtype: DType, step: str, is_masked: bool, is_store: bool) -> str:
+    """Write an access to words that are `step` bytes apart, and may lie anywhere."""
+    if step == "4" and not is_masked:
+        return unmasked(vectors, dtype, is_store)
+    if step == "4" and (body := masked(vectors, dtype, is_store)) is not None:
+        return body
+    lanes = vectors.each_lane(dtype) + (" if (m[l])" if is_masked else "")
+    word = f"*({_unaligned(vectors, INT32)} *)((char *)p + l * {step})"
+    if is_store:
+        return f"{lanes} {word} = v[l];"
+    return f"{vectors.type(dtype)} v = {{0}};\n{lanes} v[l] = {word};\nreturn v;"
 
 
 def in_pieces(vectors: VectorHelpers, dtype: DType, count: int) -> str:

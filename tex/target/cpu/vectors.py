@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tex.dtype import FLOAT64, DType
+from tex.dtype import FLOAT64, INT32, DType
 from tex.target.c.helpers import Helpers
 from tex.target.c.printer import UNARY, Printer, call, combine, helper_for, operator_for
 from tex.target.cpu.vector_casts import cast_vector, converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
 from tex.target.cpu.vector_math.recipes import recipe
-from tex.target.cpu.vector_memory import in_pieces, masked, shuffled, unmasked
+from tex.target.cpu.vector_memory import in_pieces, masked, shuffled, unmasked, words
 from tex.target.instruction_sets import InstructionSet
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr
-from tex.tir.stmt import BufferStore, Stmt, Transpose
+from tex.tir.stmt import BufferStore, Stmt, Transpose, WordStore
 from tex.tir.text import Text
-from tex.tir.vectors import WordLoad, active_lanes
+from tex.tir.vectors import WordLoad, active_lanes, per_word
 
 # Loops over lanes that the C compiler may turn into a few instructions.
 _VECTORIZED_BY_CC = ("shl", "shr", "popcount")
@@ -57,8 +57,10 @@ class VectorPrinter(Printer):
                 return call(
                     self.vectors.function(self.type(dtype), "first_lanes", dtype, "int64_t n", body), self.bare(count)
                 )
-            case WordLoad():
-                return self._words(x)
+            case WordLoad(buffer, (index,), mask):
+                return self._words(buffer, index, mask, None)
+            case e.Call(_, "has_tiny", (e.BufferLoad(buffer, (start,)), count)):
+                return call(self.vectors.has_tiny(), self._address(buffer, start), self.bare(count))
             case _ if x.dtype.lanes == 1:
                 return super().spell(x)
             case e.Broadcast(value):
@@ -97,7 +99,8 @@ class VectorPrinter(Printer):
         masks = [] if stmt.predicate is None else [stmt.predicate]
         lines, (index, value, *masks) = self.prepare(stmt.indices[0], stmt.value, *masks)
         yield from lines
-        yield f"{self._access(stmt.buffer, index, masks[0] if masks else None, value)};"
+        access = self._words if isinstance(stmt, WordStore) else self._access
+        yield f"{access(stmt.buffer, index, masks[0] if masks else None, value)};"
 
     # Arithmetic
 
@@ -164,7 +167,9 @@ class VectorPrinter(Printer):
         if value is not None:
             args[f"{vector} v"] = self.text(value)
         count = active_lanes(mask, dtype.lanes)
-        has_quick_masks = self.instructions.name == "avx512" and dtype.bits >= 32
+        has_quick_masks = self.instructions.name == "avx512" and (
+            dtype.bits >= 32 or (dtype.bits * dtype.lanes >= 128 and dtype.lanes <= 16)
+        )
         if is_store and is_contiguous and mask is not None and count and not has_quick_masks:
             operation, body = f"store_first{count}", in_pieces(self.vectors, dtype, count)
         elif mask is not None:
@@ -192,17 +197,21 @@ class VectorPrinter(Printer):
             return f"{self._address(buffer, offset.a)} + {self.bare(offset.b).above(12)}"
         return f"{self.names[buffer]} + {self.bare(offset).above(12)}"
 
-    def _words(self, load: WordLoad) -> Text:
-        (index,), dtype, mask = load.indices, load.dtype, load.predicate
-        base = index.base if isinstance(index, e.Ramp) else index
-        args: dict[str, object] = {"const void *p": self._address(load.buffer, base)}
-        vector = self.type(dtype)
-        if mask is None:
-            body = f"{vector} v; __builtin_memcpy(&v, p, sizeof v); return v;"
-        else:
+    def _words(self, buffer: Buffer, index: Expr, mask: Expr | None, value: Expr | None) -> Text:
+        """Print a load of words, or a store of `value`."""
+        dtype, is_store = INT32.with_lanes(index.dtype.lanes), value is not None
+        base, stride = (index.base, index.stride) if isinstance(index, e.Ramp) else (index, None)
+        vector, operation = self.type(dtype), "store_words" if is_store else "load_words"
+        args: dict[str, object] = {"void *p" if is_store else "const void *p": self._address(buffer, base)}
+        step = "4"
+        if stride is not None and getattr(stride, "value", None) != per_word(buffer.dtype):
+            operation, step = f"{operation}_strided", "stride"
+            args["int64_t stride"] = combine(self.bare(stride), "*", Text(str(buffer.dtype.itemsize)))
+        if value is not None:
+            args[f"{vector} v"] = self.text(value)
+        if mask is not None:
+            operation += "_masked"
             args[f"{self.type(mask.dtype)} m"] = self.text(mask)
-            copy = "if (m[l]) __builtin_memcpy((int32_t *)&v + l, (const char *)p + 4 * l, 4);"
-            by_instruction = masked(self.vectors, dtype, is_store=False)
-            body = by_instruction or f"{vector} v = {{0}};\n{self.vectors.each_lane(dtype)} {copy}\nreturn v;"
-        operation = "load_words" if mask is None else "load_words_masked"
-        return call(self.vectors.function(vector, operation, dtype, ", ".join(args), body), *args.values())
+        body = words(self.vectors, dtype, step, mask is not None, is_store)
+        helper = self.vectors.function("void" if is_store else vector, operation, dtype, ", ".join(args), body)
+        return call(helper, *args.values())

@@ -38,7 +38,9 @@ def dot_products(lanes: int) -> dict[str, str]:
 
     # VNNI multiplies unsigned bytes by signed ones. Flipping a byte's top bit moves it by 128, from one to the other.
     flip = "const $V top = $broadcast(0x80808080), zero = {0};\n"
+    hidden = where(has_vnni, '__asm__("" : "+v"(top));', "")  # or GCC flips a scalar, and broadcasts from its register
     return {
+        "flip_bytes": f"$V top = $broadcast(0x80808080);\n{hidden}\nreturn x ^ top;",
         "pairs": where(has_pairs, pairs, f"return {low('x')} * {low('y')} + (x >> 16) * (y >> 16);"),
         "dot_us": dot("us", by_compiler(f"vpdpbusd_v{lanes}si(sum, x, y)", f"vpdpbusd{bits}(sum, x, y)")),
         "dot_ss": dot("ss", f"{flip}return $dot_us(x ^ top, y, sum) - $dot_us(top, y, zero);"),

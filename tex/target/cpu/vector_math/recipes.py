@@ -13,6 +13,7 @@ from tex.target.cpu.vector_math.hyperbolic import hyperbolic
 from tex.target.cpu.vector_math.integers import dot_products, for_integers
 from tex.target.cpu.vector_math.inverse_trigonometry import inverse_trigonometry
 from tex.target.cpu.vector_math.logarithms import logarithms
+from tex.target.cpu.vector_math.pairs import pair_products
 from tex.target.cpu.vector_math.powers import powers
 from tex.target.cpu.vector_math.sigmoids import sigmoids
 from tex.target.cpu.vector_math.trigonometry import trigonometry
@@ -41,4 +42,5 @@ def _recipes(dtype: DType, register_bits: int) -> dict[str, str]:
         **trigonometry(form, dtype.lanes),
         **inverse_trigonometry(form),
         **(through_float64(dtype.lanes, register_bits) if form.bits == 32 else {}),
+        **(pair_products(dtype.lanes) if form.bits == 32 else {}),
     }
