@@ -37,13 +37,31 @@ def test_random_sweeps(seed):
     machine = Machine(*graph.pick([(512, 32), (256, 16)]), 4096, graph.pick([1, 2, 5]))
     s = replayed(plan_for(outputs, Target("c"), machine=machine), outputs)
     results = run(s, graph.inputs, outputs, graph.arrays, [x.shape for x in wanted])
-    for n, (got, right) in enumerate(zip(results, wanted, strict=True)):
-        # A wholly masked row is NaN, which reaches a gradient only through the tiles that are not skipped.
-        is_known = np.isfinite(right) | (n < len(graph.outputs))
+    for got, right in zip(results, wanted, strict=True):
         scale = np.abs(right[np.isfinite(right)]).max(initial=1)
-        np.testing.assert_allclose(
-            got[is_known], right[is_known], atol=2e-5 * scale, rtol=1e-4, err_msg=str(graph.described)
+        np.testing.assert_allclose(got, right, atol=2e-5 * scale, rtol=1e-4, err_msg=str(graph.described))
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_what_is_not_finite_spreads_from_masked_tiles_as_declared(is_added):
+    inputs = Q, K, V = [te.placeholder((200, 8), name=x) for x in "QKV"]
+    S = tex.topi.nn.dense(Q, K)
+
+    def masked(i, j):
+        return (
+            S[i, j] + te.if_then_else(j <= i, 0.0, -np.inf) if is_added else te.if_then_else(j <= i, S[i, j], -np.inf)
         )
+
+    Y = tex.topi.matmul(tex.topi.nn.softmax(te.compute(S.shape, masked)), V)
+    plan = plan_for([Y], Target("c"), machine=Machine(256, 16, 4096, 2))
+    assert "skip_masked" in plan.script()
+    fused, plain = (tex.build(s, [*inputs, Y]) for s in (plan.schedule, te.create_schedule(Y.op)))
+    for operand, value in [(2, 1.0), (2, np.inf), (1, np.nan)]:
+        arrays = np.random.default_rng(0).standard_normal((5, 200, 8), "float32")
+        arrays[operand, -1, 0] = value
+        fused(*arrays[:4])
+        plain(*arrays[:3], arrays[4])
+        np.testing.assert_allclose(arrays[3], arrays[4], atol=1e-5)
 
 
 def scratch_bytes(inputs, outputs, target="c -num-cores=2"):
@@ -53,9 +71,8 @@ def scratch_bytes(inputs, outputs, target="c -num-cores=2"):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("tokens", [16384])
-def test_training_attention_stores_no_scores(tokens):
-    Q, K, V, Head = (te.placeholder((tokens, 64), name=x) for x in "QKVH")
+def test_training_attention_stores_no_scores():
+    Q, K, V, Head = (te.placeholder((16384, 64), name=x) for x in "QKVH")
     Y = tex.topi.matmul(tex.topi.nn.softmax(tex.topi.nn.dense(Q, K) * 0.125), V)
     assert 0 < scratch_bytes([Q, K, V, Head], [Y, *te.gradient(Y, [Q, K, V], Head)]) < 50e6
 

@@ -26,6 +26,7 @@ from tex.schedule.scans.paces import Pace, find_pace
 from tex.schedule.stage import Stage
 from tex.schedule.wide_sums import with_wide_sums
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
+from tex.te.fallbacks import is_not_finite, peak_of
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import OpaqueOp
 from tex.te.recurrence import ScanOp
@@ -33,8 +34,9 @@ from tex.te.stops import stops_gradient
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
-from tex.tir.expr import Rolled
+from tex.tir.expr import Expr, Rolled
 from tex.tir.indices import as_list
+from tex.tir.queries.conditions import disjoin
 
 TensorsOrOps = Operation | Tensor | Sequence[Operation | Tensor]  # an operation stands for its tensors
 
@@ -240,7 +242,7 @@ class Schedule:
             self.stage_map[reader.op] = reader
         needed = {self[op] for op in self.outputs}
         for stage in (x for x in reversed(self._stages) if x in needed):
-            needed.update(self[x] for x in stage.op.input_tensors)
+            needed.update(self[x] for x in stage.input_tensors)
         self._stages = [stage for stage in self._stages if stage in needed]
         return given.output(0)
 
@@ -307,6 +309,19 @@ class Schedule:
                 return f"{stage.name} needs {needed[0].name}"
         return differences([self._compute_op(stage, "compute_together") for stage in stages])
 
+    def test_for_non_finite(self, tensors: Sequence[Tensor], reader: Stage) -> Expr:
+        """Add stages that search some tensors, and make the condition that one has an infinity or a NaN."""
+        for tensor in tensors:
+            if reader in self._producers_first([self[tensor]]):
+                raise ScheduleError(f"{reader.name} cannot wait for a test of {tensor.name}, which needs it")
+        peaks = [peak_of(x) for x in tensors if isinstance(x, Tensor) and x.dtype.is_float]
+        for op in peaks:
+            self._insert(self._stages.index(reader), Stage(op), None)
+        return disjoin(is_not_finite(x.output(0)()) for x in peaks)
+
+    def sort_stages(self) -> None:
+        self._stages = self._producers_first(self._stages)
+
     def _producers_first(self, stages: Sequence[Stage]) -> list[Stage]:
         """List these stages and all that they need, as nearly in their own order as can be."""
         order: dict[Stage, None] = {}
@@ -316,7 +331,7 @@ class Schedule:
             if is_expanded:
                 order[stage] = None
             elif stage not in order:
-                stack += [(stage, True), *((self[x], False) for x in reversed(stage.op.input_tensors))]
+                stack += [(stage, True), *((self[x], False) for x in reversed(stage.input_tensors))]
         return list(order)
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Tensor:
@@ -379,7 +394,7 @@ class Schedule:
             added[op].is_running = op is chain.running
         for op in (x for x in chain.members.values() if added[x] is not leader):
             added[op].compute_with(leader, leader.leaf_iter_vars[0])
-        self._stages = self._producers_first(self._stages)
+        self.sort_stages()
         return [chain.members[self[x]].output(0) for x in as_list(tensors)]
 
     def in_chunks(self, tensor: Tensor, factor: int) -> list[Tensor]:

@@ -6,7 +6,7 @@ Each primitive checks all that it needs before it changes anything, so one that 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tex.arith.poly import integer
 from tex.base.chips import Family
@@ -21,7 +21,7 @@ from tex.schedule.tensor_cores import RegisterTile, Tile, checked_layout, refusa
 from tex.te.declare import thread_axis
 from tex.te.opaque import ExternOp
 from tex.te.recurrence import ScanOp
-from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, read_tensor, reads_in
 from tex.te.tensor_intrin import TensorIntrin
 from tex.tir.api.intrinsics import as_condition
 from tex.tir.axis import AxisKind, IterVar, Range, new_axis
@@ -30,6 +30,13 @@ from tex.tir.expr import ZERO, Expr, ExprLike, IntImm, StringImm, convert
 from tex.tir.gpu.layouts import Fragments
 from tex.tir.indices import as_extent, as_list
 from tex.tir.stmt import ForKind
+
+
+class Skip(NamedTuple):
+    """What `skip_masked` asks of a loop."""
+
+    unless: Expr
+    span: Span
 
 
 class Stage(Leaves):
@@ -60,7 +67,7 @@ class Stage(Leaves):
         self.pipelines: dict[IterVar, int] = {}  # the slots of the shared stages that are attached to a loop
         self.tile_on_tensor_cores: Tile | None = None
         self.tile_in_registers: RegisterTile | None = None
-        self.masked: dict[IterVar, Span] = {}  # the loops that skip what is masked, each with the line that says so
+        self.masked: dict[IterVar, Skip] = {}  # the loops that skip what is masked
 
     @property
     def position(self) -> Attachment | None:
@@ -69,6 +76,14 @@ class Stage(Leaves):
         while holder.attachment is None and holder.group is not None and not self.is_inlined:
             holder = holder.group
         return holder.attachment
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        """What its rule reads, and what decides whether its loops skip."""
+        return [
+            *self.op.input_tensors,
+            *(read_tensor(x) for skip in self.masked.values() for x in reads_in(skip.unless)),
+        ]
 
     @property
     def iter_var_attrs(self) -> dict[IterVar, LoopAttrs]:
@@ -307,17 +322,19 @@ class Stage(Leaves):
             raise ScheduleError(f"{self.name} is no reduction, so it cannot sum in blocks", fix=fix)
         self.sums_in_blocks = True
 
-    def skip_masked(self, axis: IterVar) -> None:
+    def skip_masked(self, axis: IterVar, if_finite: Sequence[Tensor] = ()) -> None:
         """Leave out the iterations of a loop in which every term is masked, and all that is attached in them.
 
         A mask is a comparison of indices, such as `j <= i`: in a `where`, or in a choice of 0 or of an infinity that
-        makes the term change nothing. Such a term is then absent, even if its other factors are not finite.
+        makes the term change nothing. Such a term is then absent, although 0 times an infinity would have been NaN.
 
         Args:
             axis: a reduce loop, or a loop inside one.
+            if_finite: tensors that new stages test beforehand. If one holds an infinity or a NaN, nothing is skipped.
         """
         self.place_of(axis, "skip in")
-        self.masked[axis] = user_line()
+        self.masked[axis] = Skip(self.schedule.test_for_non_finite(as_list(if_finite), self), user_line())
+        self.schedule.sort_stages()
         self.history.append(AppliedPrimitive("skip_masked", (axis,), user_line()))
 
     # Hints, which change no number

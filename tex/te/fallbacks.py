@@ -9,9 +9,11 @@ spends no code on its speed. The tests compare magnitudes as integers, which is 
 from __future__ import annotations
 
 from tex.dtype import as_dtype
-from tex.te.tensor import Operation
+from tex.te.tensor import ComputeOp, Operation, Tensor
+from tex.tir.api import reduction
 from tex.tir.api.intrinsics import reinterpret
-from tex.tir.expr import Expr, const
+from tex.tir.axis import AxisKind, Range, new_axis
+from tex.tir.expr import ZERO, Expr, const
 from tex.tir.halves import widened
 
 FALLBACK = {"is_fallback": True}  # the attributes of such a stage
@@ -45,3 +47,14 @@ def power_of_two(exponent: int, magnitude: Expr) -> Expr:
 def largest_factor(magnitude: Expr, factors: int) -> Expr:
     """Return the largest magnitude, of the same type, at which a product of so many factors is sure to be finite."""
     return power_of_two(_BIASES[magnitude.dtype.bits] // factors, magnitude)
+
+
+def is_not_finite(magnitude: Expr) -> Expr:
+    return magnitude >= octaves(2 * _BIASES[magnitude.dtype.bits] + 1, magnitude)
+
+
+def peak_of(tensor: Tensor) -> ComputeOp:
+    """Declare the largest magnitude in a tensor."""
+    axes = [new_axis(f"ax{n}", Range(ZERO, extent), AxisKind.REDUCE) for n, extent in enumerate(tensor.shape)]
+    magnitude = magnitude_of(tensor(*axes))
+    return ComputeOp(f"{tensor.name}.peak", [], [reduction.max(magnitude, axis=axes) if axes else magnitude])

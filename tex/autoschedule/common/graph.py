@@ -201,7 +201,7 @@ def live_stages(plan: Plan) -> list[Stage]:
     """List the stages that the outputs still need, producers first. A rewrite may leave others without readers."""
     s, needed = plan.schedule, set(plan.schedule.outputs)
     for stage in (x for x in reversed(s.stages) if x.origin_op in needed):
-        needed.update(tensor.op for tensor in stage.op.input_tensors)
+        needed.update(tensor.op for tensor in stage.input_tensors)
     return [x for x in s.stages if x.origin_op in needed]
 
 
@@ -213,7 +213,7 @@ def unplaced_stages(plan: Plan, placed: Collection[Operation] = ()) -> list[Stor
     results, cells = set(s.outputs), find_cells(s.stages, s.outputs)
     for x in reversed(stages):
         if x.origin_op in results if x.is_inlined else x.origin_op not in unplaced:
-            results.update(tensor.op for tensor in x.op.input_tensors)
+            results.update(tensor.op for tensor in x.input_tensors)
 
     expand, stored = Inliner(s.stages, lambda _, x: x), {}
     for origin, op in unplaced.items():

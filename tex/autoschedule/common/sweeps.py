@@ -21,12 +21,15 @@ from typing import NamedTuple
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, live_stages
 from tex.autoschedule.common.plan import Plan
+from tex.dtype import BOOL
 from tex.errors import ScheduleError
 from tex.schedule.chains.links import Links
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import ONE, ZERO, Expr
+from tex.tir.node import find, walk
+from tex.tir.queries.conditions import is_index_comparison
 
 _LONG = 4096  # a symbolic extent is taken for this, since memory must not grow with the product of two
 _GROWTH = 1.25  # of an intermediate over its operands and its sinks, from which it is large
@@ -260,6 +263,44 @@ def _chain_from(
                 Links([s[x.tensor] for x in (*chain, sink)], s.stages)
                 chain.append(sink)
     return chain if any(first in needs[x] for x in chain) else []
+
+
+def skip_masked_tiles(plan: Plan, space: Space, sinks: Sequence[Stored], leader: Tensor, tiles: IterVar) -> None:
+    """Skip what a mask empties, unless an infinity or a NaN would have spread from there, as it does times 0."""
+    stages, large = list(sinks), {x.tensor: x for x in space.large}
+    for stage in stages:
+        stages += (
+            large[x] for x in dict.fromkeys(y.tensor for y in stage.accesses) if x in large and large[x] not in stages
+        )
+    masks = [x for stage in stages for x in _masks(stage, space)]
+    if masks:
+        # A choice shields all that comes before it. A mask that is added or multiplied does not.
+        is_shielding = all(x.reads for x in masks)
+        of_sinks = [x.tensor for stage in sinks for x in stage.accesses]
+        earlier = [x.tensor for stage in stages for x in stage.accesses]
+        statistics = [x.tensor for stage in stages for x in stage.accesses if _is_statistic(x, stage, space)]
+        tested = dict.fromkeys([*of_sinks, *(statistics if is_shielding else earlier)])
+        own = {x.tensor for x in stages}
+        plan[leader].skip_masked(tiles, if_finite=[x for x in tested if x not in own and x.dtype.is_float])
+
+
+def _sides_of(stage: Stored, space: Space) -> list[IterVar]:
+    digits = space.large.get(stage) or space.sinks[stage]
+    return [digits[n][0] for n in (space.rows, space.columns)]
+
+
+def _masks(stage: Stored, space: Space) -> Iterator[Expr]:
+    """Yield each choice, reduction or conversion whose condition compares a row with a column."""
+    sides = {x.var for x in _sides_of(stage, space)}
+    for node in (x for part in stage.expressions for x in find(part, Expr) if x.dtype is not BOOL):
+        conditions = (x for child in node.children if getattr(child, "dtype", None) is BOOL for x in walk(child))
+        if any(is_index_comparison(x) and sides <= x.variables for x in conditions):
+            yield node
+
+
+def _is_statistic(access: TensorAccess, stage: Stored, space: Space) -> bool:
+    """Whether an elementwise stage reads a value for each row or column there, such as the row's maximum."""
+    return not stage.op.reduce_axis and not all(map(access.depends_on, _sides_of(stage, space)))
 
 
 def take_large_stages(plan: Plan, space: Space, readers: Collection[Tensor]) -> dict[Tensor, Stored]:

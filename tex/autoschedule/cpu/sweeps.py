@@ -26,6 +26,7 @@ from tex.autoschedule.common.sweeps import (
     find_spaces,
     find_sweeps,
     length,
+    skip_masked_tiles,
     take_large_stages,
 )
 from tex.autoschedule.cpu.sweep_tiles import Member, Place, SweepTile, wide_axis
@@ -112,7 +113,7 @@ class _Sweeper:
             plan[tensor].vectorize(s[tensor].leaf_iter_vars[-1])
         tiles = Place(rolled[-1], s[rolled[-1]].leaf_iter_vars[0])
         plan[tiles.tensor].compute_at(*strips)
-        plan[tiles.tensor].skip_masked(tiles.axis)
+        skip_masked_tiles(plan, self.space, self.sinks, *tiles)
         members = []
         for tensor, sink in zip(rolled, self.sinks, strict=True):
             own = dict(zip(sink.op.axis, plan[tensor].op.axis, strict=True))
@@ -131,7 +132,7 @@ class _Sweeper:
             members.append(member)
         *others, strips, tiles = self._share(outer, len(outer[members[0].tensor]) - 1)
         if self._may_skip(members, len(others) + 2):
-            self.plan[tiles.tensor].skip_masked(tiles.axis)
+            skip_masked_tiles(self.plan, self.space, self.sinks, *tiles)
         self.tile.fill(members, strips, tiles, shared=len(others) + 2)
         return list(outer)
 

@@ -19,13 +19,16 @@ from tex.arith.extremes import highest
 from tex.arith.facts import Facts, opposite, slack
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
+from tex.dtype import INT32
 from tex.errors import ScheduleError
 from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.placement import Placed
+from tex.schedule.lower.storage import Storage
 from tex.te.tensor import Operation, read_tensor
 from tex.tir import expr as e
 from tex.tir.expr import Expr, Reduce, Var
 from tex.tir.indices import with_values
+from tex.tir.queries.conditions import disjoin
 from tex.tir.stmt import For
 
 _NEVER = Poly.number(-1)
@@ -38,36 +41,38 @@ class _Support(NamedTuple):
     outside: float
 
 
-def without_masked(whole: For, stage: Placed, place: int, bounds: Mapping[Placed, Bounds]) -> For:
+def without_masked(whole: For, stage: Placed, place: int, bounds: Mapping[Placed, Bounds], storage: Storage) -> For:
     """Narrow loop `place` of a stage, if that was asked for, to what it or any stage that shares the loop needs."""
     members = stage.companions if stage.shared and place < stage.shared.depth else [stage]
-    span = next(filter(None, (x.stage.masked.get(x.stage.leaf_iter_vars[place]) for x in members)), None)
-    if span is None:
+    skips = [skip for x in members if (skip := x.stage.masked.get(x.stage.leaf_iter_vars[place]))]
+    if not skips:
         return whole
     for member in (x for x in members if x.op.reduction is None or place < bounds[x].loops.first_reduction):
         raise ScheduleError(
             f"cannot skip in {member.stage.leaf_iter_vars[place].name} of {member.name}",
-            at=span,
+            at=skips[0].span,
             why="each of its iterations has elements of its own to write",
             fix="give a reduce loop, or reorder this one inside one",
         )
     supports, facts = _Supports(bounds), bounds[stage].loops.enter(bounds[stage].outside, place)
-    firsts, lasts = zip(*(_range(supports.of_terms(x, place), whole, facts) for x in members), strict=True)
+    count, unless = Poly.of(whole.extent), storage.lower(disjoin(x.unless for x in skips))
+    margin = count * Poly.of(e.cast(unless, INT32))  # which makes any range the whole
+    firsts, lasts = zip(*(_range(supports.of_terms(x, place), whole, margin, facts) for x in members), strict=True)
     first, last = reduce(lambda a, b: minimum(a, b, facts), firsts), reduce(lambda a, b: maximum(a, b, facts), lasts)
-    # A row that is all masked may be NaN, as ∞ - ∞. Any one iteration shows that.
-    count = Poly.of(whole.extent)
-    first = maximum(minimum(first, count - 1, facts), Poly.number(0), facts)
-    extent = minimum(maximum(last - first + 1, Poly.number(1), facts), count, facts)
-    return whole.replace(min=first.expr(), extent=extent.expr())
+    return whole.replace(min=first.expr(), extent=maximum(last - first + 1, Poly.number(0), facts).expr())
 
 
-def _range(slacks: Iterable[Poly], whole: For, facts: Facts) -> tuple[Poly, Poly]:
-    """Find the first and the last iteration at which no slack is negative."""
-    first, last = Poly.number(0), Poly.of(whole.extent) - 1
+def _range(slacks: Iterable[Poly], whole: For, margin: Poly, facts: Facts) -> tuple[Poly, Poly]:
+    """Find the first and the last iteration at which no slack is negative, and go `margin` further at both ends."""
+    zero, count = Poly.number(0), Poly.of(whole.extent)
+    first, last = zero, count - 1
     for room in slacks:
         if step := room.slope(whole.loop_var):
             reach = normalize(room.split(whole.loop_var)[1].expr() // abs(step), facts)
-            first, last = (maximum(first, -reach, facts), last) if step > 0 else (first, minimum(last, reach, facts))
+            if step > 0:
+                first = maximum(first, minimum(-reach, count, facts) - margin, facts)
+            else:
+                last = minimum(last, maximum(reach, zero - 1, facts) + margin, facts)
     return first, last
 
 

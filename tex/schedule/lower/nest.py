@@ -221,7 +221,7 @@ class _StageNest:
             moves = [x.moving_rows(buffers) for x, buffers in windows.items() if x.last == place]
             body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), *moves, body]))
             if isinstance(body, For) and leaf not in self.loops.threads:
-                body = without_masked(body, self.stage, place, self.nest.bounds)
+                body = without_masked(body, self.stage, place, self.nest.bounds, self.storage)
                 if self.stage.pipeline_at(place) and self.bounds.kernel:
                     body = body.replace(kind=ForKind.PIPELINED)
                 if leaf in blocks:

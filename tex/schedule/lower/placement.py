@@ -80,12 +80,16 @@ class Placed:
     def preamble(self) -> list[Expr]:
         """What a reduction evaluates before its loops start."""
         init = self.op.reduction.init if self.op.reduction is not None else ()
-        return [*init, *(dom.extent for dom in self.reductions.values())]
+        return [*init, *(dom.extent for dom in self.reductions.values()), *self._skips]
 
     @property
     def expressions(self) -> list[Expr]:
         """All that is evaluated to compute an element: the body, and the limits of the reduce axes."""
-        return [*self.op.body, *(limit for dom in self.reductions.values() for limit in dom)]
+        return [*self.op.body, *(limit for dom in self.reductions.values() for limit in dom), *self._skips]
+
+    @property
+    def _skips(self) -> list[Expr]:
+        return [x.unless for x in self.stage.masked.values()]
 
     def path(self) -> list[tuple[Placed, int]]:
         """List the stages around this one, outermost first, each with how many of its loops enclose it."""
