@@ -150,6 +150,8 @@ effect.
 @ cache_write
 @ rfactor
 @ reindex
+@ chain | See [chains](fusion.md#chains).
+@ recompute
 @ winograd | See [how it tests its data](accuracy.md#fast-paths).
 @ create_group
 
@@ -173,10 +175,12 @@ How a loop runs:
 @ tensorize
 @ pragma
 @ prefetch
+@ skip_masked
 
 Where the stage runs:
 
 @ compute_at
+@ compute_with
 @ compute_inline
 @ compute_root
 @ env_threads
