@@ -91,7 +91,7 @@ class _Inference:
         region = dict(zip(stage.op.axis, self._region(stage, outside), strict=True))
         head = self.bounds.get(stage.head)
         if stage.parent is None:
-            kernel, precondition = head.kernel if head else {}, _precondition(stage, region)
+            kernel, precondition = head.kernel if head else {}, _precondition(stage, region, self.facts)
         else:
             kernel, precondition = self.bounds[stage.parent].kernel, self.bounds[stage.parent].precondition
         threads = {
@@ -205,15 +205,15 @@ def _hardware_index(thread: IterVar) -> ThreadVar:
     return ThreadVar(thread.name if thread.var.tag == "vthread" else thread.var.tag, INT32, thread.var.tag)
 
 
-def _precondition(root: Placed, region: dict[IterVar, Range]) -> Expr:
+def _precondition(root: Placed, region: dict[IterVar, Range], facts: Facts) -> Expr:
     """Make the condition that skips an empty stage, as undoing a fuse would divide by a symbolic extent of 0."""
     relations, tile = root.stage.relations, root.stage.tile_in_registers  # whose loops `distribute` would fuse
     sides = [x for x in (tile.sides if tile else ()) if x is not None]
     fused = ancestors(relations, [*sides, *(x.fused for x in relations if isinstance(x, Fuse))])
     extents = [dom.extent for axis, dom in region.items() if axis in fused or not root.shared]  # what all may agree on
     if root.shared and any(isinstance(x, Slide) for x in relations):  # one may have an axis where another has a tile
-        sizes = derive_extents(relations, {x: x.dom.extent for x in root.op.root_axes}, Facts())
-        extents = [Poly.of(sizes[axis]).expr() for x in relations if isinstance(x, Fuse) for axis in x.sources]
+        sizes = derive_extents(relations, {x: x.dom.extent for x in root.op.root_axes}, facts)
+        extents = [normalize(sizes[axis], facts).expr() for x in relations if isinstance(x, Fuse) for axis in x.sources]
     tests = (compare_indices(LT, ZERO, extent) for extent in extents if not isinstance(extent, IntImm))
     return conjoin(tests) if fused else TRUE
 
