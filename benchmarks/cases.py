@@ -23,6 +23,7 @@ class Case(NamedTuple):
     trains: bool = False  # whether a call takes the gradient of each input too
     rivals: Mapping[str, Callable] = {}  # other peers. Each makes its function from the inputs, before any timing
     ways: tuple[str, ...] = ("eager", "compiled")  # in which `peer` is timed
+    is_random: bool = False  # whether the rivals draw other numbers, so that their results cannot be checked
     note: str = ""
 
 

@@ -91,7 +91,8 @@ def checked_runs(case, setting, inputs):
                 raise
             print(f"{'':>{LABEL}} without {name}: {str(error).strip().splitlines()[0][:100]}")
     allowed = max(TOLERANCES[case.dtype], 2 * errors.get("eager", 0))
-    assert all(x <= allowed * (1 if name == "tex" else 20) for name, x in errors.items()), f"the errors are {errors}"
+    assert errors["tex"] <= allowed, f"the errors are {errors}"
+    assert case.is_random or all(x <= 20 * allowed for x in errors.values()), f"a peer is wrong: {errors}"
     return runs, errors["tex"]
 
 

@@ -108,3 +108,13 @@ def per_sample(dtype, n, c, side, f):
 
     label = f"weights for each sample {n} × {c}→{f} {side}²"
     return Case(label, formula, peer, [(n, c, side, side), (n, f, c, 3, 3)], dtype, True)
+
+
+def largest(dtype, rows, columns, k=0):
+    """The `k` largest of each row, or all of it in order. Both sides find the positions too."""
+
+    def peer(x):
+        return (x.topk(k) if k else x.sort(descending=True)).values
+
+    label = f"{f'top {k} of' if k else 'sort'} {rows} × {columns}"
+    return Case(label, lambda X: topi.topk(X, k, ret_type="values"), peer, [(rows, columns)], dtype, ways=("eager",))

@@ -129,6 +129,9 @@ Packages: [`tex`](#tex), [`te`](#texte) with [a schedule](#a-schedule) and [a st
 @ popcount
 @ min_value
 @ max_value
+@ random.uniform | See [random numbers](operators.md#random-numbers).
+@ random.normal
+@ random.bits
 
 ### Scheduling | tex.te
 

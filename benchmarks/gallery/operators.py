@@ -75,6 +75,13 @@ def attention(dtype, batch, heads, tokens, depth, causal=False, key_heads=None, 
     return Case(label, *pair, shapes, dtype, rivals=_back_ends(fused, dtype), ways=())
 
 
+def dropout(dtype, *shape, rate=0.1):
+    pair = _with(variants.with_dropout, variants.with_dropout_reference, rate=rate)
+    rivals = _back_ends(lambda q, k, v, seed: F.scaled_dot_product_attention(q, k, v, dropout_p=rate), dtype)
+    inputs = [shape, shape, shape, Fixed(lambda: torch.tensor(18, dtype=torch.int32))]
+    return Case(f"dropout {_sizes(*shape)}", *pair, inputs, dtype, rivals=rivals, ways=(), is_random=True)
+
+
 def windowed(dtype, *shape, window):
     def is_seen(i, j):
         return (j <= i) & (i - j < window)

@@ -1,7 +1,7 @@
 """The sizes that are timed on each device. Of an operator's two, the second is usually ragged."""
 
 from benchmarks.gallery import operators as gallery
-from benchmarks.operators import convolution, depthwise, linear, of_a_matrix, product
+from benchmarks.operators import convolution, depthwise, largest, linear, of_a_matrix, product
 
 TITLES = {
     "new": "operators that PyTorch lacks, forward",
@@ -9,6 +9,7 @@ TITLES = {
     "layers": "layers that it has, with gradients",
     "sdpa": "attention beside PyTorch's own, forward",
     "sdpa-gradients": "the same attention with gradients",
+    "others": "sorting and dropout",
 }
 
 
@@ -63,7 +64,15 @@ def _on_a_cpu(single="float32"):
         gallery.attention(single, 1, 16, 4096, 128, key_heads=4, queries=1),
         gallery.attention(single, 3, 14, 3001, 64, key_heads=2, queries=1),
     ]
-    return new, layers, attention
+    others = [
+        largest(single, 256, 1024),
+        largest(single, 1, 500009),
+        largest(single, 16, 50257, k=50),
+        largest(single, 4096, 64, k=8),
+        gallery.dropout(single, 2, 8, 512, 64),
+        gallery.dropout(single, 2, 8, 512, 64)._replace(trains=True, note="with gradients"),
+    ]
+    return new, layers, attention, others
 
 
 def _on_a_gpu(half="float16", brain="bfloat16"):
@@ -117,7 +126,15 @@ def _on_a_gpu(half="float16", brain="bfloat16"):
         gallery.attention(brain, 8, 32, 8192, 128, key_heads=8, queries=1),
         gallery.attention(half, 3, 14, 30001, 64, key_heads=2, queries=1),
     ]
-    return new, layers, attention
+    others = [
+        largest("float32", 4096, 4096),
+        largest("float32", 1, 10000019),
+        largest(brain, 256, 50257, k=50),
+        largest("float32", 65536, 64, k=8),
+        gallery.dropout(brain, 8, 16, 2048, 64),
+        gallery.dropout(brain, 8, 16, 2048, 64)._replace(trains=True, note="with gradients"),
+    ]
+    return new, layers, attention, others
 
 
 def _trained(cases):
@@ -126,8 +143,9 @@ def _trained(cases):
 
 def selected(device, names):
     """The cases by their rows' titles. Each of `names` is a key of `TITLES`, or a part of the cases' labels."""
-    new, layers, attention = _on_a_gpu() if device == "cuda" else _on_a_cpu()
-    rows = dict(zip(TITLES, [new, _trained(new), _trained(layers), attention, _trained(attention)], strict=True))
+    new, layers, attention, others = _on_a_gpu() if device == "cuda" else _on_a_cpu()
+    suites = new, _trained(new), _trained(layers), attention, _trained(attention), others
+    rows = dict(zip(TITLES, suites, strict=True))
     words = [name.lower() for name in names if name not in TITLES] or [""]
     return {
         TITLES[row]: [case for case in rows[row] if any(word in case.label.lower() for word in words)]

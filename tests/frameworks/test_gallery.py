@@ -14,6 +14,7 @@ CASES = {
     "windowed": lambda x: x.windowed("float32", 1, 2, 45, 8, window=7),
     "soft_capped": lambda x: x.soft_capped("float32", 1, 2, 21, 8, cap=2.0),
     "alibi": lambda x: x.alibi("float32", 1, 3, 21, 8),
+    "dropout": lambda x: x.dropout("float32", 2, 2, 21, 8, rate=0.3),
     "neighbourhood": lambda x: x.neighbourhood("float32", 1, 2, 6, 7, 5, size=3),
     "cross_entropy": lambda x: x.cross_entropy("float32", 13, 10, 75),
     "kernel_sum": lambda x: x.kernel_sum(21, 35, 3, 2, width=0.8),
@@ -36,8 +37,7 @@ def check(make, target):
     from benchmarks import cases
     from benchmarks.gallery import operators
 
-    case = make(operators)
-    case = case._replace(trains="scan" not in case.label)
+    case = make(operators)._replace(trains=True)
     inputs = cases.inputs_of(case, "cpu")
     results = cases.caller(case, tex.torch.op(case.formula, target=target), inputs)()
     assert cases.error_of(results, cases.exact_results(case, inputs)) < cases.TOLERANCES[case.dtype]

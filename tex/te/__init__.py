@@ -84,7 +84,7 @@ if TYPE_CHECKING:
     from tex.schedule.layouts import AXIS_SEPARATOR as AXIS_SEPARATOR
     from tex.schedule.schedule import Schedule as Schedule, create_schedule as create_schedule
     from tex.schedule.stage import Stage as Stage
-    from tex.te import hybrid as hybrid
+    from tex.te import hybrid as hybrid, random as random
     from tex.te.autodiff.backward import gradient as gradient
     from tex.te.hybrid.op import HybridOp as HybridOp
 

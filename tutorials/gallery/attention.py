@@ -12,11 +12,12 @@ import math
 
 import torch
 
+import tex
 from tex import te
 
 
-def attention(Q, K, V, score=lambda x, h, i, j: x):
-    """`score` may change the product `x` of query `i` and key `j` in head `h`."""
+def attention(Q, K, V, score=lambda x, h, i, j: x, dropped=lambda w, *indices: w):
+    """`score` may change the product `x` of query `i` and key `j` in head `h`, and `dropped` its weight."""
     batch, heads, queries, depth = Q.shape
     _, key_heads, keys, width = V.shape
     rows, group = (batch, heads, queries), heads // key_heads
@@ -26,7 +27,7 @@ def attention(Q, K, V, score=lambda x, h, i, j: x):
         return te.sum(Q[b, h, i, d].astype("float32") * K[b, h // group, j, d].astype("float32"), axis=d)
 
     def mixture(b, h, i, c):
-        return te.sum(Weights[b, h, i, k] * V[b, h // group, k, c].astype("float32"), axis=k)
+        return te.sum(dropped(Weights[b, h, i, k], b, h, i, k) * V[b, h // group, k, c].astype("float32"), axis=k)
 
     scale = te.rsqrt(depth.astype("float32"))
     Products = te.compute((*rows, keys), product, "Products")
@@ -58,13 +59,24 @@ def alibi(Q, K, V, Slopes):
     return attention(Q, K, V, lambda x, h, i, j: te.if_then_else(j <= i, x - Slopes[h] * (i - j), -math.inf))
 
 
+def with_dropout(Q, K, V, Seed, rate):
+    """Each weight is dropped at random. The mask is a function of the seed, so the gradient needs no copy of it."""
+    return attention(Q, K, V, dropped=lambda w, *indices: w * kept(Seed, rate, *indices))
+
+
+def kept(Seed, rate, *indices):
+    """A weight that stays grows, so that the mean is the same."""
+    return te.if_then_else(te.random.uniform(Seed, *indices) < rate, 0.0, 1 / (1 - rate))
+
+
 # The same in PyTorch. There `distance` is i - j, for every pair.
 
 
-def attention_reference(q, k, v, score=lambda x, distance: x):
+def attention_reference(q, k, v, score=lambda x, distance: x, mask=None):
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) if x.shape[1] < q.shape[1] else x for x in (k, v))
     distance = torch.arange(q.shape[2], device=q.device)[:, None] - torch.arange(k.shape[2], device=q.device)
-    return score(q / math.sqrt(q.shape[3]) @ k.mT, distance).softmax(3).to(v.dtype) @ v
+    weights = score(q / math.sqrt(q.shape[3]) @ k.mT, distance).softmax(3)
+    return (weights if mask is None else weights * mask).to(v.dtype) @ v
 
 
 def causal_reference(q, k, v):
@@ -89,3 +101,9 @@ def alibi_reference(q, k, v, slopes):
         return (x - slopes[:, None, None] * distance).masked_fill(distance < 0, -math.inf)
 
     return attention_reference(q, k, v, score)
+
+
+def with_dropout_reference(q, k, v, seed, rate):
+    """PyTorch's own generator would drop other weights, so tex draws the mask."""
+    draw = tex.torch.op(lambda Seed, *shape: te.compute(shape, lambda *indices: kept(Seed, rate, *indices)))
+    return attention_reference(q, k, v, mask=draw(seed, *q.shape[:3], k.shape[2]))
