@@ -10,6 +10,9 @@ from tests.support.random_sweeps import RandomSweep, seeds
 from tex import te
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.schedule import plan_for
+from tex.graph.model.constants import Constants
+from tex.graph.model.fusion import find_groups
+from tex.graph.model.graph import Graph
 from tex.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -83,3 +86,19 @@ def test_training_a_cross_entropy_stores_no_logits():
     Logs, k = tex.topi.nn.log_softmax(tex.topi.nn.dense(X, W)), te.reduce_axis((0, 8192))
     Loss = te.compute((), lambda: te.sum(-Logs[k, Labels[k]], axis=k))
     assert 0 < scratch_bytes([X, W, Labels], [Loss, *te.gradient(Loss, [X, W])]) < 8192 * 32768 * 4 / 10
+
+
+@pytest.mark.thorough
+def test_a_model_keeps_attention_in_one_function():
+    X, W = te.placeholder((600, 16), name="X"), te.placeholder((48, 16), name="W")
+    Q, K, V = tex.topi.split(tex.topi.nn.dense(X, W), 3, 1)
+    Y = tex.topi.matmul(tex.topi.nn.softmax(tex.topi.nn.dense(Q, K)), V)
+    x, w = (np.random.default_rng(0).standard_normal((n, 16), "float32") / 2 for n in (600, 48))
+    assert all(
+        np.prod([*map(int, y.shape)]) != 600 * 600
+        for group in find_groups([Y], Constants({W: w}))
+        for y in group.outputs
+    )
+    q, k, v = np.split(x @ w.T, 3, 1)
+    weights = np.exp(q @ k.T)
+    np.testing.assert_allclose(Graph(X, Y, {W: w}).compile()(x), weights / weights.sum(1, keepdims=True) @ v, atol=1e-5)

@@ -33,7 +33,8 @@ from tex.tir.queries.conditions import is_index_comparison
 
 _LONG = 4096  # a symbolic extent is taken for this, since memory must not grow with the product of two
 _GROWTH = 1.25  # of an intermediate over its operands and its sinks, from which it is large
-_DEEP = 256  # terms
+MODEST_BYTES = 64 << 20  # of scratch memory, which is worth taking to save work
+_DEEP = 512  # terms
 _MOST_SCRATCH = 2  # over the operands and the results
 _LEAST_SIDE = 32  # of a space
 _FEW = 16  # a stage that reads less than one in so many elements computes those by itself
@@ -74,18 +75,20 @@ class Space:
         return [n for n in self.extents if n not in (self.rows, self.columns)]
 
     @property
-    def is_deep(self) -> bool:
-        """Whether an element takes so many terms that storing it would cost little beside them."""
-        return any(x.num_terms >= _DEEP for x in self.large)
+    def depth(self) -> int:
+        """The most terms that an element of a large stage takes."""
+        return max(x.num_terms for x in self.large)
+
+    @property
+    def nbytes(self) -> int:
+        return max(bytes_of(x.tensor) for x in self.large)
 
     @property
     def is_better_stored(self) -> bool:
-        """Whether it is deep, and its stages would take no more scratch memory than tex allows itself."""
-        large = {x.tensor for x in self.large}
-        others = {x.tensor for stage in (*self.large, *self.sinks) for x in stage.accesses} | {
-            x.tensor for x in self.sinks
-        }
-        return self.is_deep and max(map(bytes_of, large)) <= _MOST_SCRATCH * sum(map(bytes_of, others - large))
+        """Whether storing an element costs little beside its terms, and all of them take little scratch memory."""
+        read = {x.tensor for stage in (*self.large, *self.sinks) for x in stage.accesses}
+        ends = (read | {x.tensor for x in self.sinks}) - {x.tensor for x in self.large}
+        return self.depth >= _DEEP and self.nbytes <= min(_MOST_SCRATCH * sum(map(bytes_of, ends)), MODEST_BYTES)
 
     def across(self, side: int) -> int:
         return self.rows if side == self.columns else self.columns

@@ -20,6 +20,7 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 
 _TILE_BYTES = 16 << 10  # of one large stage, so that two fit the first cache
+_DEEP = 256  # terms
 _DEEP_TILE = 192, 96  # which the registers' tiles divide. A deep operand of the columns then passes by seldom.
 _MOST_IDLE = 1.1  # the work that the threads have time for, over the work that there is
 _FAR_BYTES = 1024  # between the terms of an operand, from which they crowd a few of the cache's sets
@@ -58,8 +59,8 @@ class SweepTile:
         itemsize, panel = machine.vector_bits // self.lanes // 8, self.lanes * self.vectors
         least = panel if machine.registers > 16 else 3 * panel  # so that the sinks' tiles of registers divide it
         height, width = least, max(_TILE_BYTES // itemsize // least // least, 1) * least
-        if space.is_deep:
-            fits = _DEEP_TILE[0] * max(x.num_terms for x in space.large) * itemsize <= machine.cache_bytes
+        if space.depth >= _DEEP:
+            fits = _DEEP_TILE[0] * space.depth * itemsize <= machine.cache_bytes
             count, batch = length(space.extents[rows]), math.prod(length(space.extents[n]) for n in space.batch)
             turns = ceil_div(batch * ceil_div(count, _DEEP_TILE[0]), machine.threads)
             is_even = turns * machine.threads * min(_DEEP_TILE[0], count) <= _MOST_IDLE * batch * count

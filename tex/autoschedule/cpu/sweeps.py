@@ -19,6 +19,7 @@ from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import OuterLoop, parallelize
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import (
+    MODEST_BYTES,
     Digits,
     Space,
     Sweep,
@@ -34,7 +35,7 @@ from tex.te.tensor import Operation, Tensor
 from tex.tir.axis import AxisKind, IterVar
 
 _EVEN = 4  # tasks for each thread, from which it matters little how they divide
-_MOST_PARTIAL = 2  # the threads' partial sums, over all results of a sweep
+_LEAST_SAVING = 12  # of the scratch memory, beside a stored intermediate
 
 
 def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
@@ -62,8 +63,11 @@ def _joined(plan: Plan, space: Space, sweeps: Sequence[Sweep], machine: Machine)
         plain = sorted((x for x in own if not x.is_chain), key=lambda x: -sum(bytes_of(y.tensor) for y in x.sinks))
         sinks = [x for sweep in plain for x in sweep.sinks]
         if len(plain) == 2 and all(wide_axis(space, x, machine) is not None for x in plain[1].sinks):
-            partial = _parts(space, sinks, machine) * sum(bytes_of(x.tensor) for x in plain[1].sinks)
-            is_small = partial <= _MOST_PARTIAL * sum(bytes_of(x.tensor) for x in sinks)
+            # Each part has sums of its own, and each thread a second copy of those at hand, to keep them accurate.
+            parts, nbytes = _parts(space, sinks, machine), sum(bytes_of(x.tensor) for x in plain[1].sinks)
+            batch = math.prod(length(space.extents[n]) for n in space.batch)
+            partial = (parts * nbytes if parts > 1 else 0) + machine.threads * nbytes // batch
+            is_small = partial <= max(space.nbytes // _LEAST_SAVING, MODEST_BYTES)
             if plan.choose(sinks[-1].tensor, "both_sides", is_small, [True, False]):
                 joined.append(plain)
                 own = [x for x in own if x.is_chain]
