@@ -18,7 +18,7 @@ def causal(i, j):
     return j <= i
 
 
-def attention(m, n, dtype="bfloat16", mask=causal, rounds=True, width=64):
+def attention(m, n, dtype="bfloat16", mask=causal, rounds=True, width=64, where=False):
     Q, K, V = (te.placeholder((x, width), dtype, name) for x, name in zip((m, n, n), "QKV", strict=True))
     d, j1, j2, j3 = te.reduce_axis((0, width), "d"), *(te.reduce_axis((0, n), "j") for _ in range(3))
     S = te.compute((m, n), lambda i, j: te.sum(Q[i, d].astype("float32") * K[j, d].astype("float32"), d), "S")
@@ -26,7 +26,11 @@ def attention(m, n, dtype="bfloat16", mask=causal, rounds=True, width=64):
     M = te.compute((m,), lambda i: te.max(T[i, j1], j1), "M")
     L = te.compute((m,), lambda i: te.sum(te.exp(T[i, j2] - M[i]), j2), "L")
     P = te.compute((m, n), lambda i, j: (te.exp(T[i, j] - M[i]) / L[i]).astype(dtype if rounds else "float32"), "P")
-    Y = te.compute((m, width), lambda i, c: te.sum(P[i, j3].astype("float32") * V[j3, c].astype("float32"), j3), "Y")
+
+    def mixture(i, c):
+        return te.sum(P[i, j3].astype("float32") * V[j3, c].astype("float32"), j3, mask(i, j3) if where else None)
+
+    Y = te.compute((m, width), mixture, "Y")
     return Q, K, V, S, T, M, L, Y
 
 
@@ -50,9 +54,12 @@ def by_hand(m, n, family="mma", tile=(64, 32), warps=(4, 1), width=64, flush_eve
     for stage in s.stages:
         if stage.name == "Y.weight":
             stage.compute_inline()
+        elif stage.name == "Y.has_terms":
+            stage.bind(stage.op.axis[0], BLOCK)
         elif (stage.attach_stage is s[sums] and stage is not s[S]) or stage in [s[x] for x in statistics]:
             loops = [x for x in stage.leaf_iter_vars if not x.name.endswith(".tile")]
-            stage.in_registers(*[*loops, None][:2], s[S], quick_exp=True)
+            stage.in_registers(*[*loops, None][:2], s[S])
+            stage.quick_math()
     for operand, reader, place in (Q, S, (s[Y], block)), (K, S, (s[sums], tiles)), (V, sums, (s[sums], tiles)):
         shared = s[s.cache_read(operand, "shared", [reader])]
         shared.compute_at(*place)
@@ -67,15 +74,18 @@ def by_hand(m, n, family="mma", tile=(64, 32), warps=(4, 1), width=64, flush_eve
     return s, [Q, K, V, Y, L]
 
 
-def check(func, m, n, dtype="bfloat16", mask=causal, tolerance=1e-2, width=64):
+def check(func, m, n, dtype="bfloat16", mask=causal, tolerance=1e-2, width=64, spoils=None):
     q, k, v = (rounded(rng.standard_normal((x, width)), dtype) for x in (m, n, n))
+    for place, value in (spoils or {}).items():
+        v[place] = value
     arrays = [tex.nd.empty(x.shape, dtype, tex.cuda()).copyfrom(stored(x, dtype)) for x in (q, k, v)]
     y, total = (tex.nd.empty(shape, "float32", tex.cuda()) for shape in ((m, width), (m,)))
     func(*arrays, y, total)
     scores = np.where(mask(*np.indices((m, n))), q @ k.T / 8, -np.inf)
     weights = np.exp(scores - scores.max(1, keepdims=True))
     np.testing.assert_allclose(total.numpy(), weights.sum(1), rtol=2e-5)
-    np.testing.assert_allclose(y.numpy(), weights / weights.sum(1, keepdims=True) @ v, atol=tolerance)
+    terms = (weights / weights.sum(1, keepdims=True))[:, :, None] * v
+    np.testing.assert_allclose(y.numpy(), terms.sum(1, where=weights[:, :, None] != 0), atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -89,15 +99,22 @@ def window(i, j):
     return (j > i - 50) & (j < i - 3)  # which leaves the first rows empty, and the first tiles of the last
 
 
-def test_weights_in_pieces_with_flushes_and_any_sizes_on_cuda():
-    options = {"mask": window, "rounds": False, "flush_every": 2}
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_weights_in_pieces_with_flushes_and_any_sizes_on_cuda(dtype):
+    options = {"mask": window, "rounds": False, "flush_every": 2, "dtype": dtype}
     func = tex.build(*by_hand(te.var("m"), te.var("n"), "wgmma", **options), on(90))
     for m, n in (1, 1), (200, 170), (70, 5):
-        check(func, m, n, mask=window, tolerance=5e-5)
+        check(func, m, n, dtype, window, tolerance=5e-5)
+
+
+@pytest.mark.parametrize(("arch", "family", "dtype"), [(80, "mma", "float16"), (90, "wgmma", "bfloat16")])
+def test_a_value_that_is_left_out_may_be_infinite_on_cuda(arch, family, dtype):
+    func = tex.build(*by_hand(100, 90, family, dtype=dtype, rounds=False, where=True), on(arch))
+    check(func, 100, 90, dtype, tolerance=5e-5, spoils={(40, 3): np.inf, (70, 9): np.nan})
 
 
 def test_what_the_threads_cannot_hold_is_refused():
     with refused("bad-fragment", "warps one below the other"):
         tex.build(*by_hand(64, 64, warps=(2, 2)), on(80))
-    with refused("bad-fragment", "may lie outside the range of float16"):
-        tex.build(*by_hand(64, 64, dtype="float16", rounds=False), on(80))
+    with refused("bad-fragment", "whose only factor along c is a tensor of halves"):
+        tex.build(*by_hand(64, 64, dtype="float32"), on(80))

@@ -17,13 +17,14 @@ from tex.schedule.joins import differences, join
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive
 from tex.schedule.lower.inline import Inliner
-from tex.schedule.matrices import check_has_matrices, matrix_stages, seeing_through
+from tex.schedule.matrices import check_has_matrices, is_regular, matrix_stages, seeing_through
 from tex.schedule.pieces import in_pieces
 from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
 from tex.schedule.scans import rewrites as scans
 from tex.schedule.scans.chunks import Chunks, as_affine
 from tex.schedule.scans.paces import Pace, find_pace
 from tex.schedule.stage import Stage
+from tex.schedule.weighted_sums import factored
 from tex.schedule.wide_sums import with_wide_sums
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
 from tex.te.fallbacks import is_not_finite, peak_of
@@ -476,6 +477,22 @@ class Schedule:
         tensors = self._replace(stage, made, rest, "as_matrices")
         self[tensors[2]].sums_in_blocks = stage.sums_in_blocks
         return tensors
+
+    def factor_out(self, tensor: Tensor) -> Tensor:
+        """Move the sum of just what varies from term to term to a new stage, and return that. It is at least float32.
+
+        The tensor's own stage then applies the factors, the divisors and the conditions that all terms share.
+
+        Args:
+            tensor: a sum of floats. Its inlined stages are written out.
+        """
+        stage = self[tensor]
+        op = seeing_through(self._compute_op(stage, "factor_out"), [x for x in self._stages if x.is_inlined])
+        if not is_regular(op) or (found := factored(op, f"{stage.name}.sums")) is None:
+            why = "it is no sum of floats that is sure to have terms, or a shared condition guards their reads"
+            raise ScheduleError(f"cannot factor {stage.name}", why=why, kind="bad-schedule")
+        rest = op.with_body([found[1].astype(tensor.dtype)])
+        return self._replace(stage, found[:1], rest, "factor_out")[0]
 
     def in_pieces(self, tensor: Tensor, left: Tensor, right: Tensor) -> list[Tensor]:
         """Write a float32 product of matrices as several of bfloat16, for tensor cores, and return the new tensors.

@@ -46,7 +46,7 @@ class Stage(Leaves):
 
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
-        self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = False
+        self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = self.is_quick = False
         self.bulk_copy_at: Span | None = None  # the line that gave it to the copy engine
         self.attachment: Attachment | None = None
         self.leader: Attachment | None = None  # the stage whose loops it shares, down to that one
@@ -236,7 +236,7 @@ class Stage(Leaves):
                 By default they do so only under `sum_in_blocks`, after 4,096 terms.
             flush_from: how many steps come before the first of those.
             left_in_registers: whether the threads compute the left operand, which may be any expression, from
-                stages that are `in_registers`. Beside bfloat16 it may be float32, of which 16 bits are kept.
+                stages that are `in_registers`. If it is float32 it goes in two pieces, or under `tf32` in one.
         """
         self.places_of((rows, columns, terms), "multiply along")
         places = [n for x in (rows, columns) for n, axis in enumerate(self.op.axis) if axis is x]
@@ -280,9 +280,7 @@ class Stage(Leaves):
             self.unroll(loop)
         return registers[-1]
 
-    def in_registers(
-        self, rows: IterVar | None, columns: IterVar | None, like: Stage, *, quick_exp: bool = False
-    ) -> None:
+    def in_registers(self, rows: IterVar | None, columns: IterVar | None, like: Stage) -> None:
         """Run the innermost loops in the threads that hold the same rows and columns of a product's sums.
 
         An attached stage that has no scope of its own then stays in their registers. It may reduce the columns.
@@ -291,7 +289,6 @@ class Stage(Leaves):
             rows: the loop over the tile's rows, or None if the stage is the same in all of them.
             columns: likewise for the columns.
             like: the stage on tensor cores.
-            quick_exp: whether `exp` is the GPU's own instruction, which errs by up to 1e-5 and has no subnormals.
         """
         given = tuple(x for x in (rows, columns) if x is not None)
         self.places_of(given, "keep in registers")
@@ -299,8 +296,16 @@ class Stage(Leaves):
         if not given or self.tile_on_tensor_cores is not None:
             why = "its sums are there already" if given else "it needs a loop for the rows or for the columns"
             raise refusal(f"{self.name} in registers", why)
-        self.tile_in_registers = RegisterTile((rows, columns), layout, bool(quick_exp), user_line())
+        self.tile_in_registers = RegisterTile((rows, columns), layout, user_line())
         self.history.append(AppliedPrimitive("in_registers", given, user_line()))
+
+    def quick_math(self) -> None:
+        """Let a stage in registers or on tensor cores use the GPU's own instructions for `exp` and for division.
+
+        Those err by up to 1e-5, and take a subnormal number for 0.
+        """
+        self._check_has_loops("quick_math")
+        self.is_quick = True
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Run all steps of a scan in one kernel, with barriers between.

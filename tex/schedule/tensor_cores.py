@@ -44,7 +44,6 @@ class RegisterTile:
 
     sides: tuple[IterVar | None, IterVar | None]
     layout: Fragments
-    has_quick_exp: bool
     span: Span
 
     @property

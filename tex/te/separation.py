@@ -70,7 +70,7 @@ def separate(term: Expr, where: Expr, extremum: ProducerLoad, of: Reduce) -> Sep
     term, reference = _without_guard(term, extremum, identity)
     algebra, found = _Algebra(extremum), set()
     for case in _cases(term, extremum):
-        own, a = _in_case(term, case), _in_case(of.source[0], dict.fromkeys(conjuncts(where), True) | case)
+        own, a = (_in_case(x, dict.fromkeys(conjuncts(where), True) | case) for x in (term, of.source[0]))
         if (g := algebra.of(own)) == 0:
             continue
         found.add(form := algebra.ratio(g, own, j))

@@ -81,6 +81,9 @@ class Plan:
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int) -> Tensor:
         return self._add_stage("rfactor", tensor, axis, factor_axis)
 
+    def factor_out(self, tensor: Tensor) -> Tensor:
+        return self._add_stage("factor_out", tensor)
+
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
         return self._add_stage("reindex", tensor, reader)
 
@@ -190,6 +193,7 @@ class PlannedStage:
     mma = _recorded(Stage.mma)
     double_buffer = _recorded(Stage.double_buffer)
     sum_in_blocks = _recorded(Stage.sum_in_blocks)
+    quick_math = _recorded(Stage.quick_math)
     skip_masked = _recorded(Stage.skip_masked)
     inline = _recorded(HybridStage.inline)
 
@@ -218,8 +222,8 @@ class PlannedStage:
         pair: IterVar = self._apply("distribute", self.tensor, rows, columns, self._plan.schedule[like])
         return pair
 
-    def in_registers(self, rows: IterVar | None, columns: IterVar | None, like: Tensor, **options: bool) -> None:
-        self._apply("in_registers", self.tensor, rows, columns, self._plan.schedule[like], **options)
+    def in_registers(self, rows: IterVar | None, columns: IterVar | None, like: Tensor) -> None:
+        self._apply("in_registers", self.tensor, rows, columns, self._plan.schedule[like])
 
     def fused(self, axes: Sequence[IterVar]) -> IterVar:
         """Make one loop of these axes. A single one takes no line of the script."""

@@ -185,13 +185,14 @@ class _Feeder:
 
 def uses_copy_engine(plan: Plan, chip: Chip, anchor: Tensor, tile: Tensor, tiling: Tiling, steps: int) -> bool:
     """Decide on the copy engine for a tile of a product. It has been seen to pay for wgmma, in a full pipeline."""
-    if not chip.has_copy_engine or tiling.family != chip.instructions[0] or not _is_box(plan, tile):
+    if not chip.has_copy_engine or tiling.family != chip.instructions[0] or not is_view(plan, tile):
         return False
     pays = tiling.family == "wgmma" and steps >= tiling.stages
     return plan.choose(anchor, "copy_engine", pays, [True, False]) and works("tma", chip)
 
 
-def _is_box(plan: Plan, tile: Tensor) -> bool:
+def is_view(plan: Plan, tile: Tensor) -> bool:
+    """Tell whether the copy engine can fill a stage, for all sizes."""
     s, op = plan.schedule, plan[tile].op
 
     def offset_of(read: ProducerLoad) -> Expr:

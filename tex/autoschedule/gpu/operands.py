@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tex.arith.poly import Poly
 from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.autoschedule.gpu.blocks import THREADS
@@ -9,6 +11,7 @@ from tex.autoschedule.gpu.feeds import Feed, Way
 from tex.autoschedule.gpu.matrices import Orders, Side
 from tex.base.chips import WARP
 from tex.te.tensor import Tensor, read_tensor
+from tex.tir.axis import IterVar
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES
 
 _CHUNKS = ROW_BYTES // CHUNK_BYTES
@@ -63,9 +66,11 @@ def _store_matrix(plan: Plan, matrix: Tensor, transposes: bool, has_pieces: bool
     stage.vectorize(vector)
 
 
-def fetch_chunks(stage: PlannedStage, feed: Feed, threads: int, has_pieces: bool = False) -> None:
+def fetch_chunks(
+    stage: PlannedStage, feed: Feed, threads: int, has_pieces: bool = False, sides: Sequence[IterVar] = ()
+) -> None:
     """Have the threads fill a swizzled tile, a chunk each. They follow its rows, or else the memory that they read."""
-    (*_, row, column), lanes = stage.op.axis, feed.chunk_bytes // stage.tensor.dtype.itemsize
+    (*_, row, column), lanes = sides or stage.op.axis, feed.chunk_bytes // stage.tensor.dtype.itemsize
     chunks = ROW_BYTES // feed.chunk_bytes
     panel, column = stage.split(column, chunks * lanes)
     chunk, vector = stage.split(column, lanes)

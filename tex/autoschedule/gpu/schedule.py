@@ -1,4 +1,4 @@
-"""Schedules for GPUs. Contractions go first, then the stages that share rows, and then each stage that is left."""
+"""Schedules for GPUs. Sweeps go first, then contractions, the stages that share rows, and each stage that is left."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from tex.autoschedule.gpu.reductions import (
 )
 from tex.autoschedule.gpu.rows import find_rows, schedule_rows
 from tex.autoschedule.gpu.strides import count
+from tex.autoschedule.gpu.sweeps.schedule import schedule_sweeps
 from tex.autoschedule.gpu.traffic import (
     inline_copies,
     inline_what_is_cheaper_to_repeat,
@@ -33,7 +34,7 @@ _FEW_TERMS = 16
 
 
 def schedule_for_gpu(plan: Plan, chip: Chip) -> None:
-    _schedule_contractions(plan, chip, inline_cheap_stages(plan))
+    _schedule_contractions(plan, chip, schedule_sweeps(plan, chip, inline_cheap_stages(plan)))
     _schedule_rows(plan, chip, join_statistics(plan, chip, inline_copies(plan)))
     _split_reductions(plan, chip, inline_what_is_cheaper_to_repeat(plan))
     _schedule_the_rest(plan, chip, unplaced_stages(plan))

@@ -29,7 +29,7 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES
 
-_STEPS_OF_HALVES = 256  # between two flushes, whose truncation is below the rounding of a half
+STEPS_OF_HALVES = 256  # between two flushes, whose truncation is below the rounding of a half
 _LIGHT_EPILOGUE = 4  # operations, which are worth a copy for each of a thread's sums
 
 
@@ -195,7 +195,7 @@ def _flushes(product: Product, method: Method, tiling: Tiling, depth: int, is_ha
     Truncation errs in proportion to the terms between two flushes, and ordinary additions to the root of all of them.
     """
     if not method.in_pieces:
-        return {"flush_every": _STEPS_OF_HALVES} if is_half and product.left.dtype in HALVES else {}
+        return {"flush_every": STEPS_OF_HALVES} if is_half and product.left.dtype in HALVES else {}
     terms = product.padded_sizes(method.orders)[-1]
     flushes = {"flush_every": max(1, min(round(4 * math.sqrt(terms) / depth), 8))}
     if all(Poly.of(axis.dom.extent).value is not None for axis in product.terms):

@@ -17,13 +17,13 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize
 from tex.base.chips import WARP
-from tex.dtype import FLOAT32, INT32, UINT32, DType
+from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT32, DType
 from tex.errors import ScheduleError
 from tex.passes.common.context import map_in_context
 from tex.schedule.tensor_cores import SIDE, refusal
 from tex.tir.api.intrinsics import reinterpret
 from tex.tir.buffer import Buffer
-from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Expr, Var, const, convert
+from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Call, Expr, Var, const, convert
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     STEP_BYTES,
@@ -44,7 +44,8 @@ from tex.tir.queries.kernels import hardware_loops, tag_of
 from tex.tir.queries.memory import buffers_allocated
 from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, ForKind, Stmt, allocate, loop, seq, statements
 
-_LEADING = const(0xFFFF0000, UINT32)  # the bits of a float32 that a bfloat16 has
+_LEADING = {BFLOAT16: 0xFFFF0000, FLOAT16: 0xFFFFE000}  # the bits of a float32 that each half has
+_ALMOST = const(2.0**-24 - 1, FLOAT32)  # leaves each piece a rest of its own sign, as 0 would make NaN of an infinity
 
 
 def lower_products(stmt: Stmt, facts: Facts) -> Stmt:
@@ -186,11 +187,11 @@ def _packed(numbers: Buffer, dtype: DType, pieces: int) -> tuple[Buffer, Stmt]:
     packed = Buffer(f"{numbers.name}.packed", UINT32, tuple(map(integer, (pieces, rows, columns * 2))), "local")
     i, n = Var("i", INT32), Var("n", INT32)
     pair: list[Expr] = [BufferLoad(numbers, (i, n // 2, n % 2, integer(neighbour))) for neighbour in (0, 1)]
-    stores = []
+    stores, leading = [], const(_LEADING[dtype], UINT32)
     for piece in range(pieces):
-        own = pair if piece == pieces - 1 else [reinterpret(FLOAT32, reinterpret(UINT32, x) & _LEADING) for x in pair]
+        own = pair if piece == pieces - 1 else [reinterpret(FLOAT32, reinterpret(UINT32, x) & leading) for x in pair]
         stores.append(BufferStore(packed, DeviceFunction(UINT32, str(dtype), tuple(own)), (integer(piece), i, n)))
-        pair = [x - part for x, part in zip(pair, own, strict=True)]
+        pair = [Call(FLOAT32, "fma", (part, _ALMOST, x)) for x, part in zip(pair, own, strict=True)]
     return packed, _unrolled({i: rows, n: columns * 2}, seq(stores))
 
 

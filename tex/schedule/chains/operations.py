@@ -59,9 +59,13 @@ class Chain(Links):
         self.finishes: dict[Stage, ComputeOp] = {}
         self.running: ComputeOp | None = None
         self._made: dict[Expr, Expr] = {}  # the reads that stand for values, in the axes of the first reduction
+        is_followed = any(x.separation for x in self.links.values())
+        totals = {self.first: self._extremum(self.first, self.links[self.first])} if is_followed else {}
+        # Sums without a condition come first, so that the others can take their weights from them.
+        others = sorted((x for x in self.links if x not in totals), key=lambda x: self.links[x].where is not TRUE)
+        bare = {stage: self._reduction(stage, self.links[stage]) for stage in others}
         for stage, link in self.links.items():
-            is_followed = stage is self.first and any(x.separation for x in self.links.values())
-            total = self._extremum(stage, link) if is_followed else self._restored(link, self._reduction(stage, link))
+            total = totals[stage] if stage in totals else self._restored(link, bare[stage])
             self.finishes[stage] = link.op.with_body([total.astype(stage.origin_op.output(0).dtype)])
 
     def _over_a_tile(self, link: Link, term: Expr) -> Reduce:

@@ -46,8 +46,9 @@ class Scope(NamedTuple):
     facts: Facts
     thread: Var
     value: Callable[[Expr, Point], Expr]
-    output: Callable[[Point], BufferLoad]
+    outputs: Callable[[Point], list[BufferLoad]]
     stores_at: Callable[[Point], Expr]
+    is_quick: bool  # whether its functions may be the GPU's own instructions
 
 
 class ThreadTile:
@@ -58,6 +59,7 @@ class ThreadTile:
         leaves = {n: leaf for n, leaf in enumerate(sides) if leaf is not None}
         self.places = {n: Var(leaf.name, INT32) for n, leaf in leaves.items()}
         self.point = loops.at(loops.variables | {leaves[n]: var for n, var in self.places.items()})
+        self.positions = {loops.variables[leaves[n]]: var for n, var in self.places.items()}  # for the loops
         extents = {var: integer(layout.shape[n]) for n, var in self.places.items()}
         self._facts = loops.enter(scope.facts).within_extents(extents)
         self.limits = {n: e.LT(var, loops.extents[leaves[n]]) for n, var in self.places.items()}
@@ -74,6 +76,7 @@ class ThreadTile:
             return node
 
         value = self.scope.value(x, self.point)
+        value = rewrite(value, _quickly) if self.scope.is_quick else value
         if has_faults(value) or value.calls_out:
             return Select(conjoin([*self.limits.values(), self.scope.stores_at(self.point)]), value, const(0, x.dtype))
         return rewrite(value, guarded, lambda node: not node.reads)
@@ -98,13 +101,17 @@ class ThreadTile:
 
     def _usual_conditions(self, value: Expr) -> dict[Expr, Expr]:
         """Find the limits outside which a value is constant, each with the test that the whole tile is within."""
-        found, places = {}, set(self.places.values())
-        for part in (x for choice in find(value, Select) for x in _conditions_of_a_value(choice)[1]):
-            if part.variables & places and not part.reads and (room := slack(part)) is not None:
-                least = lowest(room, places, self._facts).expr()
-                if not is_unbounded(least) and (test := simplify(e.LE(e.ZERO, least), self._facts)) is not e.FALSE:
-                    found[part] = test
-        return found
+        parts = (x for choice in find(value, Select) for x in _conditions_of_a_value(choice)[1])
+        tests = {x: self.holds_throughout(x) for x in parts if not x.variables.isdisjoint(self.places.values())}
+        return {x: test for x, test in tests.items() if test is not None}
+
+    def holds_throughout(self, condition: Expr) -> Expr | None:
+        """Find a test that implies a condition in all of the tile, if there is one."""
+        if condition.reads or (room := slack(condition)) is None:
+            return None
+        least = lowest(room, set(self.places.values()), self._facts).expr()
+        test = e.FALSE if is_unbounded(least) else simplify(e.LE(e.ZERO, least), self._facts)
+        return None if test is e.FALSE else test
 
     def for_each(self, body: Stmt) -> Stmt:
         """Run a statement at each of the thread's elements."""
@@ -127,6 +134,13 @@ def _denied(condition: Expr) -> list[Expr]:
     return [*_denied(condition.a), *_denied(condition.b)] if isinstance(condition, e.Or) else [opposite(condition)]
 
 
+def across_lanes(total: BufferLoad, combine: Callable[[Expr, Expr], Expr], width: int) -> Stmt:
+    """Give each of `width` neighbouring lanes the combination of their values."""
+    other = Var(f"{total.buffer.name}.other", total.dtype)
+    step = BufferStore(total.buffer, combine(total, other), total.indices)
+    return seq(LetStmt(other, shuffled("shfl_xor", total, 1 << n, width), step) for n in range(width.bit_length() - 1))
+
+
 def correction_of(stage: Placed, loops: Loops) -> Expr | None:
     """Find what a rolled reduction is multiplied by before each tile, if anything."""
     if not isinstance(whole := stage.op.reduction, Rolled) or isinstance(whole.correction, e.Const):
@@ -144,7 +158,7 @@ class InRegisters:
         _check(stage, scope, self._own, self.end)
         self._terms = ThreadTile(scope, self._own.layout, self._own.sides)
         self._results = ThreadTile(scope, self._own.layout, self._own.spatial_sides)
-        self._result = scope.output(self._results.point)
+        self._result = scope.outputs(self._results.point)[0]
         self._before: Stmt = NOTHING
         self._after: Stmt = NOTHING
         self.correction: Stmt = NOTHING
@@ -155,13 +169,10 @@ class InRegisters:
     def around(self, steps: Stmt) -> Stmt:
         return allocate(self._arrays, seq([self._before, steps, self._after]))
 
-    def _value(self, tile: ThreadTile, x: Expr) -> Expr:
-        return rewrite(tile.value(x), _with_quick_exp) if self._own.has_quick_exp else tile.value(x)
-
     def _elementwise(self) -> Stmt:
         tile, to = self._results, self._result
         if isinstance(to.buffer, Distributed):
-            return tile.store(to, self._value(tile, self._stage.op.body[0]))
+            return tile.store(to, tile.value(self._stage.op.body[0]))
         digits = tile.layout.digits_of_thread(self._scope.thread).items()
         is_first = [e.EQ(value, e.ZERO) for digit, value in digits if digit.dimension not in tile.places]
         stores = conjoin([*is_first, *tile.limits.values(), self._scope.stores_at(tile.point)])
@@ -178,11 +189,11 @@ class InRegisters:
                 return whole.combiner.combine([a], [b])[0]
             return DeviceFunction(FLOAT32, "max" if kind is e.Max else "min", (a, b))
 
-        init = [self._value(results, x) for x in whole.init]
+        init = [results.value(x) for x in whole.init]
         self._before = results.store(total, init[0] if init and not is_partial else identity)
         exists = [terms.limits[COLUMNS]] if is_partial else []
         guards = conjoin([*exists, *map(terms.value, [*terms.point.guards, whole.condition])])
-        running, term = self._scope.output(terms.point), self._value(terms, whole.source[0])
+        running, term = self._scope.outputs(terms.point)[0], terms.value(whole.source[0])
         step = terms.store(running, combined(running, Select(guards, term, identity)))
         sums = [total]
         if kind is e.Add and self._is_long():
@@ -192,13 +203,10 @@ class InRegisters:
             self._before = seq([self._before, results.for_each(carry_nothing(*sums))])
             step, self._after = seq([step, results.for_each(carry(*sums))]), results.for_each(take_back(*sums))
         if (factor := correction_of(self._stage, self._scope.loops)) is not None:
-            self.correction = seq(results.store(x, x * self._value(results, factor)) for x in sums)
+            self.correction = seq(results.store(x, x * results.value(factor)) for x in sums)
         if is_partial:
-            other = Var(f"{total.buffer.name}.other", total.dtype)
-            step_of_two = BufferStore(total.buffer, combined(total, other), total.indices)
-            meets = (LetStmt(other, shuffled("shfl_xor", total, n, 4), step_of_two) for n in (1, 2))
             with_init = (results.store(total, combined(x, total)) for x in init)
-            self._after = seq([self._after, results.for_each(seq(meets)), *with_init])
+            self._after = seq([self._after, results.for_each(across_lanes(total, combined, 4)), *with_init])
         return step
 
     def _is_long(self) -> bool:
@@ -210,10 +218,12 @@ class InRegisters:
         )
 
 
-def _with_quick_exp(node: Node) -> Node:
+def _quickly(node: Node) -> Node:
     match node:
         case e.Call(dtype, "exp" | "exp2" as name, [power]) if dtype is FLOAT32 and type(node) is e.Call:
             return DeviceFunction(dtype, "exp2", (power * const(math.log2(math.e), dtype) if name == "exp" else power,))
+        case e.Div(a, b) if a.dtype is FLOAT32:
+            return a * DeviceFunction(FLOAT32, "inverse", (b,))
     return node
 
 

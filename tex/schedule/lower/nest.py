@@ -427,7 +427,9 @@ class _StageNest:
 
     def _scope(self) -> Scope:
         thread, outside = self.bounds.kernel["threadIdx.x"], self.bounds.outside
-        return Scope(self.loops, outside, thread, self._value, lambda point: self._outputs(point)[0], self._stores_at)
+        return Scope(
+            self.loops, outside, thread, self._value, self._outputs, self._stores_at, self.stage.stage.is_quick
+        )
 
     def _tensorized(self, tile: IntrinsicTile) -> _Parts:
         """Make one call for each tile if that finishes it; otherwise a reset, and then an update for each step."""

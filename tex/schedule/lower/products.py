@@ -13,7 +13,7 @@ Tensor cores truncate as they add, which biases a long sum. So the sums are *flu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
@@ -25,11 +25,12 @@ from tex.schedule.loops import Loops, Point
 from tex.schedule.lower.fragments import Scope, ThreadTile, correction_of
 from tex.schedule.lower.long_sums import carry, carry_nothing, take_back
 from tex.schedule.lower.placement import Placed
+from tex.schedule.lower.weights import Weights
 from tex.schedule.relations import ancestors
 from tex.schedule.tensor_cores import SIDE, Tile, refusal, sums_of
+from tex.schedule.weighted_sums import WeightedSum, weighted_sum
 from tex.te.contraction import as_contraction
 from tex.te.tensor import Tensor, read_tensor
-from tex.te.weighted_sums import weighted_sum
 from tex.tir.axis import AxisKind, Range
 from tex.tir.buffer import Buffer, product, row_major
 from tex.tir.expr import (
@@ -44,14 +45,12 @@ from tex.tir.expr import (
     Cast,
     Expr,
     ProducerLoad,
-    Select,
     Var,
-    cast,
     const,
 )
 from tex.tir.faults import unlikely
 from tex.tir.gpu.instructions import STEP_BYTES, Mma, whole
-from tex.tir.gpu.layouts import COLUMNS, Distributed, Fragments
+from tex.tir.gpu.layouts import COLUMNS, ROWS, Distributed
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import conjoin, conjuncts, is_inside
 from tex.tir.stmt import NOTHING, Stmt, allocate, guard, seq, store_all
@@ -78,8 +77,8 @@ def tile_of(stage: Placed) -> Tile:
     return stage.stage.tile_on_tensor_cores
 
 
-def operands_of(stage: Placed) -> tuple[TileOperand | Expr, TileOperand]:
-    """Find the left and the right operand of a stage on tensor cores. A left one in registers is any expression."""
+def operands_of(stage: Placed) -> tuple[TileOperand | WeightedSum, TileOperand]:
+    """Find the left and the right operand of a stage on tensor cores."""
     tile, found = tile_of(stage), as_contraction(stage.op)
     rows, columns, k = tile.loops
     terms = {axis.var for axis in ancestors(stage.stage.relations, [k])}
@@ -93,12 +92,13 @@ def operands_of(stage: Placed) -> tuple[TileOperand | Expr, TileOperand]:
         raise _refusal(stage, why, "call s.as_matrices")
 
     if tile.holds_left:
-        if isinstance(factors := weighted_sum(stage.op, columns), str):
-            raise _refusal(stage, factors, "give the right operand a stage, and round the left one to its type")
+        if (factors := weighted_sum(stage.op, columns)) is None:
+            why = f"it is no float32 sum, from 0, whose only factor along {columns.name} is a tensor of halves"
+            raise _refusal(stage, why, "give the right operand a stage")
         if tile.layout.warps[COLUMNS] > 1 or tile.depth % SIDE:
             why = f"a left operand in registers takes warps one below the other, and {SIDE} terms at a time"
             raise _refusal(stage, why)
-        return factors.weight, operand(factors.read, columns.var, rows.var)
+        return factors, operand(factors.read, columns.var, rows.var)
     parts = () if found is None or not found.is_sum_of_products else (found.left, found.right)
     reads = [x for part in parts if isinstance(x := part.value if isinstance(part, Cast) else part, ProducerLoad)]
     if len(reads) != 2 or reads[0].producer is reads[1].producer:
@@ -191,22 +191,11 @@ class Product:
         if buffer := next((x for x in shared.values() if x.scope != "shared"), None):
             fix = f'call s.cache_read({buffer.name}, "shared", [{stage.name}]), and attach that at each step'
             raise _refusal(stage, f"its operand {buffer.name} is {buffer.scope}", fix)
-        outer = [x for x in loops.leaves[: -len(tile.loops)] if x.kind is AxisKind.REDUCE]
-        needed = self._needed([*shared], scope.facts)
-        self._is_one_step = not outer and needed is TRUE
         self._sums, self._own = sums, ThreadTile(scope, tile.layout, tile.loops[:2])
+        self._weights = Weights(tile, scope, left, sums) if isinstance(left, WeightedSum) else None
+        is_scaled, factor = bool(self._weights and self._weights.is_scaled), correction_of(stage, loops)
 
-        def multiply(first: Buffer, ends_in_k: bool, pieces: int = 1) -> Stmt:
-            starts = whole(sums, "rw"), whole(first, "r"), whole(shared[right], "r")
-            return Mma(*starts, ends_in_k, right.terms > right.own, tile.depth, tile.family, pieces, self._is_one_step)
-
-        if isinstance(left, TileOperand):
-            self._mma = guard(needed, multiply(shared[left], left.terms > left.own))
-        else:
-            held, filling = self._in_registers(left, scope)
-            pieces = 1 if left.dtype is right.read.dtype else 2
-            self._mma = guard(needed, allocate([held], seq([filling, multiply(held, True, pieces)])))
-
+        outer = [x for x in loops.leaves[: -len(tile.loops)] if x.kind is AxisKind.REDUCE]
         extents = [loops.extents[x] for x in outer]
         self._number, self._steps = row_major([loops.variables[x] for x in outer], extents), product(extents)
         self._every = tile.flush_every or max(FLUSHED_TERMS // tile.depth, 1)
@@ -214,48 +203,52 @@ class Product:
         due = integer(tile.flush_from + self._every)
         self._flushes = simplify(LT(due, self._steps), scope.facts) if is_wanted else const(False)
         self._flushed = sums.another("flushed", is_cold=self._every >= _RARE)
-        self.correction: Stmt = NOTHING
         self._owed: tuple[ThreadTile, Distributed] | None = None
-        if (factor := correction_of(stage, loops)) is not None:
-            self._correct(factor, scope)
+        if self._flushes is not FALSE and (is_scaled or factor is not None):
+            has_columns = factor is not None and tile.loops[COLUMNS].var in factor.variables
+            each = self._own if has_columns else ThreadTile(scope, tile.layout, (tile.loops[ROWS], None))
+            self._owed = each, tile.layout.buffer(f"{sums.name}.owed", FLOAT32, [*each.places])
+        self.correction = NOTHING if factor is None else self._multiply(lambda x: x.value(factor))
 
-    def _in_registers(self, left: Expr, scope: Scope) -> tuple[Buffer, Stmt]:
-        """Compute the left operand, with zeros for the terms that the sum lacks. The product itself rounds it."""
-        (rows, _, k), (height, _, depth), reduction = self._tile.loops, self._tile.shape, self._stage.op.reduction
-        assert reduction is not None
-        own = ThreadTile(scope, Fragments((height, depth), self._tile.layout.warps), (rows, k))
-        held = own.layout.buffer(f"{self._sums.name}.left", FLOAT32, span=self._sums.span)
-        exists = conjoin([own.limits[COLUMNS], *map(own.value, [*own.point.guards, reduction.condition])])
-        value = Select(exists, own.value(_unrounded(left)), const(0, FLOAT32))
-        return held, own.store(own.element_of(held), value)
+        needed, masks = self._needed(left, right, scope.facts)
+        self._is_one_step = not (outer or masks or is_scaled) and needed is TRUE
+        if isinstance(left, TileOperand):
+            first, ends_in_k, pieces = shared[left], left.terms > left.own, 1
+        else:
+            assert self._weights is not None
+            first, ends_in_k, pieces = self._weights.held, True, self._weights.pieces
+        starts, ends = (
+            (whole(sums, "rw"), whole(first, "r"), whole(shared[right], "r")),
+            (ends_in_k, right.terms > right.own),
+        )
+        mma: Stmt = Mma(*starts, *ends, tile.depth, tile.family, pieces, self._is_one_step)
+        self._mma = guard(
+            needed, self._weights.step(mma, shared[right], masks, self._multiply) if self._weights else mma
+        )
 
-    def _correct(self, factor: Expr, scope: Scope) -> None:
-        """Multiply the sums of a rolled reduction. The flushed ones are *owed* the factors until the next flush."""
-        rows, columns, _ = self._tile.loops
-        each = self._own if columns.var in factor.variables else ThreadTile(scope, self._tile.layout, (rows, None))
-        own = self._own.element_of(self._sums)
-        self.correction = self._own.store(own, own * self._own.value(factor))
-        if self._flushes is not FALSE:
-            self._owed = each, self._tile.layout.buffer(f"{self._sums.name}.owed", FLOAT32, [*each.places])
-            owed = each.element_of(self._owed[1])
-            self.correction = seq([self.correction, each.store(owed, owed * each.value(factor))])
+    def _needed(self, left: TileOperand | WeightedSum, right: TileOperand, facts: Facts) -> tuple[Expr, list[Expr]]:
+        """Find the guards of the terms that the operands' zeros do not stand in for.
 
-    def _needed(self, operands: Sequence[TileOperand], facts: Facts) -> Expr:
-        """Find the guards of the terms that the operands' zeros do not stand in for. All of a tile must share those."""
+        All of a tile must share the first. The others are *masks*, which only weights in registers can have.
+        """
         loops, (*_, k), reduction = self._loops, self._tile.loops, self._stage.op.reduction
         assert reduction is not None
         point, places, inside = whole_tile(self._stage, loops, facts)
-        guards = [*point.guards, LT(places[-1], loops.extents[k]), with_values(reduction.condition, point.values)]
+        operands = [x for x in (left, right) if isinstance(x, TileOperand)]
+        conditions = left.conditions if isinstance(left, WeightedSum) else [reduction.condition]
+        guards = [*point.guards, LT(places[-1], loops.extents[k]), *(with_values(x, point.values) for x in conditions)]
         is_read = is_inside([point.values[x.var] for x in self._stage.op.axis], self._stage.op.shape)
         has_terms = [with_values(is_inside(x.read.indices, read_tensor(x.read).shape), point.values) for x in operands]
         known = [inside.assuming(simplify(conjoin([is_read, x]), inside)) for x in has_terms]
         parts = conjuncts(simplify(conjoin(guards), inside))
         needed = [part for part in parts if any(simplify(part, x) is not TRUE for x in known)]
-        if (part := next((x for x in needed if x.reads or x.variables & set(places)), None)) is not None:
-            why = f"they add all the terms of a tile, but the sum has only those where `{part}`"
+        masks = [x for x in needed if x.reads or x.variables & set(places)]
+        if masks and isinstance(left, TileOperand):
+            why = f"they add all the terms of a tile, but the sum has only those where `{masks[0]}`"
             fix = "split the terms by the tile's depth; and in place of a `where`, give both operands zeros"
             raise _refusal(self._stage, why, fix)
-        return conjoin(needed)
+        at_loops = {place: loops.variables[leaf] for place, leaf in zip(places, self._tile.loops, strict=True)}
+        return conjoin(x for x in needed if x not in set(masks)), [with_values(x, at_loops) for x in masks]
 
     @property
     def step(self) -> Stmt:
@@ -269,13 +262,19 @@ class Product:
         return seq([self._mma, guard(unlikely(is_due), flush)])
 
     def around(self, steps: Stmt) -> Stmt:
-        start = (
-            NOTHING if self._is_one_step else self._for_each_sum(lambda own, _: store_all([own], [const(0, own.dtype)]))
-        )
+        start = self._for_each_sum(lambda own, _: store_all([own], [const(0, own.dtype)]))
         before = guard(self._flushes, self._for_each_sum(carry_nothing))
         after = guard(self._flushes, seq([self._pay(), self._for_each_sum(take_back)]))
         arrays = [] if before is NOTHING else [self._flushed, *(self._owed[1:] if self._owed else ())]
-        return allocate(arrays, seq([start, self._owe_nothing(), before, steps, after]))
+        steps = self._weights.around(steps, self._multiply) if self._weights else steps
+        return allocate(
+            arrays, seq([NOTHING if self._is_one_step else start, self._owe_nothing(), before, steps, after])
+        )
+
+    def _multiply(self, factor_at: Callable[[ThreadTile], Expr]) -> Stmt:
+        """Multiply all that has been summed. The flushed sums are *owed* the factor until the next flush."""
+        arrays = [(self._own, self._sums), *([self._owed] if self._owed else [])]
+        return seq(tile.store(own := tile.element_of(array), own * factor_at(tile)) for tile, array in arrays)
 
     def _pay(self) -> Stmt:
         if self._owed is None:
@@ -284,23 +283,14 @@ class Product:
         return self._for_each_sum(lambda _, flushed: store_all([flushed], [flushed * owed]))
 
     def _owe_nothing(self) -> Stmt:
-        return (
-            self._owed[0].store(self._owed[0].element_of(self._owed[1]), const(1, FLOAT32)) if self._owed else NOTHING
-        )
+        if self._owed is None:
+            return NOTHING
+        tile, owed = self._owed
+        return tile.store(tile.element_of(owed), const(1, FLOAT32))
 
     def _for_each_sum(self, step: Callable[[BufferLoad, BufferLoad], Stmt]) -> Stmt:
         """Have each thread apply `step` to each of its sums, and to the flushed part of that."""
         return self._own.for_each(step(self._own.element_of(self._sums), self._own.element_of(self._flushed)))
-
-
-def _unrounded(x: Expr) -> Expr:
-    """Give a float32 that rounds to this value."""
-    match x:
-        case Select(condition, yes, no):
-            return Select(condition, _unrounded(yes), _unrounded(no))
-        case Cast(_, value) if value.dtype is FLOAT32:
-            return value
-    return cast(x, FLOAT32)
 
 
 def _flush(own: BufferLoad, flushed: BufferLoad) -> Stmt:

@@ -27,7 +27,7 @@ _DESCRIPTOR = """\
 // In units of 16 bytes: the start, the distance between panels, and that between groups of 8 rows. Then the swizzle.
 return {}(start) >> 4 & 0x3fff | (panel_bytes ? panel_bytes >> 4 : 1) << 16 | 64ull << 32 | 1ull << 62;"""
 
-_QUICK_EXP2 = 'asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a));\nreturn a;'
+_QUICK = 'asm("{}.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a));\nreturn a;'
 _EXTREMUM = """\
 #if __CUDA_ARCH__ >= 800
 asm("{0}.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
@@ -165,8 +165,8 @@ def warpgroup_mma(
 
 def device_function(helpers: Helpers, name: str) -> str:
     """Define a `DeviceFunction`."""
-    if name == "exp2":
-        return helpers.function("float", "tex_quick_exp2", "float a", _QUICK_EXP2)
+    if instruction := {"exp2": "ex2", "inverse": "rcp"}.get(name):
+        return helpers.function("float", f"tex_quick_{name}", "float a", _QUICK.format(instruction))
     if name in ("max", "min"):
         body = _EXTREMUM.format(name, ">" if name == "max" else "<")
         return helpers.function("float", f"tex_{name}", "float a, float b", body)

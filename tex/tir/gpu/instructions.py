@@ -11,7 +11,7 @@ from typing import Literal
 from tex.base.chips import Family
 from tex.dtype import FLOAT32, INT32
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, Call, Expr, Var, cast, const
+from tex.tir.expr import ZERO, Call, Expr, Var, cast, const, convert
 from tex.tir.external import Address, ExternCall
 from tex.tir.stmt import Instruction
 
@@ -28,15 +28,17 @@ class WarpShuffle(ExternCall):
     """
 
 
-def shuffled(how: str, x: Expr, number: int, width: int) -> Expr:
+def shuffled(how: str, x: Expr, number: Expr | int, width: int) -> Expr:
     """Take a value from another lane. Narrow ones travel as 32 bits."""
     carrier = x.dtype if x.dtype.bits >= 32 else FLOAT32 if x.dtype.is_float else INT32
-    return cast(WarpShuffle(carrier, how, (cast(x, carrier), const(number), const(width))), x.dtype)
+    return cast(WarpShuffle(carrier, how, (cast(x, carrier), convert(number), const(width))), x.dtype)
 
 
 class DeviceFunction(Call):
-    """A function of floats that is one instruction: "max" or "min"; an "exp2" that gives 0 for a subnormal result; or
-    "float16" or "bfloat16", which rounds two numbers and packs them into 32 bits.
+    """A function of floats that is one instruction.
+
+    It is "max" or "min"; "exp2" or "inverse", which have no subnormals; or "float16" or "bfloat16", which rounds two
+    numbers and packs them into 32 bits.
     """
 
 

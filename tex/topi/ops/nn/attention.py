@@ -8,6 +8,7 @@ from typing import Any
 from tex.dtype import BOOL
 from tex.errors import ExpressionError
 from tex.te.declare import compute, reduce_axis
+from tex.te.stops import stop_gradient
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import all, exp, if_then_else, min_value, rsqrt
 from tex.tir.api.reduction import max, sum
@@ -69,14 +70,16 @@ def attention(
 
     def mean(*i: Expr) -> Expr:
         """Divide by the total weight, which here takes V divisions for each query, and in the weights S."""
-        return (mixed(*i) / max(total(*i[:-1]), 1)).astype(query.dtype)  # the largest weight is 1, unless all are 0
+        return (mixed(*i) / if_then_else(total(*i[:-1]) == 0, 1, total(*i[:-1]))).astype(query.dtype)
 
     products = compute(
         square, lambda *i: sum(times(query(*i[:-1], e), key(*head(i), i[-1], e), dtype), axis=e), "T_attention_qk"
     )
     scores = compute(square, score, "T_attention_scores", ELEMWISE)
     largest = compute(square[:-1], lambda *i: max(scores(*i, j), axis=j, init=min_value(dtype)), "T_attention_max")
-    weights = compute(square, lambda *i: exp(scores(*i) - largest(*i[:-1])), "T_attention_exp", BROADCAST)
+    weights = compute(
+        square, lambda *i: exp(scores(*i) - stop_gradient(largest(*i[:-1]))), "T_attention_exp", BROADCAST
+    )
     total = compute(square[:-1], lambda *i: sum(weights(*i, k), axis=k), "T_attention_sum")
     shape = [*heads, length, value.shape[-1]]
     mixed = compute(shape, mixture, "T_attention_pv")

@@ -1,0 +1,163 @@
+"""Large intermediates that a GPU makes tile by tile. The numbers to match are those of the CPU's plain loops."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tex
+from tests.gpu_sweep import scratch_of, size_in_bytes
+from tests.support.assembly import disassembled, inner_loop
+from tests.support.contractions import called, instructions, jitted, on, with_gradients
+from tests.support.hard_data import rounded, stored
+from tex import te, topi
+from tex.autoschedule.schedule import plan_for
+from tex.runtime.devices.conversion import from_bits
+from tutorials.gallery import attention as variants
+from tutorials.gallery.cross_entropy import linear_cross_entropy
+from tutorials.gallery.kernel_sum import kernel_sum
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+TOLERANCES = {"float32": 3e-5, "float16": 2e-3, "bfloat16": 1e-2}  # of the largest result
+
+
+def heads(dtype, queries, keys, depth=64, counts=(1, 2, 2)):
+    batch, own, shared = counts
+    shapes = (batch, own, queries, depth), *[(batch, shared, keys, depth)] * 2
+    return [te.placeholder(shape, dtype, name) for shape, name in zip(shapes, "QKV", strict=True)]
+
+
+def drawn(inputs, sizes=None):
+    rng = np.random.default_rng(0)
+    shapes = ([(sizes or {}).get(getattr(n, "name", None)) or int(n) for n in x.shape] for x in inputs)
+    return [
+        rounded(rng.standard_normal(shape), str(x.dtype)) if x.dtype.is_float else rng.integers(0, 2, shape)
+        for x, shape in zip(inputs, shapes, strict=True)
+    ]
+
+
+def check(func, arrays, shapes=None):
+    """Compare with the default schedule, NaN for NaN."""
+    assert any(value for name, value in func.config.items() if name.endswith(".sweep"))
+    inputs, outputs, results = func.inputs, func.outputs, called(func, *arrays)
+    given = [
+        tex.nd.empty(x.shape, y.dtype).copyfrom(stored(x, str(y.dtype))) for x, y in zip(arrays, inputs, strict=True)
+    ]
+    wanted = [tex.nd.empty(x.shape, y.dtype) for x, y in zip(results, outputs, strict=True)]
+    tex.build(te.create_schedule(list(outputs)), [*inputs, *outputs], "c")(*given, *wanted)
+    for got, array in zip(results, wanted, strict=True):
+        want = (from_bits(array.numpy()) if array.dtype == "bfloat16" else array.numpy()).astype("float64")
+        largest = np.abs(want[np.isfinite(want)]).max(initial=0.1)
+        np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCES[str(array.dtype)] * largest)
+
+
+def trained(inputs, output, target, **knobs):
+    return jitted(*with_gradients(inputs, output), target, **knobs)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "depth"),
+    [
+        (90, "bfloat16", 64),
+        pytest.param(80, "float16", 80, marks=pytest.mark.thorough),
+        pytest.param(75, "float16", 36, marks=pytest.mark.thorough),
+    ],
+)
+def test_grouped_causal_attention_and_its_gradients_take_three_sweeps_on_cuda(arch, dtype, depth):
+    inputs = heads(dtype, 130, 150, depth, (1, 2, 1))
+    func = trained(inputs, variants.causal(*inputs), on(arch))
+    assert instructions(func) == ["wgmma" if arch == 90 else "mma"] * 3
+    check(func, drawn(func.inputs))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("variant", ["windowed", "soft_capped", "alibi"])
+def test_other_scores_on_cuda(variant):
+    inputs, slopes = heads("bfloat16", 150, 150), te.placeholder((2,), name="Slopes")
+    output = getattr(variants, variant)(*inputs, {"windowed": 50, "soft_capped": 5.0, "alibi": slopes}[variant])
+    func = trained([*inputs, slopes] if variant == "alibi" else inputs, output, on(90))
+    assert len(instructions(func)) >= 3
+    check(func, drawn(func.inputs))
+
+
+@pytest.mark.parametrize(("dtype", "target"), [("bfloat16", on(90)), ("float32", on(80))], ids=["tensor", "plain"])
+def test_masked_rows_and_infinities_on_cuda(dtype, target):
+    *inputs, bias = *heads(dtype, 100, 140, 32), te.placeholder((100, 140), name="Bias")
+    output = variants.attention(*inputs, lambda x, h, i, j: x + bias[i, j])
+    func = jitted([*inputs, bias], [output], target, sweep=True)
+    *_, v, b = arrays = drawn(func.inputs)
+    b[0], b[1, :-1], b[2, 1:], b[3], b[4, 70], b[5, -1] = -np.inf, -np.inf, -np.inf, b[3] * 30 - 200, np.inf, np.nan
+    b[6, :70], b[1:3, 9], v[0, 1, 9, 3] = np.finfo("float32").min, 0, np.inf
+    b[[3, 6], 9] = b[[3, 6]].max(1)
+    check(func, arrays)
+
+
+def test_a_value_that_a_mask_hides_may_be_anything_on_cuda():
+    inputs = heads("bfloat16", 130, 130)
+    func = tex.jit(inputs, [topi.nn.attention(*inputs, causal=True)], on(90))
+    *_, v = arrays = drawn(inputs)
+    v[0, 0, 40, 3], v[0, 1, 100] = -np.inf, np.nan
+    assert instructions(func) == ["wgmma"]
+    check(func, arrays)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_any_number_of_tokens_on_cuda(dtype):
+    inputs = heads(dtype, te.var("m"), te.var("n"), 16, (te.var("batch"), 2, 1))
+    func = trained(inputs, variants.causal(*inputs), on(90))
+    for sizes in (1, 1, 1), (2, 70, 131), (1, 129, 5):
+        check(func, drawn(func.inputs, dict(zip(("batch", "m", "n"), sizes, strict=True))))
+
+
+@pytest.mark.parametrize("target", [pytest.param("cuda", marks=pytest.mark.thorough), "opencl"])
+def test_a_kernel_sum_and_its_gradients(target):
+    inputs = [te.placeholder(shape) for shape in ((150, 3), (300, 3), (300, 2))]
+    func = trained(inputs, kernel_sum(*inputs, 1.0), target, sweep=True)
+    check(func, drawn(func.inputs))
+
+
+def test_a_deep_product_gives_each_tile_a_block_on_cuda():
+    inputs = (
+        te.placeholder((420, 320), "float16"),
+        te.placeholder((500, 320), "float16"),
+        te.placeholder((420,), "int32"),
+    )
+    func = tex.jit(inputs, [topi.sum(linear_cross_entropy(*inputs))], on(90))
+    assert instructions(func) == ["wgmma"]
+    assert "split=True" in func.script()
+    check(func, drawn(inputs))
+
+
+def test_the_knob_gives_the_stored_form():
+    inputs = heads("bfloat16", 256, 256)
+    scripts = [jitted(inputs, [variants.causal(*inputs)], on(90), sweep=x).script() for x in (True, False)]
+    assert ["s.chain(" in x for x in scripts] == [True, False]
+
+
+def scratch_bytes(inputs, output, target):
+    inputs, outputs = with_gradients(inputs, output)
+    plan = plan_for(outputs, tex.target.Target(target))
+    return size_in_bytes(scratch_of(tex.lower(plan.schedule, [*inputs, *outputs])["main"].body))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "target"), [("bfloat16", "cuda -arch=sm_90"), ("float32", "opencl")], ids=["tensor", "plain"]
+)
+def test_training_attention_stores_no_scores(dtype, target):
+    inputs = heads(dtype, 16384, 16384, counts=(1, 8, 8))
+    assert 0 < scratch_bytes(inputs, topi.nn.attention(*inputs, causal=True), target) < 100e6
+
+
+@pytest.mark.thorough
+def test_the_inner_loop_of_attention_is_that_of_a_kernel_by_hand():
+    inputs = Q, K, V = heads("bfloat16", 4096, 4096, counts=(4, 16, 16))
+    scores = topi.nn.batch_matmul(*(topi.reshape(x, (64, 4096, 64)) for x in (Q, K)), out_dtype="float32")
+    masked = te.compute(scores.shape, lambda b, i, j: te.if_then_else(j <= i, scores[b, i, j] / 8, -math.inf))
+    weights = topi.cast(topi.nn.softmax(masked), "bfloat16")
+    func = tex.jit(inputs, [topi.nn.batch_matmul(weights, topi.reshape(V, (64, 4096, 64)), transpose_b=False)], on(90))
+    (kernel,), counts = func.module.report(), inner_loop(disassembled(func.module, "90a"), "HGMMA")
+    assert (kernel.spill_bytes, kernel.stack_bytes) == (0, 0)
+    assert [counts[x] for x in ("HGMMA", "SHFL", "F2FP", "BAR")] == [8, 4, 16, 1]
+    assert counts["MUFU"] <= 36
+    assert counts.total() < 520  # of which the mask's, a fifth, run in one tile alone

@@ -1,0 +1,128 @@
+"""Which large intermediates a GPU makes tile by tile, and on which cores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tex.autoschedule.common.graph import Stored, unplaced_stages
+from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.common.sweeps import Space, find_spaces, find_sweeps, length, take_large_stages
+from tex.autoschedule.gpu.blocks import THREADS
+from tex.autoschedule.gpu.chip import working_instructions
+from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, find_jobs
+from tex.autoschedule.gpu.sweeps.kernel import Kernel
+from tex.autoschedule.gpu.sweeps.plain_cores import depth_of, find_tilings, on_plain_cores
+from tex.autoschedule.gpu.sweeps.tensor_cores import Method, OnTensorCores, find_method
+from tex.base.chips import WARP, Chip
+from tex.dtype import HALVES
+
+_LEAST_BYTES = 1 << 15  # of an intermediate that is worth a look
+_TOO_MUCH = 32 << 20  # bytes, from which one is never stored if that can be helped
+_SHALLOW = 32  # terms and results of an element, for which its traffic would cost more than its arithmetic
+
+
+class _Way(NamedTuple):
+    """A job with its tilings, from the best down. It runs on plain cores if it has no method."""
+
+    job: Job
+    tilings: list[Tiling]
+    method: Method | None = None
+
+
+def schedule_sweeps(plan: Plan, chip: Chip, stages: list[Stored]) -> list[Stored]:
+    """Schedule the spaces among these stages, and return the stages that are left."""
+    seen = set[object]()
+    while space := next((x for x in find_spaces(stages, _LEAST_BYTES) if seen.isdisjoint(_readers(x))), None):
+        seen.update(_readers(space))
+        jobs = find_jobs(space, find_sweeps(plan, space, stages)) or []
+        ways = [list(_ways(plan, chip, job, stages)) for job in jobs]
+        if not ways or not all(ways):
+            continue
+        kernels = [x for own in ways for x in own]
+        if plan.choose([*space.sinks][-1].tensor, "sweep", _pays(space, chip, kernels), [True, False]):
+            _sweep(plan, chip, space, kernels, stages)
+            stages = unplaced_stages(plan)
+    return stages
+
+
+def _readers(space: Space) -> list[object]:
+    return [x.origin for x in (*space.sinks, *space.pickers)]
+
+
+def _ways(plan: Plan, chip: Chip, job: Job, stages: Sequence[Stored]) -> Iterator[_Way]:
+    """Find the best way to do a job, in one kernel or else in one for each sink. Yield none if there is none."""
+    has_halves = any(x.tensor.dtype in HALVES for stage in stages for x in stage.accesses)
+    family = next(working_instructions(chip), None) if has_halves else None
+
+    def on_tensor_cores(job: Job) -> _Way | None:
+        method = find_method(plan, chip, family, job, stages) if family else None
+        is_wanted = method and plan.choose(job.sinks[-1].tensor, "tensor_cores", True, [False])
+        return _Way(job, method.tilings, method) if method and is_wanted else None
+
+    def plainly(job: Job) -> _Way | None:
+        tilings = find_tilings(chip, job, may_spill=job.is_chain or len(job.sinks) == 1)
+        return _Way(job, tilings) if tilings else None
+
+    if way := on_tensor_cores(job):
+        yield way
+        return
+    apart = [job] if job.is_chain else [job._replace(sinks=[x]) for x in job.sinks]
+    quick = [on_tensor_cores(x) for x in apart]
+    if not any(quick) and (way := plainly(job)):
+        yield way
+    elif all(ways := [way or plainly(x) for way, x in zip(quick, apart, strict=True)]):
+        yield from filter(None, ways)
+
+
+def _pays(space: Space, chip: Chip, ways: Sequence[_Way]) -> bool:
+    """Tell whether a sweep beats stored products. On plain cores it does so only if those are shallow."""
+
+    def is_quick(job: Job, tiling: Tiling) -> bool:
+        is_busy = not job.is_chain or job.blocks(tiling) >= chip.processors / 2
+        return is_busy and depth_of(job) + sum(map(job.width, job.sinks)) <= _SHALLOW
+
+    is_huge = 4 * math.prod(map(length, space.extents.values())) >= _TOO_MUCH
+    return is_huge or all(x.method or is_quick(x.job, x.tilings[0]) for x in ways)
+
+
+def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: Sequence[Stored]) -> None:
+    inlined: dict[Stored, dict[Stored, None]] = {}
+    for stage, readers in (pair for x in ways if x.method for pair in x.method.inlined.items()):
+        inlined.setdefault(stage, {}).update(dict.fromkeys(readers))
+    for stage, own in inlined.items():
+        plan[plan.recompute(stage.tensor, [x.tensor for x in own])].compute_inline()
+    for picker in space.pickers:
+        plan.paragraph()
+        _schedule_picker(plan, space, picker)
+    for job, tilings, method in ways:
+        plan.paragraph()
+        anchor, by_label = job.sinks[-1].tensor, {x.label: x for x in tilings}
+        tiling = by_label[plan.choose(anchor, "tile", tilings[0].label, by_label)]
+        may_split = job.may_split_chain(tiling) if job.is_chain else job.part(tiling, chip) is not None
+        is_idle = job.blocks(tiling) < chip.processors or bool(method and method.is_deep)
+        splits = may_split and plan.choose(anchor, "split", is_idle, [True, False])
+        kernel = Kernel(plan, chip, job, tiling, stages, splits)
+        if method is None:
+            on_plain_cores(kernel)
+        else:
+            OnTensorCores(kernel, chip, method)
+
+
+def _schedule_picker(plan: Plan, space: Space, picker: Stored) -> None:
+    """Compute again just the elements that a stage picks, each with a warp along its terms."""
+    tensor = picker.tensor
+    for _ in picker.op.reduce_axis:
+        tensor = plan.rfactor(tensor, plan[tensor].op.reduce_axis[-1], 0)
+    taken, stage = take_large_stages(plan, space, [tensor]), plan[tensor]
+    block, element = stage.split(stage.fuse(*stage.op.axis), THREADS // WARP)
+    stage.bind(block, "blockIdx.x")
+    stage.bind(element, "threadIdx.y")
+    for large in map(plan.__getitem__, taken):
+        if not large.op.reduce_axis:
+            large.compute_inline()
+            continue
+        large.compute_at(tensor, element)
+        if taken[large.tensor].takes_any_order:
+            large.bind(large.split(large.op.reduce_axis[-1], WARP)[1], "threadIdx.x")
