@@ -187,3 +187,17 @@ def test_only_an_affine_update_runs_in_chunks():
         Result, _ = scan(rule)
         with refused("bad-scan", words):
             te.create_schedule(Result).in_chunks(Result, 8)
+
+
+@pytest.mark.parametrize("length", [1, 8, 10])
+def test_a_reader_that_goes_backwards_has_one_chunk_at_a_time(length):
+    Result, _ = scan(lambda t, i: te.min(State[t - 1, i] * X[t, i], 9) - te.if_then_else(t > 1, X[t - 2, i], 1))
+    Reader = te.compute(X.shape, lambda t, i: Result[steps - 1 - t, i])
+    s, x = te.create_schedule(Reader), numbers(length, 3)
+    _, Chunks = s.checkpoint(Result, 4)
+    Strip = s.cache_read(Chunks, "local", [Reader], indirect=True)
+    s[Strip].compute_at(s[Reader], s[Reader].split(Reader.op.axis[0], 4)[0])
+    s[Chunks].carry_along(s[Strip], s[Strip].follow(Chunks))
+    want = stepped(x, lambda h, t: np.minimum(h[t - 1] * x[t], 9) - (x[t - 2] if t > 1 else 1))
+    check(s, [X, Reader], [x], want[::-1], checked=True)
+    assert "chunks.local = allocate(float32[4, 1, n]" in str(tex.lower(s, [X, Reader]))

@@ -21,8 +21,10 @@ from tex.schedule.matrices import check_has_matrices, is_regular, matrix_stages,
 from tex.schedule.pieces import in_pieces
 from tex.schedule.rewrites import copy_of, factor_reduction, gather_read, only_read, redirected, write_cache
 from tex.schedule.scans import rewrites as scans
-from tex.schedule.scans.chunks import Chunks, as_affine
+from tex.schedule.scans.checkpoints import from_checkpoints
+from tex.schedule.scans.chunks import Replacement, in_chunks, why_not_in_chunks
 from tex.schedule.scans.paces import Pace, find_pace
+from tex.schedule.scans.updates import Update, as_update
 from tex.schedule.stage import Stage
 from tex.schedule.weighted_sums import factored
 from tex.schedule.wide_sums import with_wide_sums
@@ -409,22 +411,44 @@ class Schedule:
             tensor: the result of a scan with one state and one first row, whose update is `a * state[t - 1] + b`.
             factor: how many steps a chunk has.
         """
-        stage = self[tensor]
+        scan, update = self._update_of(stage := self[tensor], factor, "in_chunks")
+        if why := why_not_in_chunks(update):
+            raise ScheduleError(f"in_chunks does not apply to {stage.name}", why=why, kind="bad-scan")
+        return self._replace_scan(stage, scan, in_chunks(scan, update, factor, stage.name), "in_chunks")
+
+    def checkpoint(self, tensor: Tensor, factor: int) -> list[Tensor]:
+        """Keep one in so many rows of a scan, for readers that go backwards, and return the two scans that replace it.
+
+        The first has the rows that are kept. The second takes the steps of the chunks between those, side by side: its
+        second dimension counts them from the last row. A cache of it can then hold one chunk at a time. The tensor's
+        own stage copies that scan, and is inlined unless it is an output.
+
+        Args:
+            tensor: the result of a scan with one state and one first row, in which each element steps by itself.
+            factor: how many rows a chunk has.
+        """
+        scan, update = self._update_of(stage := self[tensor], factor, "checkpoint")
+        return self._replace_scan(stage, scan, from_checkpoints(scan, update, factor, stage.name), "checkpoint")
+
+    def _update_of(self, stage: Stage, factor: object, primitive: str) -> tuple[ScanOp, Update]:
         if not isinstance(scan := stage.op, ScanOp):
-            raise ScheduleError(f"in_chunks applies only to a scan, not to {scan!r}", kind="bad-scan")
+            raise ScheduleError(f"{primitive} applies only to a scan, not to {scan!r}", kind="bad-scan")
         if not isinstance(factor, int) or factor < 2:
             raise ScheduleError(f"a chunk has a whole number of steps, and at least 2, not {factor!r}")
         cell = [x for x in cell_of(scan, self._stages) if x.origin_op.output(0) not in scan.init]
-        affine = as_affine(scan, self._expanded(self._compute_op(self[scan.update[0]], "cut into chunks"), cell))
-        if isinstance(affine, str):
-            raise ScheduleError(f"cannot run {stage.name} in chunks", why=affine, kind="bad-scan")
-        chunks = Chunks(scan, affine, factor, stage.name)
-        for op in (x for x in producers_first([chunks.scans[-1].op]) if x not in self.stage_map):
+        update = as_update(scan, self._expanded(self._compute_op(self[scan.update[0]], primitive), cell))
+        if isinstance(update, str):
+            raise ScheduleError(f"{primitive} does not apply to {stage.name}", why=update, kind="bad-scan")
+        return scan, update
+
+    def _replace_scan(self, stage: Stage, scan: ScanOp, new: Replacement, primitive: str) -> list[Tensor]:
+        cell = [x for x in cell_of(scan, self._stages) if x.origin_op.output(0) not in scan.init]
+        for op in (x for x in producers_first([new.scans[-1].op]) if x not in self.stage_map):
             self._insert(self._stages.index(stage), Stage(op), stage.group)
-        self._restart(stage, chunks.copy, "in_chunks", "the steps moved to the scans that in_chunks returned")
+        self._restart(stage, new.copy, primitive, f"the steps moved to the scans that {primitive} returned")
         stage.attachment, stage.is_inlined = None, stage.origin_op not in self.outputs
         self._stages = [x for x in self._stages if x not in cell]
-        return chunks.scans
+        return new.scans
 
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
         """Add a stage that gathers what a reader reads, indexed by the reader's axes as in im2col, and return it.

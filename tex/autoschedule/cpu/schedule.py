@@ -33,6 +33,7 @@ from tex.autoschedule.cpu.reductions import schedule_reduction
 from tex.autoschedule.cpu.strips import choose_strips
 from tex.autoschedule.cpu.sweeps import schedule_sweeps
 from tex.autoschedule.cpu.winograd import choose_winograd
+from tex.autoschedule.scans.cpu import carry_scans
 from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
@@ -63,6 +64,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
     gathered = gather_sparse_operands(plan, but={x.op for space in spaces for x in (*space.large, *space.sinks)})
     stages = inline_cheap_stages(plan, kept=whole)
+    stages = carry_scans(plan, stages, machine)
     stages = stages if strips else schedule_bands(plan, schedule_sweeps(plan, stages, machine), machine)
     anchors = {out: anchor for out, anchor in find_anchors(stages).items() if out.tensor not in strips}
     spare = [x for x in stages if x.origin not in gathered and x not in anchors]  # which a copy may compute on its way

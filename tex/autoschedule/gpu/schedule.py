@@ -27,6 +27,7 @@ from tex.autoschedule.gpu.traffic import (
     join_statistics,
 )
 from tex.autoschedule.gpu.transposes import find_transposed, schedule_transposed
+from tex.autoschedule.scans.gpu import carry_scans
 from tex.base.chips import Chip
 from tex.te.fallbacks import is_fallback
 
@@ -34,7 +35,7 @@ _FEW_TERMS = 16
 
 
 def schedule_for_gpu(plan: Plan, chip: Chip) -> None:
-    _schedule_contractions(plan, chip, schedule_sweeps(plan, chip, inline_cheap_stages(plan)))
+    _schedule_contractions(plan, chip, schedule_sweeps(plan, chip, carry_scans(plan, inline_cheap_stages(plan), chip)))
     _schedule_rows(plan, chip, join_statistics(plan, chip, inline_copies(plan)))
     _split_reductions(plan, chip, inline_what_is_cheaper_to_repeat(plan))
     _schedule_the_rest(plan, chip, unplaced_stages(plan))

@@ -1,0 +1,258 @@
+"""Scans on the CPU. Each task takes all the steps of one tile of columns, with vectors along one of them.
+
+A backward pass needs the states of the forward scan, last row first. Each task computes those of its own tile again,
+into a *strip*, so that they are never stored whole.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from tex.autoschedule.common.graph import Stored, ceil_div, unplaced_stages
+from tex.autoschedule.common.machine import Machine
+from tex.autoschedule.common.plan import Plan, rearranged
+from tex.autoschedule.scans.cells import Cell, Column, find_cell, size_of
+from tex.autoschedule.scans.readers import as_follower, copy_rows
+from tex.autoschedule.scans.runs import (
+    Member,
+    Run,
+    can_run_in_chunks,
+    common_columns,
+    count_tiles,
+    fits_chunks,
+    scans_to_carry,
+    with_lane_last,
+)
+from tex.te.fallbacks import is_fallback
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import Tensor
+from tex.tir.axis import AxisKind, IterVar
+
+_STATE_BYTES = 16 << 10  # of one tile, which stay in the first cache
+_SCALARS = 4  # columns side by side, without vectors. More would evict each other's rows from the cache
+_GATHER = 8  # operations on one element that take as long as gathering it
+_WORTH_SHARING = 50_000  # operations
+_LONGEST_SUM = 32  # terms of a product in a cell. A longer one is quicker in register tiles, one step after another
+_LEAST_CHUNKED = 1 << 14  # steps
+_CHUNK = 1024 + 16  # steps, which keep the chunks of one vector out of each other's places in the cache
+
+
+def carry_scans(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
+    """Schedule the scans that have columns, with their readers, and return the stages that are left."""
+    is_changed = False
+    for cell in scans_to_carry(plan, partial(_suits, machine)):
+        _Task(plan, cell, machine)
+        is_changed = True
+    return unplaced_stages(plan) if is_changed else stages
+
+
+def _suits(machine: Machine, cell: Cell) -> bool:
+    columns = common_columns(cell)
+    sizes = [cell.size_of(x, columns) for x in cell.stepping]
+    if None in sizes or sum(x or 0 for x in sizes) * 4 > machine.cache_bytes:
+        return False
+    for stage in (x for x in cell.stepping if x.num_terms > _LONGEST_SUM and not is_fallback(x.op)):
+        terms = (x for x in cell.operands(stage) if any(map(x.depends_on, stage.op.reduce_axis)))
+        if any(not x.depends_on(cell.times[stage.origin]) for x in terms):
+            return False
+    return cell.work < _WORTH_SHARING or math.prod(x.extent for x in columns) >= machine.threads
+
+
+class _Task:
+    def __init__(self, plan: Plan, cell: Cell, machine: Machine) -> None:
+        self.plan, self.machine = plan, machine
+        self.lanes = machine.vector_bits // max(x.bits for x in cell.stepping)
+        self.threads = machine.threads if cell.work * cell.length > _WORTH_SHARING else 1
+        is_chunked = self._takes_chunks(cell)
+        self.run = run = Run(plan, cell, fits_chunks) if is_chunked else Run(plan, cell)
+        if is_chunked:
+            run.cut_into_chunks(plan.choose(cell.tensor, "chunk", _CHUNK, [_CHUNK // 4, _CHUNK * 4]))
+        earlier = []
+        for other, guests in run.earlier_scans(partial(_suits, machine)):
+            is_large = sum(size_of(x) * x.dtype.itemsize for x in other.scan.outputs) > machine.cache_bytes
+            if plan.choose(other.tensor, "strips", is_large, [True, False]):
+                run.adopt(other, guests)
+                earlier.append(other)
+        self.lane = self._lane()
+        self.is_scalar = self._is_scalar(cell.tensor)
+        self.tiles = self._tiles(cell.tensor, earlier)
+        strips = [self._strips(x) for x in earlier]
+        copies = [x for follower in run.followers for x in self._operands(run.cell, follower.stage, follower.pace.axis)]
+        self._partial: list[tuple[Tensor, Member]] = []
+        members = run.members(self.tiles, self.lane, self._with_lanes_of_its_own)
+        leader = run.share_loops(members, self._parallelize)
+        for tensor, member in self._partial:
+            plan[tensor].compute_at(member.tensor, member.step)
+        for member in members:
+            self._vectorize_last(member.tensor, {member.tile, member.step}, self.lane in member.inner)
+        copies += self._cell(run.cell, self.lane, self.tiles)
+        for strip, own in strips:
+            copies += [strip, *own]
+        for tensor in copies:
+            plan[tensor].compute_at(leader.tensor, leader.tile)
+
+    def _takes_chunks(self, cell: Cell) -> bool:
+        """Tell whether to cut the steps, which doubles the work, but gives it to more threads."""
+        columns = math.prod(x.extent for x in common_columns(cell))
+        if cell.length < _LEAST_CHUNKED or not can_run_in_chunks(cell):
+            return False
+        is_few = ceil_div(columns, self.lanes) * 2 < self.threads
+        return self.plan.choose(cell.tensor, "chunks", is_few, [True, False])
+
+    def _lane(self) -> Column | None:
+        """Choose the column for the vectors, unless each stage has its own last axis for them."""
+        run = self.run
+        last = run.cell.updates[-1].op.axis[-1]
+        is_mixed = last in set(run.cell.inner_axes(run.cell.updates[-1], run.columns))
+        if not run.columns or (is_mixed and 2 * run.cell.updates[-1].extents[last] >= self.lanes):
+            return None
+        return run.by_cost(self.lanes)[0]
+
+    def _is_scalar(self, name: Tensor) -> bool:
+        """Tell whether vectors would spend more on gathering their lanes than they save. A few scalars then overlap."""
+        run, lane = self.run, self.lane
+        if lane is None:
+            return False
+        gathers = sum(abs(x) > 1 for x in self._strides(lane)) + (lane is run.chunks)
+        each = run.cell.work // math.prod(x.extent for x in run.columns if x is not run.chunks)
+        each *= math.prod(x.extent for x in run.columns if x is not lane and run.reducers_of(x))
+        return gathers > 0 and self.plan.choose(name, "scalar", each < _GATHER * gathers, [True, False])
+
+    def _tiles(self, name: Tensor, earlier: Sequence[Cell]) -> dict[Column, int]:
+        run, lanes, lane = self.run, self.lanes, self.lane
+        size = sum(run.cell.size_of(x, run.columns) or lanes for x in run.cell.updates)
+        room = _STATE_BYTES * 8 * lanes // self.machine.vector_bits // size  # elements
+        if lane is None:
+            return run.with_reduced_columns({}, room)
+        if self.is_scalar:
+            return run.with_reduced_columns({lane: self.plan.choose(name, "columns", _SCALARS, [1, 2, 8])}, room)
+        tiles = run.with_reduced_columns({lane: lane.extent}, room // lanes)
+        depth = math.prod(tiles.values()) // lane.extent
+        most = room // depth
+        if earlier:  # whose strips should stay in the second cache
+            states = sum(size_of(x) for cell in earlier for x in cell.scan.outputs)
+            strip = states * depth // math.prod(x.extent for x in run.columns) * self.machine.vector_bits // 8 // lanes
+            most = min(most, max(self.machine.cache_bytes // max(strip, 1), 2 * lanes))
+        if lane is run.chunks or any(abs(x) > 1 for x in self._strides(lane)):
+            most = lanes  # each lane has its own lines of the cache
+        parts = ceil_div(lane.extent, max(most, lanes))
+        while (tasks := count_tiles(tiles) * parts) % self.threads and tasks < 4 * self.threads:
+            parts += 1
+        width = ceil_div(ceil_div(lane.extent, parts), lanes) * lanes
+        others = (lanes << n for n in range(9) if lanes << n < 2 * lane.extent)
+        tiles[lane] = self.plan.choose(name, "columns", width, others)
+        # Short rows join their neighbours, for the prefetcher's sake and so that their steps overlap.
+        for column in reversed(run.columns[: run.columns.index(lane)]) if tiles[lane] >= lane.extent else ():
+            spare = min(most // tiles[lane], count_tiles(tiles) // self.threads, column.extent)
+            if tiles[column] == 1 and column is not run.chunks and column.size is not None and spare > 1:
+                tasks = count_tiles(tiles) // column.extent
+                fits = (
+                    n
+                    for n in range(spare, 1, -1)
+                    if not column.extent % n and not tasks * column.extent // n % self.threads
+                )
+                tiles[column] = next(fits, 1)
+                break
+        return tiles
+
+    def _strides(self, lane: Column) -> Iterator[int]:
+        """Yield the stride along the lanes of each operand that changes from step to step."""
+        for stage in (x for x in self.run.stages if x.origin in lane.axes):
+            moving = (x for x in self.run.cell.operands(stage) if x.depends_on(self.run.time_of(stage)))
+            yield from (x.stride(lane.axes[stage.origin]) for x in moving if not isinstance(x.tensor.op, ScanOp))
+
+    def _parallelize(self, leader: Member) -> None:
+        if self.threads > 1 and (count_tiles(self.tiles) > 1 or any(x.size is None for x in self.tiles)):
+            self.plan[leader.tensor].parallel(leader.tile)
+
+    def _with_lanes_of_its_own(self, member: Member) -> None:
+        """Give a follower that reduces over the lanes a partial result for each, so that vectors can run there."""
+        plan, lane = self.plan, self.lane
+        if lane is None or lane not in member.inner:
+            return
+        axis = member.inner.pop(lane)
+        if self.is_scalar:
+            return
+        if self.tiles[lane] > self.lanes:
+            axis = plan[member.tensor].split(axis, self.lanes)[1]
+        lanes = plan.rfactor(member.tensor, axis, -1)
+        if member.follower.sums_steps:
+            member.tensor, member.inner = lanes, {lane: plan[lanes].op.axis[-1]}
+            return
+        member.inner = {}
+        op = plan[lanes].op
+        plan[lanes].reorder(*op.reduce_axis, op.axis[-1])
+        plan[lanes].vectorize(op.axis[-1])
+        self._partial.append((lanes, member))
+
+    def _vectorize_last(self, tensor: Tensor, outer: set[IterVar], is_lane: bool) -> None:
+        """Run vectors along the last spatial loop, inside those that reduce."""
+        leaves = [x for x in self.plan.schedule[tensor].leaf_iter_vars if x not in outer]
+        if spatial := [x for x in leaves if x.kind is AxisKind.SPATIAL]:
+            if leaves[-1] is not spatial[-1]:
+                self.plan[tensor].reorder(*(x for x in leaves if x is not spatial[-1]), spatial[-1])
+            if not self.is_scalar:
+                self.plan[tensor].vectorize(spatial[-1])
+            elif self.lane is not None and is_lane:
+                self.plan[tensor].unroll(spatial[-1])
+
+    def _cell(self, cell: Cell, lane: Column | None, tiles: dict[Column, int]) -> list[Tensor]:
+        """Schedule the stages of a cell, and return the copies of their operands."""
+        copies: list[Tensor] = []
+        for stage in (x for x in cell.stages if not is_fallback(x.op)):
+            time, own = cell.times[stage.origin], lane.axes.get(stage.origin) if lane else None
+            copies += self._operands(cell, stage, time, own) if stage in cell.stepping else []
+            if own is not None and own is not stage.op.axis[-1]:
+                self.plan[stage.tensor].reorder(*sorted(stage.op.axis, key=lambda x: x is own))
+            single = (x.axes[stage.origin] for x, size in tiles.items() if size == 1 and stage.origin in x.axes)
+            self._vectorize_last(
+                stage.tensor, {time, *single}, own is not None and lane is not None and tiles[lane] > 1
+            )
+        return copies
+
+    def _operands(self, cell: Cell, stage: Stored, time: IterVar, lane: IterVar | None = None) -> Iterator[Tensor]:
+        """Copy what a stage reads in every step alike, if its lanes are no neighbours there."""
+        lane = lane or (self.lane.axes.get(stage.origin) if self.lane else None)
+        for tensor in dict.fromkeys(x.tensor for x in cell.operands(stage)) if lane is not None else ():
+            first, *others = (x for x in stage.accesses if x.tensor is tensor)
+            assert lane is not None
+            place = first.dimension_of(lane)
+            is_plain = all(x.only_atom in {y.var for y in stage.op.root_axes} for x in first.indices)
+            if others or place is None or not is_plain or first.depends_on(time) or first.stride(lane) == 1:
+                continue
+            copy = self.plan.cache_read(tensor, "local", [stage.tensor], indirect=True)
+            axes = self.plan[copy].op.axis
+            yield rearranged(self.plan, copy, sorted(axes, key=lambda x: x is axes[place]), "local")
+
+    def _strips(self, cell: Cell) -> tuple[Tensor, list[Tensor]]:
+        """Carry an earlier scan along the stages of its strips. Return their leader, and the copies of operands."""
+        plan, run, first = self.plan, self.run, cell.scan.update[0].op
+        places = [first.axis.index(x.axes[first]) for x in run.columns_of(cell) or ()]
+        scan = run.own_run_of(cell)
+        own = run.readers_of(scan)
+        strips = copy_rows(plan, scan, own, "local")
+        found = find_cell(plan, scan, unplaced_stages(plan))
+        assert found is not None
+        cell, first = found, scan.update[0].op
+        mine = {x.axes[first]: x for x in cell.columns() if first in x.axes}
+        columns = [mine[first.axis[place]] for place in places]
+        tiles = dict(zip(columns, self.tiles.values(), strict=True))
+        lane = None if self.lane is None else columns[run.columns.index(self.lane)]
+        members = [Member(x, as_follower(plan, x, scan)) for x in strips]
+        for member in members:
+            update = scan.update[member.tensor.op.input_tensors[0].value_index].op
+            axes = {x: member.tensor.op.axis[update.axis.index(x.axes[update])] for x in columns}
+            axes = axes if lane is None else with_lane_last(plan, member, axes, lane)
+            member.step = plan[member.tensor].follow(cell.tensor)
+            self._vectorize_last(
+                member.tensor,
+                {member.step, *(axes[x] for x in columns if tiles[x] == 1)},
+                lane is not None and tiles[lane] > 1,
+            )
+        leader = members[-1]
+        for member in members[:-1]:
+            plan[member.tensor].compute_with(leader.tensor, leader.step)
+        plan[cell.tensor].carry_along(leader.tensor, leader.step)
+        return leader.tensor, self._cell(cell, lane, tiles)
