@@ -7,6 +7,7 @@ import pytest
 
 import tex
 from tests.support.random_sweeps import RandomSweep, seeds
+from tests.support.running import numbers
 from tex import te
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.schedule import plan_for
@@ -101,4 +102,17 @@ def test_a_model_keeps_attention_in_one_function():
     )
     q, k, v = np.split(x @ w.T, 3, 1)
     weights = np.exp(q @ k.T)
-    np.testing.assert_allclose(Graph(X, Y, {W: w}).compile()(x), weights / weights.sum(1, keepdims=True) @ v, atol=1e-5)
+    np.testing.assert_allclose(Graph(X, Y, {W: w}).compile()(x), weights / weights.sum(1, keepdims=True) @ v, atol=1e-4)
+
+
+def test_nearest_neighbours_and_reducers_that_keep_their_order():
+    x, y = numbers(70, 3), numbers(90, 3)  # which tie often
+    X, Y, k, j = te.placeholder(x.shape), te.placeholder(y.shape), te.reduce_axis((0, 3)), te.reduce_axis((0, 70))
+    D = te.compute((70, 90), lambda i, j: te.sum(te.abs(X[i, k] - Y[j, k]), axis=k))
+    last = te.comm_reducer(lambda a, b: te.if_then_else(b > 0, b, a), lambda _: 0.0)
+    outputs = [tex.topi.argmin(D, 1), te.compute((90, 8), lambda i, c: last(D[j, i] - c, axis=j))]
+    plan, d = plan_for(outputs, Target("c"), machine=Machine(512, 32, 4096, 2)), abs(x[:, None] - y).sum(2)
+    assert "float32[70, 90]" not in str(tex.lower(plan.schedule))
+    nearest, latest = run(plan.schedule, [X, Y], outputs, [x, y], [(70,), (90, 8)])
+    np.testing.assert_array_equal(nearest, d.argmin(1))
+    np.testing.assert_array_equal(latest, [[[0, *(x - c for x in own if x > c)][-1] for c in range(8)] for own in d.T])

@@ -108,7 +108,7 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
     for stage in (x for x in stages if not x.is_result and _elements(x.tensor) * x.bits > 8 * least_bytes):
         size, sources = _elements(stage.tensor), [x.tensor for x in stage.accesses]
         has_grown = all(size > _GROWTH * _elements(x) or (x in grown and size >= _elements(x)) for x in sources)
-        if has_grown and _is_plain(stage):
+        if has_grown and _is_plain(stage) and stage.op.num_outputs == 1:
             grown[stage.tensor] = stage
     left = sorted(grown.values(), key=lambda x: _elements(x.tensor))
     taken: set[Stored] = set()
@@ -126,7 +126,7 @@ def _elements(tensor: Tensor) -> int:
 
 
 def _is_plain(stage: Stored) -> bool:
-    is_simple = stage.op.num_outputs == 1 and stage.tensor.dtype.lanes == 1 and not is_fallback(stage.op)
+    is_simple = all(x.dtype.lanes == 1 for x in stage.op.outputs) and not is_fallback(stage.op)
     return is_simple and stage.is_whole and stage.is_regular and not stage.calls_out and not stage.keeps_order
 
 
@@ -160,7 +160,12 @@ def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | 
         if reader in found:
             if not is_whole or any(x.kind is AxisKind.REDUCE for (x,) in digits.values()):
                 return None
-        elif is_whole and digits.keys() == axes.keys() and reader.op.reduction is not None and _is_plain(reader):
+        elif (
+            is_whole
+            and digits.keys() == axes.keys()
+            and _is_plain(reader)
+            and (reader.takes_any_order or len(reader.op.reduce_axis) == 1)
+        ):
             space.sinks[reader] = digits
         elif reader.is_whole and math.prod(length(x.dom.extent) for x in reader.op.root_axes) * _FEW < size:
             space.pickers.append(reader)

@@ -47,7 +47,11 @@ def _lanes(space: Space, machine: Machine) -> int:
 def wide_axis(space: Space, sink: Stored, machine: Machine) -> IterVar | None:
     """Pick an axis of a sink's own that is long enough for vectors."""
     long = [x for x in space.own_axes(sink) if 2 * length(x.dom.extent) >= _lanes(space, machine)]
-    return long[-1] if long and space.reduces(sink, space.rows) != space.reduces(sink, space.columns) else None
+    return (
+        long[-1]
+        if long and sink.op.num_outputs == 1 and space.reduces(sink, space.rows) != space.reduces(sink, space.columns)
+        else None
+    )
 
 
 class SweepTile:

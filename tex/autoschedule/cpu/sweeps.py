@@ -62,7 +62,9 @@ def _joined(plan: Plan, space: Space, sweeps: Sequence[Sweep], machine: Machine)
         own = list(level)
         plain = sorted((x for x in own if not x.is_chain), key=lambda x: -sum(bytes_of(y.tensor) for y in x.sinks))
         sinks = [x for sweep in plain for x in sweep.sinks]
-        if len(plain) == 2 and all(wide_axis(space, x, machine) is not None for x in plain[1].sinks):
+        if len(plain) == 2 and all(
+            wide_axis(space, x, machine) is not None and x.takes_any_order for x in plain[1].sinks
+        ):
             # Each part has sums of its own, and each thread a second copy of those at hand, to keep them accurate.
             parts, nbytes = _parts(space, sinks, machine), sum(bytes_of(x.tensor) for x in plain[1].sinks)
             batch = math.prod(length(space.extents[n]) for n in space.batch)
