@@ -61,6 +61,7 @@ MORE = {
     "doubles": lambda: with_gradients(layer_norm, (67, 150), (150,), (150,), dtype="float64"),
     "batch norm": lambda: with_gradients(batch_norm, (5, 11, 9, 6), (11,), (11,)),
     "group statistics": lambda: with_statistics(group_norm, (5, 12, 7, 7), (12,), (12,)),
+    "a winner": lambda: with_gradients(lambda x: topi.max(topi.round(x) + x * 1e-9, 1), (67, 150)),
     "a bias": lambda: with_gradients(lambda x, b: topi.tanh(x + b), (67, 150), (150,)),
     "a scale for each row": lambda: with_gradients(lambda x, s: topi.tanh(x * s), (67, 150), (67, 1)),
     "two layers": lambda: with_gradients(lambda x, g: nn.softmax(nn.rms_norm(x, g, [1])), (67, 150), (150,)),
@@ -71,7 +72,7 @@ MORE = {
 def test_bands_give_what_was_declared(name):
     inputs, outputs = (CASES | MORE)[name]()
     plan = plan_for(outputs, Target("c"), machine=Machine.of(Target("c"))._replace(cache_bytes=1 << 15, threads=2))
-    assert "compute_with" in plan.script()
+    assert any(x.endswith(".rows") for x in plan.choices.knobs)
     exec(plan.script(), script := {})
 
     def run(s, rows):

@@ -129,6 +129,13 @@ def test_a_scan_is_not_run_again(torch):
     same_gradients(torch, y, torch.stack(rows), [x])
 
 
+def test_the_gradient_of_a_sum_is_a_view(torch):
+    (x,) = leaves(torch, (200, 300))
+    y = tex.torch.op(lambda x: topi.sum(x, 0) * 2)(x)
+    assert torch.autograd.grad(y.sum(), x, retain_graph=True)[0].stride() == (0, 1)
+    same_gradients(torch, y, x.sum(0) * 2, [x])
+
+
 def test_stop_gradient_in_both_modes(torch):
     op = tex.torch.op(lambda x: x * te.stop_gradient(x))
     (x,) = leaves(torch, (5,))

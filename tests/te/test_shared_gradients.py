@@ -89,6 +89,21 @@ def test_stabilisers_are_found_by_their_effect(kind, is_stable):
     assert has_winner(check_gradient([X, T], Y)) != is_stable
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("also", [None, "T_softmax_exp", "T_softmax_expsum"])
+def test_shares_need_only_themselves_unless_their_parts_are_read(axis, also):
+    Y = topi.nn.softmax(X := floats(ROWS, ROWS), axis)
+    made = stages(check_gradient([X], Y * stages([Y])[also].output(0) * 0 + Y if also else Y))
+    assert ("T_softmax_norm.grad.mean" in made) == (also is None)
+
+
+def test_parts_of_sums_are_shared():
+    X, Scale, Gamma = floats(2, 3, 9), floats(2, 3, name="Scale"), floats(3, name="Gamma")
+    Y = te.compute(X.shape, lambda n, c, p: X[n, c, p] * Scale[n, c] * Gamma[c])
+    made = producers_first(x.op for x in check_gradient([Scale, Gamma, X], Y))
+    assert sum(9 in terms_of(op) for op in made if isinstance(op, te.ComputeOp)) == 1
+
+
 def test_segment_softmax():
     X, Segment = floats(TERMS), te.placeholder((TERMS,), "int32", "Segment")
     M = over(te.max, (3,), lambda s, j: X[j], "M", lambda s, j: Segment[j] == s)

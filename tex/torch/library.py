@@ -180,7 +180,7 @@ class _SavingCall(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
         tensors, count, saving = ctx.saved_tensors, len(ctx.needs_input_grad) - 1, ctx.operator
-        if len(tensors) == count or _may_be_differentiated() or any(x._version != old for x, old in ctx.watched):
+        if _may_be_differentiated() or any(x._version != old for x, old in ctx.watched):
             return _backward(ctx, saving.original.gradient, tensors[:count], heads)
         saved = tensors[count:]
         return _backward(ctx, partial(saving.resumed, saved=len(saved)), tensors[:count], heads, saved)
@@ -213,7 +213,7 @@ def _backward(
     if used:
         results = _call(gradient(wanted, tuple(used)), [*inputs, *used.values(), *saved])
         for n, grad in zip(wanted, results, strict=True):
-            grads[1 + n] = grad
+            grads[1 + n] = grad.expand_as(inputs[n]) if 1 in grad.shape else grad
     return tuple(grads)
 
 

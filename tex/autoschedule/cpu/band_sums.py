@@ -6,7 +6,7 @@ Along a row, each lane takes its share of the terms. Across rows, a vector of re
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, described
@@ -21,17 +21,17 @@ _LAST_LANES = 4  # which are added one by one
 _TERMS_OF_A_CHAIN = 4  # at least, to repay adding it to the others
 
 
-def joined(plan: Plan, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
-    """Give reductions over the same ranges one stage. Map each stage that now has loops to the first that it took."""
-    made, rest = {}, list(tensors)
+def joined(plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Give reductions over the same ranges one stage, and list the stages that now have loops."""
+    made, rest, s = [], list(tensors), plan.schedule
     while rest:
-        group = [rest.pop(0)]
-        for x in list(rest):
-            if len(group) < _MOST_JOINED and not plan.schedule.why_apart([plan.schedule[y] for y in (*group, x)]):
-                group.append(rest.pop(next(n for n, y in enumerate(rest) if y is x)))
-        made[plan.compute_together(group) if group[1:] else group[0]] = group[0]
+        group = rest[:1]
+        for x in rest[1:]:
+            group += [] if len(group) == _MOST_JOINED or s.why_apart([s[y] for y in (*group, x)]) else [x]
+        made.append(plan.compute_together(group) if group[1:] else group[0])
         for x in group if group[1:] else []:
             plan[x].compute_inline()
+        rest = [x for x in rest if x not in group]
     return made
 
 
@@ -63,15 +63,17 @@ def by_lanes(plan: Plan, stages: Sequence[Stored], machine: Machine) -> Iterator
         yield tensor, parts
 
 
-def across_rows(plan: Plan, tensor: Tensor, loops: Mapping[IterVar, IterVar], machine: Machine) -> None:
-    """Keep a tile of results along the last axis in registers. `loops` has what is left of each axis that is cut."""
+def across_rows(
+    plan: Plan, tensor: Tensor, machine: Machine, steps: Sequence[IterVar] = (), terms: Sequence[IterVar] = ()
+) -> None:
+    """Keep a tile of results along the last axis in registers. Its reduce loops may be split: `steps` come early."""
     stage = described(plan, tensor)
-    *rows, last = (loops.get(x, x) for x in stage.op.axis)
+    *rows, last = stage.op.axis
     width = machine.vector_bits // stage.bits * max(_CHAINS // len(stage.op.body), 2)
-    if stage.extents[stage.op.axis[-1]] > width:
+    if stage.extents[last] > width:
         tiles, last = plan[tensor].split(last, width)
         rows.append(tiles)
-    plan[tensor].reorder(*rows, *stage.op.reduce_axis, last)
+    plan[tensor].reorder(*rows[:1], *steps, *rows[1:], *(terms or stage.op.reduce_axis), last)
     plan[tensor].vectorize(last)
 
 

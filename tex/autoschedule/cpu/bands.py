@@ -13,13 +13,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, described, live_stages, unplaced_stages
 from tex.autoschedule.common.machine import Machine
-from tex.autoschedule.common.nests import MOST_MEMBERS
+from tex.autoschedule.common.nests import MOST_MEMBERS, private_producers
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.band_sums import across_rows, by_lanes, is_across_rows, joined
 from tex.autoschedule.cpu.dimensions import dimensions
@@ -30,8 +31,9 @@ from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import FloorDiv, IntImm
 
-_SHARE_OF_CACHE = 32  # a band of one tensor, beside the second cache
-_FEWEST_TERMS = 32  # that a band adds to a sum over the rows, which then stores its part
+_BYTES_AT_ONCE = 4 << 10  # of each tensor, in one piece
+_SHARE_OF_CACHE = 8  # at most, for the band of one tensor
+_TERMS = 128  # that a band adds to a sum over the rows, which then stores its part
 _EVEN = 4  # bands for each thread
 
 
@@ -58,6 +60,11 @@ class _Band(NamedTuple):
         """How many of its reductions have about as many terms as the leader has elements."""
         return sum(x.op.reduction is not None and 2 * x.steps >= self.leader.steps for x in self.stages)
 
+    @property
+    def column_sums(self) -> list[Stored]:
+        """The followers that reduce all that is cut, and whose results lie along the rows."""
+        return [x for x, cuts in self.followers.items() if cuts[-1].axis.kind is AxisKind.REDUCE and is_across_rows(x)]
+
     def escapes(self, member: Stored) -> bool:
         return member.is_result or not self.stages.keys() >= {*member.readers}
 
@@ -74,14 +81,18 @@ def schedule_bands(plan: Plan, stages: list[Stored], machine: Machine) -> list[S
         band = None if leader is None else _best_band(leader, stages, bool(placed), machine)
         if band is not None and plan.choose(band.leader.tensor, "bands", True, [False]):
             plan.paragraph()
-            placed += _build(plan, band, _sizes(plan, band, machine), machine)
+            placed += _build(plan, band, machine)
             stages = unplaced_stages(plan, placed)
     return stages
 
 
 def _best_band(leader: Stored, stages: list[Stored], is_later: bool, machine: Machine) -> _Band | None:
-    """Cut those dimensions that bring the most reductions into the pass, if attaching stages would not do as well."""
-    if leader.steps * leader.bits // 8 < machine.cache_bytes // 8 or not _may_join(leader):
+    """Cut those dimensions that bring the most reductions into the pass, unless attaching stages takes in more."""
+    if (
+        leader.steps * leader.bits // 8 < machine.cache_bytes // 8
+        or leader.op.num_outputs > 1
+        or not _may_join(leader, leader)
+    ):
         return None
     *wide, _ = [n for n, axis in enumerate(leader.op.axis) if leader.extents[axis] > 1]
     free = [x for x in stages if not (is_later and x.is_result)]
@@ -91,17 +102,17 @@ def _best_band(leader: Stored, stages: list[Stored], is_later: bool, machine: Ma
     places = [n for n in wide if passes[n] == most]
     while (band := _band(leader, places, stages, free)).passes < most:
         places.pop()
-    is_plain = places == wide[: len(places)] and all(x.scale == 1 for own in band.members.values() for x in own)
-    return band if band.followers or any(map(band.escapes, band.members)) or not is_plain else None
+    is_needed = band.followers or any(map(band.escapes, band.members))
+    return band if is_needed or band.members.keys() >= private_producers(leader, stages).keys() else None
 
 
-def _may_join(stage: Stored) -> bool:
-    """Tell whether a stage is bound by memory, unlike a product and the stage that finishes one."""
-    sums = (x.tensor.op for x in stage.accesses if x.tensor.op.shape == stage.op.shape)
-    products = (as_contraction(op) for op in (stage.expanded, *sums) if isinstance(op, ComputeOp))
-    is_product = any(x is not None and x.m and x.n for x in products)
-    is_ordinary = stage.is_regular and not is_fallback(stage.op) and not stage.calls_out
-    return is_ordinary and not is_product and stage.op.num_outputs == 1
+def _may_join(stage: Stored, leader: Stored) -> bool:
+    """Tell whether a stage is bound by memory, unlike a product, a sliding window, and what finishes either."""
+    alike = (x.tensor.op for x in stage.accesses if x.tensor.op.shape == stage.op.shape)
+    sums = [op for op in (stage.expanded, *alike) if isinstance(op, ComputeOp) and op.reduction is not None]
+    is_product = any(x is not None and x.m and x.n for x in map(as_contraction, sums))
+    is_window = bool(sums) and stage.steps // stage.num_terms >= leader.steps
+    return stage.is_regular and not (is_fallback(stage.op) or stage.calls_out or is_product or is_window)
 
 
 def _band(leader: Stored, places: list[int], stages: list[Stored], free: list[Stored]) -> _Band:
@@ -113,7 +124,7 @@ def _band(leader: Stored, places: list[int], stages: list[Stored], free: list[St
             if len(found) == len(cuts) and access.tensor.shape == leader.tensor.shape:
                 large[access.tensor] = found
     related, followers = _related(leader, stages), {}
-    for stage in (x for x in free if x.may_reassociate and _may_join(x) and 2 * x.steps >= leader.steps):
+    for stage in (x for x in free if x.may_reassociate and _may_join(x, leader) and 2 * x.steps >= leader.steps):
         if stage not in related and (cuts := next(_cuts_like(stage, large), [])):
             followers[stage] = cuts
             related |= _related(stage, stages)
@@ -153,7 +164,8 @@ def _with_members(band: _Band, stages: list[Stored], free: list[Stored]) -> _Ban
         cuts = [x for x in found[0] if x is not None] if found else []
         agrees = len({id(x.axis) for x in cuts}) == len(band.places) and all(x == cuts for x in found)
         may_join = stage in free and earlier.isdisjoint(stage.readers) and len(inside) < MOST_MEMBERS
-        if agrees and may_join and _may_join(stage):
+        may_join &= stage.op.num_outputs == 1 or not (stage.is_result or {*stage.readers} - inside.keys())
+        if agrees and may_join and _may_join(stage, band.leader):
             inside[stage] = band.members[stage] = cuts
         elif found or not earlier.isdisjoint(stage.readers):
             earlier.add(stage)
@@ -176,16 +188,30 @@ def _passed_on(cut: _Cut, reader: Stored, access: TensorAccess, producer: Stored
     return _Cut(axis, cut.scale * step.value) if step.value and is_remainder and is_whole else None
 
 
-def _sizes(plan: Plan, band: _Band, machine: Machine) -> list[int]:
-    """Choose how many indices a band has in each dimension that is cut, from the innermost out."""
-    leader, sizes = band.leader, list[int]()
-    extents = [leader.extents[leader.op.axis[n]] for n in band.places]
-    rows = machine.cache_bytes // _SHARE_OF_CACHE * 8 // leader.bits * math.prod(extents) // leader.steps
-    if any(cuts[0].axis.kind is AxisKind.REDUCE for cuts in band.followers.values()):
-        rows = max(rows, _FEWEST_TERMS)
-    rows = max(min(rows, math.prod(extents) // (_EVEN * machine.threads)), 1)
-    rows = plan.choose(leader.tensor, "band", rows, (x for x in (rows // 4, rows // 2, rows * 2, rows * 4) if x))
-    for n, extent in reversed(list(enumerate(extents))):
+def _rows(plan: Plan, band: _Band, machine: Machine) -> tuple[int, int]:
+    """Choose how many rows a band has, and how many of those the leader takes at once.
+
+    With few at once, reading the next ones overlaps with writing these. Only a sum over the rows needs more.
+    """
+    leader = band.leader
+    count = math.prod(leader.extents[leader.op.axis[n]] for n in band.places)
+    most = max(count // (_EVEN * machine.threads), 1)
+    run = math.prod(leader.extents[x] for x in leader.op.axis[band.places[-1] + 1 :])  # of a row, in one piece
+    fitting = machine.cache_bytes // _SHARE_OF_CACHE * 8 // leader.bits * count // leader.steps
+    few = max(min(_BYTES_AT_ONCE * 8 // leader.bits // run, fitting, most), 1)
+    few = plan.choose(leader.tensor, "rows", few, (x for x in (few // 2, few * 2, few * 4, few * 8) if x))
+    if not (sums := [x for x, cuts in band.followers.items() if cuts[0].axis.kind is AxisKind.REDUCE]):
+        return few, few
+    if sums != band.column_sums:  # whose parts cannot grow from step to step
+        return (rows := max(few, min(fitting, _TERMS, most))), rows
+    rows = max(few, min(_TERMS, most))
+    return plan.choose(leader.tensor, "band", rows, (x for x in (rows // 4, rows // 2, rows * 2) if x)), few
+
+
+def _sizes(band: _Band, rows: int, within: Sequence[int]) -> list[int]:
+    """Share so many rows out among the dimensions that are cut, from the innermost out."""
+    sizes = list[int]()
+    for n, extent in reversed(list(enumerate(within))):
         unit = math.lcm(*(cuts[n].scale.denominator for cuts in band.stages.values()))
         most = max(min(rows, extent) // unit, 1) * unit
         sizes.insert(0, next((x for x in range(most, most // 2, -unit) if extent % x == 0), most))
@@ -193,33 +219,37 @@ def _sizes(plan: Plan, band: _Band, machine: Machine) -> list[int]:
     return sizes
 
 
-def _build(plan: Plan, band: _Band, sizes: list[int], machine: Machine) -> list[Operation]:
-    """Make the loop over the bands. What is stored whole shares it, and all else is attached there."""
-    leader = band.leader.tensor
-    whole = {leader: _along(band.leader, band.stages[band.leader], sizes)}  # a band's size in each dimension
+def _build(plan: Plan, band: _Band, machine: Machine) -> list[Operation]:
+    """Make the loops over the bands. What is stored whole shares them, and all else is attached there."""
+    (rows, few), leader, cuts_of = _rows(plan, band, machine), band.leader.tensor, band.stages
+    sizes = _sizes(band, rows, [band.leader.extents[x.axis] for x in cuts_of[band.leader]])
+    steps = _sizes(band, few, sizes)
+    levels = [sizes] if steps == sizes else [sizes, steps]
+    whole = {leader: [_along(band.leader, cuts_of[band.leader], x) for x in levels]}  # the sizes along each dimension
     attached: dict[Tensor, dict[int, int]] = {}
-    parts = dict(_partial(plan, stage, cuts, sizes) for stage, cuts in band.followers.items())
-    across = [x for x in parts if x.op not in {y.origin for y in band.followers} and is_across_rows(described(plan, x))]
-    whole |= {x: parts[first] for x, first in joined(plan, across).items()}
-    for tensor in (x for x in parts if x not in across):
-        whole[tensor] = attached[plan.cache_write(tensor, "local")] = parts[tensor]
+    sums = joined(plan, [_partial(plan, x, band.followers[x], sizes) for x in band.column_sums])
+    for stage, cuts in (x for x in band.followers.items() if x[0] not in band.column_sums):
+        tensor, own = _partial(plan, stage, cuts, sizes), [_along(stage, cuts, x) for x in levels]
+        whole[tensor] = own if tensor is stage.tensor else [{0: 1} | {n + 1: size for n, size in own[0].items()}]
+        attached[plan.cache_write(tensor, "local")] = whole[tensor][-1]
     for stage, cuts in band.members.items():
-        tensor, own = stage.tensor, _along(stage, cuts, sizes)
+        tensor, own = stage.tensor, [_along(stage, cuts, x) for x in levels]
         if band.escapes(stage):
-            readers = [x for x in (*whole, *attached) if any(y.tensor is tensor for y in described(plan, x).accesses)]
-            whole[tensor], local = own, plan.cache_write(tensor, "local")
-            plan[plan.recompute(tensor, readers)].compute_inline()
-            tensor = local
-        attached[tensor] = own
-    bands = {tensor: _loop_over_bands(plan, tensor, own, machine) for tensor, own in whole.items()}
+            inside = (described(plan, x) for x in (*whole, *sums, *attached))
+            readers = [x.tensor for x in inside if any(y.tensor is tensor for y in x.accesses)]
+            whole[tensor], tensor = own, plan.cache_write(tensor, "local")
+            plan[plan.recompute(stage.tensor, readers)].compute_inline()
+        attached[tensor] = own[-1]
+    loops = {x: _cut_loops(plan, x, own) for x, own in whole.items()}[leader]
+    for tensor in sums:
+        _cut_terms(plan, tensor, levels[1:], machine)
     if machine.threads > 1:
-        plan[leader].parallel(bands[leader])
-    for tensor in [*whole][1:]:
-        plan[tensor].compute_with(leader, bands[leader])
-    inside = _schedule_members(plan, attached, machine)
-    for tensor in inside:
-        plan[tensor].compute_at(leader, bands[leader])
-    return [x.op for x in (*whole, *inside)]
+        plan[leader].parallel(loops[0])
+    for tensor in [*whole, *sums][1:]:
+        plan[tensor].compute_with(leader, loops[-1])
+    for tensor in (members := _schedule_members(plan, attached, machine)):
+        plan[tensor].compute_at(leader, loops[-1])
+    return [x.op for x in (*whole, *sums, *members)]
 
 
 def _schedule_members(plan: Plan, sizes: Mapping[Tensor, Mapping[int, int]], machine: Machine) -> list[Tensor]:
@@ -230,7 +260,7 @@ def _schedule_members(plan: Plan, sizes: Mapping[Tensor, Mapping[int, int]], mac
     factored = dict(by_lanes(plan, [x for x in stages if x.op.reduction is not None], machine))
     parts = [*joined(plan, [x[0] for x in factored.values()]), *(x for own in factored.values() for x in own[1:])]
     for tensor in parts:
-        across_rows(plan, tensor, {}, machine)
+        across_rows(plan, tensor, machine)
     for stage in (x for x in stages if x.tensor not in factored):
         if stage.op.reduction is None:
             _vectorize(plan, stage, sizes[stage.tensor], {})
@@ -244,30 +274,37 @@ def _along(stage: Stored, cuts: Sequence[_Cut], sizes: Sequence[int]) -> dict[in
     return {places[x.axis]: int(size * x.scale) for x, size in zip(cuts, sizes, strict=True) if x.axis in places}
 
 
-def _partial(plan: Plan, stage: Stored, cuts: list[_Cut], sizes: list[int]) -> tuple[Tensor, dict[int, int]]:
-    """Give each band its own part of a sum over the rows."""
-    own, tensor = _along(stage, cuts, sizes), stage.tensor
+def _partial(plan: Plan, stage: Stored, cuts: list[_Cut], sizes: list[int]) -> Tensor:
+    """Give each band its own part of a sum over the rows. The first reduce axes of that are the band's rows."""
     reduced = {x.axis: size for x, size in zip(cuts, sizes, strict=True) if x.axis.kind is AxisKind.REDUCE}
     if not reduced:
-        return tensor, own
-    outer, inner = zip(*(plan[tensor].split(axis, size) for axis, size in reduced.items()), strict=True)
-    plan[tensor].reorder(*outer, *inner, *(x for x in stage.op.reduce_axis if x not in reduced))
-    return plan.rfactor(tensor, plan[tensor].fused(outer), 0), {0: 1} | {n + 1: size for n, size in own.items()}
+        return stage.tensor
+    planned = plan[stage.tensor]
+    outer, inner = zip(*(planned.split(axis, size) for axis, size in reduced.items()), strict=True)
+    planned.reorder(*outer, *inner, *(x for x in stage.op.reduce_axis if x not in reduced))
+    return plan.rfactor(stage.tensor, planned.fused(outer), 0)
 
 
-def _loop_over_bands(plan: Plan, tensor: Tensor, sizes: Mapping[int, int], machine: Machine) -> IterVar:
-    stage, outer, inner = described(plan, tensor), [], {}
-    for n, size in sizes.items():
-        axis = stage.op.axis[n]
-        bands, inner[n] = plan[tensor].split(axis, size)
-        outer.append(bands)
-        stage.extents[axis] = size
-    plan[tensor].reorder(*outer, *(inner.get(n, axis) for n, axis in enumerate(stage.op.axis)))
-    if stage.op.reduction is None:
-        _vectorize(plan, stage, sizes, inner)
-    else:
-        across_rows(plan, tensor, {stage.op.axis[n]: x for n, x in inner.items()}, machine)
-    return plan[tensor].fused(outer)
+def _cut_loops(plan: Plan, tensor: Tensor, levels: Sequence[Mapping[int, int]]) -> list[IterVar]:
+    """Cut an elementwise stage by each of these sizes in turn. Return the loop over the bands, and those over steps."""
+    stage, outer = described(plan, tensor), [list[IterVar]() for _ in levels]
+    inner = {n: stage.op.axis[n] for n in levels[0]}
+    for loops, sizes in zip(outer, levels, strict=True):
+        for n, size in sizes.items():
+            pieces, inner[n] = plan[tensor].split(inner[n], size)
+            loops.append(pieces)
+            stage.extents[stage.op.axis[n]] = size
+    bands, *steps = outer
+    plan[tensor].reorder(*bands, *chain(*steps), *(inner.get(n, x) for n, x in enumerate(stage.op.axis)))
+    _vectorize(plan, stage, levels[0], inner)
+    return [plan[tensor].fused(bands), *chain(*steps)]
+
+
+def _cut_terms(plan: Plan, tensor: Tensor, steps: Sequence[Sequence[int]], machine: Machine) -> None:
+    """Let a band's part of a sum over the rows take its terms in the leader's steps."""
+    terms = plan[tensor].op.reduce_axis
+    pairs = [plan[tensor].split(axis, size) for axis, size in zip(terms, chain(*steps), strict=False)]
+    across_rows(plan, tensor, machine, [x for x, _ in pairs], [*(x for _, x in pairs), *terms[len(pairs) :]])
 
 
 def _vectorize(plan: Plan, stage: Stored, sizes: Mapping[int, int], inner: Mapping[int, IterVar]) -> None:

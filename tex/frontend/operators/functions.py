@@ -160,6 +160,9 @@ class Resumed(Gradient):
         assert isinstance(original, SavingGraph)
         return original.resumed(self._wanted, self._used, self.declaring)
 
+    def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
+        return self.kernel(specs, device).outputs
+
 
 class Tangent(Derived):
     """The function from the tangents of the `moved` inputs to those of the outputs that are floats."""

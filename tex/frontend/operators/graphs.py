@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from tex.arith.poly import Poly
 from tex.base.cached_property import cached_property
 from tex.driver.build import build
 from tex.frontend.operators.calls import TensorSpec
@@ -21,13 +23,16 @@ from tex.target.target import Target
 from tex.te.autodiff.backward import pulled_back
 from tex.te.autodiff.forward import pushed_forward
 from tex.te.autodiff.rules import CustomGradient, step_of
+from tex.te.autodiff.stages import stage_over
 from tex.te.declare import compute, placeholder
 from tex.te.fingerprint import identity
-from tex.te.tensor import PlaceholderOp, Tensor, producers_first
-from tex.tir.expr import Var
+from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
+from tex.tir.expr import ONE, Var
 
 Places = tuple[int, ...]  # of some tensors, among the inputs or the outputs
 Declaring = Callable[[], AbstractContextManager[object]]  # entered while the user's code runs
+
+_WORTH_A_VIEW = 1 << 14  # elements
 
 
 class OperatorGraph:
@@ -136,13 +141,28 @@ class SavingGraph(OperatorGraph):
             self.modules = original.modules
 
     def resumed(self, wanted: Places, used: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
-        """Derive the original's gradient, which takes the saved tensors after its other inputs."""
+        """Derive the original's gradient, which takes the saved tensors after its other inputs.
+
+        A result has just one index in each dimension along which it is the same, as that of a sum is.
+        """
         if (wanted, used) not in self._resumed:
             plain = self._original.gradient(wanted, used, declaring)
             given = {x: placeholder(x.shape, x.dtype, x.name) for x in self._saved}
-            inputs = [*plain.inputs, *given.values()]
-            self._resumed[wanted, used] = OperatorGraph(inputs, reading_saved(plain.outputs, given))
+            grads = [*map(_without_repeats, reading_saved(plain.outputs, given))]
+            is_plain = not given and grads == plain.outputs
+            self._resumed[wanted, used] = plain if is_plain else OperatorGraph([*plain.inputs, *given.values()], grads)
         return self._resumed[wanted, used]
+
+
+def _without_repeats(x: Tensor) -> Tensor:
+    if not isinstance(op := x.op, ComputeOp) or op.reduction is not None:
+        return x
+    body, sizes = op.body[x.value_index], {axis.var: Poly.of(axis.dom.extent).value or 1 for axis in op.axis}
+    repeats = {var: size for var, size in sizes.items() if var not in body.variables and size > 1}
+    if math.prod(sizes.values()) < _WORTH_A_VIEW or not repeats:
+        return x
+    extents = {axis.var: ONE if axis.var in repeats else axis.dom.extent for axis in op.axis}
+    return stage_over(extents, [body], op.name)[0]
 
 
 def floats_among(tensors: Sequence[Tensor | TensorSpec]) -> Places:

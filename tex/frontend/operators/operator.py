@@ -88,7 +88,8 @@ class FrameworkOp:
         calls: list[tuple[TensorFunction, Specs]] = [(operator, specs)]
         for group in wanted if heads else []:
             saving, given = operator.saving(group, True), (*specs, *heads.values())
-            if self.saves and (graph := saving.graph(specs, device)).kept:
+            if self.saves:
+                graph = saving.graph(specs, device)
                 saved = [saving.outputs(specs, device)[n] for n in graph.kept]
                 calls.append((saving.resumed(group, tuple(heads), saved=len(saved)), (*given, *saved)))
                 calls += [(saving, specs)] if len(graph.outputs) > graph.count else []

@@ -25,6 +25,7 @@ from tex.te.autodiff.rules import CustomGradient, GradientStep, step_of
 from tex.te.autodiff.scans import through_scan
 from tex.te.autodiff.scatters import ScatterAdd, scattered, updates_of
 from tex.te.autodiff.segments import Segments
+from tex.te.autodiff.shares import as_shares
 from tex.te.autodiff.stabilisers import stabilisers
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import as_contraction
@@ -217,6 +218,9 @@ class _Backward:
             if not self._terms[result]:
                 continue
             grad = widened(self._total(result)(*spatial))
+            if not self._served[op] and (shares := as_shares(op, self._is_private)) is not None:
+                self._through_value(shares.exponent, Flow(TRUE, shares.gradient(grad, spatial)), spatial)
+                continue
             if (whole := op.reduction) is None:
                 own = None if result.dtype in HALVES else result(*op.axis)  # a half has lost digits
                 self._through_value(op.body[part], Flow(TRUE, grad), spatial, wanted, own)
@@ -228,6 +232,11 @@ class _Backward:
                 self._through_value(whole.source[part], Flow(where, of_term), spatial | terms, wanted)
             if whole.init:
                 self._through_value(whole.init[part], Flow(TRUE, of_init), spatial, wanted)
+
+    def _is_private(self, x: Tensor, readers: Container[Operation]) -> bool:
+        """Tell whether a tensor is one result of an ordinary step, whose gradient comes from these readers alone."""
+        is_ordinary = x.op in self._order and x.op.num_outputs == 1 and x not in self._inputs
+        return is_ordinary and all(reader in readers for reader in self._readers[x])
 
     def _through_product(
         self, op: ComputeOp, grad: Expr, spatial: Mapping[Var, Range], wanted: Container[Tensor]
