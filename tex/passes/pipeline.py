@@ -24,6 +24,7 @@ from tex.passes.common.speculate import speculate_shared_values
 from tex.passes.common.unroll import unroll_loops, unroll_steps
 from tex.passes.common.virtual_threads import interleave_virtual_threads
 from tex.passes.cpu.accumulators import cache_accumulators
+from tex.passes.cpu.bit_fields import look_up_nibbles
 from tex.passes.cpu.byte_signs import mix_byte_signs
 from tex.passes.cpu.cut_vectors import cut_vectors
 from tex.passes.cpu.dot_products import form_dot_products, unroll_byte_sums
@@ -142,6 +143,7 @@ def for_cpu(facts: Facts, instructions: InstructionSet) -> list[Pass]:
         partial(lower_indices, facts=facts, prefer_narrow=False),  # nothing is simplified after this
         widen_half_arithmetic,
         partial(vectorize_loops, facts=facts),
+        partial(look_up_nibbles, vector_bits=vector_bits),
         use_vector_functions,
         unroll_steps,  # as late as can be: the passes below look at neighbouring copies
         form_dot_products,

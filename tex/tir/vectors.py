@@ -19,6 +19,16 @@ class WordLoad(BufferLoad):
         return INT32.with_lanes(self.indices[0].dtype.lanes)
 
 
+class FieldLoad(BufferLoad):
+    """The `span` bits from an element on, in an int32 for each of the `starts`, whose lowest byte begins there."""
+
+    starts: tuple[int, ...] = ()
+    span: int = 0
+
+    def _infer_dtype(self) -> DType:
+        return INT32.with_lanes(len(self.starts))
+
+
 def first_lanes(count: Expr, lanes: int) -> Expr:
     """Return the mask of the lanes below `count`, which may be any number."""
     return Call(BOOL.with_lanes(lanes), "first_lanes", (count,))

@@ -107,7 +107,7 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
     grown: dict[Tensor, Stored] = {}  # the stages that are much larger than their operands, or follow one that is
     for stage in (x for x in stages if not x.is_result and _elements(x.tensor) * x.bits > 8 * least_bytes):
         size, sources = _elements(stage.tensor), [x.tensor for x in stage.accesses]
-        has_grown = all(size > _GROWTH * _elements(x) or (x in grown and size >= _elements(x)) for x in sources)
+        has_grown = all(size > _GROWTH * _numbers(x) or (x in grown and size >= _elements(x)) for x in sources)
         if has_grown and _is_plain(stage) and stage.op.num_outputs == 1:
             grown[stage.tensor] = stage
     left = sorted(grown.values(), key=lambda x: _elements(x.tensor))
@@ -123,6 +123,11 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
 
 def _elements(tensor: Tensor) -> int:
     return math.prod(map(length, tensor.shape))
+
+
+def _numbers(tensor: Tensor) -> int:
+    """Count the numbers that a tensor may hold. Integers may be packed weights, which their product decodes."""
+    return _elements(tensor) * (tensor.dtype.bits // 4 if tensor.dtype.is_integer else 1)
 
 
 def _is_plain(stage: Stored) -> bool:

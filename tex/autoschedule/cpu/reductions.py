@@ -19,7 +19,9 @@ from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import NO_BOX, OuterLoop, parallelize
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
+from tex.autoschedule.cpu.decoding import decode_at, decoded_operands, pace, periods
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
+from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
@@ -40,14 +42,19 @@ def schedule_reduction(
     counts = Counter(x.tensor for x in anchor.accesses)
     packable = [x for x in anchor.accesses if readers[x.tensor] and counts[x.tensor] == 1]
     packable = [x for x in packable if anchor.is_regular and not is_gathered(x)]
-    tile = choose_tile(plan, anchor, Pricing(anchor, out, packable, plan.constants, machine, is_root).cheapest_first())
-    builder = _Builder(plan, anchor, out, tile, machine)
+    decoded = decoded_operands(anchor, stages, machine) if is_root else {}
+    pricing = Pricing(anchor, out, packable, plan.constants, decoded, machine, is_root)
+    builder = _Builder(plan, anchor, out, tile := choose_tile(plan, anchor, pricing.cheapest_first()), machine)
     if tile.along is None:
-        return builder.along_the_reduction()
-    loops, sums = builder.along_the_output()
-    for access in (*tile.packed, *filter(None, [tile.transposed])):
-        builder.copy_operand(access, [sums if x is anchor.tensor else x for x in readers[access.tensor]], loops)
-        inline_private_sources(plan, anchor, [x for x in stages if x.origin is access.tensor.op])
+        loops = builder.along_the_reduction()
+    else:
+        loops, sums = builder.along_the_output()
+        for access in (*tile.packed, *filter(None, [tile.transposed])):
+            builder.copy_operand(access, [sums if x is anchor.tensor else x for x in readers[access.tensor]], loops)
+            inline_private_sources(plan, anchor, [x for x in stages if x.origin is access.tensor.op])
+    for access in (x for x in anchor.accesses if x.tensor in decoded and not tile.copies(x)):
+        if (loop := builder.last_loop_that_moves(access)) is not None:
+            decode_at(plan, decoded[access.tensor], out.tensor, loop, builder.lanes)
     return loops
 
 
@@ -57,6 +64,7 @@ class _Builder:
         self.tile, self.dims, self.machine = tile, tile.dims, machine
         self.lanes = machine.vector_bits // max(anchor.bits, out.bits)
         self.width = tile.vectors * self.lanes
+        self._outside: set[IterVar] = set()  # the loops of `out` around the tile
         self._order = sorted(self.dims, key=lambda dim: dim is tile.along)
 
     @property
@@ -70,6 +78,13 @@ class _Builder:
             return False
         is_shared_evenly = first.extent % threads == 0 or first.extent >= 8 * threads
         return first.is_plain_in(tile.transposed) and tile.across.extent >= _ROWS_TO_PACK_AGAIN and is_shared_evenly
+
+    def last_loop_that_moves(self, access: TensorAccess) -> IterVar | None:
+        """Find the innermost loop outside the tile in which the tile reads another part of an operand."""
+        stage = self.plan.schedule[self.out.tensor]
+        own = {stage.op.axis[n] for dim in self.dims if dim.moves(access) for n in dim.places}
+        outer = (x for x in reversed(stage.leaf_iter_vars) if x in self._outside)
+        return next((x for x in outer if not own.isdisjoint(ancestors(stage.relations, [x]))), None)
 
     def _loops_of(self, tensor: Tensor) -> list[IterVar]:
         """Give a stage one loop for each dimension."""
@@ -145,6 +160,7 @@ class _Builder:
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
         shareable = 1 if self._by_batch else len(early) if tile.packed else None
         loops = self._shared_out(early + late, shareable)
+        self._outside = {loop.axis for loop in loops}
         if tile.stores_vectors or tile.stores_squares:
             plan[out].vectorize(inner[-1])
             if tile.stores_squares and tile.vectors > 1:
@@ -175,6 +191,11 @@ class _Builder:
             reduce_axes[-1:] = plan[sums].split(reduce_axes[-1], tile.word)
             unrolled = reduce_axes[-1:]
             plan[sums].reorder(*reduce_axes, *rows, axes[-1])
+        elif groups := periods(self.anchor, self.anchor.op.reduce_axis[-1]) if len(reduce_axes) == 1 else []:
+            for size in reversed(groups):  # what a group shares then stays in registers, and shifts become constants
+                reduce_axes[-1:] = plan[sums].split(reduce_axes[-1], size)
+            unrolled = reduce_axes[-1:] if groups[0] * tile.rows * tile.vectors <= _MOST_UNROLLED else []
+            plan[sums].reorder(*reduce_axes, *rows, axes[-1])
         else:
             unrolled = self._short_axes(reduce_axes)
             is_long = not unrolled and reduce_axes and estimate(reduce_axes[-1]) >= 16 and self.anchor.is_regular
@@ -190,9 +211,14 @@ class _Builder:
             self._prefetch_rows(sums, rolled[-1])
 
     def _prefetch_rows(self, sums: Tensor, loop: IterVar) -> None:
-        """Ask early for the rows that data picks from a table which outgrows the cache."""
-        k = self.anchor.op.reduce_axis[-1]
-        for access in (x for x in self.anchor.accesses if x.stride(k) == FAR and is_gathered(x)):
+        """Ask early for rows of a table that outgrows the cache, if data picks them or a tile takes just a sliver."""
+        k, along = self.anchor.op.reduce_axis[-1], self.tile.along
+        assert along is not None
+        gathered = (x for x in self.anchor.accesses if x.stride(k) == FAR and is_gathered(x))
+        packed = (x for x in self.anchor.accesses if 1 < x.stride(k) < FAR and pace(x, along.axes[-1]).period > 1)
+        for access in {
+            x.tensor: x for x in (*gathered, *packed) if along.moves(x) and not self.tile.copies(x)
+        }.values():
             table = access.tensor
             size = math.prod(Poly.of(x).value or FAR for x in table.shape) * table.dtype.itemsize
             pick = min(_MOST_AHEAD, _BYTES_AHEAD // (self.width * table.dtype.itemsize))
@@ -277,6 +303,7 @@ class _Builder:
         if inner:
             plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
         loops = self._shared_out(list(outer.values()))
+        self._outside = {loop.axis for loop in loops}
         if loops:
             for stage in parts if out is anchor else [*parts, anchor]:
                 plan[stage].compute_at(out, loops[-1].axis)

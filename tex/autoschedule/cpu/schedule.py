@@ -28,6 +28,7 @@ from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import find_spaces, find_sweeps
 from tex.autoschedule.cpu.bands import schedule_bands
 from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources
+from tex.autoschedule.cpu.decoding import stage_decoded_operands
 from tex.autoschedule.cpu.dimensions import dimensions
 from tex.autoschedule.cpu.reductions import schedule_reduction
 from tex.autoschedule.cpu.strips import choose_strips
@@ -62,7 +63,9 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     is_swept = any(not x.is_better_stored and len(find_sweeps(preview, x, stored)) == 1 for x in spaces)
     strips = {} if is_swept else dict(choose_strips(plan, stored, machine))
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
-    gathered = gather_sparse_operands(plan, but={x.op for space in spaces for x in (*space.large, *space.sinks)})
+    swept = {x.op for space in spaces for x in (*space.large, *space.sinks)}
+    stage_decoded_operands(plan, [] if strips else [x for x in stored if x.op not in swept], machine)
+    gathered = gather_sparse_operands(plan, but=swept)
     stages = inline_cheap_stages(plan, kept=whole)
     stages = carry_scans(plan, stages, machine)
     stages = stages if strips else schedule_bands(plan, schedule_sweeps(plan, stages, machine), machine)
@@ -70,7 +73,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     spare = [x for x in stages if x.origin not in gathered and x not in anchors]  # which a copy may compute on its way
     nests: dict[Stored, _Nest] = {}
     for out in reversed([stage for stage in stages if stage not in anchors.values()]):
-        if plan.schedule[out.tensor].is_inlined:  # into a packed copy
+        if plan.schedule[out.tensor].is_inlined or plan.schedule[out.tensor].position:  # by the product that reads it
             continue
         plan.paragraph()
         if is_fallback(out.op):

@@ -13,8 +13,9 @@ from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.cpu.decoding import pace, periods, shared_work
 from tex.autoschedule.cpu.dimensions import Dimension, dimensions
-from tex.dtype import BFLOAT16, INT8, INT32, UINT8
+from tex.dtype import BFLOAT16, HALVES, INT8, INT32, UINT8
 from tex.schedule.matrices import narrowed
 from tex.schedule.wide_sums import with_wide_sums
 from tex.te.tensor import Tensor
@@ -29,6 +30,7 @@ _MOST_LINES = 48  # that a tile may take from as many rows of an operand, before
 _LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one set can stay beside a passing one
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
 _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their copies take long to compile.
+_GROUP_COST = 8  # loads that take as long as what a group of weights needs, such as its table
 _LEAST_WORDS = 4  # along a reduce axis, to repay packing by words
 _WORTH_TRYING = 2.5  # times the least price, which is only a guess
 
@@ -142,10 +144,11 @@ class Pricing:
         out: Stored,
         packable: Sequence[TensorAccess],
         constants: Collection[Tensor],
+        decoded: Collection[Tensor],
         machine: Machine,
         is_root: bool,
     ) -> None:
-        self.out, self.constants = out, constants
+        self.out, self.constants, self.decoded = out, constants, decoded
         self.anchor, self.packable, self.machine, self.is_root = anchor, packable, machine, is_root
         self.lanes = machine.vector_bits // max(anchor.bits, out.bits)
         self.depth = anchor.num_terms
@@ -165,7 +168,16 @@ class Pricing:
         if anchor.may_reassociate and anchor.op.reduce_axis and self._can_deal(last := anchor.op.reduce_axis[-1]):
             for across in (None, *self._tileable(single)):
                 tiles += self._in_registers(RegisterTile(0, single, across=across), last)
-        return sorted(tiles, key=lambda tile: tile.cycles)
+        return sorted(filter(self._can_decode, tiles), key=lambda tile: tile.cycles)
+
+    def _can_decode(self, tile: RegisterTile) -> bool:
+        """Whether each decoded operand can be made along its rows, for each panel or for each tile of rows."""
+        for access in (x for x in self.anchor.accesses if x.tensor in self.decoded and tile.along):
+            assert tile.along is not None
+            is_in_order = tile.copies(access) and access.stride(tile.along.axes[-1]) == 1
+            if access is tile.transposed or (tile.along.moves(access) and not is_in_order):
+                return False
+        return True
 
     def _can_deal(self, k: IterVar) -> bool:
         """Whether the terms along an axis can be dealt out to lanes."""
@@ -225,6 +237,7 @@ class Pricing:
         if tile.transposed is not None:
             packing += math.prod(Poly.of(extent).value or 64 for extent in tile.transposed.tensor.shape)
         count, repeats = math.ceil(length / self.lanes), self.anchor.steps / self.depth / height
+        groups = [x for x in periods(self.anchor, axis) if x % self.lanes == 0]
         loops = [self.anchor.extents[k] for k in self.anchor.long_reduce_axes]
 
         # VNNI multiplies unsigned bytes by signed ones. For any others, a row of products more makes up the difference.
@@ -232,19 +245,23 @@ class Pricing:
         operations = self.operations if tile.word == 1 else 1 if tile.word == 2 or self.machine.multiplies_bytes else 4
         extra = int(tile.word == 4 and (len(signs) == 1 or not self.machine.multiplies_bytes))
 
+        decoding = shared_work(self.anchor, tile.across.axes) if tile.across and tile.word == 1 else 0
+
         def step(vectors: int, rows: int) -> float:
             loads = sum(cost * (vectors if a else 1) * (rows if b else 1) for a, b, cost in reads)
             loads *= 2 if rows > _WAYS and rows_collide else 1
             is_looped = loops and not tile.transposed and not unrolls_terms(vectors * rows, self.machine)
+            loads += sum(_GROUP_COST * rows * ceil_div(vectors * self.lanes, x) for x in groups)
             looping = 4 / loops[-1] if is_looped else 0
-            return (
-                max(operations * vectors * (rows + extra) / 2, loads / 2, LATENCY + (tile.word == 2))
-                + loads / 10
-                + looping
-            )
+            arithmetic = (max(operations - decoding, 1) * (rows + extra) + decoding) * vectors
+            return max(arithmetic / 2, loads / 2, LATENCY + (tile.word == 2)) + loads / 10 + looping
 
         most_rows = min(height, _MOST_ROWS, max(2, _MOST_OPERATIONS // operations))
-        for vectors in range(1, min(count, _MOST_VECTORS) + 1):
+        streams = any(pace(x, axis).period > 1 and tile.across and tile.across.moves(x) for x in self.anchor.accesses)
+        if streams and not any(x.tensor.dtype in HALVES for x in self.anchor.accesses):  # whose widening rows share
+            repeats *= 1.1  # packed rows are short, and the hardware fetches ahead best in a single stream
+        widths = (x for x in range(1, min(count, _MOST_VECTORS) + 1))
+        for vectors in (x for x in widths if all(not max(n, x * self.lanes) % min(n, x * self.lanes) for n in groups)):
             for rows in range(2, most_rows + 1) if tile.across else [1]:
                 sums = vectors * rows * self.anchor.op.num_outputs
                 if (
@@ -278,13 +295,19 @@ class Pricing:
 
     def _load(self, access: TensorAccess, axis: IterVar, tile: RegisterTile) -> float:
         """The price of one vector of `access`, in loads."""
-        stride = abs(access.stride(axis))
+        stride, (period, step) = abs(access.stride(axis)), pace(access, axis)
         if tile.copies(access):
             return 1
+        if period % self.lanes == 0:  # all lanes share it, and so do some vectors
+            return 1
+        if period > 1 and step == 1 and access.tensor.dtype.is_integer:  # each lane has some bits of it
+            return 1.2
         if stride > 1:
             return 4 * stride if stride <= 4 else 3 * self.lanes
         if is_gathered(access) or not self.anchor.is_regular:  # no other tile would find its lines in the cache
             return 1.2 if stride else 1
+        if (slowest := max((pace(access, k).period for k in self.anchor.long_reduce_axes), default=1)) > 1:
+            return max(1 / slowest, 0.1)  # it is loaded once for several terms
         steps = {k: abs(access.byte_stride(k)) for k in self.anchor.long_reduce_axes}
         far = [k for k in steps if steps[k] > 2 * _LINE_BYTES]
         if math.prod(self.anchor.extents[k] for k in far) <= _MOST_LINES:

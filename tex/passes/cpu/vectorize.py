@@ -14,6 +14,7 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.dtype import BOOL, HALVES, INT32, INT64
 from tex.passes.common.context import map_in_context
+from tex.passes.cpu.bit_fields import unpacked
 from tex.tir import expr as e
 from tex.tir.expr import TRUE, Broadcast, Expr, Ramp, Var, const, fold
 from tex.tir.faults import unlikely
@@ -40,7 +41,7 @@ class _Lanes(NamedTuple):
 
 class _Vectorizer:
     def __init__(self, loop: For, facts: Facts) -> None:
-        self.lanes, self.facts = int(loop.extent), facts
+        self.lane, self.lanes, self.facts = loop.loop_var, int(loop.extent), facts
         self.in_lane = facts.within(loop.loop_var, loop.min, loop.extent)
         dtype = loop.loop_var.dtype
         self.vectors: dict[Var, Expr] = {loop.loop_var: Ramp(const(0, dtype), const(1, dtype), self.lanes)}
@@ -91,6 +92,9 @@ class _Vectorizer:
         return active.done[x]
 
     def _translate(self, x: Expr, active: _Lanes) -> Recursion[Expr]:
+        is_whole = active.mask is None and active.some is TRUE and x.variables & self.vectors.keys() == {self.lane}
+        if is_whole and x.reads and (fields := unpacked(x, self.lane, self.lanes)) is not None:
+            return fields
         match x:
             case Var():
                 return self.vectors[x]

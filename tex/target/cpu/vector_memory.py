@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tex.dtype import BOOL, INT32, DType, as_dtype
+from collections.abc import Sequence
+
+from tex.dtype import BOOL, INT32, UINT32, UINT64, DType, as_dtype
 from tex.target.c.printer import call
 from tex.target.cpu.vector_casts import converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
@@ -95,6 +97,23 @@ def words(vectors: VectorHelpers, dtype: DType, step: str, is_masked: bool, is_s
     if is_store:
         return f"{lanes} {word} = v[l];"
     return f"{vectors.type(dtype)} v = {{0}};\n{lanes} v[l] = {word};\nreturn v;"
+
+
+def fields(vectors: VectorHelpers, starts: Sequence[int], span: int) -> str:
+    """Write a load of `span` bits, which each lane gets shifted down by its own count."""
+    dtype, load = UINT32.with_lanes(len(starts)), f"uint{span}_t bits;\n__builtin_memcpy(&bits, p, sizeof bits);\n"
+    vector, result = vectors.type(dtype), vectors.type(INT32.with_lanes(dtype.lanes))
+    shifts = f"({vector}){{{', '.join(str(x % 32) for x in starts)}}}"
+    if span <= 32:
+        return f"{load}return ({result})({vectors.broadcast(dtype)}(bits) >> {shifts});"
+    load += f"const {vector} v = ({vector}){vectors.broadcast(UINT64.with_lanes(dtype.lanes // 2))}(bits);\n"
+    halves = vectors.shuffle(dtype, "v", "v", [lane - lane % 2 + x // 32 for lane, x in enumerate(starts)])
+    plain = f"return ({result})({halves} >> {shifts});"
+    if dtype.lanes != 16:
+        return load + plain
+    picks = f"({vector}){{{', '.join(map(str, starts))}}}"
+    picked = f'{result} x;\n__asm__("vpmultishiftqb %2, %1, %0" : "=v"(x) : "v"({picks}), "v"(v));\nreturn x;'
+    return f"{load}#ifdef __AVX512VBMI__\n{picked}\n#else\n{plain}\n#endif"
 
 
 def in_pieces(vectors: VectorHelpers, dtype: DType, count: int) -> str:

@@ -14,14 +14,14 @@ from tex.target.c.printer import UNARY, Printer, call, combine, helper_for, oper
 from tex.target.cpu.vector_casts import cast_vector, converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
 from tex.target.cpu.vector_math.recipes import recipe
-from tex.target.cpu.vector_memory import in_pieces, masked, shuffled, unmasked, words
+from tex.target.cpu.vector_memory import fields, in_pieces, masked, shuffled, unmasked, words
 from tex.target.instruction_sets import InstructionSet
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Expr
 from tex.tir.stmt import BufferStore, Stmt, Transpose, WordStore
 from tex.tir.text import Text
-from tex.tir.vectors import WordLoad, active_lanes, per_word
+from tex.tir.vectors import FieldLoad, WordLoad, active_lanes, per_word
 
 # Loops over lanes that the C compiler may turn into a few instructions.
 _VECTORIZED_BY_CC = ("shl", "shr", "popcount")
@@ -59,6 +59,10 @@ class VectorPrinter(Printer):
                 )
             case WordLoad(buffer, (index,), mask):
                 return self._words(buffer, index, mask, None)
+            case FieldLoad(buffer, (index,)):
+                name, body = f"fields{'_'.join(map(str, x.starts))}_of{x.span}", fields(self.vectors, x.starts, x.span)
+                helper = self.vectors.function(self.type(x.dtype), name, x.dtype, "const void *p", body)
+                return call(helper, self._address(buffer, index))
             case e.Call(_, "has_tiny", (e.BufferLoad(buffer, (start,)), count)):
                 return call(self.vectors.has_tiny(), self._address(buffer, start), self.bare(count))
             case _ if x.dtype.lanes == 1:

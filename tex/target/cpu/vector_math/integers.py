@@ -8,6 +8,12 @@ def for_integers() -> dict[str, str]:
     return {
         "min": "return $select(y < x, y, x);",
         "max": "return $select(y > x, y, x);",
+        "lookup": """
+            #ifdef __clang__
+            return __builtin_ia32_permvarsi512(x, y);
+            #else
+            return __builtin_shuffle(x, y);
+            #endif""",
         "floordiv_positive": "const $V flip = x < 0; return ($V)(($U)(x ^ flip) / ($U)y) ^ flip;",
         "floormod_positive": "return x - $floordiv_positive(x, y) * y;",
     }
