@@ -75,7 +75,7 @@ class Job(NamedTuple):
     def part(self, tiling: Tiling, chip: Chip) -> int | None:
         """Choose how many columns a block takes, if it should not take all."""
         blocks, tiles = self.blocks(tiling), ceil_div(self.size(self.columns), tiling.columns)
-        if blocks >= chip.processors or not self.has_fixed_rows:
+        if blocks >= chip.processors or not self.has_fixed_rows or not all(x.takes_any_order for x in self.sinks):
             return None
         each = max(ceil_div(tiles, ceil_div(_WAVES * chip.processors, blocks)), _LEAST_TILES)
         return each * tiling.columns if each < tiles else None

@@ -17,7 +17,7 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, described, live_stages
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.common.sweeps import take_large_stages
+from tex.autoschedule.common.sweeps import skip_masked_tiles, take_large_stages
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling
 from tex.base.chips import Chip
 from tex.dtype import INT32
@@ -214,7 +214,7 @@ class Kernel:
         for member in () if self.job.is_chain else self.members[:-1]:
             plan[member].compute_with(leader, tiles)
         plan[leader].compute_at(*at)
-        plan[leader].skip_masked(tiles)
+        skip_masked_tiles(plan, self.job.space, self.job.sinks, leader, tiles)
         for tensor in self.large:
             plan[tensor].compute_at(leader, tiles)
         return (leader, tiles), columns
