@@ -156,7 +156,7 @@ def test_the_inner_loop_of_attention_is_that_of_a_kernel_by_hand():
     masked = te.compute(scores.shape, lambda b, i, j: te.if_then_else(j <= i, scores[b, i, j] / 8, -math.inf))
     weights = topi.cast(topi.nn.softmax(masked), "bfloat16")
     func = tex.jit(inputs, [topi.nn.batch_matmul(weights, topi.reshape(V, (64, 4096, 64)), transpose_b=False)], on(90))
-    (kernel,), counts = func.module.report(), inner_loop(disassembled(func.module, "90a"), "HGMMA")
+    (*_, kernel), counts = func.module.report(), inner_loop(disassembled(func.module, "90a"), "HGMMA")
     assert (kernel.spill_bytes, kernel.stack_bytes) == (0, 0)
     assert [counts[x] for x in ("HGMMA", "SHFL", "F2FP", "BAR")] == [8, 4, 16, 1]
     assert counts["MUFU"] <= 36

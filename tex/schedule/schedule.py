@@ -71,6 +71,7 @@ class Schedule:
         self.outputs = list(outputs)
         self._stages: list[Stage] = []
         self.stage_map: dict[Operation, Stage] = {}
+        self._peaks: dict[Tensor, Tensor] = {}  # the largest magnitude of each tensor that a stage has asked about
         for op in producers_first(self.outputs):
             self._insert(len(self._stages), (HybridStage if isinstance(op, HybridOp) else Stage)(op), None)
             if stops_gradient(op) and op not in self.outputs:
@@ -317,10 +318,12 @@ class Schedule:
         for tensor in tensors:
             if reader in self._producers_first([self[tensor]]):
                 raise ScheduleError(f"{reader.name} cannot wait for a test of {tensor.name}, which needs it")
-        peaks = [peak_of(x) for x in tensors if isinstance(x, Tensor) and x.dtype.is_float]
-        for op in peaks:
-            self._insert(self._stages.index(reader), Stage(op), None)
-        return disjoin(is_not_finite(x.output(0)()) for x in peaks)
+        floats = [self[x].origin_op.output(getattr(x, "value_index", 0)) for x in tensors]
+        floats = [x for x in floats if x.dtype.is_float]
+        for tensor in (x for x in floats if x not in self._peaks):
+            self._insert(self._stages.index(reader), stage := Stage(peak_of(tensor)), None)
+            self._peaks[tensor] = stage.op.output(0)
+        return disjoin(is_not_finite(self._peaks[x]()) for x in floats)
 
     def sort_stages(self) -> None:
         self._stages = self._producers_first(self._stages)
