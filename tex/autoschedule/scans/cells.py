@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
@@ -33,6 +33,7 @@ class Column:
 
     axes: dict[Operation, IterVar]
     size: int | None
+    var: Var = field(default_factory=lambda: Var("column", INT32))  # which stands for all those axes
 
     @property
     def extent(self) -> int:
@@ -72,6 +73,11 @@ class Cell:
         """List what a stage reads of the memory outside the steps."""
         own = {self.scan, *(x.op for x in self.scan.parts), *(x.origin for x in self.stages)}
         return [x for x in stage.accesses if x.tensor.op not in own]
+
+    def single_operands(self, stage: Stored) -> list[TensorAccess]:
+        """List those that are the stage's only read of their tensor, so that a small cache can serve them."""
+        accesses = [] if is_fallback(stage.op) else self.operands(stage)
+        return [x for x in accesses if sum(y.tensor is x.tensor for y in accesses) == 1]
 
     def columns(self, readers: Sequence[Stored] = (), others: Sequence[Cell] = ()) -> list[Column]:
         """Find the columns that are longer than 1, and that the `readers` and the `others` leave unmixed."""

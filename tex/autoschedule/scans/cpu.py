@@ -7,17 +7,20 @@ into a *strip*, so that they are never stored whole.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from tex.autoschedule.common.graph import Stored, ceil_div, unplaced_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
-from tex.autoschedule.scans.cells import Cell, Column, find_cell, size_of
+from tex.autoschedule.scans.cells import Cell, Column, find_cell
+from tex.autoschedule.scans.earlier import Earlier, find_earlier
 from tex.autoschedule.scans.readers import as_follower, copy_rows
 from tex.autoschedule.scans.runs import (
     Member,
+    Operand,
     Run,
+    Tiles,
     can_run_in_chunks,
     common_columns,
     count_tiles,
@@ -70,16 +73,19 @@ class _Task:
         if is_chunked:
             run.cut_into_chunks(plan.choose(cell.tensor, "chunk", _CHUNK, [_CHUNK // 4, _CHUNK * 4]))
         earlier = []
-        for other, guests in run.earlier_scans(partial(_suits, machine)):
-            is_large = sum(size_of(x) * x.dtype.itemsize for x in other.scan.outputs) > machine.cache_bytes
-            if plan.choose(other.tensor, "strips", is_large, [True, False]):
-                run.adopt(other, guests)
+        for other in find_earlier(run, partial(_suits, machine)):
+            if plan.choose(other.cell.tensor, "strips", other.nbytes > machine.cache_bytes, [True, False]):
+                other.bring_others()
                 earlier.append(other)
         self.lane = self._lane()
         self.is_scalar = self._is_scalar(cell.tensor)
         self.tiles = self._tiles(cell.tensor, earlier)
         strips = [self._strips(x) for x in earlier]
-        copies = [x for follower in run.followers for x in self._operands(run.cell, follower.stage, follower.pace.axis)]
+        copies = [
+            *self._transposed(
+                run.operands([x.stage for x in run.followers] if run.chunks else run.stages), self.tiles, self.lane
+            )
+        ]
         self._partial: list[tuple[Tensor, Member]] = []
         members = run.members(self.tiles, self.lane, self._with_lanes_of_its_own)
         leader = run.share_loops(members, self._parallelize)
@@ -87,7 +93,8 @@ class _Task:
             plan[tensor].compute_at(member.tensor, member.step)
         for member in members:
             self._vectorize_last(member.tensor, {member.tile, member.step}, self.lane in member.inner)
-        copies += self._cell(run.cell, self.lane, self.tiles)
+        copies += self._transposed(run.operands(run.cell.stepping if run.chunks else []), self.tiles, self.lane)
+        self._cell(run.cell, self.lane, self.tiles)
         for strip, own in strips:
             copies += [strip, *own]
         for tensor in copies:
@@ -120,7 +127,7 @@ class _Task:
         each *= math.prod(x.extent for x in run.columns if x is not lane and run.reducers_of(x))
         return gathers > 0 and self.plan.choose(name, "scalar", each < _GATHER * gathers, [True, False])
 
-    def _tiles(self, name: Tensor, earlier: Sequence[Cell]) -> dict[Column, int]:
+    def _tiles(self, name: Tensor, earlier: Sequence[Earlier]) -> dict[Column, int]:
         run, lanes, lane = self.run, self.lanes, self.lane
         size = sum(run.cell.size_of(x, run.columns) or lanes for x in run.cell.updates)
         room = _STATE_BYTES * 8 * lanes // self.machine.vector_bits // size  # elements
@@ -132,8 +139,7 @@ class _Task:
         depth = math.prod(tiles.values()) // lane.extent
         most = room // depth
         if earlier:  # whose strips should stay in the second cache
-            states = sum(size_of(x) for cell in earlier for x in cell.scan.outputs)
-            strip = states * depth // math.prod(x.extent for x in run.columns) * self.machine.vector_bits // 8 // lanes
+            strip = sum(x.nbytes for x in earlier) * depth // math.prod(x.extent for x in run.columns)
             most = min(most, max(self.machine.cache_bytes // max(strip, 1), 2 * lanes))
         if lane is run.chunks or any(abs(x) > 1 for x in self._strides(lane)):
             most = lanes  # each lane has its own lines of the cache
@@ -143,19 +149,14 @@ class _Task:
         width = ceil_div(ceil_div(lane.extent, parts), lanes) * lanes
         others = (lanes << n for n in range(9) if lanes << n < 2 * lane.extent)
         tiles[lane] = self.plan.choose(name, "columns", width, others)
-        # Short rows join their neighbours, for the prefetcher's sake and so that their steps overlap.
-        for column in reversed(run.columns[: run.columns.index(lane)]) if tiles[lane] >= lane.extent else ():
-            spare = min(most // tiles[lane], count_tiles(tiles) // self.threads, column.extent)
-            if tiles[column] == 1 and column is not run.chunks and column.size is not None and spare > 1:
-                tasks = count_tiles(tiles) // column.extent
-                fits = (
-                    n
-                    for n in range(spare, 1, -1)
-                    if not column.extent % n and not tasks * column.extent // n % self.threads
-                )
-                tiles[column] = next(fits, 1)
-                break
+        before = [x for x in run.columns[: run.columns.index(lane)] if tiles[x] == 1 and x is not run.chunks]
+        if before and before[-1].size is not None and tiles[lane] >= lane.extent:
+            tiles[before[-1]] = self._joined_rows(before[-1].size, count_tiles(tiles), most // tiles[lane])
         return tiles
+
+    def _joined_rows(self, rows: int, tasks: int, most: int) -> int:
+        """Choose how many short rows a tile has, for the prefetcher's sake and so that their steps overlap."""
+        return next((n for n in range(min(most, rows), 1, -1) if not rows % n and not tasks // n % self.threads), 1)
 
     def _strides(self, lane: Column) -> Iterator[int]:
         """Yield the stride along the lanes of each operand that changes from step to step."""
@@ -198,40 +199,30 @@ class _Task:
             elif self.lane is not None and is_lane:
                 self.plan[tensor].unroll(spatial[-1])
 
-    def _cell(self, cell: Cell, lane: Column | None, tiles: dict[Column, int]) -> list[Tensor]:
-        """Schedule the stages of a cell, and return the copies of their operands."""
-        copies: list[Tensor] = []
+    def _cell(self, cell: Cell, lane: Column | None, tiles: dict[Column, int]) -> None:
         for stage in (x for x in cell.stages if not is_fallback(x.op)):
-            time, own = cell.times[stage.origin], lane.axes.get(stage.origin) if lane else None
-            copies += self._operands(cell, stage, time, own) if stage in cell.stepping else []
+            own = lane.axes.get(stage.origin) if lane else None
             if own is not None and own is not stage.op.axis[-1]:
                 self.plan[stage.tensor].reorder(*sorted(stage.op.axis, key=lambda x: x is own))
-            single = (x.axes[stage.origin] for x, size in tiles.items() if size == 1 and stage.origin in x.axes)
-            self._vectorize_last(
-                stage.tensor, {time, *single}, own is not None and lane is not None and tiles[lane] > 1
-            )
-        return copies
+            single = [x.axes[stage.origin] for x, size in tiles.items() if size == 1 and stage.origin in x.axes]
+            has_lanes = own is not None and own not in set(single)
+            self._vectorize_last(stage.tensor, {cell.times[stage.origin], *single}, has_lanes)
 
-    def _operands(self, cell: Cell, stage: Stored, time: IterVar, lane: IterVar | None = None) -> Iterator[Tensor]:
-        """Copy what a stage reads in every step alike, if its lanes are no neighbours there."""
-        lane = lane or (self.lane.axes.get(stage.origin) if self.lane else None)
-        for tensor in dict.fromkeys(x.tensor for x in cell.operands(stage)) if lane is not None else ():
-            first, *others = (x for x in stage.accesses if x.tensor is tensor)
-            assert lane is not None
-            place = first.dimension_of(lane)
-            is_plain = all(x.only_atom in {y.var for y in stage.op.root_axes} for x in first.indices)
-            if others or place is None or not is_plain or first.depends_on(time) or first.stride(lane) == 1:
-                continue
-            copy = self.plan.cache_read(tensor, "local", [stage.tensor], indirect=True)
-            axes = self.plan[copy].op.axis
-            yield rearranged(self.plan, copy, sorted(axes, key=lambda x: x is axes[place]), "local")
+    def _transposed(self, operands: Iterable[Operand], tiles: Tiles, lane: Column | None) -> Iterator[Tensor]:
+        """Copy the operands that are the same in every step, if their lanes are no neighbours."""
+        plan = self.plan
+        for stage, access, readers in operands if lane and not self.is_scalar else ():
+            axis = lane.axes.get(stage.origin) if lane else None
+            place = None if axis is None or access.stride(axis) == 1 else access.dimension_of(axis)
+            own = {x.axes[stage.origin].var for x in tiles if stage.origin in x.axes}
+            if place is not None and all(x.only_atom in own for x in access.indices):
+                copy = plan.cache_read(access.tensor, "local", readers, indirect=True)
+                axes = plan[copy].op.axis
+                yield rearranged(plan, copy, [*axes[:place], *axes[place + 1 :], axes[place]], "local")
 
-    def _strips(self, cell: Cell) -> tuple[Tensor, list[Tensor]]:
+    def _strips(self, earlier: Earlier) -> tuple[Tensor, list[Tensor]]:
         """Carry an earlier scan along the stages of its strips. Return their leader, and the copies of operands."""
-        plan, run, first = self.plan, self.run, cell.scan.update[0].op
-        places = [first.axis.index(x.axes[first]) for x in run.columns_of(cell) or ()]
-        scan = run.own_run_of(cell)
-        own = run.readers_of(scan)
+        plan, run, places, (scan, own) = self.plan, self.run, earlier.places, earlier.take()
         strips = copy_rows(plan, scan, own, "local")
         found = find_cell(plan, scan, unplaced_stages(plan))
         assert found is not None
@@ -255,4 +246,6 @@ class _Task:
         for member in members[:-1]:
             plan[member.tensor].compute_with(leader.tensor, leader.step)
         plan[cell.tensor].carry_along(leader.tensor, leader.step)
-        return leader.tensor, self._cell(cell, lane, tiles)
+        self._cell(cell, lane, tiles)
+        operands = [Operand(x, access, [x.tensor]) for x in cell.stepping for access in cell.single_operands(x)]
+        return leader.tensor, [*self._transposed(operands, tiles, lane)]

@@ -15,15 +15,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 
-from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, ceil_div, unplaced_stages
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.scans.cells import Cell, Column, size_of
+from tex.autoschedule.scans.earlier import Earlier, find_earlier
 from tex.autoschedule.scans.readers import copy_rows
 from tex.autoschedule.scans.runs import (
+    STEP,
     Member,
+    Operand,
     Run,
     can_run_in_chunks,
     common_columns,
@@ -32,13 +33,10 @@ from tex.autoschedule.scans.runs import (
     update_of,
 )
 from tex.base.chips import WARP, Chip
-from tex.dtype import INT32
 from tex.te.fallbacks import is_fallback
 from tex.te.recurrence import ScanOp
-from tex.te.tensor import Operation, Tensor
+from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import Expr, Var
-from tex.tir.indices import with_values
 
 _REGISTERS = 64  # for one thread's states
 _SHARED = 4096  # elements for one block's stages
@@ -112,12 +110,13 @@ class _InThreads:
         held = size * math.prod(n for x, n in self.tiles.items() if x not in self.threads)
         pick = max(min(_AHEAD, 2 * _REGISTERS // (held * len(run.followers))), 1)
         self.ahead = plan.choose(cell.tensor, "ahead", pick, [1, 2, 4, _AHEAD])
-        earlier = [x for x, _ in run.earlier_scans(_fits_a_thread) if self._takes_checkpoints(x)]
-        self._recomputed = {x.scan for x in earlier}
+        earlier = [x for x in find_earlier(run, _fits_a_thread) if self._takes_checkpoints(x)]
+        operands = run.operands([x.stage for x in run.followers] if chunk else run.stages)
+        operands = [x for x in operands if all(x.access.tensor is not y.cell.tensor for y in earlier)]
         strips = [self._strip(x) for x in earlier]
-        caches = [x for own in run.followers for x in self._operands(own.stage, own.pace.axis)]
+        caches = [] if run.chunks in self.threads else [*self._caches(operands)]
         members = run.members(self.tiles, next(iter(self.threads), None))
-        caches += (x for own in run.cell.stepping for x in self._operands(own, run.cell.times[own.origin]))
+        caches += self._caches(run.operands(run.cell.stepping if chunk else []))
         for member in members:
             chunks = member.step
             if strips:
@@ -144,32 +143,25 @@ class _InThreads:
             return 0
         return self.plan.choose(cell.tensor, "chunk", size, [size // 4, size // 2, size * 2])
 
-    def _takes_checkpoints(self, other: Cell) -> bool:
+    def _takes_checkpoints(self, earlier: Earlier) -> bool:
         """Tell whether to compute an earlier scan again in chunks, as each step reads just its row from the end."""
-        run, step = self.run, Var("step", INT32)
-        times: dict[Operation, Expr] = {x.origin: step for x in run.cell.updates}
-        times |= {x.stage.origin: x.pace.axis.dom.min + x.pace.offset + step * x.pace.sign for x in run.followers}
+        run, other = self.run, earlier.cell
         if update_of(other) is None or other.length < 2 * _BETWEEN:
             return False
-        for stage in (*run.cell.stages, *(x.stage for x in run.followers)):
-            for row in (x.indices[0].expr() for x in stage.accesses if x.tensor.op is other.scan):
-                moved = with_values(row, {run.time_of(stage).var: times.get(stage.origin, row)})
-                if stage.origin not in times or normalize(moved + step - other.scan.shape[0], Facts()).value != -1:
-                    return False
-        (update,), states = other.updates, size_of(other.tensor)
-        if other.size_of(update, run.columns_of(other) or ()) != 1:
+        reads = ((x, y) for x in (*run.cell.stages, *run.stages) for y in x.accesses if y.tensor is other.tensor)
+        rows = (Poly.of(run.in_steps(x, y.indices[0]) + STEP - other.scan.shape[0]) for x, y in reads)
+        rest = (x for n, x in enumerate(other.scan.shape) if n and n not in earlier.places)
+        if any(x.value != -1 for x in rows) or any(Poly.of(x).value != 1 for x in rest):
             return False
-        is_large = states * other.tensor.dtype.itemsize > _LARGEST_STORED
-        expands = all(4 * size_of(x.tensor) <= states for x in other.operands(update))
-        return self.plan.choose(other.tensor, "checkpoints", is_large and expands, [True, False])
+        expands = all(4 * size_of(x.tensor) <= size_of(other.tensor) for x in other.operands(other.updates[0]))
+        return self.plan.choose(
+            other.tensor, "checkpoints", expands and earlier.nbytes > _LARGEST_STORED, [True, False]
+        )
 
-    def _strip(self, other: Cell) -> Tensor:
+    def _strip(self, earlier: Earlier) -> Tensor:
         """Add the stage that holds one chunk of an earlier scan's rows, and carry the scan of that chunk along it."""
-        plan, run, (update,) = self.plan, self.run, other.updates
-        places = [update.op.axis.index(x.axes[update.origin]) + 1 for x in run.columns_of(other) or ()]
-        held = [n for n, x in zip(places, run.columns, strict=True) if x not in self.threads and self.tiles[x] > 1]
-        scan = run.own_run_of(other)
-        readers = run.readers_of(scan)
+        plan, columns, (scan, readers) = self.plan, zip(earlier.places, self.run.columns, strict=True), earlier.take()
+        held = [n + 1 for n, x in columns if x not in self.threads and self.tiles[x] > 1]
         rows = plan.checkpoint(scan.output(0), _BETWEEN)[-1]
         assert isinstance(rows.op, ScanOp)
         (strip,) = copy_rows(plan, rows.op, readers, "local")
@@ -221,26 +213,18 @@ class _InThreads:
             for axis in (x for x in (*axes, *self.plan[tensor].op.reduce_axis) if extents[x] > 1):
                 self.plan[tensor].unroll(axis)
 
-    def _operands(self, stage: Stored, time: IterVar) -> Iterator[tuple[Tensor, bool]]:
-        """Add caches for what a stage reads, and yield each with whether it moves on with the steps."""
-        plan, extents = self.plan, self._extents(stage, time, self.ahead)
-        is_chunked = self.run.chunks is not None and stage.origin not in self.run.chunks.axes
-        lanes = {x.axes[stage.origin].var for x in self.threads if stage.origin in x.axes}
-        for tensor in () if is_fallback(stage.op) else dict.fromkeys(x.tensor for x in self.run.cell.operands(stage)):
-            first, *others = (x for x in stage.accesses if x.tensor is tensor)
-            spans = [_span(x, extents) for x in first.indices]
-            if (
-                others
-                or None in spans
-                or tensor.op in self._recomputed
-                or (is_chunked and self.run.chunks in self.threads)
-            ):
-                continue
-            size, moves = math.prod(x or 1 for x in spans), first.depends_on(time)
-            is_common = moves and not first.offset.mentions(lanes) and size > self.ahead and len(self.threads) == 1
+    def _caches(self, operands: Sequence[Operand]) -> Iterator[tuple[Tensor, bool]]:
+        """Add a cache for each operand of which little is needed at a time. Yield it with whether the steps move it."""
+        plan = self.plan
+        for stage, access, readers in operands:
+            time = self.run.time_of(stage)
+            spans = [_span(x, self._extents(stage, time, self.ahead)) for x in access.indices]
+            size, moves = math.prod(x or math.inf for x in spans), access.depends_on(time)
+            is_own = any(access.depends_on(x.axes[stage.origin]) for x in self.threads if stage.origin in x.axes)
+            is_common = moves and not is_own and size > self.ahead and len(self.threads) == 1
             if size > (16 * _REGISTERS if is_common else 2 * self.ahead if moves else _REGISTERS // 2):
                 continue
-            cache = plan.cache_read(tensor, "shared" if is_common else "local", [stage.tensor], indirect=True)
+            cache = plan.cache_read(access.tensor, "shared" if is_common else "local", readers, indirect=True)
             axes = plan[cache].op.axis
             if is_common:
                 plan[cache].bind(plan[cache].split(plan[cache].fused(axes), max(self.threads.values()))[1], _TAGS[0])

@@ -8,20 +8,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import Stored, ceil_div, described, live_stages, unplaced_stages
+from tex.arith.simplify import normalize
+from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, described, live_stages, unplaced_stages
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.autoschedule.scans.cells import Cell, Column, find_cell, inline_large_stages
-from tex.autoschedule.scans.readers import Follower, as_follower, copy_rows, find_followers, needs_any, readers_of
+from tex.autoschedule.scans.readers import Follower, as_follower, copy_rows, find_followers, readers_of
+from tex.dtype import INT32
 from tex.schedule.analysis.scans import find_runs
 from tex.schedule.scans.chunks import why_not_in_chunks
 from tex.schedule.scans.rewrites import has_one_shape
 from tex.schedule.scans.updates import Update, as_update
-from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import Operation, Tensor
 from tex.tir.axis import AxisKind, IterVar
+from tex.tir.expr import Expr, Var
+from tex.tir.indices import with_values
+
+STEP = Var("step", INT32)
 
 Tiles = Mapping[Column, int]  # how much of each column one tile has
 
@@ -36,6 +43,14 @@ class Member:
     inner: dict[Column, IterVar] = field(default_factory=dict)
     tile: IterVar = field(init=False)  # all of `outer`, fused
     step: IterVar = field(init=False)
+
+
+class Operand(NamedTuple):
+    """A read that several `readers` make alike, as one of them makes it."""
+
+    stage: Stored
+    access: TensorAccess
+    readers: list[Tensor]
 
 
 def scans_to_carry(plan: Plan, suits: Callable[[Cell], bool]) -> Iterator[Cell]:
@@ -147,60 +162,22 @@ class Run:
             room //= tiles[column]
         return {x: tiles[x] for x in self.columns}
 
-    def columns_of(self, other: Cell, guests: Sequence[Stored] = ()) -> list[Column] | None:
-        """Find the column of an earlier scan that goes with each of these, if its states and `guests` have them all."""
-        first = self.followers[0].stage.origin
-        joint = self.cell.columns([*(x.stage for x in self.followers), *guests], [other])
-        found = [next((y for y in joint if y.axes.get(first) is x.axes[first]), None) for x in self.columns]
-        complete = [x for x in found if x is not None and all(y.origin in x.axes for y in (*other.updates, *guests))]
-        return complete if len(complete) == len(found) else None
+    def in_steps(self, stage: Stored, index: Poly) -> Expr:
+        """Write an index in the run's own terms, `STEP` and a variable for each column, where the stage has those."""
+        values: dict[Var, Expr] = {x.axes[stage.origin].var: x.var for x in self.columns if stage.origin in x.axes}
+        for _, _, pace in (x for x in self.followers if x.stage is stage):
+            values[pace.axis.var] = pace.axis.dom.min + pace.offset + STEP * pace.sign
+        values |= {stage.op.axis[0].var: STEP} if stage in self.cell.updates else {}
+        return normalize(with_values(index.expr(), values), Facts()).expr()
 
-    def earlier_scans(self, suits: Callable[[Cell], bool]) -> Iterator[tuple[Cell, list[Follower]]]:
-        """Yield the scans that this run reads by its own columns, and that no other reader needs stored.
-
-        Each comes with those other readers.
-        """
-        plan, stages = self.plan, unplaced_stages(self.plan)
-        for scan in dict.fromkeys(x.tensor.op for stage in self._all_stages for x in self.cell.operands(stage)):
-            if not isinstance(scan, ScanOp) or scan in plan.schedule.outputs or not self.columns or self.chunks:
-                continue
-            cell = find_cell(plan, scan, stages)
-            if cell is not None and suits(cell) and self.columns_of(cell) is not None:
-                others = [x for x in readers_of(plan, scan.outputs) if x not in self.readers_of(scan)]
-                if len(followers := find_followers(plan, cell, stages, others)) == len(others):
-                    yield cell, followers
-
-    @property
-    def _all_stages(self) -> list[Stored]:
-        return [*self.cell.stages, *(x.stage for x in self.followers)]
-
-    def readers_of(self, scan: ScanOp) -> list[Stage]:
-        """List those of its stages that read an earlier scan."""
-        inside = {x.origin for x in self._all_stages}
-        return [x for x in readers_of(self.plan, scan.outputs) if x.origin_op in inside]
-
-    def adopt(self, other: Cell, guests: Sequence[Follower]) -> None:
-        """Take in the other readers of an earlier scan, if all can come, so that it runs just once."""
-        s, stages = self.plan.schedule, [x.stage for x in guests]
-        own, new = ([s[x.origin] for x in group] for group in (self._all_stages, stages))
-        scans = {self.cell.scan, other.scan}
-        is_alike = (Poly.of(other.scan.shape[0]) - Poly.of(self.cell.scan.shape[0])).value == 0
-        if not is_alike or any(x.is_rewritten for x in guests) or (columns := self.columns_of(other, stages)) is None:
-            return
-        if any(needs_any(self.plan, x, new, ()) for x in own) or any(needs_any(self.plan, x, own, scans) for x in new):
-            return
-        for column, joint in zip(self.columns, columns, strict=True):
-            column.axes |= {x.origin: joint.axes[x.origin] for x in stages}
-        self.followers[:0] = guests
-
-    def own_run_of(self, other: Cell) -> ScanOp:
-        """Return an earlier scan if only this run reads it, and otherwise a second one like it."""
-        own = self.readers_of(other.scan)
-        if len(own) == len(readers_of(self.plan, other.scan.outputs)):
-            return other.scan
-        again = self.plan.recompute(other.tensor, [x.origin_op.output(0) for x in own]).op
-        assert isinstance(again, ScanOp)
-        return again
+    def operands(self, stages: Sequence[Stored]) -> list[Operand]:
+        """List the tensors that some of its stages each read in one place, together where that is the same place."""
+        found: dict[object, Operand] = {}
+        for stage in stages:
+            for access in self.cell.single_operands(stage):
+                place = access.tensor, *(self.in_steps(stage, x) for x in access.indices)
+                found.setdefault(place, Operand(stage, access, [])).readers.append(stage.tensor)
+        return list(found.values())
 
     def cut_into_chunks(self, size: int) -> None:
         self.chunks, self.chunk_size = Column({}, ceil_div(self.cell.length + 1, size)), size
