@@ -23,12 +23,12 @@ PUBLIC void tex_hold_scratch(int change) { holds += change; }
 static _Atomic int64_t scratch, peak_scratch; /* the bytes that all threads have asked for and not released */
 
 static void count_scratch(int64_t change) {
-  int64_t now = scratch += change, peak = peak_scratch;
+  int64_t now = atomic_fetch_add(&scratch, change) + change, peak = atomic_load(&peak_scratch);
   while (now > peak && !atomic_compare_exchange_weak(&peak_scratch, &peak, now)) continue;
 }
 
 /* The most that temporaries have taken at once, on the CPU and on real CUDA devices, since the last call of this. */
-PUBLIC int64_t tex_peak_scratch(void) { return atomic_exchange(&peak_scratch, scratch); }
+PUBLIC int64_t tex_peak_scratch(void) { return atomic_exchange(&peak_scratch, atomic_load(&scratch)); }
 
 static void free_blocks(void *list) {
   for (block *next, *b = list; b; b = next) {
