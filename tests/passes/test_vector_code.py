@@ -391,3 +391,14 @@ def test_gcc_is_spared_the_induction_variables_of_a_deep_nest(depth):
         s[stage].compute_at(s[reader], reader.op.axis[0])
     func = check(s, [chain[0], chain[-1]], [x], np.full(2, 2.0**depth))
     assert ("no-ivopts" in func.get_source()) == (depth > 20)
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("float32", 16), ("int32", 8), ("float64", 8), ("int64", 16)])
+def test_a_gather_under_a_condition_reads_only_its_lanes(dtype, lanes):
+    A, Places = te.placeholder((9,), dtype), te.placeholder((37,), "int64")
+    B = te.compute((37,), lambda i: te.if_then_else(te.all(Places[i] >= 0, Places[i] < 9), A[Places[i]], -1))
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], lanes)[1])
+    a, places = np.arange(9, dtype=dtype) * 3, np.random.default_rng(0).choice([*range(9), -(2**40), 2**40, 9], 37)
+    tex.build(s, [A, Places, B])(a, places, b := np.empty(37, dtype))
+    np.testing.assert_array_equal(b, np.where((places >= 0) & (places < 9), places * 3, -1))

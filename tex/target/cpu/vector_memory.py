@@ -86,6 +86,24 @@ def _masked_narrow(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str 
     return f"return ({vectors.type(dtype)})__builtin_ia32_load{name}((const void *)p, ({whole}){{0}}, {mask});"
 
 
+def gathered(vectors: VectorHelpers, dtype: DType, index: DType) -> str | None:
+    """Write a load from the places `at` under a mask, if the machine has an instruction that saves a branch a lane."""
+    if vectors.instructions.name != "avx512" or dtype.lanes not in (8, 16) or index.bits != 64:
+        return None
+    if dtype.kind == "bool" or dtype.bits < 32:
+        return None
+    floats, places = (vectors.type(x.with_lanes(8)) for x in (as_dtype(f"float{dtype.bits}"), index))
+    name = "__builtin_ia32_gatherdiv" + ("16sf" if dtype.bits == 32 else "8df")
+    lines, lanes = [f"const unsigned mask = __builtin_ia32_cvtd2mask{INT32.bits * dtype.lanes}(m);"], list[str]()
+    for start in range(0, dtype.lanes, 8):
+        own = f"({places}){{{', '.join(f'at[{start + n}]' for n in range(8))}}}"
+        part = call(name, f"({floats}){{0}}", "p", own, f"mask >> {start}", dtype.bits // 8)
+        lines.append(f"const {floats} v{start} = {part};")
+        lanes += (f"v{start}[{n}]" for n in range(8))
+    whole = vectors.type(as_dtype(f"float{dtype.bits}").with_lanes(dtype.lanes))
+    return "\n".join([*lines, f"return ({vectors.type(dtype)})({whole}){{{', '.join(lanes)}}};"])
+
+
 def words(vectors: VectorHelpers, dtype: DType, step: str, is_masked: bool, is_store: bool) -> str:
     """Write an access to words that are `step` bytes apart, and may lie anywhere."""
     if step == "4" and not is_masked:

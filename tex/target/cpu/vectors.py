@@ -14,7 +14,7 @@ from tex.target.c.printer import UNARY, Printer, call, combine, helper_for, oper
 from tex.target.cpu.vector_casts import cast_vector, converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
 from tex.target.cpu.vector_math.recipes import recipe
-from tex.target.cpu.vector_memory import fields, in_pieces, masked, shuffled, unmasked, words
+from tex.target.cpu.vector_memory import fields, gathered, in_pieces, masked, shuffled, unmasked, words
 from tex.target.instruction_sets import InstructionSet
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
@@ -168,6 +168,7 @@ class VectorPrinter(Printer):
             case _:
                 operation, place = "scatter" if is_store else "gather", "p[at[l]]"
                 args = {pointer: name, f"{self.type(index.dtype)} at": self.text(index)}
+                body = None if is_store or mask is None else gathered(self.vectors, dtype, index.dtype)
         if value is not None:
             args[f"{vector} v"] = self.text(value)
         count = active_lanes(mask, dtype.lanes)
