@@ -117,6 +117,17 @@ def test_corrections_come_from_the_formula(split, first, term):
     check_as_declared(s, [X, T], [Y], x, np.float32([2, 1, -0.5, 0.25]))
 
 
+@both_forms
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0)])
+def test_the_last_that_is_listed_leads(split, order):
+    inputs, S, outputs = attention(5, 21)
+    s = te.create_schedule(outputs)
+    *_, last = s.chain([outputs[n] for n in order], 8, split)
+    assert not s[last].position
+    s[S].compute_at(s[last], s[last].leaf_iter_vars[0])
+    check_as_declared(s, inputs, outputs, numbers(5, 21), numbers(21, 3))
+
+
 def test_a_scaled_norm_still_does_not_overflow():
     X = te.placeholder((2, 9), name="X")
     R = over(9, te.max, (2,), lambda i, j: te.abs(X[i, j]), "R")

@@ -387,7 +387,7 @@ class Schedule:
             self._compute_op(stage, "chain")
         chain = Chain(stages, self._stages, factor, bool(split))
         added = {op: Stage(op) for op in (*chain.in_tiles, *chain.members.values(), *chain.others)}
-        leader = added[chain.members[stages[-1]]]
+        leader = added[chain.members[self[as_list(tensors)[-1]]]]
         for stage in added.values():
             self._insert(len(self._stages), stage, stages[-1].group)
         for stage, op in chain.members.items():
