@@ -176,12 +176,10 @@ def sparse(*block):
 
 
 def deformed(image, steps, w):
-    y, x, i, j = torch.meshgrid(*map(torch.arange, (3, 4, 2, 2)), indexing="ij")
-    down, across = (steps + 1).reshape(3, 4, 2, 2, 2).unbind(-1)
-    grid = torch.stack([(x + j + across) / 2 - 1, (y + i + down) / 1.5 - 1], -1).reshape(1, 12, 4, 2)
-    return torch.einsum("ncpt,tcf->npf", F.grid_sample(first(image), grid, align_corners=True), w.flatten(0, 1)).view(
-        1, 3, 4, 3
-    )
+    j, y, x = torch.meshgrid(*map(torch.arange, (2, 3, 4)), indexing="ij")
+    down, across = (steps + 1).reshape(2, 2, 3, 4).unbind(1)
+    grid = torch.stack([(x + j + across) / 2 - 1, y + down - 1], -1).reshape(1, 2, 12, 2)
+    return (w.flatten(1) @ F.grid_sample(image, grid, align_corners=True).flatten(1, 2)).view(1, 3, 3, 4)
 
 
 CASES = {
@@ -485,11 +483,9 @@ CASES = {
         ),
     ),
     "sparse_dense": each(sparse(), sparse(2, 3)),
-    "deformable": (
-        [(1, 4, 5, 2), (1, 3, 4, 8), (2, 2, 2, 3)],
-        lambda x, steps, w: nn.deformable_conv2d_nhwc(
-            x, steps + 1, w, 1, 0, 1, 1, 1, None
-        ),  # by deformable_conv2d_nchw
+    "deformable, which deformable_conv2d_nhwc only transposes": (
+        [(1, 2, 3, 5), (1, 4, 3, 4), (3, 2, 1, 2)],
+        lambda x, steps, w: nn.deformable_conv2d_nchw(x, steps + 1, w, 1, 0, 1, 1, 1, None),
         deformed,
     ),
     "roi_pool_nchw": ([IMAGE, ROIS], lambda x, rois: vision.roi_pool_nchw(x, rois, 2, 1), roi_pool),
