@@ -129,6 +129,15 @@ def test_a_deep_product_gives_each_tile_a_block_on_cuda():
     check(func, drawn(inputs))
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float32", marks=pytest.mark.thorough)])
+def test_wide_results_take_slabs_on_cuda(dtype):
+    inputs = te.placeholder((390, 300), dtype), te.placeholder((400, 300), dtype), te.placeholder((390,), "int32")
+    func = trained(inputs, linear_cross_entropy(*inputs), on(90), sweep=True, slab=128)
+    assert func.script().count("s.in_slabs(") >= 2
+    x, w, *others = drawn(func.inputs)
+    check(func, [x / 8, w, *others])
+
+
 def test_the_knob_gives_the_stored_form():
     inputs = heads("bfloat16", 256, 256)
     scripts = [jitted(inputs, [variants.causal(*inputs)], on(90), sweep=x).script() for x in (True, False)]
@@ -147,6 +156,11 @@ def scratch_bytes(inputs, output, target):
 def test_training_attention_stores_no_scores(dtype, target):
     inputs = heads(dtype, 16384, 16384, counts=(1, 8, 8))
     assert 0 < scratch_bytes(inputs, topi.nn.attention(*inputs, causal=True), target) < 100e6
+
+
+def test_training_a_cross_entropy_stores_no_logits():
+    inputs = [te.placeholder((x, 768), "bfloat16") for x in (8192, 32768)] + [te.placeholder((8192,), "int32")]
+    assert 0 < scratch_bytes(inputs, linear_cross_entropy(*inputs), "cuda -arch=sm_90") < 8192 * 32768 * 4 / 10
 
 
 @pytest.mark.thorough

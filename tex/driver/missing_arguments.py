@@ -18,6 +18,7 @@ def find_missing_arguments(
     program: Placement, given: Iterable[Tensor], missing: Collection[Tensor], known: set[Var]
 ) -> Iterator[ArgumentError]:
     """Make an error for each use of a `missing` input, or of a variable that is not `known` from a call."""
+    known = known | {x.stage.host_loop.number for x in program.stages if x.stage.host_loop}
     for stage in program.stages:
         parts = stage.expressions
         yield from _missing_inputs(stage.name, (read_tensor(x) for part in parts for x in reads_in(part)), missing)

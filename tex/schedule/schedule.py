@@ -11,6 +11,7 @@ from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ScheduleError, no_attribute, user_line
 from tex.schedule.analysis.scans import cell_of
 from tex.schedule.chains.operations import Chain
+from tex.schedule.chains.slabs import Slabs
 from tex.schedule.groups import StageGroup, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.joins import differences, join
@@ -25,7 +26,8 @@ from tex.schedule.scans.checkpoints import from_checkpoints
 from tex.schedule.scans.chunks import Replacement, in_chunks, why_not_in_chunks
 from tex.schedule.scans.paces import Pace, find_pace
 from tex.schedule.scans.updates import Update, as_update
-from tex.schedule.stage import Stage
+from tex.schedule.stage import HostLoop, Stage
+from tex.schedule.tensor_cores import whole_numbers
 from tex.schedule.weighted_sums import factored
 from tex.schedule.wide_sums import with_wide_sums
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
@@ -452,6 +454,33 @@ class Schedule:
         stage.attachment, stage.is_inlined = None, stage.origin_op not in self.outputs
         self._stages = [x for x in self._stages if x not in cell]
         return new.scans
+
+    def in_slabs(self, tensor: Tensor, axis: IterVar, factor: int, through: Sequence[Tensor]) -> list[Tensor]:
+        """Compute a tensor some rows at a time, in a loop on the host, and return the tensors of the new stages.
+
+        Each holds one slab of a stage, and may be a kernel of its own. The last is that of `tensor`, whose stage then
+        copies it. That stage's first loop counts the slabs, and must stay as it is.
+
+        Args:
+            tensor: what to compute.
+            axis: the one of its `op.axis` that counts the rows.
+            factor: how many rows a slab has.
+            through: stages before it of which each row needs just the same row, and which are then not stored whole.
+        """
+        stage, (size,) = self[tensor], whole_numbers([factor], 1, "the factor of in_slabs")
+        op = self._compute_op(stage, "in_slabs")
+        if not any(x is axis for x in op.axis) or stage.relations or stage.is_inlined:
+            why = f"that takes one of s[{stage.name}].op.axis, before the stage is split, fused or inlined"
+            raise ScheduleError(f"cannot compute {stage.name} in slabs", why=why, kind="bad-schedule")
+        sources = [self[x] for x in as_list(through)]
+        for source in sources:
+            self._compute_op(source, "in_slabs")
+        slabs = Slabs(stage, axis, size, sources, self._stages)
+        made = self._replace(stage, slabs.made, slabs.rest, "in_slabs")
+        number, _ = stage.split(axis, size)
+        stage.reorder(number, *(x for x in stage.leaf_iter_vars if x is not number))
+        stage.host_loop = HostLoop(number, slabs.number, user_line())
+        return made
 
     def reindex(self, tensor: Tensor, reader: Tensor) -> Tensor:
         """Add a stage that gathers what a reader reads, indexed by the reader's axes as in im2col, and return it.

@@ -26,7 +26,7 @@ from tex.te.tensor_intrin import TensorIntrin
 from tex.tir.api.intrinsics import as_condition
 from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.buffer import checked_scope
-from tex.tir.expr import ZERO, Expr, ExprLike, IntImm, StringImm, convert
+from tex.tir.expr import ZERO, Expr, ExprLike, IntImm, StringImm, Var, convert
 from tex.tir.gpu.layouts import Fragments
 from tex.tir.indices import as_extent, as_list
 from tex.tir.stmt import ForKind
@@ -36,6 +36,14 @@ class Skip(NamedTuple):
     """What `skip_masked` asks of a loop."""
 
     unless: Expr
+    span: Span
+
+
+class HostLoop(NamedTuple):
+    """The loop that `in_slabs` makes, whose variable is the `number` that other stages have in their rules."""
+
+    leaf: IterVar
+    number: Var
     span: Span
 
 
@@ -66,6 +74,7 @@ class Stage(Leaves):
         self.hints: dict[IterVar, tuple[Hint, ...]] = {}
         self.pipelines: dict[IterVar, int] = {}  # the slots of the shared stages that are attached to a loop
         self.tile_on_tensor_cores: Tile | None = None
+        self.host_loop: HostLoop | None = None
         self.tile_in_registers: RegisterTile | None = None
         self.masked: dict[IterVar, Skip] = {}  # the loops that skip what is masked
 

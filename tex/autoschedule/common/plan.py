@@ -92,6 +92,11 @@ class Plan:
     ) -> list[Tensor]:
         return self._add_stages("as_matrices", tensor, rows, columns, terms, transposed=transposed)
 
+    def in_slabs(self, tensor: Tensor, axis: IterVar, factor: int, through: list[Tensor]) -> list[Tensor]:
+        made = self._add_stages("in_slabs", tensor, axis, factor, through)
+        self._assign(self.schedule[tensor].leaf_iter_vars, f"s[{self._names[tensor]}].leaf_iter_vars")
+        return made
+
     def in_pieces(self, tensor: Tensor, left: Tensor, right: Tensor) -> list[Tensor]:
         return self._add_stages("in_pieces", tensor, left, right)
 

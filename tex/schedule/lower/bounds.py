@@ -100,6 +100,7 @@ class _Inference:
             if can_bind(stage, leaf, thread)
         }
         shared = [*head.loops.variables.values()][: stage.shared.depth] if head and stage.shared else []
+        shared = [stage.stage.host_loop.number] if stage.stage.host_loop else shared
         loops = Loops(stage.stage, region, stage.reductions, threads, self.facts.assuming(precondition), shared)
         own = dict(loops.thread_extents)
         if stage.lanes:

@@ -24,6 +24,7 @@ from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.boxes import copy_box
 from tex.schedule.lower.checked_accesses import Checks
 from tex.schedule.lower.fragments import InRegisters, Scope, correction_of
+from tex.schedule.lower.host_loops import in_host_loops
 from tex.schedule.lower.launches import within_threads
 from tex.schedule.lower.long_sums import carry, carry_nothing, choose_blocks, float32_sums, in_blocks, take_back
 from tex.schedule.lower.masks import without_masked
@@ -100,7 +101,8 @@ class Nest:
         self.attached |= {tensor for x in program.stages if x.carried for tensor in x.carried.scan.outputs}
         self._scratch: set[Buffer] = set()  # of hybrid kernels
         at_top = [x.stage for x in program.stages if x.parent is None] + program.composites
-        body = allocate(storage.temporaries(at_top), seq(map(self._root, in_order(program.roots, program))))
+        roots = in_host_loops(in_order(program.roots, program), program, self._root, self._first_extent)
+        body = allocate(storage.temporaries(at_top), seq(roots))
         self.body = with_imports(producers_first(stage.origin_op for stage in at_top), body)
 
     @property
@@ -108,6 +110,10 @@ class Nest:
         """The buffers that opaque operations write, which their threads share only at barriers of their own."""
         stages = (stage for stage in self.program.composites if not isinstance(stage.op, ScanOp))
         return self._scratch | {self.storage.buffers[tensor] for stage in stages for tensor in stage.origin_op.outputs}
+
+    def _first_extent(self, stage: Placed) -> Expr:
+        loops = self.bounds[stage].loops
+        return loops.extents[loops.leaves[0]]
 
     def _root(self, root: Placed | Stage) -> Stmt:
         if isinstance(root, Placed):
@@ -255,7 +261,7 @@ class _StageNest:
 
     def _loops(self, axes: Mapping[IterVar, Var], body: Stmt) -> Stmt:
         for axis, var in reversed(list(axes.items())):
-            if axis not in self.loops.threads:
+            if axis not in self.loops.threads and not (self.stage.stage.host_loop and axis is self.loops.leaves[0]):
                 body = loop(var, self.loops.extents[axis], body, self.stage.stage.marks.get(axis, ForKind.SERIAL))
         return body
 

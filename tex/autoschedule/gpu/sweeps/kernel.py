@@ -133,6 +133,8 @@ class Kernel:
             before |= {stage} if not before.isdisjoint(stage.readers) else set()
         ready = {x.tensor for x in before - {*self.job.space.large, *self.job.sinks}}
         for stage in (x for x in stages if x.origin in live and x not in before and _is_elementwise(x)):
+            if plan.schedule[stage.tensor].bindings:
+                continue
             reads = [x for part in stage.expressions for x in reads_in(part)]
             own = [x for x in reads if read_tensor(x) in self.roots]
             others = [read_tensor(x) for x in reads if read_tensor(x) not in self.roots]
@@ -219,12 +221,13 @@ class Kernel:
             plan[tensor].compute_at(leader, tiles)
         return (leader, tiles), columns
 
-    def innermost(self, tensor: Tensor, loops: Sequence[IterVar]) -> None:
-        """Move some loops inside all the others of a stage."""
-        leaves = self.plan.schedule[tensor].leaf_iter_vars
-        order = [*(x for x in leaves if x not in set(loops)), *loops]
-        if any(a is not b for a, b in zip(order, leaves, strict=True)):
-            self.plan[tensor].reorder(*order)
+
+def innermost(plan: Plan, tensor: Tensor, loops: Sequence[IterVar]) -> None:
+    """Move some loops inside all the others of a stage."""
+    leaves = plan.schedule[tensor].leaf_iter_vars
+    order = [*(x for x in leaves if x not in set(loops)), *loops]
+    if any(a is not b for a, b in zip(order, leaves, strict=True)):
+        plan[tensor].reorder(*order)
 
 
 def _is_elementwise(stage: Stored) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from tex.autoschedule.common.sweeps import length
 from tex.autoschedule.gpu.blocks import fetch_together
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, is_constant
-from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand
+from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand, innermost
 from tex.base.chips import WARP, Chip
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
@@ -103,12 +103,12 @@ def _inner_loops(kernel: Kernel, tensor: Tensor, columns: list[IterVar]) -> Iter
     stage, rows, features = kernel.plan[tensor], kernel.axes(tensor, [ROW]), kernel.axes(tensor, kernel.features)
     if tensor not in kernel.large or not features:
         order = [*columns, *features, *rows]
-        kernel.innermost(tensor, order)
+        innermost(kernel.plan, tensor, order)
     elif math.prod(length(x.dom.extent) for x in features) <= _FEW:
-        kernel.innermost(tensor, order := [*columns, *rows, *features])
+        innermost(kernel.plan, tensor, order := [*columns, *rows, *features])
     else:
         step, k = stage.split(features[-1], _UNROLLED_TERMS)
-        kernel.innermost(tensor, [*features[:-1], step, *(order := [*columns, k, *rows])])
+        innermost(kernel.plan, tensor, [*features[:-1], step, *(order := [*columns, k, *rows])])
     return iter(order)
 
 

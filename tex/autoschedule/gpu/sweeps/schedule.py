@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tex.autoschedule.common.graph import Stored, unplaced_stages
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.common.sweeps import Space, find_spaces, find_sweeps, length, take_large_stages
+from tex.autoschedule.common.sweeps import MODEST_BYTES, Space, bytes_of, find_spaces, find_sweeps, take_large_stages
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.chip import working_instructions
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, find_jobs
 from tex.autoschedule.gpu.sweeps.kernel import Kernel
 from tex.autoschedule.gpu.sweeps.plain_cores import depth_of, find_tilings, on_plain_cores
+from tex.autoschedule.gpu.sweeps.slabs import in_slabs
 from tex.autoschedule.gpu.sweeps.tensor_cores import Method, OnTensorCores, find_method
 from tex.base.chips import WARP, Chip
 from tex.dtype import HALVES
+from tex.te.tensor import Operation
+from tex.tir.expr import IntImm
 
 _LEAST_BYTES = 1 << 15  # of an intermediate that is worth a look
-_TOO_MUCH = 32 << 20  # bytes, from which one is never stored if that can be helped
+_SLABS_FROM = 8  # times its operands, from which an intermediate is rather computed again in slabs than stored
 _SHALLOW = 32  # terms and results of an element, for which its traffic would cost more than its arithmetic
 
 
 class _Way(NamedTuple):
-    """A job with its tilings, from the best down. It runs on plain cores if it has no method."""
+    """A job with its tilings, the best first. With no method it runs on plain cores, and with no tiling in slabs."""
 
     job: Job
     tilings: list[Tiling]
@@ -37,12 +39,12 @@ def schedule_sweeps(plan: Plan, chip: Chip, stages: list[Stored]) -> list[Stored
     while space := next((x for x in find_spaces(stages, _LEAST_BYTES) if seen.isdisjoint(_readers(x))), None):
         seen.update(_readers(space))
         jobs = find_jobs(space, find_sweeps(plan, space, stages)) or []
-        ways = [list(_ways(plan, chip, job, stages)) for job in jobs]
+        ways = [_ways(plan, chip, job, stages) for job in jobs]
         if not ways or not all(ways):
             continue
         kernels = [x for own in ways for x in own]
         if plan.choose([*space.sinks][-1].tensor, "sweep", _pays(space, chip, kernels), [True, False]):
-            _sweep(plan, chip, space, kernels, stages)
+            seen.update(_sweep(plan, chip, space, kernels, stages))
             stages = unplaced_stages(plan)
     return stages
 
@@ -51,8 +53,8 @@ def _readers(space: Space) -> list[object]:
     return [x.origin for x in (*space.sinks, *space.pickers)]
 
 
-def _ways(plan: Plan, chip: Chip, job: Job, stages: Sequence[Stored]) -> Iterator[_Way]:
-    """Find the best way to do a job, in one kernel or else in one for each sink. Yield none if there is none."""
+def _ways(plan: Plan, chip: Chip, job: Job, stages: Sequence[Stored]) -> list[_Way]:
+    """Find the best way to do a job, in one kernel or else in one for each sink. The list is empty if there is none."""
     has_halves = any(x.tensor.dtype in HALVES for stage in stages for x in stage.accesses)
     family = next(working_instructions(chip), None) if has_halves else None
 
@@ -65,15 +67,17 @@ def _ways(plan: Plan, chip: Chip, job: Job, stages: Sequence[Stored]) -> Iterato
         tilings = find_tilings(chip, job, may_spill=job.is_chain or len(job.sinks) == 1)
         return _Way(job, tilings) if tilings else None
 
+    def in_parts(job: Job) -> _Way | None:
+        return None if job.space.reduces(job.sinks[0], job.rows) or job.sinks[0].op.num_outputs > 1 else _Way(job, [])
+
     if way := on_tensor_cores(job):
-        yield way
-        return
-    apart = [job] if job.is_chain else [job._replace(sinks=[x]) for x in job.sinks]
-    quick = [on_tensor_cores(x) for x in apart]
+        return [way]
+    apart = [job._replace(sinks=[x], is_chain=False) for x in job.sinks]
+    quick = [None if job.is_chain else on_tensor_cores(x) for x in apart]
     if not any(quick) and (way := plainly(job)):
-        yield way
-    elif all(ways := [way or plainly(x) for way, x in zip(quick, apart, strict=True)]):
-        yield from filter(None, ways)
+        return [way]
+    ways = [on_tensor_cores(x) or plainly(x) or in_parts(x) for x in apart]
+    return [x for x in ways if x] if all(ways) else []
 
 
 def _pays(space: Space, chip: Chip, ways: Sequence[_Way]) -> bool:
@@ -83,11 +87,16 @@ def _pays(space: Space, chip: Chip, ways: Sequence[_Way]) -> bool:
         is_busy = not job.is_chain or job.blocks(tiling) >= chip.processors / 2
         return is_busy and depth_of(job) + sum(map(job.width, job.sinks)) <= _SHALLOW
 
-    is_huge = 4 * math.prod(map(length, space.extents.values())) >= _TOO_MUCH
-    return is_huge or all(x.method or is_quick(x.job, x.tilings[0]) for x in ways)
+    if not all(x.tilings for x in ways):
+        operands = {x.tensor for stage in space.large for x in stage.accesses} - {x.tensor for x in space.large}
+        is_open = not any(isinstance(space.extents[n], IntImm) for n in (space.rows, space.columns))
+        return is_open or space.nbytes > _SLABS_FROM * max(sum(map(bytes_of, operands)), MODEST_BYTES // 2)
+    return space.nbytes >= MODEST_BYTES or all(x.method or is_quick(x.job, x.tilings[0]) for x in ways)
 
 
-def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: Sequence[Stored]) -> None:
+def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: Sequence[Stored]) -> list[Operation]:
+    """Schedule all the readers of a space, and return the stages that hold slabs of it."""
+    slabs = [x for way in ways if not way.tilings for x in in_slabs(plan, chip, way.job)]
     inlined: dict[Stored, dict[Stored, None]] = {}
     for stage, readers in (pair for x in ways if x.method for pair in x.method.inlined.items()):
         inlined.setdefault(stage, {}).update(dict.fromkeys(readers))
@@ -96,7 +105,7 @@ def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: S
     for picker in space.pickers:
         plan.paragraph()
         _schedule_picker(plan, space, picker)
-    for job, tilings, method in ways:
+    for job, tilings, method in (x for x in ways if x.tilings):
         plan.paragraph()
         anchor, by_label = job.sinks[-1].tensor, {x.label: x for x in tilings}
         tiling = by_label[plan.choose(anchor, "tile", tilings[0].label, by_label)]
@@ -108,6 +117,7 @@ def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: S
             on_plain_cores(kernel)
         else:
             OnTensorCores(kernel, chip, method)
+    return slabs
 
 
 def _schedule_picker(plan: Plan, space: Space, picker: Stored) -> None:

@@ -25,7 +25,7 @@ from tex.autoschedule.gpu.matrices import Order
 from tex.autoschedule.gpu.operands import fetch_chunks
 from tex.autoschedule.gpu.self_test import works
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, is_constant
-from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand, Place, is_box
+from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand, Place, innermost, is_box
 from tex.autoschedule.gpu.tensor_cores import STEPS_OF_HALVES
 from tex.base.chips import WARP, Chip, Family
 from tex.dtype import BFLOAT16, FLOAT32, HALVES
@@ -172,6 +172,18 @@ def _tilings(
             yield tiling
 
 
+def fetch_operand(
+    plan: Plan, chip: Chip, family: Family, anchor: Tensor, copy: Tensor, sides: Sequence[int], threads: int
+) -> None:
+    """Fill a shared stage whose tile has the dimensions `sides`, by the copy engine or by the threads."""
+    stage, has_engine = plan[copy], family == "wgmma" and chip.has_copy_engine and sides[-1] == copy.ndim - 1
+    if has_engine and is_view(plan, copy) and plan.choose(anchor, "copy_engine", True, [False]) and works("tma", chip):
+        stage.bulk_copy()
+    else:
+        innermost(plan, copy, axes := [stage.op.axis[n] for n in sides])
+        fetch_chunks(stage, Feed(Way.DIRECT, True, Order()), threads, sides=axes)
+
+
 class OnTensorCores:
     """Schedule a kernel."""
 
@@ -195,7 +207,7 @@ class OnTensorCores:
         for tensor in (x for x in (*kernel.inside, *kernel.members) if x not in products.values()):
             self._hold(tensor, columns[tensor] if tensor in columns else kernel.axis(tensor, COLUMN))
         if tile is not block and not method.is_deep:
-            plan[tile[0]].pipeline(tile[1], plan.choose(self.anchor, "stages", 2, [2]))
+            plan[tile[0]].pipeline(tile[1], 2)
         for operand, copy in shared:
             self._fetch(operand, copy, steps.get(operand.readers[0]) or (block if operand.has(ROW) else tile))
         self._cache_vectors(block, tile, [copy for _, copy in shared])
@@ -233,14 +245,14 @@ class OnTensorCores:
         if _is_deep(k):
             step, k = stage.split(k, _PANEL)
             stage.pipeline(step, _DEEP_STAGES)
-        self.kernel.innermost(sums, [*([] if step is None else [step]), row, column, k])
+        innermost(self.plan, sums, [*([] if step is None else [step]), row, column, k])
         stage.mma(row, column, k, shape, self.warps, self.family)
         return None if step is None else (sums, step)
 
     def _hold(self, tensor: Tensor, column: IterVar | None) -> None:
         kernel, stage = self.kernel, self.plan[tensor]
         row, *features = kernel.axes(tensor, [ROW, *kernel.features])
-        kernel.innermost(tensor, [row, *features, *([] if column is None else [column])])
+        innermost(self.plan, tensor, [row, *features, *([] if column is None else [column])])
         stage.quick_math()
         if not features or column is None:
             stage.in_registers(row, column, self.like)
@@ -251,19 +263,10 @@ class OnTensorCores:
         stage.mma(row, features[0], column, shape, self.warps, self.family, left_in_registers=True, **options, **rarely)  # type: ignore[arg-type]
 
     def _fetch(self, operand: Operand, copy: Tensor, at: Place) -> None:
-        plan, chip, stage = self.plan, self.chip, self.plan[copy]
-        plan.paragraph()
-        stage.compute_at(*at)
+        self.plan.paragraph()
+        self.plan[copy].compute_at(*at)
         sides = sorted(operand.dimension(x) for x in (ROW if operand.has(ROW) else COLUMN, self.kernel.features[0]))
-        is_possible = (
-            self.family == "wgmma" and chip.has_copy_engine and sides[-1] == copy.ndim - 1 and is_view(plan, copy)
-        )
-        if is_possible and plan.choose(self.anchor, "copy_engine", True, [False]) and works("tma", chip):
-            stage.bulk_copy()
-        else:
-            axes = [stage.op.axis[n] for n in sides]
-            self.kernel.innermost(copy, axes)
-            fetch_chunks(stage, Feed(Way.DIRECT, True, Order()), self.tiling.threads, sides=axes)
+        fetch_operand(self.plan, self.chip, self.family, self.anchor, copy, sides, self.tiling.threads)
 
     def _cache_vectors(self, block: Place, tile: Place, done: Collection[Tensor]) -> None:
         """Keep what each row needs in registers, and fetch what each column needs with the tile."""
@@ -275,7 +278,7 @@ class OnTensorCores:
             elif tile is not block:
                 stage = self.plan[self.plan.cache_read(operand.tensor, "local", operand.readers, indirect=True)]
                 stage.compute_at(*block)
-                self.kernel.innermost(stage.tensor, [row := stage.op.axis[operand.dimension(ROW)]])
+                innermost(self.plan, stage.tensor, [row := stage.op.axis[operand.dimension(ROW)]])
                 stage.in_registers(row, None, self.like)
 
     def _store(self, root: Tensor, row: IterVar, features: Sequence[IterVar], block: Place) -> None:
