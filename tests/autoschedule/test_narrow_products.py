@@ -142,7 +142,7 @@ def test_weights_of_four_bits_are_never_stored_whole(rows, word, way, axis, is_s
 @on_gpus
 @pytest.mark.parametrize("rows", [1, pytest.param(40, marks=thorough)])
 def test_weights_of_four_bits_on_a_gpu(target, rows):
-    inputs, Y, arrays, wanted = four_bit_product(rows, 128, 48, "uint32", "shift", "k")
+    inputs, Y, arrays, wanted = four_bit_product(rows, 352, 48, "uint32", "shift", "k")
     np.testing.assert_array_equal(tex.jit(inputs, Y, target=target)(*arrays), wanted)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.passes.common.flatten import flatten_buffers
-from tex.passes.common.half_precision import widen_half_arithmetic
+from tex.passes.common.half_precision import convert_small_integers, widen_half_arithmetic
 from tex.passes.common.hoist_guards import hoist_guards
 from tex.passes.common.hoist_tests import hoist_tests
 from tex.passes.common.intrinsics import lower_intrinsics
@@ -114,6 +114,7 @@ def for_target(target: Target) -> list[Pass]:
         partial(apply_pragmas, config={}),  # a pass that the user ran by hand may have added some
         *target.kind.passes,
         partial(lower_intrinsics, kind=target.kind),
+        convert_small_integers,  # while their arithmetic still shows how small they are
     ]
 
 

@@ -8,42 +8,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
-from typing import NamedTuple
 
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, estimate, work
+from tex.autoschedule.common.graph import Stored, estimate, work
 from tex.autoschedule.common.machine import Machine
+from tex.autoschedule.common.paces import pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.schedule.matrices import is_regular, narrowed
 from tex.te.contraction import Contraction, as_contraction
 from tex.te.tensor import Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
-from tex.tir.expr import TRUE, Expr, FloorDiv, IntImm, ProducerLoad
+from tex.tir.expr import TRUE, Expr, ProducerLoad
 
 _MOST_WORK = 32  # operations for each element
 _MOST_SOURCE = 0.6  # of the bytes of what is decoded
 _FEW_ROWS = 8  # that one tile takes, so that it decodes each element just once
-
-
-class Pace(NamedTuple):
-    """A read that moves by `stride` elements once in every `period` steps of an axis."""
-
-    period: int
-    stride: int
-
-
-def pace(access: TensorAccess, axis: IterVar) -> Pace:
-    match [atom for atom in access.offset.atoms if axis.var in atom.variables]:
-        case [FloorDiv(var, IntImm(_, period)) as atom] if var is axis.var and period > 0:
-            return Pace(period, access.offset.split(atom)[0].value or FAR)
-    return Pace(1, access.stride(axis))
-
-
-def periods(stage: Stored, axis: IterVar) -> list[int]:
-    """List the numbers of steps for which some reads stay in place, if each divides the next."""
-    found = sorted({pace(x, axis).period for x in stage.accesses} - {1})
-    return found if all(b % a == 0 for a, b in pairwise(found)) else []
 
 
 def _bytes(tensors: Iterable[Tensor]) -> int:

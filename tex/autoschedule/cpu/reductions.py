@@ -17,9 +17,10 @@ from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import NO_BOX, OuterLoop, parallelize
+from tex.autoschedule.common.paces import pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
-from tex.autoschedule.cpu.decoding import decode_at, decoded_operands, pace, periods
+from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
 from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, work
 from tex.autoschedule.common.machine import Machine
+from tex.autoschedule.common.paces import pace, periods
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.cpu.decoding import pace, periods, shared_work
+from tex.autoschedule.cpu.decoding import shared_work
 from tex.autoschedule.cpu.dimensions import Dimension, dimensions
 from tex.dtype import BFLOAT16, HALVES, INT8, INT32, UINT8
 from tex.schedule.matrices import narrowed

@@ -7,17 +7,20 @@ too few to fill the chip, several blocks take a part of the terms each, and a se
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from tex.autoschedule.common.graph import Stored, ceil_div
+from tex.autoschedule.common.paces import pace
 from tex.autoschedule.common.plan import Plan, PlannedStage
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.elementwise import schedule_one_by_one
 from tex.autoschedule.gpu.strides import (
     LINE,
     SECTOR,
+    WIDEST,
     aligned_lanes,
     count,
     in_memory_order,
@@ -32,11 +35,12 @@ from tex.base.chips import WARP, Chip
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import ONE, IntImm
+from tex.tir.expr import ONE, ZERO, IntImm
 
 IN_FLIGHT = 4  # reads of one operand that a thread starts before it uses any
 TEAMS = 8, WARP, 64, 128, THREADS  # their sizes that a tuner tries
 _LEAST_BLOCK = 128  # threads
+_MOST_PACKED = 32  # terms that a thread unpacks at a time
 _LONG = 16  # reads of one thread, which take about as long as another launch
 
 
@@ -129,6 +133,35 @@ def share_terms(plan: Plan, stage: Stored, team: Team) -> None:
     _add_vectors(lanes, lanes.op.reduce_axis[0])
 
 
+def _packed_terms(stage: Stored) -> int:
+    """Count the terms that one wide read holds, if integers hold several each; or else give 0."""
+    k, *others = stage.op.reduce_axis
+    paces = ((x.tensor, pace(x, k)) for x in largest_reads(stage)[:1] if x.tensor.dtype.is_integer)
+    fitting = (period * WIDEST // x.dtype.itemsize for x, (period, step) in paces if period > 1 and step == 1)
+    terms = min(next(fitting, 0), _MOST_PACKED)
+    return (
+        terms if terms and not others and k.dom.min is ZERO and is_fixed([k]) and stage.extents[k] % terms == 0 else 0
+    )
+
+
+def _share_packed_terms(plan: Plan, stage: Stored, team: Team) -> None:
+    """Have each thread of a team fetch a run of terms into its registers, and unpack them there."""
+    own, (k,) = plan[stage.tensor], stage.op.reduce_axis
+    reads = Counter(x.tensor for x in stage.accesses)
+    runs = (x for x in stage.accesses if pace(x, k).stride == 1 and pace(x, k).period < team.lanes)
+    copies = [plan.cache_read(x.tensor, "local", [stage.tensor], indirect=True) for x in runs if reads[x.tensor] == 1]
+    run, term = own.split(k, team.lanes)
+    turn, thread = own.split(run, team.threads)
+    own.reorder(thread, turn)
+    own.bind(thread, team.tag)
+    own.unroll(term)
+    for copy in copies:
+        plan[copy].compute_at(stage.tensor, turn)
+        vector, lane = plan[copy].split(plan[copy].op.axis[-1], WIDEST // copy.dtype.itemsize)
+        plan[copy].unroll(vector)
+        plan[copy].vectorize(lane)
+
+
 def _keep_in_flight(stage: PlannedStage, loop: IterVar, reads: int) -> None:
     stage.unroll(stage.split(loop, reads)[1])
 
@@ -142,11 +175,12 @@ def _add_vectors(stage: PlannedStage, terms: IterVar) -> None:
 
 def schedule_along_terms(plan: Plan, chip: Chip, anchor: Stored, out: Stored) -> None:
     """Give each result a team. `out` is the reduction `anchor`, or its epilogue."""
-    lanes = aligned_lanes(anchor, in_memory_order(anchor, anchor.op.reduce_axis))
+    packed = _packed_terms(anchor)
+    lanes = packed or aligned_lanes(anchor, in_memory_order(anchor, anchor.op.reduce_axis))
     reads = ceil_div(count(anchor, anchor.op.reduce_axis), lanes)
-    pick = team_size(chip, count(anchor, anchor.op.axis), reads, lanes * widest_element(anchor))
+    pick = team_size(chip, count(anchor, anchor.op.axis), reads, min(lanes * widest_element(anchor), WIDEST))
     team = Team(plan.choose(out.tensor, "threads", pick, TEAMS), lanes)
-    share_terms(plan, anchor, team)
+    (_share_packed_terms if packed else share_terms)(plan, anchor, team)
     stage = plan[out.tensor]
     row = bind_rows(stage, stage.fuse(*stage.op.axis), team)
     if anchor is not out:

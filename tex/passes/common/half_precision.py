@@ -7,15 +7,63 @@ A target then needs only a way to store them and to convert them, which every on
 
 from __future__ import annotations
 
+import math
+
 from tex.dtype import FLOAT16, FLOAT32, HALVES, UINT32
 from tex.tir.api.intrinsics import reinterpret
-from tex.tir.expr import GT, LT, NE, And, Binary, Call, Cast, Compare, Expr, FloatImm, Or, const
+from tex.tir.expr import (
+    GT,
+    LT,
+    NE,
+    Add,
+    And,
+    Binary,
+    BitAnd,
+    Call,
+    Cast,
+    Compare,
+    Expr,
+    FloatImm,
+    FloorMod,
+    IntImm,
+    Or,
+    Sub,
+    const,
+)
 from tex.tir.node import Node, rewrite
 from tex.tir.stmt import Stmt
+
+_EXACT = 1 << 24  # up to which float32 has every integer
 
 
 def widen_half_arithmetic(stmt: Stmt) -> Stmt:
     return rewrite(stmt, _widened)
+
+
+def convert_small_integers(stmt: Stmt) -> Stmt:
+    """Take the few bits of an unpacked weight to a half by way of float32, which holds them exactly."""
+
+    def rule(node: Node) -> Node:
+        is_small = isinstance(node, Cast) and node.dtype in HALVES and _largest(node.value) <= _EXACT
+        return node.replace(value=Cast(FLOAT32, node.value)) if is_small else node  # type: ignore[attr-defined]
+
+    return rewrite(stmt, rule, lambda x: not x.reads)
+
+
+def _largest(x: Expr) -> float:
+    """Bound the magnitude of an integer. This errs upwards, and gives infinity for any other number."""
+    if not x.dtype.is_integer or x.dtype.lanes > 1:
+        return math.inf
+    match x:
+        case IntImm(_, value):
+            return float(abs(value))
+        case BitAnd(_, IntImm(_, mask)) | FloorMod(_, IntImm(_, mask)) if mask >= 0:
+            return float(mask)
+        case Add(a, b) | Sub(a, b) if x.dtype.kind == "int":
+            return _largest(a) + _largest(b)
+        case Cast(dtype, value) if dtype.kind == "int" and dtype.bits >= 32:
+            return _largest(value)
+    return 1 << x.dtype.bits
 
 
 def _single(x: Expr) -> Expr:
