@@ -75,6 +75,14 @@ def an_infinite_state_that_the_result_does_not_need():
     return [X], te.scan([First, Endless], updates, [State, Other])[0]
 
 
+def clamped_and_picked_reads_of_the_state():
+    def rule(t, i):
+        pick = (X[t, i] * N).astype("int32") % N
+        return State[t - 1, te.max(i - 1, 0)] * State[t - 1, te.min(i + 1, N - 1)] + State[t - 1, pick] * W[0, i]
+
+    return [X, W], te.scan(First, stage(rule), State)
+
+
 def a_gradient_of_its_own_in_the_cell():
     Product = stage(lambda t, i: State[t - 1, i] * X[t, i], "Product")
     Sine = stage(lambda t, i: te.sin(Product[t, i]), "Sine")
@@ -99,6 +107,7 @@ RARE_CASES = [
     a_maximum_as_the_update,
     a_state_of_integers_that_picks_rows,
     an_infinite_state_that_the_result_does_not_need,
+    clamped_and_picked_reads_of_the_state,
     a_gradient_of_its_own_in_the_cell,
     two_layers_that_share_an_input,
 ]

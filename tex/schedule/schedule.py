@@ -421,7 +421,7 @@ class Schedule:
             raise ScheduleError(f"in_chunks does not apply to {stage.name}", why=why, kind="bad-scan")
         return self._replace_scan(stage, scan, in_chunks(scan, update, factor, stage.name), "in_chunks")
 
-    def checkpoint(self, tensor: Tensor, factor: int) -> list[Tensor]:
+    def checkpoint(self, tensor: Tensor, factor: int, offset: int = 0) -> list[Tensor]:
         """Keep one in so many rows of a scan, for readers that go backwards, and return the two scans that replace it.
 
         The first has the rows that are kept. The second takes the steps of the chunks between those, side by side: its
@@ -431,9 +431,12 @@ class Schedule:
         Args:
             tensor: the result of a scan with one state and one first row, in which each element steps by itself.
             factor: how many rows a chunk has.
+            offset: how many of the last rows make a shorter chunk, for readers that start before those.
         """
         scan, update = self._update_of(stage := self[tensor], factor, "checkpoint")
-        return self._replace_scan(stage, scan, from_checkpoints(scan, update, factor, stage.name), "checkpoint")
+        if not isinstance(offset, int) or offset not in range(factor):
+            raise ScheduleError(f"the offset of checkpoints must be from 0 to {factor - 1}, not {offset!r}")
+        return self._replace_scan(stage, scan, from_checkpoints(scan, update, factor, offset, stage.name), "checkpoint")
 
     def _update_of(self, stage: Stage, factor: object, primitive: str) -> tuple[ScanOp, Update]:
         if not isinstance(scan := stage.op, ScanOp):

@@ -103,8 +103,8 @@ class Plan:
     def in_chunks(self, tensor: Tensor, factor: int) -> list[Tensor]:
         return self._add_stages("in_chunks", tensor, factor)
 
-    def checkpoint(self, tensor: Tensor, factor: int) -> list[Tensor]:
-        return self._add_stages("checkpoint", tensor, factor)
+    def checkpoint(self, tensor: Tensor, factor: int, offset: int) -> list[Tensor]:
+        return self._add_stages("checkpoint", tensor, factor, offset)
 
     def winograd(self, tensor: Tensor, tile_size: int, guarded: bool) -> list[Tensor]:
         return self._add_stages("winograd", tensor, tile_size, guarded)

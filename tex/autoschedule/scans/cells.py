@@ -69,6 +69,16 @@ class Cell:
         """Roughly how many operations one step takes."""
         return sum(x.steps * (1 + work(x.expressions)) for x in self.stepping if not is_fallback(x.op))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(size_of(x) * x.dtype.itemsize for x in self.scan.outputs)
+
+    @property
+    def expands(self) -> bool:
+        """Whether its states are so much larger than its operands that storing them costs more than a second run."""
+        operands = (x.tensor for stage in self.stepping for x in self.operands(stage))
+        return all(size_of(x) * _EXPANSION <= max(map(size_of, self.scan.outputs)) for x in operands)
+
     def operands(self, stage: Stored) -> list[TensorAccess]:
         """List what a stage reads of the memory outside the steps."""
         own = {self.scan, *(x.op for x in self.scan.parts), *(x.origin for x in self.stages)}

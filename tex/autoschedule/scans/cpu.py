@@ -24,7 +24,6 @@ from tex.autoschedule.scans.runs import (
     can_run_in_chunks,
     common_columns,
     count_tiles,
-    fits_chunks,
     scans_to_carry,
     with_lane_last,
 )
@@ -69,12 +68,12 @@ class _Task:
         self.lanes = machine.vector_bits // max(x.bits for x in cell.stepping)
         self.threads = machine.threads if cell.work * cell.length > _WORTH_SHARING else 1
         is_chunked = self._takes_chunks(cell)
-        self.run = run = Run(plan, cell, fits_chunks) if is_chunked else Run(plan, cell)
+        self.run = run = Run(plan, cell, machine.cache_bytes, is_chunked)
         if is_chunked:
             run.cut_into_chunks(plan.choose(cell.tensor, "chunk", _CHUNK, [_CHUNK // 4, _CHUNK * 4]))
         earlier = []
         for other in find_earlier(run, partial(_suits, machine)):
-            if plan.choose(other.cell.tensor, "strips", other.nbytes > machine.cache_bytes, [True, False]):
+            if plan.choose(other.cell.tensor, "strips", other.cell.nbytes > machine.cache_bytes, [True, False]):
                 other.bring_others()
                 earlier.append(other)
         self.lane = self._lane()
@@ -139,7 +138,7 @@ class _Task:
         depth = math.prod(tiles.values()) // lane.extent
         most = room // depth
         if earlier:  # whose strips should stay in the second cache
-            strip = sum(x.nbytes for x in earlier) * depth // math.prod(x.extent for x in run.columns)
+            strip = sum(x.cell.nbytes for x in earlier) * depth // math.prod(x.extent for x in run.columns)
             most = min(most, max(self.machine.cache_bytes // max(strip, 1), 2 * lanes))
         if lane is run.chunks or any(abs(x) > 1 for x in self._strides(lane)):
             most = lanes  # each lane has its own lines of the cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, unplaced_stages
-from tex.autoschedule.scans.cells import Cell, Column, find_cell, size_of
+from tex.autoschedule.scans.cells import Cell, Column, find_cell
 from tex.autoschedule.scans.readers import Follower, find_followers, needs_any, readers_of
 from tex.autoschedule.scans.runs import Run
 from tex.schedule.stage import Stage
@@ -23,10 +23,6 @@ class Earlier:
     places: list[int]
     others: list[Follower]  # its readers outside the run, none of which needs it stored
 
-    @property
-    def nbytes(self) -> int:
-        return sum(size_of(x) * x.dtype.itemsize for x in self.cell.scan.outputs)
-
     def bring_others(self) -> None:
         """Make its other readers followers in the run, if all can come, so that it is computed just once."""
         run, plan, guests = self.run, self.run.plan, [x.stage for x in self.others]
@@ -36,7 +32,7 @@ class Earlier:
         columns = _joint_columns(run, self.cell, guests)
         if not is_alike or columns is None or any(x.is_rewritten for x in self.others):
             return
-        if any(needs_any(plan, x, new, ()) for x in own) or any(needs_any(plan, x, own, scans) for x in new):
+        if any(needs_any(plan, x, new, ()) for x in own) or any(needs_any(plan, x, own + new, scans) for x in new):
             return
         for column, joint in zip(run.columns, columns, strict=True):
             column.axes |= {x.origin: joint.axes[x.origin] for x in guests}

@@ -18,7 +18,7 @@ from itertools import product
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, ceil_div, unplaced_stages
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.scans.cells import Cell, Column, size_of
+from tex.autoschedule.scans.cells import Cell, Column
 from tex.autoschedule.scans.earlier import Earlier, find_earlier
 from tex.autoschedule.scans.readers import copy_rows
 from tex.autoschedule.scans.runs import (
@@ -28,7 +28,6 @@ from tex.autoschedule.scans.runs import (
     Run,
     can_run_in_chunks,
     common_columns,
-    fits_chunks,
     scans_to_carry,
     update_of,
 )
@@ -82,7 +81,7 @@ def _bind_blocks(plan: Plan, leader: Member) -> None:
 
 
 def _in_blocks(plan: Plan, cell: Cell, chip: Chip) -> None:
-    run = Run(plan, cell, lambda _: False)
+    run = Run(plan, cell, _LARGEST_STORED, fuses=False)
     members = run.members(dict.fromkeys(run.columns, 1), None)
     run.share_loops(members, partial(_bind_blocks, plan))
     plan[run.cell.tensor].set_scope("shared")
@@ -101,7 +100,7 @@ class _InThreads:
     def __init__(self, plan: Plan, cell: Cell, chip: Chip) -> None:
         self.plan, self.chip = plan, chip
         chunk = self._chunk(cell)
-        self.run = run = Run(plan, cell, fits_chunks) if chunk else Run(plan, cell)
+        self.run = run = Run(plan, cell, _LARGEST_STORED, bool(chunk))
         if chunk:
             run.cut_into_chunks(chunk)
         self.threads = self._threads(cell.tensor)
@@ -143,26 +142,28 @@ class _InThreads:
             return 0
         return self.plan.choose(cell.tensor, "chunk", size, [size // 4, size // 2, size * 2])
 
-    def _takes_checkpoints(self, earlier: Earlier) -> bool:
-        """Tell whether to compute an earlier scan again in chunks, as each step reads just its row from the end."""
+    def _offset(self, earlier: Earlier) -> int | None:
+        """Find by how many rows from its end the steps read an earlier scan, if all read one row and go backwards."""
         run, other = self.run, earlier.cell
-        if update_of(other) is None or other.length < 2 * _BETWEEN:
-            return False
         reads = ((x, y) for x in (*run.cell.stages, *run.stages) for y in x.accesses if y.tensor is other.tensor)
-        rows = (Poly.of(run.in_steps(x, y.indices[0]) + STEP - other.scan.shape[0]) for x, y in reads)
-        rest = (x for n, x in enumerate(other.scan.shape) if n and n not in earlier.places)
-        if any(x.value != -1 for x in rows) or any(Poly.of(x).value != 1 for x in rest):
+        offsets = {Poly.of(other.scan.shape[0] - 1 - STEP - run.in_steps(x, y.indices[0])).value for x, y in reads}
+        return offsets.pop() if len(offsets) == 1 else None
+
+    def _takes_checkpoints(self, earlier: Earlier) -> bool:
+        other = earlier.cell
+        if update_of(other) is None or other.length < 2 * _BETWEEN or self._offset(earlier) is None:
             return False
-        expands = all(4 * size_of(x.tensor) <= size_of(other.tensor) for x in other.operands(other.updates[0]))
+        if any(Poly.of(x).value != 1 for n, x in enumerate(other.scan.shape) if n and n not in earlier.places):
+            return False
         return self.plan.choose(
-            other.tensor, "checkpoints", expands and earlier.nbytes > _LARGEST_STORED, [True, False]
+            other.tensor, "checkpoints", other.expands and other.nbytes > _LARGEST_STORED, [True, False]
         )
 
     def _strip(self, earlier: Earlier) -> Tensor:
         """Add the stage that holds one chunk of an earlier scan's rows, and carry the scan of that chunk along it."""
         plan, columns, (scan, readers) = self.plan, zip(earlier.places, self.run.columns, strict=True), earlier.take()
         held = [n + 1 for n, x in columns if x not in self.threads and self.tiles[x] > 1]
-        rows = plan.checkpoint(scan.output(0), _BETWEEN)[-1]
+        rows = plan.checkpoint(scan.output(0), _BETWEEN, (self._offset(earlier) or 0) % _BETWEEN)[-1]
         assert isinstance(rows.op, ScanOp)
         (strip,) = copy_rows(plan, rows.op, readers, "local")
         steps = plan[strip].split(plan[strip].follow(rows), 4)[1]

@@ -48,7 +48,7 @@ def readers_of(plan: Plan, tensors: Collection[Tensor]) -> list[Stage]:
 
 
 def find_followers(plan: Plan, cell: Cell, stages: Sequence[Stored], readers: Sequence[Stage]) -> list[Follower]:
-    """Find those of the `readers` that keep the scan's pace and its columns, and need none of the others."""
+    """Find those of the `readers` that keep the scan's pace and its columns."""
     s, scan = plan.schedule, cell.scan
     if scan in s.outputs:
         return []
@@ -60,7 +60,7 @@ def find_followers(plan: Plan, cell: Cell, stages: Sequence[Stored], readers: Se
             continue
         is_in_step = (Poly.of(pace.steps) - Poly.of(scan.shape[0])).value == 0 and pace.lag <= MOST_LAG
         if is_in_step and _keeps_columns(cell, [*(x.stage for x in followers), stage]):
-            followers += [] if needs_any(plan, s[stage.origin], readers, [scan]) else [Follower(stage, scan, pace)]
+            followers.append(Follower(stage, scan, pace))
     return followers[:_MOST_FOLLOWERS]
 
 

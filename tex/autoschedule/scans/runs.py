@@ -16,7 +16,7 @@ from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, described, live_stages, unplaced_stages
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.autoschedule.scans.cells import Cell, Column, find_cell, inline_large_stages
-from tex.autoschedule.scans.readers import Follower, as_follower, copy_rows, find_followers, readers_of
+from tex.autoschedule.scans.readers import Follower, as_follower, copy_rows, find_followers, needs_any, readers_of
 from tex.dtype import INT32
 from tex.schedule.analysis.scans import find_runs
 from tex.schedule.scans.chunks import why_not_in_chunks
@@ -102,13 +102,27 @@ def common_columns(cell: Cell) -> list[Column]:
 class Run:
     """A scan with its `followers`, among which are the `copies` that store its rows for all other readers."""
 
-    def __init__(self, plan: Plan, cell: Cell, may_fuse: Callable[[Follower], bool] = lambda _: True) -> None:
-        self.plan, self.cell = plan, cell
+    def __init__(
+        self, plan: Plan, cell: Cell, largest_stored: int, is_chunked: bool = False, fuses: bool = True
+    ) -> None:
+        """Find the followers. Those that need another reader get a second scan, rather than many bytes of states."""
+        self.plan, self.cell, s = plan, cell, plan.schedule
         readers = readers_of(plan, cell.scan.outputs)
-        self.followers = [*filter(may_fuse, find_followers(plan, cell, unplaced_stages(plan), readers))]
-        if self.followers and not plan.choose(cell.tensor, "fuse", True, [False]):
-            self.followers = []
+        found = find_followers(plan, cell, unplaced_stages(plan), readers) if fuses else []
+        found = [x for x in found if not is_chunked or _fits_chunks(x)]
+        if found and not plan.choose(cell.tensor, "fuse", True, [False]):
+            found = []
+        late = [x.stage.tensor for x in found if needs_any(plan, s[x.stage.origin], readers, [cell.scan])]
+        self.followers = [x for x in found if x.stage.tensor not in late]
         others = [x for x in readers if all(x.origin_op is not y.stage.origin for y in self.followers)]
+        is_large = cell.expands and cell.nbytes > largest_stored
+        if (
+            self.followers
+            and 0 < len(late) == len(others)
+            and plan.choose(cell.tensor, "again", is_large, [True, False])
+        ):
+            plan.recompute(cell.tensor, late)
+            others = []
         in_runs = find_runs(plan.schedule.stages)
         # The rows that only other runs read may lie in any order.
         self.is_private = cell.scan not in plan.schedule.outputs and {x.origin_op for x in others} <= in_runs
@@ -276,7 +290,7 @@ def can_run_in_chunks(cell: Cell) -> bool:
     return (update := update_of(cell)) is not None and not why_not_in_chunks(update)
 
 
-def fits_chunks(follower: Follower) -> bool:
+def _fits_chunks(follower: Follower) -> bool:
     """Tell whether a follower needs just the row of its own step, which is then in its own chunk."""
     pace = follower.pace
     return not follower.sums_steps and not pace.lag and follower.stage.extents[pace.axis] > 1

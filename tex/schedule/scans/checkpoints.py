@@ -17,11 +17,12 @@ from tex.schedule.scans.chunks import Replacement
 from tex.schedule.scans.updates import Update, declare_scan
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp
-from tex.tir.expr import Expr, Select, const
+from tex.tir.expr import And, Expr, Select, const
 
 
-def from_checkpoints(op: ScanOp, update: Update, size: int, name: str) -> Replacement:
-    (length, *columns), dtype = op.shape, update.state.dtype
+def from_checkpoints(op: ScanOp, update: Update, size: int, offset: int, name: str) -> Replacement:
+    (end, *columns), dtype, padding = op.shape, update.state.dtype, -offset % size
+    length = simplify_index(end + padding, Facts())
     count = simplify_index(ceil_div(length, const(size)), Facts())
 
     def start_of(chunk: Expr) -> Expr:
@@ -32,7 +33,8 @@ def from_checkpoints(op: ScanOp, update: Update, size: int, name: str) -> Replac
         return update.repeated(state[0], [start_of(count - m), *i], size, lambda row: row > 0)
 
     def step(state: Sequence[Expr], j: Expr, c: Expr, *i: Expr) -> list[Expr]:
-        return [Select(start_of(c) + j > 0, update.applied(state[0], [start_of(c) + j, *i]), state[0])]
+        row = start_of(c) + j
+        return [Select(And(row > 0, row < end), update.applied(state[0], [row, *i]), state[0])]
 
     (starts,) = declare_scan(f"{name}.starts", [count, *columns], dtype, lambda *i: [op.init[0](0, *i)], leap)
     shape = [const(size), count, *columns]

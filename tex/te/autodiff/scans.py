@@ -4,33 +4,35 @@
                                           later[t - 1] = G[t] * df/dH,      dX[t] = G[t] * df/dX
 
 `later[t]` is what the steps after `t` pass back to row `t`. It is the state of the new scan, last row first.
-
-The stages of the cell make sense only at the steps that the scan takes. So they are first *replayed*: declared again
-as ordinary stages that have one row for each step, and read the finished result. Their gradients are then ordinary too,
-and that of a weight is one product over all steps.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import reduce
 
-from tex.arith.extremes import highest, lowest
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.arith.simplify import simplify, simplify_index
+from tex.arith.simplify import simplify_index
 from tex.dtype import INT32
 from tex.errors import ExpressionError
-from tex.te.autodiff.derivatives import only_where
-from tex.te.autodiff.rules import CustomGradient, step_of, with_gradient
+from tex.te.autodiff.derivatives import Flow
+from tex.te.autodiff.gathers import gathered
+from tex.te.autodiff.inverse import preimage
+from tex.te.autodiff.replay import Replay
+from tex.te.autodiff.rules import step_of
+from tex.te.autodiff.scatters import ScatterAdd, updates_of
 from tex.te.autodiff.stages import stage_over
 from tex.te.declare import compute, placeholder
-from tex.te.guarded_reads import guarded_reads, map_guarded_reads
 from tex.te.recurrence import ScanOp, scan
-from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor
-from tex.tir.axis import AxisKind, Range, new_axis
-from tex.tir.expr import TRUE, Expr, ProducerLoad, Reduce, Select, Var, const
-from tex.tir.indices import as_list, with_values
-from tex.tir.queries.conditions import conjoin, conjuncts, is_inside
+from tex.te.tensor import ComputeOp, Tensor, producers_first, read_tensor
+from tex.tir.axis import Range
+from tex.tir.expr import EQ, ZERO, Expr, ProducerLoad, Var, const, map_reads
+from tex.tir.indices import as_list
+from tex.tir.queries.conditions import compare_indices, conjoin
+
+_NEAR = 8  # elements
 
 # Given heads, inputs, and tensors to look no further back than, it declares the gradient of each input.
 PullBack = Callable[[Mapping[Tensor, Tensor], list[Tensor], Container[Tensor]], list[Tensor]]
@@ -40,7 +42,7 @@ def through_scan(
     op: ScanOp, heads: Mapping[Tensor, Tensor], inputs: Container[Tensor], active: Container[Tensor], pull: PullBack
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each of the `active` tensors that a scan reads, with its gradient. `heads` has those of the results."""
-    replay, results = _Replay(op, inputs), _influencing(op, heads)
+    replay, results = Replay(op, inputs), _influencing(op, heads)
     result, head = next(iter(heads.items()))
     leading, length, first = head.shape[: head.ndim - result.ndim], result.shape[0], op.scan_axis.dom.min
     time = len(leading)
@@ -67,7 +69,9 @@ def through_scan(
     passed = pull(dict(zip(rows, pull(of_rows, rows, {*replay.sources, *rows}), strict=True)), results, results)
     has_rows = any((Poly.of(x).value or 0) > 0 for x in (first, length))
     starts = [_zeros([int(has_rows), *x.shape[1:]], x) for x in states]
-    steps = [_reversed(grad, time, state) for grad, state in zip(passed, states, strict=True)]
+    steps = [
+        _reversed(grad, time, state) for grad, state in zip(_without_scatters(passed, states), states, strict=True)
+    ]
     laters = as_list(scan(starts, steps, states, name=f"{op.name}.back"))
 
     if sources := [x for x in replay.sources if x in active and x.op is not op]:
@@ -102,160 +106,54 @@ def _influencing(op: ScanOp, wanted: Container[Tensor]) -> list[Tensor]:
     return [x for x in op.outputs if x in found]
 
 
-class _Replay:
-    """The cell of a scan as ordinary stages. `sources` has the tensors from outside that those read."""
+def _without_scatters(tensors: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+    """Declare some tensors again, with a sum in the place of each scatter that needs the `states`.
 
-    def __init__(self, op: ScanOp, inputs: Container[Tensor]) -> None:
-        self.op, self.step = op, Var(op.update[0].op.axis[0].name, INT32)  # which counts from 0
-        self.sources = dict.fromkeys(op.outputs)
-        self.rows: dict[Tensor, Tensor] = {}  # the copies through which it reads the results, each with its result
-        self._facts = Facts().within_extents({self.step: op.scan_axis.dom.extent})
-        self._made: dict[object, Sequence[Tensor]] = {}
-        self._stateful = {x.op for x in (*op.state_placeholder, *op.update)}
-        self._partial: set[Operation] = set()  # what reads outside a tensor at rows that no step needs
-        for stage in producers_first(x.op for x in op.update):
-            producers = {x.op for x in stage.input_tensors}
-            if stage in self._stateful or not producers.isdisjoint(self._stateful):
-                self._stateful.add(stage)
-                self._check_is_no_input(stage, inputs)
-            elif isinstance(stage, ComputeOp) and not any(x in inputs for x in stage.outputs):
-                self._partial |= {stage} if producers & self._partial or _strays(stage) else set()
+    A scatter is a whole kernel, which cannot be a part of a step.
+    """
+    moves: dict[Tensor, Tensor] = {}
+    stepping = set(states)
 
-    def _check_is_no_input(self, stage: Operation, inputs: Container[Tensor]) -> None:
-        if any(x in inputs for x in stage.outputs):
-            raise ExpressionError(
-                f"{stage.name} has no gradient, as it exists only while {self.op.name} runs",
-                at=stage.span,
-                fix=f"add a placeholder of zeros to {stage.name}, and take the gradient of that",
-                kind="no-gradient",
-            )
+    def moved(x: Expr) -> Expr:
+        return map_reads(x, lambda read: ProducerLoad(moves.get(tensor := read_tensor(read), tensor), read.indices))
 
-    def at_steps(self, update: Tensor) -> Tensor:
-        row = simplify_index(self.step + self.op.scan_axis.dom.min, Facts())
-        return self._replayed(update, {0: row}, TRUE)
-
-    def _replayed(self, tensor: Tensor, moving: Mapping[int, Expr], guard: Expr) -> Tensor:
-        """Declare what each step reads of a tensor: the `moving` dimensions at these indices, where `guard` holds.
-
-        One dimension for the steps then stands in front, in the place of those. With none, it is the whole tensor.
-        """
-        rule = step_of(tensor)
-        if (key := (rule, *moving.items(), guard)) not in self._made:
-            is_custom = isinstance(rule, CustomGradient) and not moving
-            self._made[key] = self._by_rule(rule) if is_custom else self._stage(tensor, moving, guard)
-        return self._made[key][rule.outputs.index(tensor)]
-
-    def _stage(self, tensor: Tensor, moving: Mapping[int, Expr], guard: Expr) -> Sequence[Tensor]:
-        op = tensor.op
-        if tensor in self.op.state_placeholder:
-            return [self._rows(self.op.parts[tensor], moving, guard)]
-        if not isinstance(op, ComputeOp):
-            raise ExpressionError(f"{op.name} needs the state of {self.op.name}, but is no te.compute", kind="bad-scan")
-        values = {op.axis[n].var: index for n, index in moving.items()}
-        extents = {self.step: self.op.scan_axis.dom.extent} if moving else {}
-        extents |= {axis.var: axis.dom.extent for axis in op.axis if axis.var not in values}
-        facts = self._facts.within_extents({x: extent for x, extent in extents.items() if x is not self.step})
-        own = {*extents, *(axis.var for axis in op.reduce_axis)} - {self.step}
-        is_checked = tensor in self.op.update  # on just these rows
-
-        def replayed(x: Expr, facts: Facts) -> Expr:
-            def read(load: ProducerLoad, condition: Expr) -> Expr:
-                inside = TRUE if is_checked else _inside(load, facts.assuming(condition))
-                of_step = conjoin(x for x in conjuncts(conjoin([condition, inside])) if x.variables.isdisjoint(own))
-                return only_where(inside, self._read(load, simplify(of_step, self._facts), own))
-
-            return map_guarded_reads(x, read)
-
-        if isinstance(step_of(tensor), CustomGradient):
-            indices = [values.get(axis.var, axis.var) for axis in op.axis]
-            body = [only_where(guard, self._replayed(x, {}, TRUE)(*indices)) for x in step_of(tensor).outputs]
-            return [stage_over(extents, [x], tensor.name)[0] for x in body]
-        if op.reduction is None:
-            body = [replayed(only_where(guard, with_values(x, values)), facts) for x in op.body]
-            return stage_over(extents, body, op.name, op.attrs)
-        axes, inner = [], facts
-        for axis in op.reduce_axis:
-            dom = Range(*(replayed(with_values(x, values), inner) for x in axis.dom))
-            axes.append(new_axis(axis.name, dom, AxisKind.REDUCE))
-            values[axis.var], inner = axes[-1].var, inner.within(axes[-1].var, *dom)
-            own.add(axes[-1].var)
-        whole = with_values(op.reduction, values)
-        assert isinstance(whole, Reduce)
-        init = tuple(replayed(only_where(guard, x), facts) for x in whole.init)
-        whole = whole.replace(axis=tuple(axes), condition=conjoin([guard, whole.condition]), init=())
-        terms = replayed(whole, inner)
-        body = [terms.replace(init=init, value_index=n) for n in range(op.num_outputs)]
-        return stage_over(extents, body, op.name, op.attrs)
-
-    def _rows(self, result: Tensor, moving: Mapping[int, Expr], guard: Expr) -> Tensor:
-        indices = [moving[n] if n in moving else Var(f"i{n}", INT32) for n in range(result.ndim)]
-        extents = {self.step: self.op.scan_axis.dom.extent} if moving else {}
-        extents |= {
-            x: size for x, size in zip(indices, result.shape, strict=True) if isinstance(x, Var) and x is not self.step
-        }
-        inside = _inside(ProducerLoad(result, tuple(indices)), Facts().within_extents(extents).assuming(guard))
-        (copy,) = stage_over(extents, [only_where(conjoin([guard, inside]), result(*indices))], f"{result.name}.rows")
-        self.rows[copy] = result
-        return copy
-
-    def _by_rule(self, rule: Operation | CustomGradient) -> list[Tensor]:
-        """Replay a step that has a gradient of its own, which takes and gives whole tensors."""
-        assert isinstance(rule, CustomGradient)
-
-        def backward(outputs: list[Tensor], grads: list[Tensor]) -> list[Tensor | None]:
-            made = rule.backward(outputs, grads)
-            for op in producers_first(x.op for x in made if isinstance(x, Tensor)):
-                if op is not self.op and any(x.op in self._stateful for x in op.input_tensors):
-                    self._stateful.add(op)
-            return [self._whole(x) if isinstance(x, Tensor) else x for x in made]
-
-        outputs = [self._whole(x.op.input_tensors[0]) for x in rule.outputs]
-        return with_gradient(rule.name, [*map(self._whole, rule.input_tensors)], outputs, backward)
-
-    def _whole(self, tensor: Tensor) -> Tensor:
-        if tensor in self.op.update:
-            own = [Var(f"i{n}", INT32) for n in range(tensor.ndim)]
-            value = self._read(ProducerLoad(tensor, tuple(own)), TRUE, own)
-            return stage_over(dict(zip(own, tensor.shape, strict=True)), [value], tensor.name)[0]
-        if tensor.op in self._stateful or tensor.op in self._partial:
-            return self._replayed(tensor, {}, TRUE)
-        self.sources[tensor] = None
-        return tensor
-
-    def _read(self, read: ProducerLoad, guard: Expr, own: Container[Var]) -> Expr:
-        """Replay a read. `guard` says at which steps it is made, and `own` has the reader's other variables."""
-        tensor = read_tensor(read)
-        indices = [x if x.reads else simplify_index(x, Facts()) for x in read.indices]
-        if tensor in self.op.update:
-            step = simplify_index(indices[0] - self.op.scan_axis.dom.min, Facts())
-            made, state = self.at_steps(tensor)(step, *indices[1:]), self.op.parts[tensor].value_index
-            if step is self.step:
-                return made
-            return Select(step >= 0, made, self._whole(self.op.state_placeholder[state])(*indices))
-        moving = {
-            n: x
-            for n, x in enumerate(indices)
-            if self.step in x.variables and not x.reads and not any(var in own for var in x.variables)
-        }
-        if moving and tensor.op in self._stateful | self._partial:
-            rest = (x for n, x in enumerate(indices) if n not in moving)
-            return self._replayed(tensor, moving, guard)(self.step, *rest)
-        return self._whole(tensor)(*indices)
+    for op in (x for x in producers_first(x.op for x in tensors) if not stepping.isdisjoint(x.input_tensors)):
+        stepping.update(op.outputs)
+        if (updates := updates_of(op)) is not None:
+            element = {Var(f"i{n}", INT32): extent for n, extent in enumerate(op.shape)}
+            terms = (_as_gather(x._replace(added=Flow(*map(moved, x.added))), element, op.name) for x in updates)
+            moves[op.output(0)] = stage_over(element, [reduce(operator.add, terms)], op.name)[0]
+        elif isinstance(op, ComputeOp) and any(x in moves for x in op.input_tensors):
+            moves.update(zip(op.outputs, op.with_body([*map(moved, op.body)]).outputs, strict=True))
+    return [moves.get(x, x) for x in tensors]
 
 
-def _inside(read: ProducerLoad, facts: Facts) -> Expr:
-    """Make what is left to test of a read's subscripts, but for those that are data."""
-    pairs = [(x, size) for x, size in zip(read.indices, read_tensor(read).shape, strict=True) if not x.reads]
-    return simplify(is_inside([x for x, _ in pairs], [size for _, size in pairs]), facts)
+def _as_gather(update: ScatterAdd, element: Mapping[Var, Expr], name: str) -> Expr:
+    """Sum what a scatter adds to one element. An index that cannot be solved is compared with each that it may be.
+
+    Those are few if it stays near an axis, as `max(i - 1, 0)` does, and otherwise the whole dimension.
+    """
+    domains, indices, guard = dict(update.domains), list(update.indices), update.added.guard
+    facts = reduce(lambda known, var: known.within(var, *domains[var]), domains, Facts())
+    for n, (index, (var, extent)) in enumerate(zip(update.indices, element.items(), strict=True)):
+        if preimage(update.domains, [index], {var: extent}) is None:
+            start, count = _near_an_axis(index, facts) or (ZERO, extent)
+            domains[choice := Var("k", INT32)] = Range(ZERO, count)
+            indices[n] = start + choice
+            guard = conjoin([guard, compare_indices(EQ, index, indices[n])])
+    if (found := preimage(domains, indices, element)) is None:
+        why = "a step reads the state in a reduction whose limits vary"
+        fix = "reduce over a fixed range, with a `where`"
+        raise ExpressionError(f"{name} cannot be computed step by step", why=why, fix=fix, kind="no-gradient")
+    return gathered(update.added._replace(guard=guard), found, element, name)
 
 
-def _strays(op: ComputeOp) -> bool:
-    """Tell whether a rule plainly reads outside a tensor somewhere, as `X[t - 1]` does."""
-    facts = Facts().within_axes(op.root_axes)
-    for read, condition in (x for part in op.body for x in guarded_reads(part)):
-        for index, size in zip(map(Poly.of, read.indices), read_tensor(read).shape, strict=True):
-            low, high = (extreme(index, facts.loops.keys(), facts) for extreme in (lowest, highest))
-            leaves = (low.value or 0) < 0 or ((high - Poly.of(size) + 1).value or 0) > 0
-            if leaves and _inside(read, facts.assuming(condition)) is not TRUE:
-                return True
-    return False
+def _near_an_axis(index: Expr, facts: Facts) -> tuple[Expr, Expr] | None:
+    """Find the start and the length of a short range that moves with an axis, and that holds an index."""
+    for var in (x for x in facts.loops if x in index.variables):
+        lead = Poly.of(index) - Poly.atom(var)
+        low = next((n for n in range(_NEAR, -_NEAR - 1, -1) if facts.is_nonnegative(lead - n)), None)
+        high = next((n for n in range(-_NEAR, _NEAR + 1) if facts.is_nonnegative(-lead + n)), None)
+        if low is not None and high is not None:
+            return var + low, const(high - low + 1)
+    return None
