@@ -175,3 +175,26 @@ def test_the_inner_loop_of_attention_is_that_of_a_kernel_by_hand():
     assert [counts[x] for x in ("HGMMA", "SHFL", "F2FP", "BAR")] == [8, 4, 16, 1]
     assert counts["MUFU"] <= 36
     assert counts.total() < 520  # of which the mask's, a fifth, run in one tile alone
+
+
+def test_a_maximum_of_halves_rolls_on_tensor_cores():
+    arrays = [np.random.default_rng(n).standard_normal((n, 16)).astype("float16") for n in (100, 130, 130)]
+    inputs = Q, K, V = [te.placeholder(x.shape, "float16") for x in arrays]
+    Y = tex.topi.matmul(tex.topi.nn.softmax(tex.topi.nn.dense(Q, K)), V)
+    function, (q, k, v) = tex.jit(inputs, Y, "cuda -arch=sm_80"), (x.astype(float) for x in arrays)
+    weights = np.exp((q @ k.T).astype("float16").astype(float))
+    np.testing.assert_allclose(function(*arrays), weights / weights.sum(1, keepdims=True) @ v, atol=2e-2)
+    assert "s.chain(" in function.script()
+
+
+def test_statistics_that_need_one_another_are_not_joined():
+    shapes = (100, 3), (130, 3), (130, 9), (100, 9)
+    inputs = X, Y, V, Head = [te.placeholder(x) for x in shapes]
+    S = tex.topi.nn.dense(X, Y)
+    Mixed = tex.topi.matmul(tex.topi.nn.softmax(S, 0) * tex.topi.nn.softmax(S, 1), V)
+    outputs, arrays = (
+        [Mixed, *te.gradient(Mixed, [X, Y, V], Head)],
+        [np.random.default_rng(x).random(x, "float32") for x in shapes],
+    )
+    for got, wanted in zip(*(tex.jit(inputs, outputs, x)(*arrays) for x in ("cuda", "c")), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)

@@ -55,7 +55,12 @@ def join_statistics(plan: Plan, chip: Chip, stages: list[Stored]) -> list[Stored
     while (exports := _next_statistics(chip, stages, taken)) is not None:
         plan.paragraph()
         readers = {x.tensor: [y.tensor for y in outside] for x, outside in exports.items()}
-        taken.add(_join(plan, [plan.cache_read(x, "global", own, indirect=True) for x, own in readers.items()]).op)
+        copies = [plan.cache_read(x, "global", own, indirect=True) for x, own in readers.items()]
+        if plan.schedule.why_apart([plan.schedule[x] for x in copies]):  # one needs another, through other kernels
+            for copy in copies:
+                plan[copy].compute_inline()
+        else:
+            taken.add(_join(plan, copies).op)
         stages = unplaced_stages(plan)
     return stages
 

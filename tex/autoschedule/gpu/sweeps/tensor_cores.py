@@ -194,7 +194,8 @@ class OnTensorCores:
         features = {x: axis for x in (*kernel.large, *kernel.members) if (axis := kernel.axis(x, feature)) is not None}
         shared = list(self._in_shared_memory(features))
         products = {x: self._factored(x) for x in features if x in kernel.large}
-        for tensor in [x for x in kernel.inside if x.dtype in HALVES and not plan[x].op.reduce_axis]:
+        tiles = [x for x in kernel.inside if kernel.axis(x, COLUMN) is not None]
+        for tensor in (x for x in tiles if x.dtype in HALVES and not plan[x].op.reduce_axis):
             self._inline(tensor)  # so that a product rounds it, two at a time
 
         loops = {x: kernel.in_blocks(x) for x in kernel.roots}
