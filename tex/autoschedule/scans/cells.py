@@ -167,17 +167,19 @@ def inline_large_stages(plan: Plan, scan: ScanOp) -> None:
 
 
 def _large_stages(scan: ScanOp, stages: Sequence[Stored]) -> Iterator[Stored]:
-    size, near = max(map(size_of, scan.outputs)), {x.op for x in scan.update}
+    def reads_it(stage: Stored) -> bool:
+        return any(x.tensor.op is scan for x in stage.accesses)
+
+    def is_cheap_source(x: Tensor, stage: Stored) -> bool:
+        return size_of(x) <= 2 * stage.steps if isinstance(x.op, ScanOp) else size_of(x) * _EXPANSION <= stage.steps
+
     for stage in stages:
-        sources = [x.tensor for x in stage.accesses]
         is_free = stage.op.reduction is None and not stage.is_result and not stage.calls_out and stage.is_whole
-        if not is_free or 2 * stage.steps < size or any(x.steps > 2 * stage.steps for x in stage.readers):
+        if not is_free or work(stage.expressions) * len(stage.readers) > _MOST_WORK:
             continue
-        if work(stage.expressions) * len(stage.readers) > _MOST_WORK:
-            continue
-        expands = all(isinstance(x.op, ScanOp) or size_of(x) * _EXPANSION <= stage.steps for x in sources)
-        feeds = any(
-            x.origin in near or not x.is_whole or any(y.tensor.op is scan for y in x.accesses) for x in stage.readers
-        )
-        if any(x.op is scan for x in sources) or (expands and feeds):
-            yield stage
+        is_large = 2 * stage.steps >= max(map(size_of, scan.outputs))
+        is_large &= all(x.steps <= 2 * stage.steps for x in stage.readers)
+        if reads_it(stage):  # a small one, such as the gradient of the init, would hold back the readers after it
+            yield from [stage] if is_large or all(map(reads_it, stage.readers)) else []
+        elif is_large and all(is_cheap_source(x.tensor, stage) for x in stage.accesses):
+            yield from [stage] if any(not x.is_whole or reads_it(x) for x in stage.readers) else []

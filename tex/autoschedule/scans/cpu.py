@@ -33,6 +33,7 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 
 _STATE_BYTES = 16 << 10  # of one tile, which stay in the first cache
+_LEAST_STRIP = 32  # vectors in one of its rows, even if the strip then leaves the second cache
 _SCALARS = 4  # columns side by side, without vectors. More would evict each other's rows from the cache
 _GATHER = 8  # operations on one element that take as long as gathering it
 _WORTH_SHARING = 50_000  # operations
@@ -130,6 +131,9 @@ class _Task:
         run, lanes, lane = self.run, self.lanes, self.lane
         size = sum(run.cell.size_of(x, run.columns) or lanes for x in run.cell.updates)
         room = _STATE_BYTES * 8 * lanes // self.machine.vector_bits // size  # elements
+        if earlier:
+            strip = sum(x.cell.nbytes for x in earlier) // math.prod(x.extent for x in run.columns)
+            room = min(room, max(self.machine.cache_bytes // strip, _LEAST_STRIP * lanes))
         if lane is None:
             return run.with_reduced_columns({}, room)
         if self.is_scalar:
@@ -137,9 +141,6 @@ class _Task:
         tiles = run.with_reduced_columns({lane: lane.extent}, room // lanes)
         depth = math.prod(tiles.values()) // lane.extent
         most = room // depth
-        if earlier:  # whose strips should stay in the second cache
-            strip = sum(x.cell.nbytes for x in earlier) * depth // math.prod(x.extent for x in run.columns)
-            most = min(most, max(self.machine.cache_bytes // max(strip, 1), 2 * lanes))
         if lane is run.chunks or any(abs(x) > 1 for x in self._strides(lane)):
             most = lanes  # each lane has its own lines of the cache
         parts = ceil_div(lane.extent, max(most, lanes))
@@ -175,6 +176,8 @@ class _Task:
         axis = member.inner.pop(lane)
         if self.is_scalar:
             return
+        if member.follower.is_rewritten and not member.follower.sums_steps:  # while it still makes its own reads
+            plan[member.tensor].follow(member.follower.scan.output(0))
         if self.tiles[lane] > self.lanes:
             axis = plan[member.tensor].split(axis, self.lanes)[1]
         lanes = plan.rfactor(member.tensor, axis, -1)
