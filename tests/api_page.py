@@ -155,6 +155,8 @@ effect.
 @ reindex
 @ chain | See [chains](fusion.md#chains).
 @ recompute
+@ checkpoint
+@ in_chunks | See [chunks](scans.md#chunks).
 @ winograd | See [how it tests its data](accuracy.md#fast-paths).
 @ create_group
 
@@ -166,6 +168,7 @@ Which loops there are, and in which order:
 @ fuse
 @ tile
 @ reorder
+@ follow
 - leaf_iter_vars
 - all_iter_vars
 
@@ -184,6 +187,7 @@ Where the stage runs:
 
 @ compute_at
 @ compute_with
+@ carry_along | See [scans](scans.md).
 @ compute_inline
 @ compute_root
 @ env_threads
