@@ -34,10 +34,10 @@ from tex.schedule.lower.predicates import store_predicate
 from tex.schedule.lower.prefetch import prefetch
 from tex.schedule.lower.products import Product, as_operand
 from tex.schedule.lower.sharing import in_order, refusal
-from tex.schedule.lower.steps import check_blocks_keep_apart, loop_over_steps
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile
 from tex.schedule.relations import Slide
+from tex.schedule.scans.steps import check_blocks_keep_apart, loop_over_steps
 from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
 from tex.te.recurrence import ScanOp

@@ -1,1 +1,1 @@
-"""Scans inside the loops of their readers, and scans in chunks."""
+"""Scans at the root, inside the loops of their readers, and in chunks."""

@@ -1,4 +1,4 @@
-"""The loop over the steps of a scan."""
+"""The loop over the steps of a scan that stands at the root."""
 
 from __future__ import annotations
 
