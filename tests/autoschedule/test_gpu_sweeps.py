@@ -38,7 +38,7 @@ def drawn(inputs, sizes=None):
 
 def check(func, arrays, shapes=None):
     """Compare with the default schedule, NaN for NaN."""
-    assert any(value for name, value in func.config.items() if name.endswith(".sweep"))
+    assert any(value for name, value in func.config.items() if name.endswith((".sweep", ".few_weights")))
     inputs, outputs, results = func.inputs, func.outputs, called(func, *arrays)
     given = [
         tex.nd.empty(x.shape, y.dtype).copyfrom(stored(x, str(y.dtype))) for x, y in zip(arrays, inputs, strict=True)
@@ -136,6 +136,14 @@ def test_wide_results_take_slabs_on_cuda(dtype):
     assert func.script().count("s.in_slabs(") >= 2
     x, w, *others = drawn(func.inputs)
     check(func, [x / 8, w, *others])
+
+
+def test_heads_that_share_their_values_decode_together_on_cuda():
+    inputs = heads("float16", 1, te.var("n"), 64, (2, 6, 2))
+    func = tex.jit(inputs, [variants.attention(*inputs)], on(90))
+    assert "left_in_registers=True" in func.script()
+    for keys in 1, 1100:
+        check(func, drawn(inputs, {"n": keys}))
 
 
 def test_the_knob_gives_the_stored_form():

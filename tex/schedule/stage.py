@@ -55,6 +55,7 @@ class Stage(Leaves):
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
         self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = self.is_quick = False
+        self.has_reversed_blocks = False
         self.bulk_copy_at: Span | None = None  # the line that gave it to the copy engine
         self.attachment: Attachment | None = None
         self.leader: Attachment | None = None  # the stage whose loops it shares, down to that one
@@ -307,6 +308,11 @@ class Stage(Leaves):
             raise refusal(f"{self.name} in registers", why)
         self.tile_in_registers = RegisterTile((rows, columns), layout, user_line())
         self.history.append(AppliedPrimitive("in_registers", given, user_line()))
+
+    def reverse_blocks(self) -> None:
+        """Number the blocks of a root stage's kernel from the last down, so that a GPU starts the last ones first."""
+        self._check_has_loops("reverse_blocks")
+        self.has_reversed_blocks = True
 
     def quick_math(self) -> None:
         """Let a stage in registers or on tensor cores use the GPU's own instructions for `exp` and for division.

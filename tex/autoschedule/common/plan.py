@@ -201,6 +201,7 @@ class PlannedStage:
     mma = _recorded(Stage.mma)
     double_buffer = _recorded(Stage.double_buffer)
     sum_in_blocks = _recorded(Stage.sum_in_blocks)
+    reverse_blocks = _recorded(Stage.reverse_blocks)
     quick_math = _recorded(Stage.quick_math)
     skip_masked = _recorded(Stage.skip_masked)
     inline = _recorded(HybridStage.inline)

@@ -57,9 +57,14 @@ class Boxes:
     def wait(self, step: Expr) -> Stmt:
         return WaitForBoxes(self._mbarrier(step), Index(INT32, step // self._slots % 2))
 
-    def at_once(self) -> Stmt:
-        waits = Barrier((self.mbarriers,)), self.wait(ZERO), Barrier((self.mbarriers,))
-        return seq([self.opening, self.start(ZERO), *waits, self.closing])
+    @property
+    def starting(self) -> Stmt:
+        """The first half of a copy that has a single slot."""
+        return seq([self.opening, self.start(ZERO)])
+
+    @property
+    def landing(self) -> Stmt:
+        return seq([Barrier((self.mbarriers,)), self.wait(ZERO), Barrier((self.mbarriers,)), self.closing])
 
     def _mbarrier(self, step: Expr) -> Address:
         return Address(self.mbarriers, (step % self._slots,))

@@ -39,8 +39,8 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ONE, ZERO, Add, BufferLoad, Expr, Index, Min, Select, Sub
 from tex.tir.gpu.instructions import Commit, CopyBox, Wait
 from tex.tir.gpu.layouts import alignment_of
-from tex.tir.node import find, substitute
-from tex.tir.queries.kernels import has_barrier, kernel_parts
+from tex.tir.node import Node, find, rewrite_originals, substitute
+from tex.tir.queries.kernels import has_barrier, kernel_parts, steps_of
 from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written, move_buffers
 from tex.tir.stmt import (
     NOTHING,
@@ -49,9 +49,11 @@ from tex.tir.stmt import (
     For,
     ForKind,
     IfThenElse,
+    SeqStmt,
     Stmt,
     allocate,
     guard,
+    is_expr,
     nest,
     parts_of,
     rewrite_statements,
@@ -81,13 +83,35 @@ class _Pipeliner:
         loops, shared = kernel_parts(self._kernel)
         assert isinstance(shared, Allocate)
         facts = reduce(lambda known, x: known.within(x.loop_var, x.min, x.extent), loops, facts)
-        body = rewrite_statements(self._visit(shared.body, facts), self._in_its_own_step)
+        body = rewrite_statements(self._visit(shared.body, facts), self._with_the_first_step)
+        body = rewrite_statements(body, self._in_its_own_step)
         buffers = [self._slotted.get(x, x) for x in (*shared.buffers, *self._mbarriers)]
         known = dict(zip(shared.buffers, shared.sizes, strict=True))
         return nest(loops, Allocate(tuple(buffers), tuple(known.get(x, x.size) for x in buffers), body))
 
     def _in_its_own_step(self, stmt: Stmt) -> Stmt:
-        return self._boxes([stmt], 1).at_once() if isinstance(stmt, CopyBox) else _loads_first(stmt)
+        if not isinstance(stmt, CopyBox):
+            return _loads_first(stmt)
+        return seq([(boxes := self._boxes([stmt], 1)).starting, boxes.landing])
+
+    def _with_the_first_step(self, stmt: Stmt) -> Stmt:
+        """Let the boxes before a pipeline land while its first steps are fetched, if nothing else needs them."""
+        parts = parts_of(stmt)
+        copies = [x for x in parts if isinstance(x, CopyBox)]
+        if not copies or not isinstance(stmt, SeqStmt):
+            return stmt
+        filled, first = {x.to.buffer for x in copies}, parts.index(copies[0])
+        later = steps_of(seq(x for x in parts[first:] if x not in copies))
+        reader = next((x for x in later if not filled.isdisjoint(buffers_read(x))), None)
+        is_movable = all(isinstance(x, CopyBox) for x in parts[first : parts.index(copies[-1])])
+        if not isinstance(reader, For) or reader.kind is not ForKind.PIPELINED or not is_movable:
+            return stmt
+        boxes = self._boxes(copies, 1)
+        changes = dict[Node, Stmt].fromkeys(copies, NOTHING) | {
+            copies[0]: boxes.starting,
+            reader: seq([boxes.landing, reader]),
+        }
+        return rewrite_originals(stmt, changes.get, is_expr)
 
     def _boxes(self, copies: Sequence[CopyBox], slots: int) -> Boxes:
         self._mbarriers.append((boxes := Boxes(copies, slots)).mbarriers)

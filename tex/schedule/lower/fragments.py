@@ -91,7 +91,7 @@ class ThreadTile:
 
         def decided(node: Node) -> Node:
             if isinstance(node, Select):
-                is_flipped, parts = _conditions_of_a_value(node)
+                is_flipped, parts = conditions_of_a_value(node)
                 rest = conjoin(x for x in parts if x not in usual)
                 return e.fold(node.replace(condition=opposite(rest) if is_flipped else rest)) if parts else node
             return node
@@ -101,7 +101,7 @@ class ThreadTile:
 
     def _usual_conditions(self, value: Expr) -> dict[Expr, Expr]:
         """Find the limits outside which a value is constant, each with the test that the whole tile is within."""
-        parts = (x for choice in find(value, Select) for x in _conditions_of_a_value(choice)[1])
+        parts = (x for choice in find(value, Select) for x in conditions_of_a_value(choice)[1])
         tests = {x: self.holds_throughout(x) for x in parts if not x.variables.isdisjoint(self.places.values())}
         return {x: test for x, test in tests.items() if test is not None}
 
@@ -123,7 +123,7 @@ class ThreadTile:
         return body
 
 
-def _conditions_of_a_value(choice: Select) -> tuple[bool, list[Expr]]:
+def conditions_of_a_value(choice: Select) -> tuple[bool, list[Expr]]:
     """List the conditions without which a choice is a constant, and tell whether they negate the choice's own."""
     if isinstance(choice.false_value, e.Const):
         return False, conjuncts(choice.condition)

@@ -140,10 +140,13 @@ class Nest:
             if stage.lanes:
                 lanes = self.bounds[stage].kernel["threadIdx.x"]
                 extents.setdefault(lanes, []).append(self.bounds[stage].live[lanes])
-        precondition = self.bounds[root].precondition
-        return guard(
-            precondition, within_threads(extents, _StageNest(root, self).build(), self.facts.assuming(precondition))
-        )
+        precondition, body = self.bounds[root].precondition, _StageNest(root, self).build()
+        if any(x.stage.has_reversed_blocks for x in root.companions):
+            counts = {
+                x: own[0] for x, own in extents.items() if x.level == "blockIdx" and all(y is own[0] for y in own)
+            }
+            body = with_values(body, {x: count - 1 - x for x, count in counts.items()})
+        return guard(precondition, within_threads(extents, body, self.facts.assuming(precondition)))
 
     def _scan(self, stage: Stage, scan: ScanOp) -> Stmt:
         body = loop_over_steps(stage, scan, list(map(self._kernel, self.program.cell_of(scan))), self.facts)

@@ -6,11 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tex.arith.facts import slack
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.sweeps import Space, Sweep, bytes_of, length
-from tex.base.chips import Chip
+from tex.schedule.lower.fragments import conditions_of_a_value
 from tex.tir.axis import AxisKind, IterVar
+from tex.tir.expr import Select
+from tex.tir.node import find
 
 _WAVES = 2  # of blocks, that a reduction is split into if its rows are too few
 _LEAST_TILES = 4  # in each of its parts
@@ -72,12 +75,23 @@ class Job(NamedTuple):
     def has_fixed_rows(self) -> bool:
         return all(is_constant(x) for x in (*self.kept, self.axis(self.sinks[0], self.rows)))
 
-    def part(self, tiling: Tiling, chip: Chip) -> int | None:
-        """Choose how many columns a block takes, if it should not take all."""
+    @property
+    def trend(self) -> int:
+        """Tell whether masks leave later rows more columns, as 1, or fewer, as -1. Under a window they do neither."""
+        total = 0
+        for stage in (*self.large, *self.sinks):
+            row, column = (self.axis(stage, n).var for n in (self.rows, self.columns))
+            limits = (x for part in stage.expressions for y in find(part, Select) for x in conditions_of_a_value(y)[1])
+            slopes = (room.slope(row) or 0 for x in limits if (room := slack(x)) is not None and room.slope(column))
+            total += sum((x > 0) - (x < 0) for x in slopes)
+        return (total > 0) - (total < 0)
+
+    def part(self, tiling: Tiling, least: int) -> int | None:
+        """Choose how many columns a block takes, if there would be less than `least` blocks with all."""
         blocks, tiles = self.blocks(tiling), ceil_div(self.size(self.columns), tiling.columns)
-        if blocks >= chip.processors or not self.has_fixed_rows or not all(x.takes_any_order for x in self.sinks):
+        if blocks >= least or not self.has_fixed_rows or not all(x.takes_any_order for x in self.sinks):
             return None
-        each = max(ceil_div(tiles, ceil_div(_WAVES * chip.processors, blocks)), _LEAST_TILES)
+        each = max(ceil_div(tiles, ceil_div(_WAVES * least, blocks)), _LEAST_TILES)
         return each * tiling.columns if each < tiles else None
 
     def may_split_chain(self, tiling: Tiling) -> bool:

@@ -9,6 +9,7 @@ Each axis of these stages has a *place*, which is its value in terms of the kern
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from tex.autoschedule.common.graph import Stored, described, live_stages
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import skip_masked_tiles, take_large_stages
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling
-from tex.base.chips import Chip
 from tex.dtype import INT32
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import PlaceholderOp, Tensor, read_tensor, reads_in
@@ -28,6 +28,7 @@ from tex.tir.expr import ONE, ZERO, Expr, ProducerLoad, Var
 from tex.tir.indices import with_values
 
 ROW, COLUMN, TILE = (Var(x, INT32) for x in ("row", "column", "tile"))
+_HEADS_TOGETHER = 16  # whose operands stay in the L2 cache
 Place = tuple[Tensor, IterVar]  # to attach at
 Places = dict[Var, Expr]
 
@@ -56,10 +57,9 @@ def is_box(indices: Sequence[Expr], moving: Collection[Var]) -> bool:
 class Kernel:
     """A job's stages, rewritten for its tiling. Nothing is attached yet."""
 
-    def __init__(
-        self, plan: Plan, chip: Chip, job: Job, tiling: Tiling, stages: Sequence[Stored], splits: bool
-    ) -> None:
-        self.plan, self.job, self.tiling, self.is_split = plan, job, tiling, splits and job.is_chain
+    def __init__(self, plan: Plan, job: Job, tiling: Tiling, stages: Sequence[Stored], part: int | None) -> None:
+        """Each block takes all the columns, or a `part` of so many. That of a chain is one tile."""
+        self.plan, self.job, self.tiling, self.is_split = plan, job, tiling, job.is_chain and part is not None
         self.places: dict[Tensor, Places] = {}
         self.batch = [Var("batch", INT32) for _ in job.batch(job.sinks[0])] + [TILE]
         self.features = [
@@ -76,7 +76,7 @@ class Kernel:
         if job.is_chain:
             self.roots = self._chain(sinks)
         else:
-            self.roots = [self._partial(x, job.part(tiling, chip) if splits else None) for x in sinks]
+            self.roots = [self._partial(x, part) for x in sinks]
             self.members = [self._cached(x) for x in self.roots]
         if self.roots == sinks:
             self._take_epilogues(stages)
@@ -195,8 +195,17 @@ class Kernel:
         batch = self.axes(root, [TILE, *self.batch[:-1]])
         units = [x for x in stage.op.axis if x not in {*batch, row, *features}]
         outer, row = stage.split(row, self.tiling.rows)
-        stage.reorder(*batch, *units, outer, row, *features)
-        stage.bind(block := stage.fused([*batch, *units, outer]), "blockIdx.x")
+        blocks = [*batch, *units, outer]
+        stage.reorder(*blocks, row, *features)
+        counts = [Poly.of(x.dom.extent).value for x in batch]
+        if self.job.trend and batch and None not in counts:  # the longest blocks of several heads start together
+            count = math.prod(filter(None, counts))
+            together = max(x for x in range(1, _HEADS_TOGETHER + 1) if count % x == 0)
+            section, head = stage.split(stage.fused([*batch, *units]), together)
+            stage.reorder(*(blocks := [section, outer, head]))
+        stage.bind(block := stage.fused(blocks), "blockIdx.x")
+        if self.job.trend > 0 and root is self.roots[-1]:
+            stage.reverse_blocks()
         return block, row, features
 
     def in_tiles(self, at: Place) -> tuple[Place, dict[Tensor, IterVar | None]]:

@@ -22,11 +22,9 @@ _WIDEST = 288  # words of one row, of which some then lie in the cache
 _DEEPEST = 256  # terms of a large reduction, from which stored products are much quicker
 _FEW = 8  # features, which are unrolled, and of which a thread keeps its rows' in registers
 _UNROLLED_TERMS = 4
-_TILINGS = [
-    Tiling(threads * rows, columns, threads)
-    for rows, columns in ((4, 8), (2, 16), (2, 8), (1, 16), (1, 8))
-    for threads in (128, 64, 32)
-]
+_MOST_SHARED = 100 << 10  # bytes, which leave room for a second block
+_PATCHES = (4, 8), (2, 16), (2, 8), (1, 16), (1, 8)  # the rows and the columns of a thread
+_TILINGS = [Tiling(threads * rows, columns, threads) for threads in (128, 64, 32) for rows, columns in _PATCHES]
 
 
 def depth_of(job: Job) -> int:
@@ -48,7 +46,7 @@ def find_tilings(chip: Chip, job: Job, may_spill: bool) -> list[Tiling]:
     width, depth = sum(map(job.width, job.sinks)), depth_of(job)
 
     def fits(tiling: Tiling) -> bool:
-        words = word * tiling.rows // tiling.threads * (width + tiling.columns * max(products, 1))
+        words = word * tiling.rows // tiling.threads * (width + tiling.columns * (products + 1))
         shared = (
             4
             * word
@@ -60,11 +58,15 @@ def find_tilings(chip: Chip, job: Job, may_spill: bool) -> list[Tiling]:
         is_last_resort = may_spill and tiling[:2] == (tiling.threads, 8) and words <= _WIDEST
         return (
             (words <= _MOST_WORDS or is_last_resort)
-            and shared <= chip.shared_bytes
+            and shared <= min(chip.shared_bytes, _MOST_SHARED)
             and tiling.threads <= chip.block_threads
         )
 
-    return sorted(filter(fits, _TILINGS), key=lambda x: -min(job.blocks(x) / chip.processors, 1) * (x.threads > WARP))
+    def merit(tiling: Tiling) -> float:
+        can_split = job.has_fixed_rows and not job.is_chain and tiling.rows <= job.size(job.rows)
+        return (1 if can_split else min(job.blocks(tiling) / chip.processors, 1)) * (tiling.threads > WARP)
+
+    return sorted(filter(fits, _TILINGS), key=lambda x: -merit(x))
 
 
 def on_plain_cores(kernel: Kernel) -> None:

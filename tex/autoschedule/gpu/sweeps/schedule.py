@@ -22,6 +22,7 @@ from tex.tir.expr import IntImm
 
 _LEAST_BYTES = 1 << 15  # of an intermediate that is worth a look
 _SLABS_FROM = 8  # times its operands, from which an intermediate is rather computed again in slabs than stored
+_BUSY_THREADS = 256  # that keep the plain cores of a multiprocessor busy
 _SHALLOW = 32  # terms and results of an element, for which its traffic would cost more than its arithmetic
 
 
@@ -109,10 +110,12 @@ def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: S
         plan.paragraph()
         anchor, by_label = job.sinks[-1].tensor, {x.label: x for x in tilings}
         tiling = by_label[plan.choose(anchor, "tile", tilings[0].label, by_label)]
-        may_split = job.may_split_chain(tiling) if job.is_chain else job.part(tiling, chip) is not None
-        is_idle = job.blocks(tiling) < chip.processors or bool(method and method.is_deep)
-        splits = may_split and plan.choose(anchor, "split", is_idle, [True, False])
-        kernel = Kernel(plan, chip, job, tiling, stages, splits)
+        least = chip.processors * (1 if method else _BUSY_THREADS // tiling.threads)
+        part = (tiling.columns if job.may_split_chain(tiling) else None) if job.is_chain else job.part(tiling, least)
+        is_idle = job.blocks(tiling) < least or bool(method and method.is_deep)
+        kernel = Kernel(
+            plan, job, tiling, stages, part if part and plan.choose(anchor, "split", is_idle, [True, False]) else None
+        )
         if method is None:
             on_plain_cores(kernel)
         else:
