@@ -41,7 +41,8 @@ def schedule_few_weights(plan: Plan, chip: Chip, stages: list[Stored]) -> list[S
         op = seeing_through(stage.op, [x for x in plan.schedule.stages if x.is_inlined])
         if (product := find_product(op, range(len(op.axis)))) is None or not product.is_sum_of_products:
             continue
-        (_, rows, columns, terms), values = product.sizes, product.right.copied
+        (_, rows, columns, _), values = product.sizes, product.right.copied
+        terms = math.prod(length(x.dom.extent) for x in product.terms)
         is_mixed = product.left.dtype is op.body[0].dtype is FLOAT32 and product.right.dtype in HALVES
         is_in_rows = values is not None and product.offset_of(values).slope(product.right.own[-1].var) == 1
         is_skinny = 1 < rows < min(_FEW_ROWS // 2, columns) and terms >= _LEAST_TERMS and columns >= _LEAST_COLUMNS
