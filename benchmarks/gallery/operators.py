@@ -72,7 +72,13 @@ def attention(dtype, batch, heads, tokens, depth, causal=False, key_heads=None, 
     shapes = [(batch, heads, queries or tokens, depth), *[(batch, key_heads or heads, tokens, depth)] * 2]
     fused = partial(F.scaled_dot_product_attention, is_causal=causal, enable_gqa=bool(key_heads))
     label = f"{kind} {_sizes(batch, f'{heads}/{key_heads}' if key_heads else heads, tokens, depth)}"
-    return Case(label, *pair, shapes, dtype, rivals=_back_ends(fused, dtype), ways=())
+
+    def folded(q, k, v):
+        """The heads of a group can stand for as many queries, which then share each read of the keys."""
+        return F.scaled_dot_product_attention(q.reshape(batch, key_heads, -1, depth), k, v).reshape(q.shape)
+
+    rivals = _back_ends(fused, dtype) | ({"sdpa of groups": lambda *_: folded} if key_heads and not causal else {})
+    return Case(label, *pair, shapes, dtype, rivals=rivals, ways=())
 
 
 def dropout(dtype, *shape, rate=0.1):
