@@ -6,6 +6,7 @@ import pytest
 import tex
 from tests.te.test_gradients import check_gradient, floats, plain
 from tex import te, topi
+from tex.frontend.operators.graphs import OperatorGraph
 from tex.te.tensor import producers_first
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -102,6 +103,13 @@ def test_parts_of_sums_are_shared():
     Y = te.compute(X.shape, lambda n, c, p: X[n, c, p] * Scale[n, c] * Gamma[c])
     made = producers_first(x.op for x in check_gradient([Scale, Gamma, X], Y))
     assert sum(9 in terms_of(op) for op in made if isinstance(op, te.ComputeOp)) == 1
+
+
+@pytest.mark.parametrize(("target", "count"), [("c", 2), ("cuda", 0)])
+def test_only_a_cpu_saves_the_statistics_of_a_norm(target, count):
+    X = te.placeholder((4096, 768))
+    graph = OperatorGraph([X], [topi.nn.layer_norm(X, None, None, [1])]).saving((0,), True, tex.target.Target(target))
+    assert [graph.outputs[n].shape for n in graph.kept] == [[4096]] * count
 
 
 def test_segment_softmax():

@@ -33,11 +33,17 @@ _Edges = dict[Hashable, dict[Hashable, float]]
 
 
 def worth_saving(
-    outputs: Sequence[Tensor], grads: Sequence[Tensor], *, at_hand: Collection[Tensor], may_add_outputs: bool
+    outputs: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    *,
+    at_hand: Collection[Tensor],
+    may_add_outputs: bool,
+    on_a_gpu: bool,
 ) -> list[Tensor]:
     """Choose among the tensors on the way to `outputs` those that `grads` had better read than compute again.
 
-    Those `at_hand` are stored anyway. Any other has to become one more output.
+    Those `at_hand` are stored anyway. Any other has to become one more output. A GPU holds a row in
+    registers, so there a pass over no more than an operand is free, and to store its result would take another kernel.
     """
     forward = dict.fromkeys(producers_first(x.op for x in outputs))
     operands = [*outputs, *(op.output(0) for op in forward if isinstance(op, PlaceholderOp))]
@@ -47,7 +53,7 @@ def worth_saving(
             edges.setdefault(x, {})[op if op in forward else "end"] = math.inf
         if op not in forward:
             continue
-        edges.setdefault("start", {})[op] = _cost(op)
+        edges.setdefault("start", {})[op] = _cost(op, free=max(_count(x.shape) for x in operands) if on_a_gpu else 0)
         for x in op.outputs:
             if x in at_hand or isinstance(op, PlaceholderOp):
                 trips = 1.0
@@ -81,19 +87,18 @@ def _is_no_larger(x: Tensor, y: Tensor) -> bool:
     return own <= other and _count(x.shape) <= _count(y.shape)
 
 
-def _cost(op: Operation) -> float:
+def _cost(op: Operation, free: int) -> float:
+    """Estimate the work of an operation. One that is no product costs nothing if it takes at most `free` steps."""
     if isinstance(op, PlaceholderOp):
         return math.inf
     if not isinstance(op, ComputeOp):
         return sum(_count(x.shape) for x in op.outputs) * _PER_OPAQUE_ELEMENT
-    if is_fallback(op):
-        return 0
     results, each = _count(op.shape), work(op.body) + any(x.calls_out for x in op.body) * _PER_OPAQUE_ELEMENT
-    if op.reduction is None:
-        return results * each
     terms, product = _count([axis.dom.extent for axis in op.reduce_axis]), as_contraction(op)
     is_tiled = product is not None and product.m and product.n
-    return results * (terms * each if is_tiled else terms * (each + _PER_TERM) + _PER_RESULT)
+    if is_fallback(op) or (results * terms <= free and not is_tiled):
+        return 0
+    return results * (terms * each if is_tiled or op.reduction is None else terms * (each + _PER_TERM) + _PER_RESULT)
 
 
 def _side_of_the_start(edges: _Edges) -> Collection[Hashable]:

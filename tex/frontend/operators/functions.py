@@ -134,7 +134,7 @@ class Saving(TensorFunction):
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
         kernel = self.original.kernel(specs, device)
-        graph = kernel.graph.saving(self._wanted, self._keeps_outputs, self.declaring)
+        graph = kernel.graph.saving(self._wanted, self._keeps_outputs, kernel.target, self.declaring)
         return SizedGraph(graph, kernel.scalars, specs, kernel.target)
 
     def graph(self, specs: Specs, device: str) -> SavingGraph:

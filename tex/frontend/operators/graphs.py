@@ -51,7 +51,7 @@ class OperatorGraph:
         self.may_add_outputs = schedule is None  # which would take another build
         self._gradients: dict[tuple[Places, Places], OperatorGraph] = {}
         self._tangents: dict[Places, OperatorGraph] = {}
-        self._savings: dict[tuple[Places, bool], SavingGraph] = {}
+        self._savings: dict[tuple[Places, bool, bool], SavingGraph] = {}
 
     def module(self, target: Target, options: Options) -> Module:
         if (key := str(target)) not in self.modules:
@@ -86,18 +86,22 @@ class OperatorGraph:
                 self._tangents[moved] = OperatorGraph([*self.inputs, *given], pushed_forward(tangents, heads))
         return self._tangents[moved]
 
-    def saving(self, wanted: Places, keeps_outputs: bool, declaring: Declaring = nullcontext) -> SavingGraph:
+    def saving(
+        self, wanted: Places, keeps_outputs: bool, target: Target, declaring: Declaring = nullcontext
+    ) -> SavingGraph:
         """Derive the graph that also gives what the gradients of the `wanted` tensors had better not compute again.
 
         Unless it `keeps_outputs`, such an output is given twice, so that the caller may change the first.
         """
-        if (wanted, keeps_outputs) not in self._savings:
+        if (key := (wanted, keeps_outputs, on_a_gpu := target.kind.device != "cpu")) not in self._savings:
             saved, at_hand = [], self.outputs if keeps_outputs else []
             with suppress(Exception):  # a gradient that fails says so when it is needed
                 grads = self.gradient(wanted, floats_among(self.outputs), declaring).outputs
-                saved = worth_saving(self.outputs, grads, at_hand=at_hand, may_add_outputs=self.may_add_outputs)
-            self._savings[wanted, keeps_outputs] = SavingGraph(self, saved, at_hand)
-        return self._savings[wanted, keeps_outputs]
+                saved = worth_saving(
+                    self.outputs, grads, at_hand=at_hand, may_add_outputs=self.may_add_outputs, on_a_gpu=on_a_gpu
+                )
+            self._savings[key] = SavingGraph(self, saved, at_hand)
+        return self._savings[key]
 
     @cached_property
     def _has_bprops(self) -> bool:
