@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tex
-from tests.support.running import numbers, on_every_target, on_gpus
+from tests.support.running import TARGETS, numbers, on_every_target, on_gpus
 from tex import te
 
 ROWS, WORDS = 70, 23
@@ -122,3 +122,21 @@ def test_long_rows_are_shared_by_threads(target, width, tag):
     product = tex.jit(*sparse_product(width, 900), target=target)
     np.testing.assert_array_equal(product(values, columns, starts, x), dense(values, columns, starts) @ x)
     assert f'bind(ei, te.thread_axis("{tag}"))' in product.script()
+
+
+@pytest.mark.parametrize("target", ["c", *(pytest.param(x, marks=thorough) for x in TARGETS[1:])])
+def test_picks_that_all_channels_share_move_whole_vectors(target):
+    x, weights, head = numbers(2, 48, 11), numbers(2, 40), numbers(2, 48, 40)
+    picks = np.random.default_rng(0).integers(0, 11, (2, 40), "int32")
+    X, Weights, Head, Picks = inputs = [te.placeholder(x.shape, x.dtype.name) for x in (x, weights, head, picks)]
+    Y = te.compute(head.shape, lambda b, c, i: X[b, c, Picks[b, i]] * Weights[b, i], "Y")
+    func = tex.jit(inputs, [Y, *te.gradient(Y, [X, Weights], Head)], target=target)
+    chosen = (picks[:, :, None] == np.arange(11)).astype("float32")
+    picked = x @ chosen.transpose(0, 2, 1)
+    wanted = picked * weights[:, None], head * weights[:, None] @ chosen, (picked * head).sum(1)
+    for got, want in zip(func(x, weights, head, picks), wanted, strict=True):
+        np.testing.assert_array_equal(got, want)
+    assert target != "c" or "gather_" not in func.module.get_source()
+    picks[1, 7] = 11
+    with pytest.raises(tex.TexError, match=r"outside its shape.*was 11"):
+        func(x, weights, head, picks)

@@ -15,6 +15,8 @@ from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, descri
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.autoschedule.common.sweeps import Space, length, take_large_stages
+from tex.autoschedule.cpu.tables import picks_along
+from tex.autoschedule.cpu.tiles import is_gathered
 from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
@@ -54,6 +56,12 @@ def wide_axis(space: Space, sink: Stored, machine: Machine) -> IterVar | None:
     )
 
 
+def _is_picked_by_rows(stage: Stored, row: IterVar, column: IterVar) -> bool:
+    """Whether each row reads a table where data says, and all columns do so alike."""
+    rows, columns = (any(picks_along(x, axis) for x in stage.accesses) for axis in (row, column))
+    return rows and not columns and stage.op.reduction is None
+
+
 class SweepTile:
     """A tile of `height` rows and `width` columns."""
 
@@ -78,6 +86,8 @@ class SweepTile:
         of_chain = [x.origin_op.output(0) for x in s.stages if x.attach_stage is s[tiles.tensor]]
         large = take_large_stages(plan, self.space, [*of_chain, *(x.tensor for x in members)])
         sides = {x: self._sides(stage) for x, stage in large.items()}
+        if not of_chain and all(x.wide is not None for x in members):  # which take their elements one by one
+            sides |= {x: sides[x][::-1] for x, stage in large.items() if _is_picked_by_rows(stage, *sides[x])}
         for tensor in of_chain:
             place, op = self.sinks[0].op.axis.index(self.space.sinks[self.sinks[0]][self.rows][0]), plan[tensor].op
             if op.axis[0].dom is tiles.axis.dom:  # it has one value for each row of each tile
@@ -131,8 +141,9 @@ class SweepTile:
             row, column = stored[stage.tensor]
             places = {x.dimension_of(stored[reader.tensor][0]) for reader, x in own}
             if any(abs(x.stride(stored[reader.tensor][0])) > 1 for reader, x in own) and len(places - {None}) == 1:
-                # One that is read by columns too is needed whole.
-                place = None if None in places else tiles if access.depends_on(column) else strips
+                # One that is read by columns too, or where data says, is needed whole.
+                is_whole = None in places or any(is_gathered(x) for _, x in own)
+                place = None if is_whole else tiles if access.depends_on(column) else strips
                 self._transpose(tensor, next(x for x in places if x is not None), readers, place)
             elif (
                 len(own) == 1

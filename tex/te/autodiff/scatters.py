@@ -7,11 +7,15 @@ The gradient of such a kernel is a gather again, whoever wrote it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tex.arith.poly import Poly
+from tex.dtype import INT32
 from tex.errors import user_line
 from tex.te.autodiff.derivatives import Flow
+from tex.te.autodiff.stages import stage_over
 from tex.te.hybrid.nodes import Fill, Located, fill
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import on_buffers
@@ -25,6 +29,9 @@ from tex.tir.queries.conditions import conjoin
 from tex.tir.queries.memory import buffers_read
 from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, SeqStmt, Stmt, guard, seq
 
+_LEAST_CHANNELS = 16
+_LEAST_UPDATES = 2  # of each element, to repay transposing the result
+
 
 def scattered(
     updates: Sequence[tuple[Sequence[Expr], Flow]], domains: Mapping[Var, Range], shape: Sequence[Expr], name: str
@@ -33,12 +40,32 @@ def scattered(
 
     An update has the indices of an element, and what to add to it.
     """
-    result = Buffer(name, updates[0][1].value.dtype, tuple(shape))
+    order = _with_channels_last([indices for indices, _ in updates], domains, shape)
+    result = Buffer(name, updates[0][1].value.dtype, tuple(shape[n] for n in order))
+    places = (tuple(indices[n] for n in order) for indices, _ in updates)
     stores = (
-        guard(flow.guard, BufferStore(result, BufferLoad(result, tuple(indices)) + flow.value, tuple(indices)))
-        for indices, flow in updates
+        guard(flow.guard, BufferStore(result, BufferLoad(result, place) + flow.value, place))
+        for place, (_, flow) in zip(places, updates, strict=True)
     )
-    return kernel_over(domains, seq(stores), [result], name)[0]
+    (total,) = kernel_over(domains, seq(stores), [result], name)
+    if order == sorted(order):
+        return total
+    element = [Var(f"i{n}", INT32) for n in range(len(shape))]
+    return stage_over(dict(zip(element, shape, strict=True)), [total(*(element[n] for n in order))], name)[0]
+
+
+def _with_channels_last(
+    places: Sequence[Sequence[Expr]], domains: Mapping[Var, Range], shape: Sequence[Expr]
+) -> list[int]:
+    """Order the dimensions of a busy scatter so that those elements are neighbours which all go where data says."""
+    order, first = list(range(len(shape))), places[0]
+    picking = {var for indices in places for x in indices if x.reads for var in x.variables}
+    lengths = {var: Poly.of(dom.extent).value or 0 for var, dom in domains.items()}
+    wide = {var for var, length in lengths.items() if length >= _LEAST_CHANNELS and var not in picking}
+    channels = [n for n, x in enumerate(first) if x in wide and all(other[n] is x for other in places)]
+    size = math.prod(Poly.of(x).value or math.inf for x in shape)
+    is_busy = len(places) * math.prod(lengths.values()) >= _LEAST_UPDATES * size
+    return sorted(order, key=lambda n: n == channels[-1]) if channels and first[-1].reads and is_busy else order
 
 
 def kernel_over(domains: Mapping[Var, Range], body: Stmt, results: list[Buffer], name: str) -> Sequence[Tensor]:
