@@ -1,5 +1,7 @@
 """Reductions whose limits are data, and gathered rows, with their gradients."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -140,3 +142,17 @@ def test_picks_that_all_channels_share_move_whole_vectors(target):
     picks[1, 7] = 11
     with pytest.raises(tex.TexError, match=r"outside its shape.*was 11"):
         func(x, weights, head, picks)
+
+
+@pytest.mark.parametrize("reducer", ["sum", pytest.param("max", marks=thorough)])
+def test_long_segments_of_single_numbers_run_in_vectors(reducer):
+    x, starts = numbers(3000), np.array([0, 0, 1, 17, 1200, 1100, 2999, 3000], "int64")
+    X, Starts = te.placeholder(x.shape), te.placeholder(starts.shape, "int64")
+    Y = te.compute((7,), lambda i: getattr(te, reducer)(X[e := entries(Starts, i)] + 9, axis=e, init=0.0), "Y")
+    func = tex.jit([X, Starts], Y)
+    wanted = [getattr(np, reducer)(x[a:b] + 9, initial=0) for a, b in itertools.pairwise(starts)]
+    np.testing.assert_array_equal(func(x, starts), wanted)
+    assert "rfactor" in func.script()
+    starts[-1] += 1
+    with pytest.raises(tex.TexError, match=r"outside its shape.*was 3000"):
+        func(x, starts)

@@ -137,14 +137,16 @@ def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> 
     domains = {root: root.dom for root in op.reduce_axis}
     roots = {root: root.dom for root in op.reduce_axis if root in touched}
     largest = largest_extents(op.axis, domains, Facts())
-    for root, dom in roots.items():
-        if is_ragged(dom, largest[root]):
-            raise ScheduleError(
-                f"cannot rfactor {stage.name} along {axis.name}",
-                why=f"the extent of {root.name} is read from a tensor, so the partial results have no shape",
-                kind="dynamic-extent",
-            )
-    extents: AxisMap = derive_extents(relations, {root: largest[root] for root in roots}, Facts(), stage.bindings)
+    ragged = [root for root, dom in roots.items() if is_ragged(dom, largest[root])]
+    lengths = {root: root.dom.extent if root in set(ragged) else largest[root] for root in roots}
+    extents: AxisMap = derive_extents(relations, lengths, Facts(), stage.bindings)
+    if ragged and (len(roots) > 1 or extents[axis].reads or not ragged[0].dom.extent.reads):
+        raise ScheduleError(
+            f"cannot rfactor {stage.name} along {axis.name}",
+            why=f"the extent of {ragged[0].name} is read from a tensor, so the partial results have no shape",
+            fix=f"split {ragged[0].name} by a number, and factor the inner loop",
+            kind="dynamic-extent",
+        )
 
     def sized(leaf: IterVar) -> IterVar:
         is_same = leaf.dom.extent is extents[leaf]

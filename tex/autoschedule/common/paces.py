@@ -1,11 +1,12 @@
-"""Reads that stay in place for several steps of an axis, as those of packed weights and of their scales do."""
+"""How the reads of ragged and packed data move with an axis."""
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
-from tex.autoschedule.common.graph import FAR, Stored, TensorAccess
+from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate
 from tex.tir.axis import IterVar
 from tex.tir.expr import FloorDiv, IntImm
 
@@ -22,6 +23,14 @@ def pace(access: TensorAccess, axis: IterVar) -> Pace:
         case [FloorDiv(var, IntImm(_, period)) as atom] if var is axis.var and period > 0:
             return Pace(period, access.offset.split(atom)[0].value or FAR)
     return Pace(1, access.stride(axis))
+
+
+def mean_length(stage: Stored, k: IterVar) -> int:
+    """Guess the length of a ragged axis. Its rows, taken together, pass once over a tensor that it runs along."""
+    rows = (x for x in stage.op.axis if x.var in k.dom.min.variables)
+    lists = (x.tensor.shape[n] for x in stage.accesses for n, index in enumerate(x.indices) if index.slope(k.var))
+    entries = next((x.value for x in lists if isinstance(x, IntImm)), None)
+    return stage.extents[k] if entries is None else max(ceil_div(entries, math.prod(map(estimate, rows))), 1)
 
 
 def periods(stage: Stored, axis: IterVar) -> list[int]:

@@ -17,7 +17,7 @@ from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import NO_BOX, OuterLoop, parallelize
-from tex.autoschedule.common.paces import pace, periods
+from tex.autoschedule.common.paces import mean_length, pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
 from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
@@ -39,6 +39,7 @@ def schedule_reduction(
     plan: Plan, anchor: Stored, out: Stored, stages: Sequence[Stored], machine: Machine, is_root: bool
 ) -> list[OuterLoop]:
     """Tile a reduction, and return the loops of `out` outside the tile. `out` is the `anchor` or its epilogue."""
+    anchor.extents |= {k: mean_length(anchor, k) for k in anchor.op.reduce_axis if k.dom.extent.reads}
     readers = {x.tensor: direct_readers(plan, anchor, x.tensor) for x in anchor.accesses}
     counts = Counter(x.tensor for x in anchor.accesses)
     packable = [x for x in anchor.accesses if readers[x.tensor] and counts[x.tensor] == 1]

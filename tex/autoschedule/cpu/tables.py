@@ -58,9 +58,13 @@ def turn_tables(plan: Plan, stages: list[Stored], but: Collection[Operation], ma
     for (tensor, place), own in readers.items():
         axes = plan[copy := plan.cache_read(tensor, "global", own, indirect=True)].op.axis
         rearranged(plan, copy, sorted(axes, key=lambda x: x is axes[place]), "global")
+    turned = set()
     for stage, axis in elementwise:
         axes = plan[stage.tensor].op.axis
         plan[stage.tensor].reorder(*sorted(axes, key=lambda x: x is axis))
-        plan.cache_write(stage.tensor, "global")
+        turned.add(plan.cache_write(stage.tensor, "global").op)
         plan[stage.tensor].reorder(*axes)
-    return unplaced_stages(plan) if readers or elementwise else stages
+    stages = unplaced_stages(plan) if readers or turned else stages
+    for stage in (x for x in stages if x.origin in turned):
+        stage.is_result = True  # so that it stays whole: inside its copy's loops it would have single channels
+    return stages

@@ -183,7 +183,8 @@ class Pricing:
     def _can_deal(self, k: IterVar) -> bool:
         """Whether the terms along an axis can be dealt out to lanes."""
         own = {axis.var for axis in self.anchor.op.root_axes}
-        return not k.dom.extent.reads and own.isdisjoint(k.dom.extent.variables)
+        is_alone = len(self.anchor.op.reduce_axis) == 1 and all(x.stride(k) in (0, 1) for x in self.anchor.accesses)
+        return is_alone if k.dom.extent.reads else own.isdisjoint(k.dom.extent.variables)
 
     def _tileable(self, dims: list[Dimension]) -> list[Dimension]:
         return [dim for dim in dims if dim.extent > 1 and not dim.sets_limits_of(self.anchor)]
@@ -261,7 +262,8 @@ class Pricing:
         streams = any(pace(x, axis).period > 1 and tile.across and tile.across.moves(x) for x in self.anchor.accesses)
         if streams and not any(x.tensor.dtype in HALVES for x in self.anchor.accesses):  # whose widening rows share
             repeats *= 1.1  # packed rows are short, and the hardware fetches ahead best in a single stream
-        widths = (x for x in range(1, min(count, _MOST_VECTORS) + 1))
+        is_masked = tile.along is None and axis.dom.extent.reads  # in each of its vectors
+        widths = range(1, min(count, 2 if is_masked else _MOST_VECTORS) + 1)
         for vectors in (x for x in widths if all(not max(n, x * self.lanes) % min(n, x * self.lanes) for n in groups)):
             for rows in range(2, most_rows + 1) if tile.across else [1]:
                 sums = vectors * rows * self.anchor.op.num_outputs

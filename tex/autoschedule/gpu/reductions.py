@@ -13,7 +13,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tex.autoschedule.common.graph import Stored, ceil_div
-from tex.autoschedule.common.paces import pace
+from tex.autoschedule.common.paces import mean_length, pace
 from tex.autoschedule.common.plan import Plan, PlannedStage
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.elementwise import schedule_one_by_one
@@ -35,7 +35,7 @@ from tex.base.chips import WARP, Chip
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
-from tex.tir.expr import ONE, ZERO, IntImm
+from tex.tir.expr import ONE, ZERO
 
 IN_FLIGHT = 4  # reads of one operand that a thread starts before it uses any
 TEAMS = 8, WARP, 64, 128, THREADS  # their sizes that a tuner tries
@@ -197,13 +197,10 @@ def ragged_axis(stage: Stored) -> IterVar | None:
 def schedule_ragged(plan: Plan, chip: Chip, anchor: Stored, out: Stored, k: IterVar) -> None:
     """Give each row of uneven length a team. Where rows have columns, neighbouring threads take neighbouring ones."""
     limits = k.dom.min.variables | k.dom.extent.variables
-    rows, columns = ([x for x in anchor.op.axis if (x.var in limits) == side] for side in (True, False))
-    lists = (x.tensor.shape[n] for x in anchor.accesses for n, index in enumerate(x.indices) if index.slope(k.var))
-    entries = next((x.value for x in lists if isinstance(x, IntImm)), None)
-    length = anchor.extents[k] if entries is None else ceil_div(entries, count(anchor, rows))  # on average
+    length = mean_length(anchor, k)
     results, width = count(anchor, anchor.op.axis), widest_element(anchor)
     last = next((x for x in reversed(anchor.op.axis) if anchor.extents[x] > 1), None)
-    if last in set(columns) and anchor.extents[last] * width >= SECTOR:
+    if last is not None and last.var not in limits and anchor.extents[last] * width >= SECTOR:
         across = min(power_of_two(anchor.extents[last]), WARP)
         most = THREADS if results * THREADS // across >= chip.threads else chip.block_threads
         pick = min(power_of_two(length / IN_FLIGHT), most // across)
