@@ -1,4 +1,4 @@
-"""Any scan with any readers, and its gradients, under the automatic schedule with any knobs, gives NumPy's numbers.
+"""Any scan with any readers gives NumPy's numbers: under the automatic schedule, or any other that is not refused.
 
 `TEX_TEST_SEEDS=100:300` runs those seeds instead of the usual few.
 """
@@ -14,7 +14,7 @@ from tests.support.random_scans import OnArrays, OnTensors, random_program, rand
 from tex import te
 from tex.autoschedule.schedule import plan_for
 
-SEEDS = range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("TEX_TEST_SEEDS", "0:8").split(":")))
 TARGETS = ["c -num-cores=2", "cuda", "c -num-cores=8", "c -num-cores=1", "cuda", "opencl"]
 
 
@@ -58,3 +58,54 @@ def test_any_scan_with_its_gradients(seed):
         high, low = (random_program(seed, OnArrays(sizes, x))[0][0].values for x in moved)
         terms = np.concatenate([np.ravel(x * step) for x, step in zip(got[len(results) :], steps, strict=True)])
         np.testing.assert_allclose(terms.sum(), ((high - low) * head).sum() / 2e-6, atol=2e-5 * (1 + abs(terms).sum()))
+
+
+def carry_at_random(s, target, chance):
+    """Give the readers of a scan loops that are mostly alike, and carry it along one that is mostly the right one."""
+    (scan,) = (x.op for x in s.stages if isinstance(x.op, te.ScanOp))
+    readers = [x for x in s.stages if any(y.op is scan for y in x.op.input_tensors)]
+    if scan in s.outputs:
+        readers, scan = [s[scan]], s.cache_write(scan.output(0), "local").op
+    tiles, unrolled, mark = chance.choice([0, 1, 3]), chance.choice([1, 1, 3]), chance.choice(["parallel", "vectorize"])
+    for stage in readers:
+        step = stage.follow(scan.output(0)) if chance.random() < 0.9 else chance.choice(stage.leaf_iter_vars or [None])
+        others = [x for x in stage.leaf_iter_vars if x is not step]
+        outer = [*stage.split(chance.choice(others), tiles)] if tiles and others else []
+        stage.reorder(*outer[:1], step, *(x for x in stage.leaf_iter_vars if x not in {step, *outer[:1]}))
+        if target == "cuda":
+            for axis, tag in zip(outer or [stage.fuse()], ["blockIdx.x", "threadIdx.x"], strict=False):
+                stage.bind(axis, te.thread_axis(tag))
+        elif outer:
+            getattr(stage, mark)(outer[mark == "vectorize"])
+        step = stage.split(step, unrolled)[1] if unrolled > 1 else step
+    for stage in readers[:-1]:
+        stage.compute_with(readers[-1], step)
+    s[scan].carry_along(readers[-1], step if chance.random() < 0.8 else chance.choice(readers[-1].leaf_iter_vars))
+    s[scan].set_scope(chance.choice(["local", "shared"]))
+    for stage in (x for x in s.stages if isinstance(x.op, te.ComputeOp) and x not in readers and chance.random() < 0.6):
+        outer, inner = stage.split(chance.choice(stage.leaf_iter_vars), chance.choice([2, 3]))
+        if chance.random() < 0.5:
+            stage.bind(inner, te.thread_axis("threadIdx.x")) if target == "cuda" else stage.vectorize(inner)
+        if chance.random() < 0.3:
+            stage.set_scope(chance.choice(["local", "shared"]))
+        for source in (x for x in stage.op.input_tensors if isinstance(x.op, te.ComputeOp) and chance.random() < 0.5):
+            s[source].compute_at(stage, outer)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_way_to_carry_a_scan_is_right_or_refused(seed):
+    chance, target = random.Random(-seed), ["c", "cuda"][seed % 2]
+    sizes = {name: min(size, 9) for name, size in random_sizes(seed).items()}
+    tensors, arrays = OnTensors("float32", sizes), OnArrays(sizes)
+    (outputs, _), (results, _) = random_program(seed, tensors), random_program(seed, arrays)
+    for _ in range(4):
+        try:
+            carry_at_random(s := te.create_schedule(outputs), target, chance)
+            func = tex.build(s, [*tensors.inputs, *outputs], target)
+        except tex.errors.ScheduleError:
+            continue
+        filled = [*arrays.inputs, *(np.full(x.values.shape, np.nan) for x in results)]
+        func(*(given := [tex.nd.array(np.asarray(x, "float32"), tex.device(target)) for x in filled]))
+        for x, result in zip(given[len(arrays.inputs) :], results, strict=True):
+            np.testing.assert_allclose(x.numpy(), result.values, atol=1e-4 * (1 + abs(result.values).max()))

@@ -1,0 +1,89 @@
+"""What the automatic schedules make of scans: few launches, no stored states, and chunks where columns are few."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tex
+from tests.support.running import on_every_target
+from tex import te
+from tex.autoschedule.schedule import plan_for
+from tex.tir.queries.memory import buffers_allocated
+
+
+def selective_scan(X, Delta, A, B, C):
+    """It has its first row from the input, a stage for the decay, and a reader that transposes."""
+    (steps, batch, channels), (_, states) = X.shape, A.shape
+    State, k = te.placeholder((steps, batch, channels, states)), te.reduce_axis((0, states))
+    Decay = te.compute(State.shape, lambda t, b, c, n: te.exp(Delta[t, b, c] * A[c, n]))
+    Input = te.compute(State.shape, lambda t, b, c, n: Delta[t, b, c] * X[t, b, c] * B[t, b, n])
+    Next = te.compute(State.shape, lambda t, *i: Decay(t, *i) * State(t - 1, *i) + Input(t, *i))
+    States = te.scan(te.compute((1, *State.shape[1:]), Input), Next, State)
+    Turned = te.compute((batch, channels, steps, states), lambda b, c, t, n: States[t, b, c, n])
+    return te.compute(X.shape, lambda t, b, c: te.sum(Turned[b, c, t, k] * C[t, b, k], axis=k))
+
+
+def scratch(inputs, outputs, target):
+    body = tex.lower(plan_for(outputs, tex.target.Target(target)).schedule, [*inputs, *outputs])["main"].body
+    return sum(math.prod(map(int, x.shape)) for x in buffers_allocated(body))
+
+
+@pytest.mark.parametrize("target", ["c", "cuda"])
+def test_a_selective_scan_stores_no_states_forward_or_backward(target):
+    wide, narrow = (1000, 8, 2048), (1000, 8, 16)
+    *inputs, Head = (te.placeholder(x) for x in (wide, wide, (2048, 16), narrow, narrow, wide))
+    Y = selective_scan(*inputs)
+    assert scratch(inputs, [Y], target) < 20_000
+    assert scratch([*inputs, Head], te.gradient(Y, inputs, Head), target) < math.prod(wide) * 16 / 3
+
+
+@on_every_target
+def test_a_long_average_of_few_columns_runs_in_chunks(target):
+    shape = (20_001 if target == "c" else 1_001, 2)
+    X, State = te.placeholder(shape), te.placeholder(shape)
+    Next = te.compute(X.shape, lambda t, i: State[t - 1, i] + 0.01 * (X[t, i] - State[t - 1, i]))
+    func = tex.jit(X, te.scan(te.compute((1, 2), X), Next, State), "c -num-cores=8" if target == "c" else target)
+    assert "in_chunks" in func.script()
+    x = np.random.default_rng(0).random(shape, "float32")
+    want = x.astype("float64")
+    for t in range(1, len(x)):
+        want[t] = 0.99 * want[t - 1] + 0.01 * x[t]
+    np.testing.assert_allclose(func(x), want, rtol=1e-5)
+
+
+def lstm(X, W, U):
+    """PyTorch's LSTM without biases, for `X` of [steps, batch, size]."""
+    steps, batch, size = X.shape
+    Hidden, Cell = (te.placeholder((steps + 1, batch, size)) for _ in "hc")
+    j, k = te.reduce_axis((0, size)), te.reduce_axis((0, size))
+    Given = te.compute((steps, batch, 4 * size), lambda t, b, g: te.sum(X[t, b, j] * W[g, j], j))
+    Mixed = te.compute((steps + 1, batch, 4 * size), lambda t, b, g: te.sum(Hidden[t - 1, b, k] * U[g, k], k))
+
+    def gate(n, t, b, i):
+        return (te.tanh if n == 2 else te.sigmoid)(Given[t - 1, b, n * size + i] + Mixed[t, b, n * size + i])
+
+    Kept = te.compute(Cell.shape, lambda t, *i: gate(1, t, *i) * Cell(t - 1, *i) + gate(0, t, *i) * gate(2, t, *i))
+    Shown = te.compute(Cell.shape, lambda *i: gate(3, *i) * te.tanh(Kept(*i)))
+    Zeros = te.compute((1, batch, size), lambda *_: 0.0)
+    Rows, _ = te.scan([Zeros, Zeros], [Shown, Kept], [Hidden, Cell])
+    return te.compute(X.shape, lambda t, b, i: Rows[t + 1, b, i])
+
+
+def test_all_steps_of_a_small_recurrent_layer_are_one_launch():
+    inputs = [te.placeholder(x) for x in ((50, 3, 40), (160, 40), (160, 40))]
+    plan = plan_for([Y := lstm(*inputs)], tex.target.Target("cuda"))
+    assert '.set_scope("shared")' in plan.script()
+    assert str(tex.lower(plan.schedule, [*inputs, Y])).count("blockIdx.x in") == 3
+
+
+@pytest.mark.frameworks
+def test_an_lstm_trains_like_that_of_pytorch():
+    import torch
+
+    size = 6
+    layer, x = torch.nn.LSTM(size, size, bias=False), torch.randn(9, 3, size, requires_grad=True)
+    leaves, head = [x, *layer.parameters()], torch.randn(9, 3, size)
+    got, want = tex.torch.op(lstm)(*leaves), layer(x)[0]
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, head) for y in (got, want)), rtol=1e-4, atol=1e-4)
