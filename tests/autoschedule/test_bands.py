@@ -62,6 +62,7 @@ MORE = {
     "batch norm": lambda: with_gradients(batch_norm, (5, 11, 9, 6), (11,), (11,)),
     "group statistics": lambda: with_statistics(group_norm, (5, 12, 7, 7), (12,), (12,)),
     "a winner": lambda: with_gradients(lambda x: topi.max(topi.round(x) + x * 1e-9, 1), (67, 150)),
+    "a sum over more than the rows": lambda: with_gradients(lambda x, g: nn.softmax(x * g, 1), (130, 33, 33), (33,)),
     "a bias": lambda: with_gradients(lambda x, b: topi.tanh(x + b), (67, 150), (150,)),
     "a scale for each row": lambda: with_gradients(lambda x, s: topi.tanh(x * s), (67, 150), (67, 1)),
     "two layers": lambda: with_gradients(lambda x, g: nn.softmax(nn.rms_norm(x, g, [1])), (67, 150), (150,)),

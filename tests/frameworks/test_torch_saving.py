@@ -129,6 +129,16 @@ def test_a_scan_is_not_run_again(torch):
     same_gradients(torch, y, torch.stack(rows), [x])
 
 
+def test_states_that_outgrow_the_operands_are_not_saved(torch):
+    def recurrence(x, decay):
+        state = te.placeholder((*x.shape, *decay.shape), x.dtype)
+        first = te.compute((1, *state.shape[1:]), lambda _, i, n: x[0, i])
+        update = te.compute(state.shape, lambda t, i, n: state[t - 1, i, n] * decay[n] + x[t, i])
+        return topi.sum(te.scan(first, update, state), 2)
+
+    assert not saved_by(torch, tex.torch.op(recurrence), leaves(torch, (64, 32), (8,)))[1]
+
+
 def test_the_gradient_of_a_sum_is_a_view(torch):
     (x,) = leaves(torch, (200, 300))
     y = tex.torch.op(lambda x: topi.sum(x, 0) * 2)(x)

@@ -46,8 +46,8 @@ def worth_saving(
     registers, so there a pass over no more than an operand is free, and to store its result would take another kernel.
     """
     forward = dict.fromkeys(producers_first(x.op for x in outputs))
-    operands = [*outputs, *(op.output(0) for op in forward if isinstance(op, PlaceholderOp))]
     unfinished, edges = _in_scans(forward), _Edges()
+    operands = [*outputs, *(op.output(0) for op in forward if isinstance(op, PlaceholderOp) and op not in unfinished)]
     for op in producers_first(x.op for x in grads):
         for x in (x for x in op.input_tensors if x.op in forward):
             edges.setdefault(x, {})[op if op in forward else "end"] = math.inf

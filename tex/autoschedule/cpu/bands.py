@@ -275,7 +275,7 @@ def _along(stage: Stored, cuts: Sequence[_Cut], sizes: Sequence[int]) -> dict[in
 
 
 def _partial(plan: Plan, stage: Stored, cuts: list[_Cut], sizes: list[int]) -> Tensor:
-    """Give each band its own part of a sum over the rows. The first reduce axes of that are the band's rows."""
+    """Give each band its own part of a sum over the rows. The last reduce axes of that are the band's rows."""
     reduced = {x.axis: size for x, size in zip(cuts, sizes, strict=True) if x.axis.kind is AxisKind.REDUCE}
     if not reduced:
         return stage.tensor
@@ -302,9 +302,10 @@ def _cut_loops(plan: Plan, tensor: Tensor, levels: Sequence[Mapping[int, int]]) 
 
 def _cut_terms(plan: Plan, tensor: Tensor, steps: Sequence[Sequence[int]], machine: Machine) -> None:
     """Let a band's part of a sum over the rows take its terms in the leader's steps."""
-    terms = plan[tensor].op.reduce_axis
-    pairs = [plan[tensor].split(axis, size) for axis, size in zip(terms, chain(*steps), strict=False)]
-    across_rows(plan, tensor, machine, [x for x, _ in pairs], [*(x for _, x in pairs), *terms[len(pairs) :]])
+    terms, sizes = plan[tensor].op.reduce_axis, [*chain(*steps)]
+    others = terms[: len(terms) - len(sizes)]
+    pairs = [plan[tensor].split(axis, size) for axis, size in zip(terms[len(others) :], sizes, strict=True)]
+    across_rows(plan, tensor, machine, [x for x, _ in pairs], [*(x for _, x in pairs), *others])
 
 
 def _vectorize(plan: Plan, stage: Stored, sizes: Mapping[int, int], inner: Mapping[int, IterVar]) -> None:
