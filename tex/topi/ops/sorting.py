@@ -40,7 +40,8 @@ from tex.topi.tag import INJECTIVE
 Rule = Callable[[Expr, Expr], Expr]  # of a row and a place in it
 
 _FEWEST_IN_GROUP = 3  # for groups to be worth two sorts
-_GROUP_OF_UNKNOWN_ROW = 32
+_UNKNOWN_ROW = 16384  # the length that a symbolic one is taken for
+_LONGEST_ROW = 1 << 30  # whose positions, with those of its padding, fit in half a word
 
 
 class _Keys(NamedTuple):
@@ -74,6 +75,9 @@ def _as_key(x: Expr) -> Expr:
 
 def _keys_of(data: Tensor, n: int, is_ascend: Any) -> _Keys:
     others = replaced(data.shape, n)
+    if data.dtype.lanes > 1:
+        raise ExpressionError(f"cannot sort {data.name}, as vectors of {data.dtype} have no order", kind="wrong-type")
+    check_not_negative(_LONGEST_ROW - data.shape[n], f"cannot sort the rows of {data.name}, which are longer than 2³⁰")
 
     def key(row: Expr, position: Expr) -> Expr:
         place = unravel_index(row, others)
@@ -125,8 +129,9 @@ def _order(keys: _Keys, k: Expr) -> Tensor:
     groups of the first `k` leaders. So for n elements, two quick passes and two sorts of √(n k) are enough.
     """
     length, wanted = Poly.of(keys.length).value, Poly.of(k).value
-    size = 0 if not wanted else _GROUP_OF_UNKNOWN_ROW if length is None else math.isqrt(length // wanted)
-    shape = keys.rows, min(k, keys.length)  # for which a call refuses a row that is too short
+    size = 0 if not wanted else math.isqrt(_UNKNOWN_ROW // wanted if length is None else length // wanted)
+    known = if_then_else(keys.length <= _LONGEST_ROW, min(k, keys.length), 0)
+    shape = keys.rows, known  # for which a call refuses a row that is too short or too long
     if size < _FEWEST_IN_GROUP:
         return compute(shape, _in_order(keys, keys.length, k, lambda row, i: i), "T_sort_order", INJECTIVE)
     size = 1 << round(math.log2(size))  # which is quick to divide by
@@ -187,6 +192,7 @@ def argsort(
     if valid_count is not None:
         check_shape("argsort", valid_count, [keys.rows])
         last = max_value(keys.dtype)
+        as_index(valid_count[ZERO], "each valid_count")
         keys = keys._replace(key=lambda row, i: if_then_else(i < valid_count[row], whole.key(row, i), last))
     return _results(data, n, _order(keys, keys.length), data.shape[n], dtype, "argsort")[1]
 
