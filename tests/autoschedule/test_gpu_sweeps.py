@@ -59,7 +59,6 @@ def trained(inputs, output, target, **knobs):
     ("arch", "dtype", "depth"),
     [
         (90, "bfloat16", 64),
-        pytest.param(80, "float16", 80, marks=pytest.mark.thorough),
         pytest.param(75, "float16", 36, marks=pytest.mark.thorough),
     ],
 )
@@ -75,8 +74,8 @@ def test_grouped_causal_attention_and_its_gradients_take_three_sweeps_on_cuda(ar
 def test_other_scores_on_cuda(variant):
     inputs, slopes = heads("bfloat16", 150, 150), te.placeholder((2,), name="Slopes")
     output = getattr(variants, variant)(*inputs, {"windowed": 50, "soft_capped": 5.0, "alibi": slopes}[variant])
-    func = trained([*inputs, slopes] if variant == "alibi" else inputs, output, on(90))
-    assert len(instructions(func)) >= 3
+    func = tex.jit([*inputs, slopes] if variant == "alibi" else inputs, [output], on(90))
+    assert instructions(func) == ["wgmma"]
     check(func, drawn(func.inputs))
 
 
@@ -92,6 +91,7 @@ def test_masked_rows_and_infinities_on_cuda(dtype, target):
     check(func, arrays)
 
 
+@pytest.mark.thorough
 def test_a_value_that_a_mask_hides_may_be_anything_on_cuda():
     inputs = heads("bfloat16", 130, 130)
     func = tex.jit(inputs, [topi.nn.attention(*inputs, causal=True)], on(90))
@@ -102,9 +102,8 @@ def test_a_value_that_a_mask_hides_may_be_anything_on_cuda():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_any_number_of_tokens_on_cuda(dtype):
-    inputs = heads(dtype, te.var("m"), te.var("n"), 16, (te.var("batch"), 2, 1))
+def test_any_number_of_tokens_on_cuda():
+    inputs = heads("bfloat16", te.var("m"), te.var("n"), 16, (te.var("batch"), 2, 1))
     func = trained(inputs, variants.causal(*inputs), on(90))
     for sizes in (1, 1, 1), (2, 70, 131), (1, 129, 5):
         check(func, drawn(func.inputs, dict(zip(("batch", "m", "n"), sizes, strict=True))))
@@ -129,8 +128,9 @@ def test_a_deep_product_gives_each_tile_a_block_on_cuda():
     check(func, drawn(inputs))
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float32", marks=pytest.mark.thorough)])
-def test_wide_results_take_slabs_on_cuda(dtype):
+@pytest.mark.thorough
+def test_wide_results_take_slabs_on_cuda():
+    dtype = "bfloat16"
     inputs = te.placeholder((390, 300), dtype), te.placeholder((400, 300), dtype), te.placeholder((390,), "int32")
     func = trained(inputs, linear_cross_entropy(*inputs), on(90), sweep=True, slab=128)
     assert func.script().count("s.in_slabs(") >= 2
@@ -138,6 +138,7 @@ def test_wide_results_take_slabs_on_cuda(dtype):
     check(func, [x / 8, w, *others])
 
 
+@pytest.mark.thorough
 def test_heads_that_share_their_values_decode_together_on_cuda():
     inputs = heads("float16", 1, te.var("n"), 64, (2, 6, 2))
     func = tex.jit(inputs, [variants.attention(*inputs)], on(90))

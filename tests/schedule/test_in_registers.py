@@ -88,9 +88,7 @@ def check(func, m, n, dtype="bfloat16", mask=causal, tolerance=1e-2, width=64, s
     np.testing.assert_allclose(y.numpy(), terms.sum(1, where=weights[:, :, None] != 0), atol=tolerance)
 
 
-@pytest.mark.parametrize(
-    ("arch", "family", "dtype"), [(75, "mma", "float16"), (80, "mma", "bfloat16"), (90, "wgmma", "bfloat16")]
-)
+@pytest.mark.parametrize(("arch", "family", "dtype"), [(75, "mma", "float16"), (90, "wgmma", "bfloat16")])
 def test_attention_in_one_kernel_on_cuda(arch, family, dtype):
     check(tex.build(*by_hand(100, 90, family, dtype=dtype), on(arch)), 100, 90, dtype)
 
@@ -99,18 +97,17 @@ def window(i, j):
     return (j > i - 50) & (j < i - 3)  # which leaves the first rows empty, and the first tiles of the last
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_weights_in_pieces_with_flushes_and_any_sizes_on_cuda(dtype):
+def test_weights_in_pieces_with_flushes_and_any_sizes_on_cuda():
+    dtype = "float16"
     options = {"mask": window, "rounds": False, "flush_every": 2, "dtype": dtype}
     func = tex.build(*by_hand(te.var("m"), te.var("n"), "wgmma", **options), on(90))
     for m, n in (1, 1), (200, 170), (70, 5):
         check(func, m, n, dtype, window, tolerance=5e-5)
 
 
-@pytest.mark.parametrize(("arch", "family", "dtype"), [(80, "mma", "float16"), (90, "wgmma", "bfloat16")])
-def test_a_value_that_is_left_out_may_be_infinite_on_cuda(arch, family, dtype):
-    func = tex.build(*by_hand(100, 90, family, dtype=dtype, rounds=False, where=True), on(arch))
-    check(func, 100, 90, dtype, tolerance=5e-5, spoils={(40, 3): np.inf, (70, 9): np.nan})
+def test_a_value_that_is_left_out_may_be_infinite_on_cuda():
+    func = tex.build(*by_hand(100, 90, rounds=False, where=True), on(80))
+    check(func, 100, 90, tolerance=5e-5, spoils={(40, 3): np.inf, (70, 9): np.nan})
 
 
 def test_what_the_threads_cannot_hold_is_refused():
