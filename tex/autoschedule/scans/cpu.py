@@ -13,7 +13,7 @@ from functools import partial
 from tex.autoschedule.common.graph import Stored, ceil_div, unplaced_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
-from tex.autoschedule.scans.cells import Cell, Column, find_cell
+from tex.autoschedule.scans.cells import Cell, Column, find_cell, size_of
 from tex.autoschedule.scans.earlier import Earlier, find_earlier
 from tex.autoschedule.scans.readers import as_follower, copy_rows
 from tex.autoschedule.scans.runs import (
@@ -34,6 +34,7 @@ from tex.tir.axis import AxisKind, IterVar
 
 _STATE_BYTES = 16 << 10  # of one tile, which stay in the first cache
 _LEAST_STRIP = 32  # vectors in one of its rows, even if the strip then leaves the second cache
+_SMALL_WEIGHTS = 1 << 13  # elements, of which each task can afford a copy
 _SCALARS = 4  # columns side by side, without vectors. More would evict each other's rows from the cache
 _GATHER = 8  # operations on one element that take as long as gathering it
 _WORTH_SHARING = 50_000  # operations
@@ -83,7 +84,10 @@ class _Task:
         strips = [self._strips(x) for x in earlier]
         copies = [
             *self._transposed(
-                run.operands([x.stage for x in run.followers] if run.chunks else run.stages), self.tiles, self.lane
+                run.cell,
+                run.operands([x.stage for x in run.followers] if run.chunks else run.stages),
+                self.tiles,
+                self.lane,
             )
         ]
         self._partial: list[tuple[Tensor, Member]] = []
@@ -93,7 +97,9 @@ class _Task:
             plan[tensor].compute_at(member.tensor, member.step)
         for member in members:
             self._vectorize_last(member.tensor, {member.tile, member.step}, self.lane in member.inner)
-        copies += self._transposed(run.operands(run.cell.stepping if run.chunks else []), self.tiles, self.lane)
+        copies += self._transposed(
+            run.cell, run.operands(run.cell.stepping if run.chunks else []), self.tiles, self.lane
+        )
         self._cell(run.cell, self.lane, self.tiles)
         for strip, own in strips:
             copies += [strip, *own]
@@ -135,7 +141,9 @@ class _Task:
             strip = sum(x.cell.nbytes for x in earlier) // math.prod(x.extent for x in run.columns)
             room = min(room, max(self.machine.cache_bytes // strip, _LEAST_STRIP * lanes))
         if lane is None:
-            return run.with_reduced_columns({}, room)
+            tiles = run.with_reduced_columns({}, room)
+            widest = max(run.cell.size_of(x, run.columns) or 1 for x in run.cell.stepping)
+            return self._with_joined_rows(tiles, run.columns, self.machine.registers // 2 * lanes // widest)
         if self.is_scalar:
             return run.with_reduced_columns({lane: self.plan.choose(name, "columns", _SCALARS, [1, 2, 8])}, room)
         tiles = run.with_reduced_columns({lane: lane.extent}, room // lanes)
@@ -149,14 +157,16 @@ class _Task:
         width = ceil_div(ceil_div(lane.extent, parts), lanes) * lanes
         others = (lanes << n for n in range(9) if lanes << n < 2 * lane.extent)
         tiles[lane] = self.plan.choose(name, "columns", width, others)
-        before = [x for x in run.columns[: run.columns.index(lane)] if tiles[x] == 1 and x is not run.chunks]
-        if before and before[-1].size is not None and tiles[lane] >= lane.extent:
-            tiles[before[-1]] = self._joined_rows(before[-1].size, count_tiles(tiles), most // tiles[lane])
-        return tiles
+        before = run.columns[: run.columns.index(lane)] if tiles[lane] >= lane.extent else []
+        return self._with_joined_rows(tiles, before, most // tiles[lane])
 
-    def _joined_rows(self, rows: int, tasks: int, most: int) -> int:
-        """Choose how many short rows a tile has, for the prefetcher's sake and so that their steps overlap."""
-        return next((n for n in range(min(most, rows), 1, -1) if not rows % n and not tasks // n % self.threads), 1)
+    def _with_joined_rows(self, tiles: dict[Column, int], columns: Sequence[Column], most: int) -> dict[Column, int]:
+        """Give a tile several short rows, for the prefetcher's sake and so that their steps overlap."""
+        if not (free := [x for x in columns if tiles[x] == 1 and x is not self.run.chunks and x.size is not None]):
+            return tiles
+        rows, tasks = free[-1].extent, count_tiles(tiles)
+        even = (n for n in range(min(most, rows), 1, -1) if not rows % n and not tasks // n % self.threads)
+        return tiles | {free[-1]: next(even, 1)}
 
     def _strides(self, lane: Column) -> Iterator[int]:
         """Yield the stride along the lanes of each operand that changes from step to step."""
@@ -208,16 +218,27 @@ class _Task:
                 self.plan[stage.tensor].reorder(*sorted(stage.op.axis, key=lambda x: x is own))
             single = [x.axes[stage.origin] for x, size in tiles.items() if size == 1 and stage.origin in x.axes]
             has_lanes = own is not None and own not in set(single)
+            if lane is None and stage.op.reduce_axis:  # a tile of sums in registers, which do not wait for each other
+                joined = (x for x, size in tiles.items() if size > 1 and not self.run.reducers_of(x))
+                rows = [x.axes[stage.origin] for x in joined if stage.origin in x.axes]
+                self.plan[stage.tensor].reorder(*stage.op.reduce_axis, *rows, *cell.inner_axes(stage, tiles))
+                for axis in rows if cell.inner_axes(stage, tiles) else ():
+                    self.plan[stage.tensor].unroll(axis)
             self._vectorize_last(stage.tensor, {cell.times[stage.origin], *single}, has_lanes)
 
-    def _transposed(self, operands: Iterable[Operand], tiles: Tiles, lane: Column | None) -> Iterator[Tensor]:
+    def _transposed(
+        self, cell: Cell, operands: Iterable[Operand], tiles: Tiles, lane: Column | None
+    ) -> Iterator[Tensor]:
         """Copy the operands that are the same in every step, if their lanes are no neighbours."""
         plan = self.plan
-        for stage, access, readers in operands if lane and not self.is_scalar else ():
+        for stage, access, readers in () if self.is_scalar else operands:
+            own = [x.axes[stage.origin] for x in tiles if stage.origin in x.axes]
             axis = lane.axes.get(stage.origin) if lane else None
+            if stage in cell.stages and size_of(access.tensor) <= _SMALL_WEIGHTS:
+                inner = cell.inner_axes(stage, tiles)
+                own, axis = [*own, *inner, *stage.op.reduce_axis], inner[-1] if axis is None and inner else axis
             place = None if axis is None or access.stride(axis) == 1 else access.dimension_of(axis)
-            own = {x.axes[stage.origin].var for x in tiles if stage.origin in x.axes}
-            if place is not None and all(x.only_atom in own for x in access.indices):
+            if place is not None and all(x.only_atom in {y.var for y in own} for x in access.indices):
                 copy = plan.cache_read(access.tensor, "local", readers, indirect=True)
                 axes = plan[copy].op.axis
                 yield rearranged(plan, copy, [*axes[:place], *axes[place + 1 :], axes[place]], "local")
@@ -250,4 +271,4 @@ class _Task:
         plan[cell.tensor].carry_along(leader.tensor, leader.step)
         self._cell(cell, lane, tiles)
         operands = [Operand(x, access, [x.tensor]) for x in cell.stepping for access in cell.single_operands(x)]
-        return leader.tensor, [*self._transposed(operands, tiles, lane)]
+        return leader.tensor, [*self._transposed(cell, operands, tiles, lane)]
