@@ -47,6 +47,7 @@ class Cell:
     scan: ScanOp
     stages: list[Stored]
     times: dict[Operation, IterVar]
+    lag: int = 1  # how many rows its steps look back
 
     @property
     def tensor(self) -> Tensor:
@@ -111,6 +112,11 @@ class Cell:
         sizes = [Poly.of(x.dom.extent).value for x in self.inner_axes(stage, columns)]
         return None if None in sizes else math.prod(x or 0 for x in sizes) * stage.op.num_outputs
 
+    def bytes_kept(self, columns: Collection[Column]) -> float:
+        """Bound the memory that one of each of these columns needs while it takes its steps."""
+        sizes = ((self.size_of(x, columns), x.bits // 8) for x in self.stepping)
+        return sum(math.inf if size is None else size * width for size, width in sizes) * (self.lag + 1)
+
 
 def size_of(tensor: Tensor) -> int:
     return math.prod(_GUESS if (size := Poly.of(x).value) is None else size for x in tensor.shape)
@@ -128,7 +134,7 @@ def find_cell(plan: Plan, scan: ScanOp, stages: Sequence[Stored]) -> Cell | None
     if (found := _times(scan, [x for x in own if x not in inits])) is None or not all(map(size_of, scan.outputs)):
         return None
     times, lag = found
-    cell = Cell(scan, own, times | {x.origin: x.op.axis[0] for x in inits})
+    cell = Cell(scan, own, times | {x.origin: x.op.axis[0] for x in inits}, lag)
     return cell if cell.length > lag + 1 else None  # or else the rows of one step would be all that a stage has
 
 

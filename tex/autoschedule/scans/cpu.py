@@ -54,8 +54,7 @@ def carry_scans(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stor
 
 def _suits(machine: Machine, cell: Cell) -> bool:
     columns = common_columns(cell)
-    sizes = [cell.size_of(x, columns) for x in cell.stepping]
-    if None in sizes or sum(x or 0 for x in sizes) * 4 > machine.cache_bytes:
+    if cell.bytes_kept(columns) > machine.cache_bytes:
         return False
     for stage in (x for x in cell.stepping if x.num_terms > _LONGEST_SUM and not is_fallback(x.op)):
         terms = (x for x in cell.operands(stage) if any(map(x.depends_on, stage.op.reduce_axis)))

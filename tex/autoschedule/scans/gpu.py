@@ -22,6 +22,7 @@ from tex.autoschedule.scans.cells import Cell, Column
 from tex.autoschedule.scans.earlier import Earlier, find_earlier
 from tex.autoschedule.scans.readers import copy_rows
 from tex.autoschedule.scans.runs import (
+    SHARED_BYTES,
     STEP,
     Member,
     Operand,
@@ -38,7 +39,6 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
 _REGISTERS = 64  # for one thread's states
-_SHARED = 4096  # elements for one block's stages
 _MOST_TERMS = 1 << 17  # in a block's step, which then takes as long as a few launches would
 _AHEAD = 8  # steps whose operands are fetched together
 _LEAST_CHUNKED = 512  # steps
@@ -56,24 +56,19 @@ def carry_scans(plan: Plan, stages: list[Stored], chip: Chip) -> list[Stored]:
     return unplaced_stages(plan) if is_changed else stages
 
 
-def _size(cell: Cell, columns: Sequence[Column]) -> float:
-    sizes = (cell.size_of(x, columns) for x in cell.stepping)
-    return sum(math.inf if x is None else x for x in sizes)
-
-
 def _fits_a_thread(cell: Cell) -> bool:
     """Tell whether a thread should take a whole column: if that has no work for several, or the columns are many."""
     columns = common_columns(cell)
     widest = max(cell.size_of(x, columns) or _REGISTERS for x in cell.stepping if not is_fallback(x.op))
     is_many = math.prod(x.extent for x in columns) >= WARP * widest
-    return _size(cell, columns) <= 2 * _REGISTERS and (widest <= 4 or is_many)
+    return cell.bytes_kept(columns) <= 16 * _REGISTERS and (widest <= 4 or is_many)
 
 
 def _suits(chip: Chip, cell: Cell) -> bool:
     columns = common_columns(cell)
     count = math.prod(x.extent for x in columns)
     terms = sum(x.steps for x in cell.stepping) // count * ceil_div(count, 4 * chip.processors)
-    return _fits_a_thread(cell) or (_size(cell, columns) <= _SHARED and terms <= _MOST_TERMS)
+    return _fits_a_thread(cell) or (cell.bytes_kept(columns) <= SHARED_BYTES and terms <= _MOST_TERMS)
 
 
 def _bind_blocks(plan: Plan, leader: Member) -> None:
@@ -98,7 +93,7 @@ def _in_blocks(plan: Plan, cell: Cell, chip: Chip) -> None:
 
 class _InThreads:
     def __init__(self, plan: Plan, cell: Cell, chip: Chip) -> None:
-        self.plan, self.chip = plan, chip
+        self.plan, self.chip, self._shared_bytes = plan, chip, 0
         chunk = self._chunk(cell)
         self.run = run = Run(plan, cell, _LARGEST_STORED, bool(chunk))
         if chunk:
@@ -223,8 +218,10 @@ class _InThreads:
             size, moves = math.prod(x or math.inf for x in spans), access.depends_on(time)
             is_own = any(access.depends_on(x.axes[stage.origin]) for x in self.threads if stage.origin in x.axes)
             is_common = moves and not is_own and size > self.ahead and len(self.threads) == 1
-            if size > (16 * _REGISTERS if is_common else 2 * self.ahead if moves else _REGISTERS // 2):
+            room = (SHARED_BYTES // 2 - self._shared_bytes) // access.tensor.dtype.itemsize
+            if size > (min(room, 16 * _REGISTERS) if is_common else 2 * self.ahead if moves else _REGISTERS // 2):
                 continue
+            self._shared_bytes += int(size) * access.tensor.dtype.itemsize * is_common
             cache = plan.cache_read(access.tensor, "shared" if is_common else "local", readers, indirect=True)
             axes = plan[cache].op.axis
             if is_common:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
@@ -28,6 +28,7 @@ from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import Expr, Var
 from tex.tir.indices import with_values
 
+SHARED_BYTES = 32 << 10  # which a block of any GPU has
 STEP = Var("step", INT32)
 
 Tiles = Mapping[Column, int]  # how much of each column one tile has
@@ -72,7 +73,8 @@ def _is_wanted(plan: Plan, scan: ScanOp, suits: Callable[[Cell], bool]) -> bool:
     cell = find_cell(plan, scan, unplaced_stages(plan))
     if cell is None or (scan in plan.schedule.outputs and not has_one_shape(scan)):
         return False
-    if is_wanted := plan.choose(cell.tensor, "carry", suits(cell), [True, False] if _is_small(cell) else []):
+    is_small = cell.bytes_kept(common_columns(cell)) <= SHARED_BYTES
+    if is_wanted := plan.choose(cell.tensor, "carry", suits(cell), [True, False] if is_small else []):
         inline_large_stages(plan, scan)
     return is_wanted
 
@@ -87,12 +89,6 @@ def _next_scan(plan: Plan, waiting: Container[Operation]) -> ScanOp | None:
         if is_left or stage.origin_op in needed:
             needed.update(x.op for x in stage.op.input_tensors)
     return max(last, key=lambda x: len(readers_of(plan, x.outputs)), default=None)
-
-
-def _is_small(cell: Cell) -> bool:
-    """Tell whether what one column keeps of a step fits the memory of a block of any GPU."""
-    sizes = [cell.size_of(x, common_columns(cell)) for x in cell.stepping]
-    return None not in sizes and sum(x or 0 for x in sizes) <= 1024
 
 
 def common_columns(cell: Cell) -> list[Column]:
@@ -129,7 +125,7 @@ class Run:
         if cell.scan in plan.schedule.outputs:
             self.copies, cache = [cell.tensor], plan.cache_write(cell.tensor, "local").op
             assert isinstance(cache, ScanOp)
-            self.cell = Cell(cache, cell.stages, cell.times)
+            self.cell = replace(cell, scan=cache)
         else:
             self.copies = copy_rows(plan, cell.scan, others, "global")
         self.followers += (as_follower(plan, x, self.cell.scan) for x in self.copies)
