@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tex
-from tests.support.running import on_every_target
+from tests.support.running import numbers, on_every_target
 from tex import te
 from tex.autoschedule.schedule import plan_for
 from tex.tir.queries.memory import buffers_allocated
@@ -87,3 +87,17 @@ def test_an_lstm_trains_like_that_of_pytorch():
     got, want = tex.torch.op(lstm)(*leaves), layer(x)[0]
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(*(torch.autograd.grad(y, leaves, head) for y in (got, want)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_product_that_only_a_scan_needs_runs_on_tensor_cores(shift):
+    X, W, k = te.placeholder((256, 64), "float16"), te.placeholder((64, 128), "float16"), te.reduce_axis((0, 64))
+    State = te.placeholder((256, 128))
+    Product = te.compute(
+        State.shape, lambda t, i: te.sum(X[t - shift, k].astype("float32") * W[k, i].astype("float32"), k)
+    )
+    Next = te.compute(State.shape, lambda t, i: State[t - 1, i] + Product[t, i])
+    func = tex.jit([X, W], te.scan(te.compute((1, 128), lambda *_: 0.0), Next, State), "cuda -arch=sm_90")
+    assert ".mma(" in func.script()
+    x, w = numbers(256, 64, dtype="float16"), numbers(64, 128, dtype="float16")
+    np.testing.assert_array_equal(func(x, w)[1:], (np.roll(x, shift, 0).astype("float32") @ w)[1:].cumsum(0))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
+from tex.arith.simplify import simplify
 from tex.errors import ExpressionError
 from tex.schedule.analysis.in_bounds import Blame, Doubt, Place, check_in_bounds
 from tex.schedule.analysis.scans import find_feeders
@@ -202,15 +203,18 @@ def _outermost(reads: list[tuple[ProducerLoad, _Visit]]) -> list[tuple[ProducerL
     return [reads[number] for number in sorted(kept)]
 
 
-def with_guarded_reads(x: Expr, rows_done: Mapping[Tensor, Expr] | None = None) -> Expr:
+def with_guarded_reads(x: Expr, rows_done: Mapping[Tensor, Expr] | None = None, facts: Facts | None = None) -> Expr:
     """Make `x` safe to evaluate where its value is not wanted: a read outside a tensor gives 0.
 
-    A scan's state ends at `rows_done`, since other threads are writing the next row.
+    A scan's state ends at `rows_done`, since other threads are writing the next row. A read that `facts` prove inside
+    stays as it is, so that a product is still one.
     """
 
     def guarded(read: ProducerLoad) -> Expr:
         tensor = read_tensor(read)
         shape = (rows_done[tensor], *tensor.shape[1:]) if rows_done and tensor in rows_done else tensor.shape
-        return e.Select(is_inside(read.indices, shape), read, e.const(0, read.dtype))
+        inside = is_inside(read.indices, shape)
+        is_safe = facts is not None and not inside.reads and simplify(inside, facts) is e.TRUE
+        return read if is_safe else e.Select(inside, read, e.const(0, read.dtype))
 
     return e.map_reads(x, guarded)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tex.arith.facts import Facts
 from tex.base.chips import WARP
 from tex.errors import ScheduleError, Span, too_large
 from tex.schedule.analysis.reads import with_guarded_reads
@@ -184,7 +185,9 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
     def expand(stage: Stage, part: Expr) -> Expr:
         """Inline into a part of a rule. A feeder's reads get guards, as its region may reach past the scan's steps."""
         expanded = inline(stage.op, part)
-        return with_guarded_reads(expanded, rows_done) if stage.origin_op in feeders else expanded
+        if stage.origin_op not in feeders:
+            return expanded
+        return with_guarded_reads(expanded, rows_done, Facts().within_axes(stage.op.root_axes))
 
     wholes: dict[Operation, Stage] = {}  # what a scan or an opaque stage takes whole
     reads: dict[Operation, dict[Placed, list[ProducerLoad]]] = {}
