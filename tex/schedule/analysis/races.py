@@ -74,7 +74,7 @@ def _race_in(accesses: Sequence[Access], level: int, facts: Facts) -> Race | Non
     has_barriers = loop.level in ("threadIdx", "vthread") and has_barrier(loop)
     undecided, questions = None, 0
     for a, b in ((write, others[rival]) for write, rival in rival_pairs(common)):
-        if _keep_apart(a, b, depth) or (undecided and _data_decides(a, b)):
+        if _keep_apart(a, b, depth) or (undecided and (_data_decides(a, b) or a.is_scattered)):
             continue
         doubt = Race(loop, a.buffer, False, f"two iterations may touch the same element of {a.buffer.name}", common)
         if (questions := questions + 1) > _MOST_QUESTIONS:
