@@ -38,10 +38,15 @@ _EVEN = 4  # tasks for each thread, from which it matters little how they divide
 _LEAST_SAVING = 12  # of the scratch memory, beside a stored intermediate
 
 
+def large_spaces(stages: Sequence[Stored], machine: Machine) -> list[Space]:
+    """List the spaces whose stages, of which there are usually several, would crowd the cache."""
+    return list(find_spaces(stages, machine.cache_bytes // 2))
+
+
 def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
     """Schedule the spaces among these stages, and return the stages that are left."""
     placed: list[Operation] = []
-    for space in list(find_spaces(stages, machine.cache_bytes)):
+    for space in large_spaces(stages, machine):
         if not plan.choose([*space.sinks][-1].tensor, "sweep", not space.is_better_stored, [True, False]):
             continue
         for sweeps in _joined(plan, space, find_sweeps(plan, space, stages), machine):

@@ -19,7 +19,7 @@ from tex.graph.model.rebuilding import can_rebuild, readers_of
 from tex.te.contraction import as_contraction
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 
-_CACHE_BYTES = 1 << 20  # a smaller intermediate costs little to store, on any target
+_CACHE_BYTES = 1 << 19  # a smaller intermediate costs little to store, on any target
 
 
 class Group(NamedTuple):
