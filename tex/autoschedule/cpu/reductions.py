@@ -256,8 +256,11 @@ class _Builder:
             others * blocks % threads or others * ceil_div(panels.extent, ceil_div(panels.extent, blocks)) % threads
         ):
             blocks += 1
-        alike = range(blocks, blocks * 3 // 2 + 1)  # blocks of one size need less code
+        # Blocks of one size need less code. And only at a known place does a ragged panel keep its dot products.
+        is_ragged = self.tile.word > 1 and self.tile.along is not None and self.tile.along.extent % self.width
+        alike = range(blocks, (panels.extent if is_ragged else blocks * 3 // 2) + 1)
         blocks = next((n for n in alike if panels.extent % n == 0 == others * n % threads), blocks)
+        blocks = panels.extent if is_ragged and panels.extent % blocks else blocks
         sizes = {ceil_div(panels.extent, n) for n in (panels.extent, 32, 16, 8, 6, 4, 3, 2, 1)}
         size = self._choose("panels", ceil_div(panels.extent, blocks), sorted(sizes))
         block, panel = plan[out].split(panels.axis, size)

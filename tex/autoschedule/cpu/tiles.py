@@ -235,7 +235,7 @@ class Pricing:
         row_steps = (x.byte_stride(tile.across.axes[-1]) for x in self.anchor.accesses if tile.across)
         rows_collide = any(step and step % (32 * _LINE_BYTES) == 0 for step in row_steps)
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
-        packing = sum(self._packing(x, axis) for x in tile.packed if x.tensor not in self.constants) / tile.word
+        packing = sum(self._packing(x, axis, tile.word) for x in tile.packed if x.tensor not in self.constants)
         if tile.transposed is not None:
             packing += math.prod(Poly.of(extent).value or 64 for extent in tile.transposed.tensor.shape)
         count, repeats = math.ceil(length / self.lanes), self.anchor.steps / self.depth / height
@@ -319,6 +319,6 @@ class Pricing:
         is_read_once = len(far) == len(steps)  # no other term finds the line there
         return (8 if collide or is_read_once else 2) if stride else (3 if collide else 2.2)
 
-    def _packing(self, access: TensorAccess, axis: IterVar) -> float:
+    def _packing(self, access: TensorAccess, axis: IterVar, word: int) -> float:
         elements = math.prod(extent for x, extent in self.anchor.extents.items() if access.depends_on(x))
-        return elements * (6 / self.lanes if access.stride(axis) == 1 else 1)
+        return elements / word * (6 / self.lanes if access.stride(axis) == 1 or word > 1 else 1)
