@@ -251,7 +251,7 @@ class Pricing:
 
         def step(vectors: int, rows: int) -> float:
             loads = sum(cost * (vectors if a else 1) * (rows if b else 1) for a, b, cost in reads)
-            loads *= 2 if rows > _WAYS and rows_collide else 1
+            loads *= 2 if rows > _WAYS + (tile.word > 1) and rows_collide else 1  # such machines have more ways
             is_looped = loops and not tile.transposed and not unrolls_terms(vectors * rows, self.machine)
             loads += sum(_GROUP_COST * rows * ceil_div(vectors * self.lanes, x) for x in groups)
             looping = 4 / loops[-1] if is_looped else 0
@@ -321,4 +321,4 @@ class Pricing:
 
     def _packing(self, access: TensorAccess, axis: IterVar, word: int) -> float:
         elements = math.prod(extent for x, extent in self.anchor.extents.items() if access.depends_on(x))
-        return elements / word * (6 / self.lanes if access.stride(axis) == 1 or word > 1 else 1)
+        return elements / word * (6 / self.lanes if access.stride(axis) == 1 else 0.55 if word > 1 else 1)
