@@ -136,6 +136,24 @@ def test_a_multiplier_may_be_zero(scale):
     assert np.isfinite(got).all()
 
 
+@pytest.mark.parametrize("mask", ["where", "choice", "limit"])
+def test_a_factor_gets_nothing_from_a_row_without_terms(mask):
+    """Its slope is NaN in one such row, and infinite in another."""
+    X, Angle, Head = floats(ROWS, TERMS), floats(ROWS, name="Angle"), floats(ROWS, name="Head")
+    Length = te.placeholder((ROWS,), "int32", "Length")
+
+    def row(i):
+        j = te.reduce_axis((0, Length[i] if mask == "limit" else TERMS), "j")
+        term = X[i, j] * te.exp(te.asin(Angle[i]))
+        term = te.if_then_else(j < Length[i], term, 0.0) if mask == "choice" else term
+        return te.sum(term, axis=j, where=j < Length[i] if mask == "where" else None)
+
+    slope = tex.jit([X, Angle, Head, Length], te.gradient(te.compute((ROWS,), row), Angle, Head)[0])
+    given = np.ones((ROWS, TERMS)), [3, 1, 0, 0], [1, 1, 1, 2]
+    found = slope(*(np.array(x, str(X.dtype)) for x in given), np.int32([0, 0, 3, 5]))
+    np.testing.assert_allclose(found, [0, 0, 3, 10], rtol=1e-6)
+
+
 def test_second_derivatives_of_attention():
     inputs, Y = attention(**ATTENTIONS["empty rows"])
     Head = te.compute(Y.shape, lambda i, c: (i - c).astype("float64"))

@@ -17,17 +17,17 @@ from typing import NamedTuple
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify
-from tex.te.autodiff.derivatives import Flow
-from tex.te.autodiff.responses import Response, Responses
+from tex.te.autodiff.derivatives import Flow, flows_into_reads
+from tex.te.autodiff.responses import Response, Responses, Term
 from tex.te.autodiff.rules import GradientStep
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.api.intrinsics import isfinite
 from tex.tir.api.reduction import plain_reducer
 from tex.tir.axis import IterVar
-from tex.tir.expr import TRUE, Add, Expr, const
+from tex.tir.expr import TRUE, Add, Expr, ProducerLoad, const
 from tex.tir.halves import widened
-from tex.tir.queries.conditions import is_inside
+from tex.tir.queries.conditions import conjoin, is_inside
 
 _SYMBOLIC_TERMS, _SYMBOLIC_EXTENT = 1024, 64  # guesses
 
@@ -41,13 +41,19 @@ class CommonFactor(NamedTuple):
     readers: list[ComputeOp]
 
     def flows(self, grad: Expr) -> Iterator[tuple[Expr, Flow]]:
-        """Yield each expression of the factor with its gradient, given that of the sum."""
+        """Yield each read of the factor with its gradient, given that of the sum."""
         total = widened(self.op.output(0)(*self.op.axis))
-        for moved, factors, number in self.response.terms:
-            value = _times(grad * total * const(float(number), total.dtype), factors)
-            rate = _times(const(1, total.dtype), factors)
-            # If a mask leaves no term, the divisor may be anything.
-            yield moved, Flow((total != 0) | isfinite(rate) if factors else TRUE, value.astype(widened(moved).dtype))
+        for term in self.response.terms:
+            rates = self._into_reads(term, const(1, total.dtype))
+            for read, flow in self._into_reads(term, grad * total * const(float(term.number), total.dtype)).items():
+                # If a mask leaves no term, the rate may be anything. Forward mode needs the test free of `grad`.
+                rate = rates[read].value
+                is_meant = (total != 0) | isfinite(rate) if rate.reads else TRUE
+                yield read, flow._replace(guard=conjoin([flow.guard, is_meant]))
+
+    def _into_reads(self, term: Term, value: Expr) -> dict[ProducerLoad, Flow]:
+        flow = Flow(TRUE, _times(value, term.factors).astype(widened(term.moved).dtype))
+        return flows_into_reads(term.moved, flow, {self.tensor})
 
 
 def _times(value: Expr, factors: Mapping[Expr, int]) -> Expr:
