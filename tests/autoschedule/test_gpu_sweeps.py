@@ -147,6 +147,14 @@ def test_heads_that_share_their_values_decode_together_on_cuda():
         check(func, drawn(inputs, {"n": keys}))
 
 
+@pytest.mark.thorough
+def test_a_checked_build_keeps_its_tensor_cores_on_cuda():
+    inputs = heads("bfloat16", 100, 130, 32)
+    func = tex.jit(inputs, [variants.causal(*inputs)], on(90), checked=True)
+    assert instructions(func) == ["wgmma"]
+    check(func, drawn(inputs))
+
+
 def test_the_knob_gives_the_stored_form():
     inputs = heads("bfloat16", 256, 256)
     scripts = [jitted(inputs, [variants.causal(*inputs)], on(90), sweep=x).script() for x in (True, False)]

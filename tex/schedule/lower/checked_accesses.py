@@ -37,6 +37,13 @@ class Checks:
         self._rows_done = {
             x: rows for scan in reads.unproved_scans for x, rows in rows_done(scan, schedule.stages).items()
         }
+        # Tensor cores take whole tiles, so their stages test only the reads that are not proved.
+        in_tiles = [x for x in schedule.stages if x.tile_on_tensor_cores is not None]
+        for stage in in_tiles:
+            in_tiles += (
+                x for x in map(schedule.__getitem__, stage.op.input_tensors) if x.is_inlined and x not in in_tiles
+            )
+        self._in_tiles = {x.op for x in in_tiles}
         self.sites: list[tuple[str, Span]] = []  # by the number of a Fault: what it means, and its line
 
     def site(self, what: str, at: Span) -> int:
@@ -52,7 +59,7 @@ class Checks:
         The feeder of a scan also computes rows that no step needs, so its plain subscripts may stray.
         """
         may_stray = is_feeder and not any(limit.reads for axis in op.reduce_axis for limit in axis.dom)
-        tests_all = self.tests_all and not may_stray
+        tests_all = self.tests_all and not may_stray and op not in self._in_tiles
         unproved = () if tests_all else self._unproved(op)
 
         def tests(declared: ProducerLoad, read: ProducerLoad) -> Iterator[Expr]:
