@@ -147,6 +147,22 @@ def test_heads_that_share_their_values_decode_together_on_cuda():
         check(func, drawn(inputs, {"n": keys}))
 
 
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.thorough)])
+def test_a_few_rows_of_weights_may_have_any_size_on_cuda(dtype):
+    inputs = W, V = te.placeholder((4, 600)), te.placeholder((600, 40), dtype)
+    k = te.reduce_axis((0, 600), "k")
+    func = tex.jit(inputs, [te.compute((4, 40), lambda i, j: te.sum(W[i, k] * V[k, j].astype("float32"), k))], on(80))
+    assert "left_in_registers=True" in func.script()
+    w, v = drawn(inputs)
+    w = rounded(w * [[1e-20], [1e30], [1], [1]] * np.geomspace(1e-3, 1e3, 600), "float32")
+    for array, place in (w, (2, 7)), (v, (590, 5)):
+        array[place] = np.inf
+        (got,), is_finite = called(func, w, v), np.isfinite(want := (w[:, :, None] * v).sum(1))
+        np.testing.assert_array_equal(got[~is_finite], want[~is_finite])
+        assert (abs(got - want) < 3e-5 * abs(w) @ abs(v))[is_finite].all()
+        array[place] = 1
+
+
 @pytest.mark.thorough
 def test_a_checked_build_keeps_its_tensor_cores_on_cuda():
     inputs = heads("bfloat16", 100, 130, 32)

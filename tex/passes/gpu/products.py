@@ -11,6 +11,7 @@ Each access of a sum is proved to be made by the thread that holds it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from tex.arith.facts import Facts
@@ -23,7 +24,7 @@ from tex.passes.common.context import map_in_context
 from tex.schedule.tensor_cores import SIDE, refusal
 from tex.tir.api.intrinsics import reinterpret
 from tex.tir.buffer import Buffer
-from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Call, Expr, Var, const, convert
+from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Call, Expr, Select, Var, const, convert
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     STEP_BYTES,
@@ -151,7 +152,7 @@ class _Block:
         first_row, first_column, term = i * SIDE * layout.warps[0], warp_column * columns, k * right.step
         each = ({piece: mma.pieces} if mma.pieces > 1 else {}) | {i: rows}
         if is_held := isinstance(mma.left.buffer, Distributed):
-            a, packing = _packed(self._arrays[mma.left.buffer], right.buffer.dtype, mma.pieces)
+            a, packing = _packed(self._arrays[mma.left.buffer], right.buffer.dtype, mma.pieces, mma.is_quick)
             own_a = _at(a, (piece if mma.pieces > 1 else 0, i, k * 4), "r")
         else:
             left = _Operand(mma.left, mma.left_ends_in_k, mma.depth)
@@ -181,7 +182,7 @@ class _Block:
         return allocate([a], seq([packing, body])) if is_held else body
 
 
-def _packed(numbers: Buffer, dtype: DType, pieces: int) -> tuple[Buffer, Stmt]:
+def _packed(numbers: Buffer, dtype: DType, pieces: int, is_quick: bool) -> tuple[Buffer, Stmt]:
     """Round a thread's part of a left operand, two neighbours to a register. Two tiles of 16 × 8 make one operand."""
     rows, columns = map(int, numbers.shape[:2])
     packed = Buffer(f"{numbers.name}.packed", UINT32, tuple(map(integer, (pieces, rows, columns * 2))), "local")
@@ -191,7 +192,8 @@ def _packed(numbers: Buffer, dtype: DType, pieces: int) -> tuple[Buffer, Stmt]:
     for piece in range(pieces):
         own = pair if piece == pieces - 1 else [reinterpret(FLOAT32, reinterpret(UINT32, x) & leading) for x in pair]
         stores.append(BufferStore(packed, DeviceFunction(UINT32, str(dtype), tuple(own)), (integer(piece), i, n)))
-        pair = [Call(FLOAT32, "fma", (part, _ALMOST, x)) for x, part in zip(pair, own, strict=True)]
+        rests = [(x, Call(FLOAT32, "fma", (part, _ALMOST, x))) for x, part in zip(pair, own, strict=True)]
+        pair = [rest if is_quick else Select(abs(x) < math.inf, rest, x) for x, rest in rests]
     return packed, _unrolled({i: rows, n: columns * 2}, seq(stores))
 
 
