@@ -148,6 +148,8 @@ class _Task:
         tiles = run.with_reduced_columns({lane: lane.extent}, room // lanes)
         depth = math.prod(tiles.values()) // lane.extent
         most = room // depth
+        if lane.size is None and depth > 1:
+            most = min(most, 4 * lanes)  # the last tile has code of its own for each vector
         if lane is run.chunks or any(abs(x) > 1 for x in self._strides(lane)):
             most = lanes  # each lane has its own lines of the cache
         parts = ceil_div(lane.extent, max(most, lanes))
