@@ -317,7 +317,7 @@ class Stage(Leaves):
     def quick_math(self) -> None:
         """Let a stage in registers or on tensor cores use the GPU's own instructions for `exp` and for division.
 
-        Those err by up to 1e-5, and take a subnormal number for 0. An infinite weight in two pieces then gives NaN.
+        Those err by up to 1e-5, and take a subnormal number for 0.
         """
         self._check_has_loops("quick_math")
         self.is_quick = True

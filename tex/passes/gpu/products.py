@@ -152,7 +152,7 @@ class _Block:
         first_row, first_column, term = i * SIDE * layout.warps[0], warp_column * columns, k * right.step
         each = ({piece: mma.pieces} if mma.pieces > 1 else {}) | {i: rows}
         if is_held := isinstance(mma.left.buffer, Distributed):
-            a, packing = _packed(self._arrays[mma.left.buffer], right.buffer.dtype, mma.pieces, mma.is_quick)
+            a, packing = _packed(self._arrays[mma.left.buffer], right.buffer.dtype, mma.pieces)
             own_a = _at(a, (piece if mma.pieces > 1 else 0, i, k * 4), "r")
         else:
             left = _Operand(mma.left, mma.left_ends_in_k, mma.depth)
@@ -182,7 +182,7 @@ class _Block:
         return allocate([a], seq([packing, body])) if is_held else body
 
 
-def _packed(numbers: Buffer, dtype: DType, pieces: int, is_quick: bool) -> tuple[Buffer, Stmt]:
+def _packed(numbers: Buffer, dtype: DType, pieces: int) -> tuple[Buffer, Stmt]:
     """Round a thread's part of a left operand, two neighbours to a register. Two tiles of 16 × 8 make one operand."""
     rows, columns = map(int, numbers.shape[:2])
     packed = Buffer(f"{numbers.name}.packed", UINT32, tuple(map(integer, (pieces, rows, columns * 2))), "local")
@@ -193,7 +193,7 @@ def _packed(numbers: Buffer, dtype: DType, pieces: int, is_quick: bool) -> tuple
         own = pair if piece == pieces - 1 else [reinterpret(FLOAT32, reinterpret(UINT32, x) & leading) for x in pair]
         stores.append(BufferStore(packed, DeviceFunction(UINT32, str(dtype), tuple(own)), (integer(piece), i, n)))
         rests = [(x, Call(FLOAT32, "fma", (part, _ALMOST, x))) for x, part in zip(pair, own, strict=True)]
-        pair = [rest if is_quick else Select(abs(x) < math.inf, rest, x) for x, rest in rests]
+        pair = [Select(abs(x) < math.inf, rest, x) for x, rest in rests]
     return packed, _unrolled({i: rows, n: columns * 2}, seq(stores))
 
 

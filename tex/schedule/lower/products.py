@@ -221,7 +221,7 @@ class Product:
             (whole(sums, "rw"), whole(first, "r"), whole(shared[right], "r")),
             (ends_in_k, right.terms > right.own),
         )
-        mma: Stmt = Mma(*starts, *ends, tile.depth, tile.family, pieces, self._is_one_step, scope.is_quick)
+        mma: Stmt = Mma(*starts, *ends, tile.depth, tile.family, pieces, self._is_one_step)
         self._mma = guard(
             needed, self._weights.step(mma, shared[right], masks, self._multiply) if self._weights else mma
         )

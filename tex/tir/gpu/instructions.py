@@ -149,7 +149,6 @@ class Mma(Instruction):
     family: Family
     pieces: int = 1
     is_first: bool = False  # whether the sums have no value yet
-    is_quick: bool = False  # whether the pieces of an infinity may be NaN
 
 
 class LoadMatrices(Instruction):
