@@ -23,7 +23,7 @@ from tex.autoschedule.gpu.self_test import works
 from tex.autoschedule.gpu.tilings import Tiling, cycles_of_a_pass
 from tex.base.chips import Chip
 from tex.schedule.analysis.reads import unproved_tensors
-from tex.schedule.lower.boxes import as_view
+from tex.schedule.gpu.boxes import as_view
 from tex.schedule.lower.storage import Arrangement
 from tex.schedule.matrices import seeing_through
 from tex.schedule.pieces import PIECES, as_copy

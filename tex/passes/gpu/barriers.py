@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from tex.schedule.lower.barriers import BarrierPlacer
+from tex.schedule.gpu.barriers import BarrierPlacer
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Expr
 from tex.tir.queries.kernels import kernel_parts, map_kernels

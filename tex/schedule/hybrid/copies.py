@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from tex.arith.facts import Facts
 from tex.schedule.analysis.accesses import Access, find_accesses, find_clash, precedes, rival_pairs
 from tex.schedule.analysis.races import Race, has_copies
+from tex.schedule.gpu.launches import runs_once
 from tex.schedule.hybrid.fills import is_written_first, sure_writes
-from tex.schedule.lower.launches import runs_once
 from tex.tir import expr as e
 from tex.tir.expr import Expr
 from tex.tir.queries.kernels import hardware_loops, tag_of

@@ -8,6 +8,8 @@ from tex.schedule.analysis.accesses import find_accesses
 from tex.schedule.analysis.in_bounds import Doubt
 from tex.schedule.analysis.races import Race, find_races, is_concurrent
 from tex.schedule.analysis.verdicts import Verdict, split_requirements
+from tex.schedule.gpu.barriers import BarrierPlacer
+from tex.schedule.gpu.launches import form_kernel
 from tex.schedule.hybrid.copies import find_lost_writes
 from tex.schedule.hybrid.fills import expand_fills
 from tex.schedule.hybrid.launches import map_launches
@@ -17,9 +19,7 @@ from tex.schedule.hybrid.order import find_swap
 from tex.schedule.hybrid.scatters import AtomicStore, accumulates, only_stores, stores_rows
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.hybrid.totals import with_wide_totals
-from tex.schedule.lower.barriers import BarrierPlacer
 from tex.schedule.lower.checked_accesses import Checks, with_tests
-from tex.schedule.lower.launches import form_kernel
 from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.axis import IterVar
 from tex.tir.expr import ZERO, Add, Var

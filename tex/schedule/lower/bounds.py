@@ -17,9 +17,9 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
 from tex.schedule.analysis.reads import with_guarded_reads
+from tex.schedule.gpu.products import as_operand, operand_region
 from tex.schedule.loops import Loops
 from tex.schedule.lower.placement import Placed
-from tex.schedule.lower.products import as_operand, operand_region
 from tex.schedule.lower.sharing import check_loops_agree, check_members
 from tex.schedule.relations import Fuse, Slide, ancestors, derive_extents
 from tex.schedule.scans.carried import Carried

@@ -15,24 +15,24 @@ from tex.dtype import INT32
 from tex.errors import ScheduleError
 from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.analysis.verdicts import Verdict
+from tex.schedule.gpu.boxes import copy_box
+from tex.schedule.gpu.fragments import InRegisters, Scope, correction_of
+from tex.schedule.gpu.host_loops import in_host_loops
+from tex.schedule.gpu.launches import within_threads
+from tex.schedule.gpu.products import Product, as_operand
 from tex.schedule.hints import Lookahead, with_imports, with_pragmas
 from tex.schedule.hybrid.lower import LoweredKernel
 from tex.schedule.hybrid.scatters import with_atomics
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.loops import Point
 from tex.schedule.lower.bounds import Bounds
-from tex.schedule.lower.boxes import copy_box
 from tex.schedule.lower.checked_accesses import Checks
-from tex.schedule.lower.fragments import InRegisters, Scope, correction_of
-from tex.schedule.lower.host_loops import in_host_loops
-from tex.schedule.lower.launches import within_threads
 from tex.schedule.lower.long_sums import carry, carry_nothing, choose_blocks, float32_sums, in_blocks, take_back
 from tex.schedule.lower.masks import without_masked
 from tex.schedule.lower.opaque import lower_opaque, on_real_memory
 from tex.schedule.lower.placement import Placed, Placement
 from tex.schedule.lower.predicates import store_predicate
 from tex.schedule.lower.prefetch import prefetch
-from tex.schedule.lower.products import Product, as_operand
 from tex.schedule.lower.sharing import in_order, refusal
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile

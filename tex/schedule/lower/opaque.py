@@ -6,8 +6,8 @@ from tex.arith.facts import Facts
 from tex.arith.simplify import normalize
 from tex.dtype import no_vector_here
 from tex.errors import ScheduleError
+from tex.schedule.gpu.launches import gather_kernels
 from tex.schedule.lower.checked_accesses import Checks, depending_on_data, with_tests
-from tex.schedule.lower.launches import gather_kernels
 from tex.schedule.lower.stand_ins import Unknowns
 from tex.schedule.lower.storage import Storage
 from tex.schedule.stage import Stage

@@ -10,11 +10,11 @@ from tex.arith.facts import Facts
 from tex.arith.poly import integer
 from tex.arith.simplify import simplify_index
 from tex.dtype import DType
+from tex.schedule.gpu.products import as_operand, tile_of
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.loops import Loops, Point
 from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.placement import Placed, Placement
-from tex.schedule.lower.products import as_operand, tile_of
 from tex.schedule.relations import ceil_div
 from tex.schedule.scans.windows import Window
 from tex.schedule.schedule import Schedule

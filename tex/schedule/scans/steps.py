@@ -8,9 +8,9 @@ from tex.arith.facts import Facts
 from tex.dtype import INT32
 from tex.errors import ScheduleError
 from tex.schedule.analysis.races import find_races
+from tex.schedule.gpu.launches import form_kernel
 from tex.schedule.hints import with_pragmas
 from tex.schedule.loops import Loops
-from tex.schedule.lower.launches import form_kernel
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
 from tex.tir.expr import Var

@@ -10,7 +10,7 @@ from tex.arith.facts import slack
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.sweeps import Space, Sweep, bytes_of, length
-from tex.schedule.lower.fragments import conditions_of_a_value
+from tex.schedule.gpu.fragments import conditions_of_a_value
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import Select
 from tex.tir.node import find

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from tex.arith.poly import integer
 from tex.base.chips import WARP
 from tex.dtype import FLOAT16, FLOAT32, INT32
-from tex.schedule.lower.fragments import Scope, ThreadTile, across_lanes
+from tex.schedule.gpu.fragments import Scope, ThreadTile, across_lanes
 from tex.schedule.tensor_cores import Tile
 from tex.schedule.weighted_sums import WeightedSum
 from tex.tir.api.intrinsics import reinterpret

@@ -21,11 +21,11 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify
 from tex.dtype import FLOAT32, INT32
 from tex.errors import ScheduleError
+from tex.schedule.gpu.fragments import Scope, ThreadTile, correction_of
+from tex.schedule.gpu.weights import Weights
 from tex.schedule.loops import Loops, Point
-from tex.schedule.lower.fragments import Scope, ThreadTile, correction_of
 from tex.schedule.lower.long_sums import carry, carry_nothing, take_back
 from tex.schedule.lower.placement import Placed
-from tex.schedule.lower.weights import Weights
 from tex.schedule.relations import ancestors
 from tex.schedule.tensor_cores import SIDE, Tile, refusal, sums_of
 from tex.schedule.weighted_sums import WeightedSum, weighted_sum
