@@ -138,7 +138,7 @@ def test_a_multiplier_may_be_zero(scale):
 
 @pytest.mark.parametrize("mask", ["where", "choice", "limit"])
 def test_a_factor_gets_nothing_from_a_row_without_terms(mask):
-    """Its slope is NaN in one such row, and infinite in another."""
+    """Its slope is NaN in one such row, and the sum's own gradient is infinite in another."""
     X, Angle, Head = floats(ROWS, TERMS), floats(ROWS, name="Angle"), floats(ROWS, name="Head")
     Length = te.placeholder((ROWS,), "int32", "Length")
 
@@ -148,9 +148,14 @@ def test_a_factor_gets_nothing_from_a_row_without_terms(mask):
         term = te.if_then_else(j < Length[i], term, 0.0) if mask == "choice" else term
         return te.sum(term, axis=j, where=j < Length[i] if mask == "where" else None)
 
-    slope = tex.jit([X, Angle, Head, Length], te.gradient(te.compute((ROWS,), row), Angle, Head)[0])
-    given = np.ones((ROWS, TERMS)), [3, 1, 0, 0], [1, 1, 1, 2]
+    Y = te.compute((ROWS,), row)
+    slope = tex.jit([X, Angle, Head, Length], te.gradient(Y, Angle, Head)[0])
+    given = np.ones((ROWS, TERMS)), [3, 0.5, 0, 0], [1, np.inf, 1, 2]
     found = slope(*(np.array(x, str(X.dtype)) for x in given), np.int32([0, 0, 3, 5]))
+    np.testing.assert_allclose(found, [0, 0, 3, 10], rtol=1e-6)
+    forward = OperatorGraph([X, Angle, Length], [Y]).tangent((1,))
+    x, angle, tangent = (np.array(x, str(X.dtype)) for x in (*given[:2], [1, 1, 1, 2]))
+    found = tex.jit(forward.inputs, forward.outputs[0])(x, angle, np.int32([0, 0, 3, 5]), tangent)
     np.testing.assert_allclose(found, [0, 0, 3, 10], rtol=1e-6)
 
 

@@ -209,7 +209,7 @@ class _Backward:
     def _through_compute(self, op: ComputeOp) -> None:
         spatial = {var: Range(ZERO, extent) for var, extent in self.leading.items()} | {x.var: x.dom for x in op.axis}
         for factor in common_factors(op, self._order, self._readers, self.active):
-            for value, flow in factor.flows(widened(self._total(op.output(0))(*spatial))):
+            for value, flow in factor.flows(widened(self._total(op.output(0))(*spatial)), spatial):
                 self._through_value(value, flow, spatial, {factor.tensor})
             for reader in factor.readers:
                 self._served[reader].add(factor.tensor)

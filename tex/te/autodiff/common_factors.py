@@ -17,16 +17,18 @@ from typing import NamedTuple
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify
-from tex.te.autodiff.derivatives import Flow, flows_into_reads
+from tex.te.autodiff.derivatives import HIDES_NAN, Flow, flows_into_reads, only_where
 from tex.te.autodiff.responses import Response, Responses, Term
 from tex.te.autodiff.rules import GradientStep
+from tex.te.autodiff.stages import stage_over
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.api.intrinsics import isfinite
 from tex.tir.api.reduction import plain_reducer
-from tex.tir.axis import IterVar
-from tex.tir.expr import TRUE, Add, Expr, ProducerLoad, const
+from tex.tir.axis import IterVar, Range
+from tex.tir.expr import TRUE, Add, Expr, Max, Min, ProducerLoad, Select, Var, const
 from tex.tir.halves import widened
+from tex.tir.node import find
 from tex.tir.queries.conditions import conjoin, is_inside
 
 _SYMBOLIC_TERMS, _SYMBOLIC_EXTENT = 1024, 64  # guesses
@@ -40,13 +42,17 @@ class CommonFactor(NamedTuple):
     response: Response
     readers: list[ComputeOp]
 
-    def flows(self, grad: Expr) -> Iterator[tuple[Expr, Flow]]:
+    def flows(self, grad: Expr, domains: Mapping[Var, Range]) -> Iterator[tuple[Expr, Flow]]:
         """Yield each read of the factor with its gradient, given that of the sum."""
         total = widened(self.op.output(0)(*self.op.axis))
+        if any(map(_may_drop_terms, self.readers)):  # then even its gradient may be infinite, as under a square root
+            extents = {var: dom.extent for var, dom in domains.items()}
+            (counts,) = stage_over(extents, [(total != 0) | isfinite(grad)], f"{self.op.name}.counts", HIDES_NAN)
+            grad = only_where(counts(*domains), grad)
         for term in self.response.terms:
             rates = self._into_reads(term, const(1, total.dtype))
             for read, flow in self._into_reads(term, grad * total * const(float(term.number), total.dtype)).items():
-                # If a mask leaves no term, the rate may be anything. Forward mode needs the test free of `grad`.
+                # If a mask leaves no term, the rate may be anything.
                 rate = rates[read].value
                 is_meant = (total != 0) | isfinite(rate) if rate.reads else TRUE
                 yield read, flow._replace(guard=conjoin([flow.guard, is_meant]))
@@ -54,6 +60,13 @@ class CommonFactor(NamedTuple):
     def _into_reads(self, term: Term, value: Expr) -> dict[ProducerLoad, Flow]:
         flow = Flow(TRUE, _times(value, term.factors).astype(widened(term.moved).dtype))
         return flows_into_reads(term.moved, flow, {self.tensor})
+
+
+def _may_drop_terms(op: ComputeOp) -> bool:
+    if op.reduction is not None and op.reduction.condition is not TRUE:
+        return True
+    may_be_empty = any(not Poly.of(axis.dom.extent).value for axis in op.reduce_axis)
+    return may_be_empty or any(x.dtype.is_float for kind in (Select, Max, Min) for x in find(op.body[0], kind))
 
 
 def _times(value: Expr, factors: Mapping[Expr, int]) -> Expr:

@@ -15,6 +15,8 @@ from tex.tir.expr import Expr, ProducerLoad, const, fold
 from tex.tir.halves import widened
 from tex.tir.node import walk
 
+HIDES_NAN = {"hides_nan": True}  # marks a test that fails only where 0 would meet an infinity. Derivatives ignore it
+
 
 class Flow(NamedTuple):
     """A gradient that is `value` where `guard` holds, and otherwise 0.
@@ -74,11 +76,17 @@ def _passed_on(node: Expr, flow: Flow, result: Expr) -> Iterator[tuple[Expr, Flo
         and is_fallback(read_tensor(plain).op)
     ):
         yield plain, flow  # the other side is the same sum
+    elif isinstance(node, e.Select) and _hides_nan(node.condition):
+        yield node.true_value, flow
     elif isinstance(node, e.Select):
         yield node.true_value, flow._replace(guard=fold(e.And(flow.guard, node.condition)))
         yield node.false_value, flow._replace(guard=fold(e.And(flow.guard, e.negate(node.condition))))
     else:
         yield from ((operand, flow._replace(value=value)) for operand, value in _of_operands(node, flow.value, result))
+
+
+def _hides_nan(condition: Expr) -> bool:
+    return isinstance(condition, ProducerLoad) and HIDES_NAN.items() <= read_tensor(condition).op.attrs.items()
 
 
 def _of_operands(node: Expr, grad: Expr, result: Expr) -> list[tuple[Expr, Expr]]:
