@@ -106,6 +106,7 @@ def test_a_strided_operand_is_gathered_first():
     X, W = like(x), like(w, "W")
     func = tex.jit([X, W], topi.conv2d_nchw(X, W, 2, 0), CPUS[1])
     same(func, [x, w], topi.testing.conv2d_nchw_python(x, w, 2, 0))
+    assert "gather_f32" not in func.module.get_source()  # the copy's rows are read as whole vectors
     assert "s.reindex(" in func.script()
 
 

@@ -17,7 +17,7 @@ from tex.dtype import HALVES, INT32
 from tex.passes.common.context import change_loop_kind, variables_defined
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, Add, BufferLoad, Compare, Expr, Fault, FloorDiv, FloorMod, Index, IntImm, Mul, Read, Var
-from tex.tir.node import Node, substitute, walk
+from tex.tir.node import Node, find, substitute, walk
 from tex.tir.queries.conditions import compare_indices, is_index_comparison
 from tex.tir.queries.memory import buffers_allocated, buffers_exposed, move_buffers
 from tex.tir.stmt import (
@@ -40,6 +40,7 @@ _LONG_BODY = 12  # reads and operations
 
 def cut_vectors(stmt: Stmt, vector_bits: int) -> Stmt:
     widths: dict[Buffer, int] = {}
+    flat: set[Buffer] = set()  # whose rows some vector runs through, one after another
 
     def cut(node: Stmt) -> Stmt:
         if not isinstance(node, For) or node.kind is not ForKind.VECTORIZED:
@@ -52,11 +53,17 @@ def cut_vectors(stmt: Stmt, vector_bits: int) -> Stmt:
         for store in statements(node):
             if isinstance(store, BufferStore) and store.indices and node.loop_var in store.indices[-1].variables:
                 widths[store.buffer] = max(lanes, widths.get(store.buffer, 1))
+        flat.update(x.buffer for x in find(node, BufferLoad) if _wraps(x, node.loop_var))
         return _cut(node, lanes)
 
     stmt = rewrite_statements(stmt, cut)
-    movable = buffers_allocated(stmt).keys() - buffers_exposed(stmt)
+    movable = buffers_allocated(stmt).keys() - buffers_exposed(stmt) - flat
     return move_buffers(stmt, _padded(movable, widths))
+
+
+def _wraps(load: BufferLoad, lane: Var) -> bool:
+    remainders = (x for index in load.indices[-1:] for x in find(index, FloorMod))
+    return any(lane in x.variables and x.b is load.buffer.shape[-1] for x in remainders)
 
 
 def _runs_as_vectors(vector_loop: For) -> bool:
