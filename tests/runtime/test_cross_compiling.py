@@ -148,6 +148,6 @@ def test_for_windows_the_generated_source_compiles(move_to, zig, tmp_path, capsy
     )
     for name, source in {"listed": capsys.readouterr().out, "built": doubling("c").get_source()}.items():
         (tmp_path / f"{name}.c").write_text(source)
-        flags = ["-target", "x86_64-windows-gnu", "-mcpu=haswell", "-O2", "-shared" if IS_WHOLE else "-c"]
+        flags = ["-target", "x86_64-windows-gnu", "-mcpu=x86_64_v4", "-O2", "-shared" if IS_WHOLE else "-c"]
         run(zig, "cc", *flags, f"{name}.c", "-o", name, cwd=tmp_path)
         assert (tmp_path / name).read_bytes()[:2] == (b"MZ" if IS_WHOLE else b"\x64\x86")

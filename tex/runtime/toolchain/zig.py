@@ -101,6 +101,8 @@ def _translated(arguments: Iterable[str]) -> Iterator[str]:
     for argument in arguments:
         if argument.startswith("-march="):  # in its names of processors, a hyphen would take a feature away
             yield "-mcpu=" + argument.removeprefix("-march=").replace("-", "_")
+        elif argument.startswith("-mtune="):  # it would take that for the processor, and lose this one's features
+            continue
         elif re.fullmatch("-O[0-3]", argument):  # it would make -O3 into -O2
             yield from ("-Xclang", argument)
         elif argument not in ("-lstdc++", "-lc++", "-lgcc", "-nodefaultlibs"):  # `invoke` decides on those
