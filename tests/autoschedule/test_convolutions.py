@@ -7,6 +7,8 @@ from tests.support.contractions import check, convolution, convolved, instructio
 from tests.support.running import numbers
 from tex import te, topi
 
+pytestmark = pytest.mark.thorough
+
 # The batch, the channels, the image's side, the filters, their side, and the stride.
 LAYERS = [
     (2, 16, 9, 24, 3, 1),

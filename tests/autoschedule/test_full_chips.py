@@ -108,6 +108,7 @@ CASES = [
 ]
 
 
+@pytest.mark.thorough
 @on_gpus
 @pytest.mark.parametrize(("operator", "dtype", "sizes"), CASES)
 def test_an_operator_and_its_gradients_on_a_full_chip(operator, dtype, sizes, target, small_chip):

@@ -30,7 +30,7 @@ def replayed(plan, outputs):
     return names["schedule"](outputs)
 
 
-@pytest.mark.parametrize("seed", seeds(4, 10))
+@pytest.mark.parametrize("seed", seeds(2, 8))
 def test_random_sweeps(seed):
     graph = RandomSweep(seed)
     outputs, wanted = list(graph.outputs), list(graph.wanted)
