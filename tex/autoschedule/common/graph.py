@@ -205,6 +205,17 @@ def live_stages(plan: Plan) -> list[Stage]:
     return [x for x in s.stages if x.origin_op in needed]
 
 
+def readers_of(plan: Plan, tensors: Collection[Tensor]) -> list[Stage]:
+    """List the stages with loops that read some tensors, themselves or through inlined stages."""
+    reached, readers = set(tensors), []
+    for stage in (x for x in live_stages(plan) if not reached.isdisjoint(x.op.input_tensors)):
+        if stage.is_inlined:
+            reached.update(stage.origin_op.outputs)
+        else:
+            readers.append(stage)
+    return readers
+
+
 def unplaced_stages(plan: Plan, placed: Collection[Operation] = ()) -> list[Stored]:
     """Describe the stages that are not yet inlined, attached, bound or `placed`. What any other reads is a result."""
     s, stages, placed = plan.schedule, live_stages(plan), {*placed, *find_runs(plan.schedule.stages)}

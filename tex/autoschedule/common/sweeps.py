@@ -19,7 +19,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import Stored, TensorAccess, live_stages
+from tex.autoschedule.common.graph import Stored, TensorAccess, readers_of
 from tex.autoschedule.common.plan import Plan
 from tex.dtype import BOOL
 from tex.errors import ScheduleError
@@ -323,18 +323,7 @@ def take_large_stages(plan: Plan, space: Space, readers: Collection[Tensor]) -> 
     """
     s, taken = plan.schedule, dict[Tensor, Stored]()
     for stage in reversed(space.large):
-        every = _readers(plan, stage.tensor)
+        every = [x.origin_op.output(0) for x in readers_of(plan, stage.origin.outputs)]
         if own := [x for x in every if x in taken or x in readers]:
             taken[stage.tensor if len(own) == len(every) else plan.recompute(stage.tensor, own)] = stage
     return {x: taken[x] for x in sorted(taken, key=lambda x: s.stages.index(s[x]))}
-
-
-def _readers(plan: Plan, tensor: Tensor) -> list[Tensor]:
-    """List the stages with loops that run and read a tensor, themselves or through inlined ones."""
-    ops, found = {tensor.op}, []
-    for stage in (x for x in live_stages(plan) if any(y.op in ops for y in x.op.input_tensors)):
-        if stage.is_inlined:
-            ops.add(stage.origin_op)
-        else:
-            found.append(stage.origin_op.output(0))
-    return found

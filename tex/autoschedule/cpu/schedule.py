@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tex.autoschedule.common.epilogues import find_anchors
-from tex.autoschedule.common.graph import Stored, ceil_div, inline_cheap_stages, work
+from tex.autoschedule.common.graph import Stored, ceil_div, inline_cheap_stages, readers_of, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import (
     ENOUGH_REUSE,
@@ -115,7 +115,9 @@ def _attached(plan: Plan, out: Stored, anchor: Stored, nests: dict[Stored, _Nest
     if out.is_result or len(homes) != 1 or (nest := homes.popitem()[1]) is None or len(nest.members) > MOST_MEMBERS:
         return None
     reaches = reaches_of(out, nest.members)
-    depths = (_depth_of(reader, plan.schedule[nest.root], nest.loops) for reader in _readers_now(plan, out.tensor))
+    depths = (
+        _depth_of(reader, plan.schedule[nest.root], nest.loops) for reader in readers_of(plan, out.origin.outputs)
+    )
     depth = deepest = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers), *depths)
     while depth and _loses_reuse(anchor, nest.loops[:depth], reaches):
         depth -= 1
@@ -129,17 +131,6 @@ def _attached(plan: Plan, out: Stored, anchor: Stored, nests: dict[Stored, _Nest
     for stage in (out, anchor):
         stage.extents |= _region(stage, nest.loops[:depth], reaches)
     return nest
-
-
-def _readers_now(plan: Plan, tensor: Tensor) -> list[Stage]:
-    """List the stages with loops that read a tensor. A copy of an operand may have taken a product's place."""
-    ops, readers = {tensor.op}, []
-    for stage in (x for x in plan.schedule.stages if any(y.op in ops for y in x.op.input_tensors)):
-        if stage.is_inlined:
-            ops.add(stage.origin_op)
-        else:
-            readers.append(stage)
-    return readers
 
 
 def _depth_of(stage: Stage, root: Stage, loops: Sequence[OuterLoop]) -> int:

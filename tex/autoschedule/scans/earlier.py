@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import Stored, unplaced_stages
+from tex.autoschedule.common.graph import Stored, readers_of, unplaced_stages
 from tex.autoschedule.scans.cells import Cell, Column, find_cell
-from tex.autoschedule.scans.readers import Follower, find_followers, needs_any, readers_of
+from tex.autoschedule.scans.readers import Follower, find_followers, needs_any
 from tex.autoschedule.scans.runs import Run
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp

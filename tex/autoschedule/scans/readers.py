@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import Stored, described, live_stages
+from tex.autoschedule.common.graph import Stored, described, readers_of
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.scans.cells import MOST_LAG, Cell
 from tex.schedule.scans.paces import Pace, find_pace
@@ -34,17 +34,6 @@ class Follower(NamedTuple):
     @property
     def sums_steps(self) -> bool:
         return self.pace.axis.kind is AxisKind.REDUCE
-
-
-def readers_of(plan: Plan, tensors: Collection[Tensor]) -> list[Stage]:
-    """List the stages with loops that read some tensors, themselves or through inlined stages."""
-    reached, readers = set(tensors), []
-    for stage in (x for x in live_stages(plan) if not reached.isdisjoint(x.op.input_tensors)):
-        if stage.is_inlined:
-            reached.update(stage.origin_op.outputs)
-        else:
-            readers.append(stage)
-    return readers
 
 
 def find_followers(plan: Plan, cell: Cell, stages: Sequence[Stored], readers: Sequence[Stage]) -> list[Follower]:

@@ -13,10 +13,18 @@ from typing import NamedTuple
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
-from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, described, live_stages, unplaced_stages
+from tex.autoschedule.common.graph import (
+    Stored,
+    TensorAccess,
+    ceil_div,
+    described,
+    live_stages,
+    readers_of,
+    unplaced_stages,
+)
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.autoschedule.scans.cells import Cell, Column, find_cell, inline_large_stages
-from tex.autoschedule.scans.readers import Follower, as_follower, copy_rows, find_followers, needs_any, readers_of
+from tex.autoschedule.scans.readers import Follower, as_follower, copy_rows, find_followers, needs_any
 from tex.dtype import INT32
 from tex.schedule.analysis.scans import find_runs
 from tex.schedule.scans.chunks import why_not_in_chunks
