@@ -5,8 +5,9 @@ Its unknowns are *atoms*: variables, and whatever is not a sum or a product, suc
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from functools import reduce
 
 from tex.dtype import INT32, INT64
@@ -205,3 +206,8 @@ def _expand(x: Node) -> Poly:
             is_small = len(a.terms) * len(b.terms) <= _LARGEST_EXPANSION and sum(degrees) <= 16
             return a * b if is_small else Poly.atom(product)
     return _known(x.children[0])
+
+
+def guess_size(extents: Iterable[Expr], symbolic: int = 256) -> int:
+    """Multiply some extents, with a guess for each that is symbolic."""
+    return math.prod(symbolic if (value := Poly.of(x).value) is None else value for x in extents)

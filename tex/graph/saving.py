@@ -14,20 +14,18 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
-from tex.arith.poly import Poly
+from tex.arith.poly import Poly, guess_size
 from tex.autoschedule.common.graph import work
 from tex.graph.model.rebuilding import reading
 from tex.te.contraction import as_contraction
 from tex.te.fallbacks import is_fallback
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
-from tex.tir.expr import Expr
 
 _PER_BYTE = 8  # that is read from memory, or written to it
 _PER_TENSOR = 200_000  # for the framework to allocate it, keep it and pass it on
 _PER_TERM, _PER_RESULT = 4, 256  # of a reduction that is no product, whose terms wait for each other
 _PER_OPAQUE_ELEMENT = 256  # a guess, for a scan or a kernel
-_SYMBOLIC = 256  # a guess at such an extent
 
 _Edges = dict[Hashable, dict[Hashable, float]]
 
@@ -53,14 +51,16 @@ def worth_saving(
             edges.setdefault(x, {})[op if op in forward else "end"] = math.inf
         if op not in forward:
             continue
-        edges.setdefault("start", {})[op] = _cost(op, free=max(_count(x.shape) for x in operands) if on_a_gpu else 0)
+        edges.setdefault("start", {})[op] = _cost(
+            op, free=max(guess_size(x.shape) for x in operands) if on_a_gpu else 0
+        )
         for x in op.outputs:
             if x in at_hand or isinstance(op, PlaceholderOp):
                 trips = 1.0
             else:
                 fits = x.dtype.lanes == 1 and any(_is_no_larger(x, y) for y in operands)
                 trips = 2.0 if may_add_outputs and fits and op not in unfinished else math.inf
-            traffic = trips * max(_count(x.shape), 1) * x.dtype.itemsize * _PER_BYTE
+            traffic = trips * max(guess_size(x.shape), 1) * x.dtype.itemsize * _PER_BYTE
             edges.setdefault(op, {})[x] = traffic + (0 if isinstance(op, PlaceholderOp) else _PER_TENSOR)
     before = _side_of_the_start(edges)
     made = (op for op in forward if op in before and not isinstance(op, PlaceholderOp))
@@ -77,14 +77,10 @@ def _in_scans(ops: Collection[Operation]) -> set[Operation]:
     return inside | {x.op for scan in scans for x in scan.parts}
 
 
-def _count(extents: Sequence[Expr]) -> int:
-    return math.prod(_SYMBOLIC if (n := Poly.of(x).value) is None else n for x in extents)
-
-
 def _is_no_larger(x: Tensor, y: Tensor) -> bool:
     """Compare the numbers of elements, whatever the symbolic extents turn out to be."""
     own, other = (Counter(n for n in t.shape if Poly.of(n).value is None) for t in (x, y))
-    return own <= other and _count(x.shape) <= _count(y.shape)
+    return own <= other and guess_size(x.shape) <= guess_size(y.shape)
 
 
 def _cost(op: Operation, free: int) -> float:
@@ -92,9 +88,9 @@ def _cost(op: Operation, free: int) -> float:
     if isinstance(op, PlaceholderOp):
         return math.inf
     if not isinstance(op, ComputeOp):
-        return sum(_count(x.shape) for x in op.outputs) * _PER_OPAQUE_ELEMENT
-    results, each = _count(op.shape), work(op.body) + any(x.calls_out for x in op.body) * _PER_OPAQUE_ELEMENT
-    terms, product = _count([axis.dom.extent for axis in op.reduce_axis]), as_contraction(op)
+        return sum(guess_size(x.shape) for x in op.outputs) * _PER_OPAQUE_ELEMENT
+    results, each = guess_size(op.shape), work(op.body) + any(x.calls_out for x in op.body) * _PER_OPAQUE_ELEMENT
+    terms, product = guess_size([axis.dom.extent for axis in op.reduce_axis]), as_contraction(op)
     is_tiled = product is not None and product.m and product.n
     if is_fallback(op) or (results * terms <= free and not is_tiled):
         return 0

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
 
-from tex.arith.poly import Poly
+from tex.arith.poly import Poly, guess_size
 from tex.autoschedule.common.graph import Stored, TensorAccess, readers_of
 from tex.autoschedule.common.plan import Plan
 from tex.dtype import BOOL
@@ -47,7 +47,7 @@ def length(extent: Expr) -> int:
 
 
 def bytes_of(tensor: Tensor) -> int:
-    return math.prod(map(length, tensor.shape)) * tensor.dtype.itemsize
+    return _elements(tensor) * tensor.dtype.itemsize
 
 
 class Sweep(NamedTuple):
@@ -122,7 +122,7 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
 
 
 def _elements(tensor: Tensor) -> int:
-    return math.prod(map(length, tensor.shape))
+    return guess_size(tensor.shape, _LONG)
 
 
 def _numbers(tensor: Tensor) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
+from tex.arith.poly import Poly, guess_size
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, TensorAccess, unplaced_stages, work
 from tex.autoschedule.common.plan import Plan
@@ -119,7 +119,7 @@ class Cell:
 
 
 def size_of(tensor: Tensor) -> int:
-    return math.prod(_GUESS if (size := Poly.of(x).value) is None else size for x in tensor.shape)
+    return guess_size(tensor.shape, _GUESS)
 
 
 def find_cell(plan: Plan, scan: ScanOp, stages: Sequence[Stored]) -> Cell | None:

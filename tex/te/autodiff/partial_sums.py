@@ -7,13 +7,12 @@ T[n, c] = sum(dY[n, c, p] * X[n, c, p], axis=p);    dScale = T * Gamma;    dGamm
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Collection, Mapping
 from functools import reduce
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
+from tex.arith.poly import guess_size
 from tex.arith.simplify import simplify
 from tex.te.autodiff.derivatives import Flow
 from tex.te.autodiff.stages import stage_over
@@ -49,8 +48,8 @@ class PartialSums:
         over = max(choices, key=self._count, default=frozenset[Var]())
         inner = [x for x in factors if not over.isdisjoint(x.variables)]
         own = [var for var in self._domains if var not in over and any(var in x.variables for x in inner)]
-        largest = max((_size(read_tensor(read).shape) for x in inner for read in reads_in(x)), default=0)
-        is_small = largest and self._count(own) <= max(largest // _MANY_TERMS, _size(shape))
+        largest = max((guess_size(read_tensor(read).shape) for x in inner for read in reads_in(x)), default=0)
+        is_small = largest and self._count(own) <= max(largest // _MANY_TERMS, guess_size(shape))
         if self._count(over) < _MANY_TERMS or not is_small:
             return flow, self._domains
         if (key := self._key(over, factors)) not in self._made:
@@ -69,15 +68,11 @@ class PartialSums:
         return sum(not x.reads and x.variables.isdisjoint(self._domains) for x in extents) == len(self._domains)
 
     def _count(self, variables: Collection[Var]) -> int:
-        return _size([self._domains[var].extent for var in variables])
+        return guess_size([self._domains[var].extent for var in variables])
 
     @staticmethod
     def _key(over: frozenset[Var], factors: list[Expr]) -> tuple[frozenset[Var], tuple[int, ...]]:
         return over, tuple(sorted(id(x) for x in factors if not over.isdisjoint(x.variables)))
-
-
-def _size(extents: Collection[Expr]) -> int:
-    return math.prod(256 if (n := Poly.of(x).value) is None else n for x in extents)
 
 
 def _factors(value: Expr) -> tuple[list[Expr], list[Expr]]:
