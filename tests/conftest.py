@@ -30,6 +30,22 @@ def _own_records(monkeypatch, tmp_path_factory, request):
     monkeypatch.setenv("TEX_RECORDS", str(tmp_path_factory.getbasetemp() / f"records-{id(request.node)}.jsonl"))
 
 
+FRAMEWORKS = ("torch", "tensorflow")
+
+
+@pytest.fixture(autouse=True)
+def _only_marked_tests_have_frameworks(monkeypatch, request):
+    """The other tests must pass before the frameworks are installed, so they do not find them after that either."""
+    if not request.node.get_closest_marker("frameworks"):
+        for name in FRAMEWORKS:
+            monkeypatch.setitem(sys.modules, name, None)
+
+
+def pytest_collection_finish():
+    if loaded := [name for name in FRAMEWORKS if name in sys.modules]:
+        raise pytest.UsageError(f"a file of tests imports {loaded[0]}, which only a test or a fixture may do")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item):
     """A test with "opencl" or "hlsl" in its name or its parameters needs a driver, and one with "julia" needs Julia."""

@@ -9,13 +9,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from benchmarks.cases import Case, Fixed
-from tutorials.gallery import attention as variants, ragged
-from tutorials.gallery.cross_entropy import linear_cross_entropy, linear_cross_entropy_reference
-from tutorials.gallery.deformable import deformable_convolution, deformable_convolution_reference
-from tutorials.gallery.kernel_sum import kernel_sum as kernel_sum_formula, kernel_sum_reference
-from tutorials.gallery.neighbourhood import neighbourhood_attention, neighbourhood_attention_reference
-from tutorials.gallery.quantized import four_bit_linear, four_bit_linear_reference
-from tutorials.gallery.selective_scan import selective_scan as selective_scan_formula, selective_scan_reference
+from tutorials.gallery import attention as variants, ragged, references
+from tutorials.gallery.cross_entropy import linear_cross_entropy
+from tutorials.gallery.deformable import deformable_convolution
+from tutorials.gallery.kernel_sum import kernel_sum as kernel_sum_formula
+from tutorials.gallery.neighbourhood import neighbourhood_attention
+from tutorials.gallery.quantized import four_bit_linear
+from tutorials.gallery.selective_scan import selective_scan as selective_scan_formula
 
 
 def _sizes(*numbers):
@@ -66,9 +66,7 @@ def _is_past(i, j):
 def attention(dtype, batch, heads, tokens, depth, causal=False, key_heads=None, queries=None):
     """The variants that `scaled_dot_product_attention` has."""
     kind = "decoding" if queries else "grouped" if key_heads else "causal" if causal else "plain"
-    pair = (
-        (variants.causal, variants.causal_reference) if causal else (variants.attention, variants.attention_reference)
-    )
+    pair = (variants.causal, references.causal) if causal else (variants.attention, references.attention)
     shapes = [(batch, heads, queries or tokens, depth), *[(batch, key_heads or heads, tokens, depth)] * 2]
     fused = partial(F.scaled_dot_product_attention, is_causal=causal, enable_gqa=bool(key_heads))
     label = f"{kind} {_sizes(batch, f'{heads}/{key_heads}' if key_heads else heads, tokens, depth)}"
@@ -82,7 +80,7 @@ def attention(dtype, batch, heads, tokens, depth, causal=False, key_heads=None, 
 
 
 def dropout(dtype, *shape, rate=0.1):
-    pair = _with(variants.with_dropout, variants.with_dropout_reference, rate=rate)
+    pair = _with(variants.with_dropout, references.with_dropout, rate=rate)
     rivals = _back_ends(lambda q, k, v, seed: F.scaled_dot_product_attention(q, k, v, dropout_p=rate), dtype)
     inputs = [shape, shape, shape, Fixed(lambda: torch.tensor(18, dtype=torch.int32))]
     return Case(f"dropout {_sizes(*shape)}", *pair, inputs, dtype, rivals=rivals, ways=(), is_random=True)
@@ -92,13 +90,13 @@ def windowed(dtype, *shape, window):
     def is_seen(i, j):
         return (j <= i) & (i - j < window)
 
-    pair = _with(variants.windowed, variants.windowed_reference, window=window)
+    pair = _with(variants.windowed, references.windowed, window=window)
     rivals = {"sdpa": _masked(is_seen), "compiled flex": _flex(is_seen)}
     return Case(f"windowed {_sizes(*shape)}, {window}", *pair, [shape] * 3, dtype, rivals=rivals)
 
 
 def soft_capped(dtype, *shape, cap=30.0):
-    pair = _with(variants.soft_capped, variants.soft_capped_reference, cap=cap)
+    pair = _with(variants.soft_capped, references.soft_capped, cap=cap)
     rivals = {"compiled flex": _flex(_is_past, lambda x, b, h, i, j: cap * torch.tanh(x / cap))}
     return Case(f"soft-capped {_sizes(*shape)}", *pair, [shape] * 3, dtype, rivals=rivals)
 
@@ -110,7 +108,7 @@ def alibi(dtype, *shape):
         "compiled flex": _flex(_is_past, lambda slopes, x, b, h, i, j: x - slopes[h] * (i - j)),
     }
     inputs = [shape, shape, shape, slopes]
-    return Case(f"ALiBi {_sizes(*shape)}", variants.alibi, variants.alibi_reference, inputs, dtype, rivals=rivals)
+    return Case(f"ALiBi {_sizes(*shape)}", variants.alibi, references.alibi, inputs, dtype, rivals=rivals)
 
 
 def neighbourhood(dtype, batch, heads, height, width, depth, size):
@@ -128,7 +126,7 @@ def neighbourhood(dtype, batch, heads, height, width, depth, size):
         return made
 
     shape = batch, heads, height, width, depth
-    pair = _with(neighbourhood_attention, neighbourhood_attention_reference, size=size)
+    pair = _with(neighbourhood_attention, references.neighbourhood_attention, size=size)
     rivals = {"sdpa": on_images(_masked(is_seen)), "compiled flex": on_images(_flex(is_seen))}
     return Case(f"neighbourhood {_sizes(*shape)}, {size}²", *pair, [shape] * 3, dtype, rivals=rivals)
 
@@ -140,7 +138,7 @@ def cross_entropy(dtype, tokens, depth, words):
         Fixed(lambda: torch.randint(words, [tokens])),
     ]
     label = f"cross-entropy {tokens} × {depth}→{words}"
-    return Case(label, linear_cross_entropy, linear_cross_entropy_reference, inputs, dtype)
+    return Case(label, linear_cross_entropy, references.linear_cross_entropy, inputs, dtype)
 
 
 def kernel_sum(targets, sources, dimensions, channels, width=1.0):
@@ -156,7 +154,7 @@ def kernel_sum(targets, sources, dimensions, channels, width=1.0):
     shapes = [(targets, dimensions), (sources, dimensions), (sources, channels)]
     rivals = {"product": lambda *_: by_product, "compiled sum": lambda *_: torch.compile(by_sum, dynamic=False)}
     label = f"kernel sum {_sizes(targets, sources, dimensions)}, {channels}"
-    return Case(label, *_with(kernel_sum_formula, kernel_sum_reference, width=width), shapes, "float32", rivals=rivals)
+    return Case(label, *_with(kernel_sum_formula, references.kernel_sum, width=width), shapes, "float32", rivals=rivals)
 
 
 def _some_steps(state, xs, deltas, a, bs, cs):
@@ -199,7 +197,7 @@ def selective_scan(batch, steps, channels, states, doubling=False):
     return Case(
         f"selective scan {_sizes(*wide, states)}",
         selective_scan_formula,
-        selective_scan_reference,
+        references.selective_scan,
         [wide, deltas, decays, narrow, narrow],
         "float32",
         rivals=rivals,
@@ -211,7 +209,7 @@ def selective_scan(batch, steps, channels, states, doubling=False):
 def deformable(dtype, n, c, side, f):
     shapes = [(n, c, side, side), (n, 3, 3, side, side, 2), (f, c, 3, 3)]
     label = f"deformable {n} × {c}→{f} {side}²"
-    return Case(label, deformable_convolution, deformable_convolution_reference, shapes, dtype)
+    return Case(label, deformable_convolution, references.deformable_convolution, shapes, dtype)
 
 
 @cache
@@ -239,7 +237,7 @@ def sparse_times_dense(nodes, edges, channels):
         return F.embedding_bag(columns, x, starts, mode="sum", per_sample_weights=values, include_last_offset=True)
 
     inputs = [(edges,), Fixed(columns), Fixed(partial(_starts, nodes, edges)), (nodes, channels)]
-    pair = ragged.sparse_times_dense, ragged.sparse_times_dense_reference
+    pair = ragged.sparse_times_dense, references.sparse_times_dense
     rivals = {"sparse": lambda *_: compressed, "bags": lambda *_: as_bags}
     return Case(f"sparse times dense {nodes}² ({edges}) × {channels}", *pair, inputs, "float32", rivals=rivals)
 
@@ -247,16 +245,18 @@ def sparse_times_dense(nodes, edges, channels):
 def embedding_bag(dtype, words, channels, bags, entries):
     inputs = [(words, channels), Fixed(lambda: torch.randint(words, [entries])), Fixed(partial(_starts, bags, entries))]
     label = f"bags {bags} ({entries}) of {words} × {channels}"
-    return Case(label, ragged.embedding_bag, ragged.embedding_bag_reference, inputs, dtype)
+    return Case(label, ragged.embedding_bag, references.embedding_bag, inputs, dtype)
 
 
 def segment_softmax(rows, entries, heads):
     inputs = [(entries, heads), Fixed(partial(_rows, rows, entries)), Fixed(partial(_starts, rows, entries))]
     label = f"segment softmax {rows} ({entries}) × {heads}"
-    return Case(label, ragged.segment_softmax, ragged.segment_softmax_reference, inputs, "float32")
+    return Case(label, ragged.segment_softmax, references.segment_softmax, inputs, "float32")
 
 
 def four_bits(dtype, tokens, inputs, outputs, group=128):
     packed = Fixed(lambda: torch.randint(256, (outputs, inputs // 2), dtype=torch.uint8))
     made = [(tokens, inputs), packed, lambda: torch.rand(outputs, inputs // group) / 100]
-    return Case(f"4-bit weights {tokens} × {inputs}→{outputs}", four_bit_linear, four_bit_linear_reference, made, dtype)
+    return Case(
+        f"4-bit weights {tokens} × {inputs}→{outputs}", four_bit_linear, references.four_bit_linear, made, dtype
+    )

@@ -10,9 +10,6 @@ the keys and values have fewer heads, each of which serves several of the querie
 
 import math
 
-import torch
-
-import tex
 from tex import te
 
 
@@ -67,43 +64,3 @@ def with_dropout(Q, K, V, Seed, rate):
 def kept(Seed, rate, *indices):
     """A weight that stays grows, so that the mean is the same."""
     return te.if_then_else(te.random.uniform(Seed, *indices) < rate, 0.0, 1 / (1 - rate))
-
-
-# The same in PyTorch. There `distance` is i - j, for every pair.
-
-
-def attention_reference(q, k, v, score=lambda x, distance: x, mask=None):
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) if x.shape[1] < q.shape[1] else x for x in (k, v))
-    distance = torch.arange(q.shape[2], device=q.device)[:, None] - torch.arange(k.shape[2], device=q.device)
-    weights = score(q / math.sqrt(q.shape[3]) @ k.mT, distance).softmax(3)
-    return (weights if mask is None else weights * mask).to(v.dtype) @ v
-
-
-def causal_reference(q, k, v):
-    return attention_reference(q, k, v, lambda x, distance: x.masked_fill(distance < 0, -math.inf))
-
-
-def windowed_reference(q, k, v, window):
-    def score(x, distance):
-        return x.masked_fill((distance < 0) | (distance >= window), -math.inf)
-
-    return attention_reference(q, k, v, score)
-
-
-def soft_capped_reference(q, k, v, cap):
-    return attention_reference(
-        q, k, v, lambda x, distance: (cap * (x / cap).tanh()).masked_fill(distance < 0, -math.inf)
-    )
-
-
-def alibi_reference(q, k, v, slopes):
-    def score(x, distance):
-        return (x - slopes[:, None, None] * distance).masked_fill(distance < 0, -math.inf)
-
-    return attention_reference(q, k, v, score)
-
-
-def with_dropout_reference(q, k, v, seed, rate):
-    """PyTorch's own generator would drop other weights, so tex draws the mask."""
-    draw = tex.torch.op(lambda Seed, *shape: te.compute(shape, lambda *indices: kept(Seed, rate, *indices)))
-    return attention_reference(q, k, v, mask=draw(seed, *q.shape[:3], k.shape[2]))

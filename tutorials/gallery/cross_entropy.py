@@ -6,8 +6,6 @@ The loss reduces each row to one number. Declared together, they need only a til
 `X` is [tokens, depth], `W` is [words, depth], and `Labels` has the right word for each token.
 """
 
-import torch.nn.functional as F
-
 from tex import te
 
 
@@ -22,7 +20,3 @@ def linear_cross_entropy(X, W, Labels):
     Top = te.compute((tokens,), lambda i: te.max(Logits[i, k], axis=k), "Top")
     Total = te.compute((tokens,), lambda i: te.sum(te.exp(Logits[i, k] - Top[i]), axis=k), "Total")
     return te.compute((tokens,), lambda i: Top[i] + te.log(Total[i]) - Logits[i, Labels[i]], "Loss")
-
-
-def linear_cross_entropy_reference(x, w, labels):
-    return F.cross_entropy(F.linear(x, w).float(), labels, reduction="none")

@@ -7,9 +7,6 @@ offsets get their gradient through those weights, and the image gets its own by 
 [batch, size, size, height, width, 2], with the step to the right first and the step down second.
 """
 
-import torch
-import torch.nn.functional as F
-
 from tex import te
 
 
@@ -36,12 +33,3 @@ def deformable_convolution(X, Offsets, W):
 
     Samples = te.compute((batch, channels, size, size, height, width), sample, "Samples")
     return te.compute((batch, filters, height, width), convolved, "Convolved")
-
-
-def deformable_convolution_reference(image, offsets, w):
-    (batch, _, height, width), size = image.shape, w.shape[2]
-    r, s, y, x = torch.meshgrid(*(torch.arange(n, device=w.device) for n in offsets.shape[1:5]), indexing="ij")
-    across, down = x + s - size // 2 + offsets[..., 0], y + r - size // 2 + offsets[..., 1]
-    grid = torch.stack([(2 * across + 1) / width - 1, (2 * down + 1) / height - 1], -1)
-    samples = F.grid_sample(image, grid.reshape(batch, size * size, -1, 2), align_corners=False)
-    return (w.flatten(1) @ samples.flatten(1, 2)).unflatten(2, (height, width))

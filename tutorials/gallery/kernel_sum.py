@@ -7,8 +7,6 @@ of whose elements takes only a few operations to make.
 `Targets` is [m, dimensions], `Sources` is [n, dimensions], and `Values` is [n, channels].
 """
 
-import torch
-
 from tex import te
 
 
@@ -18,7 +16,3 @@ def kernel_sum(Targets, Sources, Values, width):
     Squares = te.compute((m, n), lambda i, j: te.sum((Targets[i, d] - Sources[j, d]) ** 2, axis=d), "Squares")
     Kernel = te.compute((m, n), lambda i, j: te.exp(Squares[i, j] * (-0.5 / width**2)), "Kernel")
     return te.compute((m, channels), lambda i, c: te.sum(Kernel[i, k] * Values[k, c], axis=k), "Sums")
-
-
-def kernel_sum_reference(targets, sources, values, width):
-    return torch.exp((targets[:, None] - sources).square().sum(2) * (-0.5 / width**2)) @ values

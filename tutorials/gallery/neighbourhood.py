@@ -6,10 +6,6 @@ PyTorch has to copy each of them, or else to attend to the whole image through a
 The tensors are [batch, heads, height, width, depth].
 """
 
-import math
-
-import torch
-
 from tex import te
 
 
@@ -33,15 +29,3 @@ def neighbourhood_attention(Q, K, V, size):
     Total = te.compute(pixels, lambda *i: te.sum(Weights(*i, r, s), axis=[r, s]), "Total")
     Mixed = te.compute(V.shape, mixture, "Mixed")
     return te.compute(V.shape, lambda *i: (Mixed(*i) / Total(*i[:4])).astype(Q.dtype), "Attention")
-
-
-def neighbourhood_attention_reference(q, k, v, size):
-    def windows(n):
-        places = torch.arange(n, device=q.device)
-        return (places - size // 2).clamp(0, n - size)[:, None] + places[:size]
-
-    height, width, depth = q.shape[2:]
-    near = (windows(height)[:, None, :, None] * width + windows(width)[:, None, :]).flatten()
-    k, v = (x.flatten(2, 3).index_select(2, near).unflatten(2, (height, width, -1)) for x in (k, v))
-    weights = ((q[..., None, :] * k).sum(-1) / math.sqrt(depth)).softmax(-1)
-    return (weights[..., None] * v).sum(-2)

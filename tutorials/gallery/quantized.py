@@ -7,9 +7,6 @@ But that holds only if they are unpacked on the way to the product, and never st
 bits less 8, times the scale of its group. `Scales` is [outputs, groups], and `X` is [tokens, inputs].
 """
 
-import torch
-import torch.nn.functional as F
-
 from tex import te
 
 
@@ -23,8 +20,3 @@ def four_bit_linear(X, Packed, Scales):
 
     W = te.compute((outputs, inputs), weight, "W")
     return te.compute((tokens, outputs), lambda t, j: te.sum(X[t, k] * W[j, k], axis=k), "Y")
-
-
-def four_bit_linear_reference(x, packed, scales):
-    bits = torch.stack([packed & 15, packed >> 4], 2).reshape(*scales.shape, -1)
-    return F.linear(x, ((bits.to(x.dtype) - 8) * scales[:, :, None]).flatten(1))

@@ -4,9 +4,6 @@ The rows lie end to end, and row `i` has the entries from `Starts[i]` up to `Sta
 such limits, if it is declared inside the rule, where `i` is known. A row may be empty.
 """
 
-import torch
-import torch.nn.functional as F
-
 from tex import te
 
 
@@ -48,19 +45,3 @@ def segment_softmax(X, Rows, Starts):
     Top = te.compute((Starts.shape[0] - 1, X.shape[1]), top, "Top")
     Total = te.compute(Top.shape, total, "Total")
     return te.compute(X.shape, lambda e, h: te.exp(X[e, h] - Top[Rows[e], h]) / Total[Rows[e], h], "Softmax")
-
-
-def sparse_times_dense_reference(values, columns, starts, x):
-    rows = torch.repeat_interleave(starts.diff(), output_size=len(values))
-    return x.new_zeros(len(starts) - 1, x.shape[1]).index_add(0, rows, values[:, None] * x.index_select(0, columns))
-
-
-def embedding_bag_reference(table, words, starts):
-    return F.embedding_bag(words, table, starts, mode="sum", include_last_offset=True)
-
-
-def segment_softmax_reference(x, rows, starts):
-    zeros = x.new_zeros(len(starts) - 1, x.shape[1])
-    top = zeros.scatter_reduce(0, rows[:, None].expand_as(x), x.detach(), "amax", include_self=False)
-    weights = torch.exp(x - top.index_select(0, rows))
-    return weights / zeros.index_add(0, rows, weights).index_select(0, rows)

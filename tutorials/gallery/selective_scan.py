@@ -6,8 +6,6 @@ through C. The states of all steps together are many times larger than the input
 `X` and `Delta` are [batch, steps, channels], `A` is [channels, states], and `B` and `C` are [batch, steps, states].
 """
 
-import torch
-
 from tex import te
 
 
@@ -23,11 +21,3 @@ def selective_scan(X, Delta, A, B, C):
     First = te.compute((1, batch, channels, states), lambda t, b, c, n: 0.0, "First")
     States = te.scan(First, te.compute(State.shape, step, "Next"), State, name="States")
     return te.compute(X.shape, lambda b, t, c: te.sum(States[t + 1, b, c, k] * C[b, t, k], axis=k), "Y")
-
-
-def selective_scan_reference(xs, deltas, a, bs, cs):
-    state, ys = 0, []
-    for x, delta, b, c in zip(xs.unbind(1), deltas.unbind(1), bs.unbind(1), cs.unbind(1), strict=True):
-        state = torch.exp(delta[:, :, None] * a) * state + (delta * x)[:, :, None] * b[:, None]
-        ys.append(state @ c[:, :, None])
-    return torch.stack(ys, 1).squeeze(3)
