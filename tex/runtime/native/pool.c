@@ -1,23 +1,30 @@
 /* One pool of threads for all parallel loops.
  *
- * The caller publishes a job and works on it too. Threads claim chunks from a counter, so a slow or sleeping one
- * holds nobody up. Between jobs workers spin briefly, then sleep. A caller that finds the pool busy runs its loop alone.
+ * The caller publishes a job and works on it too. Each thread starts on the same part of every loop, whose data may still
+ * be in its cache, and then claims chunks of the others' parts, so a slow or sleeping one holds nobody up. Between jobs
+ * workers spin briefly, then sleep. A caller that finds the pool busy runs its loop alone.
  */
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 
 static const double SPIN_SECONDS = 300e-6;
-enum { CHUNKS_PER_THREAD = 8, WORKER_STACK = 8 << 20 };
+enum { CHUNKS_PER_THREAD = 8, MOST_PARTS = 128, WORKER_STACK = 8 << 20 };
+
+typedef struct {
+  _Alignas(64) _Atomic int64_t next;
+  int64_t end;
+} loop_part;
 
 typedef struct {
   tex_task task;
   const void *closure;
-  int64_t extent, chunk;
+  int64_t chunk;
   failure *failure; /* the calling thread's */
   int64_t caller;
   atomic_int status;
-  _Alignas(64) _Atomic int64_t next;
+  int num_parts;
+  loop_part *parts;
 } job;
 
 static struct {
@@ -46,18 +53,21 @@ static void report(job *j, int status) {
   if (status && atomic_compare_exchange_strong(&j->status, &(int){0}, status)) *j->failure = last_failure;
 }
 
-static int take_chunks(const void *shared, int64_t unused, int64_t extent) {
+static int take_chunks(const void *shared, int64_t first_part, int64_t end_part) {
   job *j = (job *)shared;
-  for (int64_t begin; !j->status && (begin = atomic_fetch_add(&j->next, j->chunk)) < extent;) {
-    report(j, j->task(j->closure, begin, begin + j->chunk < extent ? begin + j->chunk : extent));
-    report(j, look_for_signals());
+  for (int64_t n = first_part, begin; n < end_part; ++n) {
+    loop_part *p = &j->parts[n % j->num_parts];
+    while (!j->status && p->next < p->end && (begin = atomic_fetch_add(&p->next, j->chunk)) < p->end) {
+      report(j, j->task(j->closure, begin, begin + j->chunk < p->end ? begin + j->chunk : p->end));
+      report(j, look_for_signals());
+    }
   }
   return 0;
 }
 
-static void work_on(job *j) {
+static void work_on(job *j, int64_t thread) {
   caller = j->caller;
-  report(j, guarded(take_chunks, j, 0, j->extent, j->task, &j->status));
+  report(j, guarded(take_chunks, j, thread, thread + j->num_parts, j->task, &j->status));
 }
 
 /* Their last chunks may be long. So this looks for signals meanwhile, and once the job has failed has them abandoned. */
@@ -105,17 +115,17 @@ static void step_aside(void) {
 #endif
 }
 
-static void *worker(void *unused) {
+static void *worker(void *number) {
   for (;;) {
     unsigned seen = pool.published;
     step_aside();
     ++pool.visiting;
     job *j = pool.current;
-    if (j) work_on(j);
+    if (j) work_on(j, (intptr_t)number);
     --pool.visiting;
     await_job(seen);
   }
-  return unused;
+  return NULL;
 }
 
 /* Workers block the application's signals, which belong to its own threads. If one cannot start, the rest do its share. */
@@ -131,7 +141,8 @@ static void start_workers(void) {
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, WORKER_STACK);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  while (pool.workers < pool.threads - 1 && !pthread_create(&members[pool.workers], &attributes, worker, NULL)) ++pool.workers;
+  for (; pool.workers < pool.threads - 1; ++pool.workers)
+    if (pthread_create(&members[pool.workers], &attributes, worker, (void *)(intptr_t)(pool.workers + 1))) break;
   pool.threads = pool.workers + 1;
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -141,7 +152,14 @@ static int share_out(const void *shared, int64_t unused, int64_t extent) {
   job *j = (job *)shared;
   if (extent == 1 || pool.threads == 1 || pthread_mutex_trylock(&pool.busy)) return j->task(j->closure, 0, extent);
   if (pool.workers < pool.threads - 1) start_workers();
+  const int count = pool.threads < MOST_PARTS ? pool.threads : MOST_PARTS;
   const int64_t chunk = extent / (pool.threads * CHUNKS_PER_THREAD);
+  loop_part parts[count];
+  for (int64_t n = 0, end = 0; n < count; ++n) {
+    atomic_init(&parts[n].next, end);
+    parts[n].end = end += extent / count + (n < extent % count);
+  }
+  j->num_parts = count, j->parts = parts;
   j->chunk = chunk ? chunk : 1, j->failure = &last_failure, j->caller = tex_caller();
 #ifdef CPU_COUNT
   pool.callers_processor = sched_getcpu();
@@ -153,7 +171,7 @@ static int share_out(const void *shared, int64_t unused, int64_t extent) {
     pthread_cond_broadcast(&pool.alarm);
     pthread_mutex_unlock(&pool.bed);
   }
-  work_on(j);
+  work_on(j, 0);
   pool.current = NULL;
   await_workers(j);
   pthread_mutex_unlock(&pool.busy);
@@ -163,7 +181,7 @@ static int share_out(const void *shared, int64_t unused, int64_t extent) {
 /* The emulator comes here straight from Python, with no guard yet. */
 PUBLIC int tex_parallel_for(tex_task task, const void *closure, int64_t extent) {
   if (extent <= 0) return 0;
-  job j = {task, closure, extent};
+  job j = {task, closure};
   return watch.handle_signals && pthread_getspecific(innermost) ? share_out(&j, 0, extent) : guarded(share_out, &j, 0, extent, task, NULL);
 }
 
