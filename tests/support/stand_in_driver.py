@@ -3,6 +3,23 @@
 Device memory is the host's. It holds its caller to the driver's rules, those of stream capture too, and writes down
 what it is asked. Where the real driver would race or crash, an assertion fails, which shows on the standard error.
 Only the kernels that are given to `emulate` run, and as late as a GPU might run them.
+
+On x86 Linux it plays several cards, and the drivers of CUDA 12.4 and 13, and real PyCUDA runs against it too. With it,
+tests/runtime/cuda checks:
+
+- that the primary context is current for each call on each thread, and that a forked child is refused;
+- the sizes, argument bytes, tensor maps, dynamic shared memory and stream of a launch;
+- that no free waits, and that no block of memory serves two streams at once;
+- that copies, frees, unloads and a timer's events follow the queued work, and that no freed stream is used;
+- that errors are named, and that memory, modules and events are released;
+- that a capture meets no call that cuda.h forbids there, and that a replay finds its memory and computes rightly;
+- that machine code suits the GPU and the driver;
+- the float32 calls to cuBLAS and cuDNN, whose results NumPy computes, and the choice of cuDNN's algorithm.
+
+It is one device, and runs kernels only through the emulator. So it does not test machine code, real timings or
+concurrency, the real cuBLAS and cuDNN or their other dtypes, or a context that a faulting kernel has spoiled. Its
+PyTorch is a mock. Nor does it test several GPUs, where the driver is asked which one has the memory of an array that
+has only `__cuda_array_interface__`.
 """
 
 import ctypes
