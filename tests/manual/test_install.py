@@ -1,6 +1,11 @@
 """tex installs from a wheel, an sdist or a git URL into a clean environment, and works there.
 
-Each source and each Python is tried once. `TEX_TEST_WHOLE_MATRIX=1` tries all nine pairs, each with pip.
+In each it builds, calls, exports and loads functions. It also tries each missing extra, a machine with no compiler,
+both extras for CUDA against the stand-in for the driver, and cross-compiling for other systems. It needs python3.11,
+python3.12 and python3.13 on the PATH, and Debian's qemu-user and libc6-arm64-cross.
+
+Each source and each Python is tried once. `TEX_TEST_WHOLE_MATRIX=1` tries all nine pairs, each with pip, and adds the
+Intel Mac and the link for Windows.
 """
 
 import json
