@@ -14,7 +14,7 @@
 # are in `global` memory, which is large and slow.
 #
 # We schedule one layer of a neural network: 3 × 3 filters slide over images that have a border of zeros. Without a GPU
-# the kernels run in an emulator, on a smaller layer. The numbers are then real, but the timings say nothing of a GPU.
+# the kernels run in an emulator, on a smaller layer. The numbers are then real, but timings would say nothing of a GPU.
 
 # %%
 import numpy as np
@@ -44,7 +44,12 @@ args = [Image, Weights, Out]
 tex.show(Padded.op, Out.op)
 
 # %% [markdown]
-# `measure` checks a schedule against NumPy and times it. Small whole numbers add up exactly in any order.
+# `judge` checks a schedule against NumPy; small whole numbers add up exactly in any order. Then it prints the kernel's
+# `report()`, which needs no GPU. Threads run in *warps* of 32, and the report says what one *request* of a warp costs:
+#
+# - Global memory comes in *sectors* of 32 bytes. A request should touch no more of them than its data would fill.
+# - Shared memory has 32 *banks*. Threads that want different words of one bank take turns, which is a *conflict*.
+# - *Occupancy* is how full of warps the GPU can be. While one warp waits for memory, another can work.
 
 # %%
 rng = np.random.default_rng(0)
@@ -53,14 +58,17 @@ windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, [(0, 0), (0, 0)
 expected = np.einsum("ncyxij,fcij->nfyx", windows, weights, optimize=True)
 
 
-def measure(label, s):
-    func = tex.build(s, args, "cuda")
+def judge(s):
+    func = tex.build(s, args, "cuda", name="conv")
     arrays = [tex.nd.array(a, device) for a in (image, weights, np.full(Out.shape, np.nan, "float32"))]
-    timing = func.time_evaluator(func.entry_name, device, number=1, repeat=3)(*arrays)
+    func(*arrays)
     np.testing.assert_array_equal(arrays[2].numpy(), expected)
-    rate = 2 * expected.size * channels * 9 / timing.min / 1e9
-    note = "emulated, so not a GPU's time" if timing.emulated else f"{rate:.0f} GFLOP/s"
-    print(f"{label}: {timing.min * 1e3:.2f} ms ({note})")
+    (kernel,) = func.report()
+    print(kernel)
+    if not device.emulated:
+        seconds = func.time_evaluator(func.entry_name, device, repeat=3)(*arrays).min
+        print(f"{seconds * 1e3:.2f} ms, {2 * expected.size * channels * 9 / seconds / 1e9:.0f} GFLOP/s")
+    return {(access.kind, access.buffer): access for access in kernel.accesses}
 
 
 # %% [markdown]
@@ -86,9 +94,13 @@ with refused("unbound-stage"):
 # %%
 s[Padded].compute_inline()
 tex.show(tex.lower(s, args))
-measure("a thread for each element", s)
+accesses = judge(s)
+assert ("load", "Out") in accesses
 
 # %% [markdown]
+# Each request takes about as few sectors as it can. But there are far too many requests: every multiplication loads a
+# pixel and a weight, and the *load* of `Out` shows that even the running sum is in global memory.
+#
 # ## Mistake: too many threads
 #
 # Why not a block for each whole picture? Because a block has at most 1,024 threads, in all directions together.
@@ -119,9 +131,8 @@ with refused("reduction-race"):
 # %% [markdown]
 # ## Mistake: the reduce axes after cache_write
 #
-# The first kernel loads two numbers for each multiplication. As on the CPU, the cure is a tile of sums in registers,
-# and `cache_write` makes the stage for it. The reduction *moves* to that stage. `Out` only copies, so it has no reduce
-# axes left.
+# As on the CPU, the cure for so many loads is a tile of sums in registers, and `cache_write` makes the stage for it.
+# The reduction *moves* to that stage. `Out` only copies, so it has no reduce axes left.
 
 # %%
 s = te.create_schedule(Out.op)
@@ -133,9 +144,29 @@ c, dy, dx = s[Sums].op.reduce_axis
 # %% [markdown]
 # ## A tile for each thread
 #
-# Give each thread 8 filters at 4 pixels, one above the other. One channel then takes 288 multiplications, among only
-# 72 weights and 18 pixels. A block has 16 × 4 × 4 threads, so it covers 16 columns, 16 rows and 32 filters. Threads
-# still stand side by side along a row.
+# First share out the pixels. A block takes 16 × 16 of them, and each of its threads takes 4, one above the other. Here
+# is that schedule on one small picture, of two blocks. Thread `t0` owns the first four pixels of column 0, and `t1`
+# those of column 1. So at each step, neighbouring threads still touch neighbouring pixels.
+
+
+# %%
+def share_pixels(stage, y, x):
+    y_block, x_block, y_rest, x_thread = stage.tile(y, x, 16, 16)
+    y_thread, y_own = stage.split(y_rest, 4)
+    stage.reorder(x_thread, y_own)
+    for loop, index in [(y_block, block_y), (x_block, block_x), (y_thread, thread_y), (x_thread, thread_x)]:
+        stage.bind(loop, index)
+    return y_block, x_block, y_thread, x_thread, y_own
+
+
+Pixels = te.compute((16, 32), lambda y, x: Image[0, 0, y, x], name="Pixels")
+pixels = te.create_schedule(Pixels.op)[Pixels]
+share_pixels(pixels, *Pixels.op.axis)
+tex.show(pixels)
+
+# %% [markdown]
+# Now give each thread 8 filters at its 4 pixels. One channel then takes 288 multiplications, among only 72 weights and
+# 18 pixels. A block has 16 × 4 × 4 threads, so it covers 32 filters.
 
 
 # %%
@@ -145,16 +176,11 @@ def tiled():
     Sums = s.cache_write(Out, "local")
 
     f_block, f_rest = s[Out].split(f, 32)
-    y_block, x_block, y_rest, x_thread = s[Out].tile(y, x, 16, 16)
     f_thread, f_own = s[Out].split(f_rest, 8)
-    y_thread, y_own = s[Out].split(y_rest, 4)
+    y_block, x_block, y_thread, x_thread, y_own = share_pixels(s[Out], y, x)
     s[Out].reorder(n, f_block, y_block, x_block, f_thread, y_thread, x_thread, f_own, y_own)
     s[Out].bind(s[Out].fuse(n, f_block), block_z)
-    s[Out].bind(y_block, block_y)
-    s[Out].bind(x_block, block_x)
     s[Out].bind(f_thread, thread_z)
-    s[Out].bind(y_thread, thread_y)
-    s[Out].bind(x_thread, thread_x)
 
     s[Sums].compute_at(s[Out], x_thread)
     step, channel = s[Sums].split(c, 4)
@@ -166,9 +192,13 @@ def tiled():
 
 s, Sums, step = tiled()
 tex.show(s)
-measure("tiles in registers", s)
+accesses = judge(s)
+assert ("load", "Out") not in accesses
 
 # %% [markdown]
+# `Out` is now only stored, and no bytes have *spilled* from the registers to memory, so the tile fits. The price of
+# more registers is a lower occupancy. That is a good trade, as each thread has 32 independent sums to work on.
+#
 # ## Mistake: a shared stage that is not attached
 #
 # The threads of a block read the same weights and overlapping pixels from global memory, and test for the border at
@@ -190,21 +220,45 @@ with refused("wrong-scope"):
 # everything while the others wait. Fuse them, and deal the elements out, neighbours to neighbours. tex adds the
 # *barriers*, at which threads wait for each other.
 
-# %%
-s, Sums, step = tiled()
-for tensor in (Padded, Weights):
-    Slice = s.cache_read(tensor, "shared", [Sums])
-    s[Slice].compute_at(s[Sums], step)
-    rest = s[Slice].fuse(*s[Slice].op.axis)
-    for thread, count in [(thread_x, 16), (thread_y, 4), (thread_z, 4)]:
-        rest, share = s[Slice].split(rest, count)
-        s[Slice].bind(share, thread)
-    s[Slice].unroll(rest)
 
+# %%
+def sliced():
+    s, Sums, step = tiled()
+    slices = [s.cache_read(tensor, "shared", [Sums]) for tensor in (Padded, Weights)]
+    for Slice in slices:
+        s[Slice].compute_at(s[Sums], step)
+        rest = s[Slice].fuse(*s[Slice].op.axis)
+        for thread, count in [(thread_x, 16), (thread_y, 4), (thread_z, 4)]:
+            rest, share = s[Slice].split(rest, count)
+            s[Slice].bind(share, thread)
+        s[Slice].unroll(rest)
+    return s, slices[0]
+
+
+s, Patch = sliced()
 tex.show(s)
-measure("slices in shared memory", s)
+accesses = judge(s)
+assert accesses["load", "Padded.shared"].conflicts == 2
 
 # %% [markdown]
+# The report prices one request, and does not count them. A block now makes 612 global loads for a channel, where its
+# 256 threads made 90 each. So the extra sectors of `Image`, whose rows of 18 pixels start inside a sector, matter
+# little. The conflicts do matter, because that load is in the innermost loop.
+#
+# ## Pad the rows
+#
+# A warp is two rows of 16 threads, whose pixels are 4 rows apart. With rows of 18 words that is 72 words, or 8 banks,
+# so half of their banks coincide. With rows of 20 it is 16 banks, and none do. `storage_align` pads the rows until
+# their length is 4 more than a multiple of 8.
+
+# %%
+s, Patch = sliced()
+s[Patch].storage_align(Patch.op.axis[2], 8, 4)
+accesses = judge(s)
+assert accesses["load", "Padded.shared"].conflicts == 1
+
+# %% [markdown]
+# The loads are now free of conflicts. The store has one instead, but it runs once for each pixel, and not at each use.
 # `tex/topi/cuda.py` has this schedule for any shape, with tiles that suit it.
 #
 # **Try it:** end a cell with `tex.build(s, args, "cuda")`, and find the barriers in its source. What would go wrong

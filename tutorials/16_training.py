@@ -35,18 +35,20 @@ def distance_conv(image, filters, stride):
     return te.compute((batch, count, (height - 1) // stride + 1, (width - 1) // stride + 1), distance, name="Distance")
 
 
+Image, Filters = te.placeholder((32, 1, 12, 12), name="Image"), te.placeholder((8, 1, 3, 3), name="Filters")
+Distance = distance_conv(Image, Filters, 2)
+tex.show(Distance.op)
+
 # %% [markdown]
 # ## Its gradient is a tensor expression too
 #
 # `te.gradient` takes the gradient of the result, its *head*, to those of the inputs. A filter's tap was read at every
-# position of every image, so its gradient is a sum over those. You could schedule it like any other stage.
+# position of every image, so its gradient is a sum over those. Each term is minus the head, times the slope of
+# `abs`: 1 where the pixel is above the tap, and -1 where it is below. You could schedule this like any other stage.
 
 # %%
-Image, Filters = te.placeholder((32, 1, 12, 12), name="Image"), te.placeholder((8, 1, 3, 3), name="Filters")
-Distance = distance_conv(Image, Filters, 2)
 (Grad,) = te.gradient(Distance, Filters, head=te.placeholder(Distance.shape, name="Head"))
-tex.show(Distance.op)
-print(Grad.name, Grad.shape, "sums over", [int(axis.dom.extent) for axis in Grad.op.reduce_axis])
+tex.show(Grad.op)
 
 # %% [markdown]
 # ## An operator of PyTorch

@@ -30,8 +30,8 @@ def test_a_lesson_runs_as_a_notebook(lesson, tmp_path):
     assert not [x for x in outputs if x.output_type == "error"]  # a display that fails does not stop its cell
     assert "Warning" not in text_of(x for x in outputs if x.get("name") == "stderr")
     if "gpu" in lesson.name:
-        timings = re.findall(r" ms \((.*)\)", text_of(outputs))
-        assert ["emulated" in note for note in timings] == [tex.cuda().emulated] * 6
+        assert text_of(outputs).count("conv_kernel (stage Out)") == 8
+        assert text_of(outputs).count("GFLOP/s") == (0 if tex.cuda().emulated else 8)
 
 
 def test_a_lesson_runs_as_a_script(tmp_path):
