@@ -1,5 +1,7 @@
 """A pass, an intrinsic and a target, each added from outside the package."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -144,3 +146,20 @@ def test_a_target_brings_a_back_end_of_its_own():
     out = np.empty_like(a)
     tex.build(*program(), "test_python")(a, out)
     np.testing.assert_array_equal(out, a + 1)
+
+
+def test_fused_loops_print_with_short_names_and_keep_their_own():
+    A = te.placeholder((4, 6, 2, 3), name="A")
+    B = te.compute(A.shape, lambda i, j, row, column: A[i, j, row, column] + 1, name="B")
+    s = te.create_schedule(B.op)
+    i, j, row, column = B.op.axis
+    tiles = s[B].tile(i, j, 2, 3)
+    s[B].fuse(*tiles[:2]), s[B].fuse(*tiles[2:]), s[B].split(s[B].fuse(row, column), 2)
+    lowered, seen = tex.lower(s, [A, B]), []
+    assert re.findall(r"for (\S+)", str(lowered)) == ["i.j.fused", "i.j.fused_1", "fused.outer", "fused.inner"]
+    tir.stmt_functor.post_order_visit(lowered.body, lambda x: isinstance(x, tir.For) and seen.append(x.loop_var.name))
+    assert seen[1:] == ["row.column.fused.outer", "i.inner.j.inner.fused", "i.outer.j.outer.fused"]
+    func, a, b = tex.build(lowered), np.arange(144, dtype="float32").reshape(4, 6, 2, 3), np.empty(A.shape, "float32")
+    func(a, b)
+    np.testing.assert_array_equal(b, a + 1)
+    assert "row_column" not in func.get_source()

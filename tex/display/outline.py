@@ -20,6 +20,7 @@ from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import IntImm
+from tex.tir.text import short_name
 
 _SCOPES = {"global": BLUE, "shared": ORANGE, "local": GREEN}
 _KINDS = {"blockIdx": PURPLE, "threadIdx": ORANGE, "vthread": PINK, "cthread": PINK, "parallel": PURPLE}
@@ -119,7 +120,8 @@ class Outline:
         extents = self.bounds[self.placed[stage]].loops.extents if stage in self.placed else {}
         is_known = axis in extents or stage.position is None  # an attached stage computes less than it declares
         extent = str(extents.get(axis, axis.dom.extent)) if is_known else "?"
-        return LoopLabel(axis.name, extent, _kind(stage, axis), axis.kind in (AxisKind.REDUCE, AxisKind.MIXED))
+        reduces = axis.kind in (AxisKind.REDUCE, AxisKind.MIXED)
+        return LoopLabel(short_name(axis.name), extent, _kind(stage, axis), reduces)
 
 
 def _kind(stage: Stage, axis: IterVar) -> str:

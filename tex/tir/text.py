@@ -19,6 +19,7 @@ from tex.tir.queries.sharing import name_shared
 
 ATOM = 100
 _FITS_A_LINE = 60  # nodes, with every repeat counted
+_LONGEST_AXES = 8  # characters, that a fused loop's name spends on its parts
 _PRECEDENCE = {"or": 2, "and": 3, "|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10}
 _PRECEDENCE |= dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 5) | dict.fromkeys(["*", "/", "//", "%"], 11)
 _LOOPS = {
@@ -67,6 +68,19 @@ def assignment(store: s.BufferStore) -> tuple[str, e.Expr]:
     return "=", store.value
 
 
+def short_name(name: str) -> str:
+    """Shorten the name of a fused loop for print. The loop keeps its whole name, by which a pass may look it up.
+
+    i.outer.j.outer.fused             =>    i.j.fused
+    ax0.ax1.fused.ax2.fused.inner     =>    fused.inner
+    """
+    parts, found, splits = name.rpartition(".fused")
+    if not found or splits[:1] not in ("", "."):
+        return name
+    axes = ".".join(dict.fromkeys(x for x in parts.split(".") if x not in ("outer", "inner", "fused")))
+    return f"{axes}.fused{splits}" if 0 < len(axes) <= _LONGEST_AXES else f"fused{splits}"
+
+
 def _unused(name: str, taken: Container[str]) -> str:
     return next(option for n in count() if (option := f"{name}_{n}" if n else name) not in taken)
 
@@ -85,7 +99,7 @@ class _Printer:
 
     def declare(self, thing: e.Var | Buffer) -> str:
         """Give a variable or a buffer a name that nothing else in scope has."""
-        self.names[thing] = _unused(thing.name, set(self.names.values()))
+        self.names[thing] = _unused(short_name(thing.name), set(self.names.values()))
         return self.names[thing]
 
     def name(self, thing: e.Var | Buffer | e.Producer) -> str:

@@ -10,7 +10,7 @@ from itertools import count
 
 from tex.tir.api.rules import MATH
 from tex.tir.node import Node
-from tex.tir.text import Text
+from tex.tir.text import Text, short_name
 
 _WORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept const consteval
@@ -85,7 +85,7 @@ class Names:
         self._taken.update(names)
 
     def declare(self, thing: object, name: str) -> str:
-        base = identifier(name)
+        base = identifier(short_name(name))
         options = ((n, _unreserved(f"{base}_{n}" if n else base)) for n in count(self._tried.get(base, 0)))
         self._tried[base], self[thing] = next((n, x) for n, x in options if x not in self._taken)
         return self[thing]
