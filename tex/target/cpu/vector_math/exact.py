@@ -38,12 +38,22 @@ def exact(form: Format, lanes: int, register_bits: int) -> dict[str, str]:
             lines += [f"#elif {HAS_FMA}", f"for (int l = 0; l < {lanes}; ++l) x[l] = {fused};", "return x;"]
         return "\n".join([*lines, "#else", "return x * y + sum;", "#endif"])
 
+    def scale() -> str:
+        """Write x 2^k, where y is k plus the rounder and twice the bias. Two factors reach the denormals as well."""
+        kind, shift = "ps" if form.bits == 32 else "pd", form.fraction
+        plain = f"const $U half = ($U)y >> 1; return x * ($V)(half << {shift}) * ($V)((($U)y - half) << {shift});"
+        if not bits == register_bits == 512:
+            return plain
+        call = f"__builtin_ia32_scalef{kind}512_mask(x, y - {n(form.rounder + 2 * form.bias)}, x, -1, 4)"
+        return "\n".join(["#ifdef __AVX512F__", f"return {call};", "#else", plain, "#endif"])
+
     whole, one = n(2.0**form.fraction), "($I)$broadcast(1)"  # from `whole` on, every number is whole
     nearest = f"const $V a = $fabs(x); return $copysign($select(a < {whole}, a + {whole} - {whole}, a), x);"
     return {
         "fabs": f"return ($V)(($U)x & ~{form.sign});",
         "copysign": f"return ($V)((($U)x & ~{form.sign}) | (($U)y & {form.sign}));",
         "fma": multiply_add(),
+        "scale": scale(),
         "sqrt": instruction("sqrt", "x", each_lane("sqrt")),
         # These two give `y` if either is NaN. With all bits set, a float is NaN too.
         "lesser": instruction("min", "x, y", "return $select(x < y, x, y);"),

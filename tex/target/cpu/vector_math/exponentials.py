@@ -35,8 +35,6 @@ def exponentials(form: Format) -> dict[str, str]:
     return {
         "exp_curve": f"return x * x * {curve};",  # e^x - 1 - x
         "exp_small": f"return 1 + $fma(x * x, {curve}, x);",
-        # x 2^k, where the low bits of y hold k and twice the bias. Two factors reach the denormals, and round once.
-        "scale": f"const $U half = ($U)y >> 1; return x * ($V)(half << {shift}) * ($V)((($U)y - half) << {shift});",
         "exp": f"""
             x = {clamped(form, least * ln_2, most * ln_2)};{reduced(form, 2 * form.bias)}
             return $scale($exp_small(r), t);""",
