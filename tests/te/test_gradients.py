@@ -9,8 +9,13 @@ import pytest
 import tex
 from tests.support.running import on_every_target, refused
 from tex import te, topi
+from tex.arith.facts import Facts
+from tex.arith.simplify import simplify
 from tex.te.autodiff.rules import with_gradient
+from tex.te.fallbacks import is_quick
 from tex.te.tensor import producers_first
+from tex.tir.expr import TRUE
+from tex.tir.indices import with_values
 from tex.tune.measure.samples import count_operations
 
 
@@ -149,6 +154,16 @@ def test_a_convolutions_gradients_cost_about_what_it_does(kernel, stride, groups
         sums = [op.reduction for op in producers_first([grad.op]) if getattr(op, "reduction", None) is not None]
         product = next(x.source[0] for x in sums if isinstance(x.source[0], tex.tir.Mul))
         assert [type(x) for x in product.children] == [tex.tir.ProducerLoad] * 2
+
+
+def test_a_strided_convolutions_gradient_takes_only_the_taps_of_each_phase():
+    X, W = te.placeholder((1, 4, 8, 8)), te.placeholder((5, 4, 3, 3))
+    Y = topi.conv2d_nchw(X, W, 2, 1)
+    (grad,) = te.gradient(Y, X, te.placeholder(Y.shape))
+    (quick,) = (op for op in producers_first([grad.op]) if is_quick(op))
+    axes = [x.var for x in quick.root_axes if x.var in quick.reduction.condition.variables]
+    points = (dict(zip(axes, map(tex.tir.const, x), strict=True)) for x in np.ndindex(2, 2, 2, 2))
+    assert sum(simplify(with_values(quick.reduction.condition, x), Facts()) is TRUE for x in points) == 9
 
 
 @pytest.mark.parametrize("columns", [7, te.var("n")], ids=["constant", "symbolic"])

@@ -27,6 +27,7 @@ from tex.schedule.wide_sums import with_wide_sums
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import Contraction
 from tex.te.factors import bare_sum
+from tex.te.fallbacks import is_quick
 from tex.te.tensor import ComputeOp, Operation, read_tensor
 from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import LT, ZERO, Cast, Const, Expr, ProducerLoad, Read, Reduce, Select, Var, cast, const, fold
@@ -133,6 +134,12 @@ def _guards_of(whole: Reduce, operand: Expr) -> tuple[list[Expr], bool]:
     return ways[operand]
 
 
+def zeroes_terms(op: ComputeOp, guard: Expr, rows: Sequence[IterVar], columns: Sequence[IterVar]) -> bool:
+    """Tell whether a sum of products needs no guard once its operands have it. One zero may still meet an infinity."""
+    zeros = sum(guard.variables.isdisjoint(x.var for x in side) for side in (rows, columns))
+    return not guard.reads and zeros >= (1 if is_quick(op) else 2)
+
+
 def matrix_stages(
     stage: Stage, op: ComputeOp, loops: Sequence[IterVar], transposed: Sequence[bool]
 ) -> tuple[list[Operation], ComputeOp]:
@@ -178,7 +185,7 @@ def matrix_stages(
     term = rewrite_originals(term, lambda old, new: reads.get(old, new) if old.reads else new)
     guards = conjuncts(whole.condition)
     if Contraction(plain, a, b).is_sum_of_products:  # terms with two zeros add nothing, and nobody reads past a tail
-        are_zeros = (x for x in guards if not x.reads and x.variables.isdisjoint([i.var, j.var]))
+        are_zeros = (x for x in guards if zeroes_terms(op, x, [i], [j]))
         needless = {*are_zeros, *conjuncts(is_read)}
         guards = [x for x in guards if x not in needless]
     total = whole.replace(source=(term,), condition=conjoin(guards))

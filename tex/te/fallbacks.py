@@ -17,11 +17,16 @@ from tex.tir.expr import ZERO, Expr, const
 from tex.tir.halves import widened
 
 FALLBACK = {"is_fallback": True}  # the attributes of such a stage
+QUICK = {"is_quick": True}  # those of a sum whose `where` only spares work, so that it may zero one factor instead
 _BIASES = {32: 127, 64: 1023}  # of the exponent, by the bits of a float
 
 
 def is_fallback(op: Operation) -> bool:
     return op.attrs.get("is_fallback") is True
+
+
+def is_quick(op: Operation) -> bool:
+    return op.attrs.get("is_quick") is True
 
 
 def magnitude_of(x: Expr) -> Expr:

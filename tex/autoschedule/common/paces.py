@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate
 from tex.tir.axis import IterVar
-from tex.tir.expr import FloorDiv, IntImm
+from tex.tir.expr import FloorDiv, FloorMod, IntImm
+
+_MOST_INTERLEAVED = 4
 
 
 class Pace(NamedTuple):
@@ -23,6 +25,13 @@ def pace(access: TensorAccess, axis: IterVar) -> Pace:
         case [FloorDiv(var, IntImm(_, period)) as atom] if var is axis.var and period > 0:
             return Pace(period, access.offset.split(atom)[0].value or FAR)
     return Pace(1, access.stride(axis))
+
+
+def interleaving(stage: Stored, axis: IterVar) -> int:
+    """Count the rows that a stage interleaves along an axis, as `A[i % 2, i // 2]` does two. Most have just one."""
+    atoms = (atom for x in stage.accesses for atom in x.offset.atoms)
+    counts = {x.b.value for x in atoms if isinstance(x, FloorMod) and x.a is axis.var and isinstance(x.b, IntImm)}
+    return count if len(counts) == 1 and 1 < (count := counts.pop()) <= _MOST_INTERLEAVED else 1
 
 
 def mean_length(stage: Stored, k: IterVar) -> int:

@@ -80,8 +80,11 @@ def pack(
     outer, inner = ([*middle, first], []) if is_in_order else ([first], middle)
     if not is_in_order:  # in squares, which are transposed in registers
         plan[packed].reorder(*middle)
-        squares, *inner = plan[packed].split(plan[packed].fused(middle), lanes)
-        outer.append(squares)
+        count = sum(n < axes.index(own[-1]) for n in others)  # of the dimensions whose rows are far apart
+        outer += middle[:count]
+        if middle[count:]:
+            squares, *inner = plan[packed].split(plan[packed].fused(middle[count:]), lanes)
+            outer.append(squares)
     if terms:  # a vector of narrow elements would outgrow the registers once it is one of words
         vector, last = plan[packed].split(last, lanes)
         outer.append(vector)

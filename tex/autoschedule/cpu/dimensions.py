@@ -25,6 +25,11 @@ class Dimension(NamedTuple):
         limits = (limit for k in anchor.op.reduce_axis for limit in k.dom)
         return any(axis.var in limit.variables for limit in limits for axis in self.axes)
 
+    def picks_terms_of(self, anchor: Stored) -> bool:
+        """Whether the `where` of a reduction depends on it, so that its elements differ in their work."""
+        whole = anchor.op.reduction
+        return whole is not None and any(axis.var in whole.condition.variables for axis in self.axes)
+
     def is_plain_in(self, access: TensorAccess) -> bool:
         return all(access.dimension_of(axis) is not None for axis in self.axes)
 

@@ -21,6 +21,7 @@ from tex.autoschedule.common.paces import mean_length, pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
 from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
+from tex.autoschedule.cpu.dimensions import Dimension
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
 from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
@@ -156,6 +157,7 @@ class _Builder:
         operands = tile.packed or (shared if self.anchor.is_regular else ())
         is_early = {dim.places: not operands or any(map(dim.moves, operands)) for dim in self.dims}
         is_early[self.dims[0].places] |= self._by_batch
+        is_early |= {dim.places: False for dim in self.dims if self._is_phase(dim, operands)}
         early, late = ([x for span, x in outer.items() if is_early[span] == side] for side in (True, False))
         if tile.packed:
             early, late = self._in_blocks(early, late, outer[tile.along.places])
@@ -177,6 +179,10 @@ class _Builder:
         self._schedule_sums(sums)
         tasks = loops[: len(loops) - len(late)]
         return tasks if tile.packed else loops, sums
+
+    def _is_phase(self, dim: Dimension, operands: Sequence[TensorAccess]) -> bool:
+        """Whether a dimension picks some of an operand's terms. All then share one copy, and each task has them all."""
+        return dim.picks_terms_of(self.anchor) and any(dim.moves(x) and not dim.is_plain_in(x) for x in operands)
 
     def _schedule_sums(self, sums: Tensor) -> None:
         plan, tile = self.plan, self.tile

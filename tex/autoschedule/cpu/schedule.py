@@ -24,6 +24,7 @@ from tex.autoschedule.common.nests import (
     private_producers,
     reaches_of,
 )
+from tex.autoschedule.common.paces import interleaving
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import find_sweeps
 from tex.autoschedule.cpu.bands import schedule_bands
@@ -210,6 +211,11 @@ def _schedule_elementwise(
         *_, rows, columns = plan[tensor].tile(inner[0].axis, inner[1].axis, side, side)
         plan[tensor].unroll(rows)
         inner = [inner[1]._replace(axis=columns)]
+    elif len(inner) == 1 and (period := interleaving(stage, axes[spans[last][-1]])) > 1:
+        quotient, phase = plan[tensor].split(inner[0].axis, period)
+        plan[tensor].reorder(phase, quotient)
+        plan[tensor].unroll(phase)
+        inner = [inner[0]._replace(axis=quotient)]
     plan[tensor].vectorize(inner[-1].axis)
     loops = outer + inner[:-1]
     most = min((depth_for(loops, x) or len(loops) for x in producers.values()), default=None)

@@ -32,6 +32,7 @@ _LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one se
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
 _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their copies take long to compile.
 _GROUP_COST = 8  # loads that take as long as what a group of weights needs, such as its table
+_LONG_PANEL, _LONG_PANEL_COST = 512, 1.5  # terms with which it comes from the second cache, and its price in loads
 _LEAST_WORDS = 4  # along a reduce axis, to repay packing by words
 _WORTH_TRYING = 2.5  # times the least price, which is only a guess
 
@@ -300,7 +301,7 @@ class Pricing:
         """The price of one vector of `access`, in loads."""
         stride, (period, step) = abs(access.stride(axis)), pace(access, axis)
         if tile.copies(access):
-            return 1
+            return _LONG_PANEL_COST if access is not tile.transposed and self.depth >= _LONG_PANEL else 1
         if period % self.lanes == 0:  # all lanes share it, and so do some vectors
             return 1
         if period > 1 and step == 1 and access.tensor.dtype.is_integer:  # each lane has some bits of it

@@ -14,7 +14,7 @@ from tex.arith.simplify import normalize, simplify
 from tex.autoschedule.common.graph import ceil_div
 from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.dtype import DType
-from tex.schedule.matrices import find_operand, is_regular, operand_stage
+from tex.schedule.matrices import find_operand, is_regular, operand_stage, zeroes_terms
 from tex.schedule.pieces import as_copy
 from tex.te.contraction import Contraction, as_contraction
 from tex.te.factors import bare_sum
@@ -138,7 +138,7 @@ def find_product(declared: ComputeOp, dimensions: Sequence[int]) -> Product | No
         right = operand_stage(op, parts[1], [x for x in op.root_axes if x not in set(rows)], "right", declared)
         if left is not None and right is not None:
             guards = conjuncts(bare.condition)
-            has_all_terms = not any(x.reads or x.variables & {*_vars(rows), *_vars(columns)} for x in guards)
+            has_all_terms = all(zeroes_terms(op, x, rows, columns) for x in guards)
             is_plain = has_all_terms and Contraction(op, parts[0], parts[1]).is_sum_of_products
             return Product(op, dimensions, groups, Side(left.body[0], rows), Side(right.body[0], columns), is_plain)
     return None

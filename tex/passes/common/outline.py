@@ -18,11 +18,11 @@ from tex.dtype import HANDLE, INT64
 from tex.passes.common.context import variables_defined
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ONE, Compare, Expr, IntImm, Sub, ThreadVar, Var
+from tex.tir.expr import ONE, Compare, Expr, Sub, ThreadVar, Var
 from tex.tir.function import PrimFunc
 from tex.tir.node import find
 from tex.tir.queries.kernels import kernel_parts, shared_memory_of
-from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written
+from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written, count_stores
 from tex.tir.stmt import Allocate, BufferStore, For, ForKind, Launch, Stmt, Transpose, map_bodies, statements
 
 _LONGEST = 160  # stores
@@ -76,15 +76,9 @@ def _is_long_tile(scope: Allocate) -> bool:
     sizes = zip(scope.buffers, scope.sizes, strict=True)
     sums = sum(int(size) for x, size in sizes if x.dtype.lanes > 1 and x.scope == "local")
     inside = statements(scope.body)
-    if sums < _LEAST_SUMS or _updates(scope.body) < _LEAST_UPDATES or any(isinstance(x, Allocate) for x in inside):
+    if sums < _LEAST_SUMS or count_stores(scope.body) < _LEAST_UPDATES or any(isinstance(x, Allocate) for x in inside):
         return False
     return not any(find(x.body, Compare) for x in inside if isinstance(x, For))
-
-
-def _updates(stmt: Stmt) -> int:
-    """Count the stores that `stmt` makes. A loop of symbolic extent counts once."""
-    count = sum(_updates(x) for x in stmt.bodies) + isinstance(stmt, BufferStore)
-    return count * (stmt.extent.value if isinstance(stmt, For) and isinstance(stmt.extent, IntImm) else 1)
 
 
 def _can_stand_alone(loop: For | Allocate, function: PrimFunc) -> bool:

@@ -28,11 +28,13 @@ from tex.tir.expr import FALSE, TRUE, Expr
 from tex.tir.faults import is_rare
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.queries.conditions import conjoin, conjuncts
+from tex.tir.queries.memory import count_stores
 from tex.tir.stmt import Allocate, BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, seq, statements
 
 _BUDGET = 512  # stores, after unrolling, that a border may hold and still be partitioned; each level has a quarter
 _SMALL_BODY = 8  # stores that are cheap to write out three times
 _LARGE_BODY = 24  # stores that are dear to write out twice
+_LONG_RUN = 256  # stores under one guard, beside which its test costs nothing
 _MOST_GROWTH, _MOST_NEW_LOOPS = 4, 96
 
 
@@ -202,7 +204,8 @@ def _find_rewrites(loop: For, inside: Facts) -> list[_Rewrite]:
         running = facts.loops.keys() - inside.loops.keys()
         roots = [x for x in stmt.children if isinstance(x, Expr) and var in x.variables]
         found = [x for root in roots for x in _rewrites_in(root, facts)]
-        found += _deciding(stmt.condition, True) if isinstance(stmt, IfThenElse) else []
+        if isinstance(stmt, IfThenElse) and count_stores(stmt) < _LONG_RUN:
+            found += _deciding(stmt.condition, True)
         for candidate in (x for x in found if var in x.node.variables):
             worst = lowest(candidate.slack, running, facts)
             if _is_known_outside(worst, loop.body) and worst.mentions({var}) and not inside.is_nonnegative(-worst - 1):

@@ -8,14 +8,13 @@ no plain multiplier: where that is 0, the sum no longer tells what it multiplied
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping
 from functools import reduce
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
+from tex.arith.poly import Poly, guess_size
 from tex.arith.simplify import simplify
 from tex.te.autodiff.derivatives import HIDES_NAN, Flow, flows_into_reads, only_where
 from tex.te.autodiff.responses import Response, Responses, Term
@@ -102,7 +101,7 @@ def common_factors(
 def _response(x: Tensor, private: list[ComputeOp]) -> Response | None:
     """Find the response of the sum, which is the first of the `private` stages, if `x` is a factor worth the while."""
     op, responses = private[0], Responses(x)
-    if _size(x.shape) > _size(op.shape):
+    if guess_size(x.shape, _SYMBOLIC_EXTENT) > guess_size(op.shape, _SYMBOLIC_EXTENT):
         return None
     for stage in reversed(private):
         if (response := responses.of_stage(stage, 0)) is None:
@@ -120,10 +119,6 @@ def _response(x: Tensor, private: list[ComputeOp]) -> Response | None:
 
 def _is_cheaper(op: ComputeOp, response: Response) -> bool:
     """Tell whether an element of the factor has no more results than each of those has terms."""
-    terms = math.prod(Poly.of(axis.dom.extent).value or _SYMBOLIC_TERMS for axis in op.reduce_axis)
+    terms = guess_size((axis.dom.extent for axis in op.reduce_axis), _SYMBOLIC_TERMS)
     others: list[IterVar] = [axis for axis in op.axis if not response.mentions([axis.var])]
-    return terms > 1 and _size([axis.dom.extent for axis in others]) <= terms
-
-
-def _size(shape: Sequence[Expr]) -> int:
-    return math.prod(Poly.of(extent).value or _SYMBOLIC_EXTENT for extent in shape)
+    return terms > 1 and guess_size((axis.dom.extent for axis in others), _SYMBOLIC_EXTENT) <= terms

@@ -4,7 +4,7 @@ A sum with no conditions in it can be tiled like any product. So conditions that
 become padding of zeros, and an index that is split by a stride becomes two axes:
 
 dX[h] = sum(dY[h // 2 - t] * W[2 * t + h % 2] if both are inside)
-    =>    G[p, q] = sum(padded_dY[q + t] * padded_W[2 - 2 * t + p]);    dX[h] = G[h % 2, h // 2]
+    =>    G[p, q] = sum(padded_dY[q + t] * W[2 - 2 * t + p], where p has the tap t);    dX[h] = G[h % 2, h // 2]
 
 Padding would turn an infinity that it is multiplied by into NaN. So the sum with its conditions is kept as a fallback:
 for each element that came out as NaN, or for all of them if a factor is not finite.
@@ -25,7 +25,7 @@ from tex.te.autodiff.derivatives import Flow, only_where
 from tex.te.autodiff.inverse import Preimage
 from tex.te.autodiff.stages import stage_over
 from tex.te.contraction import as_contraction
-from tex.te.fallbacks import FALLBACK, magnitude_of, power_of_two
+from tex.te.fallbacks import FALLBACK, QUICK, magnitude_of, power_of_two
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import isnan
@@ -69,19 +69,20 @@ def gathered(flow: Flow, found: Preimage, element: Mapping[Var, Expr], name: str
     is_wanted = simplify(is_inside([phases.places.get(x, x) for x in element], list(element.values())), facts)
     condition = conjoin([is_wanted, guard])
 
-    def total(term: Expr, suffix: str = "", where: Expr = TRUE) -> Tensor:
+    def total(term: Expr, suffix: str = "", where: Expr = TRUE, attrs: dict[str, bool] | None = None) -> Tensor:
         whole = reduction.sum(term, axis=reduce_axes, where=where)
-        return stage_over(phases.extents, [whole], name + suffix, None if where is TRUE else FALLBACK)[0]
+        return stage_over(phases.extents, [whole], name + suffix, attrs)[0]
 
     def at_element(x: Expr) -> Expr:
         return with_values(x, dict(zip(phases.extents, phases.indices, strict=True)))
 
-    if (padded := _with_padding(guard, value, is_wanted, facts)) is None:
+    taps = phases.own_taps(guard)
+    if (padded := _with_padding(guard, value, is_wanted, facts.assuming(taps))) is None:
         return only_where(conjoin(strides), total(only_where(condition, value))(*phases.indices))
-    quick = total(rewrite(value, lambda node: padded.get(node, node)))
+    quick = total(rewrite(value, lambda node: padded.get(node, node)), where=taps, attrs=QUICK)
     result = quick(*phases.extents)
-    if (is_unusual := _needs_plain_sum(quick, result, value, padded)) is not FALSE:
-        plain = total(only_where(condition, value), ".plain", is_unusual)
+    if (is_unusual := _needs_plain_sum(quick, result, value, padded, taps)) is not FALSE:
+        plain = total(only_where(condition, value), ".plain", is_unusual, FALLBACK)
         result = Select(is_unusual, plain(*phases.extents), result)
     return only_where(conjoin(strides), at_element(result))
 
@@ -124,6 +125,12 @@ class _Phases:
             last.append((quotient, quotients, (var + shift) // stride))
         self.extents = {var: extent for var, extent, _ in first + last}
         self.indices = [index for _, _, index in first + last]
+        self._remainders = {var for var, _, _ in first}
+
+    def own_taps(self, guard: Expr) -> Expr:
+        """Keep the parts of a guard that say which terms a remainder has. Each of them leaves out a whole product."""
+        parts = ((x, x.variables & self.extents.keys()) for x in conjuncts(guard) if not x.reads)
+        return conjoin(x for x, own in parts if own and own <= self._remainders)
 
 
 def _rising(
@@ -150,12 +157,12 @@ def _with_padding(guard: Expr, value: Expr, is_wanted: Expr, facts: Facts) -> di
     return {read: _padded(read, facts) for read in factors}
 
 
-def _needs_plain_sum(quick: Tensor, element: Expr, product: Expr, factors: Mapping[Node, Expr]) -> Expr:
+def _needs_plain_sum(quick: Tensor, element: Expr, product: Expr, factors: Mapping[Node, Expr], taps: Expr) -> Expr:
     """Build the test of whether padding may have been multiplied by something that is not finite.
 
     That leaves a NaN, which a product of matrices has the time to look for. Other sums test their factors first.
     """
-    padded_reads = {read for read, padded in factors.items() if padded is not read}
+    padded_reads = {read for read, padded in factors.items() if padded is not read or taps is not TRUE}
     others = {x.producer: None for x in factors if isinstance(x, ProducerLoad) and padded_reads - {x}}
     if not (floats := [x for x in others if isinstance(x, Tensor) and x.dtype.is_float]):
         return FALSE

@@ -58,6 +58,14 @@ def buffers_written(root: Stmt) -> dict[Buffer, None]:
     return written
 
 
+def count_stores(stmt: Stmt) -> int:
+    """Count the stores that `stmt` makes. A vector counts once, and so does a loop of symbolic extent."""
+    count: int = sum(map(count_stores, stmt.bodies)) + isinstance(stmt, BufferStore)
+    if isinstance(stmt, For) and stmt.kind is not ForKind.VECTORIZED and isinstance(stmt.extent, IntImm):
+        return count * stmt.extent.value
+    return count
+
+
 def buffers_exposed(root: Stmt) -> dict[Buffer, None]:
     """Collect the buffers that external code gets a pointer into.
 
