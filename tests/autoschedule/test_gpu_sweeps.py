@@ -207,7 +207,7 @@ def test_the_inner_loop_of_attention_is_that_of_a_kernel_by_hand():
     assert (kernel.spill_bytes, kernel.stack_bytes) == (0, 0)
     assert [counts[x] for x in ("HGMMA", "SHFL", "F2FP", "BAR")] == [8, 4, 16, 1]
     assert counts["MUFU"] <= 36
-    assert counts.total() < 520  # of which the mask's, a fifth, run in one tile alone
+    assert counts.total() < 580  # of which the mask's, a fifth, run in one tile alone
 
 
 def test_a_maximum_of_halves_rolls_on_tensor_cores():
@@ -231,3 +231,48 @@ def test_statistics_that_need_one_another_are_not_joined():
     )
     for got, wanted in zip(*(tex.jit(inputs, outputs, x)(*arrays) for x in ("cuda", "c")), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [(90, "float16"), pytest.param(80, "bfloat16", marks=pytest.mark.thorough)])
+def test_the_faintest_weight_keeps_an_infinity_on_cuda(arch, dtype):
+    *inputs, bias = *heads(dtype, 100, 130, 16), te.placeholder((100, 130), name="Bias")
+    output, head = topi.nn.attention(*inputs, mask=bias), te.placeholder(inputs[0].shape, dtype, "head")
+    func = tex.jit([*inputs, bias, head], [output, *te.gradient(output, inputs[2:], head)], on(arch))
+    assert len(instructions(func)) == 2
+    q, k, v, b, h = drawn(func.inputs)
+    b[:, 70], b[9] = -np.linspace(0, 95, 100), -np.linspace(0, 92, 130)
+    v[..., 70, 3], v[..., 70, 4], h[..., 9, 5] = np.inf, -np.inf, np.inf
+    check(func, arrays := [q / 8, k, v, b, h])
+    mixed, gradient = called(func, *arrays)
+    assert (mixed[..., 3:5] == [np.inf, -np.inf]).all()
+    assert (gradient[..., 5] == np.inf).all()
+
+
+def test_an_infinite_sum_outlasts_any_growth_of_its_weights_on_cuda():
+    inputs = W, V = te.placeholder((b := te.var("b"), 2, 4200)), te.placeholder((b, 4200, 32), "float16")
+    k = te.reduce_axis((0, 4200), "k")
+    Y = te.compute((b, 2, 32), lambda n, i, j: te.sum(W[n, i, k] * V[n, k, j].astype("float32"), k))
+    func, w, v = tex.jit(inputs, [Y], on(80)), np.full((1, 2, 4200), 1e-30), np.ones((1, 4200, 32))
+    assert "left_in_registers=True" in func.script()
+    w[..., -1], v[0, 0, 0] = 1e30, np.inf
+    np.testing.assert_allclose(called(func, w, v)[0], w @ v, rtol=1e-4)
+
+
+def test_quick_functions_stay_within_the_bound_on_sums_on_cuda():
+    """Row i has the power x[i] in each column, and the divisor d[i]."""
+    inputs = Q, K, X, D = [te.placeholder((n, 16), "float16") for n in (128, 96)] + [
+        te.placeholder((128,)) for _ in "XD"
+    ]
+    S = topi.nn.dense(Q, K, out_dtype="float32")
+    E = te.compute(S.shape, lambda i, j: te.exp(S[i, j] + X[i]) / D[i])
+    q, k, x, d = np.zeros((128, 16)), np.zeros((96, 16)), rounded(np.linspace(-106, 84, 128), "float32"), np.ones(128)
+    x[:8], d[:8] = [np.inf, -np.inf, np.nan, -80, 84, 0, 0, 89], [1, 1, 1, 2.0**-140, 2.0**127, 0, np.inf, 1]
+    want = rounded(rounded(np.exp(x), "float32") / d, "float32")
+    total = jitted(inputs, [topi.sum(E, 1)], on(80), sweep=True)
+    assert "tex_quick_exp2" in total.module.imported_modules[0].get_source()
+    np.testing.assert_allclose(called(total, q, k, x, d)[0] / 96, want, rtol=1e-5, atol=2.0**-149)
+    for output, wanted in (topi.max(E, 1), want), (topi.sum(topi.abs(E - 1), 1), abs(want - 1) * 96):
+        func = jitted(inputs, [output], on(80), sweep=True)
+        assert instructions(func) == ["mma"]
+        assert "tex_quick" not in func.module.imported_modules[0].get_source()
+        np.testing.assert_allclose(called(func, q, k, x, d)[0], wanted, rtol=1e-6, atol=2.0**-149)

@@ -55,6 +55,7 @@ class Stage(Leaves):
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
         self.is_inlined = self.is_doubled = self.is_swizzled = self.sums_in_blocks = self.is_quick = False
+        self.has_quick_factors = False
         self.has_reversed_blocks = False
         self.bulk_copy_at: Span | None = None  # the line that gave it to the copy engine
         self.attachment: Attachment | None = None
@@ -314,13 +315,15 @@ class Stage(Leaves):
         self._check_has_loops("reverse_blocks")
         self.has_reversed_blocks = True
 
-    def quick_math(self) -> None:
-        """Let a stage in registers or on tensor cores use the GPU's own instructions for `exp` and for division.
+    def quick_math(self, factors: bool = True) -> None:
+        """Let a stage in registers or on tensor cores divide the sums of tensor cores by a reciprocal, within 2 ulp.
 
-        Those err by up to 1e-5, and take a subnormal number for 0.
+        Args:
+            factors: whether the same goes for each division that is a factor of the stage's value or term, and each
+                such `exp` is the GPU's own, which errs by up to 5e-6 of its value.
         """
         self._check_has_loops("quick_math")
-        self.is_quick = True
+        self.is_quick, self.has_quick_factors = True, bool(factors)
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Run all steps of a scan in one kernel, with barriers between.

@@ -24,7 +24,7 @@ from tex.passes.common.context import map_in_context
 from tex.schedule.tensor_cores import SIDE, refusal
 from tex.tir.api.intrinsics import reinterpret
 from tex.tir.buffer import Buffer
-from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Call, Expr, Select, Var, const, convert
+from tex.tir.expr import LT, ONE, TRUE, ZERO, BufferLoad, Expr, Select, Var, const, convert
 from tex.tir.external import Address
 from tex.tir.gpu.instructions import (
     STEP_BYTES,
@@ -46,7 +46,6 @@ from tex.tir.queries.memory import buffers_allocated
 from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, ForKind, Stmt, allocate, loop, seq, statements
 
 _LEADING = {BFLOAT16: 0xFFFF0000, FLOAT16: 0xFFFFE000}  # the bits of a float32 that each half has
-_ALMOST = const(2.0**-24 - 1, FLOAT32)  # leaves each piece a rest of its own sign, as 0 would make NaN of an infinity
 
 
 def lower_products(stmt: Stmt, facts: Facts) -> Stmt:
@@ -192,8 +191,7 @@ def _packed(numbers: Buffer, dtype: DType, pieces: int) -> tuple[Buffer, Stmt]:
     for piece in range(pieces):
         own = pair if piece == pieces - 1 else [reinterpret(FLOAT32, reinterpret(UINT32, x) & leading) for x in pair]
         stores.append(BufferStore(packed, DeviceFunction(UINT32, str(dtype), tuple(own)), (integer(piece), i, n)))
-        rests = [(x, Call(FLOAT32, "fma", (part, _ALMOST, x))) for x, part in zip(pair, own, strict=True)]
-        pair = [Select(abs(x) < math.inf, rest, x) for x, rest in rests]
+        pair = [Select(abs(x) < math.inf, x - part, x) for x, part in zip(pair, own, strict=True)]
     return packed, _unrolled({i: rows, n: columns * 2}, seq(stores))
 
 

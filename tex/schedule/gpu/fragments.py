@@ -13,8 +13,7 @@ A mask or an edge cuts few tiles. The others run a second copy of the statement,
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tex.arith.extremes import is_unbounded, lowest
@@ -22,13 +21,16 @@ from tex.arith.facts import Facts, opposite, slack
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import simplify
 from tex.dtype import FLOAT32, INT32
+from tex.schedule.gpu.quick_math import with_quick_factors, with_quick_quotients
 from tex.schedule.loops import Loops, Point
 from tex.schedule.lower.long_sums import carry, carry_nothing, may_be_long, take_back
 from tex.schedule.lower.placement import Placed
 from tex.schedule.tensor_cores import RegisterTile, refusal
+from tex.te.tensor import Tensor
 from tex.tir import expr as e
 from tex.tir.api.reduction import plain_reducer
 from tex.tir.axis import AxisKind, IterVar
+from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Reduce, Rolled, Select, Var, const
 from tex.tir.faults import has_faults
 from tex.tir.gpu.instructions import DeviceFunction, shuffled
@@ -48,7 +50,7 @@ class Scope(NamedTuple):
     value: Callable[[Expr, Point], Expr]
     outputs: Callable[[Point], list[BufferLoad]]
     stores_at: Callable[[Point], Expr]
-    is_quick: bool  # whether its functions may be the GPU's own instructions
+    quickly: Callable[[Expr], Expr]  # gives a value the quick functions that the stage allows
 
 
 class ThreadTile:
@@ -75,8 +77,7 @@ class ThreadTile:
                 return Select(is_inside(node.indices, node.buffer.shape), node, const(0, node.dtype))
             return node
 
-        value = self.scope.value(x, self.point)
-        value = rewrite(value, _quickly) if self.scope.is_quick else value
+        value = self.scope.quickly(self.scope.value(x, self.point))
         if has_faults(value) or value.calls_out:
             return Select(conjoin([*self.limits.values(), self.scope.stores_at(self.point)]), value, const(0, x.dtype))
         return rewrite(value, guarded, lambda node: not node.reads)
@@ -218,13 +219,16 @@ class InRegisters:
         )
 
 
-def _quickly(node: Node) -> Node:
-    match node:
-        case e.Call(dtype, "exp" | "exp2" as name, [power]) if dtype is FLOAT32 and type(node) is e.Call:
-            return DeviceFunction(dtype, "exp2", (power * const(math.log2(math.e), dtype) if name == "exp" else power,))
-        case e.Div(a, b) if a.dtype is FLOAT32:
-            return a * DeviceFunction(FLOAT32, "inverse", (b,))
-    return node
+def quick_functions(stage: Placed, buffers: Mapping[Tensor, Buffer]) -> Callable[[Expr], Expr]:
+    """Make the function that carries out a stage's `quick_math` on each of its values."""
+    stages = stage.stage.schedule.stages if stage.stage.is_quick else ()
+    sums = {buffers.get(x.origin_op.output(0)) for x in stages if x.tile_on_tensor_cores is not None}
+
+    def quickly(value: Expr) -> Expr:
+        value = with_quick_quotients(value, lambda x: isinstance(x, BufferLoad) and x.buffer in sums) if sums else value
+        return with_quick_factors(value) if stage.stage.has_quick_factors else value
+
+    return quickly
 
 
 def _check(stage: Placed, scope: Scope, tile: RegisterTile, end: int) -> None:

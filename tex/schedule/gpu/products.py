@@ -22,7 +22,7 @@ from tex.arith.simplify import normalize, simplify
 from tex.dtype import FLOAT32, INT32
 from tex.errors import ScheduleError
 from tex.schedule.gpu.fragments import Scope, ThreadTile, correction_of
-from tex.schedule.gpu.weights import Weights
+from tex.schedule.gpu.weights import LEAST_NORMAL, Factor, Weights
 from tex.schedule.loops import Loops, Point
 from tex.schedule.lower.long_sums import carry, carry_nothing, take_back
 from tex.schedule.lower.placement import Placed
@@ -45,6 +45,7 @@ from tex.tir.expr import (
     Cast,
     Expr,
     ProducerLoad,
+    Select,
     Var,
     const,
 )
@@ -211,7 +212,7 @@ class Product:
         self.correction = NOTHING if factor is None else self._multiply(lambda x: x.value(factor))
 
         needed, masks = self._needed(left, right, scope.facts)
-        self._is_one_step = not (outer or masks or is_scaled) and needed is TRUE
+        self._is_one_step = not (outer or masks or (self._weights and self._weights.is_wide)) and needed is TRUE
         if isinstance(left, TileOperand):
             first, ends_in_k, pieces = shared[left], left.terms > left.own, 1
         else:
@@ -223,7 +224,7 @@ class Product:
         )
         mma: Stmt = Mma(*starts, *ends, tile.depth, tile.family, pieces, self._is_one_step)
         self._mma = guard(
-            needed, self._weights.step(mma, shared[right], masks, self._multiply) if self._weights else mma
+            needed, self._weights.step(mma, shared[right], masks, self._rescale) if self._weights else mma
         )
 
     def _needed(self, left: TileOperand | WeightedSum, right: TileOperand, facts: Facts) -> tuple[Expr, list[Expr]]:
@@ -266,15 +267,26 @@ class Product:
         before = guard(self._flushes, self._for_each_sum(carry_nothing))
         after = guard(self._flushes, seq([self._pay(), self._for_each_sum(take_back)]))
         arrays = [] if before is NOTHING else [self._flushed, *(self._owed[1:] if self._owed else ())]
-        steps = self._weights.around(steps, self._multiply) if self._weights else steps
+        steps = self._weights.around(steps, self._rescale) if self._weights else steps
         return allocate(
             arrays, seq([NOTHING if self._is_one_step else start, self._owe_nothing(), before, steps, after])
         )
 
-    def _multiply(self, factor_at: Callable[[ThreadTile], Expr]) -> Stmt:
+    def _multiply(self, factor_at: Factor) -> Stmt:
         """Multiply all that has been summed. The flushed sums are *owed* the factor until the next flush."""
         arrays = [(self._own, self._sums), *([self._owed] if self._owed else [])]
         return seq(tile.store(own := tile.element_of(array), own * factor_at(tile)) for tile, array in arrays)
+
+    def _rescale(self, unit_at: Factor) -> Stmt:
+        """Multiply all that has been summed by a power of 2. What is owed does not become 0 by that."""
+        sums = self._own.element_of(self._sums)
+        steps = [self._own.store(sums, sums * unit_at(self._own))]
+        if self._owed:
+            tile, owed = self._owed[0], self._owed[0].element_of(self._owed[1])
+            scaled = owed * unit_at(tile)
+            least = Select(owed < 0, -LEAST_NORMAL, Select(owed > 0, LEAST_NORMAL, owed))
+            steps.append(tile.store(owed, Select(scaled == 0, least, scaled)))
+        return seq(steps)
 
     def _pay(self) -> Stmt:
         if self._owed is None:

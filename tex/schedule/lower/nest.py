@@ -16,7 +16,7 @@ from tex.errors import ScheduleError
 from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.analysis.verdicts import Verdict
 from tex.schedule.gpu.boxes import copy_box
-from tex.schedule.gpu.fragments import InRegisters, Scope, correction_of
+from tex.schedule.gpu.fragments import InRegisters, Scope, correction_of, quick_functions
 from tex.schedule.gpu.host_loops import in_host_loops
 from tex.schedule.gpu.launches import within_threads
 from tex.schedule.gpu.products import Product, as_operand
@@ -436,9 +436,8 @@ class _StageNest:
 
     def _scope(self) -> Scope:
         thread, outside = self.bounds.kernel["threadIdx.x"], self.bounds.outside
-        return Scope(
-            self.loops, outside, thread, self._value, self._outputs, self._stores_at, self.stage.stage.is_quick
-        )
+        quickly = quick_functions(self.stage, self.storage.buffers)
+        return Scope(self.loops, outside, thread, self._value, self._outputs, self._stores_at, quickly)
 
     def _tensorized(self, tile: IntrinsicTile) -> _Parts:
         """Make one call for each tile if that finishes it; otherwise a reset, and then an update for each step."""

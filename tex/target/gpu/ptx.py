@@ -28,6 +28,7 @@ _DESCRIPTOR = """\
 return {}(start) >> 4 & 0x3fff | (panel_bytes ? panel_bytes >> 4 : 1) << 16 | 64ull << 32 | 1ull << 62;"""
 
 _QUICK = 'asm("{}.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a));\nreturn a;'
+_TAINT = 'asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(b), "r"(0u), "r"(a));\nreturn a;'
 _EXTREMUM = """\
 #if __CUDA_ARCH__ >= 800
 asm("{0}.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
@@ -167,6 +168,8 @@ def device_function(helpers: Helpers, name: str) -> str:
     """Define a `DeviceFunction`."""
     if instruction := {"exp2": "ex2", "inverse": "rcp"}.get(name):
         return helpers.function("float", f"tex_quick_{name}", "float a", _QUICK.format(instruction))
+    if name == "taint":
+        return helpers.function("unsigned", "tex_taint", "unsigned a, unsigned b", _TAINT)
     if name in ("max", "min"):
         body = _EXTREMUM.format(name, ">" if name == "max" else "<")
         return helpers.function("float", f"tex_{name}", "float a, float b", body)

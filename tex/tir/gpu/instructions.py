@@ -34,11 +34,16 @@ def shuffled(how: str, x: Expr, number: Expr | int, width: int) -> Expr:
     return cast(WarpShuffle(carrier, how, (cast(x, carrier), convert(number), const(width))), x.dtype)
 
 
+def in_any_thread(flags: Expr) -> Expr:
+    """Tell whether an integer is not 0 in some thread of the block. It is a barrier, so all of them must ask."""
+    return ExternCall(INT32, "__syncthreads_or", (flags,)) != 0
+
+
 class DeviceFunction(Call):
     """A function of floats that is one instruction.
 
-    It is "max" or "min"; "exp2" or "inverse", which have no subnormals; or "float16" or "bfloat16", which rounds two
-    numbers and packs them into 32 bits.
+    It is "max" or "min"; "exp2" or "inverse", which have no subnormals; "float16" or "bfloat16", which rounds two
+    numbers and packs them into 32 bits; or "taint", which is `a + 0 * b` for two such pairs of float16.
     """
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
-from tex.autoschedule.common.graph import Stored, ceil_div
+from tex.autoschedule.common.graph import Stored, ceil_div, described
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import length
 from tex.autoschedule.gpu.blocks import fetch_together
@@ -26,6 +26,7 @@ from tex.autoschedule.gpu.operands import fetch_chunks
 from tex.autoschedule.gpu.self_test import works
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, is_constant
 from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand, Place, innermost, is_box
+from tex.autoschedule.gpu.sweeps.terms import only_summed
 from tex.autoschedule.gpu.tensor_cores import STEPS_OF_HALVES
 from tex.base.chips import WARP, Chip, Family
 from tex.dtype import BFLOAT16, FLOAT32, HALVES
@@ -35,8 +36,9 @@ from tex.schedule.weighted_sums import factored, factors_of, half_read, weighted
 from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.api.reduction import plain_reducer
 from tex.tir.axis import IterVar
-from tex.tir.expr import ZERO, ProducerLoad
+from tex.tir.expr import ZERO, Div, ProducerLoad
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES
+from tex.tir.node import find
 
 _PANEL = ROW_BYTES // 2  # halves
 _DEEPEST = _WIDEST = 256  # terms of a product whose rows stay in shared memory; and results of a row
@@ -204,6 +206,7 @@ class OnTensorCores:
             plan[root].compute_with(*block)
         tile, columns = kernel.in_tiles(block)
         steps = {x: self._multiply(sums) for x, sums in products.items()}
+        self.only_summed = only_summed(kernel)
         self.like = next(iter(products.values()))
         for tensor in (x for x in (*kernel.inside, *kernel.members) if x not in products.values()):
             self._hold(tensor, columns[tensor] if tensor in columns else kernel.axis(tensor, COLUMN))
@@ -254,7 +257,10 @@ class OnTensorCores:
         kernel, stage = self.kernel, self.plan[tensor]
         row, *features = kernel.axes(tensor, [ROW, *kernel.features])
         innermost(self.plan, tensor, [row, *features, *([] if column is None else [column])])
-        stage.quick_math()
+        if column is not None and tensor in self.only_summed:
+            stage.quick_math()
+        elif any(find(x, Div) for x in described(self.plan, tensor).expressions):
+            stage.quick_math(factors=False)
         if not features or column is None:
             stage.in_registers(row, column, self.like)
             return

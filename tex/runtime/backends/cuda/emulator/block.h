@@ -19,6 +19,7 @@ typedef struct tex_block {
   int line;                /* of the source, at which the running thread calls the machine */
 
   void (*sync_block)(struct tex_block *);
+  int (*sync_or)(struct tex_block *, int predicate);
   void (*sync_warp)(struct tex_block *, int lanes);
   unsigned long long (*shuffle)(struct tex_block *, int lanes, unsigned long long bits, int source_thread);
   void (*watch)(struct tex_block *, const void *shared, unsigned long bytes, int is_write);

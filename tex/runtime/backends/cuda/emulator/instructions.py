@@ -87,6 +87,12 @@ _plain(r"min\.NaN\.f32", _since(80), "d a b", "{d} = {b} < {a} || {b} != {b} ? {
 _plain(r"ex2\.approx\.f32", _ALL, "d a", "{d} = exp2f({a});")
 _plain(r"ex2\.approx\.ftz\.f32", _ALL, "d a", "{d} = tex_flushed(exp2f({a}));")
 _plain(r"rcp\.approx\.ftz\.f32", _ALL, "d a", "{d} = tex_flushed(1 / tex_flushed({a}));")
+_plain(
+    r"fma\.rn\.f16x2",
+    _ALL,
+    "d a b c",
+    "{d} = tex_fma_f16({a} >> 16, {b} >> 16, {c} >> 16) << 16 | tex_fma_f16({a}, {b}, {c});",
+)
 _plain(r"cvt\.rna\.tf32\.f32", _since(80), "d a", "{d} = tex_to_tf32({a});")
 _plain(r"cvt\.rn\.f16\.f32", _ALL, "d a", "{d} = tex_to_f16({a});")
 _plain(r"cvt\.rn\.bf16\.f32", _since(80), "d a", "{d} = tex_to_bf16({a});")

@@ -8,6 +8,22 @@ static void sync_block(tex_block *block) {
   if (is_last(m, all, NULL)) ++m->phase, m->synchronized = ++m->time, release(m, all);
 }
 
+typedef struct {
+  int given, *taken;
+} vote;
+
+static int sync_or(tex_block *block, int predicate) {
+  machine *m = machine_of(block);
+  const party all = whole_block(m, AT_BARRIER);
+  int any = 0;
+  const vote given = {predicate, &any};
+  if (!is_last(m, all, &given)) return any;
+  for (int thread = 0; thread < m->threads; ++thread) any |= !!((const vote *)m->operands[thread])->given;
+  for (int thread = 0; thread < m->threads; ++thread) *((const vote *)m->operands[thread])->taken = any;
+  ++m->phase, m->synchronized = ++m->time, release(m, all);
+  return any;
+}
+
 static void sync_warp(tex_block *block, int lanes) {
   machine *m = machine_of(block);
   const party warp = neighbours(m, AT_WARP, lanes);
@@ -128,8 +144,8 @@ typedef int (*tex_task)(const void *closure, int64_t begin, int64_t end);
 /* Returns a status. Only a kernel that runs `as_fibers` may call the machine. `complaint` may be null. */
 int tex_launch(int (*parallel_for)(tex_task, const void *, int64_t), tex_kernel kernel, int as_fibers,
                const tex_dim3 *grid, const tex_dim3 *size, unsigned shared_bytes, const char *args, char *complaint) {
-  const tex_block block = {.size = *size, .grid = *grid, .args = args, .sync_block = sync_block, .sync_warp = sync_warp,
-                           .shuffle = shuffle, .watch = watch, .instructions = &instructions};
+  const tex_block block = {.size = *size, .grid = *grid, .args = args, .sync_block = sync_block, .sync_or = sync_or,
+                           .sync_warp = sync_warp, .shuffle = shuffle, .watch = watch, .instructions = &instructions};
   launch l = {kernel, block, shared_bytes, DONE, complaint};
   return parallel_for(as_fibers ? run_as_fibers : run_as_loops, &l, volume(*grid));
 }

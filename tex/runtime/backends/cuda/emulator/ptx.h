@@ -27,6 +27,10 @@ static inline unsigned tex_to_bf16(float x) {
 
 static inline unsigned tex_to_f16(float x) { return __float2half(x).bits; }
 
+static inline unsigned tex_fma_f16(unsigned short a, unsigned short b, unsigned short c) {
+  return __double2half((double)__half2float({a}) * __half2float({b}) + __half2float({c})).bits;
+}
+
 /* Rounds to nearest, and ties away from zero. */
 static inline unsigned tex_to_tf32(float x) { return (x != x ? 0x7fffffff : __float_as_uint(x) + 0x1000) & ~0x1fff; }
 

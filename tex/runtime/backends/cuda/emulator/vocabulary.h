@@ -40,6 +40,11 @@ static __forceinline__ void __syncthreads(int line = __builtin_LINE()) {
   tex_running->sync_block(tex_running);
 }
 
+static __forceinline__ int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
+  const tex_turn turn(line);
+  return tex_running->sync_or(tex_running, predicate);
+}
+
 /* ---- Entering a kernel ---- */
 
 template <class To, class From> static __forceinline__ To tex_bits_as(From from) {
