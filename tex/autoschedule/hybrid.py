@@ -74,18 +74,24 @@ class _Nest:
     @cached_property
     def placing(self) -> set[Var]:
         """The variables that decide which elements it writes."""
-        return {var for x in self.accesses if x.value is not None for var in x.placing_variables}
+        return {var for x in self.stores for var in x.placing_variables}
 
     @cached_property
-    def scattered_row(self) -> IterVar | None:
-        """The free loop that runs along the rows which a scatter adds to, if there is no other loop inside."""
-        stores = [x for x in self.accesses if x.value is not None]
-        if any(len(x.loops) > len(self.axes) for x in stores) or buffers_allocated(self.top):
-            return None
-        if not stores or not all(accumulates([y for y in self.accesses if y.buffer is x.buffer]) for x in stores):
-            return None
-        along = (k for k in self.free if all(Poly.of(x.indices[-1]).slope(k.var) == 1 for x in stores))
-        return next(along, None)
+    def stores(self) -> list[Access]:
+        return [x for x in self.accesses if x.value is not None]
+
+    @cached_property
+    def is_scatter(self) -> bool:
+        """Whether it only accumulates where data says, with no loop inside its axes."""
+        if not self.stores or any(len(x.loops) > len(self.axes) for x in self.stores) or buffers_allocated(self.top):
+            return False
+        return all(accumulates([y for y in self.accesses if y.buffer is x.buffer]) for x in self.stores)
+
+    @cached_property
+    def row(self) -> IterVar | None:
+        """The loop that runs along the rows which a scatter adds to. It is free, or else innermost and ragged."""
+        rows = [*self.free, *(x for x in self.axes[-1:] if x.dom.extent.reads)] if self.is_scatter else []
+        return next((k for k in rows if all(Poly.of(x.indices[-1]).slope(k.var) == 1 for x in self.stores)), None)
 
     def only_repeats(self, axis: IterVar) -> bool:
         """Whether a loop only brings more terms for the same elements, and no other loop's limits depend on it."""
@@ -106,7 +112,7 @@ def schedule_kernels_for_cpu(plan: Plan, threads: int) -> None:
             if is_taken or _steps(top) <= _WORTH_SHARING:
                 continue
             for loops in _nests(op, top, [ForKind.SERIAL], _WORTH_SHARING):
-                if (row := loops.scattered_row) is not None:
+                if (row := loops.row) is not None:
                     _scatter_rows(stage, loops, row, threads)
                 elif threads > 1:
                     _parallelize(stage, loops, threads)
@@ -216,7 +222,7 @@ def _scatter_rows(stage: PlannedStage, loops: _Nest, row: IterVar, threads: int)
     task = next((x for x in loops.free if x is not row and _extent(x) >= threads > 1), None)
     if task is not None:
         rest = [x for x in rest if x is not task]
-    elif threads > 1 and _extent(row) >= 2 * _LINE:
+    elif threads > 1 and row in loops.free and _extent(row) >= 2 * _LINE:
         size = _RUN if row.dom.extent.variables else _LINE * ceil_div(_extent(row), _LINE * threads)
         task, lanes = stage.split(row, size)
     stage.reorder(*([] if task is None else [task]), *rest, lanes)

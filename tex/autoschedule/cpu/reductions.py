@@ -30,8 +30,10 @@ from tex.tir.expr import IntImm
 
 _TERMS_AT_ONCE = 4
 _ROWS_TO_PACK_AGAIN = 160
-_HANDS, _DEALT_ROWS = 8, 16  # shares of ragged rows for each thread, and the neighbours that go to one at a time
+_HANDS = 8  # shares of ragged rows for each thread
+_DEALT_ROWS, _DEALT_TERMS = 16, 1024  # that go to one share at a time, so that it reads and writes long runs
 _BYTES_AHEAD, _MOST_AHEAD = 8 << 10, 32  # of gathered rows that are on their way, and how many rows at most
+_FEW_VECTORS, _LAST_LANES = 8, 4  # of terms; and the lanes that are then left to combine one by one
 _SHORT_TERM = 16  # instructions; a longer term counts as several updates
 _MOST_UNROLLED, _MOST_TO_TRY = 80, 128  # updates of a vector of sums
 
@@ -131,7 +133,8 @@ class _Builder:
         if threads == 1 or first is None or not first.sets_limits_of(self.anchor) or first.extent < 2 * hands:
             return parallelize(self.plan, out, loops, threads, most)
         place = self.dims.index(first)
-        rows, size = loops[place], min(_DEALT_ROWS, first.extent // (2 * hands))
+        rows = loops[place]
+        size = min(max(_DEALT_ROWS, _DEALT_TERMS // self.anchor.num_terms), first.extent // (2 * hands))
         if not (size := self._choose("dealt_rows", size, [0, 1, 4, 64])):
             return parallelize(self.plan, out, loops, threads, most)
         cards, row = self.plan[out].split(rows.axis, size)
@@ -307,8 +310,8 @@ class _Builder:
             terms = plan[anchor].split(terms, tile.word)[0] if tile.word > 1 else terms
             _, lanes = plan[anchor].split(terms, self.width)
             parts.append(plan.rfactor(anchor, lanes, -1))
-            if tile.vectors > 1:
-                _, lanes = plan[anchor].split(plan[anchor].op.reduce_axis[0], self.lanes)
+            for width in self._folds():
+                _, lanes = plan[anchor].split(plan[anchor].op.reduce_axis[0], width)
                 parts.append(plan.rfactor(anchor, lanes, -1))
         outer, inner = self._tiled()
         if inner:
@@ -327,6 +330,11 @@ class _Builder:
                 plan[stage].unroll(axis)
             plan[stage].vectorize(axes[-1])
         return loops
+
+    def _folds(self) -> list[int]:
+        """List the widths by which the vectors come down to a number. After few terms, each lane's step counts."""
+        is_short = self.lanes >= 2 * _LAST_LANES and self.anchor.num_terms <= _FEW_VECTORS * self.lanes
+        return [self.lanes] * (self.tile.vectors > 1) + [_LAST_LANES] * is_short
 
     def _in_shares(self) -> list[OuterLoop]:
         """Give each thread a share of the terms, as there are fewer results than threads."""

@@ -8,15 +8,19 @@ With the channels last, each pick is one load of a vector, and its index is comp
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 
-from tex.autoschedule.common.graph import Stored, TensorAccess, estimate, unplaced_stages
+from tex.arith.poly import guess_size
+from tex.autoschedule.common.graph import Stored, TensorAccess, estimate, readers_of, unplaced_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
+from tex.te.autodiff.scatters import updates_of
 from tex.te.fallbacks import is_fallback
-from tex.te.tensor import Operation, Tensor
+from tex.te.hybrid.op import HybridOp
+from tex.te.tensor import Operation, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
-from tex.tir.expr import IntImm
+from tex.tir.expr import IntImm, Var
 
 _LEAST_READS = 2  # of each element of a table, to repay turning it
 
@@ -43,21 +47,50 @@ def _channels(stage: Stored, machine: Machine) -> IterVar | None:
     return max(shared, key=estimate, default=None)
 
 
+def _crossed_by_scatters(plan: Plan, machine: Machine) -> Iterator[tuple[Tensor, int, Tensor]]:
+    """Yield each operand that a scatter reads across as it adds to a row, with that dimension and the scatter."""
+    for stage in plan.schedule.stages:
+        places: dict[Tensor, int] = {}
+        for domains, indices, added in updates_of(stage.op) or []:
+            if not any(x.reads for x in indices) or not isinstance(row := indices[-1], Var) or row not in domains:
+                continue
+            if 2 * guess_size([domains[row].extent]) * added.value.dtype.bits >= machine.vector_bits:
+                reads = (x for x in reads_in(added.value) if x.indices and row not in x.indices[-1].variables)
+                places |= {read_tensor(x): n for x in reads for n, index in enumerate(x.indices) if index is row}
+        yield from ((x, place, stage.origin_op.output(0)) for x, place in places.items())
+
+
+def _turn(plan: Plan, tensor: Tensor, place: int, readers: list[Tensor], is_movable: bool) -> None:
+    """Put one dimension of a tensor last: in a copy, or where it is computed if nothing else reads it."""
+    s = plan.schedule
+    is_theirs = is_movable and tensor.op not in s.outputs and {*readers_of(plan, [tensor])} == {s[x] for x in readers}
+    if not is_theirs or any(isinstance(s[x].op, HybridOp) and tensor not in s[x].op.input_tensors for x in readers):
+        tensor = plan.cache_read(tensor, "global", readers, indirect=True)
+    axes = plan[tensor].op.axis
+    rearranged(plan, tensor, sorted(axes, key=lambda x: x is axes[place]), "global")
+    for kernel in (x for x in readers if isinstance(s[x].op, HybridOp)):
+        plan[kernel].inline(s[tensor])
+
+
 def turn_tables(plan: Plan, stages: list[Stored], but: Collection[Operation], machine: Machine) -> list[Stored]:
-    """Give the stages that pick from tables operands with their channels last, and return all stages."""
-    readers: dict[tuple[Tensor, int], list[Tensor]] = {}
+    """Give the stages that pick from tables or add to them operands with their channels last. Return all stages."""
+    readers: dict[tuple[Tensor, int], dict[Tensor, None]] = defaultdict(dict)
     elementwise = []
     for stage in (x for x in stages if x.op not in but and not x.keeps_order):
         if (axis := _channels(stage, machine)) is None or not plan.choose(stage.tensor, "turned", True, [False]):
             continue
         places = {x.tensor: place for x in stage.accesses if (place := x.dimension_of(axis)) is not None}
         for tensor, place in ((x, n) for x, n in places.items() if n < x.ndim - 1):
-            readers.setdefault((tensor, place), []).append(stage.tensor)
+            readers[tensor, place][stage.tensor] = None
         if stage.op.reduction is None and axis is not stage.op.axis[-1]:
             elementwise.append((stage, axis))
+    for tensor, place, scatter in _crossed_by_scatters(plan, machine):
+        readers[tensor, place][scatter] = None
+    sums = {x.tensor for x in stages if x.op not in but and x.may_reassociate and x.is_whole and x.op is x.origin}
+    sums -= {x for own in readers.values() for x in own}
+    ways = Counter(tensor for tensor, _ in readers)
     for (tensor, place), own in readers.items():
-        axes = plan[copy := plan.cache_read(tensor, "global", own, indirect=True)].op.axis
-        rearranged(plan, copy, sorted(axes, key=lambda x: x is axes[place]), "global")
+        _turn(plan, tensor, place, [*own], tensor in sums and ways[tensor] == 1 and not is_fallback(tensor.op))
     turned = set()
     for stage, axis in elementwise:
         axes = plan[stage.tensor].op.axis

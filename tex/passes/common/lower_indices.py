@@ -49,12 +49,17 @@ def _rewriting_steps(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
 
 def _with_data_alone(node: Node) -> Node:
-    """Rewrite `K[i] + j < n` as `K[i] < n - j`, since the sum overflows for some 64-bit data."""
+    """Rewrite `K[i] + j < n` as `K[i] < n - j`, since the sum overflows for some 64-bit data.
+
+    Several reads go to one side too. Where the other counts lanes, their mask is then one comparison of scalars.
+    """
     if not isinstance(node, e.Compare) or not node.reads or (room := slack(node)) is None:
         return node
     data = [atom for atom in room.atoms if atom.reads and atom.dtype is INT64]
     if len(data) != 1:
-        return node
+        reads = [room.split(atom)[0] * Poly.atom(atom) for atom in room.atoms if atom.reads]
+        whole = sum(reads, Poly.number(0))
+        return compare_indices(e.GE, whole.expr(), (whole - room).expr()) if len(reads) > 1 else node
     sign, rest = room.split(data[0])
     if sign.value == 1:
         return compare_indices(e.GE, data[0], (-rest).expr())

@@ -4,7 +4,8 @@ T = allocate(float32[32])             T = allocate(float32x16[2])
 T[ramp(16, 1, 16)] += x        =>     T[1] += x
 
 C compilers keep such an array in registers. A fixed mask that every store to a vector shares is dropped: the lanes
-that it hides were never written, so nothing uses them. Any other mask becomes a blend.
+that it hides were never written, so nothing uses them. Any other mask becomes a blend, even in a tile that stays an
+array of numbers, as a load cannot take its value from a masked store until that has reached the cache.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ def _is_small(buffer: Buffer) -> bool:
 
 
 def promote_to_registers(stmt: Stmt) -> Stmt:
-    return rewrite_statements(stmt, lambda x: _promoted(x) if isinstance(x, Allocate) else x)
+    return rewrite_statements(stmt, lambda x: _blended(_promoted(x)) if isinstance(x, Allocate) else x)
 
 
 def _has_no_access(node: Node) -> bool:
@@ -88,6 +89,26 @@ def _promoted(scope: Allocate) -> Stmt:
     kept = [(buffer, size) for buffer, size in zip(scope.buffers, scope.sizes, strict=True) if buffer not in vectors]
     body = allocate(list(vectors.values()), rewrite(scope.body, rule, _has_no_access))
     return Allocate(tuple(buffer for buffer, _ in kept), tuple(size for _, size in kept), body) if kept else body
+
+
+def _blended(scope: Stmt) -> Stmt:
+    if not isinstance(scope, Allocate) or any(
+        isinstance(x, For) and x.kind is ForKind.PARALLEL for x in statements(scope)
+    ):
+        return scope
+    sizes = {x: Poly.of(x.size).value or 0 for x in scope.buffers if x.scope == "local" and _is_small(x)}
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, Access) or node.predicate is None or (slot := _slot(node)) is None:
+            return node
+        if slot[0] * (slot[1] + 1) > sizes.get(node.buffer, 0):
+            return node
+        whole = BufferLoad(node.buffer, node.indices)
+        if isinstance(node, BufferLoad):
+            return whole
+        return BufferStore(node.buffer, Blend(node.predicate, node.value, whole), node.indices)
+
+    return rewrite(scope, rule, _has_no_access) if sizes else scope
 
 
 def _as_vectors(buffer: Buffer, accesses: list[Access]) -> Buffer | None:

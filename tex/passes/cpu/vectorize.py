@@ -24,6 +24,8 @@ from tex.tir.queries.memory import buffers_read, buffers_written
 from tex.tir.stmt import BufferStore, For, ForKind, IfThenElse, LetStmt, Stmt, guard, map_bodies, seq
 from tex.tir.vectors import first_lanes
 
+_FAR = const(1 << 62, INT64)
+
 
 def vectorize_loops(stmt: Stmt, facts: Facts) -> Stmt:
     if isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED:
@@ -174,7 +176,8 @@ def _affine(x: Expr, parts: list[Expr]) -> Expr | None:
             return Ramp(fold(e.Mul(*bases)), fold(e.Mul(*factors)), lanes)
         case e.Cast(dtype, value) if dtype.is_integer and dtype.bits <= value.dtype.bits:
             return Ramp(e.cast(bases[0], dtype), e.cast(strides[0], dtype), lanes)
-        case e.LT(a) | e.GE(a) if a.dtype is INT64 and not x.reads:  # the difference of two values could wrap
+        case e.LT(a) | e.GE(a) if a.dtype is INT64 and not any(isinstance(y, Ramp) and y.reads for y in parts):
+            bases = [e.Max(e.Min(y, _FAR), -_FAR) if y.reads else y for y in bases]  # or the difference could wrap
             slope, room = fold(e.Sub(*strides)), fold(e.Sub(bases[1], bases[0]))
             if isinstance(slope, e.IntImm) and slope.value:  # a < b where slope * lane < room
                 rises, step = slope.value > 0, const(abs(slope.value), INT64)

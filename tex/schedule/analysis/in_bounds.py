@@ -93,12 +93,12 @@ def _on_values(condition: Expr, known: Facts) -> Expr:
 
 
 def _as_stored(x: Expr, known: Facts) -> Expr:
-    """Make an index that equals the value `x`. Arithmetic that may have wrapped is one atom in it."""
+    """Make an index that equals the value `x`. Arithmetic that may have wrapped is one atom in it, in normal form."""
     if isinstance(x, e.Cast) and x.dtype is INT64 and x.value.dtype is INT32:
         return _as_stored(x.value, known)
     steps = walk(x, lambda node: not isinstance(node, INDEX_STEPS))
     fits = all(x.dtype.holds(end) for step in steps for end in known.interval(Poly.of(step)))  # type: ignore[arg-type]
-    return simplify_index(x if fits else e.Cast(x.dtype, x), known)
+    return simplify_index(x if fits else e.Cast(x.dtype, Poly.of(x).expr()), known)
 
 
 class Blame(NamedTuple):

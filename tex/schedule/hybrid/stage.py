@@ -58,13 +58,18 @@ class HybridStage(Stage):
         """Find the first axis of a leaf's band, or None for the loop of one iteration that `fuse()` puts around all."""
         return next((self._heads[axis] for axis in ancestors(self.relations, [leaf]) if axis in self._heads), None)
 
-    def inline(self, *producers: Tensor) -> None:
-        """Compute these tensors where the kernel reads them, directly or through each other."""
+    def inline(self, *producers: Tensor | Stage) -> None:
+        """Compute these tensors where the kernel reads them, directly or through each other.
+
+        A stage stands for its tensor with the rule that it has now, such as that which `cache_write` left it.
+        """
+        rules: dict[Tensor, Operation] = {}
         for x in producers:
-            if not isinstance(x, Tensor) or not isinstance(x.op, ComputeOp) or x.op.reduction is not None:
+            if not isinstance(x, Tensor | Stage) or not isinstance(x.op, ComputeOp) or x.op.reduction is not None:
                 why = "only a tensor from te.compute that is no reduction has a rule for each element"
                 raise ScheduleError(f"cannot inline {getattr(x, 'name', x)} into {self.name}", why=why)
-        self.op = self.op.with_inlined({*producers})
+            rules |= dict.fromkeys(x.origin_op.outputs if isinstance(x, Stage) else [x], x.op)
+        self.op = self.op.with_inlined(rules)
 
     def fuse(self, *args: IterVar) -> IterVar:
         self._check_one_band("fuse", args, [(args[0], other) for other in args[1:]])

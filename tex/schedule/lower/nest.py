@@ -63,7 +63,7 @@ from tex.tir.expr import (
     const,
     map_reads,
 )
-from tex.tir.faults import unlikely
+from tex.tir.faults import silenced, unlikely
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import compare_indices, conjoin, conjuncts, is_inside
 from tex.tir.queries.memory import buffers_allocated, buffers_read
@@ -373,6 +373,10 @@ class _StageNest:
             passed = {x: var for x, var in inner.items() if loops.leaves.index(x) > loops.leaves.index(blocks.leaf)}
             in_blocks_of[blocks.leaf] = blocks.size, self._loops(passed, for_each_sum(element, carry))
         before, after = (self._loops(inner, for_each_sum(element, step)) for step in (carry_nothing, take_back))
+        if blocks.leaf is loops.leaves[first] and (ragged := loops.set_before(first)):  # most rows are one block
+            lengths = {var: silenced(self._dynamic_extent(axis, first)) for axis, var in ragged.items()}
+            is_long = unlikely(LT(const(blocks.size - 1), with_values(loops.extents[blocks.leaf], lengths)))
+            before, after = guard(is_long, before), guard(is_long, after)
 
         def around(body: Stmt) -> Stmt:
             return allocate(carried.buffers, seq([before, body, after]))

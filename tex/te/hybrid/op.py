@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from tex.te.hybrid.nodes import as_plain_statements
 from tex.te.opaque import OpaqueOp
-from tex.te.tensor import Tensor, read_tensor
+from tex.te.tensor import Operation, Tensor, read_tensor
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Cast, Expr, ProducerLoad, Var
@@ -40,25 +40,25 @@ class HybridOp(OpaqueOp):
         loops = (stmt for stmt in reversed(statements(kernel)) if isinstance(stmt, For))
         self.loops = {axes[loop.loop_var]: loop for loop in loops if loop.loop_var in axes}
 
-    def with_inlined(self, producers: Collection[Tensor]) -> HybridOp:
+    def with_inlined(self, rules: Mapping[Tensor, Operation]) -> HybridOp:
         """Make a copy that has the rules of these tensors, which are no reductions, where this one reads them."""
         tensors = dict(zip(self.input_buffers, self.inputs, strict=True))
         buffers = {tensor: buffer for buffer, tensor in tensors.items()}
 
         def element(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
-            if tensor not in producers:
+            if tensor not in rules:
                 buffer = buffers.setdefault(tensor, Buffer(tensor.name, tensor.dtype, tuple(tensor.shape)))
                 tensors[buffer] = tensor
                 return BufferLoad(buffer, tuple(indices))
-            values = {axis.var: index for axis, index in zip(tensor.op.axis, indices, strict=True)}
-            value = rewrite(with_values(tensor.op.body[tensor.value_index], values), in_rule)
+            values = {axis.var: index for axis, index in zip(rules[tensor].axis, indices, strict=True)}
+            value = rewrite(with_values(rules[tensor].body[tensor.value_index], values), in_rule)
             return Cast(value.dtype, value) if value.dtype.is_integer else value  # which wraps, as a store would
 
         def in_rule(node: Node) -> Node:
             return cached(read_tensor(node), node.indices) if isinstance(node, ProducerLoad) else node
 
         def in_kernel(node: Node) -> Node:
-            is_inlined = isinstance(node, BufferLoad) and tensors.get(node.buffer) in producers
+            is_inlined = isinstance(node, BufferLoad) and tensors.get(node.buffer) in rules
             return cached(tensors[node.buffer], node.indices) if is_inlined else node  # type: ignore[attr-defined]
 
         cached = cache(element)
