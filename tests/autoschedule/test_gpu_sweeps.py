@@ -191,8 +191,16 @@ def test_training_attention_stores_no_scores(dtype, target):
     assert 0 < scratch_bytes(inputs, topi.nn.attention(*inputs, causal=True), target) < 100e6
 
 
-def test_training_a_cross_entropy_stores_no_logits():
-    inputs = [te.placeholder((x, 768), "bfloat16") for x in (8192, 32768)] + [te.placeholder((8192,), "int32")]
+@pytest.mark.parametrize(
+    ("dtype", "features"),
+    [
+        ("float32", 768),
+        ("bfloat16", 4096),
+        *(pytest.param("float32", x, marks=pytest.mark.thorough) for x in (1024, 4096)),
+    ],
+)
+def test_training_a_cross_entropy_stores_no_logits(dtype, features):
+    inputs = [te.placeholder((x, features), dtype) for x in (8192, 32768)] + [te.placeholder((8192,), "int32")]
     assert 0 < scratch_bytes(inputs, linear_cross_entropy(*inputs), "cuda -arch=sm_90") < 8192 * 32768 * 4 / 10
 
 

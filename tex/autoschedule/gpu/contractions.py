@@ -25,11 +25,12 @@ _MOST_GROWTH = 2  # of a stored operand over the tensors that it is made from, a
 
 
 def schedule_contraction(
-    plan: Plan, chip: Chip, anchor: Stored, out: Stored, stages: list[Stored]
+    plan: Plan, chip: Chip, anchor: Stored, out: Stored, stages: list[Stored], most_scratch: int | None
 ) -> Collection[Stored] | None:
     """Schedule a reduction and its epilogue `out` as a product of matrices, or return None if it is none worth that.
 
     The result lists those of the `stages` that it has scheduled too, such as the operands that it has taken in.
+    Its copies and partial sums take at most `most_scratch` bytes, if that is given.
     """
     epilogue = (anchor is out and find_epilogue(out, stages)) or Epilogue.in_place(anchor, out)
     anchor = epilogue.anchor
@@ -44,6 +45,7 @@ def schedule_contraction(
 
     tensors = {out.tensor, *product.left.tensors, *product.right.tensors}
     budget = _MOST_GROWTH * sum(map(product.bytes_of, tensors)) if anchor.may_reassociate else 0
+    budget = budget if most_scratch is None else min(budget, most_scratch)
     (_, *sides, terms), methods = product.sizes, _methods(product, chip, epilogue, budget)
     is_skinny = all(x >= least for x, least in zip((*sorted(sides), terms), _LEAST_SKINNY, strict=True))
     is_large = min(sides) >= _LEAST_SIDE or (is_skinny and methods and not methods[0].in_pieces)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from tex.autoschedule.common.epilogues import find_anchors
 from tex.autoschedule.common.graph import Stored, inline_cheap_stages, unplaced_stages
 from tex.autoschedule.common.plan import Plan
@@ -20,6 +22,7 @@ from tex.autoschedule.gpu.reductions import (
 from tex.autoschedule.gpu.rows import find_rows, schedule_rows
 from tex.autoschedule.gpu.strides import count
 from tex.autoschedule.gpu.sweeps.schedule import schedule_sweeps
+from tex.autoschedule.gpu.sweeps.slabs import BESIDE_A_SLAB
 from tex.autoschedule.gpu.sweeps.weighted import schedule_few_weights
 from tex.autoschedule.gpu.traffic import (
     inline_copies,
@@ -31,24 +34,26 @@ from tex.autoschedule.gpu.transposes import find_transposed, schedule_transposed
 from tex.autoschedule.scans.gpu import carry_scans
 from tex.base.chips import Chip
 from tex.te.fallbacks import is_fallback
+from tex.te.tensor import Operation
 
 _FEW_TERMS = 16
 
 
 def schedule_for_gpu(plan: Plan, chip: Chip) -> None:
-    stages = schedule_sweeps(plan, chip, carry_scans(plan, inline_cheap_stages(plan), chip))
-    _schedule_contractions(plan, chip, schedule_few_weights(plan, chip, stages))
+    stages, slabs = schedule_sweeps(plan, chip, carry_scans(plan, inline_cheap_stages(plan), chip))
+    _schedule_contractions(plan, chip, schedule_few_weights(plan, chip, stages), slabs)
     _schedule_rows(plan, chip, join_statistics(plan, chip, inline_copies(plan)))
     _split_reductions(plan, chip, inline_what_is_cheaper_to_repeat(plan))
     _schedule_the_rest(plan, chip, unplaced_stages(plan))
 
 
-def _schedule_contractions(plan: Plan, chip: Chip, stages: list[Stored]) -> None:
+def _schedule_contractions(plan: Plan, chip: Chip, stages: list[Stored], slabs: Collection[Operation]) -> None:
     anchors, done = find_anchors(stages), set[Stored]()
     for out in (x for x in reversed(stages) if x not in done and not is_fallback(x.op)):
         plan.paragraph()
         done.add(anchor := anchors.get(out, out))
-        done.update(schedule_contraction(plan, chip, anchor, out, [x for x in stages if x not in anchors]) or ())
+        others, most_scratch = [x for x in stages if x not in anchors], BESIDE_A_SLAB if out.origin in slabs else None
+        done.update(schedule_contraction(plan, chip, anchor, out, others, most_scratch) or ())
 
 
 def _schedule_rows(plan: Plan, chip: Chip, stages: list[Stored]) -> None:

@@ -17,8 +17,9 @@ from tex.autoschedule.gpu.sweeps.slabs import in_slabs
 from tex.autoschedule.gpu.sweeps.tensor_cores import Method, OnTensorCores, find_method
 from tex.base.chips import WARP, Chip
 from tex.dtype import HALVES
-from tex.te.tensor import Operation
-from tex.tir.expr import IntImm
+from tex.te.tensor import Operation, read_tensor, reads_in
+from tex.tir.expr import Call, IntImm, Sub
+from tex.tir.node import find
 
 _LEAST_BYTES = 1 << 15  # of an intermediate that is worth a look
 _SLABS_FROM = 8  # times its operands, from which an intermediate is rather computed again in slabs than stored
@@ -34,9 +35,9 @@ class _Way(NamedTuple):
     method: Method | None = None
 
 
-def schedule_sweeps(plan: Plan, chip: Chip, stages: list[Stored]) -> list[Stored]:
-    """Schedule the spaces among these stages, and return the stages that are left."""
-    seen = set[object]()
+def schedule_sweeps(plan: Plan, chip: Chip, stages: list[Stored]) -> tuple[list[Stored], set[Operation]]:
+    """Schedule the spaces among these stages. Return the stages that are left, and those of them that are slabs."""
+    seen, slabs = set[object](), set[Operation]()
     while space := next((x for x in find_spaces(stages, _LEAST_BYTES) if seen.isdisjoint(_readers(x))), None):
         seen.update(_readers(space))
         jobs = find_jobs(space, find_sweeps(plan, space, stages)) or []
@@ -44,10 +45,16 @@ def schedule_sweeps(plan: Plan, chip: Chip, stages: list[Stored]) -> list[Stored
         if not ways or not all(ways):
             continue
         kernels = [x for own in ways for x in own]
-        if plan.choose([*space.sinks][-1].tensor, "sweep", _pays(space, chip, kernels), [True, False]):
-            seen.update(_sweep(plan, chip, space, kernels, stages))
+        if plan.choose(
+            [*space.sinks][-1].tensor,
+            "sweep",
+            _pays(space, chip, kernels),
+            [True, False],
+        ):
+            slabs.update(_sweep(plan, chip, space, kernels, stages))
+            seen.update(slabs)
             stages = unplaced_stages(plan)
-    return stages
+    return stages, slabs
 
 
 def _readers(space: Space) -> list[object]:
@@ -91,8 +98,16 @@ def _pays(space: Space, chip: Chip, ways: Sequence[_Way]) -> bool:
     if not all(x.tilings for x in ways):
         operands = {x.tensor for stage in space.large for x in stage.accesses} - {x.tensor for x in space.large}
         is_open = not any(isinstance(space.extents[n], IntImm) for n in (space.rows, space.columns))
-        return is_open or space.nbytes > _SLABS_FROM * max(sum(map(bytes_of, operands)), MODEST_BYTES // 2)
+        beside = 0 if _is_normalized(space) else sum(map(bytes_of, operands))
+        return is_open or space.nbytes > _SLABS_FROM * max(beside, MODEST_BYTES // 2)
     return space.nbytes >= MODEST_BYTES or all(x.method or is_quick(x.job, x.tilings[0]) for x in ways)
+
+
+def _is_normalized(space: Space) -> bool:
+    """Tell whether exponentials are shifted by a statistic, as in a loss. Such a formula is written to spare memory."""
+    large, parts = {x.tensor for x in space.large}, (x for y in (*space.large, *space.sinks) for x in y.expressions)
+    shifts = (x.b for part in parts for call in find(part, Call) if call.name == "exp" for x in find(call, Sub))
+    return any(x.reads and large.isdisjoint(map(read_tensor, reads_in(x))) for x in shifts)
 
 
 def _sweep(plan: Plan, chip: Chip, space: Space, ways: Sequence[_Way], stages: Sequence[Stored]) -> list[Operation]:

@@ -16,6 +16,7 @@ from tex.tir.axis import IterVar
 from tex.tir.gpu.layouts import CHUNK_BYTES
 
 _TILE = 128  # rows, of which a slab has a multiple
+BESIDE_A_SLAB = MODEST_BYTES * 3 // 4  # of scratch memory for a product's copies, such as its operands' pieces
 
 
 def _rows_of_a_slab(job: Job) -> int:
