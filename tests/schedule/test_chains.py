@@ -128,6 +128,33 @@ def test_the_last_that_is_listed_leads(split, order):
     check_as_declared(s, inputs, outputs, numbers(5, 21), numbers(21, 3))
 
 
+@pytest.mark.parametrize(
+    ("first", "term", "start"),
+    [
+        (lambda x: x, lambda x, r: te.exp(x) / te.exp(r), -200),
+        (lambda x: x, lambda x, r: te.exp2(x * 1.44 - r * 1.44), np.finfo("float32").min),
+        (te.abs, lambda x, r: x * x / (r * r), 1e-30),
+    ],
+)
+def test_an_early_extremum_far_from_the_last_spoils_nothing(first, term, start):
+    X = te.placeholder((10,), name="X")
+    R = over(10, te.max, (), lambda j: first(X[j]), "R")
+    Y = over(10, te.sum, (), lambda j: term(X[j], R()), "Y")
+    s = te.create_schedule(Y.op)
+    s.chain([R, Y], 4)
+    (x := numbers(10))[:4] = start
+    check_as_declared(s, [X], [Y], x)
+
+
+def test_an_extremum_may_keep_its_dimension_and_stop_its_gradient():
+    X = te.placeholder((3, 10), name="X")
+    Top = tex.topi.max(X, 1, keepdims=True)
+    Total = tex.topi.sum(tex.topi.exp(X - te.stop_gradient(Top)), 1)
+    s = te.create_schedule(Total.op)
+    s.chain([Top, Total], 4)
+    check_as_declared(s, [X], [Total], numbers(3, 10))
+
+
 def test_a_scaled_norm_still_does_not_overflow():
     X = te.placeholder((2, 9), name="X")
     R = over(9, te.max, (2,), lambda i, j: te.abs(X[i, j]), "R")
@@ -145,6 +172,9 @@ def test_a_scaled_norm_still_does_not_overflow():
         (te.max, lambda x, y, r: te.tanh(x - r), "is no product"),
         (te.max, lambda x, y, r: te.exp(x - r) + 1, "is no product"),
         (te.max, lambda x, y, r: te.exp(y - r), "could overflow"),
+        (te.max, lambda x, y, r: te.exp(x - te.abs(r)), "against its own terms"),
+        (te.max, lambda x, y, r: te.exp(x - r.astype("float16").astype("float32")), "against its own terms"),
+        (te.max, lambda x, y, r: te.exp(x - r) * te.exp(-r), "against its own terms"),
         (te.max, lambda x, y, r: (x / r) * (x / r), "may pass through 0"),
         (te.max, lambda x, y, r: te.if_then_else(x == r, y, 0.0), "needs the finished result"),
     ],
@@ -191,6 +221,19 @@ def test_masked_tiles_are_skipped(mask, first, count):
         (spoiled := v.copy())[tile * 4] = np.nan
         seen += [tile] if np.isnan(run(s, inputs, [Y], x, spoiled)[0][8:12]).any() else []
     assert seen == list(range(first, first + count))
+
+
+def test_no_tile_of_a_result_is_skipped():
+    inputs, S, (M, L, Y) = attention(9, 22, lambda x, i, j: te.if_then_else(j <= i, x, -np.inf))
+    s = te.create_schedule([S.op, Y.op])
+    *_, last = s.chain([M, L, Y], 4)
+    s[S].compute_at(s[last], tiles := s[last].leaf_iter_vars[0])
+    s[last].skip_masked(tiles)
+    with pytest.raises(tex.TexError, match="S is computed in that loop, and all of it is wanted"):
+        tex.build(s, [*inputs, S, Y])
+    s[S].compute_root()
+    s[s.recompute(S, [x.op for x in s.stages if S in x.op.input_tensors])].compute_at(s[last], tiles)
+    check_as_declared(s, inputs, [S, Y], numbers(9, 22), numbers(22, 3))
 
 
 def sums_both_ways(rows=10, columns=7):

@@ -7,8 +7,9 @@ that was taken with an unfinished `r` is corrected by the factor `h`:
     exp((a - r) * scale) * v       exp((r - r') * scale)
     (x / r) ** 2, a = |x|          (r / r') ** 2
 
-That is exact in real numbers. In floats it is safe only if `r` meets nothing but its own terms, in `a - r` or `x / r`:
-each term then lies between its value at `r = a` and its final one, so it overflows no more than it did.
+That is exact in real numbers. In floats it is safe only if `r` first meets its own terms, as `a - r` or `a / r`. Each
+term then lies between its value at `r = a` and its final one, so it overflows no more than it did. `exp(a) / exp(r)`
+is not of that kind: an early `r` of -200 would make it 0 / 0.
 """
 
 from __future__ import annotations
@@ -73,16 +74,19 @@ def separate(term: Expr, where: Expr, extremum: ProducerLoad, of: Reduce) -> Sep
         own, a = (_in_case(x, dict.fromkeys(conjuncts(where), True) | case) for x in (term, of.source[0]))
         if (g := algebra.of(own)) == 0:
             continue
-        found.add(form := algebra.ratio(g, own, j))
+        meetings = _meetings(own, extremum)
+        is_shift = not any(isinstance(x, e.Div) for x in meetings)
+        found.add((algebra.ratio(g, own, j, is_shift), is_shift))
         holds = {x for condition, value in {where: True, **case}.items() if value for x in conjuncts(condition)}
         if not holds.issuperset(conjuncts(of.condition)):
             raise Inseparable(f"it has terms that {extremum.producer.name} leaves out")
-        for meeting in _meetings(own, extremum, j):
-            if algebra.varies(sympy.simplify(algebra.of(meeting).subs(algebra.r, algebra.of(a)) ** 2), j):
+        for meeting in meetings:
+            if not algebra.cancels(meeting, a, is_shift):
+                name = extremum.producer.name
                 raise Inseparable(
-                    f"`{meeting}` could overflow, as {extremum.producer.name} is not taken over those values"
+                    f"`{meeting}` does not set {name} against its own terms, so it could overflow or drift"
                 )
-        if not form[1] and not (algebra.of(a).is_nonnegative and identity is const(-math.inf, identity.dtype)):
+        if not is_shift and not (algebra.of(a).is_nonnegative and identity is const(-math.inf, identity.dtype)):
             raise Inseparable(f"{extremum.producer.name} may pass through 0 on its way, and it is divided by")
     if len(found) != 1:
         raise Inseparable("its terms would need different corrections" if found else "all of its terms are 0")
@@ -135,10 +139,46 @@ def _in_case(root: Expr, case: Mapping[Expr, bool]) -> Expr:
     return rewrite(root, chosen, lambda x: isinstance(x, ProducerLoad | e.Compare))
 
 
-def _meetings(term: Expr, extremum: Expr, j: Var) -> list[Expr]:
-    """List the smallest parts in which the extremum meets something that varies from term to term."""
-    both = [x for x in find(term, Expr) if j in x.variables and _has(x, extremum)]
-    return [x for x in both if not any(y is child for y in both for child in x.children)]
+def _meetings(term: Expr, extremum: Expr) -> list[Expr]:
+    """List the first operations on the extremum that may round it."""
+    return [
+        x
+        for x in find(term, Expr)
+        if not _is_exactly(x, extremum) and any(_is_exactly(y, extremum) for y in x.children)
+    ]
+
+
+def _is_exactly(x: Node, extremum: Expr) -> bool:
+    """Whether a value is the extremum, but for its sign and a wider type."""
+    match x:
+        case e.Cast(_, value) if _is_widening(x):
+            return _is_exactly(value, extremum)
+        case e.Mul(value, e.Const(_, -1)):
+            return _is_exactly(value, extremum)
+    return x is extremum
+
+
+def _is_widening(x: e.Cast) -> bool:
+    return x.dtype.is_float and x.value.dtype.is_float and x.dtype.bits > x.value.dtype.bits
+
+
+def with_scales_outside(term: Expr, extremum: Expr) -> Expr:
+    """Write `(a - r) * c` for `a * c - r * c`, whose products could overflow while `r` is still very low."""
+
+    def rule(x: Node) -> Node:
+        match x:
+            case e.Sub(e.Mul(a, c), e.Mul(b, d)) if c is d and meet(a, b):
+                return (a - b) * c
+            case e.Sub(e.Mul(c, a), e.Mul(d, b)) if c is d and meet(a, b):
+                return (a - b) * c
+            case e.Sub(e.Div(a, c), e.Div(b, d)) if c is d and meet(a, b):
+                return (a - b) / c
+        return x
+
+    def meet(a: Expr, b: Expr) -> bool:
+        return _has(a, extremum) != _has(b, extremum)
+
+    return rewrite(term, rule)
 
 
 class _Algebra:
@@ -152,7 +192,7 @@ class _Algebra:
         match x:
             case e.Const(_, value) if not math.isnan(value):
                 return sympy.Rational(value) if math.isfinite(value) else sympy.oo * int(math.copysign(1, value))
-            case e.Cast(dtype, value) if dtype.is_float and value.dtype.is_float:
+            case e.Cast(dtype, value) if _is_widening(x) or (dtype.is_float and _has(value, self._extremum)):
                 return self.of(value)
             case e.Binary(a, b) if type(x) in _ARITHMETIC and x.dtype.is_float:
                 return _ARITHMETIC[type(x)](self.of(a), self.of(b))
@@ -165,13 +205,17 @@ class _Algebra:
     def varies(self, value: Any, j: Var) -> bool:
         return any(j in x.variables and symbol in value.free_symbols for x, symbol in self._symbols.items())
 
-    def ratio(self, g: Any, term: Expr, j: Var) -> tuple[Any, bool]:
-        """Find g(r') / g(r) as a function of the change `r - r'`, with True; or of `r / r'`, with False."""
-        for is_shift, old in ((True, self.r + self._change), (False, self.r * self._change)):
-            h = sympy.simplify(g / g.subs(self.r, old))
-            if self.r not in h.free_symbols and not self.varies(h, j):
-                self.expr(h, const(1, term.dtype))
-                return h.xreplace({self._change: sympy.Symbol("change")}), is_shift
+    def cancels(self, meeting: Expr, a: Expr, is_shift: bool) -> bool:
+        """Whether a difference is 0, or else a quotient is ±1, when the extremum is the term `a`."""
+        is_plain = isinstance(meeting, e.Add | e.Sub if is_shift else e.Div)
+        return is_plain and sympy.simplify(self.of(meeting).subs(self.r, self.of(a)) ** 2) == (0 if is_shift else 1)
+
+    def ratio(self, g: Any, term: Expr, j: Var, is_shift: bool) -> Any:
+        """Find g(r') / g(r) as a function of the change, which is `r - r'` for a shift, and otherwise `r / r'`."""
+        h = sympy.simplify(g / g.subs(self.r, self.r + self._change if is_shift else self.r * self._change))
+        if self.r not in h.free_symbols and not self.varies(h, j):
+            self.expr(h, const(1, term.dtype))
+            return h.xreplace({self._change: sympy.Symbol("change")})
         raise Inseparable(f"`{term}` is no product of a part that has `{self._extremum}` and one that has not")
 
     def expr(self, value: Any, change: Expr) -> Expr:

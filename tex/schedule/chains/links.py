@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.simplify import normalize
+from tex.arith.simplify import normalize, simplify_index
 from tex.dtype import FLOAT16
 from tex.errors import ScheduleError
 from tex.schedule.matrices import is_regular, seeing_through
@@ -21,7 +21,7 @@ from tex.schedule.stage import Stage
 from tex.te.tensor import ComputeOp, Operation, read_tensor, reads_in
 from tex.tir import expr as e
 from tex.tir.api.reduction import plain_reducer
-from tex.tir.expr import ONE, ZERO, Expr, ProducerLoad, Reduce, const
+from tex.tir.expr import ONE, ZERO, Expr, ProducerLoad, Reduce, const, map_reads
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import conjoin
 
@@ -167,9 +167,14 @@ class Links:
         return link._replace(term=rest(link.term, link.where), moved=moved)
 
     def _separated(self, link: Link) -> Link:
-        from tex.te.separation import Inseparable, separate
+        from tex.te.separation import Inseparable, separate, with_scales_outside
 
-        reads = {x: None for x in reads_in(link.term) if read_tensor(x).op is self.first.origin_op}
+        def plainly(read: ProducerLoad) -> ProducerLoad:
+            is_first = read_tensor(read).op is self.first.origin_op
+            return read.replace(indices=tuple(simplify_index(x, Facts()) for x in read.indices)) if is_first else read
+
+        term = map_reads(link.term, plainly)
+        reads = {x: None for x in reads_in(term) if read_tensor(x).op is self.first.origin_op}
         if not reads:
             return link
         first, (extremum, *others) = self.first.op, reads
@@ -179,6 +184,7 @@ class Links:
         is_plain = all(extents.get(x) is y for x, y in zip(extremum.indices, first.shape, strict=True))
         if others or not is_plain or len(set(axes)) < len(axes):
             raise Inseparable(f"it must read {first.name} once, at indices that are its own axes")
+        link = link._replace(term=with_scales_outside(term, extremum))
         values = {axis.var: index for axis, index in zip(first.axis, extremum.indices, strict=True)}
         seen = [x for x in self._every if _is_elementwise(x)]
         own = link.whole.replace(source=(link.term,), axis=(self.j,), condition=link.where, init=())

@@ -11,7 +11,7 @@ the stages that it reads, and errs to the larger side.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from tex.arith.facts import Facts, opposite, slack
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
-from tex.errors import ScheduleError
+from tex.errors import ScheduleError, Span
 from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.placement import Placed
 from tex.schedule.lower.storage import Storage
@@ -47,19 +47,31 @@ def without_masked(whole: For, stage: Placed, place: int, bounds: Mapping[Placed
     skips = [skip for x in members if (skip := x.stage.masked.get(x.stage.leaf_iter_vars[place]))]
     if not skips:
         return whole
-    for member in (x for x in members if x.op.reduction is None or place < bounds[x].loops.first_reduction):
-        raise ScheduleError(
-            f"cannot skip in {member.stage.leaf_iter_vars[place].name} of {member.name}",
-            at=skips[0].span,
-            why="each of its iterations has elements of its own to write",
-            fix="give a reduce loop, or reorder this one inside one",
-        )
+    _check_nothing_is_left_out(members, place, bounds, skips[0].span)
     supports, facts = _Supports(bounds), bounds[stage].loops.enter(bounds[stage].outside, place)
     count, unless = Poly.of(whole.extent), storage.lower(disjoin(x.unless for x in skips))
     margin = count * Poly.of(e.cast(unless, INT32))  # which makes any range the whole
     firsts, lasts = zip(*(_range(supports.of_terms(x, place), whole, margin, facts) for x in members), strict=True)
     first, last = reduce(lambda a, b: minimum(a, b, facts), firsts), reduce(lambda a, b: maximum(a, b, facts), lasts)
     return whole.replace(min=first.expr(), extent=maximum(last - first + 1, Poly.number(0), facts).expr())
+
+
+def _check_nothing_is_left_out(
+    members: Sequence[Placed], place: int, bounds: Mapping[Placed, Bounds], at: Span
+) -> None:
+    """Refuse to skip in a loop whose iterations do more than add terms."""
+
+    def refusal(member: Placed, why: str, fix: str) -> ScheduleError:
+        what = f"cannot skip in {member.stage.leaf_iter_vars[place].name} of {member.name}"
+        return ScheduleError(what, at=at, why=why, fix=fix)
+
+    for member in members:
+        if member.op.reduction is None or place < bounds[member].loops.first_reduction:
+            why = "each of its iterations has elements of its own to write"
+            raise refusal(member, why, "give a reduce loop, or reorder this one inside one")
+        for result in (x for x in bounds if x.is_result and dict(x.path()).get(member, 0) > place):
+            why = f"{result.name} is computed in that loop, and all of it is wanted"
+            raise refusal(member, why, f"compute it at the root, and attach s.recompute({result.name}, readers)")
 
 
 def _range(slacks: Iterable[Poly], whole: For, margin: Poly, facts: Facts) -> tuple[Poly, Poly]:
