@@ -68,6 +68,18 @@ def test_what_is_not_finite_spreads_from_masked_tiles_as_declared(is_added):
         np.testing.assert_allclose(arrays[3], arrays[4], atol=1e-5)
 
 
+def test_a_masked_chain_may_have_a_factor_that_follows_from_its_own_results():
+    Q, K, Head = (te.placeholder((100, n), name=x) for x, n in (("Q", 8), ("K", 8), ("Head", 1)))
+    S = tex.topi.nn.dense(Q, K)
+    Masked = te.compute(S.shape, lambda i, j: te.if_then_else(j <= i, S[i, j], -np.inf))
+    outputs, inputs = te.gradient(tex.topi.logsumexp(Masked, 1, True), [Q, K], Head), [Q, K, Head]
+    plan = plan_for(outputs, Target("c"), machine=Machine(256, 16, 4096, 2))
+    assert "s.chain(" in plan.script()
+    arrays, shapes = [*numbers(2, 100, 8), numbers(100, 1)], [(100, 8)] * 2
+    fused, plain = (run(s, inputs, outputs, arrays, shapes) for s in (plan.schedule, te.create_schedule(outputs)))
+    np.testing.assert_allclose(fused, plain, atol=1e-4)
+
+
 def scratch_bytes(inputs, outputs, target="c -num-cores=2"):
     """Add up what a function takes from the heap, for each of two threads where it is in a parallel loop."""
     source = tex.jit(inputs, outputs, target).module.get_source()

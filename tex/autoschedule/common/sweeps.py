@@ -293,8 +293,17 @@ def skip_masked_tiles(plan: Plan, space: Space, sinks: Sequence[Stored], leader:
         earlier = [x.tensor for stage in stages for x in stage.accesses]
         statistics = [x.tensor for stage in stages for x in stage.accesses if _is_statistic(x, stage, space)]
         tested = dict.fromkeys([*of_sinks, *(statistics if is_shielding else earlier)])
-        own = {x.tensor for x in stages}
+        # What waits for a chain's own results is a factor of its totals, and no longer of its terms.
+        own = {x.tensor for x in (*stages, *_after(sinks))}
         plan[leader].skip_masked(tiles, if_finite=[x for x in tested if x not in own and x.dtype.is_float])
+
+
+def _after(stages: Sequence[Stored]) -> list[Stored]:
+    """List all that need one of these stages."""
+    found = list(stages)
+    for stage in found:
+        found += (x for x in stage.readers if x not in found)
+    return found[len(stages) :]
 
 
 def _sides_of(stage: Stored, space: Space) -> list[IterVar]:
