@@ -284,3 +284,17 @@ def test_quick_functions_stay_within_the_bound_on_sums_on_cuda():
         assert instructions(func) == ["mma"]
         assert "tex_quick" not in func.module.imported_modules[0].get_source()
         np.testing.assert_allclose(called(func, q, k, x, d)[0], wanted, rtol=1e-6, atol=2.0**-149)
+
+
+def test_heads_side_by_side_and_a_decay_take_sweeps():
+    inputs = Q, K, V, G = [*(te.placeholder((128, 64), "float16", x) for x in "QKV"), te.placeholder((128,), name="G")]
+    k, j = te.reduce_axis((0, 32)), te.reduce_axis((0, 128))
+
+    def product(h, i, j):
+        return te.sum(Q[i, h * 32 + k].astype("float32") * K[j, h * 32 + k].astype("float32"), axis=k)
+
+    S = te.compute((2, 128, 128), product)
+    W = te.compute(S.shape, lambda h, i, j: S[h, i, j] * te.sigmoid(G[i] - G[j]))
+    Y = te.compute(Q.shape, lambda i, c: te.sum(W[c // 32, i, j] * V[j, c].astype("float32"), axis=j))
+    func = jitted(inputs, [Y.astype("float16")], on(80))
+    check(func, drawn(func.inputs))

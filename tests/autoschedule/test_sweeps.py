@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 import tex
+from tests.gpu_sweep import scratch_of, size_in_bytes
+from tests.support.contractions import with_gradients
 from tests.support.random_sweeps import RandomSweep, seeds
 from tests.support.running import numbers
 from tex import te
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.schedule import plan_for
+from tex.driver.lower import lower_schedule
 from tex.graph.model.constants import Constants
 from tex.graph.model.fusion import find_groups
 from tex.graph.model.graph import Graph
@@ -99,6 +102,42 @@ def test_training_a_cross_entropy_stores_no_logits():
     Logs, k = tex.topi.nn.log_softmax(tex.topi.nn.dense(X, W)), te.reduce_axis((0, 8192))
     Loss = te.compute((), lambda: te.sum(-Logs[k, Labels[k]], axis=k))
     assert 0 < scratch_bytes([X, W, Labels], [Loss, *te.gradient(Loss, [X, W])]) < 8192 * 32768 * 4 / 10
+
+
+def heads_side_by_side(Q, K, V, bias):
+    k, j = te.reduce_axis((0, 32)), te.reduce_axis((0, 4096))
+    S = te.compute((2, 4096, 4096), lambda h, i, j: te.sum(Q[i, h * 32 + k] * K[j, h * 32 + k], axis=k))
+    P = tex.topi.nn.softmax(te.compute(S.shape, lambda h, i, j: S[h, i, j] + bias(i - j)))
+    return te.compute(Q.shape, lambda i, c: te.sum(P[c // 32, i, j] * V[j, c], axis=j))
+
+
+def decayed(Q, K, V, G):
+    S = tex.topi.nn.dense(Q, K)
+    return tex.topi.matmul(te.compute(S.shape, lambda i, j: S[i, j] * te.exp(G[i] - G[j])), V)
+
+
+def broadcast_distances(Q, K, V, G):
+    Steps = tex.topi.expand_dims(Q, 1) - tex.topi.expand_dims(K, 0)
+    return tex.topi.matmul(tex.topi.exp(-tex.topi.sum(Steps * Steps, 2)), V)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        pytest.param(lambda Q, K, V, G: heads_side_by_side(Q, K, V, lambda x: G[x + 4096]), id="relative"),
+        pytest.param(lambda Q, K, V, G: heads_side_by_side(Q, K, V, lambda x: G[te.min(abs(x), 9)]), id="clipped"),
+        decayed,
+        broadcast_distances,
+    ],
+)
+def test_gradients_store_nothing_for_each_pair(formula):
+    inputs = [
+        *(te.placeholder((4096, 64), name=x) for x in "QKV"),
+        te.placeholder((4096 if formula is decayed else 8192,), name="G"),
+    ]
+    inputs, outputs = with_gradients(inputs, formula(*inputs))
+    function = lower_schedule(plan_for(outputs, Target("c")).schedule, [*inputs, *outputs], "main", None)
+    assert size_in_bytes(scratch_of(function.body)) < 4096 * 4096
 
 
 @pytest.mark.thorough

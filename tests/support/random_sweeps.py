@@ -31,6 +31,7 @@ class RandomSweep:
         self.rng, self.inputs, self.arrays, self.described = np.random.default_rng(seed), [], [], []
         self.extents = {"i": choose(sizes), "j": choose(sizes), "g": choose([1, 2]), "d": choose([1, 3, 8])}
         self.extents |= {"c": choose([1, 3, 8]), "h": self.extents["g"] * (group := choose([1, 1, 3]))}
+        self.extents["r"] = 2 * max(sizes)  # the distances
         self.sizes = self.extents | ({x: te.var(x) for x in "ij"} if self.pick([False] * 3 + [True]) else {})
         (Q, q), (K, k), (V, v) = self.operand("hid"), self.operand("gjd"), self.operand("gjc")
         k, v = k.repeat(group, 0), v.repeat(group, 0)
@@ -62,7 +63,23 @@ class RandomSweep:
         return self.computed(letters, lambda *at: reducer(term(*at, *axes), axes, where and where(*at, *axes)))
 
     def changed(self, S, s):
-        match self.pick(["plain", "capped", "bias", "slopes", "infinite bias"]):
+        match self.pick(["plain", "capped", "bias", "slopes", "infinite bias", "relative", "decay"]):
+            case "relative":
+                (R, r), middle = self.operand("hr"), self.extents["r"] // 2
+                sign, most = self.pick([1, -1]), self.pick([5, middle - 1])
+
+                def place(i, j):
+                    far = sign * (i - j)
+                    return middle + (
+                        far if most > 5 and self.sizes == self.extents else te.max(te.min(far, most), -most)
+                    )
+
+                places = middle + (sign * np.subtract(*np.indices(s.shape[1:]))).clip(-most, most)
+                return self.computed("hij", lambda h, i, j: S(h, i, j) + R(h, place(i, j))), s + r[:, places]
+            case "decay":
+                (A, a), (B, b) = self.operand("i"), self.operand("j")
+                decayed = self.computed("hij", lambda h, i, j: S(h, i, j) * te.sigmoid(A(i) - B(j)))
+                return decayed, s / (1 + np.exp(b - a[:, None]))
             case "capped":
                 return self.computed("hij", lambda *at: 3 * te.tanh(S(*at) / 3)), 3 * np.tanh(s / 3)
             case "slopes":
@@ -111,6 +128,10 @@ class RandomSweep:
         P, p = self.computed("hij", lambda h, i, j: E(h, i, j) / L(h, i)), terms(e / total[..., None])
         if kind == "entropy":
             return [over_columns(te.sum, "hi", lambda *at: P(*at) * te.log(P(*at) + 1))], [(p * np.log(p + 1)).sum(2)]
+        if not by_where and self.pick([False, True]):  # the heads lie side by side
+            width, self.sizes["f"] = self.extents["c"], self.extents["h"] * self.extents["c"]
+            Y = self.reduced(te.sum, "if", "j", lambda i, f, j: P(f // width, i, j) * V(f // width, j, f % width))
+            return [Y], [np.concatenate(p @ v, 1)]
         return [over_columns(te.sum, "hic", lambda h, i, c, j: P(h, i, j) * V(h, j, c))], [p @ v]
 
     def with_gradients(self):

@@ -1,5 +1,7 @@
 """Gradients that leave out needless work, and `te.stop_gradient`."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -184,3 +186,21 @@ def test_stop_gradient(stopped):
     got = plain([X, Head], [Y, first, *te.gradient(first, X, Head)])(x, np.ones(3), shapes=[3] * 3)
     np.testing.assert_allclose(got, [x**3, 2 * x * x, 2 * x])
     assert "stopped" not in str(tex.lower(te.create_schedule(Y.op), [X, Y]))
+
+
+@pytest.mark.parametrize(
+    ("place", "is_seen"),
+    [
+        (lambda m, i, j: m.minimum(abs(i - j), 5), lambda i, j: abs(i - j) < 12),
+        (lambda m, i, j: m.minimum(i - j, 5), lambda i, j: j <= i),  # which is outside the table where it is not seen
+        (lambda m, i, j: m.sqrt(abs(j - i).astype("float32")).astype("int32"), lambda i, j: j + 9 > i),
+    ],
+)
+def test_a_table_of_distances_gets_an_update_for_each_distance(place, is_seen):
+    T, Head, functions = floats(2, 6), floats(2, 17, 20), SimpleNamespace(minimum=te.min, sqrt=te.sqrt)
+    Y = te.compute(Head.shape, lambda h, i, j: te.if_then_else(is_seen(i, j), T[h, place(functions, i, j)], 0.0))
+    grads = te.gradient(Y, T, Head)
+    assert any("diagonals" in name for name in stages(grads))
+    head, want, (i, j) = np.random.default_rng(0).random((2, 17, 20), "float32"), np.zeros((2, 6)), np.indices((17, 20))
+    np.add.at(want.T, place(np, i, j)[is_seen(i, j)], head[:, is_seen(i, j)].T)
+    np.testing.assert_allclose(tex.jit([Head], grads[0])(head.astype(Head.dtype)), want, rtol=1e-5)

@@ -28,6 +28,7 @@ from tex.tir.expr import (
     Add,
     And,
     Expr,
+    FloorDiv,
     Max,
     Or,
     ProducerLoad,
@@ -105,7 +106,13 @@ def write_cache(stage: Stage, op: ComputeOp, name: str) -> tuple[ComputeOp, Comp
     def guarded(x: Expr) -> Expr:
         return fold(Select(inside, x, const(0, x.dtype)))
 
+    def plain(read: ProducerLoad) -> Expr:
+        """Let `(outer * 8 + inner) // 8` be `outer` again."""
+        indices = (simplify_index(x, Facts().within_axes(axes)) if find(x, FloorDiv) else x for x in read.indices)
+        return read.replace(indices=tuple(indices))
+
     body = [with_values(part, values) for part in op.body]
+    body = [map_reads(part, plain) for part in body] if relations else body
     if isinstance(whole := body[0], Reduce):
         limited = _moved(whole.axis, values)
         for axis in limited:  # limits that read a tensor must not do so past the tail

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
+from tex.arith.poly import Poly, guess_size
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.plan import Plan
 from tex.base.cached_property import cached_property
@@ -30,6 +30,8 @@ from tex.tir.node import Node, walk
 FAR = 1 << 20  # a stride that is symbolic, or no stride at all
 _GUESSES = {AxisKind.SPATIAL: 256, AxisKind.REDUCE: 64}  # for symbolic extents
 _SPARE_WORK = 3  # operations for each element, which are cheaper to repeat than to store and load
+_SPARE_WORK_IN_MEMORY = 12  # likewise, for a stage of `_UNCACHED` elements that is a `_BROADCAST` of much fewer
+_UNCACHED, _BROADCAST = 1 << 20, 8
 _LARGEST_RULE = 2_000  # operations, after inlining
 
 
@@ -178,6 +180,10 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
     others = (stage.op for stage in s.stages if stage.origin_op not in computes)
     results = {*s.outputs, *(x.op for op in others for x in op.input_tensors)}
     extents = {origin: _extents(op, False) for origin, op in computes.items()}
+    sources: dict[Operation, int] = {}  # for each elementwise stage, the largest other tensor that it is made from
+    for origin, op in computes.items():
+        if op.reduction is None:
+            sources[origin] = max((sources.get(x.op) or guess_size(x.shape) for x in op.input_tensors), default=1)
 
     uses, sizes = Counter[Operation](), Counter[Operation]()  # reads of each; the work of the largest rule that has it
     for origin, op in reversed(computes.items()):
@@ -185,7 +191,9 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
         is_kept = origin in results or op.reduction is not None or sizes[origin] + cost > _LARGEST_RULE
         is_kept |= origin in kept
         is_kept |= any(part.calls_out for part in op.body)  # whose cost and effects are unknown
-        is_inlined = not is_kept and (uses[origin] - count) * cost <= _SPARE_WORK * count
+        is_broadcast = count >= max(_BROADCAST * sources.get(origin, count), _UNCACHED)
+        spare = _SPARE_WORK_IN_MEMORY if is_broadcast else _SPARE_WORK
+        is_inlined = not is_kept and (uses[origin] - count) * cost <= spare * count
         if not is_kept and uses[origin] > count:
             is_inlined = plan.choose(origin.output(0), "inline", is_inlined, [True, False])
         if is_inlined:

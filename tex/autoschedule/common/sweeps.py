@@ -12,14 +12,14 @@ stages anew, so none of them is ever stored.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 from tex.arith.poly import Poly, guess_size
-from tex.autoschedule.common.graph import Stored, TensorAccess, readers_of
+from tex.autoschedule.common.graph import Stored, TensorAccess, readers_of, unplaced_stages
 from tex.autoschedule.common.plan import Plan
 from tex.dtype import BOOL
 from tex.errors import ScheduleError
@@ -27,7 +27,7 @@ from tex.schedule.chains.links import Links
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
-from tex.tir.expr import ONE, ZERO, Expr
+from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, IntImm
 from tex.tir.node import find, walk
 from tex.tir.queries.conditions import is_index_comparison
 
@@ -67,6 +67,7 @@ class Space:
     large: dict[Stored, Digits]  # producers first, each with one axis for a dimension
     sinks: dict[Stored, Digits] = field(default_factory=dict)
     pickers: list[Stored] = field(default_factory=list)  # which read a few elements, such as the logit of each label
+    diagonals: dict[Stored, Digits] = field(default_factory=dict)  # sums along those, each in a sweep of its own
     rows: int = 0
     columns: int = 0
 
@@ -102,21 +103,41 @@ class Space:
         return [x for x in sink.op.axis if x not in taken and x.dom.extent is not ONE]
 
 
-def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
-    """Yield the spaces whose stages take more than `least_bytes`, and need never be stored. No two share a stage."""
-    grown: dict[Tensor, Stored] = {}  # the stages that are much larger than their operands, or follow one that is
+def _grown_stages(stages: Sequence[Stored], least_bytes: int) -> dict[Tensor, Stored]:
+    """Find the stages that are much larger than their operands, or follow one that is."""
+    grown: dict[Tensor, Stored] = {}
     for stage in (x for x in stages if not x.is_result and _elements(x.tensor) * x.bits > 8 * least_bytes):
         size, sources = _elements(stage.tensor), [x.tensor for x in stage.accesses]
         has_grown = all(size > _GROWTH * _numbers(x) or (x in grown and size >= _elements(x)) for x in sources)
         if has_grown and _is_plain(stage) and stage.op.num_outputs == 1:
             grown[stage.tensor] = stage
-    left = sorted(grown.values(), key=lambda x: _elements(x.tensor))
+    return grown
+
+
+def split_merged_axes(plan: Plan, stages: list[Stored], least_bytes: int) -> list[Stored]:
+    """Give a sink two axes for one that merges a dimension of a large stage with another, as heads and features."""
+    grown, count = _grown_stages(stages, least_bytes), len(plan.schedule.stages)
+    for stage in (x for x in stages if x.op.reduce_axis and _is_plain(x) and x.tensor not in grown):
+        indices = {index.only_atom for x in stage.accesses if x.tensor in grown for index in x.indices}
+        sizes = {x.a: x.b.value for x in indices if isinstance(x, FloorDiv) and isinstance(x.b, IntImm)}
+        merged = [x for x in stage.op.axis if x.var in sizes and length(x.dom.extent) % sizes[x.var] == 0]
+        if len(merged) == 1 and isinstance(merged[0].dom.extent, IntImm):
+            plan[stage.tensor].split(merged[0], sizes[merged[0].var])
+            plan.cache_write(stage.tensor, "global")
+    return stages if len(plan.schedule.stages) == count else unplaced_stages(plan)
+
+
+def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
+    """Yield the spaces whose stages take more than `least_bytes`, and need never be stored. No two share a stage."""
+    left = sorted(_grown_stages(stages, least_bytes).values(), key=lambda x: _elements(x.tensor))
     taken: set[Stored] = set()
     while left:
         found = _linked_to(left[-1], left)
         left = [x for x in left if x not in found]
         space = _space_of(found, stages)
-        if space is not None and taken.isdisjoint(own := [*space.large, *space.sinks, *space.pickers]):
+        if space is not None and taken.isdisjoint(
+            own := [*space.large, *space.sinks, *space.pickers, *space.diagonals]
+        ):
             taken.update(own)
             yield space
 
@@ -136,21 +157,22 @@ def _is_plain(stage: Stored) -> bool:
 
 
 def _linked_to(first: Stored, others: Sequence[Stored]) -> dict[Stored, Digits]:
-    """Follow the dimensions of a stage to those others that it reads element by element, or that read it so."""
-    found = {first: {n: [x] for n, x in enumerate(first.op.axis) if x.dom.extent is not ONE}}
+    """Follow the dimensions of a stage to those others whose elements meet its own one by one, in any stage."""
+    found = {first: _own_digits(first)}
     for known in (group := [first]):
-        for stage in (x for x in others if x not in found and (x in known.readers or known in x.readers)):
-            if stage in known.readers:
-                digits = _digits(stage, known, found[known])
-            else:
-                access = next(x for x in known.accesses if x.tensor is stage.tensor)
-                places = {n: access.dimension_of(own[0]) for n, own in found[known].items()}
-                digits = {n: [stage.op.axis[place]] for n, place in places.items() if place is not None}
-            axes = {x for x in stage.op.axis if x.dom.extent is not ONE}
-            if all(len(x) == 1 for x in digits.values()) and {x for (x,) in digits.values()} == axes:
+        meetings = {known: found[known]} | {x: _digits(x, known, found[known]) for x in known.readers}
+        for (place, at), stage in product(meetings.items(), (x for x in others if x not in found)):
+            own = _own_digits(stage)
+            taken = own if stage is place else _digits(place, stage, own) if place in stage.readers else {}
+            digits = {n: own[m] for n in at for m in taken if _are_alike({n: taken[m]}, at)}
+            if len(digits) == len(own) and stage not in found:
                 found[stage] = digits
                 group.append(stage)
     return found
+
+
+def _own_digits(stage: Stored) -> Digits:
+    return {n: [x] for n, x in enumerate(stage.op.axis) if x.dom.extent is not ONE}
 
 
 def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | None:
@@ -161,7 +183,8 @@ def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | 
     for reader in (x for x in stages if any(x in source.readers for source in group)):
         ways = [(source, _digits(reader, source, found[source])) for source in group if reader in source.readers]
         digits = found.get(reader) or max((x for _, x in ways), key=len)
-        is_whole = all(x.keys() == found[source].keys() and _are_alike(x, digits) for source, x in ways)
+        is_alike = all(_are_alike(x, digits) for _, x in ways)
+        is_whole = is_alike and all(x.keys() == found[source].keys() for source, x in ways)
         if reader in found:
             if not is_whole or any(x.kind is AxisKind.REDUCE for (x,) in digits.values()):
                 return None
@@ -172,6 +195,8 @@ def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | 
             and (reader.takes_any_order or len(reader.op.reduce_axis) == 1)
         ):
             space.sinks[reader] = digits
+        elif is_alike and (skewed := _with_diagonal(reader, [(x, found[x]) for x, _ in ways], digits, axes.keys())):
+            space.diagonals[reader] = skewed
         elif reader.is_whole and math.prod(length(x.dom.extent) for x in reader.op.root_axes) * _FEW < size:
             space.pickers.append(reader)
         else:
@@ -202,6 +227,28 @@ def _digits(reader: Stored, source: Stored, of_source: Digits) -> Digits:
     return found
 
 
+def _with_diagonal(
+    reader: Stored, sources: Sequence[tuple[Stored, Digits]], digits: Digits, dimensions: Set[int]
+) -> Digits | None:
+    """Complete the digits of a sum such as that of `S[d + j, j]` over `j`, by giving `d` to the dimension left."""
+    missing, taken = dimensions - digits.keys(), [x for own in digits.values() for x in own]
+    free = [x for x in reader.op.axis if x not in set(taken) and x.dom.extent is not ONE]
+    if len(missing) != 1 or len(free) != 1 or not _is_plain(reader) or not reader.may_reassociate:
+        return None
+    (n,), terms = missing, [x for x in taken if x.kind is AxisKind.REDUCE]
+    for source, own in sources:
+        accesses = [x for x in reader.accesses if x.tensor is source.tensor]
+        if len(accesses) > 1 or own.keys() != dimensions:
+            return None
+        index = next(i for i, x in zip(accesses[0].indices, source.op.axis, strict=True) if x is own[n][0])
+        moving = [x for x in reader.op.root_axes if index.mentions({x.var})]
+        if len(moving) != 2 or moving[0] is not free[0] or moving[1] not in set(terms):
+            return None
+        if any(index.slope(x.var) not in (1, -1) for x in moving):
+            return None
+    return digits | {n: free}
+
+
 def _has_one_split(space: Space) -> bool:
     """Whether the sinks that take a dimension in groups, as of heads that share their keys, agree on the groups."""
     sizes = ({x[n][1].dom.extent for x in space.sinks.values() if len(x[n]) > 1} for n in space.extents)
@@ -220,9 +267,12 @@ def _choose_sides(space: Space) -> bool:
             or (len(moves) < 2 and all(access.dimension_of(x) is not None for x in moves))
         )
 
+    every = [*space.large.values(), *space.sinks.values(), *space.diagonals.values()]
+
     def fits(sides: tuple[int, int]) -> bool:
-        has_both = all(len(x.get(n, ())) == 1 for n in sides for x in (*space.large.values(), *space.sinks.values()))
+        has_both = all(len(x.get(n, ())) == 1 for n in sides for x in every)
         is_reduced = has_both and any(space.reduces(x, n) for x in space.sinks for n in sides)
+        is_reduced = is_reduced and all(len({x[n][0].kind for n in sides}) == 2 for x in space.diagonals.values())
         return is_reduced and all(is_factor(x, access, sides) for x in space.large for access in x.accesses)
 
     long = [n for n, extent in space.extents.items() if length(extent) >= _LEAST_SIDE]

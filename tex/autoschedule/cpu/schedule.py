@@ -26,14 +26,13 @@ from tex.autoschedule.common.nests import (
 )
 from tex.autoschedule.common.paces import interleaving
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.common.sweeps import find_sweeps
 from tex.autoschedule.cpu.bands import schedule_bands
 from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources
 from tex.autoschedule.cpu.decoding import stage_decoded_operands
 from tex.autoschedule.cpu.dimensions import dimensions
 from tex.autoschedule.cpu.reductions import schedule_reduction
 from tex.autoschedule.cpu.strips import choose_strips
-from tex.autoschedule.cpu.sweeps import large_spaces, schedule_sweeps
+from tex.autoschedule.cpu.sweeps import prospect_of, schedule_sweeps
 from tex.autoschedule.cpu.tables import turn_tables
 from tex.autoschedule.cpu.winograd import choose_winograd
 from tex.autoschedule.scans.cpu import carry_scans
@@ -59,13 +58,10 @@ class _Nest:
 
 
 def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> None:
-    stored = inline_cheap_stages(preview := Plan(plan.schedule.outputs))
-    spaces = large_spaces(stored, machine)
+    stored, swept, is_swept = prospect_of(plan.schedule.outputs, machine)
     # Strips of whole rows compute a large stage just once, even if its sinks need several sweeps.
-    is_swept = any(not x.is_better_stored and len(find_sweeps(preview, x, stored)) == 1 for x in spaces)
     strips = {} if is_swept else dict(choose_strips(plan, stored, machine))
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
-    swept = {x.op for space in spaces for x in (*space.large, *space.sinks)}
     stage_decoded_operands(plan, [] if strips else [x for x in stored if x.op not in swept], machine)
     gathered = gather_sparse_operands(plan, but=swept)
     stages = inline_cheap_stages(plan, kept=whole)

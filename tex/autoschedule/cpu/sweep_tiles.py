@@ -77,6 +77,8 @@ class SweepTile:
             turns = ceil_div(batch * ceil_div(count, _DEEP_TILE[0]), machine.threads)
             is_even = turns * machine.threads * min(_DEEP_TILE[0], count) <= _MOST_IDLE * batch * count
             height, width = _DEEP_TILE[0] if fits and (is_even or machine.threads == 1) else least, _DEEP_TILE[1]
+        if sinks[0] in space.diagonals:  # whose tiles have whole columns
+            width = self.lanes
         self.height = plan.choose(sinks[-1].tensor, "strip", height, [least * n for n in (1, 2, 3, 4)])
         self.width = plan.choose(sinks[-1].tensor, "columns", width, [least * n // 2 for n in (1, 2, 3, 4, 8)])
 

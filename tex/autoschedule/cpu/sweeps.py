@@ -12,9 +12,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
-from tex.autoschedule.common.graph import Stored, live_stages, unplaced_stages
+from tex.autoschedule.common.graph import Stored, inline_cheap_stages, live_stages, unplaced_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import OuterLoop, parallelize
 from tex.autoschedule.common.plan import Plan
@@ -28,6 +30,7 @@ from tex.autoschedule.common.sweeps import (
     find_sweeps,
     length,
     skip_masked_tiles,
+    split_merged_axes,
     take_large_stages,
 )
 from tex.autoschedule.cpu.sweep_tiles import Member, Place, SweepTile, wide_axis
@@ -38,21 +41,43 @@ _EVEN = 4  # tasks for each thread, from which it matters little how they divide
 _LEAST_SAVING = 12  # of the scratch memory, beside a stored intermediate
 
 
-def large_spaces(stages: Sequence[Stored], machine: Machine) -> list[Space]:
-    """List the spaces whose stages, of which there are usually several, would crowd the cache."""
-    return list(find_spaces(stages, machine.cache_bytes // 2))
+class Prospect(NamedTuple):
+    """What sweeps would make of a graph, before any of it is scheduled."""
+
+    stages: list[Stored]  # that have loops
+    swept: set[Operation]
+    takes_one_sweep: bool  # whether some space does
+
+
+def _large_spaces(plan: Plan, stages: list[Stored], machine: Machine) -> tuple[list[Stored], list[Space]]:
+    """Find the spaces whose stages, of which there are usually several, would crowd the cache."""
+    stages = split_merged_axes(plan, stages, least_bytes := machine.cache_bytes // 2)
+    return stages, list(find_spaces(stages, least_bytes))
+
+
+def prospect_of(outputs: Sequence[Operation], machine: Machine) -> Prospect:
+    stored = inline_cheap_stages(plan := Plan(outputs))
+    stages, spaces = _large_spaces(plan, stored, machine)
+    swept: set[Operation] = {x.op for space in spaces for x in (*space.large, *space.sinks, *space.diagonals)}
+    swept |= {x.op for x in stored} - {x.op for x in stages}  # which have handed their sums to a sink
+    is_single = any(not x.is_better_stored and len(find_sweeps(plan, x, stages)) == 1 for x in spaces)
+    return Prospect(stored, swept, is_single)
 
 
 def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
     """Schedule the spaces among these stages, and return the stages that are left."""
     placed: list[Operation] = []
-    for space in large_spaces(stages, machine):
+    stages, spaces = _large_spaces(plan, stages, machine)
+    for space in spaces:
         if not plan.choose([*space.sinks][-1].tensor, "sweep", not space.is_better_stored, [True, False]):
             continue
         for sweeps in _joined(plan, space, find_sweeps(plan, space, stages), machine):
             plan.paragraph()
             sweeper = _Sweeper(plan, space, sweeps, machine)
             placed += (x.op for x in (sweeper.roll() if sweeps[0].is_chain else sweeper.add_up()))
+        for diagonal in space.diagonals:
+            plan.paragraph()
+            placed.append(_add_up_diagonals(plan, space, diagonal, machine).op)
         for picker in space.pickers:
             plan.paragraph()
             _schedule_picker(plan, space, picker, machine)
@@ -92,6 +117,24 @@ def _parts(space: Space, sinks: Sequence[Stored], machine: Machine) -> int:
             is_kept = all(x[min(place, len(x) - 1)].kind is AxisKind.SPATIAL for x in every)
             tasks *= length(digit.dom.extent) if is_kept else 1
     return 1 if tasks >= _EVEN * machine.threads else machine.threads // math.gcd(tasks, machine.threads)
+
+
+def _add_up_diagonals(plan: Plan, space: Space, sums: Stored, machine: Machine) -> Tensor:
+    """Give each thread a part of the terms, and return the stage that sums those. A tile has whole columns."""
+    space, tensor = replace(space, sinks={sums: space.diagonals[sums]}), sums.tensor
+    along = space.columns if space.reduces(sums, space.columns) else space.rows
+    tile = SweepTile(plan, space, [sums], space.across(along), machine)
+    (diagonal,), (column,) = (space.sinks[sums][n] for n in (space.across(along), along))
+    tiles, column = plan[tensor].split(column, tile.width)
+    parts, tiles = plan[tensor].split(tiles, nparts=machine.threads)
+    stage = plan[tensor := plan.rfactor(tensor, parts, 0)]
+    tasks, (*batch, tiles, column) = [x for x in stage.op.axis if x is not diagonal], stage.op.reduce_axis
+    stage.reorder(*tasks, *batch, tiles, column, diagonal)
+    outer = [stage.fused(tasks), *batch]
+    if machine.threads > 1:
+        stage.parallel(outer[0])
+    tile.fill([Member(tensor, diagonal, column, None)], Place(tensor, outer[-1]), Place(tensor, tiles), len(outer) + 1)
+    return tensor
 
 
 def _schedule_picker(plan: Plan, space: Space, picker: Stored, machine: Machine) -> None:

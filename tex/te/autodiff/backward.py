@@ -15,6 +15,7 @@ from tex.dtype import FLOAT32, HALVES, INT32
 from tex.errors import ExpressionError
 from tex.te.autodiff.common_factors import common_factors
 from tex.te.autodiff.derivatives import Flow, flows_into_reads, only_where
+from tex.te.autodiff.diagonals import along_diagonals
 from tex.te.autodiff.gathers import gathered
 from tex.te.autodiff.inverse import preimage
 from tex.te.autodiff.operands import is_summed_first, summed_first
@@ -294,6 +295,8 @@ class _Backward:
                 self._terms[x].append(along)
             elif (test := picked(own, rest, indices, element, name)) is not None:
                 self._terms[x].append(test)
+            elif source is read and (few := along_diagonals(own, rest, indices, f"{name}.diagonals")) is not None:
+                self._add(x, scattered([(few.indices, few.flow)], few.domains, [*element.values()], name))
             else:
                 updates[read_tensor(read)].append(((*self.leading, *read.indices), whole))
         for x, listed in updates.items():

@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from tex.autoschedule.common.graph import Stored, unplaced_stages
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.common.sweeps import MODEST_BYTES, Space, bytes_of, find_spaces, find_sweeps, take_large_stages
+from tex.autoschedule.common.sweeps import (
+    MODEST_BYTES,
+    Space,
+    bytes_of,
+    find_spaces,
+    find_sweeps,
+    split_merged_axes,
+    take_large_stages,
+)
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.chip import working_instructions
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, find_jobs
@@ -38,9 +46,10 @@ class _Way(NamedTuple):
 def schedule_sweeps(plan: Plan, chip: Chip, stages: list[Stored]) -> tuple[list[Stored], set[Operation]]:
     """Schedule the spaces among these stages. Return the stages that are left, and those of them that are slabs."""
     seen, slabs = set[object](), set[Operation]()
+    stages = split_merged_axes(plan, stages, _LEAST_BYTES)
     while space := next((x for x in find_spaces(stages, _LEAST_BYTES) if seen.isdisjoint(_readers(x))), None):
         seen.update(_readers(space))
-        jobs = find_jobs(space, find_sweeps(plan, space, stages)) or []
+        jobs = [] if space.diagonals else find_jobs(space, find_sweeps(plan, space, stages)) or []
         ways = [_ways(plan, chip, job, stages) for job in jobs]
         if not ways or not all(ways):
             continue
