@@ -1,5 +1,7 @@
 """Chained reductions, stages that share loops, and loops that skip what is masked."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -187,6 +189,16 @@ def test_a_chain_without_a_safe_correction_is_refused(first, term, reason):
     with pytest.raises(tex.TexError, match=reason):
         s.chain([R, Y], 4)
     assert len(s.stages) == len(te.create_schedule(Y.op).stages)
+
+
+@both_forms
+def test_only_split_tiles_run_in_parallel(split):
+    inputs, _, outputs = attention(5, 21)
+    s = te.create_schedule(outputs)
+    *_, last = s.chain(outputs, 4, split)
+    s[last].parallel(s[last].leaf_iter_vars[0])
+    with nullcontext() if split else pytest.raises(tex.TexError, match="in parallel"):
+        check_as_declared(s, inputs, outputs, numbers(5, 21), numbers(21, 3))
 
 
 def test_a_rolled_stage_keeps_its_first_loop():

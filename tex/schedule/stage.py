@@ -50,7 +50,7 @@ class HostLoop(NamedTuple):
 class Stage(Leaves):
     """How one operation's loops run, where they stand, and how its result is stored. `s[T]` gives it."""
 
-    schedule: Any = None  # that it is a stage of, for its picture
+    schedule: Any = None  # that it is a stage of
 
     def __init__(self, op: Operation, scope: str = "") -> None:
         self.scope = scope
@@ -170,6 +170,7 @@ class Stage(Leaves):
         if kind is not ForKind.UNROLLED:
             self._check_is_unordered(axis, action)
         self.marks[axis] = kind
+        self._lead_followers()
         self.history.append(AppliedPrimitive(primitive, (axis,), user_line()))
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
@@ -195,6 +196,7 @@ class Stage(Leaves):
                     kind="thread-conflict",
                 )
         self.bindings[ivar] = thread_ivar
+        self._lead_followers()
         self.history.append(AppliedPrimitive("bind", (ivar,), user_line()))
 
     def _are_nested(self, a: IterVar, b: IterVar) -> bool:
@@ -500,7 +502,7 @@ class Stage(Leaves):
         """Stand where another stage does, and run in its loops down to `axis`, in place of as many of one's own.
 
         What is attached to those loops is then computed once for both. The loops must have the same extents, and
-        neither stage may need the other. Mark and bind the leader's loops first.
+        neither stage may need the other. They run as the leader's are marked and bound.
 
         Args:
             leader: the other stage.
@@ -511,13 +513,24 @@ class Stage(Leaves):
             fix = "write s[follower].compute_with(s[leader], axis)"
             raise ScheduleError(f"compute_with needs another stage, not {leader!r}", fix=fix, kind="bad-sharing")
         leader._check_has_loops("compute_with")
-        depth = leader.place_of(axis, f"compute {self.name} with") + 1
-        for own, shared in zip(self._leaves[:depth], leader._leaves, strict=False):
-            if shared in leader.marks:
-                self.marks[own] = leader.marks[shared]
-            if shared in leader.bindings:
-                self.bindings[own] = leader.bindings[shared]
+        leader.place_of(axis, f"compute {self.name} with")
         self.is_inlined, self.attachment, self.leader = False, None, Attachment(leader, axis, user_line())
+        self._take_marks_of(self.leader)
+
+    def _lead_followers(self) -> None:
+        for stage in self.schedule.stages:
+            if stage.leader is not None and stage.leader.stage is self:
+                stage._take_marks_of(stage.leader)
+
+    def _take_marks_of(self, shared: Attachment) -> None:
+        """Mark and bind the loops that the stage shares as its leader does."""
+        leader, axis, _ = shared
+        depth = next((n + 1 for n, x in enumerate(leader._leaves) if x is axis), 0)
+        for own, theirs in zip(self._leaves[:depth], leader._leaves, strict=False):
+            if theirs in leader.marks:
+                self.marks[own] = leader.marks[theirs]
+            if theirs in leader.bindings:
+                self.bindings[own] = leader.bindings[theirs]
 
     def follow(self, scan: Tensor) -> IterVar:
         """Make a loop whose iteration `s` reads a scan no further than its row `s`, and return that loop.

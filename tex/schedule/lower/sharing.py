@@ -43,7 +43,11 @@ def check_loops_agree(member: Placed, own: Loops, head: Loops, are_empty_togethe
         if _manner(member.stage, mine) != _manner(other.stage, theirs) or (mine in own.threads) != (
             theirs in head.threads
         ):
-            raise refusal(member, f"{pair} are not marked or bound alike", "call compute_with after the leader's marks")
+            raise refusal(
+                member,
+                f"{pair} are not marked or bound alike",
+                "mark and bind only the leader's loops, after all splits",
+            )
     if not are_empty_together:
         raise refusal(member, "they fuse loops of different symbolic extents", "fuse only the loops that they share")
 
