@@ -158,6 +158,7 @@ def test_plain_misuse_is_explained(code, words):
         ("np.cbrt(k)", TypeError, "the functions of tex.te"),
         ("te.compute((8,), lambda j: A[j[0], 0])", TypeError, "`j` is one number"),
         ("A[0, 0].exp()", AttributeError, "use te.exp("),
+        ("(A[0, 0] + 1).sqrt()", AttributeError, "use te.sqrt("),
         ("k.as_type('float32')", AttributeError, "did you mean 'astype'?"),
         ("A.shpae", AttributeError, "did you mean 'shape'?"),
         ("s[C].vectorise(i)", AttributeError, "did you mean 'vectorize'?"),

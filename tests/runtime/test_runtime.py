@@ -20,6 +20,7 @@ import tex
 from tex import te
 from tex.dtype import SCALAR_TYPES
 from tex.target import Target
+from tex.tir.node import _forget_the_dead
 
 TARGETS = ["c", "opencl", "cuda"]
 
@@ -353,6 +354,7 @@ def test_calls_and_builds_leave_nothing_behind():
 
     def usage():
         gc.collect()
+        _forget_the_dead()
         libraries = Path("/proc/self/maps").read_text().count(".so")
         return tracemalloc.get_traced_memory()[0], libraries, len(os.listdir("/proc/self/fd"))
 

@@ -22,6 +22,7 @@ Interval = tuple[int, int]  # both ends included
 UNBOUNDED = 1 << 30  # a limit beyond this comes from a type's width, not from the program
 
 _PROOF_DEPTH = 8
+_PIECEWISE = e.FloorDiv, e.FloorMod, e.Min, e.Max
 _OPPOSITE: dict[type[Expr], type[e.Compare]] = {e.LT: e.GE, e.LE: e.GT, e.GT: e.LE, e.GE: e.LT, e.EQ: e.NE, e.NE: e.EQ}
 
 
@@ -155,7 +156,8 @@ class Facts:
     def interval(self, p: Poly) -> Interval:
         low = high = p.constant
         for monomial, coefficient in p.terms.items():
-            a, b = reduce(_times, map(self.atom_interval, monomial))
+            known = self._intervals.get(monomial[0]) if len(monomial) == 1 else None
+            a, b = known or reduce(_times, map(self.atom_interval, monomial))
             low += coefficient * (a if coefficient > 0 else b)
             high += coefficient * (b if coefficient > 0 else a)
         return low, high
@@ -217,7 +219,7 @@ class Facts:
         return self._eliminate(p, max(candidates, key=self._innermost), depth - 1)
 
     def _has_symbolic_bounds(self, atom: Expr) -> bool:
-        return atom in self.loops or isinstance(atom, e.FloorDiv | e.FloorMod | e.Min | e.Max)
+        return atom in self.loops or isinstance(atom, _PIECEWISE)
 
     def _innermost(self, atom: Expr) -> tuple[int, bool, tuple[int, str]]:
         depth = max((self.loops[var].depth for var in atom.variables if var in self.loops), default=0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
-from functools import reduce
+from functools import lru_cache, reduce
 
 from tex.dtype import INT32, INT64
 from tex.tir.expr import Add, Cast, Const, Expr, Index, IntImm, Mul, Read, Sub, Var
@@ -16,6 +16,7 @@ from tex.tir.node import Node, walk
 
 Monomial = tuple[Expr, ...]  # atoms, sorted by `rank`
 
+_POLYNOMIAL = Add, Sub, Mul, Index
 _LARGEST_EXPANSION = 256  # a product with more terms than this stays an atom
 
 
@@ -36,6 +37,7 @@ def _word(node: Node) -> str:
     return node.name if isinstance(node, Var) else type(node).__name__
 
 
+@lru_cache(1024, typed=True)
 def integer(value: int) -> IntImm:
     return IntImm(INT32 if INT32.holds(value) else INT64, value)
 
@@ -59,7 +61,9 @@ class Poly:
     @staticmethod
     def of(root: Expr) -> Poly:
         """Multiply an expression out. Atoms stay as they are: simplifying them needs facts."""
-        if "poly" not in vars(root):
+        if (known := root.__dict__.get("poly")) is not None:
+            return known  # type: ignore[no-any-return]
+        if _is_polynomial(root):
             for node in walk(root, lambda x: "poly" in vars(x) or not _is_polynomial(x)):
                 vars(node)["poly"] = _expand(node)
         return _known(root)
@@ -187,25 +191,22 @@ class Poly:
 def _is_polynomial(x: Node) -> bool:
     if isinstance(x, Cast):
         return x.dtype is INT64 and x.value.dtype is INT32
-    return isinstance(x, Add | Sub | Mul | Index)
+    return isinstance(x, _POLYNOMIAL)
 
 
 def _known(x: Node) -> Poly:
     assert isinstance(x, Expr)
-    return vars(x).get("poly") or (Poly.number(x.value) if isinstance(x, IntImm) else Poly.atom(x))
+    return x.__dict__.get("poly") or (Poly({}, x.value) if isinstance(x, IntImm) else Poly({(x,): 1}))
 
 
 def _expand(x: Node) -> Poly:
-    match x, [*map(_known, x.children)]:
-        case Add(), [a, b]:
-            return a + b
-        case Sub(), [a, b]:
-            return a - b
-        case Mul() as product, [a, b]:
-            degrees = (max(map(len, side.terms), default=0) for side in (a, b))
-            is_small = len(a.terms) * len(b.terms) <= _LARGEST_EXPANSION and sum(degrees) <= 16
-            return a * b if is_small else Poly.atom(product)
-    return _known(x.children[0])
+    if len(x.children) == 1:
+        return _known(x.children[0])
+    a, b = map(_known, x.children)
+    if not isinstance(x, Mul):
+        return a + b if isinstance(x, Add) else a - b
+    degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
+    return a * b if len(a.terms) * len(b.terms) <= _LARGEST_EXPANSION and degree <= 16 else Poly.atom(x)
 
 
 def guess_size(extents: Iterable[Expr], symbolic: int = 256) -> int:

@@ -23,7 +23,10 @@ _ARITHMETIC = e.Add | e.Sub | e.Mul | e.FloorDiv | e.FloorMod | e.Div | e.Mod | 
 
 def simplify(x: Expr, facts: Facts) -> Expr:
     """Simplify a value or a condition."""
-    return descend(_simplified(x, facts, _DEEPEST_BRANCH))
+    if isinstance(x, e.Const):
+        return x
+    known = facts.simplified.get(x)
+    return descend(_simplified(x, facts, _DEEPEST_BRANCH)) if known is None else known
 
 
 def simplify_index(x: Expr, facts: Facts) -> Expr:

@@ -20,6 +20,7 @@ from tex.tir.axis import IterVar
 from tex.tir.expr import ONE, Expr, IntImm, Operand, ProducerLoad, Reduce, convert, is_in_rule
 from tex.tir.indices import as_index, as_list
 from tex.tir.node import Node, walk
+from tex.tir.symbolic import Correcting
 
 
 class _NoSuchPart(ExpressionError, AttributeError):
@@ -223,7 +224,7 @@ def _operators(name: str, function: Callable[[Any, Any], Any]) -> tuple[Callable
     return _operator(name, function), lambda self, other: _elementwise(name, function, other, self)
 
 
-class Tensor(Operand):
+class Tensor(Operand, Correcting):
     """One output of an operation.
 
     There is one object for each, so tensors compare by identity. The other operators broadcast, and give a tensor.
@@ -315,7 +316,7 @@ class Tensor(Operand):
     _repr_latex_ = notebook_hook("formulas:formula_latex")
 
 
-class TensorSlice(Operand):
+class TensorSlice(Operand, Correcting):
     """A tensor with only its first indices: `A[i]` on its way to `A[i][j]`."""
 
     def __init__(self, tensor: Tensor, indices: tuple[object, ...]) -> None:

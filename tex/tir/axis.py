@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tex.dtype import DType, promote
 from tex.tir.expr import AxisVar, Expr, Operand, Var
+from tex.tir.symbolic import Correcting
 
 BLOCK_TAGS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -27,7 +28,7 @@ class AxisKind(Enum):
     THREAD = "thread"  # a hardware index, to which other axes are bound
 
 
-class IterVar(Operand):
+class IterVar(Operand, Correcting):
     """A variable with the range that it runs over. In an expression it stands for the variable."""
 
     DataPar, ThreadIndex, CommReduce, Ordered, Opaque, Unrolled, Vectorized, Parallelized, Tensorized = range(9)

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self, TypeA
 from tex.dtype import BOOL, FLOAT32, HALVES, HANDLE, INT32, INT64, UINT64, DType, as_dtype, as_vector_dtype, promote
 from tex.errors import ExpressionError, warn
 from tex.tir.node import N, Node, rewrite, substitute
-from tex.tir.symbolic import NotANumber, Symbolic
+from tex.tir.symbolic import LackingMethod, NotANumber, Symbolic
 
 if TYPE_CHECKING:
     from tex.tir.axis import IterVar
@@ -142,6 +142,10 @@ class Expr(Node, Operand):
 
         @property
         def dtype(self) -> DType: ...
+
+    else:
+        abs, exp, log, sqrt, rsqrt, sigmoid, erf, sin, cos, tan, tanh = (LackingMethod() for _ in range(11))
+        floor, ceil, round, trunc, isnan, sum, min, max, minimum, maximum = (LackingMethod() for _ in range(10))
 
     def _infer_dtype(self) -> DType:
         return self.dtype

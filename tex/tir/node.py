@@ -11,7 +11,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from functools import partial, singledispatch
+from functools import singledispatch
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 from weakref import ref
@@ -25,6 +25,8 @@ N = TypeVar("N", bound="Node")
 T = TypeVar("T")
 
 _interned: dict[tuple[object, ...], ref[Node]] = {}
+_LEAST_ROOM = 1 << 14
+_room = _LEAST_ROOM  # for entries, until the dead ones are dropped
 _interning = threading.RLock()  # two threads that build one expression must get one object
 if hasattr(os, "register_at_fork"):  # a fork must not hold it, as it may wait for an import that builds expressions
     os.register_at_fork(after_in_child=_interning._at_fork_reinit)  # type: ignore[attr-defined]
@@ -45,15 +47,19 @@ def _intern(key: tuple[object, ...], node: N) -> N:
     with _interning:
         if (entry := _interned.get(key)) and (known := entry()) is not None:
             return cast("N", known)
-        _interned[key] = ref(node, partial(_forget, _interned, _interning, key))
+        _interned[key] = ref(node)
+        if len(_interned) > _room:
+            _forget_the_dead()
     return node
 
 
-def _forget(table: dict[Any, ref[Node]], lock: threading.RLock, key: object, entry: ref[Node]) -> None:
-    """Drop a dead node's entry. Nodes also die as Python exits, when a module's globals are gone, so this uses none."""
-    with lock:
-        if table.get(key) is entry:
-            del table[key]
+def _forget_the_dead() -> None:
+    """Drop the entries of dead nodes, all at once: a callback for each would cost as much as making it."""
+    global _room
+    for key, entry in _interned.copy().items():
+        if entry() is None and _interned.get(key) is entry:
+            del _interned[key]
+    _room = max(_LEAST_ROOM, 3 * len(_interned))
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)

@@ -66,13 +66,32 @@ class Symbolic:
             kind="not-a-number",
         )
 
+    def __round__(self, ndigits: int | None = None) -> float:
+        return round(float(self), ndigits)
+
+
+class Correcting:
+    """Something that names what its user meant by an attribute that it lacks.
+
+    Expressions are not of this class, since a `__getattr__` slows the reading of every attribute, and so every pass.
+    """
+
     if not TYPE_CHECKING:  # which would then accept any attribute
 
         def __getattr__(self, name):
             raise no_attribute(self, name, _function_for)
 
-    def __round__(self, ndigits: int | None = None) -> float:
-        return round(float(self), ndigits)
+
+class LackingMethod:
+    """Stands where NumPy or PyTorch has a method, and te has a function instead."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        if instance is None:
+            raise AttributeError(self._name)
+        raise no_attribute(instance, self._name, _function_for)
 
 
 def _function_for(name: str) -> str:

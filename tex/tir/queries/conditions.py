@@ -53,10 +53,11 @@ def is_inside(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
 
 
 def is_index_comparison(x: Node) -> bool:
-    return isinstance(x, Compare) and all(
-        isinstance(side, Index) or (not side.reads and (side.dtype is INT32 or side.dtype is INT64))
-        for side in (x.a, x.b)
-    )
+    return isinstance(x, Compare) and _is_index(x.a) and _is_index(x.b)
+
+
+def _is_index(side: Expr) -> bool:
+    return isinstance(side, Index) or (not side.reads and (side.dtype is INT32 or side.dtype is INT64))
 
 
 def map_indices(node: N, f: Callable[[Expr], Expr]) -> N:
