@@ -1,5 +1,7 @@
 import compileall
+import gc
 import os
+import re
 import shutil
 import sys
 
@@ -13,9 +15,16 @@ if "TEX_CUDA" not in os.environ:
     os.environ["TEX_CUDA"] = "gpu" if tex.cuda().exist else "emulate"
 os.environ.setdefault("TEX_HIP", "emulate")
 
-# Many images set PYTHONDONTWRITEBYTECODE. Each process that a test starts would then compile all of tex anew.
+# The workers fill the cores already, so OpenBLAS's threads would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Many images set PYTHONDONTWRITEBYTECODE. Each process would then compile all of tex anew, and each run all the tests.
 if sys.dont_write_bytecode:
     compileall.compile_dir(os.path.dirname(tex.__file__), quiet=2)
+    sys.dont_write_bytecode = False
+
+# A build makes many objects that live until it ends, so the collector would mostly look at them in vain.
+gc.set_threshold(50_000, 5, 10)
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +37,17 @@ def _own_intrinsic_rules(monkeypatch):
 def _own_records(monkeypatch, tmp_path_factory, request):
     """Tests neither read the user's committed records, nor each other's."""
     monkeypatch.setenv("TEX_RECORDS", str(tmp_path_factory.getbasetemp() / f"records-{id(request.node)}.jsonl"))
+
+
+# The tests of what values mean, and of random programs, which an optimizer might expose.
+OPTIMIZED_OPENCL = re.compile(r"tests/(te|target|runtime|passes|timing|tune)/|accuracy|random|wild")
+
+
+@pytest.fixture(autouse=True)
+def _quick_opencl(monkeypatch, request):
+    """The other tests spare PoCL its optimizer, which takes most of the time of a small kernel."""
+    if not OPTIMIZED_OPENCL.search(request.node.nodeid):
+        monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 
 FRAMEWORKS = ("torch", "tensorflow")
@@ -44,6 +64,7 @@ def _only_marked_tests_have_frameworks(monkeypatch, request):
 def pytest_collection_finish():
     if loaded := [name for name in FRAMEWORKS if name in sys.modules]:
         raise pytest.UsageError(f"a file of tests imports {loaded[0]}, which only a test or a fixture may do")
+    gc.freeze()  # the modules and the tests stay to the end
 
 
 @pytest.hookimpl(trylast=True)

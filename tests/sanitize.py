@@ -1,6 +1,6 @@
 """`make sanitize`: random schedules and topi's operators, under tools that find stray accesses and races.
 
-Any report fails it. ASan and Oclgrind are first shown a planted fault, so that silence means something.
+Any report fails it. ASan and Oclgrind are also shown a planted fault, so that silence means something.
 `TEX_TEST_SEEDS` chooses other seeds.
 """
 
@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -67,14 +68,20 @@ def main():
         "LD_PRELOAD": subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip(),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at its exit
     }
-    check_finds("ASan", [], sanitized, STRAY_READ)
-    check("ASan and UBSan", [], sanitized | seeds("0:8"), ["random_schedules"], "not opencl")
-    check("ASan and UBSan, on the emulator's instructions", [], sanitized, ["instructions"])
-    check_finds("Oclgrind", OCLGRIND, {}, RACE)
-    check("Oclgrind", OCLGRIND, seeds("200:220"), ["random_schedules"], "opencl")
-    check("Oclgrind, on the operators", OCLGRIND, {"TEX_TEST_TARGET": "opencl"}, OPERATORS)
-    check("The emulator, on the operators", [], {"TEX_TEST_TARGET": "cuda", "TEX_CUDA_RACES": "1"}, OPERATORS)
-    check("The emulator, on its instructions", [], {"TEX_CUDA_RACES": "1"}, ["instructions"])
+    races = {"TEX_CUDA_RACES": "1"}
+    jobs = [  # the longest first
+        (check, "Oclgrind, on the operators", OCLGRIND, {"TEX_TEST_TARGET": "opencl"}, OPERATORS),
+        (check, "The emulator, on the operators", [], races | {"TEX_TEST_TARGET": "cuda"}, OPERATORS),
+        (check, "ASan and UBSan, on the emulator's instructions", [], sanitized, ["instructions"]),
+        (check, "ASan and UBSan", [], sanitized | seeds("0:8"), ["random_schedules"], "not opencl"),
+        (check, "Oclgrind", OCLGRIND, seeds("200:220"), ["random_schedules"], "opencl"),
+        (check, "The emulator, on its instructions", [], races, ["instructions"]),
+        (check_finds, "ASan", [], sanitized, STRAY_READ),
+        (check_finds, "Oclgrind", OCLGRIND, {}, RACE),
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for job in [pool.submit(*job) for job in jobs]:
+            job.result()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import pytest
 import tex
 from tests.support.hard_data import rounded, stored
 from tex import te, topi
+from tex.autoschedule.schedule import plan_for
+from tex.driver.parameters import checked_graph
 from tex.runtime.backends.cuda.devices import real_device
 from tex.runtime.devices.conversion import from_bits
 
@@ -23,12 +25,13 @@ def on(arch, options=""):
 
 def jitted(inputs, outputs, target, **knobs):
     """`tex.jit`, with each knob such as `splits=2` set in every stage that has it."""
-    func, config = tex.jit(inputs, outputs, target), {}
+    config = {}
     for aspect, value in knobs.items():
-        own = {name: value for name in func.config if name.endswith(f".{aspect}")}
+        plan = plan_for(checked_graph(inputs, outputs)[1], tex.target.Target(target), True, config)
+        own = {name: value for name in plan.choices.knobs if name.endswith(f".{aspect}")}
         assert own, f"no stage has the knob {aspect}"
-        func = tex.jit(inputs, outputs, target, config=(config := config | own))
-    return func
+        config |= own
+    return tex.jit(inputs, outputs, target, config=config or None)
 
 
 def called(func, *arrays):
