@@ -62,7 +62,7 @@ def count_stores(stmt: Stmt) -> int:
     """Count the stores that `stmt` makes. A vector counts once, and so does a loop of symbolic extent."""
     count: int = sum(map(count_stores, stmt.bodies)) + isinstance(stmt, BufferStore)
     if isinstance(stmt, For) and stmt.kind is not ForKind.VECTORIZED and isinstance(stmt.extent, IntImm):
-        return count * stmt.extent.value
+        return count * int(stmt.extent)
     return count
 
 
