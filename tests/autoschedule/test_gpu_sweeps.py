@@ -38,7 +38,7 @@ def drawn(inputs, sizes=None):
 
 def check(func, arrays, shapes=None):
     """Compare with the default schedule, NaN for NaN."""
-    assert any(value for name, value in func.config.items() if name.endswith((".sweep", ".few_weights")))
+    assert any(value for name, value in func.config.items() if name.endswith((".sweep", ".few_weights", ".few_rows")))
     inputs, outputs, results = func.inputs, func.outputs, called(func, *arrays)
     given = [
         tex.nd.empty(x.shape, y.dtype).copyfrom(stored(x, str(y.dtype))) for x, y in zip(arrays, inputs, strict=True)
@@ -66,6 +66,7 @@ def test_grouped_causal_attention_and_its_gradients_take_three_sweeps_on_cuda(ar
     inputs = heads(dtype, 130, 150, depth, (1, 2, 1))
     func = trained(inputs, variants.causal(*inputs), on(arch))
     assert instructions(func) == ["wgmma" if arch == 90 else "mma"] * 3
+    assert len(func.module.imported_modules[0].kernels) <= 12  # with those that test for finite data
     check(func, drawn(func.inputs))
 
 
@@ -140,11 +141,30 @@ def test_wide_results_take_slabs_on_cuda():
 
 @pytest.mark.thorough
 def test_heads_that_share_their_values_decode_together_on_cuda():
-    inputs = heads("float16", 1, te.var("n"), 64, (2, 6, 2))
+    inputs = heads("float16", 1, te.var("n"), 64, (2, 12, 2))
     func = tex.jit(inputs, [variants.attention(*inputs)], on(90))
     assert "left_in_registers=True" in func.script()
     for keys in 1, 1100:
         check(func, drawn(inputs, {"n": keys}))
+
+
+@pytest.mark.parametrize("target", ["cuda", pytest.param("opencl", marks=pytest.mark.thorough)])
+def test_decoding_splits_its_keys_among_warps(target):
+    inputs = heads("float16", 1, te.var("n"), 40, (1, 6, 2))
+    func = tex.jit(inputs, [variants.attention(*inputs)], target)
+    assert "split=True" in func.script()
+    assert len(func.module.imported_modules[0].kernels) == 3
+    for keys in 1, 1100:
+        *_, v = arrays = drawn(inputs, {"n": keys})
+        v[0, 1, -1, 3] = np.inf
+        check(func, arrays)
+
+
+def test_the_rows_of_a_sweep_on_plain_cores_take_different_banks_on_cuda():
+    inputs = heads("float32", 300, 70, 32, (1, 1, 1))
+    func = jitted(inputs, [variants.attention(*inputs)], on(80), sweep=True, tile="256x8 by 128")
+    assert {x.conflicts for kernel in func.module.report() for x in kernel.accesses if x.conflicts} == {1}
+    check(func, drawn(inputs))
 
 
 @pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.thorough)])

@@ -21,6 +21,7 @@ from tex.autoschedule.gpu.reductions import (
 )
 from tex.autoschedule.gpu.rows import find_rows, schedule_rows
 from tex.autoschedule.gpu.strides import count
+from tex.autoschedule.gpu.sweeps.few_rows import schedule_few_rows
 from tex.autoschedule.gpu.sweeps.schedule import schedule_sweeps
 from tex.autoschedule.gpu.sweeps.slabs import BESIDE_A_SLAB
 from tex.autoschedule.gpu.sweeps.weighted import schedule_few_weights
@@ -28,6 +29,7 @@ from tex.autoschedule.gpu.traffic import (
     inline_copies,
     inline_what_is_cheaper_to_repeat,
     join_partial_results,
+    join_searches,
     join_statistics,
 )
 from tex.autoschedule.gpu.transposes import find_transposed, schedule_transposed
@@ -41,9 +43,10 @@ _FEW_TERMS = 16
 
 def schedule_for_gpu(plan: Plan, chip: Chip) -> None:
     stages, slabs = schedule_sweeps(plan, chip, carry_scans(plan, inline_cheap_stages(plan), chip))
+    stages = schedule_few_rows(plan, chip, stages)
     _schedule_contractions(plan, chip, schedule_few_weights(plan, chip, stages), slabs)
     _schedule_rows(plan, chip, join_statistics(plan, chip, inline_copies(plan)))
-    _split_reductions(plan, chip, inline_what_is_cheaper_to_repeat(plan))
+    _split_reductions(plan, chip, join_searches(plan, inline_what_is_cheaper_to_repeat(plan)))
     _schedule_the_rest(plan, chip, unplaced_stages(plan))
 
 

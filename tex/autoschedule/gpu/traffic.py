@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tex.autoschedule.common.graph import Stored, unplaced_stages, work
 from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.gpu.reductions import can_share_terms
 from tex.autoschedule.gpu.rows import find_rows
 from tex.autoschedule.gpu.strides import count, largest_reads, size
 from tex.base.chips import Chip
@@ -98,12 +99,29 @@ def _join(plan: Plan, tensors: list[Tensor]) -> Tensor:
 
 def join_partial_results(plan: Plan, partial: Sequence[Tensor]) -> None:
     """Let one kernel make the partial results of reductions that go through the same memory in the same way."""
-    s, groups = plan.schedule, list[list[Stored]]()
-    for stage in (x for x in unplaced_stages(plan) if x.tensor in partial and len(x.op.body) == 1):
-        operands = {x.tensor for x in largest_reads(stage)}
+    _join_alike(plan, [x for x in unplaced_stages(plan) if x.tensor in partial], _share_an_operand)
+
+
+def join_searches(plan: Plan, stages: list[Stored]) -> list[Stored]:
+    """Let one kernel search the tensors of one shape, as for data that is not finite."""
+    searches = [
+        x for x in stages if not x.op.axis and x.tensor.dtype.is_integer and x.origin not in plan.schedule.outputs
+    ]
+    is_changed = _join_alike(plan, [x for x in searches if can_share_terms(x) and not x.calls_out], lambda *_: True)
+    return unplaced_stages(plan) if is_changed else stages
+
+
+def _share_an_operand(a: Stored, b: Stored) -> bool:
+    return not {x.tensor for x in largest_reads(a)}.isdisjoint(x.tensor for x in largest_reads(b))
+
+
+def _join_alike(plan: Plan, stages: Sequence[Stored], belong_together: Callable[[Stored, Stored], bool]) -> bool:
+    """Join stages that have the same loops and need nothing of each other. Tell whether any did."""
+    s, groups, is_changed = plan.schedule, list[list[Stored]](), False
+    for stage in (x for x in stages if len(x.op.body) == 1):
         for group in groups:
-            shares = any(x.tensor in operands for other in group for x in largest_reads(other))
-            if shares and len(group) < _MOST_READERS and not s.why_apart([s[x.tensor] for x in (*group, stage)]):
+            fits = len(group) < _MOST_READERS and any(belong_together(x, stage) for x in group)
+            if fits and not s.why_apart([s[x.tensor] for x in (*group, stage)]):
                 group.append(stage)
                 break
         else:
@@ -111,3 +129,5 @@ def join_partial_results(plan: Plan, partial: Sequence[Tensor]) -> None:
     for group in groups:
         if len(group) > 1 and not s.why_apart([s[x.tensor] for x in group]):  # which an earlier join may have caused
             _join(plan, [x.tensor for x in group])
+            is_changed = True
+    return is_changed

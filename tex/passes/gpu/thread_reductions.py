@@ -101,13 +101,14 @@ def _tree(reduction: ThreadReduce, threads: list[For], most_threads: int) -> Stm
     across = set(reduction.threads)
     member, members = _linear([loop for loop in threads if loop.loop_var in across])
     group, groups = _linear([loop for loop in threads if loop.loop_var not in across])
+    order = 1 if threads[-1].loop_var in across else -1  # so that neighbouring threads take neighbouring banks
     scratch = tuple(
-        Buffer(f"{x.buffer.name}.shared", x.dtype, (groups, members), "shared", span=x.buffer.span)
+        Buffer(f"{x.buffer.name}.shared", x.dtype, (groups, members)[::order], "shared", span=x.buffer.span)
         for x in reduction.accumulators
     )
 
     def slot(place: Expr) -> list[BufferLoad]:
-        return [BufferLoad(buffer, (group, place)) for buffer in scratch]
+        return [BufferLoad(buffer, (group, place)[::order]) for buffer in scratch]
 
     steps = [store_all(slot(member), reduction.accumulators)]
     largest = members.value if isinstance(members, IntImm) else most_threads

@@ -49,7 +49,8 @@ def without_masked(whole: For, stage: Placed, place: int, bounds: Mapping[Placed
         return whole
     _check_nothing_is_left_out(members, place, bounds, skips[0].span)
     supports, facts = _Supports(bounds), bounds[stage].loops.enter(bounds[stage].outside, place)
-    count, unless = Poly.of(whole.extent), storage.lower(disjoin(x.unless for x in skips))
+    tests = (x.skips_unless.get(x.stage.leaf_iter_vars[place], e.FALSE) for x in members)
+    count, unless = Poly.of(whole.extent), storage.lower(disjoin(tests))
     margin = count * Poly.of(e.cast(unless, INT32))  # which makes any range the whole
     firsts, lasts = zip(*(_range(supports.of_terms(x, place), whole, margin, facts) for x in members), strict=True)
     first, last = reduce(lambda a, b: minimum(a, b, facts), firsts), reduce(lambda a, b: maximum(a, b, facts), lasts)

@@ -47,6 +47,7 @@ class Placed:
     reductions: dict[IterVar, Range]
     is_result: bool  # an argument, or an output of the schedule: all of it is wanted
     readers: dict[Placed, list[ProducerLoad]] = field(default_factory=dict)
+    skips_unless: dict[IterVar, Expr] = field(default_factory=dict)  # for each loop that skips what is masked
     parent: Placed | None = None
     depth: int = 0  # how many of the parent's loops enclose it
     children: list[Placed] = field(default_factory=list)
@@ -81,16 +82,13 @@ class Placed:
     def preamble(self) -> list[Expr]:
         """What a reduction evaluates before its loops start."""
         init = self.op.reduction.init if self.op.reduction is not None else ()
-        return [*init, *(dom.extent for dom in self.reductions.values()), *self._skips]
+        return [*init, *(dom.extent for dom in self.reductions.values()), *self.skips_unless.values()]
 
     @property
     def expressions(self) -> list[Expr]:
         """All that is evaluated to compute an element: the body, and the limits of the reduce axes."""
-        return [*self.op.body, *(limit for dom in self.reductions.values() for limit in dom), *self._skips]
-
-    @property
-    def _skips(self) -> list[Expr]:
-        return [x.unless for x in self.stage.masked.values()]
+        limits = (limit for dom in self.reductions.values() for limit in dom)
+        return [*self.op.body, *limits, *self.skips_unless.values()]
 
     def path(self) -> list[tuple[Placed, int]]:
         """List the stages around this one, outermost first, each with how many of its loops enclose it."""
@@ -218,6 +216,7 @@ def place_stages(schedule: Schedule, arguments: Collection[Operation], guard: Gu
         body = [expand(stage, part) for part in op.body]
         reductions = {axis: Range(*(expand(stage, limit) for limit in axis.dom)) for axis in op.reduce_axis}
         placed[stage] = new = Placed(stage, op.with_body(body), reductions, is_result, reads.get(origin, {}))
+        new.skips_unless = {axis: expand(stage, skip.unless) for axis, skip in stage.masked.items()}
         new.scan, new.shared = cells.get(origin), sharing.get(stage)
         if new.shared is not None:
             new.shared.members.insert(0, new)

@@ -6,12 +6,12 @@ So a row's reductions need no other thread, and all threads of a warp read the s
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 from tex.autoschedule.common.sweeps import length
 from tex.autoschedule.gpu.blocks import fetch_together
 from tex.autoschedule.gpu.sweeps.jobs import Job, Tiling, is_constant
-from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand, innermost
+from tex.autoschedule.gpu.sweeps.kernel import COLUMN, ROW, Kernel, Operand, Place, innermost
 from tex.base.chips import WARP, Chip
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
@@ -80,19 +80,18 @@ def on_plain_cores(kernel: Kernel) -> None:
     for root in kernel.roots[:-1]:
         plan[root].compute_with(leader, thread)
     tile, columns = kernel.in_tiles((leader, thread))
+    steps = {}
     for tensor in (*kernel.inside, *kernel.members):
         column = columns[tensor] if tensor in columns else kernel.axis(tensor, COLUMN)
-        for loop in _inner_loops(kernel, tensor, [] if column is None else [column]):
-            plan[tensor].unroll(loop)
+        steps[tensor] = _inner_loops(kernel, tensor, [] if column is None else [column])
     for operand in [x for x in kernel.operands() if x.has(ROW) != x.has(COLUMN)]:
         plan.paragraph()
-        if operand.has(COLUMN) or _features_of(kernel, operand) > _FEW:
+        if operand.has(COLUMN):
             stage = plan[plan.cache_read(operand.tensor, "shared", operand.readers, indirect=True)]
-            stage.compute_at(*(tile if operand.has(COLUMN) else (leader, block)))
-            if operand.has(ROW) and operand.dimension(ROW) < operand.tensor.ndim - 1:
-                lanes = max(CHUNK_BYTES // operand.tensor.dtype.itemsize, 1)
-                stage.storage_align(stage.op.axis[operand.dimension(ROW)], 2 * lanes, lanes)
+            stage.compute_at(*tile)
             fetch_together(stage, 1, {"threadIdx.x": tiling.threads})
+        elif _features_of(kernel, operand) > _FEW:
+            _share_rows(kernel, operand, (leader, block), steps)
         else:
             stage = plan[plan.cache_read(operand.tensor, "local", operand.readers, indirect=True)]
             stage.compute_at(leader, thread)
@@ -100,9 +99,35 @@ def on_plain_cores(kernel: Kernel) -> None:
                 stage.unroll(loop)
 
 
-def _inner_loops(kernel: Kernel, tensor: Tensor, columns: list[IterVar]) -> Iterator[IterVar]:
-    """Order the loops of a stage over a thread's tile, and yield those to unroll, so that its arrays are registers."""
+def _share_rows(kernel: Kernel, operand: Operand, block: Place, steps: Mapping[Tensor, IterVar | None]) -> None:
+    """Keep a block's rows in shared memory. Those of each thread lie together, and start a chunk after its neighbour's.
+
+    So the threads of a warp take different banks as they each read a chunk, for a step of their terms.
+    """
+    plan, tiling, rows = kernel.plan, kernel.tiling, operand.dimension(ROW)
+    stage = copy = plan[plan.cache_read(operand.tensor, "shared", operand.readers, indirect=True)]
+    lanes, each = max(CHUNK_BYTES // operand.tensor.dtype.itemsize, 1), tiling.rows // tiling.threads
+    has_rows_first = rows < operand.tensor.ndim - 1
+    for reader in operand.readers if has_rows_first else ():
+        if (step := steps.get(reader)) is not None:
+            own = plan[plan.cache_read(copy.tensor, "local", [reader], indirect=True)]
+            own.compute_at(reader, step)
+            own.unroll(own.op.axis[rows])
+            own.vectorize(own.op.axis[-1])
+    if has_rows_first and each > 1:
+        copy.split(copy.op.axis[rows], each)
+        stage = plan[plan.cache_write(copy.tensor, "shared")]
+        copy.compute_inline()
+    stage.compute_at(*block)
+    if has_rows_first:
+        stage.storage_align(stage.op.axis[rows], 2 * lanes, lanes)
+    fetch_together(stage, 1, {"threadIdx.x": tiling.threads})
+
+
+def _inner_loops(kernel: Kernel, tensor: Tensor, columns: list[IterVar]) -> IterVar | None:
+    """Unroll a stage over a thread's tile, so that its arrays are registers. Return its loop over steps, if any."""
     stage, rows, features = kernel.plan[tensor], kernel.axes(tensor, [ROW]), kernel.axes(tensor, kernel.features)
+    step = None
     if tensor not in kernel.large or not features:
         order = [*columns, *features, *rows]
         innermost(kernel.plan, tensor, order)
@@ -111,7 +136,9 @@ def _inner_loops(kernel: Kernel, tensor: Tensor, columns: list[IterVar]) -> Iter
     else:
         step, k = stage.split(features[-1], _UNROLLED_TERMS)
         innermost(kernel.plan, tensor, [*features[:-1], step, *(order := [*columns, k, *rows])])
-    return iter(order)
+    for loop in order:
+        stage.unroll(loop)
+    return step
 
 
 def _features_of(kernel: Kernel, operand: Operand) -> int:
