@@ -34,6 +34,7 @@ from tex.tir.expr import FloorDiv, IntImm
 _BYTES_AT_ONCE = 4 << 10  # of each tensor, in one piece
 _SHARE_OF_CACHE = 8  # at most, for the band of one tensor
 _TERMS = 128  # that a band adds to a sum over the rows, which then stores its part
+_LEAST_ROW, _MOST_AHEAD = 1 << 10, 8 << 10  # bytes, between which prefetching beats the hardware's own
 _EVEN = 4  # bands for each thread
 
 
@@ -54,6 +55,10 @@ class _Band(NamedTuple):
     def stages(self) -> dict[Stored, list[_Cut]]:
         own = [_Cut(self.leader.op.axis[n], Fraction(1)) for n in self.places]
         return {self.leader: own, **self.followers, **self.members}
+
+    @property
+    def num_rows(self) -> int:
+        return math.prod(self.leader.extents[self.leader.op.axis[n]] for n in self.places)
 
     @property
     def passes(self) -> int:
@@ -193,8 +198,7 @@ def _rows(plan: Plan, band: _Band, machine: Machine) -> tuple[int, int]:
 
     With few at once, reading the next ones overlaps with writing these. Only a sum over the rows needs more.
     """
-    leader = band.leader
-    count = math.prod(leader.extents[leader.op.axis[n]] for n in band.places)
+    leader, count = band.leader, band.num_rows
     most = max(count // (_EVEN * machine.threads), 1)
     run = math.prod(leader.extents[x] for x in leader.op.axis[band.places[-1] + 1 :])  # of a row, in one piece
     fitting = machine.cache_bytes // _SHARE_OF_CACHE * 8 // leader.bits * count // leader.steps
@@ -245,11 +249,23 @@ def _build(plan: Plan, band: _Band, machine: Machine) -> list[Operation]:
         _cut_terms(plan, tensor, levels[1:], machine)
     if machine.threads > 1:
         plan[leader].parallel(loops[0])
+    _prefetch(plan, band, loops[-1], math.prod(steps), machine)
     for tensor in [*whole, *sums][1:]:
         plan[tensor].compute_with(leader, loops[-1])
     for tensor in (members := _schedule_members(plan, attached, machine)):
         plan[tensor].compute_at(leader, loops[-1])
     return [x.op for x in (*whole, *sums, *members)]
+
+
+def _prefetch(plan: Plan, band: _Band, loop: IterVar, rows: int, machine: Machine) -> None:
+    """Ask early for the next rows. The memory would otherwise be idle while these are reduced and written."""
+    leader, inside = band.leader, {x.origin for x in band.stages}
+    size = leader.steps * leader.bits // 8
+    if size > machine.cache_bytes and (row := size // band.num_rows) >= _LEAST_ROW and row * rows <= _MOST_AHEAD:
+        distance = plan.choose(leader.tensor, "prefetch", 1, [0, 2, 4])
+        read = {x.tensor: None for stage in band.stages for x in stage.accesses if x.tensor.op not in inside}
+        for tensor in (x for x in read if x.shape == leader.tensor.shape and distance):
+            plan[leader.tensor].prefetch(tensor, loop, distance)
 
 
 def _schedule_members(plan: Plan, sizes: Mapping[Tensor, Mapping[int, int]], machine: Machine) -> list[Tensor]:
