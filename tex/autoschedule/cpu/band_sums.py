@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, described
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
+from tex.autoschedule.cpu.dimensions import run_of
 from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 
@@ -35,23 +35,10 @@ def joined(plan: Plan, tensors: Sequence[Tensor]) -> list[Tensor]:
     return made
 
 
-def _run_of(stage: Stored) -> list[IterVar]:
-    """List the last reduce axes, as far as they make one run through memory. A term may be the same along it."""
-    run = stage.op.reduce_axis[-1:]
-    if not stage.takes_any_order or {x.stride(run[0]) for x in stage.accesses} - {0} != {1}:
-        return []
-    for axis in reversed(stage.op.reduce_axis[:-1]):
-        extent = Poly.of(run[0].dom.extent).value
-        if extent is None or any(x.stride(axis) != x.stride(run[0]) * extent for x in stage.accesses):
-            break
-        run.insert(0, axis)
-    return run
-
-
 def by_lanes(plan: Plan, stages: Sequence[Stored], machine: Machine) -> Iterator[tuple[Tensor, list[Tensor]]]:
     """Factor each reduction along rows into one for each lane, and then for fewer. Yield those with it."""
     for stage in stages:
-        run, lanes, tensor = _run_of(stage), machine.vector_bits // stage.bits, stage.tensor
+        run, lanes, tensor = run_of(stage), machine.vector_bits // stage.bits, stage.tensor
         if not run or (length := math.prod(stage.extents[x] for x in run)) < lanes:
             continue
         vectors = 1

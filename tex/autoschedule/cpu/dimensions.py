@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
@@ -53,6 +54,19 @@ def dimensions(stages: Sequence[Stored], joined: bool, unevenly: bool = False) -
     test = _steps_with_both if unevenly else _steps_evenly
     starts = [n for n in range(len(first.op.axis)) if not (n and joined and joins(n, test))]
     return [dimension(span) for span in map(range, starts, [*starts[1:], len(first.op.axis)])]
+
+
+def run_of(stage: Stored) -> list[IterVar]:
+    """List the last reduce axes, as far as they make one run through memory. A term may be the same along it."""
+    run = stage.op.reduce_axis[-1:]
+    if not stage.takes_any_order or {x.stride(run[0]) for x in stage.accesses} - {0} != {1}:
+        return []
+    for axis in reversed(stage.op.reduce_axis[:-1]):
+        extent = Poly.of(run[0].dom.extent).value
+        if extent is None or any(x.stride(axis) != x.stride(run[0]) * extent for x in stage.accesses):
+            break
+        run.insert(0, axis)
+    return run
 
 
 def _steps_with_both(access: TensorAccess, outer: IterVar, inner: IterVar) -> bool:

@@ -21,7 +21,7 @@ from tex.autoschedule.common.paces import mean_length, pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
 from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
-from tex.autoschedule.cpu.dimensions import Dimension
+from tex.autoschedule.cpu.dimensions import Dimension, run_of
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
 from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
@@ -306,13 +306,16 @@ class _Builder:
         if tile.vectors and self.anchor.is_regular and math.prod(x.extent for x in self.dims) < self.machine.threads:
             return self._in_shares()
         if tile.vectors:
-            terms = self.anchor.op.reduce_axis[-1]
+            is_plain = tile.word == 1 and self.anchor.is_regular
+            terms = plan[anchor].fused((is_plain and run_of(self.anchor)) or self.anchor.op.reduce_axis[-1:])
             terms = plan[anchor].split(terms, tile.word)[0] if tile.word > 1 else terms
             _, lanes = plan[anchor].split(terms, self.width)
             parts.append(plan.rfactor(anchor, lanes, -1))
             for width in self._folds():
                 _, lanes = plan[anchor].split(plan[anchor].op.reduce_axis[0], width)
                 parts.append(plan.rfactor(anchor, lanes, -1))
+        if tile.finishes_rows_together and out is anchor:  # or a load would wait for the masked store of the zeros
+            anchor = plan.cache_write(anchor, "local")
         outer, inner = self._tiled()
         if inner:
             plan[out].reorder(*(loop.axis for loop in outer.values()), *inner)
@@ -329,12 +332,25 @@ class _Builder:
             for axis in (*rows, *(in_a_word if stage is parts[0] else reduce_axes)):
                 plan[stage].unroll(axis)
             plan[stage].vectorize(axes[-1])
+        if tile.finishes_rows_together:
+            self._finish_rows(anchor, inner[0])
         return loops
+
+    def _finish_rows(self, sums: Tensor, rows: IterVar) -> None:
+        """Add up the lanes of all the rows at once, and run the epilogue on that vector."""
+        assert self.tile.across is not None
+        stage = self.plan[sums]
+        (lanes,), own = stage.op.reduce_axis, stage.op.axis[self.tile.across.places[0]]
+        stage.reorder(lanes, own)
+        stage.unroll(lanes)
+        stage.vectorize(own)
+        self.plan[self.out.tensor].vectorize(rows)
 
     def _folds(self) -> list[int]:
         """List the widths by which the vectors come down to a number. After few terms, each lane's step counts."""
         is_short = self.lanes >= 2 * _LAST_LANES and self.anchor.num_terms <= _FEW_VECTORS * self.lanes
-        return [self.lanes] * (self.tile.vectors > 1) + [_LAST_LANES] * is_short
+        last = 1 << (self.tile.rows - 1).bit_length() if self.tile.finishes_rows_together else _LAST_LANES
+        return [self.lanes] * (self.tile.vectors > 1) + [last] * (is_short and last < self.lanes)
 
     def _in_shares(self) -> list[OuterLoop]:
         """Give each thread a share of the terms, as there are fewer results than threads."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tex.autoschedule.common.epilogues import find_anchors
-from tex.autoschedule.common.graph import Stored, ceil_div, inline_cheap_stages, readers_of, work
+from tex.autoschedule.common.graph import Stored, ceil_div, estimate, inline_cheap_stages, readers_of, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import (
     ENOUGH_REUSE,
@@ -179,6 +179,8 @@ def _schedule_elementwise(
     """Run vectors along the last dimension. Tiles are for producers that overlap, and for reads that run across."""
     tensor, axes = stage.tensor, stage.op.axis
     spans = [dim.places for dim in dimensions([stage], joined=is_root and not producers)]
+    if not is_root and _has_short_rows(stage, machine):
+        spans[-2:] = [range(len(axes) - 2, len(axes))]
     loops = []
     for span in spans:
         axis = plan[tensor].fused(axes[span.start : span.stop])
@@ -216,6 +218,14 @@ def _schedule_elementwise(
     loops = outer + inner[:-1]
     most = min((depth_for(loops, x) or len(loops) for x in producers.values()), default=None)
     return parallelize(plan, tensor, loops, machine.threads, most)
+
+
+def _has_short_rows(stage: Stored, machine: Machine) -> bool:
+    """Whether its last two dimensions are whole and lie in one piece, and a row would not fill a vector."""
+    axes = stage.op.axis[-2:]
+    if len(axes) < 2 or any(stage.extents[x] < estimate(x) for x in axes):
+        return False
+    return stage.extents[axes[1]] * stage.bits < machine.vector_bits and len(dimensions([stage], True)[-1].axes) > 1
 
 
 def _count(stage: Stored, span: range) -> int:

@@ -33,6 +33,7 @@ _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of i
 _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their copies take long to compile.
 _GROUP_COST = 8  # loads that take as long as what a group of weights needs, such as its table
 _LONG_PANEL, _LONG_PANEL_COST = 512, 1.5  # terms with which it comes from the second cache, and its price in loads
+_LEAST_ROWS = 4  # that repay a transpose
 _LEAST_WORDS = 4  # along a reduce axis, to repay packing by words
 _WORTH_TRYING = 2.5  # times the least price, which is only a guess
 
@@ -59,6 +60,12 @@ class RegisterTile(NamedTuple):
     def stores_squares(self) -> bool:
         """Whether its rows run along the output's, so that it is transposed in registers and stored as vectors."""
         return not self.stores_vectors and self._replace(along=self.across).stores_vectors
+
+    @property
+    def finishes_rows_together(self) -> bool:
+        """Whether its vectors run along the reduction, and its rows make a vector of the output's."""
+        is_last = self._replace(along=self.across).stores_vectors
+        return self.along is None and self.vectors > 0 and self.rows >= _LEAST_ROWS and is_last
 
     def copies(self, access: TensorAccess) -> bool:
         return any(x is access for x in (*self.packed, self.transposed))
@@ -275,11 +282,13 @@ class Pricing:
                     break
                 shapes = [(m * n, a, b) for m, a in _pieces(count, vectors) for n, b in _pieces(height, rows)]
                 summing = sum(n * step(a, b) for n, a, b in shapes) * self.depth / tile.word
+                shaped = tile._replace(vectors=vectors, rows=rows)
                 if tile.along is None:
-                    cycles = repeats * (summing / length + height * (vectors + 1.5 * self.lanes))
+                    adding = self.lanes * (1.2 if shaped.finishes_rows_together else 1.5)
+                    cycles = repeats * (summing / length + height * (vectors + adding))
                 else:
                     cycles = repeats / length * (summing + count * height * self._storing(tile))
-                yield tile._replace(cycles=cycles + packing, vectors=vectors, rows=rows)
+                yield shaped._replace(cycles=cycles + packing)
 
     def _strip(self, tile: RegisterTile, along: Dimension) -> Iterator[RegisterTile]:
         """Yield a tile too long for the registers. With too few rows to repay packing, it at least reads in order."""
