@@ -44,6 +44,27 @@ def fenced(array, side):
     return copy
 
 
+@pytest.mark.parametrize(("n", "is_changed"), [(24, False), (21, False), (24, True)])
+def test_neighbouring_nests_share_a_function_unless_its_argument_changes(n, is_changed):
+    def body(ins, outs):
+        ib = tex.tir.ir_builder.create()
+        a, b, c, d = (ib.buffer_ptr(x) for x in (*ins, *outs))
+        with ib.for_range(0, n) as i:
+            b[i] = a[i]
+        with ib.for_range(0, 3) as row:
+            for out in (b if is_changed else c, d):
+                with ib.for_range(0, 8, kind="vectorize") as i, ib.if_scope(row * 8 + i < n):
+                    out[row * 8 + i] = te.exp(b[row * 8 + i]) / 2
+        return ib.get()
+
+    A, a = te.placeholder((n,)), np.linspace(-1, 1, n, dtype="float32")
+    outs = te.extern([(n,)] * 3, [A], body, dtype="float32")
+    func, got = tex.build(te.create_schedule(outs[0].op), [A, *outs]), np.zeros((3, n), "float32")
+    func(a, *got)
+    np.testing.assert_allclose(got[2], np.exp(np.exp(a) / 2 if is_changed else a) / 2, rtol=1e-6)
+    assert ("shared" in compute_text(func)) != is_changed
+
+
 # Accumulators
 
 
@@ -402,3 +423,13 @@ def test_a_gather_under_a_condition_reads_only_its_lanes(dtype, lanes):
     a, places = np.arange(9, dtype=dtype) * 3, np.random.default_rng(0).choice([*range(9), -(2**40), 2**40, 9], 37)
     tex.build(s, [A, Places, B])(a, places, b := np.empty(37, dtype))
     np.testing.assert_array_equal(b, np.where((places >= 0) & (places < 9), places * 3, -1))
+
+
+@pytest.mark.parametrize(("rows", "size"), [(9, 7), (6, 4), (5, 13)])
+def test_short_dot_products_finish_as_one_vector(rows, size):
+    Q, K, d = te.placeholder((rows, 40)), te.placeholder((rows + size, 40)), te.reduce_axis((0, 40))
+    Dots = te.compute((rows, size), lambda i, j: te.sum(Q[i, d] * K[i + j, d], axis=d))
+    q, k = numbers(rows, 40), numbers(rows + size, 40)
+    want = np.array([k[i : i + size] @ q[i] for i in range(rows)])
+    np.testing.assert_array_equal(tex.jit([Q, K], Dots)(q, k), want)
+    np.testing.assert_allclose(tex.jit([Q, K], tex.topi.exp(Dots / 4096))(q, k), np.exp(want / 4096), rtol=1e-6)

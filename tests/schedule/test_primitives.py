@@ -123,6 +123,17 @@ def test_prefetch_reaches_ahead_on_the_cpu(target):
     assert ("__builtin_prefetch" in func.get_source()) == (target == "c")
 
 
+def test_prefetch_in_a_shared_loop_follows_each_of_two_reads():
+    A, a = te.placeholder((9, 16), name="A"), numbers(9, 16)
+    B, C = te.compute(A.shape, lambda i, j: A[i, j] + 1), te.compute(A.shape, lambda i, j: A[8 - i, j] * 2)
+    for hinted in (B, C):
+        s = te.create_schedule([B.op, C.op])
+        s[B].compute_with(s[C], C.op.axis[0])
+        s[hinted].prefetch(A, hinted.op.axis[0], 2)
+        assert str(tex.lower(s, [A, B, C])).count("prefetch(A[") == 2
+    check(s, [A, B, C], [a], a + 1, a[::-1] * 2)
+
+
 def test_unrolling_by_pragma_and_by_context():
     (A, _, C, s), a = pipeline(), numbers(6, 8)
     s[C].pragma(C.op.axis[0], "auto_unroll_max_step", 47)

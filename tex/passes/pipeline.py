@@ -34,6 +34,7 @@ from tex.passes.cpu.partition import partition_loops
 from tex.passes.cpu.private_totals import privatize_totals
 from tex.passes.cpu.registers import promote_to_registers, unroll_small_tiles
 from tex.passes.cpu.same_functions import use_vector_functions
+from tex.passes.cpu.shared_calls import share_calls
 from tex.passes.cpu.storage import place_cpu_buffers
 from tex.passes.cpu.transposes import transpose_tiles
 from tex.passes.cpu.unfuse_lanes import unfuse_lanes
@@ -122,6 +123,7 @@ def for_cpu(facts: Facts, instructions: InstructionSet) -> list[Pass]:
     simplify, vector_bits = partial(simplify_statements, facts=facts), instructions.vector_bits
     return [
         privatize_totals,
+        share_calls,  # while the nests are as they were scheduled
         fuse_multiply_adds,
         interleave_virtual_threads,
         partial(cache_accumulators, facts=facts, vector_bits=vector_bits),  # while subscripts tell elements apart

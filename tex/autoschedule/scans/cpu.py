@@ -7,7 +7,7 @@ into a *strip*, so that they are never stored whole.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from tex.autoschedule.common.graph import Stored, ceil_div, unplaced_stages
@@ -33,9 +33,11 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 
 _STATE_BYTES = 16 << 10  # of one tile, which stay in the first cache
-_LEAST_STRIP = 32  # vectors in one of its rows, even if the strip then leaves the second cache
+_NARROW_STRIP, _WIDE_STRIP = 16, 64  # vectors in one of its rows. Between those, unrolled steps spill their registers
+_LONGEST_STRIP = 5  # times the second cache, beyond which it is narrow
 _SMALL_WEIGHTS = 1 << 13  # elements, of which each task can afford a copy
 _SCALARS = 4  # columns side by side, without vectors. More would evict each other's rows from the cache
+_SLIVER_BYTES, _STEPS_AHEAD = 1 << 10, 8  # of a row that is prefetched, and how early
 _GATHER = 8  # operations on one element that take as long as gathering it
 _WORTH_SHARING = 50_000  # operations
 _LONGEST_SUM = 32  # terms of a product in a cell. A longer one is quicker in register tiles, one step after another
@@ -92,8 +94,10 @@ class _Task:
         self._partial: list[tuple[Tensor, Member]] = []
         members = run.members(self.tiles, self.lane, self._with_lanes_of_its_own)
         leader = run.share_loops(members, self._parallelize)
+        self._prefetch(leader, {x: run.time_of(x) for x in run.stages if not run.chunks})
         for tensor, member in self._partial:
             plan[tensor].compute_at(member.tensor, member.step)
+            self._in_squares(member)
         for member in members:
             self._vectorize_last(member.tensor, {member.tile, member.step}, self.lane in member.inner)
         copies += self._transposed(
@@ -138,7 +142,9 @@ class _Task:
         room = _STATE_BYTES * 8 * lanes // self.machine.vector_bits // size  # elements
         if earlier:
             strip = sum(x.cell.nbytes for x in earlier) // math.prod(x.extent for x in run.columns)
-            room = min(room, max(self.machine.cache_bytes // strip, _LEAST_STRIP * lanes))
+            fitting = self.machine.cache_bytes // strip
+            is_wide = fitting * _LONGEST_STRIP >= _WIDE_STRIP * lanes
+            room = min(room, max(fitting, _WIDE_STRIP * lanes) if is_wide else _NARROW_STRIP * lanes)
         if lane is None:
             tiles = run.with_reduced_columns({}, room)
             widest = max(run.cell.size_of(x, run.columns) or 1 for x in run.cell.stepping)
@@ -179,6 +185,17 @@ class _Task:
         if self.threads > 1 and (count_tiles(self.tiles) > 1 or any(x.size is None for x in self.tiles)):
             self.plan[leader.tensor].parallel(leader.tile)
 
+    def _prefetch(self, leader: Member, times: Mapping[Stored, IterVar]) -> None:
+        """Ask early for large operands of which each step takes a sliver. The hardware follows no such stride."""
+        if self.lane is None or self.is_scalar:
+            return
+        width = self.tiles[self.lane]
+        reads = (x for stage, time in times.items() for x in stage.accesses if abs(x.stride(time)) > width)
+        for tensor in {x.tensor: None for x in reads if not isinstance(x.tensor.op, ScanOp)}:
+            size = tensor.dtype.itemsize
+            if width * size <= _SLIVER_BYTES and size_of(tensor) * size > self.machine.cache_bytes // 2:
+                self.plan[leader.tensor].prefetch(tensor, leader.step, _STEPS_AHEAD)
+
     def _with_lanes_of_its_own(self, member: Member) -> None:
         """Give a follower that reduces over the lanes a partial result for each, so that vectors can run there."""
         plan, lane = self.plan, self.lane
@@ -200,6 +217,14 @@ class _Task:
         plan[lanes].reorder(*op.reduce_axis, op.axis[-1])
         plan[lanes].vectorize(op.axis[-1])
         self._partial.append((lanes, member))
+
+    def _in_squares(self, member: Member) -> None:
+        """Add up the lanes of a vector of results at once, which are then transposed in registers."""
+        stage = self.plan[member.tensor]
+        if (last := stage.leaves[-1]) not in {member.tile, member.step}:
+            (lanes,), (squares, rows) = stage.op.reduce_axis, stage.split(last, self.lanes)
+            stage.reorder(squares, lanes, rows)
+            stage.unroll(lanes)
 
     def _vectorize_last(self, tensor: Tensor, outer: set[IterVar], is_lane: bool) -> None:
         """Run vectors along the last spatial loop, inside those that reduce."""
@@ -271,5 +296,6 @@ class _Task:
             plan[member.tensor].compute_with(leader.tensor, leader.step)
         plan[cell.tensor].carry_along(leader.tensor, leader.step)
         self._cell(cell, lane, tiles)
+        self._prefetch(leader, {x: cell.times[x.origin] for x in cell.stepping})
         operands = [Operand(x, access, [x.tensor]) for x in cell.stepping for access in cell.single_operands(x)]
         return leader.tensor, [*self._transposed(cell, operands, tiles, lane)]

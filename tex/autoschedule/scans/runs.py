@@ -176,7 +176,8 @@ class Run:
         """Complete some tiles. They take up to `room` elements of the columns that are reduced, and one of the rest."""
         tiles = dict(tiles)
         for column in sorted((x for x in self.columns if x not in tiles), key=lambda x: x.extent):
-            tiles[column] = max(min(column.extent, room), 1) if self.reducers_of(column) else 1
+            count = ceil_div(column.extent, max(room, 1))
+            tiles[column] = ceil_div(column.extent, count) if count and self.reducers_of(column) else 1
             room //= tiles[column]
         return {x: tiles[x] for x in self.columns}
 

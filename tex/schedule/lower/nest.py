@@ -228,7 +228,7 @@ class _StageNest:
             ]
             body = self._after(fetches, self._after([x for x in attached if x not in fetches], body))
             moves = [x.moving_rows(buffers) for x, buffers in windows.items() if x.last == place]
-            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(leaf, body), *moves, body]))
+            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(place, body), *moves, body]))
             if isinstance(body, For) and leaf not in self.loops.threads:
                 body = without_masked(body, self.stage, place, self.nest.bounds, self.storage)
                 if self.stage.pipeline_at(place) and self.bounds.kernel:
@@ -245,8 +245,10 @@ class _StageNest:
         producers = [_StageNest(child, self.nest).build() for child in in_order(attached, self.nest.program)]
         return allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
 
-    def _prefetches(self, leaf: IterVar, body: Stmt) -> Iterator[Stmt]:
-        for hint in self.stage.stage.hints.get(leaf, ()):
+    def _prefetches(self, place: int, body: Stmt) -> Iterator[Stmt]:
+        is_shared, leaf = self.stage.shared and place < self.stage.shared.depth, self.loops.leaves[place]
+        stages = [x.stage for x in (self.stage.companions if is_shared else [self.stage])]
+        for hint in (hint for x in stages for hint in x.hints.get(x.leaf_iter_vars[place], ())):
             if isinstance(hint, Lookahead) and hint.tensor in self.storage.buffers:
                 yield prefetch(self.storage.buffers[hint.tensor], self.loops.variables[leaf], hint.distance, body)
 

@@ -18,9 +18,11 @@ from tex.tir.indices import with_values
 from tex.tir.node import Node, find, rewrite
 from tex.tir.queries.conditions import is_inside
 from tex.tir.queries.memory import buffers_read, free_names
-from tex.tir.stmt import NOTHING, For, Prefetch, Stmt, loop
+from tex.tir.stmt import NOTHING, For, Prefetch, Stmt, loop, seq
 
 _LINE_BYTES = 64
+
+_Box = list[tuple[Poly, Poly]]
 
 
 def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
@@ -30,8 +32,14 @@ def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
     boxes = [box for box in _boxes(buffer, body, facts) if all(_is_known(end, known) for span in box for end in span)]
     if len({tuple(end.expr() for span in box for end in span) for box in boxes}) > 1:  # gathered rows may be far apart
         boxes = [box for box in boxes if not any(end.expr().reads for span in box for end in span)]
-    if not boxes or buffer not in known:
-        return NOTHING
+    by_pace: dict[object, list[_Box]] = {}  # reads that move apart, as `A[i]` and `A[n - i]` do, get a box each
+    for box in boxes if buffer in known else ():
+        by_pace.setdefault(tuple(low.slope(var) for low, _ in box), []).append(box)
+    return seq(_fetch(buffer, var, distance, own) for own in by_pace.values())
+
+
+def _fetch(buffer: Buffer, var: Var, distance: Expr, boxes: list[_Box]) -> Stmt:
+    facts = Facts()
     loops, indices = [], []
     for dimension, spans in enumerate(zip(*boxes, strict=True)):
         low = reduce(lambda a, b: minimum(a, b, facts), (low for low, _ in spans))
@@ -64,7 +72,7 @@ def _read_on(node: Node) -> Node:
     return Select(is_inside([flat], [node.buffer.size]), node.replace(indices=tuple(indices)), const(0, node.dtype))
 
 
-def _boxes(buffer: Buffer, stmt: Stmt, facts: Facts) -> Iterator[list[tuple[Poly, Poly]]]:
+def _boxes(buffer: Buffer, stmt: Stmt, facts: Facts) -> Iterator[_Box]:
     inside = facts.within(stmt.loop_var, stmt.min, stmt.extent) if isinstance(stmt, For) else facts
     for child in stmt.children:
         if isinstance(child, Stmt):
