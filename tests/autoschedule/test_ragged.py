@@ -104,7 +104,8 @@ def test_a_large_table_is_prefetched_and_its_gradient_is_shared_by_threads():
     np.add.at(of_x, columns, values[:, None] * head[rows])
     for got, wanted in zip(both(values, columns, starts, x, head), (y, of_x), strict=True):
         np.testing.assert_array_equal(got, wanted)
-    assert "__builtin_prefetch" in both.module.get_source()
+    assert "__builtin_prefetch(&X[" in both.module.get_source()
+    assert "__builtin_prefetch(&X_grad[" in both.module.get_source()
     assert both.script().count(".parallel(") == both.script().count(".vectorize(") - 1 == 2
 
     columns[1234] = words
@@ -142,6 +143,36 @@ def test_picks_that_all_channels_share_move_whole_vectors(target):
     picks[1, 7] = 11
     with pytest.raises(tex.TexError, match=r"outside its shape.*was 11"):
         func(x, weights, head, picks)
+
+
+def test_a_product_that_only_a_scatter_reads_is_made_with_its_channels_last():
+    w, head, picks = numbers(5, 24), numbers(5, 2500), np.random.default_rng(0).integers(0, 11, 2500, "int32")
+    W, Head, Picks = inputs = [te.placeholder(x.shape, x.dtype.name) for x in (w, head, picks)]
+    X, k = te.placeholder((24, 11), name="X"), te.reduce_axis((0, 24), "k")
+    Picked = te.compute((24, 2500), lambda c, i: X[c, Picks[i]], "Picked")
+    Y = te.compute(head.shape, lambda f, i: te.sum(W[f, k] * Picked[k, i], axis=k), "Y")
+    func = tex.jit(inputs, te.gradient(Y, X, Head)[0])
+    np.testing.assert_array_equal(func(w, head, picks), w.T @ head @ (picks[:, None] == np.arange(11)))
+    assert ".inline(s[Picked_grad])" in func.script()
+
+
+@pytest.mark.parametrize("index", ["int64", pytest.param("int32", marks=thorough)])
+def test_picks_may_be_close_together_or_not(index):
+    runs = np.sort(np.random.default_rng(0).integers(0, 300, 1000))
+    strays = [[5, *[4] * 14, 9], [5, *[10] * 14, 9], [9, *[7] * 14, 5], range(284, 300), [*range(15), 16]]
+    x, picks = np.arange(300, dtype="float32"), np.concatenate([*strays, runs]).astype(index)
+    X, Picks = te.placeholder(x.shape), te.placeholder(picks.shape, index)
+    plain = te.compute(picks.shape, lambda i: X[Picks[i]])
+    masked = te.compute(picks.shape, lambda i: te.if_then_else(Picks[i] > 4, X[Picks[i] - 5], -1))
+    got = tex.jit([X, Picks], [plain, masked])(x, picks)
+    np.testing.assert_array_equal(got, [picks, np.maximum(picks - 5, -1)])
+
+
+def test_rows_of_about_one_block_of_terms():
+    x, starts = numbers(5123, 20), np.cumsum([0, 1023, 1024, 3, 1025, 0, 2048], dtype="int32")
+    X, Starts = te.placeholder(x.shape), te.placeholder(starts.shape, "int32")
+    Y = te.compute((6, 20), lambda i, c: te.sum(X[e := entries(Starts, i), c], axis=e))
+    np.testing.assert_array_equal(tex.jit([X, Starts], Y)(x, starts), [y.sum(0) for y in np.split(x, starts[1:-1])])
 
 
 @pytest.mark.parametrize("reducer", ["sum", pytest.param("max", marks=thorough)])

@@ -32,6 +32,15 @@ def test_scatter_nd_in_each_mode(target):
     check(target, [data, indices, updates], cases)
 
 
+def test_the_gradient_of_a_scattered_product_holds_at_zeros():
+    x, at, new = np.float32([2, 3, 5, 7]), np.int32([[0, 0, 1, 1, 2, 2]]), np.float32([2, 4, 0, 4, 0, 0])
+    X, At, New = (te.placeholder(y.shape, y.dtype.name) for y in (x, at, new))
+    grads = te.gradient(topi.scatter_nd(X, At, New, "mul"), [X, New], Head := te.placeholder(x.shape))
+    of_x, of_new = tex.jit([X, At, New, Head], grads)(x, at, new, np.float32([1, 10, 100, 1000]))
+    np.testing.assert_array_equal(of_x, [8, 0, 0, 1000])
+    np.testing.assert_array_equal(of_new, [8, 4, 120, 0, 0, 0])
+
+
 @pytest.mark.parametrize("mode", ["update", "add", "max"])
 def test_scatter_nd_of_symbolic_sizes(mode):
     n, m, count = te.var("n"), te.var("m"), te.var("count")

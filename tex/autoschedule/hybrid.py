@@ -18,7 +18,9 @@ from itertools import takewhile
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import ceil_div, work
+from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, PlannedStage
+from tex.autoschedule.cpu.tables import outgrows_the_cache
 from tex.base.cached_property import cached_property
 from tex.base.chips import Chip
 from tex.schedule.analysis.accesses import Access, find_accesses
@@ -47,6 +49,7 @@ _WORTH_A_LAUNCH = 500  # statements run, which take one thread of a GPU longer t
 _CHEAP_WORK = 4  # operations, which cost less to repeat at every read than to store
 _MOST_READS = 4  # of each element, on average, for a dearer rule to be inlined
 _RUN = 64  # neighbouring iterations that one CPU thread takes at least, so that threads keep to their own cache lines
+_ROWS_AHEAD, _LONGEST_PREFETCHED = 16, 256  # the hardware fetches longer rows by itself
 _LINE = 16  # elements of a cache line
 
 
@@ -105,22 +108,22 @@ class _Nest:
         return all(x.scope == "global" or x in buffers_allocated(self.top) for x in buffers_written(self.top))
 
 
-def schedule_kernels_for_cpu(plan: Plan, threads: int) -> None:
-    for op, stage in _kernels(plan):
+def schedule_kernels_for_cpu(plan: Plan, machine: Machine) -> None:
+    for op, stage in _kernels(plan, for_cpu=True):
         for top in _outermost_loops(op.kernel):
             is_taken = any(isinstance(x, For) and (x.kind is ForKind.PARALLEL or x.level) for x in statements(top))
             if is_taken or _steps(top) <= _WORTH_SHARING:
                 continue
             for loops in _nests(op, top, [ForKind.SERIAL], _WORTH_SHARING):
                 if (row := loops.row) is not None:
-                    _scatter_rows(stage, loops, row, threads)
-                elif threads > 1:
-                    _parallelize(stage, loops, threads)
+                    _scatter_rows(plan, stage, loops, row, machine)
+                elif machine.threads > 1:
+                    _parallelize(stage, loops, machine.threads)
 
 
 def schedule_kernels_for_gpu(plan: Plan, chip: Chip, target: Target) -> None:
     """Bind what can run at once in each kernel. Once one is bound, lowering gives the other statements a thread."""
-    for op, stage in _kernels(plan):
+    for op, stage in _kernels(plan, for_cpu=False):
         if hardware_loops(op.kernel):
             continue
         movable = [ForKind.SERIAL, ForKind.PARALLEL]
@@ -144,17 +147,25 @@ def _nests(op: HybridOp, top: For, movable: Sequence[ForKind], least_steps: int)
     return inner if any(x.free and _steps(x.top) > least_steps for x in inner) else [whole]
 
 
-def _kernels(plan: Plan) -> Iterator[tuple[HybridOp, PlannedStage]]:
+def _kernels(plan: Plan, for_cpu: bool) -> Iterator[tuple[HybridOp, PlannedStage]]:
     for stage in plan.schedule.stages:
         if isinstance(stage.op, HybridOp):
             plan.paragraph()
             own = plan[stage.origin_op.output(0)]
-            if producers := [x for tensor in stage.op.input_tensors for x in _worth_inlining(plan, stage.op, tensor)]:
+            most_reads = 0 if for_cpu and _scatters_single_elements(stage.op) else _MOST_READS
+            inlined = (_worth_inlining(plan, stage.op, x, most_reads) for x in stage.op.input_tensors)
+            if producers := [x for chain in inlined for x in chain]:
                 own.inline(*dict.fromkeys(producers))
             yield stage.op, own
 
 
-def _worth_inlining(plan: Plan, kernel: HybridOp, tensor: Tensor) -> list[Tensor]:
+def _scatters_single_elements(kernel: HybridOp) -> bool:
+    """Whether data picks each element that it updates, so that it has no vectors in which to compute a dear rule."""
+    stores = (x for x in find_accesses(kernel.body) if x.value is not None and x.is_placed_by_data)
+    return any(all(_extent(y) == 1 or Poly.of(x.indices[-1]).slope(y.loop_var) != 1 for y in x.loops) for x in stores)
+
+
+def _worth_inlining(plan: Plan, kernel: HybridOp, tensor: Tensor, most_reads: int) -> list[Tensor]:
     """List an elementwise input that only the kernel needs, and the stages inlined in it; or else nothing."""
     s = plan.schedule
     readers = [stage.op for stage in s.stages if tensor in stage.op.input_tensors]
@@ -170,7 +181,7 @@ def _worth_inlining(plan: Plan, kernel: HybridOp, tensor: Tensor) -> list[Tensor
     buffers = [buffer for buffer, x in zip(kernel.input_buffers, kernel.inputs, strict=True) if x is tensor]
     reads = sum(math.prod(map(_extent, x.loops)) for x in find_accesses(kernel.body) if x.buffer in buffers)
     size = math.prod(Poly.of(x).value or _GUESS for x in tensor.shape)
-    is_cheap = work(rules) <= _CHEAP_WORK or reads <= _MOST_READS * size
+    is_cheap = work(rules) <= _CHEAP_WORK or reads <= most_reads * size
     return chain if is_cheap and not any(x.calls_out or isinstance(x, Reduce) for x in rules) else []
 
 
@@ -216,9 +227,9 @@ def _parallelize(stage: PlannedStage, loops: _Nest, threads: int) -> None:
     stage.parallel(axis)
 
 
-def _scatter_rows(stage: PlannedStage, loops: _Nest, row: IterVar, threads: int) -> None:
+def _scatter_rows(plan: Plan, stage: PlannedStage, loops: _Nest, row: IterVar, machine: Machine) -> None:
     """Add whole vectors. Threads share another free loop, or else each takes some of the cache lines of every row."""
-    rest, lanes = [x for x in loops.axes if x is not row], row
+    rest, lanes, threads = [x for x in loops.axes if x is not row], row, machine.threads
     task = next((x for x in loops.free if x is not row and _extent(x) >= threads > 1), None)
     if task is not None:
         rest = [x for x in rest if x is not task]
@@ -229,6 +240,12 @@ def _scatter_rows(stage: PlannedStage, loops: _Nest, row: IterVar, threads: int)
     stage.vectorize(lanes)
     if task is not None:
         stage.parallel(task)
+    if rest and row in loops.free and len(loops.stores) == 1 and _extent(row) <= _LONGEST_PREFETCHED:
+        outputs = dict(zip(stage.op.output_buffers, stage.tensor.op.outputs, strict=True))
+        result = outputs.get(loops.stores[0].buffer)
+        is_picked = any(x.reads and rest[-1].var in x.variables for x in loops.stores[0].indices)
+        if result is not None and is_picked and outgrows_the_cache(result, machine):
+            stage.prefetch(result, rest[-1], _ROWS_AHEAD)
 
 
 def _can_be_atomic(race: Race, target: Target) -> bool:

@@ -43,7 +43,7 @@ def plan_for(
     else:
         schedule_for_gpu(plan, chip._replace(block_threads=min(chip.block_threads, launch_limits(target).threads)))
     if machine:
-        schedule_kernels_for_cpu(plan, machine.threads)
+        schedule_kernels_for_cpu(plan, machine)
     else:
         schedule_kernels_for_gpu(plan, chip, target)
     _keep_sums_accurate(plan)

@@ -13,7 +13,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import NO_BOX, OuterLoop, parallelize
@@ -22,6 +21,7 @@ from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, pack, transpose
 from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
 from tex.autoschedule.cpu.dimensions import Dimension, run_of
+from tex.autoschedule.cpu.tables import outgrows_the_cache, picks_along
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
 from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
@@ -49,7 +49,10 @@ def schedule_reduction(
     packable = [x for x in packable if anchor.is_regular and not is_gathered(x)]
     decoded = decoded_operands(anchor, stages, machine) if is_root else {}
     pricing = Pricing(anchor, out, packable, plan.constants, decoded, machine, is_root)
-    builder = _Builder(plan, anchor, out, tile := choose_tile(plan, anchor, pricing.cheapest_first()), machine)
+    tiles = [
+        x for x in pricing.cheapest_first() if x.along or not (x.across and _far_rows(anchor, x.across.axes, machine))
+    ]
+    builder = _Builder(plan, anchor, out, tile := choose_tile(plan, anchor, tiles), machine)
     if tile.along is None:
         loops = builder.along_the_reduction()
     else:
@@ -61,6 +64,13 @@ def schedule_reduction(
         if (loop := builder.last_loop_that_moves(access)) is not None:
             decode_at(plan, decoded[access.tensor], out.tensor, loop, builder.lanes)
     return loops
+
+
+def _far_rows(anchor: Stored, axes: Sequence[IterVar], machine: Machine) -> list[Tensor]:
+    """List the large tables whose rows it reduces, and in which data picks another at each step of these axes."""
+    rows = (x for x in anchor.accesses if [x.stride(k) for k in anchor.op.reduce_axis] == [1] and anchor.is_regular)
+    picked = {x.tensor: None for x in rows if any(picks_along(x, axis) for axis in axes)}
+    return [x for x in picked if outgrows_the_cache(x, machine)]
 
 
 class _Builder:
@@ -230,11 +240,13 @@ class _Builder:
         for access in {
             x.tensor: x for x in (*gathered, *packed) if along.moves(x) and not self.tile.copies(x)
         }.values():
-            table = access.tensor
-            size = math.prod(Poly.of(x).value or FAR for x in table.shape) * table.dtype.itemsize
-            pick = min(_MOST_AHEAD, _BYTES_AHEAD // (self.width * table.dtype.itemsize))
-            if size > self.machine.cache_bytes and (distance := self._choose("prefetch", pick, [0, 4, 8, 16, 32, 64])):
-                self.plan[sums].prefetch(table, loop, distance)
+            if outgrows_the_cache(access.tensor, self.machine):
+                self._prefetch(sums, access.tensor, loop, self.width)
+
+    def _prefetch(self, reader: Tensor, table: Tensor, loop: IterVar, row_length: int) -> None:
+        pick = min(_MOST_AHEAD, _BYTES_AHEAD // (row_length * table.dtype.itemsize))
+        if distance := self._choose("prefetch", pick, [0, 4, 8, 16, 32, 64]):
+            self.plan[reader].prefetch(table, loop, distance)
 
     def _short_axes(self, reduce_axes: list[IterVar]) -> list[IterVar]:
         """Choose the reduce axes to unroll, from the innermost out."""
@@ -324,6 +336,8 @@ class _Builder:
         if loops:
             for stage in parts if out is anchor else [*parts, anchor]:
                 plan[stage].compute_at(out, loops[-1].axis)
+            for table in _far_rows(self.anchor, self.dims[-1].axes, self.machine):
+                self._prefetch(out, table, loops[-1].axis, self.anchor.num_terms)
         for stage in parts:
             axes, reduce_axes = plan[stage].op.axis, plan[stage].op.reduce_axis
             rows = [axes[tile.across.places[0]]] if tile.across else []

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from tex.arith.poly import guess_size
-from tex.autoschedule.common.graph import Stored, TensorAccess, estimate, readers_of, unplaced_stages
+from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, estimate, readers_of, unplaced_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.te.autodiff.scatters import updates_of
@@ -28,6 +28,11 @@ _LEAST_READS = 2  # of each element of a table, to repay turning it
 def picks_along(access: TensorAccess, axis: IterVar) -> bool:
     """Whether data chooses anew at each step of an axis."""
     return any(atom.reads and axis.var in atom.variables for atom in access.offset.atoms)
+
+
+def outgrows_the_cache(table: Tensor, machine: Machine) -> bool:
+    """Whether its rows are worth prefetching. One of unknown size is taken to be large."""
+    return guess_size(table.shape, symbolic=FAR) * table.dtype.itemsize > machine.cache_bytes
 
 
 def _channels(stage: Stored, machine: Machine) -> IterVar | None:

@@ -10,6 +10,7 @@ from tex.schedule.analysis.races import Race, find_races, is_concurrent
 from tex.schedule.analysis.verdicts import Verdict, split_requirements
 from tex.schedule.gpu.barriers import BarrierPlacer
 from tex.schedule.gpu.launches import form_kernel
+from tex.schedule.hints import Lookahead
 from tex.schedule.hybrid.copies import find_lost_writes
 from tex.schedule.hybrid.fills import expand_fills
 from tex.schedule.hybrid.launches import map_launches
@@ -20,13 +21,14 @@ from tex.schedule.hybrid.scatters import AtomicStore, accumulates, only_stores, 
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.hybrid.totals import with_wide_totals
 from tex.schedule.lower.checked_accesses import Checks, with_tests
+from tex.schedule.lower.prefetch import prefetch
 from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.axis import IterVar
 from tex.tir.expr import ZERO, Add, Var
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import conjoin
 from tex.tir.queries.kernels import hardware_loops, tag_of
-from tex.tir.stmt import For, ForKind, IfThenElse, Stmt, rewrite_statements, statements
+from tex.tir.stmt import For, ForKind, IfThenElse, Stmt, rewrite_statements, seq, statements
 
 _OWN_ELEMENTS = (
     "give each iteration elements of its own, declare its scratch values inside the loop, or keep it in order"
@@ -53,7 +55,7 @@ class LoweredKernel:
         is_bound = bool(hardware_loops(body)) or any("Idx" in x.thread_tag for x in stage.bindings.values())
         is_enclosed = any(stage.band_of(leaf) is None for leaf in stage.bindings)
         runs_at_once = is_bound or ForKind.PARALLEL in stage.marks.values()
-        body = with_wide_totals(body, op.output_buffers, runs_at_once, is_bound)
+        body, self._wide = with_wide_totals(body, op.output_buffers, runs_at_once, is_bound)
         body = expand_fills(body, op.output_buffers, is_bound and not is_enclosed, runs_at_once and not is_bound, facts)
         self._loops = ScheduledLoops(stage, body, facts)
         if in_doubt := self._check_order(facts):
@@ -63,7 +65,20 @@ class LoweredKernel:
             body = map_launches(body, facts, self._kernel)
         if checks.tests_all or any(isinstance(x, Doubt | Assert) for x in (*found, *statements(body))):
             body = with_tests(op.name, body, checks, op.span, lambda _: True)  # also what an assertion was to prevent
-        self.body = rewrite_statements(as_plain_statements(body), _from_zero)
+        self.body = rewrite_statements(as_plain_statements(body), lambda x: _from_zero(self._with_prefetches(x)))
+
+    def _with_prefetches(self, loop: Stmt) -> Stmt:
+        """Start a loop's body with what it asks the cache for, which the checks need not see."""
+        if not isinstance(loop, For) or (leaf := self._loops.leaves.get(loop.loop_var)) is None:
+            return loop
+        op = self.stage.op
+        buffers = dict(
+            zip([*op.inputs, *self.stage.origin_op.outputs], [*op.input_buffers, *op.output_buffers], strict=True)
+        )
+        hints = (x for x in self.stage.hints.get(leaf, ()) if isinstance(x, Lookahead) and x.tensor in buffers)
+        wanted = {self._wide.get(buffers[x.tensor], buffers[x.tensor]): x.distance for x in hints}
+        fetches = [prefetch(buffer, loop.loop_var, distance, loop.body) for buffer, distance in wanted.items()]
+        return loop.replace(body=seq([*fetches, loop.body])) if fetches else loop
 
     def _as_called(self, stmt: Stmt) -> Stmt:
         """Put a statement under the assertions about sizes, which analyses then take for granted."""

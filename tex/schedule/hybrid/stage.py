@@ -16,7 +16,7 @@ from tex.tir.axis import IterVar
 from tex.tir.expr import Expr, ExprLike
 from tex.tir.stmt import For, ForKind, IfThenElse, statements
 
-_NOT_FOR_KERNELS = ("compute_at", "compute_inline", "set_store_predicate", "double_buffer", "tensorize", "prefetch at")
+_NOT_FOR_KERNELS = ("compute_at", "compute_inline", "set_store_predicate", "double_buffer", "tensorize")
 
 
 class Band(NamedTuple):
@@ -117,7 +117,7 @@ class HybridStage(Stage):
     def _check_has_loops(self, action: str) -> None:
         if action in _NOT_FOR_KERNELS:
             raise ScheduleError(
-                f"{action.removesuffix(' at')} does not apply to {self.name}, which is a hybrid kernel",
+                f"{action} does not apply to {self.name}, which is a hybrid kernel",
                 why="a kernel runs at the root, with the statements that its source has",
                 fix="split, fuse, reorder, mark or bind its loops; or write this step with te.compute",
             )

@@ -74,8 +74,13 @@ def _added_to(total: Expr, value: Expr) -> Expr | None:
     return wide_term(found.term) if found is not None and found.kind is e.Add else None
 
 
-def with_wide_totals(kernel: Stmt, outputs: Collection[Buffer], runs_at_once: bool, is_bound: bool) -> Stmt:
-    """Add halves in float32, and a very long sum of float32 in float64; and give what may be atomic a whole word."""
+def with_wide_totals(
+    kernel: Stmt, outputs: Collection[Buffer], runs_at_once: bool, is_bound: bool
+) -> tuple[Stmt, dict[Buffer, Buffer]]:
+    """Add halves in float32, and a very long sum of float32 in float64; and give what may be atomic a whole word.
+
+    Return the new kernel, and the wider twin of each buffer that has one.
+    """
     updates: dict[Buffer, list[tuple[Access, Accumulation]]] = {}
     for access in (x for x in find_accesses(kernel) if x.value is not None):
         if (accumulation := as_accumulation(access.statement)) is not None:
@@ -104,7 +109,7 @@ def with_wide_totals(kernel: Stmt, outputs: Collection[Buffer], runs_at_once: bo
 
     results = [x for x in outputs if x in wide]
     rounding = (fill(x, wide[x]) for x in results)
-    return allocate([wide[x] for x in results], seq([moving(kernel), *rounding])) if wide else kernel
+    return allocate([wide[x] for x in results], seq([moving(kernel), *rounding])) if wide else kernel, wide
 
 
 def _wide_dtype(

@@ -16,8 +16,8 @@ _BODIES = {
     ("add", "int"): "return ({T})(({W})a + ({W})b);",
     ("sub", "int"): "return ({T})(({W})a - ({W})b);",
     ("mul", "int"): "return ({T})(({W})a * ({W})b);",
-    ("min", "float"): "return b != b ? b : b < a ? b : a;",
-    ("max", "float"): "return b != b ? b : b > a ? b : a;",  # the second choice is one instruction, with no branch
+    ("min", "float"): "a = b < a ? b : a; return b != b ? b : a;",
+    ("max", "float"): "a = b > a ? b : a; return b != b ? b : a;",  # one instruction, and a branch that is rare
     ("min", "int"): "return b < a ? b : a;",
     ("max", "int"): "return b > a ? b : a;",
     ("div", "int"): "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({U})a) : a / b;",

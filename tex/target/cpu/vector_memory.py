@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tex.dtype import BOOL, INT32, UINT32, UINT64, DType, as_dtype
+from tex.dtype import BOOL, FLOAT32, INT32, UINT32, UINT64, DType, as_dtype
 from tex.target.c.printer import call
 from tex.target.cpu.vector_casts import converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
@@ -84,6 +84,27 @@ def _masked_narrow(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str 
     if is_store:
         return f"__builtin_ia32_store{name}((void *)p, ({whole})v, {mask});"
     return f"return ({vectors.type(dtype)})__builtin_ia32_load{name}((const void *)p, ({whole}){{0}}, {mask});"
+
+
+def from_nearby(vectors: VectorHelpers, dtype: DType, index: DType, is_masked: bool) -> str:
+    """Write the start of a gather, which is one load and a shuffle if its places `at` are close, as sorted keys are.
+
+    It reads only what lies between the first lane's element and the last one's.
+    """
+    if vectors.instructions.name != "avx512" or (dtype.lanes, dtype.bits, index.bits) != (16, 32, 64):
+        return ""
+    words, half = vectors.type(INT32.with_lanes(16)), vectors.type(index.with_lanes(8))
+    halves = (", ".join(f"at[{start + n}]" for n in range(8)) for start in (0, 8))
+    near = (f"__builtin_ia32_ucmpq512_mask(({half}){{{x}}} - at[0], ({half}){{0}} + span, 2, -1)" for x in halves)
+    tests = [*["__builtin_ia32_cvtd2mask512(m) == 0xffff"] * is_masked, "(uint64_t)span < 16"]
+    floats, lookup = vectors.type(FLOAT32.with_lanes(16)), vectors.from_recipe("lookup", INT32.with_lanes(16))
+    run = call("__builtin_ia32_loadups512_mask", "(const void *)(p + at[0])", f"({floats}){{0}}", "(2 << span) - 1")
+    picks = f"__builtin_convertvector(at, {words}) - (int32_t)at[0]"
+    return (
+        "const int64_t span = at[15] - at[0];\n"
+        f"if ({' && '.join(tests)} && ({' & '.join(near)}) == 0xff)\n"
+        f"  return ({vectors.type(dtype)}){lookup}(({words}){run}, {picks});\n"
+    )
 
 
 def gathered(vectors: VectorHelpers, dtype: DType, index: DType) -> str | None:

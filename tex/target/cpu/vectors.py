@@ -14,7 +14,7 @@ from tex.target.c.printer import UNARY, Printer, call, combine, helper_for, oper
 from tex.target.cpu.vector_casts import cast_vector, converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
 from tex.target.cpu.vector_math.recipes import recipe
-from tex.target.cpu.vector_memory import fields, gathered, in_pieces, masked, shuffled, unmasked, words
+from tex.target.cpu.vector_memory import fields, from_nearby, gathered, in_pieces, masked, shuffled, unmasked, words
 from tex.target.instruction_sets import InstructionSet
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
@@ -152,7 +152,7 @@ class VectorPrinter(Printer):
         pointer = f"{self.type(buffer.dtype)} *p"
         operation, pointer = ("store", pointer) if is_store else ("load", f"const {pointer}")
         args: dict[str, object]  # by the declarations of their parameters
-        body, is_contiguous, is_strided = None, False, False
+        shortcut, body, is_contiguous, is_strided = "", None, False, False
         match index:
             case e.Ramp(base, e.IntImm(_, 1)):
                 place, args = "p[l]", {pointer: self._address(buffer, base)}
@@ -169,6 +169,7 @@ class VectorPrinter(Printer):
                 operation, place = "scatter" if is_store else "gather", "p[at[l]]"
                 args = {pointer: name, f"{self.type(index.dtype)} at": self.text(index)}
                 body = None if is_store or mask is None else gathered(self.vectors, dtype, index.dtype)
+                shortcut = "" if is_store else from_nearby(self.vectors, dtype, index.dtype, mask is not None)
         if value is not None:
             args[f"{vector} v"] = self.text(value)
         count = active_lanes(mask, dtype.lanes)
@@ -193,7 +194,9 @@ class VectorPrinter(Printer):
                 body = f"{lanes} {place} = {sign}v[l];"
             else:
                 body = f"{vector} v = {{0}};\n{lanes} v[l] = {sign}{place};\nreturn v;"
-        helper = self.vectors.function("void" if is_store else vector, operation, dtype, ", ".join(args), body)
+        helper = self.vectors.function(
+            "void" if is_store else vector, operation, dtype, ", ".join(args), shortcut + body
+        )
         return call(helper, *args.values())
 
     def _address(self, buffer: Buffer, offset: Expr) -> str:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tex.dtype import INT32
 from tex.errors import ExpressionError
+from tex.te.autodiff.rules import with_gradient
 from tex.te.declare import compute
 from tex.te.stops import stop_gradient
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import if_then_else, isnan
-from tex.tir.expr import ONE, Expr
+from tex.tir.expr import ONE, ZERO, Expr, const
 from tex.topi.ops.elementwise import converted
 from tex.topi.ops.indexing import from_start
 from tex.topi.ops.kernels import combine_rows
@@ -56,8 +58,32 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
 
     targets = compute((count,), target, "T_scatter_targets", INJECTIVE)
     old, new = reshape(data, [rows, columns]), reshape(converted(updates, data.dtype), [count, columns])
-    result = combine_rows(old, targets, new, mode) if mode in ("add", "mul") else _chosen(old, targets, new, mode)
-    return reshape(result, data.shape)
+    if mode == "mul":
+        return reshape(_multiplied(old, targets, new), data.shape)
+    return reshape((combine_rows if mode == "add" else _chosen)(old, targets, new, mode), data.shape)
+
+
+def _multiplied(old: Tensor, targets: Tensor, new: Tensor) -> Tensor:
+    """Multiply rows. A factor's gradient is the product of the others, for which zeros are counted apart."""
+
+    def backward(_: list[Tensor], heads: list[Tensor]) -> list[Tensor]:
+        (head,), ones = heads, compute(old.shape, lambda i, c: const(1, old.dtype), "T_scatter_ones")
+        factors = compute(new.shape, lambda u, c: if_then_else(new[u, c].equal(0), 1, new[u, c]), "T_scatter_factors")
+        is_zero = compute(new.shape, lambda u, c: new[u, c].equal(0).astype(INT32), "T_scatter_is_zero")
+        zeros = combine_rows(compute(old.shape, lambda i, c: ZERO, "T_scatter_zeros"), targets, is_zero, "add")
+        rest = _multiplied(ones, targets, factors)
+
+        def of_old(i: Expr, c: Expr) -> Expr:
+            return if_then_else(zeros[i, c].equal(0), head[i, c] * rest[i, c], 0)
+
+        def of_new(u: Expr, c: Expr) -> Expr:
+            i = targets[u]
+            others = old[i, c] * (rest[i, c] / factors[u, c])
+            return if_then_else(zeros[i, c].equal(is_zero[u, c]), head[i, c] * others, 0)
+
+        return [compute(old.shape, of_old, f"{old.name}.grad"), compute(new.shape, of_new, f"{new.name}.grad")]
+
+    return with_gradient("scatter_nd", [old, new], [combine_rows(old, targets, new, "mul")], backward)[0]
 
 
 def _chosen(old: Tensor, targets: Tensor, new: Tensor, mode: str) -> Tensor:
