@@ -57,7 +57,7 @@ class _Nest:
     """An outermost nest. Its `axes` are the perfectly nested loops that may be moved, and some of those are `free`."""
 
     def __init__(self, op: HybridOp, top: For, movable: Sequence[ForKind]) -> None:
-        self.top, band, axes = top, band_from(top), {axis.var: axis for axis in op.loops}
+        self.op, self.top, band, axes = op, top, band_from(top), {axis.var: axis for axis in op.loops}
         loops = [*takewhile(lambda x: x.kind in movable, band.loops)]
         self.axes = [axes[x.loop_var] for x in loops]
         body, variables = guard(conjoin(band.guards), band.loops[-1].body), {x.loop_var for x in band.loops}
@@ -241,7 +241,7 @@ def _scatter_rows(plan: Plan, stage: PlannedStage, loops: _Nest, row: IterVar, m
     if task is not None:
         stage.parallel(task)
     if rest and row in loops.free and len(loops.stores) == 1 and _extent(row) <= _LONGEST_PREFETCHED:
-        outputs = dict(zip(stage.op.output_buffers, stage.tensor.op.outputs, strict=True))
+        outputs = dict(zip(loops.op.output_buffers, stage.tensor.op.outputs, strict=True))
         result = outputs.get(loops.stores[0].buffer)
         is_picked = any(x.reads and rest[-1].var in x.variables for x in loops.stores[0].indices)
         if result is not None and is_picked and outgrows_the_cache(result, machine):
