@@ -39,14 +39,14 @@ def _own_records(monkeypatch, tmp_path_factory, request):
     monkeypatch.setenv("TEX_RECORDS", str(tmp_path_factory.getbasetemp() / f"records-{id(request.node)}.jsonl"))
 
 
-# The tests of what values mean, and of random programs, which an optimizer might expose.
-OPTIMIZED_OPENCL = re.compile(r"tests/(te|target|runtime|passes|timing|tune)/|accuracy|random|wild")
+# The tests of what values mean, of compilers' faults, and of random programs: an optimizer may expose those.
+OPTIMIZED_OPENCL = re.compile(r"tests/(te|target|runtime|passes|timing|tune)/|test_schedules|accuracy|random|wild")
 
 
 @pytest.fixture(autouse=True)
 def _quick_opencl(monkeypatch, request):
     """The other tests spare PoCL its optimizer, which takes most of the time of a small kernel."""
-    if not OPTIMIZED_OPENCL.search(request.node.nodeid):
+    if not (OPTIMIZED_OPENCL.search(request.node.nodeid) or request.node.get_closest_marker("optimized")):
         monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 

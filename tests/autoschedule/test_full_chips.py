@@ -169,6 +169,7 @@ def test_each_knob_keeps_the_numbers(operator, sizes):
 
 
 @on_gpus
+@pytest.mark.optimized
 def test_an_idle_thread_computes_on_no_unwritten_register(target):
     """LLVM would conclude that there is no such thread, and drop the guard of its store."""
     a, b = numbers(3, 5), numbers(18, 5)

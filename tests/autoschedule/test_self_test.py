@@ -32,6 +32,12 @@ def edit_kernels(*edits):
     tex.register_func("tvm_callback_cuda_postproc", edited, override=True)
 
 
+def edit_the_first_case(*edits):
+    """One product is enough to show what follows a failure."""
+    self_test._CASES = self_test._CASES[:1]
+    edit_kernels(*edits)
+
+
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """It has an sm_90. `restart` begins a new process there, whose tests have these edits made to their kernels."""
@@ -41,14 +47,14 @@ def machine(monkeypatch, tmp_path):
         state.tests += 1
         return Worker(setup)
 
-    def restart(*edits, setup=None):
+    def restart(*edits, setup=edit_the_first_case):
         self_test._verdict.cache_clear()
-        monkeypatch.setattr(self_test, "Worker", partial(worker, setup or partial(edit_kernels, *edits)))
+        monkeypatch.setattr(self_test, "Worker", partial(worker, partial(setup, *edits)))
 
     monkeypatch.setenv("TEX_CUDA", "emulate")
     monkeypatch.setattr(self_test, "real_device", lambda _: state)
     state.restart = restart
-    restart()
+    restart(setup=edit_kernels)
     return state
 
 
@@ -62,7 +68,7 @@ def families(target="cuda -arch=sm_90", terms=64):
 
 def test_a_family_is_tested_once_for_each_driver(machine, monkeypatch):
     assert (families(), machine.tests) == (["wgmma"], 1)
-    machine.restart(WRONG_WGMMA)
+    machine.restart(WRONG_WGMMA, setup=edit_kernels)
     assert self_test.works("wgmma", Chip.of(90))
     assert machine.tests == 1
 
@@ -100,10 +106,14 @@ def test_only_what_would_run_here_is_tested(machine):
 
 @pytest.mark.parametrize(
     ("mishap", "words"),
-    [(os.abort, "SIGABRT"), pytest.param(partial(time.sleep, 600), "more than 20 s", marks=pytest.mark.thorough)],
+    [(os.abort, "SIGABRT"), pytest.param(partial(time.sleep, 600), "more than 1 s", marks=pytest.mark.thorough)],
 )
 def test_a_crash_or_a_hang_costs_only_the_family(machine, monkeypatch, mishap, words):
-    monkeypatch.setattr(self_test, "_PATIENCE", 20)
+    def hurried(worker, function, *args, timeout=None, call=Worker.call):
+        return call(worker, function, *args, timeout=timeout and 1 if function is self_test._compared else timeout)
+
+    if mishap is not os.abort:
+        monkeypatch.setattr(Worker, "call", hurried)
     machine.restart(lambda source: mishap() if "wgmma" in source else source)
     with pytest.warns(TexWarning, match=words):
         assert not self_test.works("wgmma", Chip.of(90))
@@ -114,6 +124,7 @@ def test_a_gpu_that_admits_no_second_process_is_tested_in_this_one(machine, monk
         raise DeviceError("the device is busy")
 
     machine.restart(refuse)
+    monkeypatch.setattr(self_test, "_CASES", self_test._CASES[:1])
     monkeypatch.setattr(packed, "_functions", dict(packed._functions))
     edit_kernels(WRONG_WGMMA)
     with pytest.warns(TexWarning, match="differs from that of plain cores"):

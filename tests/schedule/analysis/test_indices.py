@@ -38,8 +38,8 @@ def bags(Table, Keys):
 
 def products(Table, Keys):
     k = te.reduce_axis((0, 20))
-    Y = te.compute((67, 50), lambda i, j: te.sum(Table[Keys[i], k] * (Table[j, k] % 2), axis=k))
-    return Y, lambda t, keys: t[keys] @ (t % 2).T
+    Y = te.compute((67, 3), lambda i, j: te.sum(Table[Keys[i], k] * (Table[j, k] % 2), axis=k))
+    return Y, lambda t, keys: t[keys] @ (t[:3] % 2).T
 
 
 def gradient(Table, Keys):
