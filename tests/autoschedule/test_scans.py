@@ -29,6 +29,18 @@ def scratch(inputs, outputs, target):
     return sum(math.prod(map(int, x.shape)) for x in buffers_allocated(body))
 
 
+def test_a_function_of_the_weights_is_computed_before_the_steps():
+    X, L = te.placeholder((steps := te.var("steps"), 21)), te.placeholder((21,))
+    State = te.placeholder((steps + 1, 21))
+    Next = te.compute(State.shape, lambda t, c: te.exp(-L[c]) * State[t - 1, c] + X[t - 1, c])
+    H = te.scan(te.compute((1, 21), lambda t, c: 0.0), Next, State)
+    func, rates = tex.jit([X, L], te.compute(X.shape, lambda t, c: H[t + 1, c])), np.linspace(0, 2, 21, dtype="float32")
+    for count in (0, 1, 70):
+        want = np.cumsum(np.exp(-np.outer(np.arange(count), rates)), 0)
+        np.testing.assert_allclose(func(np.ones((count, 21), "float32"), rates), want, rtol=1e-5)
+    assert "shared" in func.module.get_source()
+
+
 @pytest.mark.parametrize("target", ["c", "cuda"])
 def test_a_selective_scan_stores_no_states_forward_or_backward(target):
     wide, narrow = (1000, 8, 2048), (1000, 8, 16)

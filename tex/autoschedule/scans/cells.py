@@ -24,6 +24,7 @@ from tex.tir.indices import with_values
 MOST_LAG = 8  # rows that a step or a reader looks back
 _GUESS = 256  # for a symbolic extent
 _EXPANSION = 4  # by which a stage is larger than all that it reads, so that storing it costs more than computing it
+_COPY_WORK = 4  # operations, as in a shifted copy that is padded with zeros
 _MOST_WORK = 200  # operations in a rule that is inlined
 
 
@@ -176,6 +177,9 @@ def _large_stages(scan: ScanOp, stages: Sequence[Stored]) -> Iterator[Stored]:
     def reads_it(stage: Stored) -> bool:
         return any(x.tensor.op is scan for x in stage.accesses)
 
+    def is_copy(stage: Stored) -> bool:
+        return len(stage.accesses) == 1 and work(stage.expressions) <= _COPY_WORK
+
     def is_cheap_source(x: Tensor, stage: Stored) -> bool:
         return size_of(x) <= 2 * stage.steps if isinstance(x.op, ScanOp) else size_of(x) * _EXPANSION <= stage.steps
 
@@ -187,5 +191,5 @@ def _large_stages(scan: ScanOp, stages: Sequence[Stored]) -> Iterator[Stored]:
         is_large &= all(x.steps <= 2 * stage.steps for x in stage.readers)
         if reads_it(stage):  # a small one, such as the gradient of the init, would hold back the readers after it
             yield from [stage] if is_large or all(map(reads_it, stage.readers)) else []
-        elif is_large and all(is_cheap_source(x.tensor, stage) for x in stage.accesses):
+        elif is_large and (is_copy(stage) or all(is_cheap_source(x.tensor, stage) for x in stage.accesses)):
             yield from [stage] if any(not x.is_whole or reads_it(x) for x in stage.readers) else []

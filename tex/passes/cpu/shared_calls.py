@@ -8,22 +8,25 @@ for j in vectorized(32):          =>       for i in vectorized(32):
                                                C[j] += shared[j]
 
 The nests must have the same small extents and the same guards, and nothing among them may write what the value reads.
+A value that is the same in all the steps of a long loop is likewise computed before that.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
-from tex.arith.poly import Poly
+from tex.arith.facts import slack
+from tex.arith.poly import Poly, guess_size
 from tex.dtype import FLOAT32, FLOAT64, INT32
 from tex.tir.buffer import Buffer
-from tex.tir.expr import ZERO, And, BufferLoad, Call, Div, Expr, IntImm, Or, Select, Var
+from tex.tir.expr import LT, ZERO, And, BufferLoad, Call, Div, Expr, IntImm, Or, Select, Var
 from tex.tir.faults import has_faults
+from tex.tir.indices import with_values
 from tex.tir.node import Node, rewrite, substitute, walk
-from tex.tir.queries.conditions import conjoin, map_indices
+from tex.tir.queries.conditions import compare_indices, conjoin, conjuncts, map_indices
 from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written
 from tex.tir.stmt import (
     Allocate,
@@ -42,6 +45,7 @@ from tex.tir.stmt import (
 )
 
 _MOST_BYTES = 8 << 10  # of one value, which stay in the first cache
+_LEAST_STEPS = 64
 _CHEAP = frozenset({"fabs", "reinterpret", "copysign", "floor", "ceil", "trunc", "rint"})
 _COUNTERS = [Var(f"i{n}", INT32) for n in range(4)]
 
@@ -62,13 +66,29 @@ class _Use(NamedTuple):
 
 
 def share_calls(stmt: Stmt) -> Stmt:
-    if isinstance(stmt, SeqStmt) and (found := _shared_value(stmt)):
+    if found := _steady(stmt, _repeated(stmt)):
         stmt = _computed_once(stmt, *found)
     return map_bodies(stmt, share_calls)
 
 
-def _shared_value(whole: SeqStmt) -> tuple[_Value, list[_Use]] | None:
-    """Find a value that several parts compute. Of two, one that holds the other comes first."""
+def _repeated(whole: Stmt) -> Iterator[tuple[_Value, list[_Use]]]:
+    """Yield the values that several parts of a sequence compute, or all steps of a loop. Inner ones come first."""
+    if isinstance(whole, SeqStmt):
+        yield from (x for x in _values(whole).items() if x[1][0].part != x[1][-1].part)
+    elif isinstance(whole, For) and whole.kind is ForKind.SERIAL and _is_long(whole):
+        var = whole.loop_var
+        for value, uses in (x for x in _values(whole).items() if var not in x[0].expr.variables):
+            slacks = [slack(x) for x in conjuncts(value.condition) if var in x.variables]
+            if all(x is not None and (x.slope(var) or 0) > 0 for x in slacks):  # if any step needs it, the last does
+                at_last = with_values(value.condition, {var: (Poly.of(whole.end) - 1).expr()})
+                yield value._replace(condition=conjoin([compare_indices(LT, ZERO, whole.extent), at_last])), uses
+
+
+def _is_long(steps: For) -> bool:
+    return not steps.end.reads and not steps.extent.reads and guess_size([steps.extent]) >= _LEAST_STEPS
+
+
+def _values(whole: Stmt) -> dict[_Value, list[_Use]]:
     uses: dict[_Value, list[_Use]] = {}
     for n, part in enumerate(whole.bodies):
         for store, loops, guards in _stores(part, [], []):
@@ -76,10 +96,14 @@ def _shared_value(whole: SeqStmt) -> tuple[_Value, list[_Use]] | None:
                 own = [y for y in loops if any(y.loop_var in z.variables for z in (x, *guards))]
                 if (value := _as_value(x, own, guards)) is not None:
                     uses.setdefault(value, []).append(_Use(store, x, own, n))
-    shared = [(value, own) for value, own in uses.items() if own[0].part != own[-1].part]
-    changing: Collection[Buffer] = buffers_written(whole) | buffers_allocated(whole) if shared else ()
-    steady = (x for x in reversed(shared) if buffers_read(x[0].expr).keys().isdisjoint(changing))
-    return next(steady, None)
+    return uses
+
+
+def _steady(whole: Stmt, values: Iterable[tuple[_Value, list[_Use]]]) -> tuple[_Value, list[_Use]] | None:
+    """Find the last of some values that reads nothing which `whole` writes."""
+    found = list(values)
+    changing = buffers_written(whole) | buffers_allocated(whole) if found else {}
+    return next((x for x in reversed(found) if buffers_read(x[0].expr).keys().isdisjoint(changing)), None)
 
 
 def _stores(stmt: Stmt, loops: list[For], guards: list[Expr]) -> Iterator[tuple[BufferStore, list[For], list[Expr]]]:
