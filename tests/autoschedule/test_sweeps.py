@@ -71,6 +71,24 @@ def test_what_is_not_finite_spreads_from_masked_tiles_as_declared(is_added):
         np.testing.assert_allclose(arrays[3], arrays[4], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda W: tex.topi.sum(W / tex.topi.sum(W, 1, True), 0),
+        lambda W: tex.topi.sum(W * tex.topi.log(W), 0),
+    ],
+    ids=["0 / 0", "0 * -inf"],
+)
+def test_a_nan_that_the_mask_makes_is_not_skipped(formula):
+    inputs = [te.placeholder((128, 8), name=x) for x in "QK"]
+    S = tex.topi.nn.dense(*inputs)
+    Y = formula(te.compute(S.shape, lambda i, j: te.if_then_else(j < i - 64, te.exp(S[i, j]), 0.0)))
+    plan = plan_for([Y], Target("c"), machine=Machine(256, 16, 4096, 2))
+    assert "skip_masked" in plan.script()
+    (got,) = run(plan.schedule, inputs, [Y], numbers(2, 128, 8), [(128,)])
+    assert np.isnan(got).all()
+
+
 def test_a_masked_chain_may_have_a_factor_that_follows_from_its_own_results():
     Q, K, Head = (te.placeholder((100, n), name=x) for x, n in (("Q", 8), ("K", 8), ("Head", 1)))
     S = tex.topi.nn.dense(Q, K)

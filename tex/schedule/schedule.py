@@ -39,8 +39,9 @@ from tex.te.stops import stops_gradient
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.buffer import checked_scope
-from tex.tir.expr import Expr, Rolled
+from tex.tir.expr import Cast, Div, Expr, ProducerLoad, Rolled
 from tex.tir.indices import as_list
+from tex.tir.node import find
 from tex.tir.queries.conditions import disjoin
 
 TensorsOrOps = Operation | Tensor | Sequence[Operation | Tensor]  # an operation stands for its tensors
@@ -323,9 +324,19 @@ class Schedule:
         floats = [self[x].origin_op.output(getattr(x, "value_index", 0)) for x in tensors]
         floats = [x for x in floats if x.dtype.is_float]
         for tensor in (x for x in floats if x not in self._peaks):
-            self._insert(self._stages.index(reader), stage := Stage(peak_of(tensor)), None)
+            self._insert(self._stages.index(reader), stage := Stage(peak_of(tensor, self._is_divisor(tensor))), None)
             self._peaks[tensor] = stage.op.output(0)
         return disjoin(is_not_finite(self._peaks[x]()) for x in floats)
+
+    def _is_divisor(self, tensor: Tensor) -> bool:
+        readers = {self[tensor]}  # and the inlined stages that pass it on
+        for stage in (x for x in self._stages if any(self[y] in readers for y in x.op.input_tensors)):
+            readers |= {stage} if stage.is_inlined else set()
+            rules = self._expanded(stage.op, ()).body if isinstance(stage.op, ComputeOp) else ()
+            divisors = (x.b.value if isinstance(x.b, Cast) else x.b for rule in rules for x in find(rule, Div))
+            if any(isinstance(x, ProducerLoad) and x.producer is tensor for x in divisors):
+                return True
+        return False
 
     def sort_stages(self) -> None:
         self._stages = self._producers_first(self._stages)

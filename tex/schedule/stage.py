@@ -355,7 +355,8 @@ class Stage(Leaves):
 
         Args:
             axis: a reduce loop, or a loop inside one.
-            if_finite: tensors that new stages test beforehand. If one holds an infinity or a NaN, nothing is skipped.
+            if_finite: tensors that new stages test beforehand. If one holds an infinity or a NaN, or is a divisor and
+                holds a 0, nothing is skipped.
         """
         self.place_of(axis, "skip in")
         self.masked[axis] = Skip(self.schedule.test_for_non_finite(as_list(if_finite), self), user_line())

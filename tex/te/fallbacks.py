@@ -8,12 +8,14 @@ spends no code on its speed. The tests compare magnitudes as integers, which is 
 
 from __future__ import annotations
 
+import math
+
 from tex.dtype import as_dtype
 from tex.te.tensor import ComputeOp, Operation, Tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import reinterpret
 from tex.tir.axis import AxisKind, Range, new_axis
-from tex.tir.expr import ZERO, Expr, const
+from tex.tir.expr import ZERO, Expr, Select, const
 from tex.tir.halves import widened
 
 FALLBACK = {"is_fallback": True}  # the attributes of such a stage
@@ -58,8 +60,9 @@ def is_not_finite(magnitude: Expr) -> Expr:
     return magnitude >= octaves(2 * _BIASES[magnitude.dtype.bits] + 1, magnitude)
 
 
-def peak_of(tensor: Tensor) -> ComputeOp:
-    """Declare the largest magnitude in a tensor."""
+def peak_of(tensor: Tensor, is_divisor: bool = False) -> ComputeOp:
+    """Declare the largest magnitude in a tensor. A divisor's 0 counts as an infinity."""
     axes = [new_axis(f"ax{n}", Range(ZERO, extent), AxisKind.REDUCE) for n, extent in enumerate(tensor.shape)]
-    magnitude = magnitude_of(tensor(*axes))
+    x = tensor(*axes)
+    magnitude = magnitude_of(Select(x == 0, const(math.inf, x.dtype), x) if is_divisor else x)
     return ComputeOp(f"{tensor.name}.peak", [], [reduction.max(magnitude, axis=axes) if axes else magnitude])

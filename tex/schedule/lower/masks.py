@@ -132,10 +132,26 @@ class _Supports:
                 return _times(self._of(a), math.copysign(1, factor))
             case e.Mul(a, b) | e.Div(a, b):
                 zeros = [y for y in map(self._of, (a, b) if isinstance(x, e.Mul) else (a,)) if y and not y.outside]
-                return _Support(tuple(room for y in zeros for room in y.slacks), 0) if zeros else None
+                if zeros and not self._may_blow_up(x):
+                    return _Support(tuple(room for y in zeros for room in y.slacks), 0)
             case e.ProducerLoad() if (stage := self._attached.get(read_tensor(x).op)) and stage.op.num_outputs == 1:
                 return self._of_element(stage, dict(zip((axis.var for axis in stage.op.axis), x.indices, strict=True)))
         return None
+
+    def _may_blow_up(self, product: Expr) -> bool:
+        """Whether a mask may itself put an infinity into a product, as in `p * log(p)`, so that its 0 gives NaN."""
+        for x in (parts := [product]):
+            match x:
+                case e.Div(_, pole) | e.Call(_, "log" | "log2" | "log10" | "rsqrt" | "pow", [pole, *_]):
+                    if (own := self._of(pole)) and own.slacks and not own.outside:
+                        return True
+            inner = [y for y in x.children if isinstance(y, Expr) and y.dtype.is_float]
+            if isinstance(x, e.ProducerLoad) and (stage := self._attached.get(read_tensor(x).op)):
+                inner = [] if stage.op.reduction is not None else list(stage.op.body)
+            if any(own and own.slacks and math.isinf(own.outside) for own in map(self._of, inner)):
+                return True
+            parts += (y for y in inner if not (self._of(y) or any(y is z for z in parts)))
+        return False
 
     def _of_element(self, stage: Placed, indices: Mapping[Var, Expr]) -> _Support | None:
         if (whole := stage.op.reduction) is None:
