@@ -168,6 +168,16 @@ def test_picks_may_be_close_together_or_not(index):
     np.testing.assert_array_equal(got, [picks, np.maximum(picks - 5, -1)])
 
 
+@pytest.mark.parametrize("count", [900, 30_000], ids=["whole", "in shares"])
+def test_a_batch_has_the_same_ragged_rows(count):
+    x, starts = numbers(8, count), np.array([0, 3, 3, count - 40, count], "int32")
+    X, Starts = te.placeholder(x.shape), te.placeholder(starts.shape, "int32")
+    Y = te.compute((8, 4), lambda b, i: te.sum(X[b, e := entries(Starts, i)], axis=e))
+    func = tex.jit([X, Starts], Y, target="c -num-cores=3")
+    np.testing.assert_array_equal(func(x, starts).T, [y.sum(1) for y in np.split(x, starts[1:-1], 1)])
+    assert ("nparts=12" in func.script()) == (count > 900)
+
+
 def test_rows_of_about_one_block_of_terms():
     x, starts = numbers(5123, 20), np.cumsum([0, 1023, 1024, 3, 1025, 0, 2048], dtype="int32")
     X, Starts = te.placeholder(x.shape), te.placeholder(starts.shape, "int32")

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate, work
+from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate, unplaced_stages, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import NO_BOX, OuterLoop, parallelize
 from tex.autoschedule.common.paces import mean_length, pace, periods
@@ -24,12 +24,15 @@ from tex.autoschedule.cpu.dimensions import Dimension, run_of
 from tex.autoschedule.cpu.tables import outgrows_the_cache, picks_along
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
 from tex.schedule.relations import ancestors
-from tex.te.tensor import Tensor
+from tex.te.fallbacks import is_fallback
+from tex.te.tensor import Operation, Tensor
 from tex.tir.axis import IterVar
 from tex.tir.expr import IntImm
+from tex.tir.queries.conditions import conjuncts, is_index_comparison
 
 _TERMS_AT_ONCE = 4
 _ROWS_TO_PACK_AGAIN = 160
+_SHARES = 4  # of one long sum, for each thread
 _HANDS = 8  # shares of ragged rows for each thread
 _DEALT_ROWS, _DEALT_TERMS = 16, 1024  # that go to one share at a time, so that it reads and writes long runs
 _BYTES_AHEAD, _MOST_AHEAD = 8 << 10, 32  # of gathered rows that are on their way, and how many rows at most
@@ -49,9 +52,7 @@ def schedule_reduction(
     packable = [x for x in packable if anchor.is_regular and not is_gathered(x)]
     decoded = decoded_operands(anchor, stages, machine) if is_root else {}
     pricing = Pricing(anchor, out, packable, plan.constants, decoded, machine, is_root)
-    tiles = [
-        x for x in pricing.cheapest_first() if x.along or not (x.across and _far_rows(anchor, x.across.axes, machine))
-    ]
+    tiles = [x for x in pricing.cheapest_first() if _suits_the_data(x, anchor, machine)]
     builder = _Builder(plan, anchor, out, tile := choose_tile(plan, anchor, tiles), machine)
     if tile.along is None:
         loops = builder.along_the_reduction()
@@ -66,11 +67,35 @@ def schedule_reduction(
     return loops
 
 
+def share_long_rows(plan: Plan, stages: list[Stored], but: Collection[Operation], machine: Machine) -> list[Stored]:
+    """Cut long ragged rows into shares, so that threads are evenly busy however uneven they are. Return all stages."""
+    is_cut = False
+    for stage in (x for x in stages if machine.threads > 1 and x.op not in but and not is_fallback(x.op)):
+        if not stage.may_reassociate or not stage.is_whole or len(stage.op.reduce_axis) != 1:
+            continue
+        (k,), count = stage.op.reduce_axis, _SHARES * machine.threads
+        is_long = k.dom.extent.reads and mean_length(stage, k) >= count * _DEALT_TERMS // 2
+        if is_long and plan.choose(stage.tensor, "shared_rows", True, [False]):
+            plan.rfactor(stage.tensor, plan[stage.tensor].split(k, nparts=count)[0], 0)
+            is_cut = True
+    return unplaced_stages(plan) if is_cut else stages
+
+
 def _far_rows(anchor: Stored, axes: Sequence[IterVar], machine: Machine) -> list[Tensor]:
     """List the large tables whose rows it reduces, and in which data picks another at each step of these axes."""
     rows = (x for x in anchor.accesses if [x.stride(k) for k in anchor.op.reduce_axis] == [1] and anchor.is_regular)
     picked = {x.tensor: None for x in rows if any(picks_along(x, axis) for axis in axes)}
     return [x for x in picked if outgrows_the_cache(x, machine)]
+
+
+def _suits_the_data(tile: RegisterTile, anchor: Stored, machine: Machine) -> bool:
+    """Rule out a tile across rows that must be prefetched one by one, or across the shares of a ragged row."""
+    if tile.across and not tile.along and _far_rows(anchor, tile.across.axes, machine):
+        return False
+    assert anchor.op.reduction is not None
+    crossed = {axis.var for dim in (tile.along, tile.across) if dim for axis in dim.axes}
+    ends = (x for x in conjuncts(anchor.op.reduction.condition) if is_index_comparison(x) and x.reads)
+    return anchor.is_regular or all(crossed.isdisjoint(x.variables) for x in ends)
 
 
 class _Builder:
@@ -341,7 +366,8 @@ class _Builder:
         for stage in parts:
             axes, reduce_axes = plan[stage].op.axis, plan[stage].op.reduce_axis
             rows = [axes[tile.across.places[0]]] if tile.across else []
-            plan[stage].reorder(*reduce_axes, *rows, axes[-1])
+            setting = [axes[dim.places[0]] for dim in self.dims if dim.sets_limits_of(self.anchor)]
+            plan[stage].reorder(*setting, *reduce_axes, *rows, axes[-1])
             in_a_word = reduce_axes[-1:] if tile.word > 1 else []
             for axis in (*rows, *(in_a_word if stage is parts[0] else reduce_axes)):
                 plan[stage].unroll(axis)
@@ -370,8 +396,10 @@ class _Builder:
         """Give each thread a share of the terms, as there are fewer results than threads."""
         plan, anchor = self.plan, self.anchor.tensor
         reduce_axes = self.anchor.op.reduce_axis
-        longest = next((x for x in reduce_axes if self.anchor.extents[x] >= 4 * self.machine.threads), reduce_axes[-1])
-        share, _ = plan[anchor].split(longest, nparts=4 * self.machine.threads)
+        longest = next(
+            (x for x in reduce_axes if self.anchor.extents[x] >= _SHARES * self.machine.threads), reduce_axes[-1]
+        )
+        share, _ = plan[anchor].split(longest, nparts=_SHARES * self.machine.threads)
         partial = plan.rfactor(anchor, share, 0)
         last = plan[partial].op.reduce_axis[-1] if longest is reduce_axes[-1] else reduce_axes[-1]
         by_lane = plan.rfactor(partial, plan[partial].split(last, self.width)[1], -1)

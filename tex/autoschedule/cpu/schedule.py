@@ -30,7 +30,7 @@ from tex.autoschedule.cpu.bands import schedule_bands
 from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources
 from tex.autoschedule.cpu.decoding import stage_decoded_operands
 from tex.autoschedule.cpu.dimensions import dimensions
-from tex.autoschedule.cpu.reductions import schedule_reduction
+from tex.autoschedule.cpu.reductions import schedule_reduction, share_long_rows
 from tex.autoschedule.cpu.strips import choose_strips
 from tex.autoschedule.cpu.sweeps import prospect_of, schedule_sweeps
 from tex.autoschedule.cpu.tables import turn_tables
@@ -65,7 +65,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     stage_decoded_operands(plan, [] if strips else [x for x in stored if x.op not in swept], machine)
     gathered = gather_sparse_operands(plan, but=swept)
     stages = inline_cheap_stages(plan, kept=whole)
-    stages = stages if strips else turn_tables(plan, stages, swept, machine)
+    stages = stages if strips else turn_tables(plan, share_long_rows(plan, stages, swept, machine), swept, machine)
     stages = carry_scans(plan, stages, machine)
     stages = stages if strips else schedule_bands(plan, schedule_sweeps(plan, stages, machine), machine)
     anchors = {out: anchor for out, anchor in find_anchors(stages).items() if out.tensor not in strips}

@@ -16,6 +16,7 @@ from tex.autoschedule.common.paces import pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.decoding import shared_work
 from tex.autoschedule.cpu.dimensions import Dimension, dimensions
+from tex.autoschedule.cpu.tables import picks_along
 from tex.dtype import BFLOAT16, HALVES, INT8, INT32, UINT8
 from tex.schedule.matrices import narrowed
 from tex.schedule.wide_sums import with_wide_sums
@@ -315,6 +316,8 @@ class Pricing:
             return 1
         if period > 1 and step == 1 and access.tensor.dtype.is_integer:  # each lane has some bits of it
             return 1.2
+        if picks_along(access, axis):  # each lane's index is read and tested too
+            return 7 * self.lanes
         if stride > 1:
             return 4 * stride if stride <= 4 else 3 * self.lanes
         if is_gathered(access) or not self.anchor.is_regular:  # no other tile would find its lines in the cache
