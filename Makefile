@@ -6,6 +6,9 @@ READY := $(VENV)/installed
 # NVIDIA has no wheels for macOS. CUDA is emulated there.
 EXTRAS := opencl,hlsl,tune,cluster,serve,onnx,test,lint$(if $(filter Linux,$(shell uname -s)),$(shell echo ,cuda))
 
+# The workers fill the cores already, so OpenBLAS's threads would only spin.
+test thorough frameworks sanitize: export OPENBLAS_NUM_THREADS ?= 1
+
 .PHONY: demo notebook test thorough frameworks install-test sanitize lint bench gpu
 
 demo: $(READY)

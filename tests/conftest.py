@@ -4,19 +4,18 @@ import os
 import re
 import shutil
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 import tex
+from tests.support.optimizers import light_c, light_gpus
 from tex.tir.api import rules
 
 # With a GPU the CUDA tests run on it. Without one they use the emulator, which is asked for so that it does not warn.
 if "TEX_CUDA" not in os.environ:
     os.environ["TEX_CUDA"] = "gpu" if tex.cuda().exist else "emulate"
 os.environ.setdefault("TEX_HIP", "emulate")
-
-# The workers fill the cores already, so OpenBLAS's threads would only spin.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Many images set PYTHONDONTWRITEBYTECODE. Each process would then compile all of tex anew, and each run all the tests.
 if sys.dont_write_bytecode:
@@ -40,14 +39,21 @@ def _own_records(monkeypatch, tmp_path_factory, request):
 
 
 # The tests of what values mean, of compilers' faults, and of random programs: an optimizer may expose those.
-OPTIMIZED_OPENCL = re.compile(r"tests/(te|target|runtime|passes|timing|tune)/|test_schedules|accuracy|random|wild")
+OPTIMIZED = re.compile(
+    r"tests/(te|target|runtime|passes|driver|timing|tune|cli|manual)/|test_schedules|accuracy|random|wild"
+)
+# These only translate to operators, whose own tests compile them in full.
+FRONT_ENDS = re.compile(r"tests/(frontend|relay|compat)/")
 
 
 @pytest.fixture(autouse=True)
-def _quick_opencl(monkeypatch, request):
-    """The other tests spare PoCL its optimizer, which takes most of the time of a small kernel."""
-    if not (OPTIMIZED_OPENCL.search(request.node.nodeid) or request.node.get_closest_marker("optimized")):
-        monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+def _optimizers_only_where_they_matter(request):
+    with ExitStack() as stack:
+        if not (OPTIMIZED.search(request.node.nodeid) or request.node.get_closest_marker("optimized")):
+            stack.enter_context(light_gpus())
+            if FRONT_ENDS.search(request.node.nodeid):
+                stack.enter_context(light_c())
+        yield
 
 
 FRAMEWORKS = ("torch", "tensorflow")

@@ -8,6 +8,7 @@ import pytest
 import tex
 from tests import gpu_sweep
 from tests.support import workloads as w
+from tests.support.optimizers import light_c
 from tests.support.running import numbers, on_gpus
 from tex import te, topi
 from tex.autoschedule.gpu.chip import chip_for
@@ -56,7 +57,8 @@ def check_numbers(operator, dtype, sizes, target):
     assert_close(got, workload.reference(*inputs), dtype)
 
     wanted, rng = [np.empty(x.shape) for x in gradients], np.random.default_rng(1)
-    tex.build(te.create_schedule(exact.outputs[1:]), [*exact.inputs, *exact.outputs[1:]])(*inputs, head, *wanted)
+    with light_c():
+        tex.build(te.create_schedule(exact.outputs[1:]), [*exact.inputs, *exact.outputs[1:]])(*inputs, head, *wanted)
     for gradient, want in zip(gradients, wanted, strict=True):
         assert_close(gradient, want, dtype)
     if dtype == "float32":  # halves have ties, at which a maximum has no slope

@@ -10,6 +10,7 @@ from tests.gpu_sweep import scratch_of, size_in_bytes
 from tests.support.assembly import disassembled, inner_loop
 from tests.support.contractions import called, instructions, jitted, on, with_gradients
 from tests.support.hard_data import rounded, stored
+from tests.support.optimizers import light_c
 from tex import te, topi
 from tex.autoschedule.schedule import plan_for
 from tex.runtime.devices.conversion import from_bits
@@ -44,7 +45,8 @@ def check(func, arrays, shapes=None):
         tex.nd.empty(x.shape, y.dtype).copyfrom(stored(x, str(y.dtype))) for x, y in zip(arrays, inputs, strict=True)
     ]
     wanted = [tex.nd.empty(x.shape, y.dtype) for x, y in zip(results, outputs, strict=True)]
-    tex.build(te.create_schedule(list(outputs)), [*inputs, *outputs], "c")(*given, *wanted)
+    with light_c():
+        tex.build(te.create_schedule(list(outputs)), [*inputs, *outputs], "c")(*given, *wanted)
     for got, array in zip(results, wanted, strict=True):
         want = (from_bits(array.numpy()) if array.dtype == "bfloat16" else array.numpy()).astype("float64")
         largest = np.abs(want[np.isfinite(want)]).max(initial=0.1)

@@ -8,6 +8,7 @@ import pytest
 import tex
 from tests.gpu_sweep import scratch_of, size_in_bytes
 from tests.support.contractions import with_gradients
+from tests.support.optimizers import light_c
 from tests.support.random_sweeps import RandomSweep, seeds
 from tests.support.running import numbers
 from tex import te
@@ -40,7 +41,8 @@ def test_random_sweeps(seed):
     if graph.pick([False, True]):
         shapes, gradients = [x.shape for x in graph.arrays], graph.with_gradients()
         outputs += gradients
-        wanted += run(te.create_schedule(gradients), graph.inputs, gradients, graph.arrays, shapes)
+        with light_c():
+            wanted += run(te.create_schedule(gradients), graph.inputs, gradients, graph.arrays, shapes)
     machine = Machine(*graph.pick([(512, 32), (256, 16)]), 4096, graph.pick([1, 2, 5]))
     s = replayed(plan_for(outputs, Target("c"), machine=machine), outputs)
     results = run(s, graph.inputs, outputs, graph.arrays, [x.shape for x in wanted])

@@ -11,6 +11,7 @@ import pytest
 import tex
 from tests.support import FORMAT_1
 from tests.support.contractions import on
+from tests.support.optimizers import light_c
 from tests.support.running import numbers, refused
 from tex import te, topi
 from tex.contrib import graph_executor
@@ -59,7 +60,8 @@ def plainly(graph, *arrays):
     """With no pass and no schedule."""
     results = [np.empty(tuple(map(int, x.shape)), x.dtype) for x in graph.outputs]
     args = [*graph.inputs, *graph.constants, *graph.outputs]
-    tex.build(te.create_schedule(graph.outputs), args)(*arrays, *graph.constants.values(), *results)
+    with light_c():
+        tex.build(te.create_schedule(graph.outputs), args)(*arrays, *graph.constants.values(), *results)
     return results
 
 

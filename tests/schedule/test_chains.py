@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tex
+from tests.support.optimizers import light_c
 from tex import te
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -47,7 +48,8 @@ def attention(rows, terms, score=lambda x, i, j: x, where=None, guarded=False):
 
 def check_as_declared(s, inputs, outputs, *arrays, shapes=None):
     """Compare with the default schedule, NaN for NaN."""
-    wanted = run(te.create_schedule(outputs), inputs, outputs, *arrays, shapes=shapes)
+    with light_c():
+        wanted = run(te.create_schedule(outputs), inputs, outputs, *arrays, shapes=shapes)
     for got, right in zip(run(s, inputs, outputs, *arrays, shapes=shapes), wanted, strict=True):
         np.testing.assert_allclose(got, right, rtol=2e-5, atol=2e-6)
 

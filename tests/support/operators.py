@@ -8,6 +8,7 @@ import os
 import numpy as np
 
 import tex
+from tests.support.optimizers import light_c
 from tex import te, topi
 
 ONLY = os.environ.get("TEX_TEST_TARGET")
@@ -45,7 +46,8 @@ def check(target, arrays, cases, shapes=None, atol=1e-6, schedule=topi.generic.s
 
 def check_unscheduled(arrays, cases, shapes=None, atol=1e-6):
     """`check` with the stages as they are declared, which is quick to build. Reads that are not proved are tested."""
-    check("c", arrays, cases, shapes, atol, te.create_schedule)
+    with light_c():
+        check("c", arrays, cases, shapes, atol, te.create_schedule)
 
 
 def assert_agree(*pairs):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tex
+from tests.support.optimizers import light_c
 from tests.support.running import on_every_target, refused
 from tex import te, topi
 from tex.arith.facts import Facts
@@ -20,7 +21,8 @@ from tex.tune.measure.samples import count_operations
 
 
 def plain(inputs, outputs):
-    func = tex.build(te.create_schedule(outputs), [*inputs, *outputs])
+    with light_c():
+        func = tex.build(te.create_schedule(outputs), [*inputs, *outputs])
 
     def call(*arrays, shapes):
         func(*arrays, *(results := [np.full(shape, np.nan) for shape in shapes]))
