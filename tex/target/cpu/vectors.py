@@ -186,7 +186,9 @@ class VectorPrinter(Printer):
             body = unmasked(self.vectors, dtype, is_store) if mask is None else masked(self.vectors, dtype, is_store)
         if body is None:
             # A branch for each lane is slow to compile, and strides under a varying mask come only at the edges.
-            is_unrolled = count is not None or (dtype.bits >= 32 and not is_strided)
+            # So do masked stores to one place, which write down faults.
+            is_one_place = is_store and mask is not None and isinstance(index, e.Broadcast)
+            is_unrolled = count is not None or (dtype.bits >= 32 and not is_strided and not is_one_place)
             operation += "_fixed" if mask is not None and count is not None else ""
             lanes = self.vectors.each_lane(dtype, is_unrolled) + (" if (m[l])" if mask is not None else "")
             sign = "-" if dtype.kind == "bool" else ""
