@@ -33,7 +33,7 @@ _LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one se
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
 _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their copies take long to compile.
 _GROUP_COST = 8  # loads that take as long as what a group of weights needs, such as its table
-_LONG_PANEL, _LONG_PANEL_COST = 512, 1.5  # terms with which it comes from the second cache, and its price in loads
+_LONG_PANEL, _LINE_CYCLES = 512, 2  # terms with which it comes from the second cache, and each vector's time
 _LEAST_ROWS = 4  # that repay a transpose
 _LEAST_WORDS = 4  # along a reduce axis, to repay packing by words
 _WORTH_TRYING = 2.5  # times the least price, which is only a guess
@@ -265,7 +265,8 @@ class Pricing:
             loads += sum(_GROUP_COST * rows * ceil_div(vectors * self.lanes, x) for x in groups)
             looping = 4 / loops[-1] if is_looped else 0
             arithmetic = (max(operations - decoding, 1) * (rows + extra) + decoding) * vectors
-            return max(arithmetic / 2, loads / 2, LATENCY + (tile.word == 2)) + loads / 10 + looping
+            streaming = vectors * _LINE_CYCLES if tile.packed and self.depth >= _LONG_PANEL and rows > 1 else 0
+            return max(arithmetic / 2, loads / 2, streaming, LATENCY + (tile.word == 2)) + loads / 10 + looping
 
         most_rows = min(height, _MOST_ROWS, max(2, _MOST_OPERATIONS // operations))
         streams = any(pace(x, axis).period > 1 and tile.across and tile.across.moves(x) for x in self.anchor.accesses)
@@ -311,7 +312,7 @@ class Pricing:
         """The price of one vector of `access`, in loads."""
         stride, (period, step) = abs(access.stride(axis)), pace(access, axis)
         if tile.copies(access):
-            return _LONG_PANEL_COST if access is not tile.transposed and self.depth >= _LONG_PANEL else 1
+            return 1
         if period % self.lanes == 0:  # all lanes share it, and so do some vectors
             return 1
         if period > 1 and step == 1 and access.tensor.dtype.is_integer:  # each lane has some bits of it

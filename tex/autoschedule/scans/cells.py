@@ -178,7 +178,8 @@ def _large_stages(scan: ScanOp, stages: Sequence[Stored]) -> Iterator[Stored]:
         return any(x.tensor.op is scan for x in stage.accesses)
 
     def is_copy(stage: Stored) -> bool:
-        return len(stage.accesses) == 1 and work(stage.expressions) <= _COPY_WORK
+        """A transpose is none. Storing that is what lets vectors run."""
+        return [x.stride(stage.op.axis[-1]) for x in stage.accesses] == [1] and work(stage.expressions) <= _COPY_WORK
 
     def is_cheap_source(x: Tensor, stage: Stored) -> bool:
         return size_of(x) <= 2 * stage.steps if isinstance(x.op, ScanOp) else size_of(x) * _EXPANSION <= stage.steps
