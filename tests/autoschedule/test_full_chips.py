@@ -237,6 +237,15 @@ def test_a_large_input_is_read_in_whole_sectors_and_16_bytes_at_a_time(workload,
     assert not first.stack_bytes
 
 
+@pytest.mark.parametrize(
+    ("workload", "launches"), [(w.batch_norm("float32", 32, 128, 56), 4), (w.group_norm("float32", 32, 128, 56, 32), 5)]
+)
+def test_training_a_norm_takes_few_launches(workload, launches):
+    both = workload.with_gradients()
+    plan = plan_for(both.outputs, gpu_sweep.TARGET)
+    assert len(gpu_sweep.kernels_of(tex.lower(plan.schedule, [*both.inputs, *both.outputs])["main"].body)) == launches
+
+
 def test_a_window_stores_no_padding_and_gives_each_thread_several_results():
     (kernel,) = kernels_for_hopper(w.depthwise("float32", 8, 96, 56, 7, 1))
     assert 4 * kernel.grid[0] * kernel.block[0] <= 8 * 96 * 56 * 56

@@ -132,6 +132,15 @@ def test_a_deep_product_gives_each_tile_a_block_on_cuda():
 
 
 @pytest.mark.thorough
+def test_the_gradient_of_a_bias_takes_slabs_on_cuda():
+    *inputs, bias = *heads("bfloat16", 130, 70, 16, (2, 1, 1)), te.placeholder((130, 70), name="Bias")
+    output, head = topi.nn.attention(*inputs, mask=bias), te.placeholder(inputs[0].shape, "bfloat16", "head")
+    func = jitted([*inputs, bias, head], te.gradient(output, [bias], head), on(80), sweep=True, slab=128)
+    assert "s.in_slabs(" in func.script()
+    check(func, drawn(func.inputs))
+
+
+@pytest.mark.thorough
 def test_wide_results_take_slabs_on_cuda():
     dtype = "bfloat16"
     inputs = te.placeholder((390, 300), dtype), te.placeholder((400, 300), dtype), te.placeholder((390,), "int32")

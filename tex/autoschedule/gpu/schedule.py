@@ -8,7 +8,7 @@ from tex.autoschedule.common.epilogues import find_anchors
 from tex.autoschedule.common.graph import Stored, inline_cheap_stages, unplaced_stages
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.gpu.contractions import schedule_contraction
-from tex.autoschedule.gpu.elementwise import schedule_elementwise, schedule_one_by_one
+from tex.autoschedule.gpu.elementwise import schedule_elementwise, schedule_one_by_one, schedule_small_results
 from tex.autoschedule.gpu.patches import follows, has_reuse, schedule_patches, split_among_threads
 from tex.autoschedule.gpu.reductions import (
     can_share_terms,
@@ -29,6 +29,7 @@ from tex.autoschedule.gpu.traffic import (
     inline_copies,
     inline_what_is_cheaper_to_repeat,
     join_partial_results,
+    join_passes,
     join_searches,
     join_statistics,
 )
@@ -47,7 +48,7 @@ def schedule_for_gpu(plan: Plan, chip: Chip) -> None:
     _schedule_contractions(plan, chip, schedule_few_weights(plan, chip, stages), slabs)
     _schedule_rows(plan, chip, join_statistics(plan, chip, inline_copies(plan)))
     _split_reductions(plan, chip, join_searches(plan, inline_what_is_cheaper_to_repeat(plan)))
-    _schedule_the_rest(plan, chip, unplaced_stages(plan))
+    _schedule_the_rest(plan, chip, schedule_small_results(plan, chip, join_passes(plan, unplaced_stages(plan))))
 
 
 def _schedule_contractions(plan: Plan, chip: Chip, stages: list[Stored], slabs: Collection[Operation]) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from tex.autoschedule.common.epilogues import find_anchors
 from tex.autoschedule.common.graph import Stored, unplaced_stages, work
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.gpu.reductions import can_share_terms
-from tex.autoschedule.gpu.rows import find_rows
+from tex.autoschedule.gpu.patches import has_reuse
+from tex.autoschedule.gpu.reductions import can_share_terms, runs_along_terms
+from tex.autoschedule.gpu.rows import Rows, find_rows
 from tex.autoschedule.gpu.strides import count, largest_reads, size
 from tex.base.chips import Chip
-from tex.te.tensor import Operation, Tensor
+from tex.te.tensor import ComputeOp, Operation, Tensor
 
 _COPY_WORK = 8  # operations of a stage that only pads, converts or scales another
 _HIDDEN_WORK = 32  # operations for each element, which a kernel does while it waits for memory
@@ -73,14 +75,38 @@ def _next_statistics(chip: Chip, stages: list[Stored], taken: set[Operation]) ->
         if own is not None and own.has_whole_rows:
             taken.update(x.origin for x in own.cuts)
         elif not root.is_result and (shared := find_rows(chip, root, stages, shared=True)) is not None:
-            readers = {x: [y for y in x.readers if y not in shared.cuts] for x in (*shared.statistics, root)}
-            exports = {x: outside for x, outside in readers.items() if outside}
-            is_alike = all(x.op.shape == root.op.shape and len(x.op.body) == 1 and x.is_whole for x in exports)
-            is_last = not shared.has_whole_rows and not _lead_to([y for x in exports.values() for y in x], root)
-            if len(exports) > 1 and is_alike and is_last:
-                taken.update(x.origin for x in shared.cuts)
-                return exports
+            group = [shared, *_siblings(chip, shared, [x for x in stages if x.origin not in taken], stages)]
+            for tried in group, [shared]:
+                if (exports := _exports(tried)) is not None:
+                    taken.update(x.origin for rows in tried for x in rows.cuts)
+                    return exports
     return None
+
+
+def _siblings(chip: Chip, first: Rows, roots: Sequence[Stored], stages: list[Stored]) -> Iterator[Rows]:
+    """Yield the other statistics of the same rows that need some of the same ones, or go through the same tensor."""
+    members, cut = list(first.cuts), first.cuts[first.root]
+    alike = (x for x in reversed(roots) if not x.is_result and x.op.shape == first.root.op.shape)
+    for root in (x for x in alike if x not in members):
+        rows = find_rows(chip, root, stages, shared=True)
+        is_a_pass = can_share_terms(root) and not has_reuse(root) and not root.calls_out
+        if rows is not None and not rows.has_whole_rows and any(x in members for x in rows.cuts):
+            members += rows.cuts
+            yield rows
+        elif is_a_pass and any(x.num_terms == root.num_terms and _share_an_operand(x, root) for x in members):
+            members.append(root)
+            yield Rows(root, cut, [root], shared=True)
+
+
+def _exports(group: Sequence[Rows]) -> dict[Stored, list[Stored]] | None:
+    """Find the statistics that other kernels read, with those readers, if one kernel can store them all."""
+    members, roots = {x for rows in group for x in rows.cuts}, [x.root for x in group]
+    statistics = [x for rows in group for x in (*rows.statistics, rows.root)]
+    exports = {x: outside for x in statistics if (outside := [y for y in x.readers if y not in members])}
+    is_alike = all(x.op.shape == roots[0].op.shape and len(x.op.body) == 1 and x.is_whole for x in exports)
+    readers = [y for x in exports.values() for y in x]
+    is_last = not group[0].has_whole_rows and not any(_lead_to(readers, x) for x in roots)
+    return exports if len(exports) > 1 and is_alike and is_last else None
 
 
 def _lead_to(stages: Sequence[Stored], goal: Stored) -> bool:
@@ -102,12 +128,17 @@ def join_partial_results(plan: Plan, partial: Sequence[Tensor]) -> None:
     _join_alike(plan, [x for x in unplaced_stages(plan) if x.tensor in partial], _share_an_operand)
 
 
+def join_passes(plan: Plan, stages: list[Stored]) -> list[Stored]:
+    """Let one kernel take the reductions along the rows of one tensor, if none of them has a stage to take in."""
+    own = (x for x in stages if can_share_terms(x) and runs_along_terms(x) and not has_reuse(x) and x.is_whole)
+    alone = [x for x in own if x not in find_anchors(stages).values()]
+    return unplaced_stages(plan) if _join_alike(plan, alone, _share_an_operand) else stages
+
+
 def join_searches(plan: Plan, stages: list[Stored]) -> list[Stored]:
     """Let one kernel search the tensors of one shape, as for data that is not finite."""
-    searches = [
-        x for x in stages if not x.op.axis and x.tensor.dtype.is_integer and x.origin not in plan.schedule.outputs
-    ]
-    is_changed = _join_alike(plan, [x for x in searches if can_share_terms(x) and not x.calls_out], lambda *_: True)
+    searches = [x for x in stages if not x.op.axis and x.tensor.dtype.is_integer]
+    is_changed = _join_alike(plan, [x for x in searches if can_share_terms(x)], lambda *_: True)
     return unplaced_stages(plan) if is_changed else stages
 
 
@@ -118,7 +149,8 @@ def _share_an_operand(a: Stored, b: Stored) -> bool:
 def _join_alike(plan: Plan, stages: Sequence[Stored], belong_together: Callable[[Stored, Stored], bool]) -> bool:
     """Join stages that have the same loops and need nothing of each other. Tell whether any did."""
     s, groups, is_changed = plan.schedule, list[list[Stored]](), False
-    for stage in (x for x in stages if len(x.op.body) == 1):
+    whole = {*s.outputs, *(x.op for y in s.stages if not isinstance(y.op, ComputeOp) for x in y.input_tensors)}
+    for stage in (x for x in stages if len(x.op.body) == 1 and x.origin not in whole and not x.calls_out):
         for group in groups:
             fits = len(group) < _MOST_READERS and any(belong_together(x, stage) for x in group)
             if fits and not s.why_apart([s[x.tensor] for x in (*group, stage)]):

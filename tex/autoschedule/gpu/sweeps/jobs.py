@@ -108,11 +108,11 @@ def is_constant(axis: IterVar) -> bool:
 
 
 def find_jobs(space: Space, sweeps: Sequence[Sweep]) -> list[Job] | None:
-    """Group the sinks of each sweep by what they reduce. There are no jobs if some sink fits none."""
+    """Group the sinks of each sweep by what they reduce. There are no jobs if those of a chain differ."""
     jobs = []
     for sweep in sweeps:
         groups = list(_alike(space, sweep.sinks))
-        if (sweep.is_chain and len(groups) > 1) or not all(space.reduces(x, sweep.along) for x in sweep.sinks):
+        if sweep.is_chain and len(groups) > 1:
             return None
         jobs += [Job(space, x, sweep.along, sweep.is_chain) for x in groups]
     return jobs

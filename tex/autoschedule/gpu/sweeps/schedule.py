@@ -87,13 +87,18 @@ def _ways(plan: Plan, chip: Chip, job: Job, stages: Sequence[Stored]) -> list[_W
     def in_parts(job: Job) -> _Way | None:
         return None if job.space.reduces(job.sinks[0], job.rows) or job.sinks[0].op.num_outputs > 1 else _Way(job, [])
 
+    apart = [job._replace(sinks=[x], is_chain=False) for x in job.sinks]
+    if not job.space.reduces(job.sinks[0], job.columns):  # but only the batch, as the gradient of a bias does
+        return _all_or_none([*map(in_parts, apart)])
     if way := on_tensor_cores(job):
         return [way]
-    apart = [job._replace(sinks=[x], is_chain=False) for x in job.sinks]
     quick = [None if job.is_chain else on_tensor_cores(x) for x in apart]
     if not any(quick) and (way := plainly(job)):
         return [way]
-    ways = [on_tensor_cores(x) or plainly(x) or in_parts(x) for x in apart]
+    return _all_or_none([on_tensor_cores(x) or plainly(x) or in_parts(x) for x in apart])
+
+
+def _all_or_none(ways: Sequence[_Way | None]) -> list[_Way]:
     return [x for x in ways if x] if all(ways) else []
 
 

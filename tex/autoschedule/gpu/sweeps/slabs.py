@@ -43,7 +43,8 @@ def in_slabs(plan: Plan, chip: Chip, job: Job) -> list[Operation]:
     stage.bind(block, "blockIdx.x")
     stage.bind(thread, "threadIdx.x")
     sums = plan[made[-1 if last is sink else -2]]
-    if len(features := job.space.own_axes(sink)) == 1 and len(sums.op.reduce_axis) == 1:
+    features = job.space.own_axes(sink)
+    if len(features) == len(sums.op.reduce_axis) == 1 and job.space.reduces(sink, job.columns):
         axes = dict(zip(sink.op.axis, sums.op.axis, strict=True))
         multiply_weights(plan, chip, sums.tensor, axes[job.axis(sink, job.rows)], axes[features[0]])
     return [x.op for x in made]
