@@ -106,6 +106,7 @@ def test_one_long_row_is_shared_out(target):
         (lambda X: topi.sort(te.placeholder((2**32,))), "longer than"),
         (lambda X: topi.sort(te.placeholder((4,), "float32x4")), "have no order"),
         (lambda X: topi.argsort(X, te.placeholder((2,))), "valid_count must be an integer"),
+        (lambda X: topi.argsort(te.placeholder((129,)), dtype="int8"), "positions in a row of 129 as int8"),
         (lambda X: topi.sort(X, 2), "no axis 2"),
         (lambda X: topi.argsort(X, 1), "needs a tensor"),
     ],

@@ -21,7 +21,7 @@ from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import ceildiv, if_then_else, isnan, max_value, min_value, reinterpret
 from tex.tir.api.reduction import max, min, sum
-from tex.tir.expr import ONE, ZERO, Expr, cast
+from tex.tir.expr import ONE, ZERO, Expr, cast, const
 from tex.tir.indices import as_index
 from tex.topi.ops.kernels import RUN, merge_runs
 from tex.topi.ops.operands import (
@@ -157,8 +157,11 @@ def _results(data: Tensor, n: int, order: Tensor, count: Expr, dtype: object, na
     def element(*i: Expr) -> Expr:
         return data(*replaced(i, n, clamp(position(*i), 0, data.shape[n] - 1)))  # which then needs no test
 
+    if (own := as_dtype(dtype)).is_integer:
+        what = f"{name} cannot give the positions in a row of {data.shape[n]} as {own}"
+        check_not_negative(const(builtins.min(own.limits[1], 2**30)) + 1 - data.shape[n], what)
     shape = replaced(data.shape, n, count)
-    positions = compute(shape, lambda *i: cast(position(*i), as_dtype(dtype)), f"T_{name}_positions", INJECTIVE)
+    positions = compute(shape, lambda *i: cast(position(*i), own), f"T_{name}_positions", INJECTIVE)
     return compute(shape, element, f"T_{name}", INJECTIVE), positions
 
 
