@@ -86,6 +86,23 @@ def _masked_narrow(vectors: VectorHelpers, dtype: DType, is_store: bool) -> str 
     return f"return ({vectors.type(dtype)})__builtin_ia32_load{name}((const void *)p, ({whole}){{0}}, {mask});"
 
 
+def short_load(vectors: VectorHelpers, dtype: DType, count: int) -> str | None:
+    """Write a load of the first few lanes by a narrower instruction. A wide one waits for lines that its mask hides."""
+    words = count * dtype.bits // 32
+    if vectors.instructions.name != "avx512" or dtype.bits < 32 or dtype.itemsize != 64 or words > 8:
+        return None
+    lanes = 4 if words <= 4 else 8
+    part, whole = (f"({vectors.type(FLOAT32.with_lanes(n))}){{0}}" for n in (lanes, 16))
+    few = call(f"__builtin_ia32_loadups{32 * lanes}_mask", "(const void *)p", part, (1 << words) - 1)
+    picks = ", ".join(str(min(n, lanes)) for n in range(16))
+    return f"""\
+#ifdef __clang__
+return ({vectors.type(dtype)})__builtin_shufflevector({few}, {part}, {picks});
+#else
+return ({vectors.type(dtype)})__builtin_ia32_insertf32x{lanes}_mask({whole}, {few}, 0, {whole}, -1);
+#endif"""
+
+
 def from_nearby(vectors: VectorHelpers, dtype: DType, index: DType, is_masked: bool) -> str:
     """Write the start of a gather, which is one load and a shuffle if its places `at` are close, as sorted keys are.
 

@@ -14,7 +14,17 @@ from tex.target.c.printer import UNARY, Printer, call, combine, helper_for, oper
 from tex.target.cpu.vector_casts import cast_vector, converted
 from tex.target.cpu.vector_helpers import VectorHelpers, mask_like
 from tex.target.cpu.vector_math.recipes import recipe
-from tex.target.cpu.vector_memory import fields, from_nearby, gathered, in_pieces, masked, shuffled, unmasked, words
+from tex.target.cpu.vector_memory import (
+    fields,
+    from_nearby,
+    gathered,
+    in_pieces,
+    masked,
+    short_load,
+    shuffled,
+    unmasked,
+    words,
+)
 from tex.target.instruction_sets import InstructionSet
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
@@ -178,6 +188,14 @@ class VectorPrinter(Printer):
         )
         if is_store and is_contiguous and mask is not None and count and not has_quick_masks:
             operation, body = f"store_first{count}", in_pieces(self.vectors, dtype, count)
+        elif (
+            not is_store
+            and is_contiguous
+            and mask is not None
+            and count
+            and (body := short_load(self.vectors, dtype, count))
+        ):
+            operation = f"load_first{count}"
         elif mask is not None:
             operation += "_masked"
             args[f"{self.type(mask.dtype)} m"] = self.text(mask)
