@@ -31,6 +31,8 @@ class TensorFlowOp(FrameworkOp):
         name: what messages and generated code call it, by default the definition's.
         checked: whether to test indices as the kernel runs, as in `tex.jit`.
         winograd: whether convolutions may use Winograd's algorithm, as in `tex.jit`.
+        dynamic: which sizes vary, so that one build serves them all: True for all, or the dimensions of each argument,
+            as in `{"x": [0, 2]}`. By default those that change do. False builds for each size and each float.
     """
 
     @as_written  # type: ignore[untyped-decorator]

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self, TypeA
 from tex.dtype import BOOL, FLOAT32, HALVES, HANDLE, INT32, INT64, UINT64, DType, as_dtype, as_vector_dtype, promote
 from tex.errors import ExpressionError, warn
 from tex.tir.node import N, Node, rewrite, substitute
-from tex.tir.symbolic import LackingMethod, NotANumber, Symbolic
+from tex.tir.symbolic import LackingMethod, NotANumber, OpenNumber, Symbolic, tracing
 
 if TYPE_CHECKING:
     from tex.tir.axis import IterVar
@@ -120,6 +120,8 @@ class Operand(Symbolic):
         match x := self.as_expr():
             case Const(_, value):
                 return bool(value)
+            case _ if (trace := tracing.get()) and (answer := trace.truth_of(x)) is not None:
+                return answer
             case EQ(a, b) | NE(a, b) if a is b or not _varies_in_rule(x):
                 return (a is b) == isinstance(x, EQ)
         raise ExpressionError(
@@ -183,6 +185,12 @@ class Var(Expr):
 
 class SizeVar(Var):
     """A variable that is never negative."""
+
+
+class HintedSize(SizeVar):
+    """A size with a typical value, for which schedules are made. They are right for any other."""
+
+    hint: int
 
 
 class AxisVar(Var):
@@ -696,6 +704,8 @@ def convert(value: object) -> Expr:
     """Return `value` as an expression. NumPy's scalars count as Python's."""
     if isinstance(value, Operand):
         return value.as_expr()
+    if isinstance(value, OpenNumber):
+        return value.as_type(FLOAT32)
     if not _is_number(value):
         raise ExpressionError(f"expected a number or an expression, not {value!r}", kind="wrong-type")
     return const(value, _natural_dtype(value))
@@ -711,7 +721,8 @@ def cast(value: ExprLike, dtype: DType) -> Expr:
             raise ExpressionError(f"`{value}` has {lanes} lanes, so it cannot be a {dtype}", kind="wrong-type")
         dtype = dtype.with_lanes(lanes)
     if dtype.is_float and _is_number(value):
-        return const(value, dtype)  # straight there: 0.1 must not pass through float32 on its way to float64
+        # Straight there: 0.1 must not pass through float32 on its way to float64.
+        return value.as_type(dtype) if isinstance(value, OpenNumber) else const(value, dtype)
     x = convert(value)
     if x.dtype is dtype:
         return x
@@ -841,6 +852,7 @@ def power(x: ExprLike, y: ExprLike) -> Expr:
         x: the base.
         y: the exponent.
     """
+    y = y.as_exponent() if isinstance(y, OpenNumber) else y
     base, exponent = unify(x, y)
     if isinstance(exponent, FloatImm) and exponent.value == 1:  # as in the derivative of a square
         return base

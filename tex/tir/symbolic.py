@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 import sys
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tex.errors import ExpressionError, no_attribute
 
 if TYPE_CHECKING:
+    from tex.dtype import DType
     from tex.tir.expr import Expr
+    from tex.tir.tracing import Trace
+
+tracing: ContextVar[Trace | None] = ContextVar("tracing", default=None)  # in which sizes do have values
 
 _REFLECTED = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "power": "rpow"}
 _REFLECTED |= {"floor_divide": "rfloordiv", "remainder": "rmod", "left_shift": "rlshift", "right_shift": "rrshift"}
@@ -22,13 +28,25 @@ class NotANumber(ExpressionError, TypeError):
     """A use of an expression as a number, which is also the TypeError that Python expects of a failed `int()`."""
 
 
+class OpenNumber:
+    """A Python number that becomes an argument of the kernel, and no constant, where it meets an expression."""
+
+    def as_type(self, dtype: DType) -> Expr:
+        raise NotImplementedError
+
+    def as_exponent(self) -> Any:
+        raise NotImplementedError
+
+
 class Symbolic:
     """A value that is known only when the kernel runs."""
 
     def as_expr(self) -> Expr:
         raise NotImplementedError
 
-    def _refuse_number(self) -> NoReturn:
+    def _as_number(self) -> Any:
+        if (trace := tracing.get()) and (value := trace.number_of(self.as_expr())) is not None:
+            return value
         raise NotANumber(
             f"`{self.as_expr()}` is not a Python number: its value is known only when the kernel runs",
             fix="use .astype(dtype) to convert it, te.exp and its kin for math, and te.reduce_axis to loop over it",
@@ -36,13 +54,13 @@ class Symbolic:
         )
 
     def __int__(self) -> int:
-        self._refuse_number()
+        return int(self._as_number())
 
     def __float__(self) -> float:
-        self._refuse_number()
+        return float(self._as_number())
 
     def __index__(self) -> int:
-        self._refuse_number()
+        return operator.index(self._as_number())
 
     def __getitem__(self, index: object) -> Expr:
         raise NotANumber(

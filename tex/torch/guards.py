@@ -15,17 +15,17 @@ import numpy as np
 from tex.frontend.captured.watch import Watch
 from tex.frontend.operators.calls import Forms
 from tex.frontend.operators.operator import by_label
-from tex.frontend.operators.versions import Versions
+from tex.frontend.operators.versions import Setting
 from tex.torch.library import key_of
 from tex.torch.tensors import torch
 
-_versions: dict[str, Versions] = {}
+_settings: dict[str, Setting] = {}
 
 
 def _current_key(name: str) -> str:
-    if name not in _versions:
+    if name not in _settings:
         raise AttributeError(name)
-    return key_of(_versions[name].current())
+    return key_of(_settings[name].current())
 
 
 keys: Any = ModuleType("keys")
@@ -41,9 +41,12 @@ def name_in_keys(label: str, forms: Forms) -> str:
 
     Call this by way of this module: PyTorch 2.4 stores the result in the caller's globals, under this function's name.
     """
-    versions = by_label[label].versions(forms)
-    _versions[name := f"key_{id(versions)}"] = versions
-    graph, watch = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output, versions.current().watch
+    setting = by_label[label].setting(forms)
+    _settings[name := f"key_{id(setting)}"] = setting
+    graph, watch = (
+        torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output,
+        setting.versions.current().watch,
+    )
     return "" if _has_set(graph.side_effects, watch) or _has_written(graph.graphargs, watch) else name
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tex.dtype import DType
@@ -45,6 +45,23 @@ def constants_in(forms: Forms) -> list[Any]:
         return [x for item in content for x in within(item)] if kind in ("list", "tuple") else [content]
 
     return [x for form in (*forms[0], *(form for _, form in forms[1])) for x in within(form)]
+
+
+def floats_in(forms: Forms) -> tuple[float, ...]:
+    return tuple(x for x in constants_in(forms) if isinstance(x, float))
+
+
+def with_floats(forms: Forms, floats: Iterable[Any]) -> Forms:
+    """Put other values in the places of a call's floats."""
+    rest = iter(floats)
+
+    def replaced(form: Form) -> Form:
+        kind, content = form
+        if kind in ("list", "tuple"):
+            return kind, tuple(map(replaced, content))
+        return (kind, next(rest)) if isinstance(content, float) else form
+
+    return tuple(map(replaced, forms[0])), tuple((name, replaced(form)) for name, form in forms[1])
 
 
 class CallSpec(NamedTuple):

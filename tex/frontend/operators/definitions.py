@@ -34,8 +34,14 @@ class Definition(ABC):
     takes_scalars_as_vectors = False  # as an einstein text does, in which no tensor has fewer than one dimension
     sources: tuple[object, ...] = ()  # the user's code that it runs
 
+    input_names: Sequence[str] = ()  # of its first arguments
+    may_vary = False  # whether `graph` may get variables for sizes
+
     @abstractmethod
     def kernel(self, call: CallSpec) -> SizedGraph: ...
+
+    def graph(self, call: CallSpec) -> OperatorGraph:
+        return self.kernel(call).graph
 
     def shapes(self, call: CallSpec) -> Shapes | None:
         """Work out the outputs' shapes from sizes that may be variables, or give None if that takes numbers."""
@@ -99,6 +105,8 @@ def _by_name(owner: str, names: Sequence[str], call: CallSpec) -> dict[str, Any]
 class PythonFunction(Definition):
     """A function of tensors, called anew for each signature on placeholders that are named after its parameters."""
 
+    may_vary = True
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self.sources = function, (function,)
         self.name = str(getattr(function, "__name__", getattr(function, "name", self.name))).strip("<>")
@@ -107,7 +115,7 @@ class PythonFunction(Definition):
         except ValueError:  # as some functions that are written in C have none
             self._signature = inspect.signature(lambda *args, **named: None)
         parameters = self._signature.parameters.values()
-        self._names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        self.input_names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
         self.takes_arguments = any(x.default is x.empty or x.default is None for x in parameters)
 
     def kernel(self, call: CallSpec) -> SizedGraph:
@@ -117,7 +125,7 @@ class PythonFunction(Definition):
             inputs.append(placeholder(*spec, name))
             return inputs[-1]
 
-        args, named = call.arguments(self._names, declared)
+        args, named = call.arguments(self.input_names, declared)
         try:
             self._signature.bind(*args, **named)
         except TypeError as error:
@@ -220,19 +228,19 @@ class Einstein(Definition):
                 raise ArgumentError(f"{name} must be a tensor, not {x!r}", kind="argument-mismatch")
         return given
 
-    def graph(self, inputs: Mapping[str, TensorSpec]) -> OperatorGraph:
+    def _declared(self, inputs: Mapping[str, TensorSpec]) -> OperatorGraph:
         described = {name: {"dtype": str(x.dtype), "shape": list(x.shape)} for name, x in inputs.items()}
         program = einstein(self._text, described, self._extra_outputs)
         return OperatorGraph(program.inputs, sorted(program.outputs, key=lambda x: x.name))
 
     def kernel(self, call: CallSpec) -> SizedGraph:
         inputs = self._inputs(call)
-        graph = self._empty_graph(inputs) if any(0 in x.shape for x in call.specs) else self.graph(inputs)
+        graph = self._empty_graph(inputs) if any(0 in x.shape for x in call.specs) else self._declared(inputs)
         return SizedGraph(graph, {}, call.specs, call.target)
 
     def _empty_graph(self, inputs: Mapping[str, TensorSpec]) -> OperatorGraph:
         """Declare the outputs for an empty batch. The language has no empty tensors, but those need no rule."""
-        filled = self.graph({name: x._replace(shape=tuple(n or 1 for n in x.shape)) for name, x in inputs.items()})
+        filled = self._declared({name: x._replace(shape=tuple(n or 1 for n in x.shape)) for name, x in inputs.items()})
         shapes = self._all_shapes(inputs)
         for x in filled.outputs:
             if 0 not in shapes[x.name]:

@@ -66,11 +66,11 @@ class OperatorGraph:
         """Derive the graph from the inputs and the gradients of the `used` outputs to those of the `wanted` tensors."""
         if (wanted, used) not in self._gradients:
             every = floats_among(self.tensors)
-            if self._has_bprops and (whole := self._gradients.get((every, used))):
+            if self.has_bprops and (whole := self._gradients.get((every, used))):
                 inputs, grads = whole.inputs, [whole.outputs[every.index(n)] for n in wanted]
             else:
                 heads = {x: placeholder(x.shape, x.dtype, f"{x.name}.head") for x in (self.outputs[n] for n in used)}
-                with declaring() if self._has_bprops else nullcontext():
+                with declaring() if self.has_bprops else nullcontext():
                     grads = pulled_back(heads, [self.tensors[n] for n in wanted])
                 inputs = [*self.inputs, *heads.values()]
             self._gradients[wanted, used] = OperatorGraph(inputs, grads)
@@ -82,7 +82,7 @@ class OperatorGraph:
             gradient = self.gradient(moved, floats_among(self.outputs), declaring)
             given = [placeholder(x.shape, x.dtype, f"{x.name}.tangent") for x in (self.tensors[n] for n in moved)]
             tangents, heads = dict(zip(gradient.outputs, given, strict=True)), gradient.tensors[len(self.tensors) :]
-            with declaring() if gradient._has_bprops else nullcontext():
+            with declaring() if gradient.has_bprops else nullcontext():
                 self._tangents[moved] = OperatorGraph([*self.inputs, *given], pushed_forward(tangents, heads))
         return self._tangents[moved]
 
@@ -104,13 +104,13 @@ class OperatorGraph:
         return self._savings[key]
 
     @cached_property
-    def _has_bprops(self) -> bool:
+    def has_bprops(self) -> bool:
         ops = producers_first(x.op for x in self.outputs)
         return any(isinstance(step_of(x), CustomGradient) for op in ops for x in op.outputs)
 
     def call_bprops(self) -> None:
         """Run the users' bprops while they capture what the forward pass did. One that fails says so when needed."""
-        if self._has_bprops:
+        if self.has_bprops:
             with suppress(Exception):
                 self.gradient(floats_among(self.tensors), floats_among(self.outputs))
 
@@ -120,9 +120,9 @@ class OperatorGraph:
 
     def is_like(self, new: OperatorGraph) -> bool:
         """Whether `new` computes the same, and has the same gradients as far as this one's have been declared."""
-        if (self._identity, self._has_bprops) != (new._identity, new._has_bprops):
+        if (self._identity, self.has_bprops) != (new._identity, new.has_bprops):
             return False
-        return not self._has_bprops or (
+        return not self.has_bprops or (
             all(x.is_like(new.gradient(*key)) for key, x in list(self._gradients.items()))
             and all(x.is_like(new.tangent(key)) for key, x in list(self._tangents.items()))
         )

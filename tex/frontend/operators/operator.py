@@ -16,11 +16,12 @@ from weakref import WeakValueDictionary
 import cloudpickle
 
 from tex.errors import ArgumentError
-from tex.frontend.operators.calls import Forms
+from tex.frontend.operators.calls import Forms, floats_in, with_floats
 from tex.frontend.operators.definitions import as_definition
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
 from tex.frontend.operators.graphs import Places
-from tex.frontend.operators.versions import Forward, Versions
+from tex.frontend.operators.sizes import Dynamic, VaryingSizes, check_dynamic
+from tex.frontend.operators.versions import Forward, Setting, Version, Versions
 from tex.graph.compile import Options
 from tex.graph.jit import Jitted
 from tex.target.target import Target
@@ -47,33 +48,43 @@ class FrameworkOp:
         name: str | None = None,
         checked: bool | None = None,
         winograd: bool = True,
+        dynamic: Dynamic = None,
     ) -> None:
+        check_dynamic(dynamic)
         self._recipe = partial(
-            type(self), definition, args, target=target, name=name, checked=checked, winograd=winograd
+            type(self), definition, args, target=target, name=name, checked=checked, winograd=winograd, dynamic=dynamic
         )
         self.definition = as_definition(definition, args)
         self.__name__ = self.definition.name if name is None else str(name)
         target = definition.target if target is None and isinstance(definition, Jitted) else target
         self._target = None if target is None else Target(target)
         self._options = Options(self.__name__, checked, bool(winograd))
+        self._dynamic = dynamic
         self._versions = lru_cache(MOST_KEPT)(self._new_versions)
+        self._settings = lru_cache(MOST_KEPT)(self._new_setting)
         self.label = str(next(_serials))  # text, which torch.compile takes for a constant, as it may not an object
         by_label[self.label] = self
 
     def _new_versions(self, forms: Forms, text: str) -> Versions:
-        return Versions(partial(Forward, self.definition, forms, self._target, self._options))
+        varying = VaryingSizes(self._dynamic, forms, self.definition.input_names)
+        return Versions(partial(Version, self.definition, forms, self._target, self._options, varying))
+
+    def _new_setting(self, forms: Forms, text: str) -> Setting:
+        floats = floats_in(forms)
+        places = with_floats(forms, [0.0] * len(floats))
+        return Setting(self._versions(places, repr(places)), floats, repr(floats))
 
     def operator(self, forms: Forms) -> Forward:
         """Find the version for these constants, and the values that the definition captures now."""
-        return self.versions(forms).current()
+        return self.setting(forms).current()
 
     def operator_of_tensors(self, count: int) -> Forward:
         """Do the same for a call that has only so many tensors, by position."""
-        return self._versions(*_forms_of_tensors(count)).current()
+        return self._settings(*_forms_of_tensors(count)).current()
 
-    def versions(self, forms: Forms) -> Versions:
+    def setting(self, forms: Forms) -> Setting:
         try:
-            return self._versions(forms, repr(forms))  # the text tells 1 from 1.0, and 0.0 from -0.0
+            return self._settings(forms, repr(forms))  # the text tells 1 from 1.0, and 0.0 from -0.0
         except TypeError:
             what = f"an argument of {self.__name__} is neither one of the framework's tensors nor a constant"
             fix = "convert arrays to tensors; a constant is a number, a text, a list of such, or anything hashable"

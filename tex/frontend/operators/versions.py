@@ -4,46 +4,75 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 from tex.errors import ArgumentError
 from tex.frontend.captured.watch import Watch
-from tex.frontend.operators.calls import CallSpec, Forms, constants_in
+from tex.frontend.operators.calls import CallSpec, Forms, constants_in, with_floats
 from tex.frontend.operators.definitions import Definition, Shapes
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
 from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
+from tex.frontend.operators.sizes import VaryingSizes
+from tex.frontend.operators.variants import Variants
 from tex.graph.compile import Options
 from tex.target.target import Target
+from tex.tune.committed import best_committed
 
 _MOST_VERSIONS = 8
 _MOST_CONFIRMED = 8  # signatures, beyond which a new version is cheaper
 
 
-class Forward(TensorFunction):
-    """A version of a definition. It never changes, so a backward pass has the values of its forward pass."""
+class Version:
+    """A definition with the values that it captures. It never changes, so a backward pass has its forward pass's."""
 
-    def __init__(self, definition: Definition, forms: Forms, target: Target | None, options: Options) -> None:
-        super().__init__(options)
-        self._definition, self._forms, self._target = definition, forms, target
+    def __init__(
+        self, definition: Definition, forms: Forms, target: Target | None, options: Options, varying: VaryingSizes
+    ) -> None:
+        """The floats in `forms` only mark their places."""
+        self._definition, self.forms, self._target, self.options = definition, forms, target, options
         self._sources = [*definition.sources, *constants_in(forms)] if definition.sources else []
         self.watch = Watch(self._sources)
-        self.declared: deque[tuple[CallSpec, OperatorGraph]] = deque(maxlen=MOST_KEPT)
+        self.varying, self._variants = varying, Variants(definition, varying)
+        self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
+        self._accepted: set[tuple[Specs, str]] = set()  # by a run on the numbers
+        self.with_floats = lru_cache(MOST_KEPT)(self._with_floats)
 
-    def _call(self, specs: Specs, device: str) -> CallSpec:
+    def _with_floats(self, floats: tuple[float, ...], text: str) -> Forward:
+        return Forward(self, with_floats(self.forms, floats))
+
+    def _call(self, forms: Forms, specs: Specs, device: str) -> CallSpec:
         """Describe a call. Any target can take tensors from the host, but only CUDA those on a GPU."""
         own = self._target if self._target and device in ("cpu", self._target.kind.device) else None
-        return CallSpec(self._forms, specs, own or Target("c" if device == "cpu" else device))
+        return CallSpec(forms, specs, own or Target("c" if device == "cpu" else device))
 
-    def _kernel(self, specs: Specs, device: str) -> SizedGraph:
+    def kernel(self, forms: Forms, specs: Specs, device: str) -> SizedGraph:
+        """Find a variant for a call, or else its own graph. The definition sees all new sizes, and may refuse them."""
+        call = self._call(forms, specs, device)
+        if (specs, device) in self._accepted and (found := self._variants.find(call)):
+            self.declared.append((call, None))
+            return found
+        self.varying.note(specs)
         with self.declaring():
-            kernel = self._definition.kernel(call := self._call(specs, device))
-            kernel.graph.call_bprops()
-        self.declared.append((call, kernel.graph))
+            kernel = plain = self._definition.kernel(call)
+            plain.graph.call_bprops()
+            if self._may_vary(plain):
+                self._accepted.add((specs, device))
+                found = self._variants.find(call)
+                is_alike = found and found.outputs == plain.outputs
+                kernel = (found if is_alike else self._variants.make(call, plain)) or plain
+        self.declared.append((call, plain.graph))
         return kernel
 
-    def shapes(self, specs: Specs, device: str) -> Shapes | None:
+    def _may_vary(self, plain: SizedGraph) -> bool:
+        """A bprop runs later, where nothing guards it. And what has been tuned for its sizes keeps them."""
+        is_general = self._definition.may_vary and not plain.graph.has_bprops
+        return is_general and not best_committed(plain.graph.outputs, plain.target)
+
+    def shapes(self, forms: Forms, specs: Specs, device: str) -> Shapes | None:
         with self.declaring():
-            return self._definition.shapes(self._call(specs, device))
+            return self._definition.shapes(self._call(forms, specs, device))
 
     @contextmanager
     def declaring(self) -> Iterator[None]:
@@ -60,7 +89,8 @@ class Forward(TensorFunction):
     def is_confirmed(self) -> bool:
         """Whether the definition still declares all that it did. If so, the present values count as its own."""
         with suppress(Exception):  # the next call of it will raise that
-            if all(graph.is_like(self._definition.kernel(call).graph) for call, graph in list(self.declared)):
+            if all(graph and graph.is_like(self._definition.graph(call)) for call, graph in list(self.declared)):
+                self._variants.forget()  # for other sizes, it may now declare something else
                 self._watch_anew()
                 return True
         return False
@@ -69,13 +99,30 @@ class Forward(TensorFunction):
         self.watch = self.watch if self.watch.is_blind else Watch(self._sources)
 
 
+class Forward(TensorFunction):
+    """A version with the floats of a call."""
+
+    def __init__(self, version: Version, forms: Forms) -> None:
+        super().__init__(version.options)
+        self.version, self._forms = version, forms
+
+    def _kernel(self, specs: Specs, device: str) -> SizedGraph:
+        return self.version.kernel(self._forms, specs, device)
+
+    def shapes(self, specs: Specs, device: str) -> Shapes | None:
+        return self.version.shapes(self._forms, specs, device)
+
+    def declaring(self) -> AbstractContextManager[None]:
+        return self.version.declaring()
+
+
 class Versions:
     """The latest few versions of a definition, since a value such as `training` changes back."""
 
-    def __init__(self, make: Callable[[], Forward]) -> None:
+    def __init__(self, make: Callable[[], Version]) -> None:
         self._make, self._kept = make, [make()]
 
-    def current(self) -> Forward:
+    def current(self) -> Version:
         if (kept := self._kept)[0].watch.holds():
             return kept[0]
         found = (
@@ -85,3 +132,14 @@ class Versions:
         )
         self._kept = [found, *(x for x in kept if x is not found)][:_MOST_VERSIONS]
         return found
+
+
+class Setting(NamedTuple):
+    """The constants of a call. Calls that differ only in their floats have the same versions."""
+
+    versions: Versions
+    floats: tuple[float, ...]
+    text: str  # of the floats, which tells 0.0 from -0.0
+
+    def current(self) -> Forward:
+        return self.versions.current().with_floats(self.floats, self.text)

@@ -1,0 +1,167 @@
+"""One graph serves many sizes and floats, for as long as the definition's Python could not tell them apart."""
+
+import math
+
+import numpy as np
+import pytest
+
+import tex
+from tex import te, topi
+from tex.frontend.operators.calls import TensorSpec, taken_apart
+from tex.frontend.operators.operator import FrameworkOp
+from tex.tir.tracing import value_of
+
+
+class Op(FrameworkOp):
+    """An operator of NumPy's arrays, which notes the graphs that it runs."""
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.graphs = set()
+
+    def kernel(self, *args, **named):
+        arrays, forms = taken_apart(args, named, lambda x: isinstance(x, np.ndarray), lambda x: x)
+        specs = tuple(TensorSpec(x.shape, tex.dtype.as_dtype(x.dtype.name)) for x in arrays)
+        kernel = self.operator(forms).kernel(specs, "cpu")
+        self.graphs.add(kernel.graph)
+        return kernel, arrays
+
+    def __call__(self, *args, **named):
+        kernel, arrays = self.kernel(*args, **named)
+        results = [np.empty(x.shape, x.dtype) for x in kernel.outputs]
+        kernel.run(arrays, results, self._options, are_on_host=True)
+        return results[0]
+
+
+def ones(*shape, dtype="float32"):
+    return np.ones(shape, dtype)
+
+
+def graphs_for(op, shapes):
+    for own in shapes:
+        op.kernel(*(ones(*x) for x in own))
+    return len(op.graphs)
+
+
+def test_a_dimension_that_changes_becomes_a_variable():
+    op, w = Op(topi.nn.dense), np.random.default_rng(0).random((3, 5), "float32")
+    for rows in (4, 5, 6, 3, 40, 4):
+        x = np.random.default_rng(rows).random((rows, 5), "float32")
+        np.testing.assert_allclose(op(x, w), x @ w.T, rtol=1e-5)
+    assert len(op.graphs) == 2
+    assert str(op.kernel(ones(9, 5), w)[0].graph.inputs[0].shape) == "[n, 5]"
+
+
+@pytest.mark.parametrize(
+    ("dynamic", "count"), [(None, 2), (True, 1), (False, 3), ({"a": 0, 1: [-2]}, 1), ({"a": 1, "b": 1}, 2)]
+)
+def test_what_varies_can_be_said_beforehand(dynamic, count):
+    assert graphs_for(Op(lambda a, b: a + b, dynamic=dynamic), [[(n, 3), (n, 3)] for n in (4, 5, 6)]) == count
+
+
+@pytest.mark.parametrize("dynamic", [3, {"a": "rows"}, {"c": 0}, {"a": 2}])
+def test_bad_values_of_dynamic(dynamic):
+    with pytest.raises(tex.TexError, match="dynamic"):
+        Op(lambda a: a + 1, dynamic=dynamic).kernel(ones(2, 3))
+
+
+def test_sizes_that_were_equal_or_multiples_by_chance():
+    op = Op(lambda a, b: topi.nn.dense(a, b))
+    assert graphs_for(op, [[(n, 3), (n, 3)] for n in (32, 64, 48)]) == 2
+    assert graphs_for(op, [[(n, 3), (n + 1, 3)] for n in (32, 33, 34)] + [[(7, 3), (7, 3)]]) == 4
+
+
+def test_a_large_call_far_from_the_hint_gets_a_variant():
+    assert graphs_for(Op(lambda x: x + 1), [[(n, 64)] for n in (3, 5, 200, 5001, 7000, 9)]) == 3
+
+
+def test_sizes_of_one_broadcast_and_wrong_sizes_are_refused():
+    op = Op(lambda a, b: topi.squeeze(a + b))
+    for n, m in (3, 3), (4, 4), (1, 4), (1, 1), (0, 0):
+        assert op.kernel(ones(n, 2), ones(m, 2))[0].outputs[0].shape == (ones(n, 2) + ones(m, 2)).squeeze().shape
+    with pytest.raises(tex.TexError, match="broadcast"):
+        op.kernel(ones(3, 2), ones(4, 2))
+
+
+def scalar_of(kernel):
+    """Evaluate the factor of `x * factor` without a build."""
+    values = kernel.variables
+    return value_of(kernel.graph.outputs[0].op.body[0].b, values)
+
+
+SCALES = {
+    "equal": (lambda n: 10 if n == 7 else 2, 3),
+    "unequal": (lambda n: 10 if n != 7 else 2, 3),
+    "less": (lambda n: 10 if n < 7 else 2, 3),
+    "greatest": (lambda n: max(n, 7), 3),
+    "in a tuple": (lambda n: 10 if n % 4 in (2, 3) else 2, 4),
+    "in a set": (lambda n: 10 if n + 1 in {8, 9} else 2, 6),
+    "looked up": (lambda n: {7: 10}.get(n, 2), 6),
+    "as text": (lambda n: 10 if f"{n}" == "7" else 2, 6),
+    "root": (math.sqrt, 6),
+    "counted": (lambda n: len(range(n)), 6),
+    "in the kernel": (lambda n: n * n, 2),
+}
+
+
+@pytest.mark.parametrize("name", SCALES)
+def test_python_that_looks_at_a_size(name):
+    scale, count = SCALES[name]
+    op = Op(lambda x: te.compute(x.shape, lambda i: x[i] * scale(x.shape[0])))
+    for n in range(4, 10):
+        assert scalar_of(op.kernel(ones(n))[0]) == pytest.approx(scale(n))
+    assert len(op.graphs) == count
+
+
+def test_a_product_of_sizes_does_not_wrap():
+    op = Op(lambda x: x * (x.shape[0] * x.shape[0]))
+    for n in (4, 5, 50_000):
+        assert op(ones(n))[0] == np.float32(n * n)
+
+
+def test_a_size_that_is_pinned_leaves_the_others_open():
+    op = Op(lambda x: x / math.sqrt(x.shape[1]), dynamic=True)
+    assert graphs_for(op, [[(n, 4)] for n in (3, 5, 6)]) == 1
+
+
+FLOATS = {
+    "plain": (lambda p: p, 1),
+    "arithmetic": (lambda p: -(abs(1 / (3 - p)) ** 1.5), 1),
+    "checked": (lambda p: p if isinstance(p, float) and 0 < p < 9 else None, 1),
+    "equal": (lambda p: 3.0 if p == 2.0 else p, 2),
+    "least": (lambda p: min(p, 1.7), 2),
+    "root": (math.sqrt, 4),
+    "NumPy's": (np.exp, 4),
+    "method": (lambda p: 3.0 if p.is_integer() else 4.0, 4),
+    "rounded": (lambda p: round(p) + 0.5, 4),
+}
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_python_that_looks_at_a_float(name):
+    scale, count = FLOATS[name]
+    op = Op(lambda x, p: te.compute(x.shape, lambda i: x[i] * scale(p)))
+    for p in (0.5, 1.5, 2.0, 2.5):
+        assert scalar_of(op.kernel(ones(3), p=p)[0]) == pytest.approx(scale(p))
+    assert len(op.graphs) == count
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_an_open_float_rounds_as_a_constant_does(dtype):
+    def blend(x, weights):
+        return x * weights[0] + weights[1] / (1 - weights[0])
+
+    x, varying, fixed = np.arange(5, dtype=dtype), Op(blend), Op(blend, dynamic=False)
+    for weights in (0.1, 0.3), (0.7, -0.0):
+        np.testing.assert_array_equal(varying(x, weights), fixed(x, weights), strict=True)
+    assert len(varying.graphs) == 1
+    with pytest.raises(ZeroDivisionError):
+        varying(x, (1.0, 0.3))
+
+
+def test_a_captured_value_that_only_a_guard_reads():
+    limits = {"long": 100}
+    op = Op(lambda x: te.compute(x.shape, lambda i: x[i] * (3 if x.shape[0] > limits["long"] else 2)))
+    assert [scalar_of(op.kernel(ones(n))[0]) for n in (4, 5)] == [2, 2]
+    limits["long"] = 10
+    assert [scalar_of(op.kernel(ones(n))[0]) for n in (5, 11)] == [2, 3]

@@ -1,0 +1,171 @@
+"""One graph for many calls. The sizes that vary are its variables, and the floats are arguments of its kernels."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tex.dtype import INT32
+from tex.frontend.operators.calls import CallSpec, floats_in, with_floats
+from tex.frontend.operators.definitions import Definition
+from tex.frontend.operators.functions import MOST_KEPT
+from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
+from tex.frontend.operators.sizes import Dimension, VaryingSizes
+from tex.te.tensor import ComputeOp, producers_first
+from tex.tir.expr import Expr, HintedSize, Var
+from tex.tir.node import walk
+from tex.tir.tracing import OpenFloat, Trace, may_wrap, value_of
+
+_LEAST = 2  # since sizes of 0 and 1 have rules of their own, as in broadcasting
+_FAR = 16  # times a variant's hints, from which a large call is worth a schedule of its own
+_LARGE = 1 << 18  # elements of a tensor
+_ENOUGH = 4  # variants that suit a call, beyond which the nearest has to do
+
+
+class Variant:
+    """A run of a definition in which each group of `dimensions` is one variable, and the `opened` floats are open."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        call: CallSpec,
+        dimensions: dict[tuple[Dimension, ...], int],
+        opened: Collection[int],
+    ) -> None:
+        """`dimensions` has a number that divides each group."""
+        self._call, self._floats, self._opened = call, floats_in(call.forms), opened
+        self.sizes: dict[Dimension, tuple[HintedSize, int]] = {}
+        for group, multiple in dimensions.items():
+            hint = 1 << round(math.log2(max(_size(call, group[0]) // multiple, 1)))  # so that other runs find the build
+            name = "n" if len(dimensions) == 1 else f"n{len({x for x, _ in self.sizes.values()})}"
+            self.sizes |= dict.fromkeys(group, (HintedSize(name, INT32, hint), multiple))
+        self.trace = trace = Trace({var: _size(call, x) // n for x, (var, n) in self.sizes.items()}, self._floats)
+
+        def given(place: int) -> Any:
+            is_open = place in opened
+            return (
+                OpenFloat(trace, f"float{place}", lambda x: x[place], frozenset([place]))
+                if is_open
+                else self._floats[place]
+            )
+
+        self.specs = tuple(
+            x._replace(shape=tuple(self._extent((t, d), n) for d, n in enumerate(x.shape)))
+            for t, x in enumerate(call.specs)
+        )
+        forms = with_floats(call.forms, map(given, range(len(self._floats))))
+        with trace.running():
+            graph = definition.graph(call._replace(forms=forms, specs=self.specs))
+        parts = [x for op in producers_first(x.op for x in graph.outputs) for x in _expressions(op)]
+        self._scalars = [var for var in trace.scalars if any(x is None or var in x.variables for x in parts)]
+        own = frozenset(var for var, _ in self.sizes.values())
+        self._narrow = {y: None for x in parts if x is not None for y in walk(x) if may_wrap(y, own)}
+        self.graph = OperatorGraph([*graph.inputs, *self._scalars], graph.outputs, graph.schedule)
+
+    def _extent(self, dimension: Dimension, size: int) -> Any:
+        var, multiple = self.sizes.get(dimension, (size, 1))
+        return var * multiple
+
+    def sized(self, call: CallSpec, floats: Sequence[float]) -> SizedGraph | None:
+        """Give the graph for a call, if all that the definition has learnt of the sizes and the floats holds for it."""
+        if (values := self._values(call)) is None or any(
+            repr(x) != repr(own)
+            for n, (x, own) in enumerate(zip(floats, self._floats, strict=True))
+            if n not in self._opened
+        ):
+            return None
+        with suppress(ArithmeticError, TypeError):  # the definition would now fail, or meet a complex number
+            if all(holds(floats) is answer for holds, answer in self.trace.float_guards):
+                values |= {var: formula(floats) for var, formula in self.trace.scalars.items()}
+                is_alike = all(bool(value_of(x, values)) is answer for x, answer in self.trace.guards.items())
+                if is_alike and all(INT32.holds(value_of(x, values)) for x in self._narrow if isinstance(x, Expr)):
+                    return SizedGraph(self.graph, {x: values[x] for x in self._scalars}, call.specs, call.target)
+        return None
+
+    def _values(self, call: CallSpec) -> dict[Var, Any] | None:
+        if _kinds(call) != _kinds(self._call):
+            return None
+        values: dict[Var, Any] = {}
+        for dimension in ((t, d) for t, x in enumerate(call.specs) for d in range(len(x.shape))):
+            size = _size(call, dimension)
+            if dimension in self.sizes:
+                var, multiple = self.sizes[dimension]
+                if (
+                    size < _LEAST
+                    or not INT32.holds(size)
+                    or size != values.setdefault(var, size // multiple) * multiple
+                ):
+                    return None
+            elif size != _size(self._call, dimension):
+                return None
+        return values
+
+    def distance(self, call: CallSpec) -> float:
+        """Find the largest factor between a call's size and the one that the schedules are made for."""
+        ratios = (_size(call, x) / (var.hint * multiple) for x, (var, multiple) in self.sizes.items())
+        return max((max(x, 1 / x) for x in ratios), default=1)
+
+
+def _size(call: CallSpec, dimension: Dimension) -> int:
+    return int(call.specs[dimension[0]].shape[dimension[1]])
+
+
+def _kinds(call: CallSpec) -> object:
+    return str(call.target), [(len(x.shape), x.dtype) for x in call.specs]
+
+
+def _expressions(op: object) -> list[Expr | None]:
+    """List what an operation computes with. None stands for a body that is no expression."""
+    if isinstance(op, ComputeOp):
+        return [*op.expressions, *op.shape]
+    return [None] if getattr(op, "input_tensors", None) else []
+
+
+class Variants:
+    """The variants of one version of a definition."""
+
+    def __init__(self, definition: Definition, varying: VaryingSizes) -> None:
+        self._definition, self._varying = definition, varying
+        self._made: deque[Variant] = deque(maxlen=MOST_KEPT)
+
+    def find(self, call: CallSpec) -> SizedGraph | None:
+        """Find the nearest variant that suits a call, unless the call deserves one of its own."""
+        floats = floats_in(call.forms)
+        found = [(x.distance(call), sized) for x in list(self._made) if (sized := x.sized(call, floats))]
+        if not found:
+            return None
+        distance, sized = min(found, key=lambda x: x[0])
+        is_large = any(math.prod(x.shape) >= _LARGE for x in call.specs)
+        return None if distance >= _FAR and is_large and len(found) < _ENOUGH else sized
+
+    def make(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
+        """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""
+        floats, is_automatic = floats_in(call.forms), plain.graph.schedule is None
+        groups = self._varying.groups(call.specs, is_automatic)
+        groups = {x: n for x, n in groups.items() if _size(call, x[0]) >= _LEAST}
+        # A constant 0 or infinity may tell the scheduler of a mask.
+        opened = {n for n, x in enumerate(floats) if x and math.isfinite(x) and self._varying.has_open_floats}
+        attempts = [(groups, opened), (groups, set[int]()), ({}, opened)][: 3 if groups and opened else 1]
+        for attempt in attempts:
+            with suppress(Exception):  # the user's code may refuse a variable in any way
+                variant = self._without_pins(call, *attempt)
+                if variant and (sized := variant.sized(call, floats)) and sized.outputs == plain.outputs:
+                    self._made.append(variant)
+                    return sized
+        return None
+
+    def _without_pins(
+        self, call: CallSpec, groups: dict[tuple[Dimension, ...], int], opened: set[int]
+    ) -> Variant | None:
+        while groups or opened:
+            variant = Variant(self._definition, call, groups, opened)
+            if not (pinned := variant.trace.pinned):
+                return variant
+            groups, opened = {x: n for x, n in groups.items() if variant.sizes[x[0]][0] not in pinned}, opened - pinned
+        return None
+
+    def forget(self) -> None:
+        self._made.clear()
