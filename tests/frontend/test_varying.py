@@ -52,6 +52,13 @@ def test_a_dimension_that_changes_becomes_a_variable():
     assert str(op.kernel(ones(9, 5), w)[0].graph.inputs[0].shape) == "[n, 5]"
 
 
+def test_an_einstein_text_varies_too():
+    op = Op("sums[I] +=! x[I, K] * w[K]; out[I] = sums[I] / x.val(1)")
+    for rows in (4, 5, 6):
+        np.testing.assert_array_equal(op(ones(rows, 2), ones(2)), ones(rows))
+    assert len(op.graphs) == 2
+
+
 @pytest.mark.parametrize(
     ("dynamic", "count"), [(None, 2), (True, 1), (False, 3), ({"a": 0, 1: [-2]}, 1), ({"a": 1, "b": 1}, 2)]
 )

@@ -16,7 +16,7 @@ from tex.schedule.analysis.reads import find_stray_reads
 from tex.te.tensor import ComputeOp, Tensor, read_tensor
 from tex.tir.api.intrinsics import choose
 from tex.tir.axis import AxisKind, IterVar, Range, new_axis
-from tex.tir.expr import ZERO, Expr, const
+from tex.tir.expr import ZERO, Expr, convert
 
 
 def declare_stages(statements: Sequence[s.Statement], inputs: Mapping[str, Declared], blend: BlendText) -> list[Tensor]:
@@ -64,7 +64,7 @@ def _stage(statement: s.Statement, tensors: Mapping[str, Declared], blend: Blend
 
 
 def _axis(name: str, extent: int, kind: AxisKind = AxisKind.SPATIAL) -> IterVar:
-    return new_axis(name, Range(ZERO, const(extent)), kind)
+    return new_axis(name, Range(ZERO, convert(extent)), kind)
 
 
 def _twin(axis: IterVar) -> IterVar:

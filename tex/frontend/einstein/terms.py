@@ -102,7 +102,7 @@ class Terms:
     def _size(self, tensor: str, dimension: int) -> int:
         if not -len(shape := self._tensors[tensor].shape) <= dimension < len(shape):
             raise ExpressionError(f"{tensor} has no such dimension", fix=f"count from 0 to {len(shape) - 1}")
-        return shape[dimension]
+        return int(shape[dimension])
 
     def _dtype(self, term: s.Term) -> DType | Opaque:
         if isinstance(term, s.Text):

@@ -37,7 +37,7 @@ def op_of(kind: type[AnOp], text: Any, names: Sequence[str], extra_outputs: Any)
 
 @lru_cache(256)
 def _op_of(kind: type[FrameworkOp], text: str, names: tuple[str, ...], extra_outputs: tuple[str, ...]) -> FrameworkOp:
-    return kind(Einstein(text, names, extra_outputs))
+    return kind(Einstein(text, names, extra_outputs), dynamic=False)
 
 
 def forms_of(specs: Specs) -> Forms:

@@ -12,9 +12,12 @@ from typing import Any
 from tex.errors import ArgumentError, EinsteinError
 from tex.frontend.captured.watch import Watch
 from tex.frontend.einstein import syntax
+from tex.frontend.einstein.blend import BlendText
+from tex.frontend.einstein.declarations import Declared
 from tex.frontend.einstein.parser import parse
 from tex.frontend.einstein.program import EinsteinProgram, einstein
 from tex.frontend.einstein.ranges import infer_extents
+from tex.frontend.einstein.statements import declare_stages
 from tex.frontend.einstein.text import plain
 from tex.frontend.einstein.wrapper import is_wrapper
 from tex.frontend.operators.calls import CallSpec, TensorSpec
@@ -209,7 +212,7 @@ class _OpenSize(int):
 class Einstein(Definition):
     """A text, whose inputs take their shapes from each call. Its outputs are in the order of their names."""
 
-    takes_scalars_as_vectors = True
+    takes_scalars_as_vectors = may_vary = True
 
     def __init__(self, text: str, names: Any = None, extra_outputs: Sequence[str] = ()) -> None:
         self._text, self._extra_outputs, self._statements = text, extra_outputs, parse(plain(text))
@@ -232,6 +235,12 @@ class Einstein(Definition):
         described = {name: {"dtype": str(x.dtype), "shape": list(x.shape)} for name, x in inputs.items()}
         program = einstein(self._text, described, self._extra_outputs)
         return OperatorGraph(program.inputs, sorted(program.outputs, key=lambda x: x.name))
+
+    def graph(self, call: CallSpec) -> OperatorGraph:
+        inputs = {name: Declared(placeholder(*x, name), x.dtype, x.shape) for name, x in self._inputs(call).items()}
+        stages = {x.name: x for x in declare_stages(self._statements, inputs, BlendText("", {}))}
+        outputs = [stages[name] for name in sorted({*self._extra_outputs, self.name})]
+        return OperatorGraph([x.tensor for x in inputs.values()], outputs)
 
     def kernel(self, call: CallSpec) -> SizedGraph:
         inputs = self._inputs(call)

@@ -94,6 +94,11 @@ class FrameworkOp:
         self, forms: Forms, specs: Specs, device: str, arrays: Sequence[Any], trials: int, wanted: Sequence[Places]
     ) -> list[Result]:
         """Tune the call, and a gradient for each group of `wanted` inputs, with the forward pass that saves for it."""
+        if self._dynamic is None and self.definition.may_vary:  # another process first meets these sizes as numbers
+            results = self._recipe(dynamic=False)._tune(forms, specs, device, arrays, trials, wanted)
+            self._versions.cache_clear()
+            self._settings.cache_clear()
+            return results
         operator = self.operator(forms)
         heads = {n: x for n, x in enumerate(operator.outputs(specs, device)) if x.dtype.is_float}
         calls: list[tuple[TensorFunction, Specs]] = [(operator, specs)]

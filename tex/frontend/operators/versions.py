@@ -47,23 +47,28 @@ class Version:
         own = self._target if self._target and device in ("cpu", self._target.kind.device) else None
         return CallSpec(forms, specs, own or Target("c" if device == "cpu" else device))
 
-    def kernel(self, forms: Forms, specs: Specs, device: str) -> SizedGraph:
-        """Find a variant for a call, or else its own graph. The definition sees all new sizes, and may refuse them."""
+    def plain(self, forms: Forms, specs: Specs, device: str) -> SizedGraph:
+        """Run the definition on the numbers of a call."""
+        with self.declaring():
+            kernel = self._definition.kernel(call := self._call(forms, specs, device))
+            kernel.graph.call_bprops()
+        self.declared.append((call, kernel.graph))
+        return kernel
+
+    def kernel(self, forms: Forms, specs: Specs, device: str) -> tuple[SizedGraph, bool]:
+        """Find a call's graph, and tell whether it is a variant. The definition sees all new sizes, and may refuse."""
         call = self._call(forms, specs, device)
         if (specs, device) in self._accepted and (found := self._variants.find(call)):
             self.declared.append((call, None))
-            return found
+            return found, True
         self.varying.note(specs)
-        with self.declaring():
-            kernel = plain = self._definition.kernel(call)
-            plain.graph.call_bprops()
-            if self._may_vary(plain):
-                self._accepted.add((specs, device))
-                found = self._variants.find(call)
-                is_alike = found and found.outputs == plain.outputs
-                kernel = (found if is_alike else self._variants.make(call, plain)) or plain
-        self.declared.append((call, plain.graph))
-        return kernel
+        if not self._may_vary(plain := self.plain(forms, specs, device)):
+            return plain, False
+        self._accepted.add((specs, device))
+        if not (found := self._variants.find(call)) or found.outputs != plain.outputs:
+            with self.declaring():
+                found = self._variants.make(call, plain)
+        return found or plain, found is not None
 
     def _may_vary(self, plain: SizedGraph) -> bool:
         """A bprop runs later, where nothing guards it. And what has been tuned for its sizes keeps them."""
@@ -105,9 +110,15 @@ class Forward(TensorFunction):
     def __init__(self, version: Version, forms: Forms) -> None:
         super().__init__(version.options)
         self.version, self._forms = version, forms
+        # A call never changes its graph, as its backward pass takes what that saved. None stands for the plain one.
+        self._chosen: dict[tuple[Specs, str], SizedGraph | None] = {}
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
-        return self.version.kernel(self._forms, specs, device)
+        if (specs, device) in self._chosen:
+            return self._chosen[specs, device] or self.version.plain(self._forms, specs, device)
+        kernel, is_variant = self.version.kernel(self._forms, specs, device)
+        self._chosen[specs, device] = kernel if is_variant else None
+        return kernel
 
     def shapes(self, specs: Specs, device: str) -> Shapes | None:
         return self.version.shapes(self._forms, specs, device)
