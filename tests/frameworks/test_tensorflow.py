@@ -54,6 +54,17 @@ def test_only_the_gradients_that_are_needed_are_built(tf, built, in_graph):  # n
     assert sorted(x.name for f in built for x in f.outputs) == ["b.grad", "out"]
 
 
+def test_gradients_share_one_kernel_for_all_sizes(tf, built):  # noqa: F811
+    op, w = tex.tensorflow.op(lambda x, w: topi.tanh(topi.matmul(x, w))), tf.Variable(numbers(4, 5) / 8)
+    for rows in (3, 4, 5, 6):
+        x = tf.Variable(numbers(rows, 4))
+        with tf.GradientTape(persistent=True) as tape:
+            got, want = op(x, w), tf.tanh(x @ w)
+        for ours, theirs in zip(tape.gradient(got, [x, w]), tape.gradient(want, [x, w]), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert len(built) == 4  # forward and backward, for the first size and for the others
+
+
 @pytest.mark.parametrize(
     ("definition", "theirs", "shape"),
     [

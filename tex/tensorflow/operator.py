@@ -42,7 +42,7 @@ class TensorFlowOp(FrameworkOp):
         return results[0] if len(results) == 1 else tuple(results)
 
     def tune(self, trials: int, /, *args: Any, **named: Any) -> list[Result]:
-        """Tune this call, and the gradient of each of its `tf.Variable`s, and commit the results.
+        """Tune this call, and the gradient of its `tf.Variable`s, and commit the results.
 
         Args:
             trials: how many schedules to measure for each kernel.
@@ -51,7 +51,7 @@ class TensorFlowOp(FrameworkOp):
         """
         given, _ = taken_apart(args, named, is_tensor, lambda x: x)
         tensors, forms = self.taken_apart(args, named)
-        wanted = [(n,) for n, x in enumerate(given) if getattr(x, "trainable", False) and tensors[n].dtype.is_floating]
+        wanted = tuple(n for n, x in enumerate(given) if getattr(x, "trainable", False) and x.dtype.is_floating)
         specs = specs_of(tensors, refuse_to_tune)
         return self._tune(forms, specs, "cpu", [*map(elements_of, tensors)], trials, wanted)
 

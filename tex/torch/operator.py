@@ -34,8 +34,6 @@ class TorchOp(FrameworkOp):
             as in `{"x": [0, 2]}`. By default those that change do. False builds for each size and each float.
     """
 
-    saves = True
-
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
             results = self._run(args, named)
@@ -68,7 +66,7 @@ class TorchOp(FrameworkOp):
         tensors, forms = self._taken_apart(args, named)
         wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
         specs, arrays = specs_of(tensors), [*map(elements_of, tensors)]
-        return self._tune(forms, specs, device_of(tensors), arrays, trials, [wanted] if wanted else [])
+        return self._tune(forms, specs, device_of(tensors), arrays, trials, wanted)
 
     def _taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
         tensors, forms = taken_apart(args, named, _is_tensor, _fixed)

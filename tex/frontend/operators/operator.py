@@ -37,8 +37,6 @@ by_label: WeakValueDictionary[str, FrameworkOp] = WeakValueDictionary()
 class FrameworkOp:
     """What `op` returns, but for the call, which each framework adds. Their classes describe the parameters."""
 
-    saves = False  # whether a forward pass saves more than its inputs for the backward pass
-
     def __init__(
         self,
         definition: Any,
@@ -91,9 +89,9 @@ class FrameworkOp:
             raise ArgumentError(what, fix=fix, kind="argument-mismatch") from None
 
     def _tune(
-        self, forms: Forms, specs: Specs, device: str, arrays: Sequence[Any], trials: int, wanted: Sequence[Places]
+        self, forms: Forms, specs: Specs, device: str, arrays: Sequence[Any], trials: int, wanted: Places
     ) -> list[Result]:
-        """Tune the call, and a gradient for each group of `wanted` inputs, with the forward pass that saves for it."""
+        """Tune the call, and the gradient of the `wanted` inputs, with the forward pass that saves for it."""
         if self._dynamic is None and self.definition.may_vary:  # another process first meets these sizes as numbers
             results = self._recipe(dynamic=False)._tune(forms, specs, device, arrays, trials, wanted)
             self._versions.cache_clear()
@@ -102,15 +100,12 @@ class FrameworkOp:
         operator = self.operator(forms)
         heads = {n: x for n, x in enumerate(operator.outputs(specs, device)) if x.dtype.is_float}
         calls: list[tuple[TensorFunction, Specs]] = [(operator, specs)]
-        for group in wanted if heads else []:
-            saving, given = operator.saving(group, True), (*specs, *heads.values())
-            if self.saves:
-                graph = saving.graph(specs, device)
-                saved = [saving.outputs(specs, device)[n] for n in graph.kept]
-                calls.append((saving.resumed(group, tuple(heads), saved=len(saved)), (*given, *saved)))
-                calls += [(saving, specs)] if len(graph.outputs) > graph.count else []
-            else:
-                calls.append((operator.gradient(group, tuple(heads)), given))
+        if wanted and heads:
+            saving = operator.saving(wanted, True)
+            graph = saving.graph(specs, device)
+            saved = [saving.outputs(specs, device)[n] for n in graph.kept]
+            calls.append((saving.resumed(wanted, tuple(heads), saved=len(saved)), (*specs, *heads.values(), *saved)))
+            calls += [(saving, specs)] if len(graph.outputs) > graph.count else []
         return [function.tune(own, device, arrays, trials, math.inf) for function, own in calls]
 
     def __reduce__(self) -> tuple[Any, ...]:
