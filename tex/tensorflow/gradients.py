@@ -16,6 +16,7 @@ from typing import Any
 from tex.base.extras import need
 from tex.frontend.operators.functions import TensorFunction
 from tex.frontend.operators.graphs import Places
+from tex.frontend.operators.versions import Forward
 from tex.tensorflow.nodes import computed, specs_of, tf
 
 _record = need("tensorflow.python.eager.record", "tensorflow", "tex.tensorflow")
@@ -30,7 +31,7 @@ def applied(operator: TensorFunction, tensors: Sequence[Any], outputs: list[Any]
     places = [n for n, x in enumerate(tensors) if x.dtype.is_floating]
     watched, quick = tuple(n for n in places if _record.should_record_backprop([tensors[n]])), None
     with _record.stop_recording():
-        if outputs is None and watched and all(x.shape.is_fully_defined() for x in tensors):
+        if isinstance(operator, Forward) and watched and all(x.shape.is_fully_defined() for x in tensors):
             outputs, quick = _saving(operator, tensors, watched)
         outputs = computed(operator, tensors) if outputs is None else outputs
     floats = {n: x for n, x in enumerate(outputs) if x.dtype.is_floating}
