@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tex.arith.poly import Poly
 from tex.autoschedule.common.epilogues import find_anchors
 from tex.autoschedule.common.graph import Stored, ceil_div, estimate, inline_cheap_stages, readers_of, work
 from tex.autoschedule.common.machine import Machine
@@ -76,7 +77,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
             continue
         plan.paragraph()
         if is_fallback(out.op):
-            parallelize(plan, out.tensor, [OuterLoop(axis, out.extents[axis]) for axis in out.op.axis], machine.threads)
+            _schedule_fallback(plan, out, machine.threads)
             continue
         if out.tensor in strips:
             loops = strips[out.tensor].apply(plan, out, machine.threads)
@@ -99,6 +100,16 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
         nest = nest or _Nest(out.tensor, loops, {out: own_reaches(out)}, {out: len(loops)})
         nest.members[anchor], nest.depths[anchor] = nest.members[out], nest.depths[out]
         nests[out] = nests[anchor] = nest
+
+
+def _schedule_fallback(plan: Plan, stage: Stored, threads: int) -> None:
+    """Share out the tests, which are all that usually runs. If each element has its own, they are one tight loop."""
+    axes, whole = stage.op.axis, stage.op.reduction
+    loops = [OuterLoop(axis, stage.extents[axis]) for axis in axes]
+    is_static = all(Poly.of(x.dom.extent).value for x in axes)
+    if axes and is_static and whole is not None and axes[-1].var in whole.condition.variables:
+        loops = [OuterLoop(plan[stage.tensor].fused(axes), stage.steps // stage.num_terms)]
+    parallelize(plan, stage.tensor, loops, threads)
 
 
 def _is_shared(plan: Plan, out: Stored, cost: int, machine: Machine) -> bool:
