@@ -259,6 +259,7 @@ def test_a_maximum_of_halves_rolls_on_tensor_cores():
     assert "s.chain(" in function.script()
 
 
+@pytest.mark.thorough
 def test_statistics_that_need_one_another_are_not_joined():
     shapes = (100, 3), (130, 3), (130, 9), (100, 9)
     inputs = X, Y, V, Head = [te.placeholder(x) for x in shapes]

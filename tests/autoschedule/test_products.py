@@ -1,5 +1,7 @@
 """Products on a GPU, from their formulas: the numbers, and the cores that they run on."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from tex.autoschedule.schedule import plan_for
 from tex.base.chips import Chip
 
 FAMILIES = {75: "mma", 80: "mma", 90: "wgmma", 120: "mma"}
+rarely = partial(pytest.param, marks=pytest.mark.thorough)
 
 
 def operands(m, n, k, order="nn", batch=()):
@@ -19,7 +22,7 @@ def operands(m, n, k, order="nn", batch=()):
     return [x if letter == "n" else x.swapaxes(-1, -2) for x, letter in zip((a, b), order, strict=True)], a @ b
 
 
-@pytest.mark.parametrize("order", ["nn", "nt", "tn", "tt"])
+@pytest.mark.parametrize("order", ["nn", rarely("nt"), rarely("tn"), "tt"])
 @pytest.mark.parametrize(
     ("arch", "dtype", "out", "sizes"),
     [
@@ -221,7 +224,7 @@ def error_of(func, a, b):
 
 
 @pytest.mark.parametrize("arch", [80, 90])
-@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+@pytest.mark.parametrize("scale", [1, rarely(1e-30), rarely(1e30)])
 @pytest.mark.parametrize("draw", ["standard_normal", "random"])
 def test_float32_in_pieces_errs_no_more_than_on_plain_cuda_cores(arch, scale, draw):
     rng, formula = np.random.default_rng(0), product(32, 32, 2048, "float32")

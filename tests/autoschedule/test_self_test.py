@@ -66,6 +66,7 @@ def families(target="cuda -arch=sm_90", terms=64):
     return [x for kernel in product.module.imported_modules[0].kernels for x in kernel.instructions]
 
 
+@pytest.mark.thorough
 def test_a_family_is_tested_once_for_each_driver(machine, monkeypatch):
     assert (families(), machine.tests) == (["wgmma"], 1)
     machine.restart(WRONG_WGMMA, setup=edit_kernels)
@@ -89,6 +90,7 @@ def test_plain_cores_remain_if_no_family_works(machine):
     assert second.startswith("the mma instructions")
 
 
+@pytest.mark.thorough
 def test_threads_copy_if_the_copy_engine_fails(machine, monkeypatch):
     assert (families(terms=384), machine.tests) == (["wgmma", "tma"], 2)
     monkeypatch.setattr(self_test.libcuda, "version", lambda: 13990)
