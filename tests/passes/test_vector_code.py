@@ -433,3 +433,11 @@ def test_short_dot_products_finish_as_one_vector(rows, size):
     want = np.array([k[i : i + size] @ q[i] for i in range(rows)])
     np.testing.assert_array_equal(tex.jit([Q, K], Dots)(q, k), want)
     np.testing.assert_allclose(tex.jit([Q, K], tex.topi.exp(Dots / 4096))(q, k), np.exp(want / 4096), rtol=1e-6)
+
+
+def test_a_short_vector_is_not_blended_with_unwritten_memory():
+    """GCC would take the whole blend for undefined. The rows' maxima and sums are such vectors."""
+    X, x = te.placeholder((2, 20, 16)), np.random.default_rng(0).standard_normal((2, 20, 16), "float32")
+    weights = np.exp(x @ x.transpose(0, 2, 1) / 2)
+    got = tex.jit(X, tex.topi.nn.attention(X, X * 2, X + 1))(x)
+    np.testing.assert_allclose(got, weights / weights.sum(2, keepdims=True) @ (x + 1), atol=1e-4)

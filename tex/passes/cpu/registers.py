@@ -6,6 +6,7 @@ T[ramp(16, 1, 16)] += x        =>     T[1] += x
 C compilers keep such an array in registers. A fixed mask that every store to a vector shares is dropped: the lanes
 that it hides were never written, so nothing uses them. Any other mask becomes a blend, even in a tile that stays an
 array of numbers, as a load cannot take its value from a masked store until that has reached the cache.
+A vector that is blended into starts as zeros: a C compiler may take a blend with an unwritten one for undefined.
 """
 
 from __future__ import annotations
@@ -16,9 +17,20 @@ from tex.arith.poly import Poly, integer
 from tex.passes.common.context import variables_defined
 from tex.passes.common.unroll import unrolled_size
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Blend, BufferLoad, Expr, IntImm, Ramp
+from tex.tir.expr import Blend, Broadcast, BufferLoad, Expr, IntImm, Ramp, const
 from tex.tir.node import Node, rewrite, walk
-from tex.tir.stmt import Allocate, BufferStore, For, ForKind, Stmt, allocate, is_expr, rewrite_statements, statements
+from tex.tir.stmt import (
+    Allocate,
+    BufferStore,
+    For,
+    ForKind,
+    Stmt,
+    allocate,
+    is_expr,
+    rewrite_statements,
+    seq,
+    statements,
+)
 
 Access = BufferLoad | BufferStore
 
@@ -73,6 +85,7 @@ def _promoted(scope: Allocate) -> Stmt:
     masks: dict[tuple[Buffer, object], set[Expr | None]] = {}
     for store in (x for buffer in vectors for x in accesses[buffer] if isinstance(x, BufferStore)):
         masks.setdefault((store.buffer, _slot(store)), set()).add(store.predicate)
+    zeros: dict[BufferLoad, Stmt] = {}
 
     def rule(node: Node) -> Node:
         if not isinstance(node, Access) or node.buffer not in vectors or (slot := _slot(node)) is None:
@@ -82,12 +95,13 @@ def _promoted(scope: Allocate) -> Stmt:
             return vector
         if mask is None or (len(masks[node.buffer, slot]) == 1 and not mask.reads and mask.variables.isdisjoint(inner)):
             return BufferStore(vector.buffer, node.value, vector.indices)
-        return BufferStore(vector.buffer, Blend(mask, node.value, vector), vector.indices)
+        return _blend(node, vector, zeros)
 
     if not vectors:
         return scope
     kept = [(buffer, size) for buffer, size in zip(scope.buffers, scope.sizes, strict=True) if buffer not in vectors]
-    body = allocate(list(vectors.values()), rewrite(scope.body, rule, _has_no_access))
+    body = rewrite(scope.body, rule, _has_no_access)
+    body = allocate(list(vectors.values()), seq([*zeros.values(), body]))
     return Allocate(tuple(buffer for buffer, _ in kept), tuple(size for _, size in kept), body) if kept else body
 
 
@@ -97,6 +111,7 @@ def _blended(scope: Stmt) -> Stmt:
     ):
         return scope
     sizes = {x: Poly.of(x.size).value or 0 for x in scope.buffers if x.scope == "local" and _is_small(x)}
+    zeros: dict[BufferLoad, Stmt] = {}
 
     def rule(node: Node) -> Node:
         if not isinstance(node, Access) or node.predicate is None or (slot := _slot(node)) is None:
@@ -104,11 +119,20 @@ def _blended(scope: Stmt) -> Stmt:
         if slot[0] * (slot[1] + 1) > sizes.get(node.buffer, 0):
             return node
         whole = BufferLoad(node.buffer, node.indices)
-        if isinstance(node, BufferLoad):
-            return whole
-        return BufferStore(node.buffer, Blend(node.predicate, node.value, whole), node.indices)
+        return whole if isinstance(node, BufferLoad) else _blend(node, whole, zeros)
 
-    return rewrite(scope, rule, _has_no_access) if sizes else scope
+    if not sizes:
+        return scope
+    body = rewrite(scope.body, rule, _has_no_access)
+    return scope.replace(body=seq([*zeros.values(), body]))
+
+
+def _blend(store: BufferStore, vector: BufferLoad, zeros: dict[BufferLoad, Stmt]) -> Stmt:
+    """Make a masked store into a blend with `vector`, and add to `zeros` the store that must come before all others."""
+    assert store.predicate is not None
+    zero = Broadcast(const(0, vector.dtype.element), vector.dtype.lanes)
+    zeros[vector] = BufferStore(vector.buffer, zero, vector.indices)
+    return BufferStore(vector.buffer, Blend(store.predicate, store.value, vector), vector.indices)
 
 
 def _as_vectors(buffer: Buffer, accesses: list[Access]) -> Buffer | None:
