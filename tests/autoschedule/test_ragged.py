@@ -145,6 +145,14 @@ def test_picks_that_all_channels_share_move_whole_vectors(target):
         func(x, weights, head, picks)
 
 
+def test_rows_that_are_picked_into_columns_move_whole_vectors():
+    x, picks = numbers(500, 24), np.random.default_rng(0).integers(0, 500, 70, "int32")
+    X, Picks = te.placeholder(x.shape), te.placeholder(picks.shape, "int32")
+    func = tex.jit([X, Picks], te.compute((24, 70), lambda c, i: X[Picks[i], c]))
+    np.testing.assert_array_equal(func(x, picks), x[picks].T)
+    assert "gather_" not in func.module.get_source()
+
+
 def test_a_product_that_only_a_scatter_reads_is_made_with_its_channels_last():
     w, head, picks = numbers(5, 24), numbers(5, 2500), np.random.default_rng(0).integers(0, 11, 2500, "int32")
     W, Head, Picks = inputs = [te.placeholder(x.shape, x.dtype.name) for x in (w, head, picks)]

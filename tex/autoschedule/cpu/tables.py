@@ -36,20 +36,25 @@ def outgrows_the_cache(table: Tensor, machine: Machine) -> bool:
 
 
 def _channels(stage: Stored, machine: Machine) -> IterVar | None:
-    """Find an axis, long enough for vectors, that shares the picks of a table but is not its last."""
-    tables = [x for x in stage.accesses if x.indices and any(atom.reads for atom in x.indices[-1].atoms)]
+    """Find an axis, long enough for vectors, that shares the picks along the last axis of a table or the stage."""
+    tables = [
+        x
+        for x in stage.accesses
+        if any(atom.reads for index in x.indices[-1:] for atom in index.atoms)
+        or any(picks_along(x, axis) for axis in stage.op.axis[-1:])
+    ]
     if not tables or not stage.is_regular or not stage.is_whole or is_fallback(stage.op) or stage.op.num_outputs > 1:
         return None
-    shapes = [x.shape for x in {x.tensor: None for x in tables}]
-    if not all(isinstance(n, IntImm) for shape in shapes for n in shape):
-        return None
-    if stage.steps * len(tables) < _LEAST_READS * sum(math.prod(map(int, shape)) for shape in shapes):
+    if not all(isinstance(n, IntImm) for x in tables for n in x.tensor.shape):
         return None
     axes = (
         x for x in (*stage.op.axis, *stage.op.reduce_axis[-1:]) if 2 * estimate(x) * stage.bits >= machine.vector_bits
     )
     shared = (x for x in axes if all(y.dimension_of(x) is not None and not picks_along(y, x) for y in tables))
-    return max(shared, key=estimate, default=None)
+    if (axis := max(shared, key=estimate, default=None)) is None:
+        return None
+    copied = {x.tensor: math.prod(map(int, x.tensor.shape)) for x in tables if x.stride(axis) != 1}
+    return axis if stage.steps * len(tables) >= _LEAST_READS * sum(copied.values()) else None
 
 
 def _crossed_by_scatters(plan: Plan, machine: Machine) -> Iterator[tuple[Tensor, int, Tensor]]:
@@ -82,13 +87,15 @@ def turn_tables(plan: Plan, stages: list[Stored], but: Collection[Operation], ma
     readers: dict[tuple[Tensor, int], dict[Tensor, None]] = defaultdict(dict)
     elementwise = []
     for stage in (x for x in stages if x.op not in but and not x.keeps_order):
-        if (axis := _channels(stage, machine)) is None or not plan.choose(stage.tensor, "turned", True, [False]):
+        if (axis := _channels(stage, machine)) is None:
             continue
-        places = {x.tensor: place for x in stage.accesses if (place := x.dimension_of(axis)) is not None}
-        for tensor, place in ((x, n) for x, n in places.items() if n < x.ndim - 1):
-            readers[tensor, place][stage.tensor] = None
-        if stage.op.reduction is None and axis is not stage.op.axis[-1]:
-            elementwise.append((stage, axis))
+        crossed = (x for x in stage.accesses if x.stride(axis) != 1)
+        places = {x.tensor: place for x in crossed if (place := x.dimension_of(axis)) is not None}
+        is_turned = stage.op.reduction is None and axis is not stage.op.axis[-1]
+        if (places or is_turned) and plan.choose(stage.tensor, "turned", True, [False]):
+            for tensor, place in places.items():
+                readers[tensor, place][stage.tensor] = None
+            elementwise += [(stage, axis)] * is_turned
     for tensor, place, scatter in _crossed_by_scatters(plan, machine):
         readers[tensor, place][scatter] = None
     sums = {x.tensor for x in stages if x.op not in but and x.may_reassociate and x.is_whole and x.op is x.origin}
