@@ -82,12 +82,18 @@ def test_examples_run_and_print_what_is_shown(page, capsys):
 
 
 def test_the_readmes_example_and_its_diagnostic(capsys):
-    (example,), (diagnostic,) = blocks("README.md", "python"), blocks("README.md", "text")
+    (_, example), (diagnostic,) = blocks("README.md", "python"), blocks("README.md", "text")
     run_script(example)
     assert example.endswith(f"# {capsys.readouterr().out}")
     with refused("reduction-race") as caught:
         run_script(example.replace("parallel(Sums.op.axis[0])", "parallel(k)"), "sums.py")
     assert f"{caught.value}\n" == diagnostic
+
+
+@pytest.mark.frameworks
+def test_the_readmes_operator_learns():
+    names = run_script(blocks("README.md", "python")[0])
+    assert names["loss"] < 0.8 * names["x"][:, 0].sin().square().mean()  # which it starts from
 
 
 def test_the_first_diagnostic_of_the_errors_page_is_real():

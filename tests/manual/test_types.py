@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 def test_mypy_knows_the_types_of_a_program(tmp_path):
     pytest.importorskip("mypy")
     exec(PROGRAM, {})
-    (readme,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    _, readme = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     lessons = {f"lesson{x.stem}": x.read_text("utf-8") for x in (ROOT / "tutorials").glob("0[1-4]_*.py")}
     for name, text in {"program": PROGRAM, "readme": readme, **lessons}.items():
         (tmp_path / f"{name}.py").write_text(f"{text}\n# mypy: allow-untyped-defs, allow-untyped-calls\n", "utf-8")
