@@ -153,6 +153,13 @@ def test_python_that_looks_at_a_float(name):
     assert len(op.graphs) == count
 
 
+def test_floats_stay_open_in_constants_and_in_topi():
+    op = Op(lambda x, p: topi.clip(topi.nn.leaky_relu(x, p), -p, te.const(p, x.dtype)))
+    for p in (0.25, 0.5):
+        np.testing.assert_array_equal(op(np.float32([-9, -0.5, 9]), p), [-p, -p / 2, p])
+    assert len(op.graphs) == 1
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_an_open_float_rounds_as_a_constant_does(dtype):
     def blend(x, weights):

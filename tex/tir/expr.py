@@ -691,6 +691,8 @@ def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
     chosen = as_vector_dtype(getattr(value, "dtype", None) or _natural_dtype(value) if dtype is None else dtype)
     if chosen.lanes > 1:  # only a user's statements ask for one
         return Broadcast(const(value, chosen.element), chosen.lanes)  # type: ignore[return-value]
+    if chosen.is_float and isinstance(value, OpenNumber):
+        return value.as_type(chosen)  # type: ignore[return-value]
     if chosen.is_float:
         return FloatImm(chosen, chosen.nearest(value))
     if chosen is BOOL:
@@ -704,8 +706,6 @@ def convert(value: object) -> Expr:
     """Return `value` as an expression. NumPy's scalars count as Python's."""
     if isinstance(value, Operand):
         return value.as_expr()
-    if isinstance(value, OpenNumber):
-        return value.as_type(FLOAT32)
     if not _is_number(value):
         raise ExpressionError(f"expected a number or an expression, not {value!r}", kind="wrong-type")
     return const(value, _natural_dtype(value))
@@ -721,8 +721,7 @@ def cast(value: ExprLike, dtype: DType) -> Expr:
             raise ExpressionError(f"`{value}` has {lanes} lanes, so it cannot be a {dtype}", kind="wrong-type")
         dtype = dtype.with_lanes(lanes)
     if dtype.is_float and _is_number(value):
-        # Straight there: 0.1 must not pass through float32 on its way to float64.
-        return value.as_type(dtype) if isinstance(value, OpenNumber) else const(value, dtype)
+        return const(value, dtype)  # straight there: 0.1 must not pass through float32 on its way to float64
     x = convert(value)
     if x.dtype is dtype:
         return x
