@@ -44,7 +44,7 @@ def worth_saving(
     registers, so there a pass over no more than an operand is free, and to store its result would take another kernel.
     """
     forward = dict.fromkeys(producers_first(x.op for x in outputs))
-    unfinished, edges = _in_scans(forward), _Edges()
+    unfinished, edges = inside_scans(forward), _Edges()
     operands = [*outputs, *(op.output(0) for op in forward if isinstance(op, PlaceholderOp) and op not in unfinished)]
     for op in producers_first(x.op for x in grads):
         for x in (x for x in op.input_tensors if x.op in forward):
@@ -67,7 +67,7 @@ def worth_saving(
     return [x for op in made for x in op.outputs if x not in before and x in edges]
 
 
-def _in_scans(ops: Collection[Operation]) -> set[Operation]:
+def inside_scans(ops: Collection[Operation]) -> set[Operation]:
     """Find the operations that exist only as parts of a scan, or inside its steps."""
     scans = [op for op in ops if isinstance(op, ScanOp)]
     inside = {x.op for scan in scans for x in scan.state_placeholder}

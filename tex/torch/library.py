@@ -22,6 +22,7 @@ from tex.frontend.operators.graphs import Places, SavingGraph
 from tex.torch.plans import PLAIN, Plan, plan_for
 from tex.torch.shapes import empty_results
 from tex.torch.tensors import device_of, specs_of, torch
+from tex.torch.vmap import for_each_gradient, for_each_sample
 
 forward_ad, profiler = torch.autograd.forward_ad, torch.autograd.profiler
 
@@ -64,6 +65,10 @@ def _is_observed() -> bool:
 def _call(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
     is_traced = torch.compiler.is_dynamo_compiling()
     return call(tensors, key_of(operator)) if is_traced else _untraced(operator, tensors)  # type: ignore[no-any-return]
+
+
+def _dispatched(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
+    return call(tensors, key_of(operator))  # type: ignore[no-any-return]
 
 
 def _run(tensors: Sequence[Any], key: str) -> list[Any]:
@@ -142,16 +147,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, places: Sequence[int | None], key: str, *tensors: Any) -> tuple[tuple[Any, ...], int]:
-        """Make a call for each sample."""
-        batched = [
-            x.expand(info.batch_size, *x.shape) if place is None else x.movedim(place, 0)
-            for x, place in zip(tensors, places[1:], strict=True)
-        ]
-        if not info.batch_size:
-            like = empty_results(_operators[key], [x.new_empty(x.shape[1:]) for x in batched])
-            return tuple(x.new_empty((0, *x.shape)) for x in like), 0
-        samples = [call(sample, key) for sample in zip(*batched, strict=True)]
-        return tuple(map(torch.stack, zip(*samples, strict=True))), 0
+        return tuple(for_each_sample(_dispatched, _operators[key], tensors, places[1:])), 0
 
 
 class _Dispatched(NamedTuple):
@@ -226,5 +222,6 @@ _library.define("call(Tensor[] tensors, str key) -> Tensor[]", tags=[torch.Tag.p
 _library.impl("call", torch.compiler.disable(_run), "CompositeExplicitAutograd")
 _library.impl("call", _with_autograd, "Autograd")
 _library.impl("call", _transformed, "FuncTorchDynamicLayerFrontMode")
+_library.impl("call", lambda tensors, key: for_each_gradient(_dispatched, _operators[key], tensors), "Batched")
 torch.library.register_fake("tex::call", _fake, lib=_library)
 call = torch.ops.tex.call.default

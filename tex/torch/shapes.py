@@ -10,14 +10,12 @@ from typing import Any
 from tex.dtype import INT32
 from tex.frontend.operators.functions import Specs, TensorFunction
 from tex.tir import expr as e
-from tex.torch.tensors import TORCH_DTYPES, device_of, specs_of, torch
-
-_STAND_IN = 840  # which every number up to 8 divides
+from tex.torch.tensors import TORCH_DTYPES, device_of, example, specs_of, torch
 
 
 def empty_results(operator: TensorFunction, tensors: Sequence[Any]) -> list[Any]:
     """Make results whose shapes are as symbolic as the definition allows. PyTorch fixes any size that is read."""
-    device, given, examples = device_of(tensors), specs_of(tensors, lambda size: size), specs_of(tensors, _example)
+    device, given, examples = device_of(tensors), specs_of(tensors, lambda size: size), specs_of(tensors, example)
     with torch.utils._python_dispatch._disable_current_modes():  # the definition may read a real tensor
         outputs = operator.outputs(examples, device)
         expected = [x.shape for x in outputs]
@@ -27,11 +25,6 @@ def empty_results(operator: TensorFunction, tensors: Sequence[Any]) -> list[Any]
     return [tensors[0].new_empty(shape, dtype=TORCH_DTYPES[x.dtype]) for shape, x in zip(shapes, outputs, strict=True)]
 
 
-def _example(size: Any) -> int:
-    """What the size is in the call that is being traced, without fixing it. One that depends on data has no value."""
-    return size if isinstance(size, int) else size.node.hint or _STAND_IN
-
-
 def _resized(specs: Specs, size: Callable[[Any], Any]) -> Specs:
     return tuple(x._replace(shape=tuple(map(size, x.shape))) for x in specs)
 
@@ -39,7 +32,7 @@ def _resized(specs: Specs, size: Callable[[Any], Any]) -> Specs:
 def _with_equal_sizes_joined(specs: Specs) -> Specs:
     """Make equal sizes one variable, as a definition may need. Comparing them makes PyTorch keep them equal."""
     first = {size: size for x in specs for size in x.shape if isinstance(size, int)}
-    return _resized(specs, lambda size: other if size == (other := first.setdefault(_example(size), size)) else size)
+    return _resized(specs, lambda size: other if size == (other := first.setdefault(example(size), size)) else size)
 
 
 def _symbolic_shapes(operator: TensorFunction, specs: Specs, device: str, expected: list[Any]) -> list[Any] | None:
@@ -48,7 +41,7 @@ def _symbolic_shapes(operator: TensorFunction, specs: Specs, device: str, expect
     variables = {name: e.SizeVar(name, INT32) for name in symbolic}
     shapes = operator.shapes(_resized(specs, lambda x: variables.get(str(x), x)), device) if symbolic else None
     sizes: dict[e.Var, Any] = {variables[name]: size for name, size in symbolic.items()}
-    examples = {var: _example(size) for var, size in sizes.items()}
+    examples = {var: example(size) for var, size in sizes.items()}
     with suppress(KeyError):
         if shapes and [tuple(_evaluated(x, examples) for x in shape) for shape in shapes] == expected:
             return [[_evaluated(x, sizes) for x in shape] for shape in shapes]

@@ -20,6 +20,7 @@ skip_frames_of(torch)
 TORCH_DTYPES = {dtype: getattr(torch, dtype) for dtype in SCALAR_TYPES}
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 _CPU = cpu()
+_STAND_IN = 840  # which every number up to 8 divides
 
 
 def dtype_of(dtype: Any) -> DType:
@@ -30,6 +31,11 @@ def dtype_of(dtype: Any) -> DType:
 
 def specs_of(tensors: Sequence[Any], size: Callable[[Any], Any] = int) -> Specs:
     return tuple([TensorSpec(tuple(map(size, x.shape)), dtype_of(x.dtype)) for x in tensors])
+
+
+def example(size: Any) -> int:
+    """What the size is in the call that is being traced, without fixing it. One that depends on data has no value."""
+    return size if isinstance(size, int) else size.node.hint or _STAND_IN
 
 
 def device_of(tensors: Sequence[Any]) -> str:

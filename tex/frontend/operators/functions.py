@@ -30,6 +30,7 @@ class TensorFunction(ABC):
         self.options = options
         self.kernel = lru_cache(MOST_KEPT)(self._kernel)
         self.plans: dict[object, Any] = {}  # what a framework keeps for each signature of its tensors
+        self.transformed: dict[object, Any] = {}  # what other modules make of it, such as its batched forms
         self.gradient = lru_cache(None)(partial(Gradient, self))
         self.tangent = lru_cache(None)(partial(Tangent, self))
         self.saving = lru_cache(None)(partial(Saving, self))

@@ -49,6 +49,7 @@ class OperatorGraph:
         ]
         self.modules: dict[str, Module] = {}
         self.may_add_outputs = schedule is None  # which would take another build
+        self.transformed: dict[object, Any] = {}  # what other modules make of it, such as its batched forms
         self._gradients: dict[tuple[Places, Places], OperatorGraph] = {}
         self._tangents: dict[Places, OperatorGraph] = {}
         self._savings: dict[tuple[Places, bool, bool], SavingGraph] = {}

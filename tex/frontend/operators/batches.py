@@ -1,0 +1,114 @@
+"""An operator for each of a batch of samples, as one kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from tex.dtype import INT32
+from tex.frontend.operators.calls import TensorSpec
+from tex.frontend.operators.definitions import Shapes
+from tex.frontend.operators.functions import Specs, TensorFunction
+from tex.frontend.operators.graphs import Declaring, OperatorGraph, Places, SizedGraph, floats_among
+from tex.graph.batching import batched, can_batch
+from tex.te.declare import compute, reduce_axis
+from tex.te.tensor import Tensor
+from tex.tir.api import reduction
+from tex.tir.expr import Expr, HintedSize, const
+
+_FAR = 16  # times the size that a schedule is made for, from which a batch gets another
+
+
+def batched_function(original: TensorFunction, mapped: Places) -> Batched:
+    if (key := (Batched, mapped)) not in original.transformed:
+        original.transformed[key] = Batched(original, mapped)
+    return original.transformed[key]  # type: ignore[no-any-return]
+
+
+class Batched(TensorFunction):
+    """A function whose `mapped` inputs and all of whose outputs have a first dimension for the samples."""
+
+    def __init__(self, original: TensorFunction, mapped: Places) -> None:
+        super().__init__(original.options._replace(name=f"{original.options.name}_batched"))
+        self._original, self._mapped = original, mapped
+
+    def _of_a_sample(self, specs: Specs) -> Specs:
+        return tuple(x._replace(shape=x.shape[1:]) if n in self._mapped else x for n, x in enumerate(specs))
+
+    def _size(self, specs: Specs) -> int:
+        return specs[self._mapped[0]].shape[0]  # type: ignore[no-any-return]
+
+    def exists(self, specs: Specs, device: str) -> bool:
+        graph = self._original.kernel(self._of_a_sample(specs), device).graph
+        return can_batch(graph.outputs, [graph.tensors[n] for n in self._mapped])
+
+    def _kernel(self, specs: Specs, device: str) -> SizedGraph:
+        kernel = self._original.kernel(self._of_a_sample(specs), device)
+        by_size = kernel.graph.transformed.setdefault((Batched, self._mapped), {})
+        if (size := self._size(specs)) not in by_size:
+            by_size[size] = _serving(size, kernel.graph, self._mapped, [*by_size.values()])
+        return SizedGraph(by_size[size], kernel.scalars, specs, kernel.target)
+
+    def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
+        own = self._original.outputs(self._of_a_sample(specs), device)
+        return [x._replace(shape=(self._size(specs), *x.shape)) for x in own]
+
+    def shapes(self, specs: Specs, device: str) -> Shapes | None:
+        own = self._original.shapes(self._of_a_sample(specs), device)
+        return own and [(self._size(specs), *shape) for shape in own]
+
+    def declaring(self) -> AbstractContextManager[None]:
+        return self._original.declaring()
+
+
+def _serving(size: int, original: OperatorGraph, mapped: Places, made: Sequence[BatchedGraph]) -> BatchedGraph:
+    """Find the graph for a size. That is a variable once it has changed, or if other sizes are."""
+    is_varying = made or any(n.variables for x in original.tensors for n in x.shape)
+    if size < 2 or not is_varying:
+        return BatchedGraph(original, mapped, const(size, INT32))
+    near = (x for x in made if isinstance(x.size, HintedSize) and 1 / _FAR < size / x.size.hint < _FAR)
+    hint = 1 << round(math.log2(size))
+    return next(near, None) or BatchedGraph(original, mapped, HintedSize("samples", INT32, hint))
+
+
+class BatchedGraph(OperatorGraph):
+    """A graph for `size` samples. The outputs in the `summed` places are totals over those.
+
+    It is differentiated like any other, unless it has a bprop. That is written for one sample, so then the original's
+    derivatives are batched instead.
+    """
+
+    def __init__(self, original: OperatorGraph, mapped: Places, size: Expr, summed: Places = ()) -> None:
+        old = [original.tensors[n] for n in mapped]
+        outputs, new = batched(original.outputs, old, size)
+        inputs = [new[old.index(x)] if isinstance(x, Tensor) and x in old else x for x in original.inputs]
+        super().__init__(inputs, [_total(x) if n in summed else x for n, x in enumerate(outputs)])
+        self._original, self._mapped, self.size, self._summed = original, mapped, size, summed
+        self.has_bprops = original.has_bprops
+
+    def gradient(self, wanted: Places, used: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
+        if self.has_bprops and (wanted, used) not in self._gradients:
+            heads = [n not in self._summed for n in used]
+            grads = [n not in self._mapped for n in wanted]
+            self._gradients[wanted, used] = self._derived(
+                self._original.gradient(wanted, used, declaring), heads, grads
+            )
+        return self._gradients.get((wanted, used)) or super().gradient(wanted, used, declaring)
+
+    def tangent(self, moved: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
+        if self.has_bprops and moved not in self._tangents:
+            given, results = [n in self._mapped for n in moved], [n in self._summed for n in floats_among(self.outputs)]
+            self._tangents[moved] = self._derived(self._original.tangent(moved, declaring), given, results)
+        return super().tangent(moved, declaring)
+
+    def _derived(self, graph: OperatorGraph, are_mapped: Sequence[bool], are_summed: Sequence[bool]) -> BatchedGraph:
+        """Batch a derivative of the original. `are_mapped` tells of the inputs that it adds."""
+        more = (n for n, is_mapped in enumerate(are_mapped, len(self.tensors)) if is_mapped)
+        summed = (n for n, is_summed in enumerate(are_summed) if is_summed)
+        return BatchedGraph(graph, (*self._mapped, *more), self.size, tuple(summed))
+
+
+def _total(x: Tensor) -> Tensor:
+    sample = reduce_axis((0, x.shape[0]), "sample")
+    return compute(x.shape[1:], lambda *i: reduction.sum(x(sample, *i), sample), f"{x.name}.total")
