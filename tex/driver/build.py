@@ -38,6 +38,7 @@ from tex.tir.external import PackedCall
 from tex.tir.faults import has_faults
 from tex.tir.function import IRModule, PrimFunc
 from tex.tir.node import find
+from tex.tir.queries.kernels import root_stages
 from tex.tir.text import distinct_names, signature
 
 Lowered = IRModule | PrimFunc
@@ -75,7 +76,7 @@ def build(
     if not isinstance(inputs, PrimFunc | Mapping | list | tuple):
         name, target = runtime if isinstance(runtime, str) else name, chosen(target)
         if not target.kind.build:
-            return Module([_build_or_find(as_schedule(inputs), args, target, str(name), binds, checked)])
+            return Module([build_function(as_schedule(inputs), args, target, str(name), binds, checked)])
         jobs = [(lower_schedule(inputs, args, name, binds, checked), target)]
     elif checked:
         raise ArgumentError("checked=True needs the schedule itself, not what lower made of it", at=user_line())
@@ -92,16 +93,23 @@ def build(
     return Module(_compile_or_find(*job) for job in jobs)
 
 
-def _build_or_find(
-    schedule: Schedule, args: object, target: Target, name: str, binds: object, checked: bool | None
+def build_function(
+    schedule: Schedule,
+    args: object,
+    target: Target,
+    name: str,
+    binds: object,
+    checked: bool | None,
+    marks: bool = False,
 ) -> CompiledFunction:
+    """Build a schedule, or find it in the source cache. With `marks`, a profiler can tell its stages apart."""
     declared = tuple(find_parameters(schedule, args, binds))
-    cache = SourceCache(target, schedule, args, name, binds, checked)
+    cache = SourceCache(target, schedule, args, name, binds, checked, marks)
     if cache.fingerprint is not None:  # a function from the cache is built when the schedule may have changed
         stages = Schedule | Stage | StageGroup
         shared = {id(x): x for x in cache.fingerprint.objects if not isinstance(x, stages)}
         schedule, args, binds = deepcopy((schedule, args, binds), shared)
-    code = cache.function("build", partial(generate_function, schedule, args, target, name, binds, checked))
+    code = cache.function("build", partial(generate_function, schedule, args, target, name, binds, checked, marks))
     return code.load(declared)
 
 
@@ -111,11 +119,18 @@ def _compile_or_find(lowered: PrimFunc, target: Target) -> CompiledFunction:
 
 
 def generate_function(
-    schedule: Schedule, args: object, target: Target, name: str, binds: object = None, checked: bool | None = None
+    schedule: Schedule,
+    args: object,
+    target: Target,
+    name: str,
+    binds: object = None,
+    checked: bool | None = None,
+    marks: bool = False,
 ) -> FunctionCode:
     """Lower a schedule and generate its code, without the source cache."""
     lowered = lower_schedule(schedule, args, name, binds, checked)
     check_can_build(lowered, target)
+    lowered = replace(lowered, marked=root_stages(lowered.body)) if marks else lowered
     return _generate_lowered(lowered, target, waits=bool(checked))
 
 

@@ -25,6 +25,7 @@ from tex.errors import ArgumentError, limited_depth
 from tex.passes import pipeline
 from tex.passes.common.lower_indices import with_index_width
 from tex.passes.common.outline import outline_launches
+from tex.passes.common.stage_marks import HAS_LISTENER, mark_stages
 from tex.runtime.call.host_code import HostSource
 from tex.runtime.call.library import abi_source
 from tex.runtime.call.packed import get_global_func
@@ -106,13 +107,17 @@ def _last_passes(facts: Facts, target: Target) -> list[pipeline.Pass]:
 
 def _version(function: PrimFunc, passes: Sequence[pipeline.Pass], suffix: str) -> _Version:
     name = function_stem(function.name) + suffix
-    main, launched = outline_launches(replace(function, name=name, body=pipeline.run(passes, function.body)))
+    body = pipeline.run(passes, function.body)
+    body = mark_stages(body, function.marked) if function.marked else body
+    main, launched = outline_launches(replace(function, name=name, body=body))
     return _Version(replace(main, name=f"{name}_compute"), launched)
 
 
 def _host_source(function: PrimFunc, compact: _Version, strided: _Version | None, target: Target) -> HostSource:
     device, instructions = target.kind.device, processor_of(target).instruction_set
     helpers = Helpers(dialects.C, function.included) if device == "cpu" else Helpers(dialects.LAUNCHER)
+    if function.marked:
+        helpers.define("extern tex_has_listener", HAS_LISTENER)
     versions = [compact] if strided is None else [compact, strided]
     hot = host_functions(*compact, helpers, instructions, device, is_cold=False)
     cold = [] if strided is None else host_functions(*strided, helpers, instructions, device, is_cold=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tex.base.chips import Chip
-from tex.dtype import BFLOAT16, FLOAT32, FLOAT64, UINT8, DType, as_dtype
+from tex.dtype import BFLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from tex.errors import ScheduleError, TargetError
 from tex.runtime.backends.cuda.compiler import arch_number
 from tex.runtime.devices.backend import KernelInfo, Limits
@@ -19,8 +19,8 @@ from tex.tir.function import PrimFunc
 from tex.tir.gpu.instructions import StartBox, TensorMap, WarpgroupMma, WarpMma
 from tex.tir.gpu.wmma import WmmaTiles
 from tex.tir.node import find
-from tex.tir.queries.kernels import has_barrier, shared_memory_of
-from tex.tir.queries.memory import buffers_allocated, buffers_written
+from tex.tir.queries.kernels import has_barrier, result_of, shared_memory_of
+from tex.tir.queries.memory import buffers_allocated
 from tex.tir.stmt import For, Launch, Stmt, statements
 
 
@@ -134,9 +134,3 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
         check_launch(info, least, launch_limits(target), target.kind.name, result.span)
         infos.append(info)
     return infos
-
-
-def result_of(stmt: Stmt) -> Buffer:
-    """Find the buffer of a root stage, which is the last that its nest stores to."""
-    results = [buffer for buffer in buffers_written(stmt) if buffer.scope == "global"]
-    return results[-1] if results else Buffer("a kernel", UINT8, ())

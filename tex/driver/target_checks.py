@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tex.driver.launch_limits import result_of
 from tex.errors import ExpressionError, ScheduleError
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
@@ -11,7 +10,7 @@ from tex.tir.external import Address, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.gpu.wmma import uses_tensor_cores
 from tex.tir.node import find
-from tex.tir.queries.kernels import hardware_loops, has_barrier, map_kernels
+from tex.tir.queries.kernels import hardware_loops, has_barrier, map_kernels, result_of
 from tex.tir.queries.memory import buffers_written, free_names
 from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, Stmt, statements
 

@@ -33,6 +33,7 @@ class Options(NamedTuple):
     checked: bool | None = None
     winograd: bool = True
     config: Mapping[str, Any] | None = None
+    marks: bool = False  # by which a profiler tells the stages apart
 
 
 class Arguments(NamedTuple):
@@ -92,8 +93,10 @@ class CompiledGraph:
         """What `module` is compiled from."""
 
         def make() -> FunctionCode:
-            plan, args = self._separated
-            return generate_function(plan.schedule, args, self.target, self.options.name, checked=self.options.checked)
+            (plan, args), options = self._separated, self.options
+            return generate_function(
+                plan.schedule, args, self.target, options.name, None, options.checked, options.marks
+            )
 
         return self._cache.function("function", make)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms, taken_apart
+from tex.frontend.operators.inspection.examples import Example
 from tex.frontend.operators.operator import FrameworkOp
 from tex.tensorflow.gradients import applied
 from tex.tensorflow.nodes import elements_of, specs_of, tf
@@ -49,11 +50,14 @@ class TensorFlowOp(FrameworkOp):
             args: the arguments of the call.
             named: its named arguments.
         """
-        given, _ = taken_apart(args, named, is_tensor, lambda x: x)
-        tensors, forms = self.taken_apart(args, named)
-        wanted = tuple(n for n, x in enumerate(given) if getattr(x, "trainable", False) and x.dtype.is_floating)
+        (tensors, forms), wanted = self.taken_apart(args, named), _trainable(args, named)
         specs = specs_of(tensors, refuse_to_tune)
         return self._tune(forms, specs, "cpu", [*map(elements_of, tensors)], trials, wanted)
+
+    def _example(self, args: tuple[Any, ...], named: dict[str, Any]) -> Example:
+        tensors, forms = self.taken_apart(args, named)
+        elements = [*map(elements_of, tensors)]
+        return Example(self.operator(forms), specs_of(tensors, int), "cpu", elements, _trainable(args, named))
 
     def taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
         given, forms = taken_apart(args, named, is_tensor, lambda x: x)
@@ -67,6 +71,11 @@ class TensorFlowOp(FrameworkOp):
         if self.definition.takes_scalars_as_vectors:
             tensors = [tf.reshape(x, [1]) if x.shape.rank == 0 else x for x in tensors]
         return tensors, forms
+
+
+def _trainable(args: tuple[Any, ...], named: dict[str, Any]) -> tuple[int, ...]:
+    given, _ = taken_apart(args, named, is_tensor, lambda x: x)
+    return tuple(n for n, x in enumerate(given) if getattr(x, "trainable", False) and x.dtype.is_floating)
 
 
 def is_tensor(x: Any) -> bool:

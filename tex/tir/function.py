@@ -51,6 +51,8 @@ class PrimFunc:
     included: tuple[str, ...] = ()
     # By the number of each Fault in the body, what it means and its line.
     fault_sites: tuple[tuple[str, Span], ...] = ()
+    # The root stages that are to be told apart as it runs: by marks, and by the names of their kernels.
+    marked: tuple[str, ...] = ()
     # For users' own passes to read.
     notes: Mapping[str, Any] = field(default_factory=dict)
     # The tensors and variables that the parameters stand for.

@@ -20,6 +20,7 @@ from tex.errors import ArgumentError
 from tex.frontend.operators.functions import Saving, TensorFunction
 from tex.frontend.operators.graphs import Places, SavingGraph
 from tex.torch.plans import PLAIN, Plan, plan_for
+from tex.torch.profiling import run_with_events
 from tex.torch.shapes import empty_results
 from tex.torch.tensors import device_of, specs_of, torch
 from tex.torch.vmap import for_each_gradient, for_each_sample
@@ -73,7 +74,8 @@ def _dispatched(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[An
 
 def _run(tensors: Sequence[Any], key: str) -> list[Any]:
     operator, tensors = _operators[key], [x.contiguous() for x in tensors]
-    return (plan_for(operator, tensors) or Plan(operator, tensors)).run(tensors)
+    plan = plan_for(operator, tensors) or Plan(operator, tensors)
+    return run_with_events(plan, tensors) if profiler._is_profiler_enabled else plan.run(tensors)
 
 
 def _fake(tensors: Sequence[Any], key: str) -> list[Any]:
@@ -168,7 +170,12 @@ class _SavingCall(torch.autograd.Function):  # type: ignore[misc]
         results, graph, saved = plan.run(tensors), plan.graph, []
         ctx.operator, ctx.watched = plan.operator, []
         for place in graph.kept:
-            saved.append(results[place] if place >= graph.count else _watched(results[place], ctx.watched))
+            if place >= graph.count:
+                saved.append(results[place])
+            else:  # an output, which a traced graph cannot watch
+                saved.append(
+                    _watched(results[place], ctx.watched) if plan.operator.keeps_outputs else results[place].clone()
+                )
         ctx.save_for_backward(*tensors, *saved)
         ctx.set_materialize_grads(False)
         return tuple(results[: graph.count])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms, taken_apart
+from tex.frontend.operators.inspection.examples import Example
 from tex.frontend.operators.operator import FrameworkOp
 from tex.torch import guards
 from tex.torch.library import call, key_of, run_eagerly
+from tex.torch.switches import following, switches
 from tex.torch.tensors import device_of, elements_of, specs_of, torch
 
 if TYPE_CHECKING:
@@ -67,6 +70,12 @@ class TorchOp(FrameworkOp):
         wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
         specs, arrays = specs_of(tensors), [*map(elements_of, tensors)]
         return self._tune(forms, specs, device_of(tensors), arrays, trials, wanted)
+
+    def _example(self, args: tuple[Any, ...], named: dict[str, Any]) -> Example:
+        tensors, forms = self._taken_apart(args, named)
+        wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
+        elements, switched = [*map(elements_of, tensors)], partial(following, settings=switches())
+        return Example(self.operator(forms), specs_of(tensors), device_of(tensors), elements, wanted, switched)
 
     def _taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
         tensors, forms = taken_apart(args, named, _is_tensor, _fixed)

@@ -48,7 +48,7 @@ class Batched(TensorFunction):
         by_size = kernel.graph.transformed.setdefault((Batched, self._mapped), {})
         if (size := self._size(specs)) not in by_size:
             by_size[size] = _serving(size, kernel.graph, self._mapped, [*by_size.values()])
-        return SizedGraph(by_size[size], kernel.scalars, specs, kernel.target)
+        return kernel.derived(by_size[size], specs, "for a batch of calls, as under vmap")
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         own = self._original.outputs(self._of_a_sample(specs), device)

@@ -102,7 +102,7 @@ class Derived(TensorFunction):
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
         kernel = self._original.kernel(specs[: -self._count], device)
-        return SizedGraph(self._graph(kernel.graph), kernel.scalars, specs, kernel.target)
+        return kernel.derived(self._graph(kernel.graph), specs, "for its gradient")
 
     def declaring(self) -> AbstractContextManager[None]:
         return self._original.declaring()
@@ -116,7 +116,7 @@ class Gradient(Derived):
         self._wanted, self._used = wanted, used
 
     def _graph(self, original: OperatorGraph) -> OperatorGraph:
-        return original.gradient(self._wanted, self._used, self.declaring)
+        return original.gradient_to_run(self._wanted, self._used, self.declaring)
 
     def shapes(self, specs: Specs, device: str) -> Shapes:
         return [x.shape for x in self.outputs(specs, device)]
@@ -130,13 +130,13 @@ class Saving(TensorFunction):
 
     def __init__(self, original: TensorFunction, wanted: Places, keeps_outputs: bool) -> None:
         super().__init__(original.options)
-        self.original, self._wanted, self._keeps_outputs = original, wanted, keeps_outputs
+        self.original, self._wanted, self.keeps_outputs = original, wanted, keeps_outputs
         self.resumed = lru_cache(None)(partial(Resumed, self))
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
         kernel = self.original.kernel(specs, device)
-        graph = kernel.graph.saving(self._wanted, self._keeps_outputs, kernel.target, self.declaring)
-        return SizedGraph(graph, kernel.scalars, specs, kernel.target)
+        graph = kernel.graph.saving(self._wanted, self.keeps_outputs, kernel.target, self.declaring)
+        return kernel.derived(graph, specs)
 
     def graph(self, specs: Specs, device: str) -> SavingGraph:
         graph = self.kernel(specs, device).graph

@@ -10,8 +10,9 @@ from typing import Any
 
 from tex.arith.poly import Poly
 from tex.base.cached_property import cached_property
-from tex.driver.build import build
+from tex.driver.build import build, build_function
 from tex.frontend.operators.calls import TensorSpec
+from tex.frontend.operators.notices import Occasion, noticed
 from tex.graph.compile import Options, compile_graph
 from tex.graph.saving import reading_saved, worth_saving
 from tex.graph.sizes import Sizes
@@ -38,6 +39,8 @@ _WORTH_A_VIEW = 1 << 14  # elements
 class OperatorGraph:
     """A graph with its derivatives, and its builds by target. Without a `schedule`, it gets the automatic one."""
 
+    occasion: Occasion | None = None  # why an operator has declared it
+
     def __init__(
         self, inputs: Sequence[Tensor | Var], outputs: Sequence[Tensor], schedule: Schedule | None = None
     ) -> None:
@@ -49,6 +52,7 @@ class OperatorGraph:
         ]
         self.modules: dict[str, Module] = {}
         self.may_add_outputs = schedule is None  # which would take another build
+        self.follows_sizes = schedule is None  # so that those which change become variables
         self.transformed: dict[object, Any] = {}  # what other modules make of it, such as its batched forms
         self._gradients: dict[tuple[Places, Places], OperatorGraph] = {}
         self._tangents: dict[Places, OperatorGraph] = {}
@@ -56,12 +60,28 @@ class OperatorGraph:
 
     def module(self, target: Target, options: Options) -> Module:
         if (key := str(target)) not in self.modules:
-            if self.schedule is None:
-                self.modules[key] = compile_graph(self.inputs, self.outputs, target, options).module
-            else:
-                args = [*self.inputs, *self.outputs]
-                self.modules[key] = build(self.schedule, args, target, name=options.name, checked=options.checked)
+            with noticed(self.occasion):
+                self.modules[key] = self._built(target, options._replace(marks=True))
         return self.modules[key]
+
+    def _built(self, target: Target, options: Options) -> Module:
+        if self.schedule is None:
+            return compile_graph(self.inputs, self.outputs, target, options).module
+        args = [*self.inputs, *self.outputs]
+        if target.kind.build:
+            return build(self.schedule, args, target, name=options.name, checked=options.checked)
+        return Module([build_function(self.schedule, args, target, options.name, None, options.checked, options.marks)])
+
+    def taking(self, scalars: Sequence[Var]) -> OperatorGraph:
+        """Make the same graph with more inputs."""
+        return OperatorGraph([*self.inputs, *scalars], self.outputs, self.schedule)
+
+    def check_fits(self, target: Target) -> None:
+        """Refuse a graph whose schedules were written for another, as `scripts.py` may find."""
+
+    def gradient_to_run(self, wanted: Places, used: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
+        """Derive the `gradient`, with the user's schedule for it if there is one."""
+        return self.gradient(wanted, used, declaring)
 
     def gradient(self, wanted: Places, used: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
         """Derive the graph from the inputs and the gradients of the `used` outputs to those of the `wanted` tensors."""
@@ -195,6 +215,12 @@ class SizedGraph:
     def outputs(self) -> list[TensorSpec]:
         shapes = self.graph.sizes.of_outputs(self._values([x.shape for x in self.inputs]))
         return [TensorSpec(shape, x.dtype) for shape, x in zip(shapes, self.graph.outputs, strict=True)]
+
+    def derived(self, graph: OperatorGraph, inputs: Sequence[TensorSpec], reason: str = "") -> SizedGraph:
+        """Give a graph that is made from this one the same scalars and target."""
+        if (occasion := self.graph.occasion) and not graph.occasion:
+            graph.occasion = occasion._replace(reason=reason or occasion.reason)
+        return SizedGraph(graph, self.scalars, inputs, self.target)
 
     def run(self, arrays: Sequence[Any], results: Sequence[Any], options: Options, are_on_host: bool) -> None:
         """Fill the results from contiguous arrays. Those on the host are copied to a target that is not, and back."""

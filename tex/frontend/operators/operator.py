@@ -10,7 +10,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from types import FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
 
 import cloudpickle
@@ -20,6 +20,8 @@ from tex.frontend.operators.calls import Forms, floats_in, with_floats
 from tex.frontend.operators.definitions import as_definition
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
 from tex.frontend.operators.graphs import Places
+from tex.frontend.operators.notices import Notices
+from tex.frontend.operators.scripts import Script, Scripted, as_script
 from tex.frontend.operators.sizes import Dynamic, VaryingSizes, check_dynamic
 from tex.frontend.operators.versions import Forward, Setting, Version, Versions
 from tex.graph.compile import Options
@@ -27,6 +29,9 @@ from tex.graph.jit import Jitted
 from tex.target.target import Target
 
 if TYPE_CHECKING:
+    from tex.frontend.operators.inspection.check import CheckReport
+    from tex.frontend.operators.inspection.examples import Example
+    from tex.frontend.operators.inspection.explain import Explanation
     from tex.tune.result import Result
 
 _serials = itertools.count()
@@ -47,17 +52,21 @@ class FrameworkOp:
         checked: bool | None = None,
         winograd: bool = True,
         dynamic: Dynamic = None,
+        _scripts: tuple[Script | None, Script | None] = (None, None),
     ) -> None:
         check_dynamic(dynamic)
         self._recipe = partial(
             type(self), definition, args, target=target, name=name, checked=checked, winograd=winograd, dynamic=dynamic
         )
         self.definition = as_definition(definition, args)
+        if any(_scripts):
+            self._recipe = partial(self._recipe, _scripts=_scripts)
+            self.definition = Scripted(self.definition, *_scripts)
         self.__name__ = self.definition.name if name is None else str(name)
         target = definition.target if target is None and isinstance(definition, Jitted) else target
         self._target = None if target is None else Target(target)
         self._options = Options(self.__name__, checked, bool(winograd))
-        self._dynamic = dynamic
+        self._dynamic, self._notices = dynamic, Notices(self.__name__)
         self._versions = lru_cache(MOST_KEPT)(self._new_versions)
         self._settings = lru_cache(MOST_KEPT)(self._new_setting)
         self.label = str(next(_serials))  # text, which torch.compile takes for a constant, as it may not an object
@@ -65,7 +74,7 @@ class FrameworkOp:
 
     def _new_versions(self, forms: Forms, text: str) -> Versions:
         varying = VaryingSizes(self._dynamic, forms, self.definition.input_names)
-        return Versions(partial(Version, self.definition, forms, self._target, self._options, varying))
+        return Versions(partial(Version, self.definition, forms, self._target, self._options, varying, self._notices))
 
     def _new_setting(self, forms: Forms, text: str) -> Setting:
         floats = floats_in(forms)
@@ -87,6 +96,46 @@ class FrameworkOp:
             what = f"an argument of {self.__name__} is neither one of the framework's tensors nor a constant"
             fix = "convert arrays to tensors; a constant is a number, a text, a list of such, or anything hashable"
             raise ArgumentError(what, fix=fix, kind="argument-mismatch") from None
+
+    def check(self, /, *examples: Any, **named: Any) -> CheckReport:
+        """Compare a call's results and gradients with the unscheduled formula in float64, and raise if they differ.
+
+        The gradients are those that the tensors require, or all if none does. A `bprop` meets finite differences too.
+
+        Args:
+            examples: the arguments of the call.
+            named: its named arguments.
+        """
+        from tex.frontend.operators.inspection.check import check
+
+        return check(self._example(examples, named))
+
+    def explain(self, /, *examples: Any, **named: Any) -> Explanation:
+        """Describe a call: its kernels and their times, their schedules, what is saved, and the scratch memory.
+
+        Args:
+            examples: the arguments of the call. There is a backward pass if one of them requires a gradient.
+            named: its named arguments.
+        """
+        from tex.frontend.operators.inspection.explain import explain
+
+        return explain(self._example(examples, named))
+
+    def _example(self, args: tuple[Any, ...], named: dict[str, Any]) -> Example:
+        raise NotImplementedError
+
+    def with_schedule(
+        self, forward: Callable[..., Any] | None = None, backward: Callable[..., Any] | None = None
+    ) -> Self:
+        """Make an operator like this one, with schedules that `explain` has printed and that you may have edited.
+
+        Args:
+            forward: the function that schedules the forward pass. By default it stays as it is.
+            backward: the same for the backward pass.
+        """
+        old = self._recipe.keywords.get("_scripts", (None, None))
+        scripts = as_script("forward", forward) or old[0], as_script("backward", backward) or old[1]
+        return cast("Self", self._recipe(_scripts=scripts))
 
     def _tune(
         self, forms: Forms, specs: Specs, device: str, arrays: Sequence[Any], trials: int, wanted: Places

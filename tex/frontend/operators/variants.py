@@ -12,7 +12,7 @@ from tex.dtype import INT32
 from tex.frontend.operators.calls import CallSpec, floats_in, with_floats
 from tex.frontend.operators.definitions import Definition
 from tex.frontend.operators.functions import MOST_KEPT
-from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
+from tex.frontend.operators.graphs import SizedGraph
 from tex.frontend.operators.sizes import Dimension, VaryingSizes
 from tex.te.tensor import ComputeOp, producers_first
 from tex.tir.expr import Expr, HintedSize, Var
@@ -63,7 +63,8 @@ class Variant:
         self._scalars = [var for var in trace.scalars if any(x is None or var in x.variables for x in parts)]
         own = frozenset(var for var, _ in self.sizes.values())
         self._narrow = {y: None for x in parts if x is not None for y in walk(x) if may_wrap(y, own)}
-        self.graph = OperatorGraph([*graph.inputs, *self._scalars], graph.outputs, graph.schedule)
+        self.graph = graph.taking(self._scalars)
+        self.graph.check_fits(call.target)
 
     def _extent(self, dimension: Dimension, size: int) -> Any:
         var, multiple = self.sizes.get(dimension, (size, 1))
@@ -143,7 +144,7 @@ class Variants:
 
     def make(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
         """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""
-        floats, is_automatic = floats_in(call.forms), plain.graph.schedule is None
+        floats, is_automatic = floats_in(call.forms), plain.graph.follows_sizes
         groups = self._varying.groups(call.specs, is_automatic)
         groups = {x: n for x, n in groups.items() if _size(call, x[0]) >= _LEAST}
         # A constant 0 or infinity may tell the scheduler of a mask.

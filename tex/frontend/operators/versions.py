@@ -14,6 +14,7 @@ from tex.frontend.operators.calls import CallSpec, Forms, constants_in, with_flo
 from tex.frontend.operators.definitions import Definition, Shapes
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
 from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
+from tex.frontend.operators.notices import Notices
 from tex.frontend.operators.sizes import VaryingSizes
 from tex.frontend.operators.variants import Variants
 from tex.graph.compile import Options
@@ -28,12 +29,18 @@ class Version:
     """A definition with the values that it captures. It never changes, so a backward pass has its forward pass's."""
 
     def __init__(
-        self, definition: Definition, forms: Forms, target: Target | None, options: Options, varying: VaryingSizes
+        self,
+        definition: Definition,
+        forms: Forms,
+        target: Target | None,
+        options: Options,
+        varying: VaryingSizes,
+        notices: Notices,
     ) -> None:
         """The floats in `forms` only mark their places."""
         self._definition, self.forms, self._target, self.options = definition, forms, target, options
         self._sources = [*definition.sources, *constants_in(forms)] if definition.sources else []
-        self.watch = Watch(self._sources)
+        self.watch, self.notices = Watch(self._sources), notices
         self.varying, self._variants = varying, Variants(definition, varying)
         self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
         self._accepted: set[tuple[Specs, str]] = set()  # by a run on the numbers
@@ -113,11 +120,15 @@ class Forward(TensorFunction):
         # A call never changes its graph, as its backward pass takes what that saved. None stands for the plain one.
         self._chosen: dict[tuple[Specs, str], SizedGraph | None] = {}
 
+    def plain(self, specs: Specs, device: str) -> SizedGraph:
+        return self.version.plain(self._forms, specs, device)
+
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
         if (specs, device) in self._chosen:
-            return self._chosen[specs, device] or self.version.plain(self._forms, specs, device)
+            return self._chosen[specs, device] or self.plain(specs, device)
         kernel, is_variant = self.version.kernel(self._forms, specs, device)
         self._chosen[specs, device] = kernel if is_variant else None
+        self.version.notices.note(CallSpec(self._forms, specs, kernel.target), kernel.graph, is_variant)
         return kernel
 
     def shapes(self, specs: Specs, device: str) -> Shapes | None:

@@ -16,6 +16,7 @@ from functools import partial
 
 from tex.dtype import HANDLE, INT64
 from tex.passes.common.context import variables_defined
+from tex.target.c.names import identifier
 from tex.tir.axis import BLOCK_TAGS, THREAD_TAGS
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Compare, Expr, Sub, ThreadVar, Var
@@ -36,8 +37,10 @@ def outline_launches(function: PrimFunc) -> tuple[PrimFunc, list[PrimFunc]]:
 
     def moved(body: Stmt, kind: str, share: tuple[Var, ...], sizes: tuple[Expr, ...]) -> Launch:
         used = _free(body, function, share)
-        name = f"{function.name}_{kind}_{numbers[kind]}" if numbers[kind] else f"{function.name}_{kind}"
-        numbers[kind] += 1
+        stages = [x.name for x in buffers_written(body) if x.name in function.marked] if kind == "kernel" else []
+        stem = "_".join([function.name, *map(identifier, stages[-1:]), kind])
+        name = f"{stem}_{numbers[stem]}" if numbers[stem] else stem
+        numbers[stem] += 1
         body = body if kind == "kernel" else map_bodies(body, partial(visit, is_long=_is_long(body)))
         outlined.append(replace(function, name=name, params=used + share, body=body))
         return Launch(name, used, sizes)

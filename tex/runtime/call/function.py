@@ -94,6 +94,10 @@ class CompiledFunction:
         if failed or stale_views:
             self._settle(failed, args)
 
+    def variable(self, name: str, c_type: str) -> Any:
+        """Point to a global variable of the function's library."""
+        return self._library.function(name, c_type)
+
     def _run_on_device(self, args: Sequence[object]) -> None:
         if self._on_cuda and (found := quickly_placed(args)):
             self.run_packed(found[0], args, found[1])

@@ -14,6 +14,7 @@ import numpy as np
 
 from tex.base import cpuinfo
 from tex.errors import ArgumentError, did_you_mean
+from tex.runtime.call.marks import announce
 from tex.runtime.libraries import aot, nvidia
 from tex.runtime.libraries.blas import batch_matmul, matmul
 
@@ -35,6 +36,7 @@ _functions: dict[str, Callable[..., Any]] = {
     "tvm.contrib.cublas.matmul": nvidia.matmul,
     "tex.cudnn.conv2d": nvidia.conv2d,
     "tex.aot": aot.call,
+    "tex.stage": announce,
 }
 _owners: dict[str, object] = {}  # for each of the users' names, the module that registered it
 

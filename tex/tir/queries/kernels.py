@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tex.dtype import INT64
+from tex.dtype import INT64, UINT8
+from tex.tir.buffer import Buffer
 from tex.tir.expr import ThreadVar, const
+from tex.tir.queries.memory import buffers_written
 from tex.tir.stmt import Allocate, Barrier, For, SharedMemory, Stmt, map_bodies, parts_of, statements
 
 
@@ -30,6 +32,18 @@ def shared_memory_of(kernel: For) -> SharedMemory:
 def steps_of(body: Stmt) -> list[Stmt]:
     """List the statements that every thread runs once, in order."""
     return [x for part in parts_of(body) for x in (steps_of(part.body) if isinstance(part, Allocate) else [part])]
+
+
+def result_of(stmt: Stmt) -> Buffer:
+    """Find the buffer of a root stage, which is the last that its nest stores to."""
+    results = [buffer for buffer in buffers_written(stmt) if buffer.scope == "global"]
+    return results[-1] if results else Buffer("a kernel", UINT8, ())
+
+
+def root_stages(body: Stmt) -> tuple[str, ...]:
+    """Name the stages of a lowered function's outermost nests, and of its kernels."""
+    kernels = (x for x in statements(body) if isinstance(x, For) and x.is_hardware)
+    return tuple(dict.fromkeys(result_of(x).name for x in (*steps_of(body), *kernels)))
 
 
 def hardware_loops(root: Stmt) -> list[For]:

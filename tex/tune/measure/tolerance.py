@@ -70,7 +70,7 @@ def difference(name: str, got: np.ndarray, wanted: np.ndarray, tolerance: float,
         return ""
     slack: Any = 0
     if are_floats := bool({got.dtype.kind, wanted.dtype.kind} & {"f", "c"}):
-        slack = tolerance * (np.where(np.isfinite(wanted), np.abs(wanted * np.float64(1)), 0) + _typical(wanted))
+        slack = tolerance * (np.where(np.isfinite(wanted), np.abs(wanted * np.float64(1)), 0) + typical(wanted))
         with np.errstate(invalid="ignore"):
             wrong &= ~(np.abs(got * np.float64(1) - wanted) <= slack) & ~(np.isnan(got) & np.isnan(wanted))
     if wrong.any() and (known := spreads()) and known[place].low.shape == wrong.shape:
@@ -82,7 +82,7 @@ def difference(name: str, got: np.ndarray, wanted: np.ndarray, tolerance: float,
     return f"{name}{list(at)} is {got[at]!s}, and should be {wanted[at]!s}"
 
 
-def _typical(values: np.ndarray) -> float:
+def typical(values: np.ndarray) -> float:
     some = values if values.size <= _MOST_SAMPLED else np.random.default_rng(0).choice(values.ravel(), _MOST_SAMPLED)
     sizes = np.unique(np.abs(some[np.isfinite(some)] * np.float64(1)))  # so that a mask's value counts once
     return min(sizes.mean(), 2 * np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0
