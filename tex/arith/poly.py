@@ -5,9 +5,8 @@ Its unknowns are *atoms*: variables, and whatever is not a sum or a product, suc
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from functools import lru_cache, reduce
 
 from tex.dtype import INT32, INT64
@@ -207,8 +206,3 @@ def _expand(x: Node) -> Poly:
         return a + b if isinstance(x, Add) else a - b
     degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
     return a * b if len(a.terms) * len(b.terms) <= _LARGEST_EXPANSION and degree <= 16 else Poly.atom(x)
-
-
-def guess_size(extents: Iterable[Expr], symbolic: int = 256) -> int:
-    """Multiply some extents, with a guess for each that is symbolic."""
-    return math.prod(symbolic if (value := Poly.of(x).value) is None else value for x in extents)

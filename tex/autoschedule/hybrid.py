@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from tex.arith.facts import Facts
+from tex.arith.hints import guess, guess_size
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import ceil_div, work
 from tex.autoschedule.common.machine import Machine
@@ -43,7 +44,6 @@ from tex.tir.stmt import Allocate, For, ForKind, SeqStmt, Stmt, guard, nest, sta
 
 _THREADS = 128  # of a block
 _FEW_STEPS = 16  # of a thread, which are not worth atomics
-_GUESS = 256  # for an extent that is not constant
 _WORTH_SHARING = 50_000  # statements run, below which waking the CPU's threads costs more than it saves
 _WORTH_A_LAUNCH = 500  # statements run, which take one thread of a GPU longer than a launch does
 _CHEAP_WORK = 4  # operations, which cost less to repeat at every read than to store
@@ -180,7 +180,7 @@ def _worth_inlining(plan: Plan, kernel: HybridOp, tensor: Tensor, most_reads: in
     rules = [x.op.body[x.value_index] for x in chain]
     buffers = [buffer for buffer, x in zip(kernel.input_buffers, kernel.inputs, strict=True) if x is tensor]
     reads = sum(math.prod(map(_extent, x.loops)) for x in find_accesses(kernel.body) if x.buffer in buffers)
-    size = math.prod(Poly.of(x).value or _GUESS for x in tensor.shape)
+    size = guess_size(tensor.shape)
     is_cheap = work(rules) <= _CHEAP_WORK or reads <= most_reads * size
     return chain if is_cheap and not any(x.calls_out or isinstance(x, Reduce) for x in rules) else []
 
@@ -206,8 +206,7 @@ def _is_private(buffer: Buffer) -> bool:
 
 
 def _extent(loop: For | IterVar) -> int:
-    known = Poly.of(loop.extent if isinstance(loop, For) else loop.dom.extent).value
-    return _GUESS if known is None else known
+    return guess(loop.extent if isinstance(loop, For) else loop.dom.extent)
 
 
 def _steps(stmt: Stmt) -> int:

@@ -11,10 +11,10 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
-from tex.arith.poly import Poly, guess_size
+from tex.arith.hints import guess_size, outgrows
 from tex.autoschedule.common.graph import work
 from tex.graph.model.rebuilding import reading
 from tex.te.contraction import as_contraction
@@ -79,8 +79,7 @@ def inside_scans(ops: Collection[Operation]) -> set[Operation]:
 
 def _is_no_larger(x: Tensor, y: Tensor) -> bool:
     """Compare the numbers of elements, whatever the symbolic extents turn out to be."""
-    own, other = (Counter(n for n in t.shape if Poly.of(n).value is None) for t in (x, y))
-    return own <= other and guess_size(x.shape) <= guess_size(y.shape)
+    return not outgrows(x.shape, y.shape) and guess_size(x.shape) <= guess_size(y.shape)
 
 
 def _cost(op: Operation, free: int) -> float:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Integral
 from typing import Any, overload
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.dtype import FLOAT32, INT32, as_dtype, as_vector_dtype
-from tex.errors import ExpressionError, ScheduleError, suggest
+from tex.errors import ArgumentError, ExpressionError, ScheduleError, suggest
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from tex.te.tracing import trace_rule
 from tex.tir import expr as e
@@ -21,7 +22,7 @@ from tex.tir.indices import as_extent, as_shape
 _current_tag = ContextVar("tag", default="")
 
 
-def var(name: str = "tindex", dtype: object = "int32") -> Var:
+def var(name: str = "tindex", dtype: object = "int32", *, hint: int | None = None) -> Var:
     """Declare a symbolic size, or a scalar argument.
 
     A call takes a size's value from the shapes of its arrays.
@@ -29,18 +30,25 @@ def var(name: str = "tindex", dtype: object = "int32") -> Var:
     Args:
         name: the name that printed programs, generated code and errors show.
         dtype: the type, such as "int32" or "float32".
+        hint: a typical value of a size, for which automatic schedules are made. They are right for any other.
     """
-    return Var(str(name), dtype)  # type: ignore[arg-type]
+    return Var(str(name), dtype) if hint is None else size_var(name, dtype, hint=hint)  # type: ignore[arg-type]
 
 
-def size_var(name: str = "size", dtype: object = "int32") -> Var:
+def size_var(name: str = "size", dtype: object = "int32", *, hint: int | None = None) -> Var:
     """Declare a variable that is never negative.
 
     Args:
         name: the name that printed programs, generated code and errors show.
         dtype: the type, such as "int32" or "float32".
+        hint: a typical value of a size, for which automatic schedules are made. They are right for any other.
     """
-    return e.SizeVar(str(name), as_dtype(dtype))
+    if hint is None:
+        return e.SizeVar(str(name), as_dtype(dtype))
+    if not as_dtype(dtype).is_integer or not isinstance(hint, Integral) or hint < 1:
+        what = f"{name} is of type {as_dtype(dtype)}, and cannot have the hint {hint!r}"
+        raise ArgumentError(what, fix="give an integer variable a whole number from 1 up", kind="wrong-type")
+    return e.HintedSize(str(name), as_dtype(dtype), int(hint))
 
 
 def const(value: Any, dtype: object = "int32") -> e.Const:

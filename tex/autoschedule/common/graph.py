@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly, guess_size
+from tex.arith.hints import guess, guess_size
+from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.plan import Plan
 from tex.base.cached_property import cached_property
@@ -28,7 +29,7 @@ from tex.tir.expr import Expr, ProducerLoad
 from tex.tir.node import Node, walk
 
 FAR = 1 << 20  # a stride that is symbolic, or no stride at all
-_GUESSES = {AxisKind.SPATIAL: 256, AxisKind.REDUCE: 64}  # for symbolic extents
+_UNKNOWN = {AxisKind.SPATIAL: 256, AxisKind.REDUCE: 64}  # extents that have no hints
 _SPARE_WORK = 3  # operations for each element, which are cheaper to repeat than to store and load
 _SPARE_WORK_IN_MEMORY = 12  # likewise, for a stage of `_UNCACHED` elements that is a `_BROADCAST` of much fewer
 _UNCACHED, _BROADCAST = 1 << 20, 8
@@ -40,8 +41,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def estimate(axis: IterVar) -> int:
-    extent = Poly.of(axis.dom.extent).value
-    return _GUESSES[axis.kind] if extent is None else max(extent, 1)
+    return max(guess(axis.dom.extent, _UNKNOWN[axis.kind]), 1)
 
 
 def work(parts: Iterable[Expr]) -> int:

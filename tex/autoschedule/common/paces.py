@@ -6,6 +6,7 @@ import math
 from itertools import pairwise
 from typing import NamedTuple
 
+from tex.arith.hints import guess, is_foreseen
 from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, ceil_div, estimate
 from tex.tir.axis import IterVar
 from tex.tir.expr import FloorDiv, FloorMod, IntImm
@@ -38,7 +39,7 @@ def mean_length(stage: Stored, k: IterVar) -> int:
     """Guess the length of a ragged axis. Its rows, taken together, pass once over a tensor that it runs along."""
     rows = (x for x in stage.op.axis if x.var in k.dom.min.variables)
     lists = (x.tensor.shape[n] for x in stage.accesses for n, index in enumerate(x.indices) if index.slope(k.var))
-    entries = next((x.value for x in lists if isinstance(x, IntImm)), None)
+    entries = next(map(guess, filter(is_foreseen, lists)), None)
     return stage.extents[k] if entries is None else max(ceil_div(entries, math.prod(map(estimate, rows))), 1)
 
 

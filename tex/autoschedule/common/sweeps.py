@@ -11,14 +11,14 @@ stages anew, so none of them is ever stored.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import combinations, product
 from typing import NamedTuple
 
-from tex.arith.poly import Poly, guess_size
+from tex.arith.hints import degrees, guess, guess_size, is_foreseen, outgrows
+from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, readers_of, unplaced_stages
 from tex.autoschedule.common.plan import Plan
 from tex.dtype import BOOL
@@ -31,7 +31,7 @@ from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, IntImm
 from tex.tir.node import find, walk
 from tex.tir.queries.conditions import is_index_comparison
 
-_LONG = 4096  # a symbolic extent is taken for this, since memory must not grow with the product of two
+_LONG = 4096  # an extent that has no hint is taken for this
 _GROWTH = 1.25  # of an intermediate over its operands and its sinks, from which it is large
 MODEST_BYTES = 64 << 20  # of scratch memory, which is worth taking to save work
 _DEEP = 512  # terms
@@ -43,7 +43,7 @@ Digits = dict[int, list[IterVar]]  # for each dimension of a space, a stage's ax
 
 
 def length(extent: Expr) -> int:
-    return _LONG if (value := Poly.of(extent).value) is None else value
+    return guess(extent, _LONG)
 
 
 def bytes_of(tensor: Tensor) -> int:
@@ -68,6 +68,7 @@ class Space:
     sinks: dict[Stored, Digits] = field(default_factory=dict)
     pickers: list[Stored] = field(default_factory=list)  # which read a few elements, such as the logit of each label
     diagonals: dict[Stored, Digits] = field(default_factory=dict)  # sums along those, each in a sweep of its own
+    is_open: bool = False  # whether it grows with a product of sizes that no operand does, so that hints do not count
     rows: int = 0
     columns: int = 0
 
@@ -89,7 +90,8 @@ class Space:
         """Whether storing an element costs little beside its terms, and all of them take little scratch memory."""
         read = {x.tensor for stage in (*self.large, *self.sinks) for x in stage.accesses}
         ends = (read | {x.tensor for x in self.sinks}) - {x.tensor for x in self.large}
-        return self.depth >= _DEEP and self.nbytes <= min(_MOST_SCRATCH * sum(map(bytes_of, ends)), MODEST_BYTES)
+        is_modest = self.nbytes <= min(_MOST_SCRATCH * sum(map(bytes_of, ends)), MODEST_BYTES)
+        return self.depth >= _DEEP and is_modest and not self.is_open
 
     def across(self, side: int) -> int:
         return self.rows if side == self.columns else self.columns
@@ -103,13 +105,38 @@ class Space:
         return [x for x in sink.op.axis if x not in taken and x.dom.extent is not ONE]
 
 
+def _open_stages(stages: Sequence[Stored]) -> set[Tensor]:
+    """Find the stages that grow with a product of sizes as none of their operands does, or follow one that does."""
+    found: set[Tensor] = set()
+    for stage in stages:
+        shape, sources = stage.tensor.shape, [x.tensor for x in stage.accesses]
+        sizes = degrees(shape)
+        is_new = sizes.total() > 1 and any(map(is_foreseen, sizes)) and all(outgrows(shape, x.shape) for x in sources)
+        if is_new or any(x in found and not outgrows(x.shape, shape) for x in sources):
+            found.add(stage.tensor)
+    return found
+
+
+def _exceeds(tensor: Tensor, other: Tensor, numbers: int, is_open: bool) -> bool:
+    """Whether a tensor is much larger than another of so many `numbers`, or can become so if it is open."""
+    return _elements(tensor) > _GROWTH * numbers or (is_open and outgrows(tensor.shape, other.shape))
+
+
 def _grown_stages(stages: Sequence[Stored], least_bytes: int) -> dict[Tensor, Stored]:
     """Find the stages that are much larger than their operands, or follow one that is."""
     grown: dict[Tensor, Stored] = {}
-    for stage in (x for x in stages if not x.is_result and _elements(x.tensor) * x.bits > 8 * least_bytes):
-        size, sources = _elements(stage.tensor), [x.tensor for x in stage.accesses]
-        has_grown = all(size > _GROWTH * _numbers(x) or (x in grown and size >= _elements(x)) for x in sources)
-        if has_grown and _is_plain(stage) and stage.op.num_outputs == 1:
+    opened = _open_stages(stages)
+    for stage in (x for x in stages if not x.is_result):
+        own, sources = stage.tensor, [x.tensor for x in stage.accesses]
+        size, is_open = _elements(own), own in opened
+        if not is_open and (size * stage.bits <= 8 * least_bytes or any(x in opened and x in grown for x in sources)):
+            continue
+        others = (x for x in sources if x not in grown or size < _elements(x))
+        if (
+            all(_exceeds(own, x, _numbers(x), is_open) for x in others)
+            and _is_plain(stage)
+            and stage.op.num_outputs == 1
+        ):
             grown[stage.tensor] = stage
     return grown
 
@@ -129,12 +156,13 @@ def split_merged_axes(plan: Plan, stages: list[Stored], least_bytes: int) -> lis
 
 def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
     """Yield the spaces whose stages take more than `least_bytes`, and need never be stored. No two share a stage."""
-    left = sorted(_grown_stages(stages, least_bytes).values(), key=lambda x: _elements(x.tensor))
+    opened, grown = _open_stages(stages), _grown_stages(stages, least_bytes).values()
+    left = sorted(grown, key=lambda x: (x.tensor in opened, _elements(x.tensor)))
     taken: set[Stored] = set()
     while left:
-        found = _linked_to(left[-1], left)
+        found = _linked_to(largest := left[-1], left)
         left = [x for x in left if x not in found]
-        space = _space_of(found, stages)
+        space = _space_of(found, stages, largest.tensor in opened)
         if space is not None and taken.isdisjoint(
             own := [*space.large, *space.sinks, *space.pickers, *space.diagonals]
         ):
@@ -175,11 +203,12 @@ def _own_digits(stage: Stored) -> Digits:
     return {n: [x] for n, x in enumerate(stage.op.axis) if x.dom.extent is not ONE}
 
 
-def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | None:
+def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored], is_open: bool) -> Space | None:
     """Sort the readers of some large stages into sinks and pickers, unless one is neither."""
     group = list(found)
-    axes, size = {n: x for n, (x,) in found[group[0]].items()}, _elements(group[0].tensor)
+    axes, largest = {n: x for n, (x,) in found[group[0]].items()}, group[0].tensor
     space = Space({n: x.dom.extent for n, x in axes.items()}, {x: found[x] for x in stages if x in found})
+    space.is_open = is_open
     for reader in (x for x in stages if any(x in source.readers for source in group)):
         ways = [(source, _digits(reader, source, found[source])) for source in group if reader in source.readers]
         digits = found.get(reader) or max((x for _, x in ways), key=len)
@@ -197,13 +226,18 @@ def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored]) -> Space | 
             space.sinks[reader] = digits
         elif is_alike and (skewed := _with_diagonal(reader, [(x, found[x]) for x, _ in ways], digits, axes.keys())):
             space.diagonals[reader] = skewed
-        elif reader.is_whole and math.prod(length(x.dom.extent) for x in reader.op.root_axes) * _FEW < size:
+        elif reader.is_whole and _reads_few(reader, largest, is_open):
             space.pickers.append(reader)
         else:
             return None
     operands = {x.tensor for stage in space.sinks for x in stage.accesses} - {x.tensor for x in group}
-    is_large = all(size > _GROWTH * _elements(x) for x in (*operands, *(x.tensor for x in space.sinks)))
+    is_large = all(_exceeds(largest, x, _elements(x), is_open) for x in (*operands, *(x.tensor for x in space.sinks)))
     return space if space.sinks and is_large and _has_one_split(space) and _choose_sides(space) else None
+
+
+def _reads_few(reader: Stored, large: Tensor, is_open: bool) -> bool:
+    steps = [x.dom.extent for x in reader.op.root_axes]
+    return guess_size(steps, _LONG) * _FEW < _elements(large) or (is_open and outgrows(large.shape, steps))
 
 
 def _are_alike(part: Digits, whole: Digits) -> bool:
@@ -275,8 +309,12 @@ def _choose_sides(space: Space) -> bool:
         is_reduced = is_reduced and all(len({x[n][0].kind for n in sides}) == 2 for x in space.diagonals.values())
         return is_reduced and all(is_factor(x, access, sides) for x in space.large for access in x.accesses)
 
-    long = [n for n, extent in space.extents.items() if length(extent) >= _LEAST_SIDE]
-    pairs = sorted(filter(fits, combinations(long, 2)), key=lambda x: math.prod(length(space.extents[n]) for n in x))
+    def growth(sides: tuple[int, int]) -> tuple[int, int]:
+        extents = [space.extents[n] for n in sides]
+        return degrees(extents).total() * space.is_open, guess_size(extents, _LONG)
+
+    long = [n for n, x in space.extents.items() if length(x) >= _LEAST_SIDE or (space.is_open and x.variables)]
+    pairs = sorted(filter(fits, combinations(long, 2)), key=growth)
     if pairs:
         space.rows, space.columns = pairs[-1]
     return bool(pairs)

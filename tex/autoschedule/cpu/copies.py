@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
+from tex.arith.hints import guess_size
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, estimate
 from tex.autoschedule.common.plan import Plan, rearranged
@@ -24,7 +25,7 @@ def gather_sparse_operands(plan: Plan, but: Collection[Operation] = ()) -> set[O
             moving = [axis for axis in op.root_axes if axis.var in read.variables]
             reuse = math.prod(estimate(axis) for axis in op.axis if axis not in set(moving))
             steps = (Poly.of(index).split(axis.var)[0].value or 0 for index in read.indices for axis in op.axis)
-            room = math.prod(Poly.of(extent).value or 0 for extent in read_tensor(read).shape)
+            room = guess_size(read_tensor(read).shape, unknown=0)
             is_sparse = any(step > 1 for step in steps) and math.prod(map(estimate, moving)) <= room
             if reuse >= _LEAST_REUSE and is_sparse and plan.choose(op.output(0), "gather", True, [False]):
                 copies.add(plan.reindex(read_tensor(read), op.output(0)).op)

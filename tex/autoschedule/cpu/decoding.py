@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from tex.arith.poly import Poly
+from tex.arith.hints import guess_size
 from tex.autoschedule.common.graph import Stored, estimate, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.paces import pace, periods
@@ -26,7 +26,7 @@ _FEW_ROWS = 8  # that one tile takes, so that it decodes each element just once
 
 
 def _bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(math.prod(Poly.of(n).value or 256 for n in x.shape) * x.dtype.itemsize for x in set(tensors))
+    return sum(guess_size(x.shape) * x.dtype.itemsize for x in set(tensors))
 
 
 def _is_decoded(value: Expr, size: int, machine: Machine) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from tex.arith.hints import guess, guess_size
 from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import ENOUGH_REUSE, OuterLoop, parallelize, private_producers
 from tex.autoschedule.common.plan import Plan
 from tex.te.tensor import PlaceholderOp, Tensor
-from tex.tir.expr import IntImm
 
 
 class Strips(NamedTuple):
@@ -49,7 +49,7 @@ def _find_strips(
         producers = private_producers(root, stages)
         large = {x: reaches for x, reaches in producers.items() if _bytes(x.tensor) > limit}
         if any(x.op.reduction is not None for x in large):
-            shape, nbytes = [*map(int, root.op.shape)], sum(_bytes(x.tensor) for x in large)
+            shape, nbytes = [*map(guess, root.op.shape)], sum(_bytes(x.tensor) for x in large)
             wide = (n for n, extent in enumerate(shape) if extent > 1)
             places = [*takewhile(lambda n: all(n in x and x[n].halo == 0 for x in large.values()), wide)]  # noqa: B023
             for place in places:
@@ -62,4 +62,4 @@ def _find_strips(
 
 def _bytes(tensor: Tensor) -> int:
     """The size of a tensor, or 0 if that is not known."""
-    return math.prod(x.value if isinstance(x, IntImm) else 0 for x in tensor.shape) * tensor.dtype.itemsize
+    return guess_size(tensor.shape, unknown=0) * tensor.dtype.itemsize

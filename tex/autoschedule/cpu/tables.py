@@ -7,11 +7,10 @@ With the channels last, each pick is one load of a vector, and its index is comp
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
-from tex.arith.poly import guess_size
+from tex.arith.hints import guess_size, is_foreseen
 from tex.autoschedule.common.graph import FAR, Stored, TensorAccess, estimate, readers_of, unplaced_stages
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan, rearranged
@@ -20,7 +19,7 @@ from tex.te.fallbacks import is_fallback
 from tex.te.hybrid.op import HybridOp
 from tex.te.tensor import Operation, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
-from tex.tir.expr import IntImm, Var
+from tex.tir.expr import Var
 
 _LEAST_READS = 2  # of each element of a table, to repay turning it
 
@@ -32,7 +31,7 @@ def picks_along(access: TensorAccess, axis: IterVar) -> bool:
 
 def outgrows_the_cache(table: Tensor, machine: Machine) -> bool:
     """Whether its rows are worth prefetching. One of unknown size is taken to be large."""
-    return guess_size(table.shape, symbolic=FAR) * table.dtype.itemsize > machine.cache_bytes
+    return guess_size(table.shape, unknown=FAR) * table.dtype.itemsize > machine.cache_bytes
 
 
 def _channels(stage: Stored, machine: Machine) -> IterVar | None:
@@ -45,7 +44,7 @@ def _channels(stage: Stored, machine: Machine) -> IterVar | None:
     ]
     if not tables or not stage.is_regular or not stage.is_whole or is_fallback(stage.op) or stage.op.num_outputs > 1:
         return None
-    if not all(isinstance(n, IntImm) for x in tables for n in x.tensor.shape):
+    if not all(is_foreseen(n) for x in tables for n in x.tensor.shape):
         return None
     axes = (
         x for x in (*stage.op.axis, *stage.op.reduce_axis[-1:]) if 2 * estimate(x) * stage.bits >= machine.vector_bits
@@ -53,7 +52,7 @@ def _channels(stage: Stored, machine: Machine) -> IterVar | None:
     shared = (x for x in axes if all(y.dimension_of(x) is not None and not picks_along(y, x) for y in tables))
     if (axis := max(shared, key=estimate, default=None)) is None:
         return None
-    copied = {x.tensor: math.prod(map(int, x.tensor.shape)) for x in tables if x.stride(axis) != 1}
+    copied = {x.tensor: guess_size(x.tensor.shape) for x in tables if x.stride(axis) != 1}
     return axis if stage.steps * len(tables) >= _LEAST_READS * sum(copied.values()) else None
 
 

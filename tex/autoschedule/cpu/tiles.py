@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from tex.arith.poly import Poly
+from tex.arith.hints import guess_size
 from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, work
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.paces import pace, periods
@@ -246,7 +246,7 @@ class Pricing:
         is_held = any(is_vector and not is_per_row for is_vector, is_per_row, _ in reads)
         packing = sum(self._packing(x, axis, tile.word) for x in tile.packed if x.tensor not in self.constants)
         if tile.transposed is not None:
-            packing += math.prod(Poly.of(extent).value or 64 for extent in tile.transposed.tensor.shape)
+            packing += guess_size(tile.transposed.tensor.shape, unknown=64)
         count, repeats = math.ceil(length / self.lanes), self.anchor.steps / self.depth / height
         groups = [x for x in periods(self.anchor, axis) if x % self.lanes == 0]
         loops = [self.anchor.extents[k] for k in self.anchor.long_reduce_axes]

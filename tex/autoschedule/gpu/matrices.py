@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
+from tex.arith.hints import guess, is_foreseen
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify
 from tex.autoschedule.common.graph import ceil_div
@@ -109,10 +110,10 @@ class Product:
         return self.estimate([axis.dom.extent for axis in axes])
 
     def estimate(self, extents: Collection[Expr]) -> int:
-        """Multiply extents. A variable is taken for a matrix's size, or among many axes for an image's."""
-        guess = integer(1024 if len(self.op.root_axes) <= 4 else 32)
-        known = (normalize(with_values(x, dict.fromkeys(x.variables, guess)), Facts()).value for x in extents)
-        return math.prod(max(x or 1, 1) for x in known)
+        """Multiply extents. A size with no hint is taken for a matrix's, or among many axes for an image's."""
+        unknown = integer(1024 if len(self.op.root_axes) <= 4 else 32)
+        known = (with_values(x, {var: unknown for var in x.variables if not is_foreseen(var)}) for x in extents)
+        return math.prod(max(guess(normalize(x, Facts()).expr(), 1), 1) for x in known)
 
     def bytes_of(self, tensor: Tensor) -> int:
         return self.estimate(tensor.shape) * tensor.dtype.itemsize

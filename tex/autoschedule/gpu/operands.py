@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tex.arith.poly import Poly
+from tex.arith.hints import guess
 from tex.autoschedule.common.plan import Plan, PlannedStage, rearranged
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.feeds import Feed, Way
@@ -42,7 +42,7 @@ def in_shared_memory(plan: Plan, matrix: Tensor, source: Tensor, feed: Feed, sum
 def _store_matrix(plan: Plan, matrix: Tensor, transposes: bool, has_pieces: bool) -> None:
     """Schedule the kernel that stores a matrix with aligned rows. A thread makes all the pieces of its numbers."""
     lanes = CHUNK_BYTES // matrix.dtype.itemsize
-    is_wide = (Poly.of(matrix.shape[-1]).value or _SQUARE) > 2 * lanes  # or else neighbouring threads take rows anyway
+    is_wide = guess(matrix.shape[-1], _SQUARE) > 2 * lanes  # or else neighbouring threads take rows anyway
     square = plan.cache_write(matrix, "shared") if transposes and is_wide else None
     stage = plan[matrix]
     *batch, i, j = stage.op.axis[has_pieces:]

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly, integer
+from tex.arith.hints import guess
+from tex.arith.poly import integer
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, TensorAccess
 from tex.dtype import INT32
@@ -19,14 +20,14 @@ from tex.tir.queries.conditions import compare_indices, conjoin
 WIDEST = 16  # bytes of one access
 SECTOR = 32  # bytes, the least that memory moves
 LINE = 128  # bytes, which the first cache serves in one cycle
-_GUESS = 1 << 10  # for what is symbolic
+_UNKNOWN = 1 << 10  # a size that has no hint
 _FAR = 1 << 40  # a stride that data decides
 
 
 def size(extents: Iterable[Expr]) -> int:
-    """Multiply some extents. All the symbolic ones together count as one long one."""
-    values = [Poly.of(x).value for x in extents]
-    return math.prod(max(x, 1) for x in values if x is not None) * (_GUESS if None in values else 1)
+    """Multiply some extents. All those without hints together count as one long one."""
+    values = [guess(x, unknown=-1) for x in extents]
+    return math.prod(max(x, 1) for x in values) * (_UNKNOWN if -1 in values else 1)
 
 
 def count(stage: Stored, axes: Iterable[IterVar]) -> int:
@@ -48,7 +49,7 @@ def stride(access: TensorAccess, axis: IterVar) -> int:
         return _FAR
     moving = access.offset.select(lambda atoms, _: any(axis.var in x.variables for x in atoms)).expr()
     sizes = {var for extent in access.tensor.shape for var in extent.variables}
-    others: dict[Var, Expr] = {var: integer(_GUESS if var in sizes else 0) for var in moving.variables}
+    others: dict[Var, Expr] = {var: integer(guess(var, _UNKNOWN) if var in sizes else 0) for var in moving.variables}
     first, second = (with_values(moving, others | {axis.var: integer(n)}) for n in (0, 1))
     step = normalize(second - first, Facts()).value
     return _FAR if step is None else abs(step)

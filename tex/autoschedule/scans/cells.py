@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly, guess_size
+from tex.arith.hints import guess, guess_size
+from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, TensorAccess, unplaced_stages, work
 from tex.autoschedule.common.plan import Plan
@@ -22,7 +23,6 @@ from tex.tir.expr import Var
 from tex.tir.indices import with_values
 
 MOST_LAG = 8  # rows that a step or a reader looks back
-_GUESS = 256  # for a symbolic extent
 _EXPANSION = 4  # by which a stage is larger than all that it reads, so that storing it costs more than computing it
 _COPY_WORK = 4  # operations, as in a shifted copy that is padded with zeros
 _MOST_WORK = 200  # operations in a rule that is inlined
@@ -38,7 +38,7 @@ class Column:
 
     @property
     def extent(self) -> int:
-        return _GUESS if self.size is None else self.size
+        return guess(next(iter(self.axes.values())).dom.extent) if self.size is None else self.size
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class Cell:
 
     @property
     def length(self) -> int:
-        return _GUESS if (steps := Poly.of(self.scan.scan_axis.dom.extent).value) is None else steps
+        return guess(self.scan.scan_axis.dom.extent)
 
     @property
     def work(self) -> int:
@@ -120,7 +120,7 @@ class Cell:
 
 
 def size_of(tensor: Tensor) -> int:
-    return guess_size(tensor.shape, _GUESS)
+    return guess_size(tensor.shape)
 
 
 def find_cell(plan: Plan, scan: ScanOp, stages: Sequence[Stored]) -> Cell | None:

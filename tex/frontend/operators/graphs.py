@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tex.arith.poly import Poly
+from tex.arith.hints import guess
 from tex.base.cached_property import cached_property
 from tex.driver.build import build, build_function
 from tex.frontend.operators.calls import TensorSpec
@@ -182,7 +182,7 @@ class SavingGraph(OperatorGraph):
 def _without_repeats(x: Tensor) -> Tensor:
     if not isinstance(op := x.op, ComputeOp) or op.reduction is not None:
         return x
-    body, sizes = op.body[x.value_index], {axis.var: Poly.of(axis.dom.extent).value or 1 for axis in op.axis}
+    body, sizes = op.body[x.value_index], {axis.var: guess(axis.dom.extent, unknown=1) or 1 for axis in op.axis}
     repeats = {var: size for var, size in sizes.items() if var not in body.variables and size > 1}
     if math.prod(sizes.values()) < _WORTH_A_VIEW or not repeats:
         return x

@@ -19,7 +19,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from tex.arith.facts import slack
-from tex.arith.poly import Poly, guess_size
+from tex.arith.hints import guess
+from tex.arith.poly import Poly
 from tex.dtype import FLOAT32, FLOAT64, INT32
 from tex.tir.buffer import Buffer
 from tex.tir.expr import LT, ZERO, And, BufferLoad, Call, Div, Expr, IntImm, Or, Select, Var
@@ -85,7 +86,7 @@ def _repeated(whole: Stmt) -> Iterator[tuple[_Value, list[_Use]]]:
 
 
 def _is_long(steps: For) -> bool:
-    return not steps.end.reads and not steps.extent.reads and guess_size([steps.extent]) >= _LEAST_STEPS
+    return not steps.end.reads and not steps.extent.reads and guess(steps.extent) >= _LEAST_STEPS
 
 
 def _values(whole: Stmt) -> dict[_Value, list[_Use]]:

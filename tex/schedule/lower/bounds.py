@@ -14,7 +14,7 @@ from functools import partial, reduce
 from tex.arith.extremes import highest, invariant_bound, is_unbounded, lowest
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
-from tex.arith.simplify import maximum, minimum, normalize
+from tex.arith.simplify import maximum, minimum, normalize, simplify
 from tex.dtype import INT32
 from tex.schedule.analysis.reads import with_guarded_reads
 from tex.schedule.gpu.products import as_operand, operand_region
@@ -92,6 +92,8 @@ class _Inference:
         head = self.bounds.get(stage.head)
         if stage.parent is None:
             kernel, precondition = head.kernel if head else {}, _precondition(stage, region, self.facts)
+            if head and _serves(head, stage, precondition, region, self.facts):
+                precondition = head.precondition
         else:
             kernel, precondition = self.bounds[stage.parent].kernel, self.bounds[stage.parent].precondition
         threads = {
@@ -217,6 +219,14 @@ def _precondition(root: Placed, region: dict[IterVar, Range], facts: Facts) -> E
         extents = [normalize(sizes[axis], facts).expr() for x in relations if isinstance(x, Fuse) for axis in x.sources]
     tests = (compare_indices(LT, ZERO, extent) for extent in extents if not isinstance(extent, IntImm))
     return conjoin(tests) if fused else TRUE
+
+
+def _serves(head: Bounds, member: Placed, own: Expr, region: dict[IterVar, Range], facts: Facts) -> bool:
+    """Prove that a member's precondition holds in the shared loops, and the head's wherever the member has elements."""
+    shared = head.loops.leaves[: member.shared.depth if member.shared else 0]
+    runs = conjoin([head.precondition, *(compare_indices(LT, ZERO, head.loops.extents[x]) for x in shared)])
+    has_elements = conjoin(compare_indices(LT, ZERO, dom.extent) for dom in region.values())
+    return simplify(own, facts.assuming(runs)) is simplify(head.precondition, facts.assuming(has_elements)) is TRUE
 
 
 def _has_fused_cache(stage: Placed) -> bool:

@@ -14,7 +14,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly, guess_size
+from tex.arith.hints import guess_size
+from tex.arith.poly import Poly
 from tex.arith.simplify import simplify
 from tex.te.autodiff.derivatives import HIDES_NAN, Flow, flows_into_reads, only_where
 from tex.te.autodiff.responses import Response, Responses, Term

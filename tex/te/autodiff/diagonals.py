@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
-from tex.arith.poly import guess_size
+from tex.arith.hints import may_reach
 from tex.arith.simplify import simplify, simplify_index
 from tex.dtype import INT32
 from tex.te.autodiff.derivatives import Flow
@@ -42,7 +42,7 @@ def along_diagonals(flow: Flow, domains: Mapping[Var, Range], indices: Sequence[
         return None
     read = [var for var in domains if any(var in x.variables for x in indices)]
     distance = Var("distance", INT32)
-    for i, j in combinations((x for x in read if guess_size([domains[x].extent]) >= _LONG), 2):
+    for i, j in combinations((x for x in read if may_reach(domains[x].extent, _LONG)), 2):
         last = domains[j].extent - 1
         guard = simplify(_by_distance(flow.guard, i, j, distance - last), Facts())
         places = [simplify_index(_by_distance(x, i, j, distance - last), Facts()) for x in indices]

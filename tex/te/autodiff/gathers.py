@@ -18,6 +18,7 @@ from collections.abc import Mapping, Sequence
 from tex.arith.division import floor_div
 from tex.arith.extremes import highest, lowest
 from tex.arith.facts import Facts
+from tex.arith.hints import guess_size
 from tex.arith.poly import Poly
 from tex.arith.simplify import maximum, normalize, simplify
 from tex.dtype import FLOAT16, FLOAT64, INT32
@@ -167,7 +168,7 @@ def _needs_plain_sum(quick: Tensor, element: Expr, product: Expr, factors: Mappi
     if not (floats := [x for x in others if isinstance(x, Tensor) and x.dtype.is_float]):
         return FALSE
     assert isinstance(quick.op, ComputeOp)
-    terms = math.prod(Poly.of(axis.dom.extent).value or _MANY_TERMS for axis in quick.op.reduce_axis)
+    terms = guess_size((axis.dom.extent for axis in quick.op.reduce_axis), _MANY_TERMS)
     if (found := as_contraction(quick.op)) and found.m and found.n and terms >= _MANY_TERMS:
         return isnan(element)
     unusual = disjoin(

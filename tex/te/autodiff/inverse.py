@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tex.arith.division import floor_div, floor_mod
 from tex.arith.extremes import highest, is_unbounded, lowest
 from tex.arith.facts import Facts
+from tex.arith.hints import guess
 from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.dtype import INT32
@@ -22,7 +23,7 @@ from tex.tir.axis import Range
 from tex.tir.expr import EQ, GE, LT, ZERO, Expr, FloorDiv, FloorMod, Var
 from tex.tir.node import Node, rewrite, substitute, walk
 
-_SYMBOLIC = 1 << 20  # a guess at such an extent
+_SYMBOLIC = 1 << 20  # a guess at such an extent, if it has no hint
 
 
 class Preimage(NamedTuple):
@@ -176,4 +177,4 @@ class _System:
 
 
 def _guess(extent: Poly) -> int:
-    return _SYMBOLIC if extent.value is None else extent.value
+    return guess(extent.expr(), _SYMBOLIC)

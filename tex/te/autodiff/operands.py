@@ -7,11 +7,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Container, Mapping
 
 from tex.arith.facts import Facts
-from tex.arith.poly import Poly
+from tex.arith.hints import guess_size
 from tex.arith.simplify import simplify
 from tex.te.autodiff.derivatives import Flow
 from tex.te.autodiff.stages import stage_over
@@ -33,7 +32,7 @@ def is_summed_first(operand: Expr, domains: Mapping[Var, Range], active: Contain
     if any(dom.min is not ZERO or dom.extent.reads or dom.extent.variables & {*domains} for dom in domains.values()):
         return False
     own, reads = operand.variables & {*domains}, reads_in(operand)
-    uses = math.prod(Poly.of(dom.extent).value or _MANY_USES for var, dom in domains.items() if var not in own)
+    uses = guess_size((dom.extent for var, dom in domains.items() if var not in own), _MANY_USES)
     gathers = any(index.reads for read in reads if read_tensor(read) in active for index in read.indices)
     is_formula = not isinstance(operand.value if isinstance(operand, Cast) else operand, ProducerLoad)
     is_small = any(own <= set(read.indices) for read in reads if read_tensor(read) in active)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from functools import reduce
 
 from tex.arith.facts import Facts
-from tex.arith.poly import guess_size
+from tex.arith.hints import guess_size, outgrows
 from tex.arith.simplify import simplify
 from tex.te.autodiff.derivatives import Flow
 from tex.te.autodiff.stages import stage_over
@@ -48,9 +48,11 @@ class PartialSums:
         over = max(choices, key=self._count, default=frozenset[Var]())
         inner = [x for x in factors if not over.isdisjoint(x.variables)]
         own = [var for var in self._domains if var not in over and any(var in x.variables for x in inner)]
-        largest = max((guess_size(read_tensor(read).shape) for x in inner for read in reads_in(x)), default=0)
+        shapes = [read_tensor(read).shape for x in inner for read in reads_in(x)]
+        largest = max(map(guess_size, shapes), default=0)
         is_small = largest and self._count(own) <= max(largest // _MANY_TERMS, guess_size(shape))
-        if self._count(over) < _MANY_TERMS or not is_small:
+        may_grow = all(outgrows((self._domains[var].extent for var in own), x) for x in (*shapes, shape))
+        if self._count(over) < _MANY_TERMS or not is_small or may_grow:
             return flow, self._domains
         if (key := self._key(over, factors)) not in self._made:
             axes = {var: new_axis(var.name, dom, AxisKind.REDUCE) for var, dom in self._domains.items() if var in over}

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tex.arith.poly import Poly
+from tex.arith.hints import guess
 from tex.dtype import INT32
 from tex.errors import user_line
 from tex.te.autodiff.derivatives import Flow
@@ -60,10 +60,10 @@ def _with_channels_last(
     """Order the dimensions of a busy scatter so that those elements are neighbours which all go where data says."""
     order, first = list(range(len(shape))), places[0]
     picking = {var for indices in places for x in indices if x.reads for var in x.variables}
-    lengths = {var: Poly.of(dom.extent).value or 0 for var, dom in domains.items()}
+    lengths = {var: guess(dom.extent, unknown=0) for var, dom in domains.items()}
     wide = {var for var, length in lengths.items() if length >= _LEAST_CHANNELS and var not in picking}
     channels = [n for n, x in enumerate(first) if x in wide and all(other[n] is x for other in places)]
-    size = math.prod(Poly.of(x).value or math.inf for x in shape)
+    size = math.prod(guess(x, unknown=0) or math.inf for x in shape)
     is_busy = len(places) * math.prod(lengths.values()) >= _LEAST_UPDATES * size
     return sorted(order, key=lambda n: n == channels[-1]) if channels and first[-1].reads and is_busy else order
 

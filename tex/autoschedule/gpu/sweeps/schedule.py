@@ -113,8 +113,9 @@ def _pays(space: Space, chip: Chip, ways: Sequence[_Way]) -> bool:
         operands = {x.tensor for stage in space.large for x in stage.accesses} - {x.tensor for x in space.large}
         is_open = not any(isinstance(space.extents[n], IntImm) for n in (space.rows, space.columns))
         beside = 0 if _is_normalized(space) else sum(map(bytes_of, operands))
-        return is_open or space.nbytes > _SLABS_FROM * max(beside, MODEST_BYTES // 2)
-    return space.nbytes >= MODEST_BYTES or all(x.method or is_quick(x.job, x.tilings[0]) for x in ways)
+        return is_open or space.is_open or space.nbytes > _SLABS_FROM * max(beside, MODEST_BYTES // 2)
+    is_large = space.is_open or space.nbytes >= MODEST_BYTES
+    return is_large or all(x.method or is_quick(x.job, x.tilings[0]) for x in ways)
 
 
 def _is_normalized(space: Space) -> bool:
