@@ -132,11 +132,8 @@ def _grown_stages(stages: Sequence[Stored], least_bytes: int) -> dict[Tensor, St
         if not is_open and (size * stage.bits <= 8 * least_bytes or any(x in opened and x in grown for x in sources)):
             continue
         others = (x for x in sources if x not in grown or size < _elements(x))
-        if (
-            all(_exceeds(own, x, _numbers(x), is_open) for x in others)
-            and _is_plain(stage)
-            and stage.op.num_outputs == 1
-        ):
+        has_grown = all(_exceeds(own, x, _numbers(x), is_open) for x in others)
+        if has_grown and _is_plain(stage) and stage.op.num_outputs == 1:
             grown[stage.tensor] = stage
     return grown
 
