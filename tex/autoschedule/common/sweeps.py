@@ -31,7 +31,7 @@ from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, IntImm
 from tex.tir.node import find, walk
 from tex.tir.queries.conditions import is_index_comparison
 
-_LONG = 4096  # an extent that has no hint is taken for this
+LONG = 4096  # an extent that has no hint is taken for this
 _GROWTH = 1.25  # of an intermediate over its operands and its sinks, from which it is large
 MODEST_BYTES = 64 << 20  # of scratch memory, which is worth taking to save work
 _DEEP = 512  # terms
@@ -43,7 +43,7 @@ Digits = dict[int, list[IterVar]]  # for each dimension of a space, a stage's ax
 
 
 def length(extent: Expr) -> int:
-    return guess(extent, _LONG)
+    return guess(extent, LONG)
 
 
 def bytes_of(tensor: Tensor) -> int:
@@ -168,7 +168,7 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
 
 
 def _elements(tensor: Tensor) -> int:
-    return guess_size(tensor.shape, _LONG)
+    return guess_size(tensor.shape, LONG)
 
 
 def _numbers(tensor: Tensor) -> int:
@@ -234,7 +234,7 @@ def _space_of(found: dict[Stored, Digits], stages: Sequence[Stored], is_open: bo
 
 def _reads_few(reader: Stored, large: Tensor, is_open: bool) -> bool:
     steps = [x.dom.extent for x in reader.op.root_axes]
-    return guess_size(steps, _LONG) * _FEW < _elements(large) or (is_open and outgrows(large.shape, steps))
+    return guess_size(steps, LONG) * _FEW < _elements(large) or (is_open and outgrows(large.shape, steps))
 
 
 def _are_alike(part: Digits, whole: Digits) -> bool:
@@ -308,7 +308,7 @@ def _choose_sides(space: Space) -> bool:
 
     def growth(sides: tuple[int, int]) -> tuple[int, int]:
         extents = [space.extents[n] for n in sides]
-        return degrees(extents).total() * space.is_open, guess_size(extents, _LONG)
+        return degrees(extents).total() * space.is_open, guess_size(extents, LONG)
 
     long = [n for n, x in space.extents.items() if length(x) >= _LEAST_SIDE or (space.is_open and x.variables)]
     pairs = sorted(filter(fits, combinations(long, 2)), key=growth)

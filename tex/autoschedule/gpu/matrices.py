@@ -94,9 +94,9 @@ class Product:
         return tuple(map(self.count, (self.batch, self.left.own, self.right.own, self.terms)))
 
     @property
-    def has_fixed_size(self) -> bool:
-        """Whether the result's shape is constant. Partial sums of any other could outgrow all the operands."""
-        return not any(x.dom.extent.variables for x in self.op.axis)
+    def has_foreseen_size(self) -> bool:
+        """Whether the result's shape is constant, or has hints. Any other's partial sums could dwarf the operands."""
+        return all(is_foreseen(x.dom.extent) for x in self.op.axis)
 
     def padded_sizes(self, orders: Orders) -> tuple[int, ...]:
         """Estimate the same, with the padding that the orders ask for."""

@@ -18,7 +18,17 @@ from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, work
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.gpu.elementwise import bind_threads, block_size
-from tex.autoschedule.gpu.strides import LINE, WIDEST, count, in_memory_order, is_fixed, largest_reads, size, stride
+from tex.autoschedule.gpu.strides import (
+    LINE,
+    WIDEST,
+    are_foreseen,
+    count,
+    in_memory_order,
+    is_fixed,
+    largest_reads,
+    size,
+    stride,
+)
 from tex.base.cached_property import cached_property
 from tex.base.chips import WARP, Chip
 from tex.te.fallbacks import is_fallback
@@ -128,7 +138,7 @@ class _Costs:
 
     def __init__(self, chip: Chip, out: Stored, sums: Sequence[_Sum]) -> None:
         self.chip, self.out, self.sums = chip, out, sums
-        self.extents = {x: count(out, [x]) if is_fixed([x]) else 64 for x in out.op.axis if out.extents[x] > 1}
+        self.extents = {x: count(out, [x]) if are_foreseen([x]) else 64 for x in out.op.axis if out.extents[x] > 1}
         self.steps = {
             (x, n): {axis: self._step(x, operand, axis) for axis in self.extents}
             for x in sums

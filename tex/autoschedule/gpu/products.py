@@ -44,7 +44,7 @@ def on_plain_cores(plan: Plan, product: Product, chip: Chip, epilogue: Epilogue,
     terms = choose("terms", 64 // itemsize, [16 // itemsize, 32 // itemsize, 128 // itemsize])
 
     def splits_of(tiles: int) -> list[int]:
-        room = budget * product.has_fixed_size
+        room = budget * product.has_foreseen_size
         return split_counts(tiles, 2 * k // (terms * _LEAST_STEPS), count * m * n * itemsize, room, chip)
 
     def fills(side: int, threads: int) -> bool:

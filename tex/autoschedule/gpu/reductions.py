@@ -22,6 +22,7 @@ from tex.autoschedule.gpu.strides import (
     SECTOR,
     WIDEST,
     aligned_lanes,
+    are_foreseen,
     count,
     in_memory_order,
     is_fixed,
@@ -220,7 +221,7 @@ def schedule_ragged(plan: Plan, chip: Chip, anchor: Stored, out: Stored, k: Iter
 def _columns(stage: Stored) -> tuple[int, int, int]:
     """Count a thread's neighbouring results, the threads that read a line of them, and a block's rows of those."""
     lanes = aligned_lanes(stage, axes := in_memory_order(stage, stage.op.axis))
-    run = run_length(stage, axes) if is_fixed(axes) else count(stage, axes)
+    run = run_length(stage, axes) if are_foreseen(axes) else count(stage, axes)
     across = min(LINE // (lanes * widest_element(stage)), WARP, power_of_two(run / lanes))
     return lanes, across, min(THREADS // across, 2 * WARP)
 
@@ -278,11 +279,11 @@ def split_over_blocks(plan: Plan, chip: Chip, stage: Stored) -> Tensor | None:
         lanes, _, step = _columns(stage)
         threads, most_threads = ceil_div(results, lanes) * step, 1
     reads = ceil_div(terms, step)  # of each thread, if it is not split
-    if is_fixed(stage.op.reduce_axis):
+    if are_foreseen(stage.op.reduce_axis):
         is_worth_it = reads > _LONG * most_threads / 2
         each = min(max(reads * threads // chip.threads, IN_FLIGHT), _LONG)
     else:
-        is_worth_it, each = is_fixed(stage.op.axis) or not is_along, _LONG // 2
+        is_worth_it, each = are_foreseen(stage.op.axis) or not is_along, _LONG // 2
     if threads * most_threads >= chip.threads / 2 or not is_worth_it:
         return None
     pick = step * IN_FLIGHT * ceil_div(each * (2 if lanes == 1 else 1), IN_FLIGHT)

@@ -26,7 +26,7 @@ def choose_rounds(
     tiles = batch * ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns)
     slots_bytes = tiling.stages * (tiling.rows + tiling.columns) * ROW_BYTES + _SPARE_BYTES
     width = tiling.columns if staged is None else _width(tiling, staged, chip.shared_bytes - slots_bytes)
-    if not width or tiles == 1 or not product.has_fixed_size:
+    if not width or tiles == 1 or not product.has_foreseen_size:
         return 1, tiling.columns
     is_alone = 2 * slots_bytes > chip.shared_bytes  # or else another block computes while this one starts
     is_short = terms * product.left.dtype.itemsize <= _MOST_STEPS * ROW_BYTES

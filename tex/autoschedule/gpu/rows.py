@@ -31,9 +31,9 @@ from tex.autoschedule.gpu.reductions import (
 )
 from tex.autoschedule.gpu.strides import (
     aligned_lanes,
+    are_foreseen,
     count,
     in_memory_order,
-    is_fixed,
     largest_reads,
     power_of_two,
     size,
@@ -204,8 +204,8 @@ def find_rows(chip: Chip, root: Stored, stages: Sequence[Stored], shared: bool =
         if rows.reductions and len(rows.passes) + (root.op.reduction is not None) > 1:
             length, is_along = rows.length * rows.itemsize, runs_along_terms(rows.longest)
             has_many = rows.count >= 0.75 * chip.processors * (1 if is_along else WARP)
-            has_fixed_length = is_fixed(x for stage in rows.passes for x in rows.columns(stage))
-            if has_many or (has_fixed_length and length * (1 if is_along else WARP) <= _LONG_ROW):
+            has_known_length = are_foreseen(x for stage in rows.passes for x in rows.columns(stage))
+            if has_many or (has_known_length and length * (1 if is_along else WARP) <= _LONG_ROW):
                 return rows
     return None
 
@@ -246,7 +246,7 @@ def _team_for(chip: Chip, rows: Rows, is_along: bool, arrays: int) -> Team:
         return Team(min(threads, chip.block_threads // WARP), 1, "threadIdx.y")
     bulky = (x for x in rows.passes if _reads_in_bulk(rows, x) or x is longest)
     lanes = min(aligned_lanes(x, rows.columns(x), rows.itemsize) for x in bulky)
-    if not is_fixed(longest.op.reduce_axis):
+    if not are_foreseen(longest.op.reduce_axis):
         return Team(THREADS // 2, lanes)
     lanes = math.gcd(lanes, length) if arrays else lanes
     most_reads = max(_FEW_VALUES // (arrays * lanes), 2) if arrays else 2 * IN_FLIGHT

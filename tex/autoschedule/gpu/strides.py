@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tex.arith.facts import Facts
-from tex.arith.hints import guess
+from tex.arith.hints import guess, is_foreseen
 from tex.arith.poly import integer
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, TensorAccess
@@ -37,6 +37,10 @@ def count(stage: Stored, axes: Iterable[IterVar]) -> int:
 
 def is_fixed(axes: Iterable[IterVar]) -> bool:
     return all(isinstance(axis.dom.extent, IntImm) for axis in axes)
+
+
+def are_foreseen(axes: Iterable[IterVar]) -> bool:
+    return all(is_foreseen(axis.dom.extent) for axis in axes)
 
 
 def power_of_two(least: float) -> int:

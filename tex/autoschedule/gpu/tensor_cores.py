@@ -64,7 +64,7 @@ def find_methods(
         steps, ends = ceil_div(terms * itemsize, ROW_BYTES), (left.ends_in_k, right.ends_in_k)
         result, staged = (4 if in_pieces else x.tensor.dtype.itemsize for x in (epilogue.last, epilogue.anchor))
         count = len(products_of(product.left.dtype, product.right.dtype)) if in_pieces else 1
-        job = Work(batch, rows, columns, steps, ends, inputs, result, staged, spare * product.has_fixed_size, count)
+        job = Work(batch, rows, columns, steps, ends, inputs, result, staged, spare * product.has_foreseen_size, count)
         own = tilings(job, chip, family)
         if own:
             methods[describe([left, right])] = Method((left, right), orders, in_pieces, own)

@@ -15,7 +15,16 @@ from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess
 from tex.autoschedule.common.plan import Plan, PlannedStage
 from tex.autoschedule.gpu.blocks import THREADS, fetch_together
-from tex.autoschedule.gpu.strides import LINE, WIDEST, count, is_fixed, largest_reads, power_of_two, widest_element
+from tex.autoschedule.gpu.strides import (
+    LINE,
+    WIDEST,
+    are_foreseen,
+    count,
+    is_fixed,
+    largest_reads,
+    power_of_two,
+    widest_element,
+)
 from tex.base.chips import WARP
 from tex.tir.axis import IterVar
 from tex.tir.buffer import product
@@ -91,7 +100,7 @@ def schedule_transposed(plan: Plan, out: Stored, found: Transposed) -> None:
         square.vectorize(square.op.axis[-1])
         return
     side = max(LINE // itemsize, WARP)
-    tall = min(side, height) if is_fixed(down) else side
+    tall = min(side, height) if are_foreseen(down) else side
     y_block, x_block, y, x = stage.tile(y, x, tall, side * power_of_two(side / 2 / tall))
     stage.bind(block := stage.fuse(*others, y_block, x_block), "blockIdx.x")
     fetch_together(stage, 1, {"threadIdx.x": THREADS}, [y, x])

@@ -19,7 +19,7 @@ from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import length
 from tex.autoschedule.gpu.blocks import fetch_together
 from tex.autoschedule.gpu.reductions import IN_FLIGHT, Team, bind_rows, can_share_terms
-from tex.autoschedule.gpu.strides import aligned_lanes, count, is_fixed, largest_reads, power_of_two
+from tex.autoschedule.gpu.strides import aligned_lanes, are_foreseen, count, is_fixed, largest_reads, power_of_two
 from tex.base.chips import WARP, Chip
 from tex.errors import ScheduleError
 from tex.schedule.chains.links import Links
@@ -68,7 +68,7 @@ def _is_plain(stage: Stored) -> bool:
 def _may_start(stage: Stored) -> bool:
     if (whole := stage.op.reduction) is None or not _is_plain(stage) or not whole.dtype.is_float:
         return False
-    is_long = is_fixed(stage.op.axis) and length(whole.axis[0].dom.extent) >= _LEAST_TERMS
+    is_long = are_foreseen(stage.op.axis) and length(whole.axis[0].dom.extent) >= _LEAST_TERMS
     return is_long and plain_reducer(whole.combiner) in (Max, Min)
 
 

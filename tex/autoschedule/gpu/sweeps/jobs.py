@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tex.arith.facts import slack
+from tex.arith.hints import degrees, is_foreseen, outgrows
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.sweeps import Space, Sweep, bytes_of, length
 from tex.schedule.gpu.fragments import conditions_of_a_value
+from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import Select
 from tex.tir.node import find
@@ -72,8 +74,17 @@ class Job(NamedTuple):
         return math.prod(length(x.dom.extent) for x in self.kept) * ceil_div(self.size(self.rows), tiling.rows)
 
     @property
-    def has_fixed_rows(self) -> bool:
-        return all(is_constant(x) for x in (*self.kept, self.axis(self.sinks[0], self.rows)))
+    def may_split_columns(self) -> bool:
+        """Whether the number of rows is known well enough, and their partial results grow no faster than an operand."""
+        rows = [x.dom.extent for x in (*self.kept, self.axis(self.sinks[0], self.rows))]
+        parts = [*rows, self.space.extents[self.columns]]
+        is_bounded = not degrees(rows) or not all(outgrows(parts, x.shape) for x in self._operands)
+        return is_bounded and all(map(is_foreseen, rows))
+
+    @property
+    def _operands(self) -> set[Tensor]:
+        reads = {x.tensor for stage in (*self.large, *self.sinks) for x in stage.accesses}
+        return reads - {x.tensor for x in self.large}
 
     @property
     def trend(self) -> int:
@@ -89,18 +100,16 @@ class Job(NamedTuple):
     def part(self, tiling: Tiling, least: int) -> int | None:
         """Choose how many columns a block takes, if there would be less than `least` blocks with all."""
         blocks, tiles = self.blocks(tiling), ceil_div(self.size(self.columns), tiling.columns)
-        if blocks >= least or not self.has_fixed_rows or not all(x.takes_any_order for x in self.sinks):
+        if blocks >= least or not self.may_split_columns or not all(x.takes_any_order for x in self.sinks):
             return None
         each = max(ceil_div(tiles, ceil_div(_WAVES * least, blocks)), _LEAST_TILES)
         return each * tiling.columns if each < tiles else None
 
     def may_split_chain(self, tiling: Tiling) -> bool:
         """Tell whether the results of each tile take no more memory than the operands."""
-        reads = {x.tensor for stage in (*self.large, *self.sinks) for x in stage.accesses}
-        operands = reads - {x.tensor for x in self.large}
         tiles = ceil_div(self.size(self.columns), tiling.columns)
         partial = tiles * sum(bytes_of(x.tensor) for x in self.sinks)
-        return self.is_chain and self.has_fixed_rows and partial <= sum(map(bytes_of, operands))
+        return self.is_chain and self.may_split_columns and partial <= sum(map(bytes_of, self._operands))
 
 
 def is_constant(axis: IterVar) -> bool:

@@ -63,7 +63,7 @@ def find_tilings(chip: Chip, job: Job, may_spill: bool) -> list[Tiling]:
         )
 
     def merit(tiling: Tiling) -> float:
-        can_split = job.has_fixed_rows and not job.is_chain and tiling.rows <= job.size(job.rows)
+        can_split = job.may_split_columns and not job.is_chain and tiling.rows <= job.size(job.rows)
         return (1 if can_split else min(job.blocks(tiling) / chip.processors, 1)) * (tiling.threads > WARP)
 
     return sorted(filter(fits, _TILINGS), key=lambda x: -merit(x))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tex.autoschedule.common.graph import Stored
+from tex.autoschedule.common.graph import Stored, ceil_div
 from tex.autoschedule.common.plan import Plan
-from tex.autoschedule.common.sweeps import MODEST_BYTES, length
+from tex.autoschedule.common.sweeps import LONG, MODEST_BYTES, length
 from tex.autoschedule.gpu.blocks import THREADS
 from tex.autoschedule.gpu.sweeps.jobs import Job
 from tex.autoschedule.gpu.sweeps.weighted import multiply_weights
@@ -22,6 +22,8 @@ BESIDE_A_SLAB = MODEST_BYTES * 3 // 4  # of scratch memory for a product's copie
 def _rows_of_a_slab(job: Job) -> int:
     """Choose a slab whose float32 elements take half of what is modest, which leaves room for their pieces."""
     each = 4 * math.prod(length(x) for n, x in job.space.extents.items() if n != job.rows)
+    if (columns := job.space.extents[job.columns]).variables:  # which may turn out long, whatever their hint
+        each *= ceil_div(LONG, length(columns))
     return max(MODEST_BYTES // 2 // each // _TILE, 1) * _TILE
 
 

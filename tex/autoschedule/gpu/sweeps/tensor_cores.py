@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
+from tex.arith.hints import may_reach
 from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.autoschedule.common.graph import Stored, ceil_div, described
@@ -93,7 +94,7 @@ def _keeps_its_rows(stage: Stored) -> bool:
 
 
 def _is_deep(feature: IterVar) -> bool:
-    return length(feature.dom.extent) > _DEEPEST
+    return may_reach(feature.dom.extent, _DEEPEST + 1)
 
 
 def _padded(feature: IterVar, family: Family) -> int:

@@ -15,7 +15,7 @@ from tex.autoschedule.common.sweeps import length
 from tex.autoschedule.gpu.blocks import fetch_together, in_blocks, split_reduction
 from tex.autoschedule.gpu.chip import working_instructions
 from tex.autoschedule.gpu.matrices import Orders, as_matrices, find_product
-from tex.autoschedule.gpu.sweeps.jobs import is_constant
+from tex.autoschedule.gpu.strides import are_foreseen
 from tex.autoschedule.gpu.sweeps.kernel import is_box
 from tex.autoschedule.gpu.sweeps.tensor_cores import fetch_operand
 from tex.base.chips import WARP, Chip
@@ -81,7 +81,7 @@ def multiply_weights(
     blocks = math.prod(map(estimate, batch)) * ceil_div(estimate(row), height) * ceil_div(estimate(column), width)
     room = chip.processors * (4 if height == _FEW_ROWS else 1)
     parts = min(room // blocks, length(k.dom.extent) // (_LEAST_STEPS * _DEPTH))
-    if is_split := parts > 1 and all(map(is_constant, op.axis)):
+    if is_split := parts > 1 and are_foreseen(op.axis):
         batch.insert(0, plan[sums := split_reduction(plan, sums, _DEPTH, parts)].op.axis[0])
     stage, out = plan[plan.cache_write(sums, "local", wide=True)], plan[sums]
     own = dict(zip(out.op.axis, stage.op.axis, strict=True))

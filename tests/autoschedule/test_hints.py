@@ -1,0 +1,70 @@
+"""Hints guide the schedules of symbolic sizes. They change no result, and let no memory grow quadratically."""
+
+import numpy as np
+import pytest
+
+import tex
+from tests.gpu_sweep import TARGET
+from tests.support import workloads
+from tests.support.contractions import with_gradients
+from tests.support.optimizers import light_c
+from tex import te
+from tex.arith.hints import guess, outgrows
+from tex.autoschedule.schedule import plan_for
+from tex.driver.lower import lower_schedule
+from tex.target import Target
+from tex.tir.queries.memory import buffers_allocated
+from tex.tune.keys import program_key
+from tutorials.gallery.attention import causal
+
+
+def test_an_extent_is_evaluated_at_the_hints():
+    n, m = te.var("n", hint=7), te.var("m")
+    assert [guess(x, unknown=-1) for x in (n * 16, (n + 1) // 2, n - 7, n * m, te.const(1))] == [112, 4, 2, -1, 1]
+    assert outgrows([n, n * 16], [n, m])
+    assert not outgrows([n - 2, te.const(99)], [n * m])
+
+
+@pytest.mark.parametrize(("dtype", "hint"), [("float32", 4), ("int32", 0), ("int32", 2.5)])
+def test_a_hint_is_a_length(dtype, hint):
+    with pytest.raises(tex.TexError, match="cannot have the hint"):
+        te.var("n", dtype, hint=hint)
+
+
+def test_a_hint_is_no_part_of_a_records_key():
+    sizes = te.var("n"), te.size_var("n", hint=8)
+    assert len({program_key(workloads.product("float32", 1, n, 8, 8).outputs) for n in sizes}) == 1
+
+
+@pytest.mark.parametrize("target", [Target("c"), TARGET], ids=["c", "cuda"])
+@pytest.mark.parametrize("rows", [4, 2048])
+def test_a_hinted_size_gets_the_knobs_of_its_hint(target, rows):
+    products = (workloads.product("float16", 1, n, 512, 4096) for n in (rows, te.var("n", hint=rows)))
+    static, hinted = ({k: x.value for k, x in plan_for(y.outputs, target).choices.knobs.items()} for y in products)
+    assert static == hinted
+
+
+@pytest.mark.parametrize(("target", "depth"), [(Target("c"), te.var("d", hint=64)), (TARGET, 64)], ids=["c", "cuda"])
+def test_attention_that_is_made_for_few_tokens_stores_no_scores(target, depth):
+    shape = te.var("b", hint=2), 2, te.var("n", hint=8), depth
+    inputs = [te.placeholder(shape, "float16", x) for x in "QKV"]
+    inputs, outputs = with_gradients(inputs, causal(*inputs))
+    function = lower_schedule(plan_for(outputs, target).schedule, [*inputs, *outputs], "main", None)
+    assert not [x for x in buffers_allocated(function.body) if outgrows(x.shape, inputs[0].shape)]
+
+
+def test_a_norms_gradients_share_one_pass_at_any_size():
+    shapes = {"X": (3, te.var("n", hint=512), 64), "Scale": (64,), "Shift": (64,)}
+    inputs = [te.placeholder(shape, name=name) for name, shape in shapes.items()]
+    inputs, outputs = with_gradients(inputs, tex.topi.nn.layer_norm(*inputs, [2]))
+    plan = plan_for(outputs, Target("c"))
+    assert "compute_with" in plan.script()
+    with light_c():
+        hinted, plain = (tex.build(s, [*inputs, *outputs]) for s in (plan.schedule, te.create_schedule(outputs)))
+    for n in (0, 1, 131):
+        rng, sizes = np.random.default_rng(n), [(3, n, 64) if x.ndim == 3 else (64,) for x in (*inputs, *outputs)]
+        ours = [rng.standard_normal(x, "float32") for x in sizes]
+        plain(*(theirs := [x.copy() for x in ours]))
+        hinted(*ours)
+        for got, right in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3)
