@@ -37,6 +37,11 @@ class Sizes:
             what = f"the shape of an output has {unknown[0]}, which no input determines"
             raise ArgumentError(what, fix=f"add {unknown[0]} to the inputs", kind="undetermined-variable")
 
+    @property
+    def solved(self) -> list[Var]:
+        """The variables that follow from the inputs' shapes."""
+        return [*self._formulas]
+
     def given_by(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Take the shapes and the numbers from a call's arguments."""
         pairs = zip(self._inputs, values, strict=True)

@@ -11,7 +11,10 @@ from tex.base.extras import need
 from tex.dtype import INT32, SCALAR_TYPES, as_dtype
 from tex.errors import ArgumentError, skip_frames_of
 from tex.frontend.operators.calls import TensorSpec
-from tex.frontend.operators.functions import Specs, TensorFunction
+from tex.frontend.operators.functions import Gradient, Specs, TensorFunction
+from tex.frontend.operators.sizes import Dimension
+from tex.frontend.operators.variants import is_about_width
+from tex.frontend.operators.versions import Forward
 from tex.runtime.ndarray import NDArray, empty, from_dlpack
 from tex.tir.expr import SizeVar
 
@@ -65,23 +68,40 @@ def _run(operator: TensorFunction, arrays: Sequence[NDArray]) -> list[NDArray]:
 
 def _traced_outputs(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[TensorSpec]:
     """Describe the outputs of a node. A size is None where it depends on one that is unknown."""
-    outputs = _example_outputs(operator, tensors)
-    if all(x.shape.is_fully_defined() for x in tensors):
+    examples, outputs = _example_outputs(operator, tensors)
+    unknown = [(t, d) for t, x in enumerate(tensors) for d, n in enumerate(x.shape) if n is None]
+    if not unknown:
         return outputs
-    shapes, common = operator.shapes(specs_of(tensors, lambda: SizeVar("n", INT32)), "cpu"), SizeVar("n", INT32)
-    shapes = shapes or operator.shapes(specs_of(tensors, lambda: common), "cpu")  # it may need them to be equal
-    return [
-        x._replace(shape=tuple(n if isinstance(n, int) else None for n in shape))
-        for x, shape in zip(outputs, shapes or [(None,) * len(x.shape) for x in outputs], strict=True)
+    if type(operator) is Gradient:
+        return operator.outputs(specs_of(tensors, lambda: None), "cpu")
+    # If the definition has refused the first stand-in, an unknown size may have to be one that is known.
+    ways = [unknown] + [[x for x in unknown if x != y] for y in unknown if examples[y[0]].shape[y[1]] not in _STAND_INS]
+    shapes = next(filter(None, (_known_shapes(operator, examples, x) for x in ways)), None)
+    return [x._replace(shape=shapes[n] if shapes else (None,) * len(x.shape)) for n, x in enumerate(outputs)]
+
+
+def _known_shapes(operator: TensorFunction, examples: Specs, unknown: Sequence[Dimension]) -> list[Any] | None:
+    """Find the outputs' shapes from a graph that serves any size in the unknown dimensions, if there is one."""
+    if not isinstance(operator, Forward):
+        return None
+    symbols = {x: x for x in unknown}
+    kernel = operator.general(examples, "cpu", symbols, may_join=False) or operator.kernel(examples, "cpu")
+    is_open = all(kernel.graph.tensors[t].shape[d].variables for t, d in unknown)
+    if not is_open or not all(map(is_about_width, kernel.conditions)):
+        return None
+    given = [
+        [SizeVar("n", INT32) if (t, d) in symbols else n for d, n in enumerate(x.shape)] for t, x in enumerate(examples)
     ]
+    shapes = kernel.graph.sizes.of_outputs(kernel.arguments(given))
+    return [tuple(n if isinstance(n, int) else None for n in shape) for shape in shapes]
 
 
-def _example_outputs(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[TensorSpec]:
+def _example_outputs(operator: TensorFunction, tensors: Sequence[Any]) -> tuple[Specs, Sequence[TensorSpec]]:
     """Describe the outputs at the first size that suits all the unknown ones. It may have to match a known one."""
     known, refusals = [n for x in specs_of(tensors, int) for n in x.shape if n], []
     for specs in dict.fromkeys(specs_of(tensors, size.__int__) for size in (*_STAND_INS, *known)):
         try:
-            return operator.outputs(specs, "cpu")
+            return specs, operator.outputs(specs, "cpu")
         except Exception as error:  # the user's code may refuse a size in any way
             refusals.append(error)
     raise refusals[0]

@@ -193,6 +193,10 @@ class HintedSize(SizeVar):
     hint: int
 
 
+class ProvisionalSize(HintedSize):
+    """A size that is a variable for a framework's sake. Kernels take it for a number until it changes."""
+
+
 class AxisVar(Var):
     """The index of a spatial or a reduce axis."""
 

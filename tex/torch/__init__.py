@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tex.base.lazy_imports import export
+from tex.torch.registering import register_with_pytorch
 
 if TYPE_CHECKING:
     from tex.torch.antares import CustomOp as CustomOp
@@ -11,3 +12,4 @@ if TYPE_CHECKING:
     op = TorchOp
 
 export(__name__)
+register_with_pytorch()

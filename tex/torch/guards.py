@@ -6,30 +6,57 @@ is worked out whenever a guard asks for it.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tex.errors import TexError
 from tex.frontend.captured.watch import Watch
 from tex.frontend.operators.calls import Forms
 from tex.frontend.operators.operator import by_label
-from tex.frontend.operators.versions import Setting
-from tex.torch.library import key_of
+from tex.frontend.operators.versions import Forward, Setting
+from tex.torch.keys import is_dense, key_of, traced_key
+from tex.torch.shapes import TracedCall
 from tex.torch.tensors import torch
 
-_settings: dict[str, Setting] = {}
+
+class _Site:
+    """A call that has been traced. It has a key for each version of the definition."""
+
+    def __init__(self, setting: Setting, call: TracedCall | None) -> None:
+        self._setting, self._call, self._keys = setting, call, WeakKeyDictionary[Forward, str]()
+
+    def key(self) -> str:
+        if (key := self._keys.get(forward := self._setting.current())) is None:
+            key = key_of(forward)
+            with suppress(Exception):  # the call itself will say what is wrong with it
+                key = traced_key(forward, self._call) if self._call else key
+            self._keys[forward] = key
+        return key
+
+
+_sites: dict[str, _Site] = {}
+_noted = threading.local()
 
 
 def _current_key(name: str) -> str:
-    if name not in _settings:
+    if name not in _sites:
         raise AttributeError(name)
-    return key_of(_settings[name].current())
+    return _sites[name].key()
 
 
 keys: Any = ModuleType("keys")
 keys.__getattr__ = _current_key
+
+
+def note_tensors(compiler: Any) -> None:
+    """Look at the `tensors` of the traced function. As arguments of a constant, they would be computed."""
+    _noted.tensors = [x.node.meta["example_value"] for x in compiler.get_local("tensors").as_proxy()]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -42,11 +69,16 @@ def name_in_keys(label: str, forms: Forms) -> str:
     Call this by way of this module: PyTorch 2.4 stores the result in the caller's globals, under this function's name.
     """
     setting = by_label[label].setting(forms)
-    _settings[name := f"key_{id(setting)}"] = setting
-    graph, watch = (
+    graph, tensors = (
         torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().output,
-        setting.versions.current().watch,
+        vars(_noted).pop("tensors"),
     )
+    try:
+        call = TracedCall.of(tensors, graph.export) if all(map(is_dense, tensors)) else None
+    except TexError:  # which the call will raise again
+        call = None
+    name, watch = f"key_{id(setting)}_{abs(hash(repr(call)))}", setting.versions.current().watch
+    _sites.setdefault(name, _Site(setting, call))
     return "" if _has_set(graph.side_effects, watch) or _has_written(graph.graphargs, watch) else name
 
 

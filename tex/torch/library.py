@@ -1,7 +1,6 @@
 """The one operator that tex registers, `tex::call(tensors, key)`, with its shapes and its derivatives.
 
 The key names a `TensorFunction`. So defining one again registers nothing, and a derivative is a call like any other.
-Keys are never used twice, as the caches of torch.compile would take a later operator for an earlier one of that name.
 
 `torch.library.custom_op` has no place for a forward-mode rule, and takes a missing one for zeros. So the operator has
 its own kernels for autograd and for `torch.func`, which also serve compiled and exported graphs.
@@ -10,40 +9,29 @@ its own kernels for autograd and for `torch.func`, which also serve compiled and
 from __future__ import annotations
 
 import inspect
-import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tex.errors import ArgumentError
+from tex.frontend.operators.frozen import Frozen
 from tex.frontend.operators.functions import Saving, TensorFunction
 from tex.frontend.operators.graphs import Places, SavingGraph
+from tex.torch.keys import is_dense, key_for, key_of, operator_of, traced
 from tex.torch.plans import PLAIN, Plan, plan_for
 from tex.torch.profiling import run_with_events
-from tex.torch.shapes import empty_results
-from tex.torch.tensors import device_of, specs_of, torch
+from tex.torch.shapes import empty_results, without_modes
+from tex.torch.tensors import device_of, example, specs_of, torch
 from tex.torch.vmap import for_each_gradient, for_each_sample
 
 forward_ad, profiler = torch.autograd.forward_ad, torch.autograd.profiler
-
-_operators: WeakValueDictionary[str, TensorFunction] = WeakValueDictionary()
-_keys: WeakKeyDictionary[TensorFunction, str] = WeakKeyDictionary()
-_traced: set[TensorFunction] = set()  # kept, since a compiled graph holds only their keys
-
-
-def key_of(operator: TensorFunction) -> str:
-    if (key := _keys.get(operator)) is None:
-        key = f"{operator.options.name}-{uuid.uuid4().hex[:12]}"
-        _operators[key], _keys[operator] = operator, key
-    return key
 
 
 def run_eagerly(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
     """Call an operator outside torch.compile. If nothing would notice, this goes around PyTorch's dispatcher."""
     wanted = _wanted(tensors)
     if _is_observed() or not (plan := plan_for(operator.saving(wanted, True) if wanted else operator, tensors)):
-        return call(tensors, key_of(operator))  # type: ignore[no-any-return]
+        return call(tensors, key_for(operator, tensors))  # type: ignore[no-any-return]
     return _apply_as_given(plan, *tensors) if wanted else plan.run(tensors)
 
 
@@ -69,31 +57,32 @@ def _call(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
 
 
 def _dispatched(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
-    return call(tensors, key_of(operator))  # type: ignore[no-any-return]
+    return call(tensors, key_for(operator, tensors))  # type: ignore[no-any-return]
 
 
 def _run(tensors: Sequence[Any], key: str) -> list[Any]:
-    operator, tensors = _operators[key], [x.contiguous() for x in tensors]
+    operator, tensors = operator_of(key), [x.contiguous() for x in tensors]
     plan = plan_for(operator, tensors) or Plan(operator, tensors)
     return run_with_events(plan, tensors) if profiler._is_profiler_enabled else plan.run(tensors)
 
 
 def _fake(tensors: Sequence[Any], key: str) -> list[Any]:
-    _traced.add(operator := _operators[key])
+    traced[key] = operator = operator_of(key)
     return empty_results(operator, tensors)
 
 
 def _with_autograd(tensors: Sequence[Any], key: str) -> list[Any]:
-    if others := [x for x in tensors if x.layout is not torch.strided or x.is_nested]:
+    if others := [x for x in tensors if not is_dense(x)]:
         what = f"tex takes dense tensors, not {'nested ones' if others[0].is_nested else others[0].layout}"
         raise ArgumentError(what, fix="convert it with .to_dense() or .to_padded_tensor()", kind="not-supported")
     wanted, has_tangents = _wanted(tensors), _have_tangents(tensors)
-    if wanted and not has_tangents and all(isinstance(size, int) for x in tensors for size in x.shape):
+    has_one_graph = isinstance(operator_of(key), Frozen) or all(isinstance(n, int) for x in tensors for n in x.shape)
+    if wanted and not has_tangents and has_one_graph:
         # A traced graph cannot tell later whether its caller has changed an output.
         is_eager = not torch._C._len_torch_dispatch_stack() and all(type(x) in PLAIN for x in tensors)
-        saving = _operators[key].saving(wanted, is_eager)
-        with torch.utils._python_dispatch._disable_current_modes():  # the definition may read a real tensor
-            graph = saving.graph(specs_of(tensors), device_of(tensors))
+        saving = operator_of(key).saving(wanted, is_eager)
+        with without_modes():
+            graph = saving.graph(specs_of(tensors, example), device_of(tensors))
         if graph.kept:
             return list(_SavingCall.apply(_Dispatched(saving, graph), *tensors))
     if wanted or has_tangents:
@@ -125,12 +114,12 @@ def _transformed(tensors: Sequence[Any], key: str) -> list[Any]:
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(key: str, *tensors: Any) -> tuple[Any, ...]:
-        return tuple(_call(_operators[key], tensors))
+        return tuple(_call(operator_of(key), tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Any]) -> None:
         key, *tensors = inputs
-        ctx.operator, ctx.are_floats = _operators[key], [x.is_floating_point() for x in output]
+        ctx.operator, ctx.are_floats = operator_of(key), [x.is_floating_point() for x in output]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
@@ -143,13 +132,13 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         tensors = ctx.saved_tensors
         moved = {n: x.to(tensors[n].dtype) for n, x in enumerate(tangents) if x is not None}
-        key = key_of(ctx.operator.tangent(tuple(moved)))
-        found = iter(call([*tensors, *moved.values()], key) if any(ctx.are_floats) else [])
+        tangent, given = ctx.operator.tangent(tuple(moved)), [*tensors, *moved.values()]
+        found = iter(call(given, key_for(tangent, given)) if any(ctx.are_floats) else [])
         return tuple(next(found) if is_float else None for is_float in ctx.are_floats)
 
     @staticmethod
     def vmap(info: Any, places: Sequence[int | None], key: str, *tensors: Any) -> tuple[tuple[Any, ...], int]:
-        return tuple(for_each_sample(_dispatched, _operators[key], tensors, places[1:])), 0
+        return tuple(for_each_sample(_dispatched, operator_of(key), tensors, places[1:])), 0
 
 
 class _Dispatched(NamedTuple):
@@ -229,6 +218,6 @@ _library.define("call(Tensor[] tensors, str key) -> Tensor[]", tags=[torch.Tag.p
 _library.impl("call", torch.compiler.disable(_run), "CompositeExplicitAutograd")
 _library.impl("call", _with_autograd, "Autograd")
 _library.impl("call", _transformed, "FuncTorchDynamicLayerFrontMode")
-_library.impl("call", lambda tensors, key: for_each_gradient(_dispatched, _operators[key], tensors), "Batched")
+_library.impl("call", lambda tensors, key: for_each_gradient(_dispatched, operator_of(key), tensors), "Batched")
 torch.library.register_fake("tex::call", _fake, lib=_library)
 call = torch.ops.tex.call.default

@@ -7,17 +7,21 @@ import operator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tex.base.lazy_imports import fetch
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms, taken_apart
 from tex.frontend.operators.inspection.examples import Example
 from tex.frontend.operators.operator import FrameworkOp
 from tex.torch import guards
-from tex.torch.library import call, key_of, run_eagerly
+from tex.torch.keys import key_of
+from tex.torch.library import call, run_eagerly
 from tex.torch.switches import following, switches
 from tex.torch.tensors import device_of, elements_of, specs_of, torch
 
 if TYPE_CHECKING:
     from tex.tune.result import Result
+
+comptime = fetch("torch._dynamo.comptime:comptime")
 
 
 class TorchOp(FrameworkOp):
@@ -42,6 +46,7 @@ class TorchOp(FrameworkOp):
             results = self._run(args, named)
         else:
             tensors, forms = self._taken_apart(args, named)
+            comptime(guards.note_tensors)
             name = guards.name_in_keys(self.label, forms)
             results = call(tensors, getattr(guards.keys, name)) if name else self._run(args, named)
         return results[0] if len(results) == 1 else tuple(results)

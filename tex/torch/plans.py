@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+from tex.frontend.operators.frozen import settled
 from tex.frontend.operators.functions import MOST_KEPT, TensorFunction
 from tex.runtime.call.arguments import pack
 from tex.runtime.call.placing import ready_launcher
@@ -44,8 +45,8 @@ class Plan:
     def __init__(self, operator: TensorFunction, tensors: Sequence[Any]) -> None:
         self._kind, self._device, self._options = device_of(tensors), tensors[0].device, operator.options
         kernel = operator.kernel(specs_of(tensors), self._kind)
-        self._kernel = kernel = replace(kernel, target=following(kernel.target, switches()))
         self.operator, self.graph = operator, kernel.graph
+        self._kernel = kernel = replace(settled(kernel), target=following(kernel.target, switches()))
         self._target, self._index = str(kernel.target), self._device.index or 0
         self._results = [
             (x.shape, compact_strides([max(n, 1) for n in x.shape], 1), TORCH_DTYPES[x.dtype]) for x in kernel.outputs
@@ -65,7 +66,7 @@ class Plan:
 
     def _has_run_directly(self, args: list[Any]) -> bool:
         """Pack the records here, if the kernel is built and nothing must be copied, waited for or captured."""
-        if (module := self.graph.modules.get(self._target)) is None:  # tuning has dropped it
+        if (module := self._kernel.graph.modules.get(self._target)) is None:  # tuning has dropped it
             return False
         launcher, index = None, self._index
         if self._kind == "cuda" and (

@@ -35,7 +35,9 @@ def specs_of(tensors: Sequence[Any], size: Callable[[Any], Any] = int) -> Specs:
 
 def example(size: Any) -> int:
     """What the size is in the call that is being traced, without fixing it. One that depends on data has no value."""
-    return size if isinstance(size, int) else size.node.hint or _STAND_IN
+    if isinstance(size, int) or size.node.has_hint():
+        return size if isinstance(size, int) else int(size.node.hint)
+    return int(size.node.expr.xreplace(dict.fromkeys(size.node.expr.free_symbols, _STAND_IN)))
 
 
 def device_of(tensors: Sequence[Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tex.frontend.operators.batches import batched_function
 from tex.frontend.operators.functions import TensorFunction
-from tex.torch.shapes import empty_results
+from tex.torch.shapes import empty_results, without_modes
 from tex.torch.tensors import device_of, example, specs_of, torch
 
 Call = Callable[[TensorFunction, Sequence[Any]], Sequence[Any]]
@@ -21,7 +21,7 @@ def for_each_sample(
     mapped = tuple(n for n, place in enumerate(places) if place is not None)
     tensors = [x if place is None else x.movedim(place, 0) for x, place in zip(tensors, places, strict=True)]
     batched = batched_function(operator, mapped)
-    with torch.utils._python_dispatch._disable_current_modes():  # the definition may read a real tensor
+    with without_modes():
         exists = batched.exists(specs_of(tensors, example), device_of(tensors))
     if exists:
         return call(batched, tensors)

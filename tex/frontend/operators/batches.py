@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 from tex.dtype import INT32
 from tex.frontend.operators.calls import TensorSpec
-from tex.frontend.operators.definitions import Shapes
 from tex.frontend.operators.functions import Specs, TensorFunction
 from tex.frontend.operators.graphs import Declaring, OperatorGraph, Places, SizedGraph, floats_among
 from tex.graph.batching import batched, can_batch
@@ -53,10 +52,6 @@ class Batched(TensorFunction):
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         own = self._original.outputs(self._of_a_sample(specs), device)
         return [x._replace(shape=(self._size(specs), *x.shape)) for x in own]
-
-    def shapes(self, specs: Specs, device: str) -> Shapes | None:
-        own = self._original.shapes(self._of_a_sample(specs), device)
-        return own and [(self._size(specs), *shape) for shape in own]
 
     def declaring(self) -> AbstractContextManager[None]:
         return self._original.declaring()

@@ -6,7 +6,6 @@ import inspect
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from tex.errors import ArgumentError, EinsteinError
@@ -29,8 +28,6 @@ from tex.te.tensor import PlaceholderOp, Tensor
 from tex.tir.expr import Expr, Var, const
 from tex.tir.indices import as_list
 
-Shapes = list[tuple[Any, ...]]
-
 
 class Definition(ABC):
     name = "op"
@@ -45,12 +42,6 @@ class Definition(ABC):
 
     def graph(self, call: CallSpec) -> OperatorGraph:
         return self.kernel(call).graph
-
-    def shapes(self, call: CallSpec) -> Shapes | None:
-        """Work out the outputs' shapes from sizes that may be variables, or give None if that takes numbers."""
-        with suppress(Exception):  # the user's code may refuse a variable in any way
-            return [x.shape for x in self.kernel(call).outputs]
-        return None
 
 
 def as_definition(source: Any, args: Any = None) -> Definition:
@@ -200,15 +191,6 @@ def _shown(value: Any) -> str:
     return f"a tensor of {value.dtype}{list(value.shape)}" if isinstance(value, TensorSpec) else repr(value)
 
 
-class _OpenSize(int):
-    """A stand-in for an expression among an einstein text's sizes, which differs from none of them."""
-
-    expression: Expr
-
-    def __ne__(self, other: object) -> bool:
-        return False
-
-
 class Einstein(Definition):
     """A text, whose inputs take their shapes from each call. Its outputs are in the order of their names."""
 
@@ -259,23 +241,11 @@ class Einstein(Definition):
         outputs = [compute(shapes[x.name], lambda *_, x=x: const(0, x.dtype), x.name) for x in filled.outputs]
         return OperatorGraph([placeholder(*x, name) for name, x in inputs.items()], outputs)
 
-    def shapes(self, call: CallSpec) -> Shapes:
-        shapes = self._all_shapes(self._inputs(call))
-        return [shapes[name] for name in sorted({*self._extra_outputs, self.name})]
-
-    def _all_shapes(self, inputs: Mapping[str, TensorSpec]) -> dict[str, tuple[Any, ...]]:
+    def _all_shapes(self, inputs: Mapping[str, TensorSpec]) -> dict[str, tuple[int, ...]]:
         """Find every tensor's shape. Each size is one of the text's, or one of an input's."""
-
-        def opened(size: Any) -> int:
-            if isinstance(size, int):
-                return size
-            stand_in = _OpenSize()
-            stand_in.expression = size
-            return stand_in
-
-        tensors: dict[str, Any] = {name: x._replace(shape=tuple(map(opened, x.shape))) for name, x in inputs.items()}
+        tensors: dict[str, Any] = dict(inputs)
         for statement in (x for x in self._statements if not x.scatters):
             extents = infer_extents(statement, tensors)
             shape = tuple(extents[x.name] for x in statement.target.indices if isinstance(x, syntax.Axis))
             tensors[statement.target.tensor] = next(iter(inputs.values()))._replace(shape=shape or (1,))
-        return {name: tuple(getattr(n, "expression", n) for n in x.shape) for name, x in tensors.items()}
+        return {name: x.shape for name, x in tensors.items()}

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import TensorSpec
-from tex.frontend.operators.definitions import Shapes
 from tex.frontend.operators.graphs import OperatorGraph, Places, SavingGraph, SizedGraph
 from tex.graph.compile import Options
 
@@ -26,6 +25,8 @@ MOST_KEPT = 256  # of the constants of one operator, and of the signatures of ea
 class TensorFunction(ABC):
     """A function from a list of tensors to another. `device` is where they are: "cpu" or "cuda"."""
 
+    _original: TensorFunction  # that this one is made from, if there is one
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self.kernel = lru_cache(MOST_KEPT)(self._kernel)
@@ -39,12 +40,13 @@ class TensorFunction(ABC):
     def _kernel(self, specs: Specs, device: str) -> SizedGraph: ...
 
     @abstractmethod
-    def shapes(self, specs: Specs, device: str) -> Shapes | None:
-        """Work out the outputs' shapes from sizes that may be variables, or give None if that takes numbers."""
-
-    @abstractmethod
     def declaring(self) -> AbstractContextManager[None]:
         """Give the context in which the user's code runs, which refuses if that now captures other values."""
+
+    @property
+    def root(self) -> TensorFunction:
+        """The first of the functions that this one is made from."""
+        return self._original.root if hasattr(self, "_original") else self
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         """Describe the outputs, without building anything."""
@@ -118,9 +120,6 @@ class Gradient(Derived):
     def _graph(self, original: OperatorGraph) -> OperatorGraph:
         return original.gradient_to_run(self._wanted, self._used, self.declaring)
 
-    def shapes(self, specs: Specs, device: str) -> Shapes:
-        return [x.shape for x in self.outputs(specs, device)]
-
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         return [specs[n] for n in self._wanted]
 
@@ -130,7 +129,8 @@ class Saving(TensorFunction):
 
     def __init__(self, original: TensorFunction, wanted: Places, keeps_outputs: bool) -> None:
         super().__init__(original.options)
-        self.original, self._wanted, self.keeps_outputs = original, wanted, keeps_outputs
+        self.original = self._original = original
+        self._wanted, self.keeps_outputs = wanted, keeps_outputs
         self.resumed = lru_cache(None)(partial(Resumed, self))
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
@@ -142,9 +142,6 @@ class Saving(TensorFunction):
         graph = self.kernel(specs, device).graph
         assert isinstance(graph, SavingGraph)
         return graph
-
-    def shapes(self, specs: Specs, device: str) -> None:
-        """Give no shapes, as the choice needs numbers."""
 
     def declaring(self) -> AbstractContextManager[None]:
         return self.original.declaring()
@@ -174,9 +171,6 @@ class Tangent(Derived):
 
     def _graph(self, original: OperatorGraph) -> OperatorGraph:
         return original.tangent(self._moved, self.declaring)
-
-    def shapes(self, specs: Specs, device: str) -> None:
-        """Give no shapes: the tangents would have to be known to have their inputs' sizes."""
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         return [x for x in self._original.outputs(specs[: -self._count], device) if x.dtype.is_float]

@@ -28,7 +28,7 @@ from tex.te.autodiff.stages import stage_over
 from tex.te.declare import compute, placeholder
 from tex.te.fingerprint import identity
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
-from tex.tir.expr import ONE, Var
+from tex.tir.expr import ONE, Expr, Var
 
 Places = tuple[int, ...]  # of some tensors, among the inputs or the outputs
 Declaring = Callable[[], AbstractContextManager[object]]  # entered while the user's code runs
@@ -40,6 +40,7 @@ class OperatorGraph:
     """A graph with its derivatives, and its builds by target. Without a `schedule`, it gets the automatic one."""
 
     occasion: Occasion | None = None  # why an operator has declared it
+    has_scripts = False  # which may schedule its gradient too
 
     def __init__(
         self, inputs: Sequence[Tensor | Var], outputs: Sequence[Tensor], schedule: Schedule | None = None
@@ -205,22 +206,23 @@ class SizedGraph:
     scalars: Mapping[Var, Any]
     inputs: Sequence[TensorSpec]
     target: Target
+    conditions: Sequence[Expr] = ()  # that other sizes must meet, for the graph to serve them
 
     @property
     def variables(self) -> dict[Var, Any]:
         """The value of each variable of the graph."""
-        return self.graph.sizes.variables(self._values([x.shape for x in self.inputs]))
+        return self.graph.sizes.variables(self.arguments([x.shape for x in self.inputs]))
 
     @cached_property
     def outputs(self) -> list[TensorSpec]:
-        shapes = self.graph.sizes.of_outputs(self._values([x.shape for x in self.inputs]))
+        shapes = self.graph.sizes.of_outputs(self.arguments([x.shape for x in self.inputs]))
         return [TensorSpec(shape, x.dtype) for shape, x in zip(shapes, self.graph.outputs, strict=True)]
 
     def derived(self, graph: OperatorGraph, inputs: Sequence[TensorSpec], reason: str = "") -> SizedGraph:
         """Give a graph that is made from this one the same scalars and target."""
         if (occasion := self.graph.occasion) and not graph.occasion:
             graph.occasion = occasion._replace(reason=reason or occasion.reason)
-        return SizedGraph(graph, self.scalars, inputs, self.target)
+        return SizedGraph(graph, self.scalars, inputs, self.target, self.conditions)
 
     def run(self, arrays: Sequence[Any], results: Sequence[Any], options: Options, are_on_host: bool) -> None:
         """Fill the results from contiguous arrays. Those on the host are copied to a target that is not, and back."""
@@ -228,15 +230,15 @@ class SizedGraph:
             return
         module, kind = self.graph.module(self.target, options), self.target.kind.device
         if kind == "cpu" or not are_on_host:
-            module(*self._values(arrays), *results)
+            module(*self.arguments(arrays), *results)
             return
         copies = [array(from_dlpack(x), device(kind)) for x in arrays]
         made = [empty(x.shape, x.dtype, device(kind)) for x in self.outputs]
-        module(*self._values(copies), *made)
+        module(*self.arguments(copies), *made)
         for result, own in zip(results, made, strict=True):
             from_dlpack(result).copyfrom(own)
 
-    def _values(self, tensors: Sequence[Any]) -> list[Any]:
+    def arguments(self, tensors: Sequence[Any]) -> list[Any]:
         """List the arguments of a call, with the scalars in their places among the tensors."""
         rest = iter(tensors)
         return [next(rest) if isinstance(x, Tensor) else self.scalars[x] for x in self.graph.inputs]

@@ -19,7 +19,7 @@ from tex.driver.build import check_can_build
 from tex.driver.lower import lower_schedule
 from tex.errors import ArgumentError, ScheduleError, Span, TexError, suggest
 from tex.frontend.operators.calls import CallSpec
-from tex.frontend.operators.definitions import Definition, Shapes
+from tex.frontend.operators.definitions import Definition
 from tex.frontend.operators.graphs import Declaring, OperatorGraph, Places, SavingGraph, SizedGraph, floats_among
 from tex.graph.compile import Options
 from tex.graph.saving import reading_saved
@@ -122,9 +122,6 @@ class Scripted(Definition):
     def graph(self, call: CallSpec) -> OperatorGraph:
         return self._scripted(self._definition.graph(call))
 
-    def shapes(self, call: CallSpec) -> Shapes | None:
-        return self._definition.shapes(call)
-
     def _scripted(self, graph: OperatorGraph) -> ScriptedGraph:
         forward, _ = self._scripts
         new = ScriptedGraph(
@@ -165,7 +162,7 @@ class ScriptedGraph(_Blaming):
         backward: Script | None,
     ) -> None:
         super().__init__(inputs, outputs, schedule)
-        self.script, self._backward = forward, backward
+        self.script, self._backward, self.has_scripts = forward, backward, True
         self._backwards: dict[Places, _Blaming] = {}
         self._by_hand: dict[Places, _ScriptedSaving] = {}
         self._in_two_passes: dict[Places, OperatorGraph] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from tex.errors import ArgumentError
@@ -32,7 +32,7 @@ class VaryingSizes:
     def __init__(self, dynamic: Dynamic, forms: Forms, names: Sequence[str]) -> None:
         self._dynamic, self._forms, self._names = dynamic, forms, names
         self._seen: dict[tuple[int, ...], deque[list[tuple[int, ...]]]] = {}  # by the tensors' numbers of dimensions
-        self.expected: set[Dimension] = set()  # by a framework, for which they are symbolic already
+        self.is_told = dynamic is not None
         self.has_open_floats = dynamic is not False
 
     def note(self, specs: Sequence[TensorSpec]) -> None:
@@ -50,9 +50,29 @@ class VaryingSizes:
         varying = {}
         for sizes, group in groups.items():
             has_changed = len(set(sizes)) > 1
-            if own := [x for x in group if x in named or (follows and (has_changed or x in self.expected))]:
+            if own := [x for x in group if x in named or (follows and has_changed)]:
                 varying[tuple(own)] = _MULTIPLE if has_changed and not any(n % _MULTIPLE for n in sizes) else 1
         return varying
+
+    def groupings(
+        self, specs: Sequence[TensorSpec], symbols: Mapping[Dimension, Hashable], may_join: bool
+    ) -> list[list[tuple[Dimension, ...]]]:
+        """List ways to make variables of the dimensions for which a framework has symbols, the most general first.
+
+        A definition may need those that are equal to be one, and one that equals a constant to be that constant.
+        """
+        sizes = {(t, d): n for t, x in enumerate(specs) for d, n in enumerate(x.shape)}
+        constants = {n for x, n in sizes.items() if x not in symbols}
+
+        def grouped(key: Callable[[Dimension], Hashable], without: Collection[int] = ()) -> list[tuple[Dimension, ...]]:
+            own = {x: key(x) for x in symbols if sizes[x] not in (0, 1, *without)}
+            return [tuple(x for x in own if own[x] == each) for each in dict.fromkeys(own.values())]
+
+        def history(x: Dimension) -> Hashable:
+            return sizes[x], *(shapes[x[0]][x[1]] for shapes in self._seen_like(specs))
+
+        ways = [grouped(history if may_join else symbols.get), grouped(sizes.get), grouped(sizes.get, constants)]
+        return [x for n, x in enumerate(ways) if x and x not in ways[:n]]
 
     def _seen_like(self, specs: Sequence[TensorSpec]) -> deque[list[tuple[int, ...]]]:
         return self._seen.setdefault(tuple(len(x.shape) for x in specs), deque(maxlen=_REMEMBERED))

@@ -15,14 +15,23 @@ from tex.frontend.operators.functions import MOST_KEPT
 from tex.frontend.operators.graphs import SizedGraph
 from tex.frontend.operators.sizes import Dimension, VaryingSizes
 from tex.te.tensor import ComputeOp, producers_first
-from tex.tir.expr import Expr, HintedSize, Var
-from tex.tir.node import walk
+from tex.tir.expr import GT, LE, Expr, HintedSize, IntImm, Not, ProvisionalSize, Var, const, negate
+from tex.tir.node import substitute, walk
 from tex.tir.tracing import OpenFloat, Trace, may_wrap, value_of
 
 _LEAST = 2  # since sizes of 0 and 1 have rules of their own, as in broadcasting
 _FAR = 16  # times a variant's hints, from which a large call is worth a schedule of its own
 _LARGE = 1 << 18  # elements of a tensor
 _ENOUGH = 4  # variants that suit a call, beyond which the nearest has to do
+_WIDEST = const(2**31 - 1)
+
+
+def is_about_width(condition: Expr) -> bool:
+    """Whether a variant's condition only keeps arithmetic on its sizes within 32 bits or more."""
+    match condition:
+        case LE(_, IntImm(_, limit)) | Not(GT(_, IntImm(_, limit))):
+            return bool(limit >= _WIDEST.value)
+    return False
 
 
 class Variant:
@@ -34,6 +43,7 @@ class Variant:
         call: CallSpec,
         dimensions: dict[tuple[Dimension, ...], int],
         opened: Collection[int],
+        provisional: Collection[Dimension] = (),
     ) -> None:
         """`dimensions` has a number that divides each group."""
         self._call, self._floats, self._opened = call, floats_in(call.forms), opened
@@ -41,7 +51,8 @@ class Variant:
         for group, multiple in dimensions.items():
             hint = 1 << round(math.log2(max(_size(call, group[0]) // multiple, 1)))  # so that other runs find the build
             name = "n" if len(dimensions) == 1 else f"n{len({x for x, _ in self.sizes.values()})}"
-            self.sizes |= dict.fromkeys(group, (HintedSize(name, INT32, hint), multiple))
+            kind = ProvisionalSize if all(x in provisional for x in group) else HintedSize
+            self.sizes |= dict.fromkeys(group, (kind(name, INT32, hint), multiple))
         self.trace = trace = Trace({var: _size(call, x) // n for x, (var, n) in self.sizes.items()}, self._floats)
 
         def given(place: int) -> Any:
@@ -62,7 +73,9 @@ class Variant:
         parts = [x for op in producers_first(x.op for x in graph.outputs) for x in _expressions(op)]
         self._scalars = [var for var in trace.scalars if any(x is None or var in x.variables for x in parts)]
         own = frozenset(var for var, _ in self.sizes.values())
-        self._narrow = {y: None for x in parts if x is not None for y in walk(x) if may_wrap(y, own)}
+        narrow = {y: None for x in parts if x is not None for y in walk(x) if may_wrap(y, own)}
+        self._conditions = [x if answer else negate(x) for x, answer in trace.guards.items()]
+        self._conditions += [LE(abs(x), _WIDEST) for x in narrow if isinstance(x, Expr)]
         self.graph = graph.taking(self._scalars)
         self.graph.check_fits(call.target)
 
@@ -80,10 +93,13 @@ class Variant:
             return None
         with suppress(ArithmeticError, TypeError):  # the definition would now fail, or meet a complex number
             if all(holds(floats) is answer for holds, answer in self.trace.float_guards):
-                values |= {var: formula(floats) for var, formula in self.trace.scalars.items()}
-                is_alike = all(bool(value_of(x, values)) is answer for x, answer in self.trace.guards.items())
-                if is_alike and all(INT32.holds(value_of(x, values)) for x in self._narrow if isinstance(x, Expr)):
-                    return SizedGraph(self.graph, {x: values[x] for x in self._scalars}, call.specs, call.target)
+                scalars = {var: formula(floats) for var, formula in self.trace.scalars.items()}
+                if all(value_of(x, values | scalars) for x in self._conditions):
+                    known: dict[Var, Expr] = {var: const(x, var.dtype) for var, x in scalars.items()}
+                    on_sizes = [substitute(x, known) for x in self._conditions if not x.variables <= known.keys()]
+                    return SizedGraph(
+                        self.graph, {x: scalars[x] for x in self._scalars}, call.specs, call.target, on_sizes
+                    )
         return None
 
     def _values(self, call: CallSpec) -> dict[Var, Any] | None:
@@ -131,6 +147,7 @@ class Variants:
     def __init__(self, definition: Definition, varying: VaryingSizes) -> None:
         self._definition, self._varying = definition, varying
         self._made: deque[Variant] = deque(maxlen=MOST_KEPT)
+        self._general: deque[tuple[object, Variant]] = deque(maxlen=MOST_KEPT)  # each with what was asked for
 
     def find(self, call: CallSpec) -> SizedGraph | None:
         """Find the nearest variant that suits a call, unless the call deserves one of its own."""
@@ -144,25 +161,57 @@ class Variants:
 
     def make(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
         """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""
-        floats, is_automatic = floats_in(call.forms), plain.graph.follows_sizes
-        groups = self._varying.groups(call.specs, is_automatic)
+        groups, opened = self._varying.groups(call.specs, plain.graph.follows_sizes), self._opened(call)
         groups = {x: n for x, n in groups.items() if _size(call, x[0]) >= _LEAST}
-        # A constant 0 or infinity may tell the scheduler of a mask.
-        opened = {n for n, x in enumerate(floats) if x and math.isfinite(x) and self._varying.has_open_floats}
         attempts = [(groups, opened), (groups, set[int]()), ({}, opened)][: 3 if groups and opened else 1]
-        for attempt in attempts:
+        if not (variant := self._first(call, plain, attempts)):
+            return None
+        self._made.append(variant)
+        return variant.sized(call, floats_in(call.forms))
+
+    def general(
+        self,
+        call: CallSpec,
+        usual: SizedGraph,
+        groupings: Sequence[Sequence[tuple[Dimension, ...]]],
+        provisional: Collection[Dimension],
+    ) -> SizedGraph | None:
+        """Make the graph for the first of its groupings that the definition takes. No eager call gets it."""
+        floats, asked, opened = floats_in(call.forms), (groupings, provisional), self._opened(call)
+        for own, old in list(self._general):
+            if own == asked and (sized := old.sized(call, floats)) and old.distance(call) < _FAR:
+                return sized
+        attempts = [(dict.fromkeys(x, 1), y) for x in groupings for y in [opened, set()][: 2 if opened else 1]]
+        if not (variant := self._first(call, usual, attempts, provisional)):
+            return None
+        self._general.append((asked, variant))
+        variant.graph.occasion = usual.graph.occasion
+        return variant.sized(call, floats)
+
+    def _opened(self, call: CallSpec) -> set[int]:
+        """Choose the floats to leave open. A constant 0 or infinity may tell the scheduler of a mask."""
+        floats = floats_in(call.forms) if self._varying.has_open_floats else ()
+        return {n for n, x in enumerate(floats) if x and math.isfinite(x)}
+
+    def _first(
+        self, call: CallSpec, plain: SizedGraph, attempts: Sequence[Any], provisional: Collection[Dimension] = ()
+    ) -> Variant | None:
+        for groups, opened in attempts:
             with suppress(Exception):  # the user's code may refuse a variable in any way
-                variant = self._without_pins(call, *attempt)
-                if variant and (sized := variant.sized(call, floats)) and sized.outputs == plain.outputs:
-                    self._made.append(variant)
-                    return sized
+                variant = self._without_pins(call, groups, opened, provisional)
+                if variant and (sized := variant.sized(call, floats_in(call.forms))) and sized.outputs == plain.outputs:
+                    return variant
         return None
 
     def _without_pins(
-        self, call: CallSpec, groups: dict[tuple[Dimension, ...], int], opened: set[int]
+        self,
+        call: CallSpec,
+        groups: dict[tuple[Dimension, ...], int],
+        opened: set[int],
+        provisional: Collection[Dimension],
     ) -> Variant | None:
         while groups or opened:
-            variant = Variant(self._definition, call, groups, opened)
+            variant = Variant(self._definition, call, groups, opened, provisional)
             if not (pinned := variant.trace.pinned):
                 return variant
             groups, opened = {x: n for x, n in groups.items() if variant.sizes[x[0]][0] not in pinned}, opened - pinned
@@ -170,3 +219,4 @@ class Variants:
 
     def forget(self) -> None:
         self._made.clear()
+        self._general.clear()

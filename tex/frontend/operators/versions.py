@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,11 +11,12 @@ from typing import NamedTuple
 from tex.errors import ArgumentError
 from tex.frontend.captured.watch import Watch
 from tex.frontend.operators.calls import CallSpec, Forms, constants_in, with_floats
-from tex.frontend.operators.definitions import Definition, Shapes
+from tex.frontend.operators.definitions import Definition
+from tex.frontend.operators.frozen import target_for
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
 from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
 from tex.frontend.operators.notices import Notices
-from tex.frontend.operators.sizes import VaryingSizes
+from tex.frontend.operators.sizes import Dimension, VaryingSizes
 from tex.frontend.operators.variants import Variants
 from tex.graph.compile import Options
 from tex.target.target import Target
@@ -50,9 +51,7 @@ class Version:
         return Forward(self, with_floats(self.forms, floats))
 
     def _call(self, forms: Forms, specs: Specs, device: str) -> CallSpec:
-        """Describe a call. Any target can take tensors from the host, but only CUDA those on a GPU."""
-        own = self._target if self._target and device in ("cpu", self._target.kind.device) else None
-        return CallSpec(forms, specs, own or Target("c" if device == "cpu" else device))
+        return CallSpec(forms, specs, target_for(self._target, device))
 
     def plain(self, forms: Forms, specs: Specs, device: str) -> SizedGraph:
         """Run the definition on the numbers of a call."""
@@ -77,14 +76,28 @@ class Version:
                 found = self._variants.make(call, plain)
         return found or plain, found is not None
 
+    def general(
+        self, forms: Forms, usual: SizedGraph, device: str, symbols: Mapping[Dimension, Hashable], may_join: bool
+    ) -> SizedGraph | None:
+        """Find a graph for the `usual` one's call, with variables where a framework has `symbols`."""
+        if not self._definition.may_vary:
+            return None
+        call = self._call(forms, tuple(usual.inputs), device)
+        groupings, changed = (
+            self.varying.groupings(call.specs, symbols, may_join),
+            self.varying.groups(call.specs, True),
+        )
+        with self.declaring():
+            return self._variants.general(call, usual, groupings, symbols.keys() - {x for own in changed for x in own})
+
+    def note_other_sizes(self) -> None:
+        """Note that a graph will serve sizes that the definition never sees, so that no run can confirm it."""
+        self.declared.extend([(call, None) for call, _ in self.declared][-1:])
+
     def _may_vary(self, plain: SizedGraph) -> bool:
         """A bprop runs later, where nothing guards it. And what has been tuned for its sizes keeps them."""
         is_general = self._definition.may_vary and not plain.graph.has_bprops
         return is_general and not best_committed(plain.graph.outputs, plain.target)
-
-    def shapes(self, forms: Forms, specs: Specs, device: str) -> Shapes | None:
-        with self.declaring():
-            return self._definition.shapes(self._call(forms, specs, device))
 
     @contextmanager
     def declaring(self) -> Iterator[None]:
@@ -131,8 +144,11 @@ class Forward(TensorFunction):
         self.version.notices.note(CallSpec(self._forms, specs, kernel.target), kernel.graph, is_variant)
         return kernel
 
-    def shapes(self, specs: Specs, device: str) -> Shapes | None:
-        return self.version.shapes(self._forms, specs, device)
+    def general(
+        self, specs: Specs, device: str, symbols: Mapping[Dimension, Hashable], may_join: bool
+    ) -> SizedGraph | None:
+        """Find a graph with variables where a framework has `symbols`, if the definition takes any."""
+        return self.version.general(self._forms, self.kernel(specs, device), device, symbols, may_join)
 
     def declaring(self) -> AbstractContextManager[None]:
         return self.version.declaring()

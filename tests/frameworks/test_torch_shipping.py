@@ -1,0 +1,111 @@
+"""Operators in other processes: exported files, the caches of torch.compile, and distributed training."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import tex
+from tests.frameworks.test_torch import operands, product, scheduled, torch  # noqa: F401
+from tests.support import ROOT
+from tex import te, topi
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.frameworks
+
+
+def run(script, *args, **settings):
+    command, settings = [sys.executable, "-c", script, *args], {name: str(x) for name, x in settings.items()}
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+LOADING = """
+import sys, tex.torch, torch
+folder, close = sys.argv[1], torch.testing.assert_close
+for name, rows in ("static", 3), ("dynamic", 9), ("dynamic", 1), ("strict", 7), ("scheduled", 6):
+    net, x = torch.export.load(f"{folder}/{name}.pt2").module(), torch.randn(rows, 4)
+    w = net.w.detach().requires_grad_()
+    close(got := net(x), want := x @ w if name == "scheduled" else (x @ w * 0.5).softmax(1).square())
+    close(torch.autograd.grad(got.sum(), net.w), torch.autograd.grad(want.sum(), w))
+try:
+    torch.export.load(f"{folder}/foreign.pt2").module()(torch.ones(3, 4))
+except Exception as error:
+    print(error, error.__cause__)
+"""
+
+
+def test_exported_models_run_and_train_in_another_process(torch, tmp_path):
+    class Net(torch.nn.Module):
+        def __init__(self, function):
+            super().__init__()
+            self.w, self.function = torch.nn.Parameter(torch.randn(4, 5)), function
+
+        def forward(self, x):
+            return self.function(x, self.w)
+
+    def roots(x):
+        return te.compute(x.shape, lambda *i: tex.tir.call_pure_extern("float32", "cbrtf", x(*i)))
+
+    op = tex.torch.op(lambda x, w, scale=0.5: topi.nn.softmax(product(x, w) * scale))
+    text, foreign = tex.torch.op("y[I, J] = x[I, J] * x[I, J]"), tex.torch.op(roots)
+    varying = {"dynamic_shapes": [{0: torch.export.Dim("rows")}]}
+    for name, function, options in [
+        ("static", lambda x, w: text(op(x, w, 0.5)), {"strict": False}),
+        ("dynamic", lambda x, w: text(op(x, w, 0.5)), {"strict": False, **varying}),
+        ("strict", lambda x, w: text(op(x, w)), {"strict": True, **varying}),
+        ("scheduled", tex.torch.op(*scheduled(*operands())), {"strict": False, **varying}),
+        ("foreign", lambda x, _: foreign(x), {"strict": False}),
+    ]:
+        torch.export.save(
+            exported := torch.export.export(Net(function), (torch.ones(3, 4),), **options), tmp_path / f"{name}.pt2"
+        )
+    torch.testing.assert_close(exported.module()(torch.full((3, 4), 8.0)), torch.full((3, 4), 2.0))
+    with zipfile.ZipFile(tmp_path / "dynamic.pt2") as file:
+        assert [x.endswith(".json") for x in file.namelist() if b"tex" in file.read(x)] == [True]
+    assert "roots, with the call of cbrtf, runs only in the process that traced it" in run(LOADING, tmp_path)
+
+
+COMPILING = """
+import sys, torch, tex
+from torch._dynamo.utils import counters
+factor = float(sys.argv[1])
+op = tex.torch.op(lambda x: x * x * factor)
+y = torch.compile(op, fullgraph=True, dynamic=True)(x := torch.ones(3, requires_grad=True))
+y.backward(torch.ones(3))
+assert (y[0], x.grad[0]) == (factor, 2 * factor)
+print(counters["aot_autograd"]["autograd_cache_hit"] + counters["inductor"]["fxgraph_cache_hit"] > 0)
+"""
+
+
+@pytest.mark.thorough
+def test_the_disk_caches_of_torch_compile_serve_just_the_same_definition(torch, tmp_path):
+    settings = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_FX_GRAPH_CACHE": 1}
+    assert [run(COMPILING, x, **settings).strip() for x in "223"] == ["False", "True", "False"]
+
+
+TRAINING = """
+import os, sys, torch, tex, torch.distributed as dist
+op, data = tex.torch.op(tex.topi.nn.dense), torch.arange(20.0).reshape(5, 4)
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return op(x, self.weight)
+rank = int(not (child := os.fork()))
+dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], 2), rank=rank, world_size=2)
+net = torch.nn.parallel.DistributedDataParallel(Net(4, 3, bias=False))
+for step in 2, 3:
+    net.zero_grad()
+    net(data[step:] if rank else data[:step]).sum().backward()
+    torch.testing.assert_close(net.module.weight.grad, data.sum(0).expand(3, 4) / 2)
+dist.barrier()
+os._exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
+def test_two_processes_train_together_and_fill_one_cache(tmp_path):
+    run(TRAINING, tmp_path / "store", TEX_CACHE_DIR=tmp_path / "cache", GLOO_SOCKET_IFNAME="lo")
+    assert list((tmp_path / "cache").rglob("*.so"))
