@@ -140,21 +140,22 @@ def user_line() -> Span:
 
 
 class TexError(RuntimeError):
-    """A refusal, which says what is wrong and, where they are known, where, why and how to fix it.
+    """A refusal, which says what is wrong, how to fix it, and where they are known, where and why.
 
-    Its `kind` is that of its class, unless it is given a more specific one. One that has a kind quotes the
-    user's current line, unless it is given another.
+    Its `kind` and its `fix` are those of its class, unless it is given more specific ones. One that has a kind quotes
+    the user's current line, unless it is given another.
     """
 
     kind: Kind | None = None
+    fix = ""
 
     def __init__(
         self, what: str, *, at: Span | None = None, why: str = "", fix: str = "", kind: Kind | None = None
     ) -> None:
         super().__init__(what)
-        self.what, self.why, self.fix, self.kind = what, why, fix, kind or self.kind
+        self.what, self.why, self.fix, self.kind = what, why, fix or self.fix, kind or self.kind
         self.at = at or (user_line() if self.kind else None)
-        notes = {"at: ": self.at, "why:": why, "fix:": fix, "see:": self.kind and f"docs/errors.md#{self.kind}"}
+        notes = {"at: ": self.at, "why:": why, "fix:": self.fix, "see:": self.kind and f"docs/errors.md#{self.kind}"}
         self._message = "\n".join([what, *(f"  {label} {note}" for label, note in notes.items() if note)])
 
     def __str__(self) -> str:
@@ -245,6 +246,7 @@ class InternalError(TexError):
     """A fault in tex itself."""
 
     kind = "internal"
+    fix = "report it, with the program that led to it"
 
 
 class TexWarning(UserWarning):

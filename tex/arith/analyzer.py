@@ -37,7 +37,11 @@ class Analyzer:
             expr: its value, or a `Range` that holds it.
         """
         if not isinstance(var, Var):
-            raise ExpressionError(f"only a variable can be bound, not {var!r}", kind="wrong-type")
+            raise ExpressionError(
+                f"only a variable can be bound, not {var!r}",
+                fix="give a te.var, or the .var of an axis",
+                kind="wrong-type",
+            )
         if isinstance(expr, Range):
             self._ranges[var] = expr
         else:
@@ -107,5 +111,9 @@ class Analyzer:
         """
         x, facts = self._known(expr), self.facts()
         if not x.dtype.is_integer:
-            raise ExpressionError(f"`{x}` is {x.dtype}, and only integers have bounds", kind="wrong-type")
+            raise ExpressionError(
+                f"`{x}` is {x.dtype}, and only integers have bounds",
+                fix="ask for the bounds of an integer expression",
+                kind="wrong-type",
+            )
         return ConstIntBound(*(x.dtype.limits if x.reads else facts.interval(normalize(x, facts))))

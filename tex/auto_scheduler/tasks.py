@@ -94,7 +94,10 @@ class SearchTask(Task):
             adaptive_training: accepted as in TVM, with no effect.
         """
         if not isinstance(options := tuning_options, TuningOptions):
-            raise ArgumentError(f"expected auto_scheduler.TuningOptions(...), not {options!r}")
+            raise ArgumentError(
+                f"expected auto_scheduler.TuningOptions(...), not {options!r}",
+                fix="pass auto_scheduler.TuningOptions(num_measure_trials=...)",
+            )
         policy = search_policy or SketchPolicy(self, XGBModel())
         builder = LocalBuilder() if options.builder == "local" else options.builder
         timing = timing_of(builder, LocalRunner() if options.runner == "local" else options.runner)

@@ -56,7 +56,9 @@ def make_workload_key(func: Callable[..., Sequence[Tensor]] | str, args: Sequenc
         args: its arguments.
     """
     if not isinstance(args, list | tuple):
-        raise ArgumentError(f"args must be a tuple of the workload's arguments, not {args!r}")
+        raise ArgumentError(
+            f"args must be a tuple of the workload's arguments, not {args!r}", fix="write a single argument as (n,)"
+        )
     return json.dumps(args_to_workload(args, _name_of(func)))
 
 
@@ -88,7 +90,10 @@ class ComputeDAG:
             try:
                 name, *args = serialize_args(json.loads(tensors))
             except (ValueError, TypeError):
-                raise ArgumentError(f"{tensors!r} is not the key of a workload") from None
+                raise ArgumentError(
+                    f"{tensors!r} is not the key of a workload",
+                    fix="give the tensors, or what make_workload_key returns",
+                ) from None
             tensors = declare(name, args)
         if not isinstance(tensors, list | tuple) or not all(isinstance(x, Tensor) for x in tensors):
             raise ArgumentError(f"a workload is a list of tensors, not {tensors!r}", fix="return [A, B, C]")

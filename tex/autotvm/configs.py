@@ -89,7 +89,9 @@ class ConfigSpace:
             candidate: its values.
         """
         if not isinstance(candidate, Iterable):
-            raise ScheduleError(f"the candidates of {name} must be a list, not {candidate!r}")
+            raise ScheduleError(
+                f"the candidates of {name} must be a list, not {candidate!r}", fix="list them, as in [1, 2, 4]"
+            )
         entities, alike = list[Entity](), dict[str, list[int]]()
         for x in list(candidate):
             earlier = alike.setdefault(str(plain(x)), [])
@@ -114,7 +116,10 @@ class ConfigSpace:
         """
         count, length = _option(name, kwargs, "num_outputs"), VirtualAxis(axis).length
         if not isinstance(count, numbers.Integral) or count < 1:
-            raise ScheduleError(f"num_outputs of {name} must be a whole number of at least 1, not {count!r}")
+            raise ScheduleError(
+                f"num_outputs of {name} must be a whole number of at least 1, not {count!r}",
+                fix="give the number of loops to make, as in num_outputs=2",
+            )
 
         def make() -> KnobSpace:
             if policy == "candidate":
@@ -128,7 +133,10 @@ class ConfigSpace:
                 )
             entities = [x for x in map(SplitEntity, sizes) if (kwargs.get("filter") or bool)(x)]
             if any(len(x.size) != count for x in entities):
-                raise ScheduleError(f"each candidate of {name} must have {count} sizes")
+                raise ScheduleError(
+                    f"each candidate of {name} must have {count} sizes",
+                    fix="give a size for each loop, or change num_outputs",
+                )
             return KnobSpace([*entities], f"Split(policy={policy}, product={length}, num_outputs={count})", length or 0)
 
         return self._define(name, int(count), make)
@@ -239,7 +247,11 @@ class ConfigSpace:
             index: its number in the space.
         """
         if not isinstance(index, numbers.Integral) or not self.is_index_valid(index):
-            raise _OutsideSpace(f"{index!r} is not the index of a config", why=f"there are {self.range_length}")
+            raise _OutsideSpace(
+                f"{index!r} is not the index of a config",
+                why=f"there are {self.range_length}",
+                fix="use an index for which is_index_valid holds",
+            )
         return ConfigEntity(index, None, self._entities_at(index))
 
     def __len__(self) -> int:
@@ -264,7 +276,9 @@ class ConfigSpace:
 
 def _option(knob: str, options: Mapping[str, Any], name: str) -> Any:
     if name not in options:
-        raise ScheduleError(f"the knob {knob} needs the argument {name}=")
+        raise ScheduleError(
+            f"the knob {knob} needs the argument {name}=", fix=f"add {name}=... where the knob is defined"
+        )
     return options[name]
 
 
@@ -313,7 +327,9 @@ class ConfigEntity(ConfigSpace):
         try:
             entities = {str(name): BY_KIND[kind](value) for name, kind, value in json_dict["entity"]}
         except (KeyError, TypeError, ValueError) as error:
-            raise ArgumentError("this is not what to_json_dict gives", why=repr(error)) from None
+            raise ArgumentError(
+                "this is not what to_json_dict gives", why=repr(error), fix="pass a config's to_json_dict() unchanged"
+            ) from None
         return ConfigEntity(json_dict.get("index", -1), json_dict.get("code_hash"), entities)
 
     def __bool__(self) -> bool:
@@ -345,7 +361,10 @@ class FallbackConfigEntity(ConfigEntity):
             constraints: a limit for each loop, or -1 for none.
         """
         if len(self[name].size) != len(constraints):
-            raise ScheduleError(f"{name} has {len(self[name].size)} loops, but {len(constraints)} limits are given")
+            raise ScheduleError(
+                f"{name} has {len(self[name].size)} loops, but {len(constraints)} limits are given",
+                fix="give one limit for each loop, with -1 for no limit",
+            )
         rest, sizes = self.space_map[name].product, list[int]()
         for limit in reversed(constraints):
             sizes.insert(0, max(n for n in policies.factors_of(rest) if n <= max(limit, 1) or limit == -1))

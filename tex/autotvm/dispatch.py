@@ -151,4 +151,7 @@ def _trials_in(records: Any) -> Iterator[tuple[Record, MeasureInput]]:
     elif isinstance(records, Iterable):
         yield from (trial for part in records for trial in _trials_in(part))
     elif records is not None:
-        raise ArgumentError(f"expected a log's path or its records, not {records!r}")
+        raise ArgumentError(
+            f"expected a log's path or its records, not {records!r}",
+            fix="pass a path, or what autotvm.record.load_from_file gives",
+        )

@@ -89,13 +89,19 @@ def measure_option(
     builder, runner = LocalBuilder() if builder == "local" else builder, LocalRunner() if runner == "local" else runner
     for given, kind in ((builder, LocalBuilder), (runner, LocalRunner)):
         if not isinstance(given, kind):
-            raise ArgumentError(f'expected autotvm.{kind.__name__}(...) or "local", not {given!r}')
+            raise ArgumentError(
+                f'expected autotvm.{kind.__name__}(...) or "local", not {given!r}',
+                fix='pass "local" to get the default',
+            )
     return {"builder": builder, "runner": runner, "client": client}
 
 
 def timing_of(builder: object, runner: object) -> Timing:
     if not isinstance(builder, Builder) or not isinstance(runner, Runner):
-        raise ArgumentError(f'expected a LocalBuilder and a LocalRunner, or "local", not {builder!r} and {runner!r}')
+        raise ArgumentError(
+            f'expected a LocalBuilder and a LocalRunner, or "local", not {builder!r} and {runner!r}',
+            fix='make the option with autotvm.measure_option("local", "local")',
+        )
     return Timing(
         number=runner.number,
         repeat=runner.repeat,

@@ -43,7 +43,11 @@ def orders(axes: Sequence[Any], policy: str, option: Callable[[str], Any]) -> li
 
     def numbered(chains: Sequence[Sequence[Any]]) -> list[list[int]]:
         if any(x not in axes for chain in chains for x in chain):
-            raise ScheduleError("an order names a loop that is not among the knob's axes", kind="foreign-axis")
+            raise ScheduleError(
+                "an order names a loop that is not among the knob's axes",
+                fix="add that loop to the axes of define_reorder",
+                kind="foreign-axis",
+            )
         return [[axes.index(x) for x in chain] for chain in chains]
 
     if policy == "candidate":
@@ -68,7 +72,9 @@ def markings(count: int, policy: str, option: Callable[[str], Any]) -> list[Sequ
     if policy in ("bind_gpu", "bind_gpu_virtual"):
         levels = ["blockIdx.{}", "threadIdx.{}"] if policy == "bind_gpu" else ["blockIdx.{}", "vthread", "threadIdx.{}"]
         if not (rank := min(count // len(levels), 3)):
-            raise ScheduleError(f"the policy {policy} needs at least {len(levels)} axes")
+            raise ScheduleError(
+                f"the policy {policy} needs at least {len(levels)} axes", fix="give more axes, or choose another policy"
+            )
         tags = [level.format(axis) for level in levels for axis in "zyx"[-rank:]]
         return [["fuse"] * (count - len(tags)) + tags]
     words = ["none" if word == "try" else word for word in str(policy).split("_")]

@@ -166,12 +166,22 @@ def decode(row: str, protocol: str = "json") -> Pair:
     try:
         return as_pair(_as_record(json.loads(row)))
     except (ValueError, KeyError) as error:
-        raise ArgumentError(f"cannot read the record {row[:80]!r}", why=str(error), kind="bad-file") from None
+        raise ArgumentError(
+            f"cannot read the record {row[:80]!r}",
+            why=str(error),
+            fix="pass one whole line of a tuning log",
+            kind="bad-file",
+        ) from None
 
 
 def check_protocol(protocol: str) -> None:
     if protocol != "json":
-        raise ArgumentError(f"logs are JSON, never {protocol}", why="loading a pickle runs code", kind="not-supported")
+        raise ArgumentError(
+            f"logs are JSON, never {protocol}",
+            why="loading a pickle runs code",
+            fix="leave out protocol=",
+            kind="not-supported",
+        )
 
 
 def load_from_file(filepath: AnyPath) -> Iterator[Pair]:

@@ -112,7 +112,10 @@ def register_topi_schedule(task_name: str, func: Callable[..., Any] | None = Non
     def scheduled(outs: Any, *args: Any) -> Any:
         workloads = (op.attrs.get("workload") for op in reversed(producers_first(x.op for x in as_list(outs))))
         if (workload := next((x for x in workloads if x and x[0] == task_name), None)) is None:
-            raise ArgumentError(f"none of these tensors was declared by the operator {task_name}")
+            raise ArgumentError(
+                f"none of these tensors was declared by the operator {task_name}",
+                fix="pass the outputs of the function that register_topi_compute marked with that name",
+            )
         return func(DispatchContext.current.query(Target.current(), workload), outs, *args)
 
     def whole(*args: Any) -> tuple[Schedule, list[Tensor]]:
@@ -145,7 +148,9 @@ def create(
         fix = suggest(task_name, _templates) if _templates else "decorate its function with @autotvm.template(name)"
         raise ArgumentError(f"there is no template {task_name!r}", fix=fix, kind="unknown-name")
     if not isinstance(args, list | tuple):
-        raise ArgumentError(f"args must be a tuple of the template's arguments, not {args!r}")
+        raise ArgumentError(
+            f"args must be a tuple of the template's arguments, not {args!r}", fix="write a single argument as (n,)"
+        )
     return Task(task_name, args, Target(target, target_host))
 
 
@@ -181,7 +186,10 @@ class Task(Tunable):
         config.errors.clear()
         made = self._run(config)
         if config.errors:
-            raise InstantiationError("; ".join(map(str, config.errors)))
+            raise InstantiationError(
+                "; ".join(map(str, config.errors)),
+                fix="try another config, or leave this one out of the template's space",
+            )
         return made
 
     @cached_property

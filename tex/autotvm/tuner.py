@@ -43,7 +43,10 @@ class Tuner:
 
     def __init__(self, task: Task, **kwargs: Any) -> None:
         if not isinstance(task, Task):
-            raise ArgumentError(f"a tuner needs what autotvm.task.create returns, not {task!r}")
+            raise ArgumentError(
+                f"a tuner needs what autotvm.task.create returns, not {task!r}",
+                fix="pass autotvm.task.create(name, args, target)",
+            )
         self.task, self.space, self.param = task, task.config_space, kwargs
         self._history: list[Record] = []
         self.reset()
@@ -120,9 +123,15 @@ class Tuner:
             si_prefix: accepted as in TVM. Rates are in GFLOP/s.
         """
         if not isinstance(n_trial, numbers.Real) or not n_trial >= 0:
-            raise ArgumentError(f"n_trial must be a number of at least 0, not {n_trial!r}")
+            raise ArgumentError(
+                f"n_trial must be a number of at least 0, not {n_trial!r}",
+                fix="give how many configs to measure, as in n_trial=100",
+            )
         if not isinstance(measure_option, dict) or not {"builder", "runner"} <= measure_option.keys():
-            raise ArgumentError("measure_option must be what autotvm.measure_option returns")
+            raise ArgumentError(
+                "measure_option must be what autotvm.measure_option returns",
+                fix='pass autotvm.measure_option("local", "local")',
+            )
         task, runner, self.n_trial = self.task, measure_option["runner"], int(min(n_trial, 1 << 62))
         timing, task.ref_input = timing_of(measure_option["builder"], runner), runner.ref_input or ()
         with closing(open_bench(task, timing, measure_option.get("client"), is_thorough=True)) as bench:

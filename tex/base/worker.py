@@ -61,8 +61,13 @@ class Worker:
         except (EOFError, OSError, ValueError):
             self.close()
             if is_late.is_set():
-                raise WorkerTimedOut(f"it took more than {timeout:g} s") from None
-            raise WorkerDied(f"its process {_describe_exit(process.returncode)}") from None
+                raise WorkerTimedOut(
+                    f"it took more than {timeout:g} s", fix="allow it more time, or use smaller sizes"
+                ) from None
+            raise WorkerDied(
+                f"its process {_describe_exit(process.returncode)}",
+                fix="run the same work in your own process, to see why it ends",
+            ) from None
         except BaseException:  # such as Ctrl-C, after which the answer would reach the next call
             self.close()
             raise

@@ -48,7 +48,11 @@ def _trial(listing: Listing, checks: bool) -> tuple[tuple[float, ...], str]:
     named, outputs = {x.name: array for x, array in arrays.items()}, listed_outputs(program)
     for name, x in [*((x.name, x) for x in program.inputs), *outputs.items()]:
         if Array(name, str(x.dtype), (*map(int, x.shape),)) not in arrays:
-            raise ArgumentError(f"GLOBALS and COMPUTE_V1 disagree about {name}", kind="bad-file")
+            raise ArgumentError(
+                f"GLOBALS and COMPUTE_V1 disagree about {name}",
+                fix="undo your edit of those comments, or save the kernel again",
+                kind="bad-file",
+            )
     sample = Task(program.inputs, program.outputs).sample
     for x, values in (inputs := sample.inputs()).items():
         named[x.name].copyfrom(values)
@@ -70,16 +74,26 @@ def _on_cpu(listing: Listing, arrays: Arrays, target: Target) -> Run:
         library = compiler.shared_library(listing.source, [*c_flags(target), "-fopenmp"])
     code = ctypes.CDLL(str(library or compiler.shared_library(listing.source, c_flags(target))))
     if missing := [x.name for x in listing.kernels if not hasattr(code, x.name)]:
-        raise ArgumentError(f"the source does not define {missing[0]}", kind="bad-file")
+        raise ArgumentError(
+            f"the source does not define {missing[0]}",
+            fix="keep each function's name as its LOCAL comment has it",
+            kind="bad-file",
+        )
     calls = [(code[x.name], [ctypes.c_void_p(arrays[y].ctypes.data) for y in x.params]) for x in listing.kernels]
 
     def run(count: int) -> float:
         start = time.perf_counter()
         for function, args in (call for _ in range(count) for call in calls):
             if (status := function(*args)) == BAD_INDEX:
-                raise ArgumentError("an index from data was outside its tensor", kind="index-out-of-bounds")
+                raise ArgumentError(
+                    "an index from data was outside its tensor",
+                    fix="clamp that index, or guard it with .when(condition, other)",
+                    kind="index-out-of-bounds",
+                )
             if status:
-                raise DeviceError("the kernel could not allocate its temporaries", kind="out-of-memory")
+                raise DeviceError(
+                    "the kernel could not allocate its temporaries", fix="use smaller shapes", kind="out-of-memory"
+                )
         return time.perf_counter() - start
 
     return run

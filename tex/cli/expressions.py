@@ -60,7 +60,9 @@ def run_or_tune(flags: Namespace, console: Console) -> None:
 def save(flags: Namespace, console: Console) -> None:
     settings, path = Settings(flags), as_path(flags.file)
     if not path.parent.is_dir():  # now, and not after a long search
-        raise ArgumentError(f"cannot write {path}", why=f"there is no folder {path.parent}")
+        raise ArgumentError(
+            f"cannot write {path}", why=f"there is no folder {path.parent}", fix="make that folder first"
+        )
     measure = _tuned if settings.tunes else _timed if settings.commits else None
     outcome = measure(settings, console) if measure else _chosen(settings)
     write(path, outcome.source)

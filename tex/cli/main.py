@@ -52,8 +52,13 @@ def _as_refusal(error: Exception) -> TexError:
     if isinstance(error, TexError):
         return error
     if isinstance(error, MemoryError):
-        return TexError("there is not enough memory", why=str(error), kind="out-of-memory")
+        return TexError(
+            "there is not enough memory",
+            why=str(error),
+            fix="use smaller shapes, or free some memory",
+            kind="out-of-memory",
+        )
     if isinstance(error, OSError):
-        return TexError(str(error))
+        return TexError(str(error), fix="check the paths that you gave, their permissions, and the space on the disk")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return InternalError(repr(error), why=f"this is a fault in tex, at {frame.filename}:{frame.lineno}")

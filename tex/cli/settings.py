@@ -42,7 +42,10 @@ def whole_number(text: str, name: str, most: int = 10**9) -> int:
     """Read a count as people type it. Empty text is 0."""
     digits = re.fullmatch(r"\+?(\d{0,12}|\d{1,3}(?:[,_]\d{3}){1,3})", text, re.ASCII)
     if digits is None or (number := int(re.sub("[,_]", "", digits[1]) or 0)) > most:
-        raise ArgumentError(f"{name} must be a whole number from 0 to {most}, not {brief(text)!r}")
+        raise ArgumentError(
+            f"{name} must be a whole number from 0 to {most}, not {brief(text)!r}",
+            fix=f"correct {name}, or leave it out for its default",
+        )
     return number
 
 
@@ -125,7 +128,7 @@ class Settings:
     @property
     def checks(self) -> bool:
         if (word := self._text("check", "CHECK").lower()) not in (*_NO, *_YES):
-            raise ArgumentError(f"CHECK must be 1 or 0, not {brief(word)!r}")
+            raise ArgumentError(f"CHECK must be 1 or 0, not {brief(word)!r}", fix="set CHECK=1, or leave it out")
         return word in _YES
 
     @property
@@ -139,7 +142,7 @@ def _inputs(declarations: list[str]) -> dict[str, str]:
         if not (found := re.fullmatch(r"(\w+)\s*[=:]\s*(.+)", text)):
             raise ArgumentError(f"cannot read the input {brief(text)!r}", fix='write --input "x=float32[4, 7]"')
         if found[1] in inputs:
-            raise ArgumentError(f"the input {found[1]} is given twice")
+            raise ArgumentError(f"the input {found[1]} is given twice", fix="give one --input for each name")
         inputs[found[1]] = found[2]
     return inputs
 

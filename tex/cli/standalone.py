@@ -154,7 +154,11 @@ def _arranged(
     """Give each kernel what it only reads, and then what it writes. A lone one takes the unused inputs too."""
     host = statements(main.body)
     if not all(isinstance(x, Allocate | SeqStmt | Launch) for x in host):
-        raise TargetError("comments cannot describe this program, whose host has loops", kind="not-supported")
+        raise TargetError(
+            "comments cannot describe this program, whose host has loops",
+            fix="build it from Python, with tex.jit",
+            kind="not-supported",
+        )
     temporaries = {
         x: int(n) for own in host if isinstance(own, Allocate) for x, n in zip(own.buffers, own.sizes, strict=True)
     }

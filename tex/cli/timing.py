@@ -59,7 +59,11 @@ def time_apart(
             fix = "keep the tensors within the memory, and check any code that you have edited or included"
             raise DeviceError("the kernel crashed", why=error.what, fix=fix) from None
     if wrong:
-        raise TexError("the results differ from the CPU's", why=wrong)
+        raise TexError(
+            "the results differ from the CPU's",
+            why=wrong,
+            fix="if you edited the source or the blend text, check that; otherwise report a fault in tex",
+        )
     return Measured(Record(*key, config, times), task.operations, checks)
 
 
@@ -68,7 +72,9 @@ def _trial(candidate: PickledCandidate, kind: str, checks: bool) -> tuple[tuple[
     try:
         trials.load_sample(candidate.sample, kind, candidate.arrays)
     except MemoryError as error:
-        raise DeviceError("the tensors do not fit in memory", why=str(error), kind="out-of-memory") from None
+        raise DeviceError(
+            "the tensors do not fit in memory", why=str(error), fix="use smaller shapes", kind="out-of-memory"
+        ) from None
     times = trials.time_module(module, _SLOW, REPEATS, {"number": 1, "min_repeat_ms": LEAST_SECONDS * 1e3})
     return times, trials.find_wrong_result(needs_the_cpu=True) if checks else ""
 

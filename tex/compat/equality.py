@@ -30,7 +30,10 @@ def structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> b
 
 def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> None:
     if (pair := _first_difference(lhs, rhs, map_free_vars)) is not None:
-        raise _Differ(f"the two sides differ: one has `{pair[0]!r}` where the other has `{pair[1]!r}`")
+        raise _Differ(
+            f"the two sides differ: one has `{pair[0]!r}` where the other has `{pair[1]!r}`",
+            fix="print both sides to compare them; if only their variables differ, pass map_free_vars=True",
+        )
 
 
 def _first_difference(lhs: object, rhs: object, all_may_pair: bool) -> tuple[object, object] | None:

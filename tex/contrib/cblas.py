@@ -25,7 +25,11 @@ def batch_matmul(
     shape, a, b = matrix_shape(*_checked(lhs, rhs), transa, transb, 3), lhs.shape[0], rhs.shape[0]
     sizes = {Poly.of(a).value, Poly.of(b).value}
     if len(sizes - {None, 1}) > 1:
-        raise ExpressionError(f"{lhs.name} has {a} matrices, but {rhs.name} has {b}", kind="bad-shape")
+        raise ExpressionError(
+            f"{lhs.name} has {a} matrices, but {rhs.name} has {b}",
+            fix="give both the same number of matrices, or give one a single matrix",
+            kind="bad-shape",
+        )
     batch = a if a is b or Poly.of(b).value == 1 else b if Poly.of(a).value == 1 else Max(a, b)
     return _product("batch_matmul", (batch, *shape), lhs, rhs, transa, transb, kwargs)
 
@@ -45,11 +49,21 @@ def _checked(lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
 def matrix_shape(lhs: Tensor, rhs: Tensor, transa: bool, transb: bool, ndim: int) -> tuple[Expr, Expr]:
     what = f"cannot multiply {lhs.name} {lhs.shape} by {rhs.name} {rhs.shape}"
     if not lhs.ndim == rhs.ndim == ndim:
-        raise ExpressionError(what, why=f"each must have {ndim} dimensions", kind="bad-shape")
+        raise ExpressionError(
+            what,
+            why=f"each must have {ndim} dimensions",
+            fix="use matmul for two dimensions, and batch_matmul for three",
+            kind="bad-shape",
+        )
     rows, depth = lhs.shape[-2:][::-1] if transa else lhs.shape[-2:]
     other_depth, columns = rhs.shape[-2:][::-1] if transb else rhs.shape[-2:]
     if (Poly.of(depth) - Poly.of(other_depth)).value:
-        raise ExpressionError(what, why=f"the extents to sum over are {depth} and {other_depth}", kind="bad-shape")
+        raise ExpressionError(
+            what,
+            why=f"the extents to sum over are {depth} and {other_depth}",
+            fix="check transa and transb, and the order of the operands",
+            kind="bad-shape",
+        )
     return rows, columns
 
 

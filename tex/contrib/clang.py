@@ -42,7 +42,10 @@ def _as_cpp(source: object) -> str:
     if isinstance(source, str) and ("\n" in source or not source.endswith(_SOURCE_SUFFIXES)):
         return source
     if not isinstance(source, str | os.PathLike):
-        raise ArgumentError(f"create_llvm takes C++ text or the paths of sources, not {source!r}")
+        raise ArgumentError(
+            f"create_llvm takes C++ text or the paths of sources, not {source!r}",
+            fix="pass a string or a path, or a list of those",
+        )
     path = as_path(source)
     text = read(path).decode(errors="replace")
     return f'#define restrict __restrict__\nextern "C" {{\n{text}\n}}\n' if path.suffix == ".c" else text

@@ -24,5 +24,8 @@ def create(graph_json_str: str, libmod: Module | Model, device: Any = None, *, c
     """Make an executor from the first two of `graph, lib, params`. Give it the third with `set_input(**params)`."""
     module = libmod.lib if isinstance(libmod, Model) else libmod
     if not isinstance(module, Module):
-        raise ArgumentError(f"expected the library that relay.build returned, not {libmod!r}")
+        raise ArgumentError(
+            f"expected the library that relay.build returned, not {libmod!r}",
+            fix="pass the lib of graph, lib, params = relay.build(...)",
+        )
     return Executor(ModelProgram.from_json(graph_json_str), module, device or ctx)

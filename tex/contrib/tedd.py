@@ -46,7 +46,7 @@ def _visualize(
     make: Callable[[Outline], Diagram], sch: object, shows: bool, path: AnyPath, returns: bool
 ) -> str | None:
     if not isinstance(sch, Schedule):
-        raise ArgumentError(f"tedd draws a schedule, not {sch!r}")
+        raise ArgumentError(f"tedd draws a schedule, not {sch!r}", fix="pass what te.create_schedule returns")
     graph = make(outline := Outline(sch))
     if path:
         write(as_path(path), graph.dot())

@@ -21,7 +21,11 @@ class TempDirectory:
                 os.mkdir(custom_path)
             self.temp_dir = os.path.abspath(custom_path or tempfile.mkdtemp(prefix="tex-"))
         except OSError as error:
-            raise ArgumentError("cannot make a temporary folder", why=str(error)) from None
+            raise ArgumentError(
+                "cannot make a temporary folder",
+                why=str(error),
+                fix="choose a path that is new, in a folder that you may write to",
+            ) from None
         self.remove = weakref.finalize(self, _remove, self.temp_dir, os.getpid())
         if keep_for_debug:
             self.remove.detach()

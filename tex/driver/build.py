@@ -79,7 +79,11 @@ def build(
             return Module([build_function(as_schedule(inputs), args, target, str(name), binds, checked)])
         jobs = [(lower_schedule(inputs, args, name, binds, checked), target)]
     elif checked:
-        raise ArgumentError("checked=True needs the schedule itself, not what lower made of it", at=user_line())
+        raise ArgumentError(
+            "checked=True needs the schedule itself, not what lower made of it",
+            at=user_line(),
+            fix="call tex.build(s, args, checked=True)",
+        )
     else:
         given = _lowered_functions(inputs, args if target is None and isinstance(args, str | Target) else target)
         if not (jobs := [(function, chosen(own)) for function, own in given]):
@@ -188,6 +192,7 @@ def _generate_lowered(declared: PrimFunc, target: Target, waits: bool) -> Functi
         device_code_id=device_code.id if device_code else "",
         checked_reads=checked_reads,
         waits=waits,
+        advice=tuple(dict.fromkeys((str(x.message[0]), x.advice, x.at) for x in declared.requirements if x.advice)),
         packed_calls=tuple(x.name for x in find(declared.body, PackedCall)) if declared.body.calls_out else (),
     )
     own = processor_of(target).instruction_set

@@ -33,7 +33,10 @@ def find_parameters(schedule: Schedule, args: object, binds: object) -> Paramete
     if not isinstance(declared, Mapping) or not all(
         isinstance(x, Tensor) and isinstance(y, Buffer) for x, y in declared.items()
     ):
-        raise ArgumentError(f"binds must map tensors to buffers from tir.decl_buffer, not {binds!r}")
+        raise ArgumentError(
+            f"binds must map tensors to buffers from tir.decl_buffer, not {binds!r}",
+            fix="write binds={A: tir.decl_buffer(A.shape, A.dtype)}",
+        )
     owners = {buffer: tensor for tensor, buffer in declared.items()}
     parameters: Parameters = {}
     for given in args:
@@ -47,7 +50,7 @@ def find_parameters(schedule: Schedule, args: object, binds: object) -> Paramete
         if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp):
             arg = schedule[arg].origin_op.output(arg.value_index)
         if arg in parameters:
-            raise ArgumentError(f"{arg.name} is in args twice", at=user_line())
+            raise ArgumentError(f"{arg.name} is in args twice", at=user_line(), fix="list it once")
         parameters[arg] = arg if isinstance(arg, Var) else as_buffer(arg, schedule, buffer)
     return parameters
 
@@ -57,16 +60,24 @@ def as_buffer(tensor: Tensor, schedule: Schedule, declared: Buffer | None = None
     shape = tuple(tensor.shape if layout is None else layout.shape(tensor.shape))
     shape += tuple(map(const, tensor.dtype.lane_shape))
     if len(shape) > MOST_DIMENSIONS:
-        raise ArgumentError(f"{tensor.name} has more than {MOST_DIMENSIONS} dimensions", at=tensor.op.span)
+        raise ArgumentError(
+            f"{tensor.name} has more than {MOST_DIMENSIONS} dimensions",
+            at=tensor.op.span,
+            fix="merge some of its dimensions",
+        )
     if declared is None:
         return Buffer(tensor.name, tensor.dtype.element, shape, span=tensor.op.span)
     if (declared.dtype, len(declared.shape)) != (tensor.dtype, len(shape)):
         raise ArgumentError(
-            f"{tensor.name} is {tensor.dtype}{list(shape)}, so it cannot be bound to {declared}", kind="bad-layout"
+            f"{tensor.name} is {tensor.dtype}{list(shape)}, so it cannot be bound to {declared}",
+            fix="declare the buffer with the tensor's dtype and number of dimensions",
+            kind="bad-layout",
         )
     if declared.broadcasts and (layout is not None or not isinstance(tensor.op, PlaceholderOp)):
         raise ArgumentError(
-            f"{tensor.name} cannot be broadcast: only an input in its own layout can", kind="bad-layout"
+            f"{tensor.name} cannot be broadcast: only an input in its own layout can",
+            fix='leave out buffer_type="auto_broadcast" for it',
+            kind="bad-layout",
         )
     return Buffer(
         tensor.name, tensor.dtype, declared.shape, "global", declared.strides, tensor.op.span, declared.broadcasts
@@ -99,5 +110,8 @@ def checked_graph(inputs: Any, outputs: Any) -> tuple[list[Tensor | Var], list[T
     if names := [x.name for x in given if isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp)]:
         raise ArgumentError(f"the input {names[0]} is computed", fix="list the placeholders that it is computed from")
     if not results or not all(isinstance(x, Tensor) and not isinstance(x.op, PlaceholderOp) for x in results):
-        raise ArgumentError(f"the outputs must be one or more computed tensors, not {outputs!r}")
+        raise ArgumentError(
+            f"the outputs must be one or more computed tensors, not {outputs!r}",
+            fix="pass what te.compute or an operator returns; to copy an input, use topi.identity",
+        )
     return given, results

@@ -21,6 +21,8 @@ from tex.tir.node import find, walk
 from tex.tir.queries.conditions import conjoin
 from tex.tir.text import distinct_names
 
+_LARGER = "pass larger sizes, or check the order of the arguments"
+
 
 class Signature:
     """The sizes that a call works out, and what it must check. `known` has those and the variables that it gives."""
@@ -83,18 +85,18 @@ class Signature:
             for part in (part for extent in shape for part in walk(extent)):
                 if isinstance(part, e.FloorDiv | e.FloorMod | e.Div | e.Mod) and part.b.variables:
                     what = f"the shape of {op.name} divides by {part.b}, which must be at least 1 but is "
-                    yield Requirement(e.GE(part.b, e.ONE), (what, part.b))
+                    yield Requirement(e.GE(part.b, e.ONE), (what, part.b), "pass a number of at least 1")
             for extent in (extent for extent in shape if extent.variables):
                 what = f"{op.name} would have the negative extent {extent} = "
-                yield Requirement(e.GE(extent, e.ZERO), (what, extent, *self._values_of(extent)))
+                yield Requirement(e.GE(extent, e.ZERO), (what, extent, *self._values_of(extent)), _LARGER)
             if isinstance(op, ScanOp) and (steps := op.scan_axis.dom.extent).variables:
                 yield Requirement(
-                    e.GE(steps, e.ZERO), (f"{op.name} has fewer rows than its init", *self._values_of(steps))
+                    e.GE(steps, e.ZERO), (f"{op.name} has fewer rows than its init", *self._values_of(steps)), _LARGER
                 )
         for stage in _stages_with_loops(schedule, [tensor.op for tensor in self._tensors]):
             yield from split_requirements(stage)
         for var in (x for x in (*self._args, *self.sizes) if isinstance(x, e.SizeVar)):
-            yield Requirement(e.GE(var, e.ZERO), (f"{var.name} is a size, so it cannot be ", var))
+            yield Requirement(e.GE(var, e.ZERO), (f"{var.name} is a size, so it cannot be ", var), _LARGER)
 
     def _shapes_match(self) -> Iterator[Requirement]:
         for tensor, extent, actual in self._extents:

@@ -65,8 +65,10 @@ class SourceCache:
         if code.imports or any(line not in lines for _, line in function.entry.checked_reads):
             return None  # an import may have been read from a file
         sites = [(what, lines.index(line)) for what, line in function.entry.checked_reads]
+        advice = [(start, fix, lines.index(at) if at in lines else None) for start, fix, at in function.entry.advice]
         return {
-            "entry": function.entry._replace(checked_reads=()),
+            "entry": function.entry._replace(checked_reads=(), advice=()),
+            "advice": advice,
             "sites": sites,
             "code": vars(code) | {"regenerate": None},
             "kernels": kernels and kernels.description(with_ptx=False),
@@ -74,8 +76,10 @@ class SourceCache:
 
     def _restored(self, found: dict[str, Any], built: Callable[[], Any]) -> FunctionCode:
         assert self.fingerprint is not None
-        sites = tuple((what, self.fingerprint.lines[place]) for what, place in found["sites"])
-        entry = EntryPoint(*_frozen(found["entry"]))._replace(checked_reads=sites)
+        lines = self.fingerprint.lines
+        sites = tuple((what, lines[place]) for what, place in found["sites"])
+        advice = tuple((start, fix, None if place is None else lines[place]) for start, fix, place in found["advice"])
+        entry = EntryPoint(*_frozen(found["entry"]))._replace(checked_reads=sites, advice=advice)
         code = {name: _frozen(value) for name, value in found["code"].items()}
         code |= {"sections": HostSource(*code["sections"]), "prototype": Prototype(*code["prototype"])}
         code["regenerate"] = lambda instruction_set: built().host.regenerate(instruction_set)

@@ -47,7 +47,11 @@ def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
                 kind="bound-on-cpu",
             )
     if uses_tensor_cores(body):
-        raise ScheduleError(f"the program uses tensor cores, but the target is {target.kind.name}", kind="bound-on-cpu")
+        raise ScheduleError(
+            f"the program uses tensor cores, but the target is {target.kind.name}",
+            fix='build it for "cuda"',
+            kind="bound-on-cpu",
+        )
     if has_barrier(body):
         what = f"the program has a barrier, but the target is {target.kind.name}"
         raise ScheduleError(what, fix="remove it, or env_threads", kind="bound-on-cpu")

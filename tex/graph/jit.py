@@ -143,7 +143,11 @@ class Jitted:
         if len(args) != len(self.inputs) or (out is not None and len(given) != len(self.outputs)):
             wanted, actual = (self.inputs, args) if len(args) != len(self.inputs) else (self.outputs, given)
             what = f"{', '.join(x.name for x in wanted)} take {len(wanted)} value(s), but {len(actual)} were given"
-            raise ArgumentError(what, kind="argument-mismatch")
+            raise ArgumentError(
+                what,
+                fix="pass one for each, in that order; outputs are returned, or go in out=",
+                kind="argument-mismatch",
+            )
         values = [
             self._taken(x) if isinstance(declared, Tensor) else x for declared, x in zip(self.inputs, args, strict=True)
         ]

@@ -70,5 +70,9 @@ def value_for(variable: Var, given: Any) -> Constant:
         or not declared.admits(own.concrete_shape)
         or own.dtype.is_float > declared.dtype.is_float
     ):
-        raise ArgumentError(f"{variable.name_hint} is {declared}, but it is given {own}", kind="argument-mismatch")
+        raise ArgumentError(
+            f"{variable.name_hint} is {declared}, but it is given {own}",
+            fix="convert or reshape the array, or mend the variable's type",
+            kind="argument-mismatch",
+        )
     return constant

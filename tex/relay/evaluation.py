@@ -45,7 +45,7 @@ class _Compiled:
         if len(args) > len(params) or sorted(named) != sorted(rest):
             given = ", ".join([f"{len(args)} argument(s)", *named])
             what = f"the function takes ({', '.join(x.name_hint for x in params)}), but it is given {given}"
-            raise ArgumentError(what, kind="argument-mismatch")
+            raise ArgumentError(what, fix="give each parameter once, by position or by name", kind="argument-mismatch")
         values = list(map(value_for, params, [*args, *map(named.get, rest)]))
         if (types := tuple(x.checked_type for x in values)) not in self._versions:
             self._versions[types] = self._compile(types)

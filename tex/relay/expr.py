@@ -206,7 +206,11 @@ class Function(Expr):
             fix = "write relay.Function(relay.analysis.free_vars(body), body)"
             raise ExpressionError("the parameters must be a list of variables", fix=fix, kind="wrong-type")
         if type_params:
-            raise ExpressionError("a function cannot have type parameters", kind="not-supported")
+            raise ExpressionError(
+                "a function cannot have type parameters",
+                fix="give each parameter a concrete TensorType",
+                kind="not-supported",
+            )
         super().__init__([*variables, as_value(body, "the body of a function")])
         self.declared_type, self.attrs = ret_type, Attrs(attrs or {})
 
@@ -233,7 +237,10 @@ class Function(Expr):
 
     def __call__(self, *args: object) -> Any:
         if len(args) != len(self.params):
-            raise ArgumentError(f"the function takes {len(self.params)} argument(s), not {len(args)}")
+            raise ArgumentError(
+                f"the function takes {len(self.params)} argument(s), not {len(args)}",
+                fix="pass one for each of its parameters",
+            )
         return bind(self.body, dict(zip(self.params, args, strict=True)))
 
 
@@ -271,7 +278,11 @@ def const(value: Any, dtype: object = None) -> Constant:
         return Constant(value)
     values = value.numpy() if isinstance(value, NDArray) else np.asarray(value)
     if values.dtype.kind in "OSUc":
-        raise ExpressionError(f"a constant must be numbers, not {type(value).__name__}", kind="wrong-type")
+        raise ExpressionError(
+            f"a constant must be numbers, not {type(value).__name__}",
+            fix="pass a real number or an array of them",
+            kind="wrong-type",
+        )
     usual = {"float64": "float32", "int64": "int32"}.get(values.dtype.name, values.dtype)
     return Constant(empty(values.shape, as_dtype(dtype or usual)).copyfrom(values))
 

@@ -45,7 +45,11 @@ def placeholders(kind: Type, name: str) -> Any:
             return placeholder(kind.concrete_shape, kind.dtype, name)
         case TupleType():
             return tuple(placeholders(field, f"{name}.{n}") for n, field in enumerate(kind.fields))
-    raise ExpressionError(f"{name} must be a tensor or a tuple, not {kind}", kind="not-supported")
+    raise ExpressionError(
+        f"{name} must be a tensor or a tuple, not {kind}",
+        fix="call the function, and pass on its result",
+        kind="not-supported",
+    )
 
 
 def _described(value: Any) -> Type:
@@ -72,10 +76,15 @@ def _from_parts(node: Expr) -> Type:
         case TupleGetItem(index=index), [TupleType(fields)] if 0 <= index < len(fields):
             return fields[index]
         case TupleGetItem(index=index), _:
-            raise ExpressionError(f"{types[0]} has no field {index}", at=node.span, kind="wrong-type")
+            raise ExpressionError(
+                f"{types[0]} has no field {index}",
+                at=node.span,
+                fix="index only a tuple, with a number below its length",
+                kind="wrong-type",
+            )
         case Function(declared_type=declared), [*_, result] if declared not in (None, result):
             what = f"the function is declared to return {declared}, but it returns {result}"
-            raise ExpressionError(what, at=node.span, kind="bad-shape")
+            raise ExpressionError(what, at=node.span, fix="mend ret_type, or leave it out", kind="bad-shape")
     return FuncType(types[:-1], types[-1])
 
 

@@ -17,7 +17,7 @@ AnyPath = str | os.PathLike[str]
 def as_path(path: object, folder: AnyPath = "") -> Path:
     """Make a path absolute, so that no command takes it for an option."""
     if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or "\0" in name:
-        raise ArgumentError(f"{path!r} is not the path of a file")
+        raise ArgumentError(f"{path!r} is not the path of a file", fix="pass a string or a pathlib.Path")
     return Path(folder, name).absolute()
 
 
@@ -25,7 +25,9 @@ def read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise ArgumentError(f"cannot read {path}", why=error.strerror or str(error)) from None
+        raise ArgumentError(
+            f"cannot read {path}", why=error.strerror or str(error), fix="check the path and its permissions"
+        ) from None
 
 
 def as_text(content: bytes, errors: str = "replace") -> str:
@@ -52,7 +54,11 @@ def replacing(path: Path) -> Iterator[Path]:
             yield (draft := Path(folder, path.name))
             draft.replace(path)
     except OSError as error:
-        raise ArgumentError(f"cannot write {path}", why=error.strerror or str(error)) from None
+        raise ArgumentError(
+            f"cannot write {path}",
+            why=error.strerror or str(error),
+            fix="choose a folder that exists, and that you may write to",
+        ) from None
 
 
 def write(path: Path, content: str | bytes) -> None:
@@ -62,5 +68,7 @@ def write(path: Path, content: str | bytes) -> None:
 
 def existing_file(name: str) -> Path:
     if not (path := as_path(name)).is_file():
-        raise ArgumentError(f"there is no file {path}", kind="bad-file")
+        raise ArgumentError(
+            f"there is no file {path}", fix="check the path, which is relative to the working folder", kind="bad-file"
+        )
     return path

@@ -117,7 +117,10 @@ class Module:
         elif not isinstance(module, Module):
             raise ArgumentError(f"cannot import {module!r}: it is not a module", fix="load it with load_module")
         elif not set(self._functions.values()).isdisjoint(module._all_functions().values()):
-            raise ArgumentError("a module cannot import itself, or one that imports it")
+            raise ArgumentError(
+                "a module cannot import itself, or one that imports it",
+                fix="import each module once, into the one that you export",
+            )
         else:
             _by_name(dict.fromkeys([*self._all_functions().values(), *module._all_functions().values()]))
             self._imports.append(module)
@@ -227,7 +230,9 @@ class Module:
         function = self.get_function(func_name, query_imports=True)
         dev, kind = dev or ctx, function.entry.device
         if not isinstance(dev, Device) or (dev.kind != kind and dev.kind != "cpu"):
-            raise ArgumentError(f"a function built for {kind} cannot be timed on {dev!r}")
+            raise ArgumentError(
+                f"a function built for {kind} cannot be timed on {dev!r}", fix="pass the device of its arrays"
+            )
         check_counts(number=number, repeat=repeat)
         check_amounts(min_repeat_ms=min_repeat_ms, cooldown_interval_ms=cooldown_interval_ms)
         preprocess = get_global_func(f_preproc) if f_preproc else None

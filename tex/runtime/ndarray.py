@@ -92,7 +92,10 @@ class NDArray:
 
     def _prepare_to_copy(self, backend: Backend) -> None:
         if not self._view.is_contiguous:
-            raise ArgumentError(f"cannot copy an array on {self.device} that is not contiguous")
+            raise ArgumentError(
+                f"cannot copy an array on {self.device} that is not contiguous",
+                fix="make it contiguous first, in the library that it came from",
+            )
         raise_any(backend)
 
     def numpy(self) -> np.ndarray:
@@ -117,9 +120,12 @@ class NDArray:
         """
         source = converted(source_array, self.dtype)
         if source.shape != self.shape:
-            raise ArgumentError(f"cannot copy shape {source.shape} into an array of shape {self.shape}")
+            raise ArgumentError(
+                f"cannot copy shape {source.shape} into an array of shape {self.shape}",
+                fix="reshape the source, or make a new array with tex.nd.array",
+            )
         if self._view.read_only:
-            raise ArgumentError("cannot copy into a read-only array")
+            raise ArgumentError("cannot copy into a read-only array", fix="make a writable copy with tex.nd.array")
         if self._backend is None:
             self._on_host()[...] = source
         elif source.size:
@@ -203,7 +209,10 @@ def _checked_shape(shape: Any) -> tuple[int, ...]:
         extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         if all(extent >= 0 for extent in extents):
             return extents
-    raise ArgumentError(f"a shape must be made of whole numbers that are not negative, not {shape!r}")
+    raise ArgumentError(
+        f"a shape must be made of whole numbers that are not negative, not {shape!r}",
+        fix="pass a tuple, such as (2, 3)",
+    )
 
 
 def empty(
@@ -229,7 +238,11 @@ def empty(
     if max(nbytes, *shape, *strides, 0) < 1 << 62:
         with suppress(MemoryError):
             return _allocate(nbytes, View(0, dtype, shape, strides, device, False, None))
-    raise DeviceError(f"cannot allocate {nbytes} bytes on {device}, for shape {shape}", kind="out-of-memory")
+    raise DeviceError(
+        f"cannot allocate {nbytes} bytes on {device}, for shape {shape}",
+        fix="use a smaller shape, or free other arrays",
+        kind="out-of-memory",
+    )
 
 
 def numpy_empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
@@ -279,7 +292,9 @@ def from_dlpack(dltensor: object) -> NDArray:
     if isinstance(dltensor, NDArray):
         return dltensor
     if (view := view_of(dltensor)) is None:
-        raise ArgumentError(f"{type(dltensor).__name__} is not an array that can share its memory")
+        raise ArgumentError(
+            f"{type(dltensor).__name__} is not an array that can share its memory", fix="copy it with tex.nd.array"
+        )
     return borrowed(dltensor, view)
 
 
@@ -288,7 +303,10 @@ def borrowed(lender: object, view: View) -> NDArray:
     result, index = NDArray(view), view.device.device_id
     if result._backend is not None:
         if result._backend.emulated:
-            raise DeviceError("this array is on a real GPU, but CUDA is being emulated")
+            raise DeviceError(
+                "this array is on a real GPU, but CUDA is being emulated",
+                fix="unset TEX_CUDA, or copy the array to the CPU first",
+            )
         result._find_stream = finder_for(lender, index)
         if not hasattr(lender, "__dlpack__"):
             result._backend.check_can_use(view.address)

@@ -62,7 +62,11 @@ def gather(members: Collection[Stage], stages: Sequence[Stage]) -> StageGroup:
     parents = {next((x for x in chains[stage] if x not in inside), None) for stage in members}
     if len(parents) != 1:
         why = "it would cut through an earlier group" if parents else "no stage lies between those tensors"
-        raise ScheduleError("cannot create this group", why=why)
+        raise ScheduleError(
+            "cannot create this group",
+            why=why,
+            fix="choose outputs that are computed from the inputs, around all of an earlier group or none",
+        )
     group = StageGroup(parents.pop())
     for stage in members:
         outermost: Stage | StageGroup = next((x for x in reversed(chains[stage]) if x in inside), stage)

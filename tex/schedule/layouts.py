@@ -57,7 +57,9 @@ class StorageLayout:
             inspect.signature(mapping).bind(*self.axes)
         except (TypeError, ValueError):
             what = f"the layout of {name} must be a function of {len(self.axes)} index(es)"
-            raise ScheduleError(what, kind="bad-layout") from None
+            raise ScheduleError(
+                what, fix="give it one parameter for each dimension, as in lambda i, j: [j, i]", kind="bad-layout"
+            ) from None
         result = mapping(*(axis.var for axis in self.axes))
         listed = as_list(result)
         indices = [as_index(x, f"an index of {name}") for x in listed if x is not AXIS_SEPARATOR]

@@ -83,7 +83,10 @@ class Leaves:
         """
         self.place_of(parent, "split")
         if (factor is None) == (nparts is None):
-            raise ScheduleError(f"split of {parent.name} needs exactly one of factor and nparts")
+            raise ScheduleError(
+                f"split of {parent.name} needs exactly one of factor and nparts",
+                fix="give the inner extent as factor=, or the outer as nparts=",
+            )
         size = self._split_size(parent, nparts if factor is None else factor)
         return self._split(parent, size, (f"{parent.name}.outer", f"{parent.name}.inner"), by_parts=factor is None)
 
@@ -106,6 +109,7 @@ class Leaves:
             raise ScheduleError(
                 f"cannot split {parent.name} of {self.name} by {size}",
                 why="the size must be at least 1, and known before the kernel runs",
+                fix="give a positive number, or a te.var",
             )
         return size
 
@@ -211,7 +215,9 @@ class Leaves:
     def places_of(self, axes: tuple[IterVar, ...], action: str) -> list[int]:
         places = [self.place_of(axis, action) for axis in axes]
         if len(set(places)) < len(places):
-            raise ScheduleError(f"cannot {action} {names(axes)} of {self.name}: one is given twice")
+            raise ScheduleError(
+                f"cannot {action} {names(axes)} of {self.name}: one is given twice", fix="name each loop once"
+            )
         return places
 
     def _check_has_loops(self, action: str) -> None:

@@ -208,12 +208,16 @@ def on_own_axes(op: ComputeOp) -> ProducerLoad:
 
 def check_has_matrices(stage: Stage, op: ComputeOp, loops: Sequence[IterVar]) -> None:
     if not is_regular(op):
-        raise _refusal(stage, "it is not a reduction of single numbers, within the same limits for each of them")
+        raise _refusal(
+            stage,
+            "it is not a reduction of single numbers, within the same limits for each of them",
+            "schedule it without as_matrices",
+        )
     kinds = [x.kind for x in (*(x for x in stage.leaf_iter_vars if x not in set(loops)), *loops)]
     if kinds != [AxisKind.SPATIAL] * (len(kinds) - 1) + [AxisKind.REDUCE]:
         why = "the rows and the columns must be spatial loops, and the terms its only reduce loop"
         raise _refusal(stage, why, "reorder and fuse its reduce loops into one")
 
 
-def _refusal(stage: Stage, why: str, fix: str = "") -> ScheduleError:
+def _refusal(stage: Stage, why: str, fix: str) -> ScheduleError:
     return ScheduleError(f"{stage.name} is no product of matrices", why=why, fix=fix, kind="bad-schedule")

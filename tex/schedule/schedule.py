@@ -16,7 +16,7 @@ from tex.schedule.groups import StageGroup, gather
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.joins import differences, join
 from tex.schedule.layouts import StorageLayout
-from tex.schedule.leaves import AppliedPrimitive
+from tex.schedule.leaves import AppliedPrimitive, names
 from tex.schedule.lower.inline import Inliner
 from tex.schedule.matrices import check_has_matrices, is_regular, matrix_stages, seeing_through
 from tex.schedule.pieces import in_pieces
@@ -33,6 +33,7 @@ from tex.schedule.wide_sums import with_wide_sums
 from tex.schedule.winograd import TRANSFORMS, as_convolution, winograd
 from tex.te.fallbacks import is_not_finite, peak_of
 from tex.te.hybrid.op import HybridOp
+from tex.te.moved_axes import Move
 from tex.te.opaque import OpaqueOp
 from tex.te.recurrence import ScanOp
 from tex.te.stops import stops_gradient
@@ -177,7 +178,9 @@ class Schedule:
         """Find how a stage goes through the rows of a scan, and rewrite it if it reads some fixed row."""
         scan, op = self[tensor].op, self._compute_op(stage, "follow a scan with")
         if not isinstance(scan, ScanOp):
-            raise ScheduleError(f"{stage.name} can follow only a scan, not {scan!r}", kind="bad-scan")
+            raise ScheduleError(
+                f"{stage.name} can follow only a scan, not {scan!r}", fix="pass what te.scan returned", kind="bad-scan"
+            )
         expanded, between = self._expanded(op, ()), {self[scan]}
         if not (reads_it := any(x.op is scan for x in expanded.input_tensors)):
             for other in self._stages:  # which may read it for the stage, and are then to be attached inside its steps
@@ -274,7 +277,9 @@ class Schedule:
         """
         scope, tensors = checked_scope(scope), as_list(tensor)
         if len({self[x] for x in tensors}) != 1:
-            raise ScheduleError("cache_write takes the outputs of exactly one operation")
+            raise ScheduleError(
+                "cache_write takes the outputs of exactly one operation", fix="call it once for each operation"
+            )
         stage = self[tensors[0]]
         cache: Operation
         if isinstance(stage.op, ScanOp):
@@ -282,7 +287,12 @@ class Schedule:
         else:
             op = self._compute_op(stage, "cache_write")
             cache, copy = write_cache(stage, with_wide_sums(op) if wide else op, f"{stage.name}.{scope}")
-            copy.reduction_moved = None if cache.reduction is None else (cache.name, user_line())
+            if cache.reduction is not None:
+                copy.move = Move(
+                    stage.name,
+                    f"cache_write moved its reduction to {cache.name}, at {user_line()}",
+                    f"use s[{cache.name}].op.reduce_axis, with the tensor that cache_write returned",
+                )
         advice = f"the computation moved to {cache.name}, so use s[{cache.name}].op.axis and .op.reduce_axis"
         self._divide(stage, Stage(cache, scope), copy, "cache_write", advice)
         outputs = [cache.output(getattr(x, "value_index", 0)) for x in tensors]
@@ -300,7 +310,11 @@ class Schedule:
         stages = list(dict.fromkeys(self[x] for x in as_list(tensors)))
         ops = [with_wide_sums(self._compute_op(stage, "compute_together")) for stage in stages]
         if why := self.why_apart(stages):
-            raise ScheduleError(f"cannot compute {', '.join(x.name for x in stages) or 'nothing'} together", why=why)
+            raise ScheduleError(
+                f"cannot compute {', '.join(x.name for x in stages) or 'nothing'} together",
+                why=why,
+                fix="keep them as separate stages, or give only ones that are alike and independent",
+            )
         joined, copies = join(ops, [stage.origin_op for stage in stages], f"{stages[0].name}.joined")
         self._insert(0, new := Stage(joined), stages[0].group)
         new.sums_in_blocks = any(stage.sums_in_blocks for stage in stages)
@@ -320,7 +334,10 @@ class Schedule:
         """Add stages that search some tensors, and make the condition that one has an infinity or a NaN."""
         for tensor in tensors:
             if reader in self._producers_first([self[tensor]]):
-                raise ScheduleError(f"{reader.name} cannot wait for a test of {tensor.name}, which needs it")
+                raise ScheduleError(
+                    f"{reader.name} cannot wait for a test of {tensor.name}, which needs it",
+                    fix="test one of its inputs instead",
+                )
         floats = [self[x].origin_op.output(getattr(x, "value_index", 0)) for x in tensors]
         floats = [x for x in floats if x.dtype.is_float]
         for tensor in (x for x in floats if x not in self._peaks):
@@ -374,8 +391,12 @@ class Schedule:
             )
         rank = len(op.axis) + 1
         if not hasattr(factor_axis, "__index__") or not -rank <= operator.index(factor_axis) < rank:
-            raise ScheduleError(f"factor_axis must be from {-rank} to {rank - 1}, not {factor_axis!r}")
+            raise ScheduleError(
+                f"factor_axis must be from {-rank} to {rank - 1}, not {factor_axis!r}",
+                fix="leave it out, to make that axis the first",
+            )
         partial, total = factor_reduction(stage, with_wide_sums(op), axis, operator.index(factor_axis) % rank)
+        _note_rfactor(axis, {partial.name: partial, stage.name: total})
         advice = f"use s[{stage.name}].op.axis and .op.reduce_axis, or those of s[{partial.name}]"
         self._divide(stage, Stage(partial), total, "rfactor", advice)
         if partial.num_outputs > 1:  # which no type can tell from `tensor`, one of the results
@@ -429,7 +450,12 @@ class Schedule:
         """
         scan, update = self._update_of(stage := self[tensor], factor, "in_chunks")
         if why := why_not_in_chunks(update):
-            raise ScheduleError(f"in_chunks does not apply to {stage.name}", why=why, kind="bad-scan")
+            raise ScheduleError(
+                f"in_chunks does not apply to {stage.name}",
+                why=why,
+                fix="take its steps in order, as carry_along does",
+                kind="bad-scan",
+            )
         return self._replace_scan(stage, scan, in_chunks(scan, update, factor, stage.name), "in_chunks")
 
     def checkpoint(self, tensor: Tensor, factor: int, offset: int = 0) -> list[Tensor]:
@@ -446,18 +472,29 @@ class Schedule:
         """
         scan, update = self._update_of(stage := self[tensor], factor, "checkpoint")
         if not isinstance(offset, int) or offset not in range(factor):
-            raise ScheduleError(f"the offset of checkpoints must be from 0 to {factor - 1}, not {offset!r}")
+            raise ScheduleError(
+                f"the offset of checkpoints must be from 0 to {factor - 1}, not {offset!r}",
+                fix="give a number below the factor, or leave it out",
+            )
         return self._replace_scan(stage, scan, from_checkpoints(scan, update, factor, offset, stage.name), "checkpoint")
 
     def _update_of(self, stage: Stage, factor: object, primitive: str) -> tuple[ScanOp, Update]:
         if not isinstance(scan := stage.op, ScanOp):
-            raise ScheduleError(f"{primitive} applies only to a scan, not to {scan!r}", kind="bad-scan")
+            raise ScheduleError(
+                f"{primitive} applies only to a scan, not to {scan!r}",
+                fix="pass what te.scan returned",
+                kind="bad-scan",
+            )
         if not isinstance(factor, int) or factor < 2:
-            raise ScheduleError(f"a chunk has a whole number of steps, and at least 2, not {factor!r}")
+            raise ScheduleError(
+                f"a chunk has a whole number of steps, and at least 2, not {factor!r}", fix="give a factor such as 64"
+            )
         cell = [x for x in cell_of(scan, self._stages) if x.origin_op.output(0) not in scan.init]
         update = as_update(scan, self._expanded(self._compute_op(self[scan.update[0]], primitive), cell))
         if isinstance(update, str):
-            raise ScheduleError(f"{primitive} does not apply to {stage.name}", why=update, kind="bad-scan")
+            raise ScheduleError(
+                f"{primitive} does not apply to {stage.name}", why=update, fix="leave this scan whole", kind="bad-scan"
+            )
         return scan, update
 
     def _replace_scan(self, stage: Stage, scan: ScanOp, new: Replacement, primitive: str) -> list[Tensor]:
@@ -485,7 +522,12 @@ class Schedule:
         op = self._compute_op(stage, "in_slabs")
         if not any(x is axis for x in op.axis) or stage.relations or stage.is_inlined:
             why = f"that takes one of s[{stage.name}].op.axis, before the stage is split, fused or inlined"
-            raise ScheduleError(f"cannot compute {stage.name} in slabs", why=why, kind="bad-schedule")
+            raise ScheduleError(
+                f"cannot compute {stage.name} in slabs",
+                why=why,
+                fix="call in_slabs before the stage's other primitives",
+                kind="bad-schedule",
+            )
         sources = [self[x] for x in as_list(through)]
         for source in sources:
             self._compute_op(source, "in_slabs")
@@ -541,7 +583,11 @@ class Schedule:
         stage.places_of(loops, "make matrices along")
         check_has_matrices(stage, op := self._compute_op(stage, "make matrices of"), loops)
         if not isinstance(transposed, list | tuple) or len(transposed) != 2:
-            raise ScheduleError(f"transposed needs a bool for each operand, not {transposed!r}", kind="wrong-type")
+            raise ScheduleError(
+                f"transposed needs a bool for each operand, not {transposed!r}",
+                fix="write, for example, transposed=(False, True)",
+                kind="wrong-type",
+            )
         op = seeing_through(op, [x for x in self._stages if x.is_inlined])
         made, rest = matrix_stages(stage, op, loops, transposed)
         tensors = self._replace(stage, made, rest, "as_matrices")
@@ -560,7 +606,9 @@ class Schedule:
         op = seeing_through(self._compute_op(stage, "factor_out"), [x for x in self._stages if x.is_inlined])
         if not is_regular(op) or (found := factored(op, f"{stage.name}.sums")) is None:
             why = "it is no sum of floats that is sure to have terms, or a shared condition guards their reads"
-            raise ScheduleError(f"cannot factor {stage.name}", why=why, kind="bad-schedule")
+            raise ScheduleError(
+                f"cannot factor {stage.name}", why=why, fix="leave out factor_out for it", kind="bad-schedule"
+            )
         rest = op.with_body([found[1].astype(tensor.dtype)])
         return self._replace(stage, found[:1], rest, "factor_out")[0]
 
@@ -592,11 +640,14 @@ class Schedule:
         stage = self[tensor]
         op = self._compute_op(stage, "winograd")
         if not isinstance(tile_size, int) or tile_size not in TRANSFORMS:
-            raise ScheduleError(f"Winograd's tiles are of size 2 or 4, not {tile_size!r}")
+            raise ScheduleError(
+                f"Winograd's tiles are of size 2 or 4, not {tile_size!r}", fix="pass tile_size=2 or tile_size=4"
+            )
         if (convolution := as_convolution(op)) is None:
             raise ScheduleError(
                 f"{stage.name} is not a convolution that Winograd's algorithm computes",
                 why="that sums floats like X[c, y + dy, x + dx] * W[f, c, dy, dx] over c and 3 × 3 taps, in any layout",
+                fix="pass the convolution's own sum, or schedule it without winograd",
             )
         return self._replace(stage, *winograd(op, convolution, tile_size, stage.name, bool(guarded)), "winograd")
 
@@ -610,7 +661,10 @@ class Schedule:
 
     def _compute_op(self, stage: Stage, primitive: str, may_be_rolled: bool = False) -> ComputeOp:
         if not isinstance(stage.op, ComputeOp):
-            raise ScheduleError(f"cannot {primitive} {stage.name}, which is not made by te.compute")
+            raise ScheduleError(
+                f"cannot {primitive} {stage.name}, which is not made by te.compute",
+                fix="apply it to a te.compute, such as a stage that reads this one",
+            )
         if isinstance(stage.op.reduction, Rolled) and not may_be_rolled:
             fix = "rewrite it before s.chain, or take the split form"
             raise ScheduleError(f"cannot {primitive} {stage.name}, which is rolled", fix=fix, kind="bad-chain")
@@ -631,3 +685,15 @@ class Schedule:
         stage.history.append(AppliedPrimitive(primitive, tuple(stage.all_iter_vars), user_line(), advice))
         stage.restart(op)
         self.stage_map[op] = stage
+
+
+def _note_rfactor(axis: IterVar, ops: dict[str, ComputeOp]) -> None:
+    """Have the operations of the two stages, the partial results first, explain their new axes."""
+    partial, total = ops
+    why = f"rfactor made {axis.name} an axis of {partial}, whose parts {total} combines, at {user_line()}"
+    loops = (
+        f"s[{x}].op has axis [{names(op.axis)}] and reduce_axis [{names(op.reduce_axis)}]" for x, op in ops.items()
+    )
+    fix = f"take the loops as they are now: {'; '.join(loops)}"
+    for name, op in ops.items():
+        op.move = Move(name, why, fix)

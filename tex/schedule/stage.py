@@ -214,7 +214,10 @@ class Stage(Leaves):
         self.place_of(var, "tensorize")
         self._check_is_unordered(var, "tensorize")
         if not isinstance(tensor_intrin, TensorIntrin):
-            raise ScheduleError(f"tensorize needs what te.decl_tensor_intrin returns, not {tensor_intrin!r}")
+            raise ScheduleError(
+                f"tensorize needs what te.decl_tensor_intrin returns, not {tensor_intrin!r}",
+                fix="pass te.decl_tensor_intrin(op, function)",
+            )
         self.intrinsics[var] = tensor_intrin
         self.history.append(AppliedPrimitive("tensorize", (var,), user_line()))
 
@@ -308,7 +311,7 @@ class Stage(Leaves):
         layout = _layout_of(like, "in_registers")
         if not given or self.tile_on_tensor_cores is not None:
             why = "its sums are there already" if given else "it needs a loop for the rows or for the columns"
-            raise refusal(f"{self.name} in registers", why)
+            raise refusal(f"{self.name} in registers", why, "leave out in_registers" if given else "give one, or both")
         self.tile_in_registers = RegisterTile((rows, columns), layout, user_line())
         self.history.append(AppliedPrimitive("in_registers", given, user_line()))
 
@@ -337,7 +340,10 @@ class Stage(Leaves):
         """
         axes = as_list(threads)
         if not isinstance(self.op, ScanOp) or not all(getattr(x, "kind", None) is AxisKind.THREAD for x in axes):
-            raise ScheduleError(f"env_threads takes thread axes, and applies only to a scan, not to {self.op!r}")
+            raise ScheduleError(
+                f"env_threads takes thread axes, and applies only to a scan, not to {self.op!r}",
+                fix='call s[scan].env_threads([te.thread_axis("blockIdx.x")]); for other stages, use bind',
+            )
         self.kernel_threads = list(axes)
 
     def sum_in_blocks(self) -> None:
@@ -393,7 +399,7 @@ class Stage(Leaves):
         """
         self.place_of(var, "prefetch at")
         if not isinstance(tensor, Tensor):
-            raise ScheduleError(f"prefetch needs a tensor, not {tensor!r}")
+            raise ScheduleError(f"prefetch needs a tensor, not {tensor!r}", fix="call prefetch(tensor, loop, distance)")
         self._hint(var, Lookahead(tensor, self._split_size(var, offset)))
 
     def _hint(self, axis: IterVar, hint: Hint) -> None:
@@ -449,7 +455,9 @@ class Stage(Leaves):
         numbers = [as_extent(x, f"the alignment of {self.name}") for x in (factor, offset)]
         if not all(isinstance(x, IntImm) for x in numbers) or int(numbers[0]) < 1:
             raise ScheduleError(
-                "storage_align needs a constant factor of at least 1, and a constant offset", kind="bad-layout"
+                "storage_align needs a constant factor of at least 1, and a constant offset",
+                fix="write, for example, storage_align(axis, 32, 1)",
+                kind="bad-layout",
             )
         self.alignments[dimensions[0]] = int(numbers[0]), int(numbers[1])
 
@@ -464,7 +472,11 @@ class Stage(Leaves):
                 `lambda i, j: [j // 4, i, j % 4]`.
         """
         if not isinstance(self.op, ComputeOp | PlaceholderOp):
-            raise ScheduleError(f"transform_layout needs an input or a te.compute, not {self.op!r}", kind="bad-layout")
+            raise ScheduleError(
+                f"transform_layout needs an input or a te.compute, not {self.op!r}",
+                fix="copy it with cache_read, and transform the copy",
+                kind="bad-layout",
+            )
         old = self.layout or StorageLayout.of(self.op)
         places = self.places_of(tuple(old.axes), "transform") if isinstance(self.op, ComputeOp) else None
         self.layout = new = old.transformed(mapping_function, self.name)

@@ -58,7 +58,7 @@ def sums_of(left: DType, right: DType) -> DType | None:
     return INT32 if {left, right} <= {INT8, UINT8} else None
 
 
-def refusal(name: str, why: str, fix: str = "", at: Span | None = None) -> ScheduleError:
+def refusal(name: str, why: str, fix: str, at: Span | None = None) -> ScheduleError:
     what = f"tensor cores cannot compute {name}"
     return ScheduleError(what, at=at or user_line(), why=why, fix=fix, kind="bad-fragment")
 
@@ -67,7 +67,11 @@ def whole_numbers(values: Any, count: int, what: str, least: int = 1) -> tuple[i
     is_proper = isinstance(values, tuple | list) and len(values) == count
     if not is_proper or not all(isinstance(x, numbers.Integral) and int(x) >= least for x in values):
         wanted, given = (f"{count} whole numbers", values) if count > 1 else ("a whole number", values[0])
-        raise ScheduleError(f"{what} must be {wanted} of at least {least}, not {given!r}", kind="wrong-type")
+        raise ScheduleError(
+            f"{what} must be {wanted} of at least {least}, not {given!r}",
+            fix="pass such Python ints; a te.var or a float will not do",
+            kind="wrong-type",
+        )
     return tuple(map(int, values))
 
 
@@ -82,7 +86,7 @@ def checked_layout(name: str, rows: int, columns: int, warps: Any, family: str) 
         why = f"{down} × {across} warps cannot share {rows} × {columns} sums in pieces of {SIDE} × {SIDE}"
         raise refusal(name, why, f"use a multiple of {SIDE * down} rows, and of {SIDE * across} columns")
     if down * across > _MOST_WARPS:
-        raise refusal(name, f"a block has at most {_MOST_WARPS} warps, not {down} × {across}")
+        raise refusal(name, f"a block has at most {_MOST_WARPS} warps, not {down} × {across}", "use fewer warps")
     room = min(_MOST_SUMS, REGISTERS // layout.threads - _OTHER_REGISTERS)
     if (each := rows * columns // layout.threads) > room:
         why = f"each thread would hold {each} sums, and its registers have room for {room}"

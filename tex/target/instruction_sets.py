@@ -59,7 +59,11 @@ def choose_instruction_set(mcpu: str, mattr: Sequence[str], triple: str) -> Inst
     machine = {"amd64": "x86_64", "arm64": "aarch64"}
     wanted_machine, own = (machine.get(x, x) for x in (triple.partition("-")[0], platform.machine().lower()))
     if triple and wanted_machine != own:
-        raise TargetError(f"cannot build for {triple} on {own}: tex does not cross-compile", at=user_line())
+        raise TargetError(
+            f"cannot build for {triple} on {own}: tex does not cross-compile",
+            at=user_line(),
+            fix="leave out -mtriple, and build on the machine that will run the code",
+        )
     levels = [x.name for x in _X86]
     if host.name not in levels:
         return host

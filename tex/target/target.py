@@ -91,9 +91,17 @@ class Target:
             raise TargetError(what, at=user_line(), fix=suggest(key, self.kind.options), kind="unknown-name")
         value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         if key in _NUMBERS and not value.isdecimal():
-            raise TargetError(f"-{key} must be a whole number, not {value!r}", at=user_line())
+            raise TargetError(
+                f"-{key} must be a whole number, not {value!r}",
+                at=user_line(),
+                fix="write it in digits, or leave it out",
+            )
         if key == "arch" and not re.fullmatch(r"sm_\d{2,3}[af]?", value):
-            raise TargetError(f"-arch must look like sm_80, not {value!r}", at=user_line())
+            raise TargetError(
+                f"-arch must look like sm_80, not {value!r}",
+                at=user_line(),
+                fix='write, for example, "cuda -arch=sm_90"',
+            )
         return int(value) if key in _NUMBERS else value
 
     def with_host(self, host: Target | str | None = None) -> Target:
@@ -218,7 +226,10 @@ def register_target(
     if not isinstance(name, str) or not name.isidentifier() or name in ("c", "llvm", "cuda", "opencl", "default"):
         raise TargetError(f"{name!r} cannot be the name of a new target", fix="choose a word that is not yet in use")
     if not all(map(callable, own if build is None else (*own, build))):
-        raise TargetError(f"the passes and the build of {name} must be functions")
+        raise TargetError(
+            f"the passes and the build of {name} must be functions",
+            fix="pass the functions themselves, without calling them",
+        )
     keys, lineage = (name, *base.keys), (name, *base.lineage)
     all_options = *base.options, *options
     add_kind(TargetKind(name, keys, base.device, all_options, lineage, own + base.passes, build or base.build))

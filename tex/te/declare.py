@@ -65,7 +65,11 @@ def _range(dom: object, name: str) -> Range:
     if isinstance(dom, Range):
         return dom
     if not isinstance(dom, tuple | list) or len(dom) != 2:
-        raise ExpressionError(f"the range of {name} must be a pair (begin, end), not {dom!r}", kind="bad-shape")
+        raise ExpressionError(
+            f"the range of {name} must be a pair (begin, end), not {dom!r}",
+            fix="write, for example, te.reduce_axis((0, n))",
+            kind="bad-shape",
+        )
     begin, end = (as_extent(limit, f"a limit of {name}") for limit in dom)
     extent = end if begin is e.ZERO else simplify_index(end - begin, Facts())
     return Range(begin, e.ZERO if isinstance(extent, e.IntImm) and extent.value < 0 else extent)
@@ -127,7 +131,9 @@ def tag_scope(tag: str) -> Iterator[None]:
 def checked_labels(name: str, tag: object, attrs: object) -> tuple[str, Mapping[str, object] | None]:
     """Check the tag and the attrs of a new operation, and return them."""
     if not isinstance(attrs, Mapping | None):
-        raise ExpressionError(f"the attrs of {name} must be a dict, not {attrs!r}")
+        raise ExpressionError(
+            f"the attrs of {name} must be a dict, not {attrs!r}", fix="pass a dict, or leave attrs out"
+        )
     return str(tag or _current_tag.get()), attrs
 
 

@@ -69,7 +69,7 @@ def _fields(x: object) -> list[object]:
         return [(y, str(y)) if isinstance(y, Span) else y for y in x.fields()]  # an assertion's line is in its code
     fields = {name: y for name, y in vars(x).items() if not isinstance(getattr(type(x), name, None), cached_property)}
     if isinstance(x, Operation):
-        fields.pop("reduction_moved", None)  # any schedule of it may leave that note, for a message
+        fields.pop("move", None)  # any schedule of it may leave that note, for a message
         fields["attrs"] = _plain_attributes({**x.attrs, "import_c": x.imported_code})
     return [part for field in fields.items() for part in field]
 

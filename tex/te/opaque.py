@@ -90,9 +90,17 @@ def extern(
     """
     name = str(name)
     if not isinstance(inputs, list | tuple) or not all(isinstance(x, Tensor) for x in inputs):
-        raise ExpressionError(f"the inputs of {name} must be a list of tensors, not {inputs!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"the inputs of {name} must be a list of tensors, not {inputs!r}",
+            fix="write a single input as [A]",
+            kind="wrong-type",
+        )
     if not callable(fcompute):
-        raise ExpressionError(f"{name} needs a function of (ins, outs), not {fcompute!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{name} needs a function of (ins, outs), not {fcompute!r}",
+            fix="pass lambda ins, outs: ...",
+            kind="wrong-type",
+        )
     is_several = (
         isinstance(shape, list | tuple)
         and shape
@@ -125,7 +133,11 @@ def on_buffers(body: Stmt, buffers: Mapping[Tensor, Buffer], name: str) -> Stmt:
 def _given(buffers: Any, count: int, what: str) -> list[Buffer]:
     listed = [] if buffers is None else as_list(buffers)
     if buffers is not None and (len(listed) != count or not all(isinstance(x, Buffer) for x in listed)):
-        raise ExpressionError(f"{what} must be {count} buffer(s) from tir.decl_buffer", kind="wrong-type")
+        raise ExpressionError(
+            f"{what} must be {count} buffer(s) from tir.decl_buffer",
+            fix="give one for each tensor, or leave them out",
+            kind="wrong-type",
+        )
     return listed
 
 
@@ -136,5 +148,9 @@ def _dtypes(dtype: Any, inputs: Sequence[Tensor], count: int, name: str) -> list
         dtype = found.pop()
     dtypes = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * count
     if len(dtypes) != count:
-        raise ExpressionError(f"{name} has {count} shape(s), but {len(dtypes)} dtype(s)", kind="wrong-type")
+        raise ExpressionError(
+            f"{name} has {count} shape(s), but {len(dtypes)} dtype(s)",
+            fix="give one dtype for all, or one for each shape",
+            kind="wrong-type",
+        )
     return dtypes

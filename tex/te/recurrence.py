@@ -92,7 +92,11 @@ def scan(
         _tensors(x, name) for x in (init, update, state_placeholder, [] if inputs is None else inputs)
     )
     if not states or not len(starts) == len(steps) == len(states):
-        raise ExpressionError(f"{name} needs one init and one update for each state", kind="bad-scan")
+        raise ExpressionError(
+            f"{name} needs one init and one update for each state",
+            fix="give three tensors, or three lists of equal length",
+            kind="bad-scan",
+        )
     for start, step, state in zip(starts, steps, states, strict=True):
         _check_state(name, start, step, state, starts[0], states)
     taken: set[Operation] = set()
@@ -104,7 +108,11 @@ def scan(
 def _tensors(value: Any, name: str) -> list[Tensor]:
     tensors = as_list(value)
     if not all(isinstance(x, Tensor) for x in tensors):
-        raise ExpressionError(f"{name} takes tensors or lists of them, not {value!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{name} takes tensors or lists of them, not {value!r}",
+            fix="call te.scan(init, update, state), with a placeholder as the state",
+            kind="wrong-type",
+        )
     return tensors
 
 
@@ -116,7 +124,12 @@ def _check_state(
     name: str, start: Tensor, step: Tensor, state: Tensor, first_start: Tensor, states: list[Tensor]
 ) -> None:
     def refuse(why: str) -> ExpressionError:
-        return ExpressionError(f"{state.name} cannot be a state of {name}", why=why, kind="bad-scan")
+        return ExpressionError(
+            f"{state.name} cannot be a state of {name}",
+            why=why,
+            fix="give the placeholder the shape and dtype of its update, and let the init be its first rows",
+            kind="bad-scan",
+        )
 
     if not isinstance(state.op, PlaceholderOp) or not state.ndim or states.count(state) > 1:
         raise refuse("each state is a te.placeholder of its own, whose first dimension counts the steps")

@@ -13,8 +13,8 @@ from tex.arith.poly import Poly
 from tex.base.cached_property import cached_property
 from tex.base.notebook_hooks import notebook_hook
 from tex.dtype import DType
-from tex.errors import ExpressionError, Span, user_line
-from tex.te.moved_axes import MovedAxes
+from tex.errors import ExpressionError, user_line
+from tex.te.moved_axes import Move, MovedAxes
 from tex.te.tracing import trace_rule
 from tex.tir.axis import IterVar
 from tex.tir.expr import ONE, Expr, IntImm, Operand, ProducerLoad, Reduce, convert, is_in_rule
@@ -63,7 +63,10 @@ class Operation:
 
     def output(self, index: int) -> Tensor:
         if index not in range(self.num_outputs):
-            raise ExpressionError(f"{self.name} has {self.num_outputs} output(s), and no output {index!r}")
+            raise ExpressionError(
+                f"{self.name} has {self.num_outputs} output(s), and no output {index!r}",
+                fix="number the outputs from 0",
+            )
         return self.outputs[index]
 
     @property
@@ -88,7 +91,10 @@ class Operation:
         raise self._lacks("body")
 
     def _lacks(self, part: str) -> ExpressionError:
-        return _NoSuchPart(f"{self.name} has no {part}, as it is not made by te.compute")
+        return _NoSuchPart(
+            f"{self.name} has no {part}, as it is not made by te.compute",
+            fix="ask a tensor that te.compute made, such as one that reads it",
+        )
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -125,17 +131,16 @@ class ComputeOp(Operation):
         super().__init__(name, [(shape, part.dtype) for part in body], tag, attrs)
         self._axis, self._body = tuple(axis), tuple(body)
         self.reduction = body[0] if isinstance(body[0], Reduce) else None
-        self.reduction_moved: tuple[str, Span] | None = None  # by cache_write: to which stage, and at which line
+        self.move: Move | None = None  # by which a primitive made these axes of others
 
     @property
     def axis(self) -> list[IterVar]:
-        return list(self._axis)
+        return list(self._axis) if self.move is None else MovedAxes(self._axis, "axes", self.move)
 
     @property
     def reduce_axis(self) -> list[IterVar]:
-        if self.reduction is not None:
-            return list(self.reduction.axis)
-        return [] if self.reduction_moved is None else MovedAxes(self.name, *self.reduction_moved)
+        axes = () if self.reduction is None else self.reduction.axis
+        return list(axes) if self.move is None else MovedAxes(axes, "reduce axes", self.move)
 
     @property
     def body(self) -> list[Expr]:
@@ -161,7 +166,7 @@ class ComputeOp(Operation):
     def with_body(self, body: Sequence[Expr], axis: Sequence[IterVar] | None = None) -> ComputeOp:
         """Make a rewritten copy, which still points at the line that declared this one."""
         rewritten = ComputeOp(self.name, self._axis if axis is None else axis, body, self.tag, self.attrs)
-        rewritten.span = self.span
+        rewritten.span, rewritten.move = self.span, self.move if axis is None else None
         return rewritten
 
     def __repr__(self) -> str:
@@ -188,6 +193,7 @@ def _common_shape(tensors: Sequence[Tensor]) -> list[Expr]:
                 raise ExpressionError(
                     f"cannot broadcast {' with '.join(f'{x.name} {x.shape}' for x in tensors)}",
                     why=f"the extents {shape[dimension]} and {extent} are not known to be equal, and neither is 1",
+                    fix="give them equal extents, with one te.var for a symbolic size, or reshape one",
                     kind="bad-shape",
                 )
     return shape
@@ -285,7 +291,9 @@ class Tensor(Operand, Correcting):
         )
 
     def __iter__(self) -> Any:
-        raise ExpressionError(f"{self.name} is one tensor, not a sequence")
+        raise ExpressionError(
+            f"{self.name} is one tensor, not a sequence", fix=f"assign it to one name, or index it as in {self.name}[i]"
+        )
 
     def __len__(self) -> NoReturn:
         raise _NoLength(f"{self.name} is a tensor, and has no len()", fix=f"use {self.name}.shape[0]")

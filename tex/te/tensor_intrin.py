@@ -67,7 +67,9 @@ def decl_tensor_intrin(
     rule = op.op if isinstance(op, Tensor) else op
     if not isinstance(rule, ComputeOp) or not all(isinstance(x.op, PlaceholderOp) for x in rule.input_tensors):
         raise ExpressionError(
-            f"an intrinsic is declared by one te.compute on placeholders, not by {rule!r}", kind="wrong-type"
+            f"an intrinsic is declared by one te.compute on placeholders, not by {rule!r}",
+            fix="describe one tile on small placeholders, and pass that tensor's op",
+            kind="wrong-type",
         )
     defaults = {**PassContext.current().config.get("tex.buffer_defaults", {}), **(default_buffer_params or {})}
     tensors, given = [*rule.input_tensors, *rule.outputs], dict(binds or {})
@@ -75,9 +77,13 @@ def decl_tensor_intrin(
     for tensor, buffer in zip(tensors, buffers, strict=True):
         if not isinstance(buffer, Buffer) or (len(buffer.shape), buffer.dtype) != (tensor.ndim, tensor.dtype):
             what = f"{tensor.name} of {name} is {tensor.dtype}{tensor.shape}, so it cannot be bound to {buffer!r}"
-            raise ExpressionError(what, kind="wrong-type")
+            raise ExpressionError(what, fix="bind it to tir.decl_buffer(T.shape, T.dtype)", kind="wrong-type")
     if not callable(fcompute):
-        raise ExpressionError(f"{name} needs a function of (ins, outs), not {fcompute!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{name} needs a function of (ins, outs), not {fcompute!r}",
+            fix="pass lambda ins, outs: ...",
+            kind="wrong-type",
+        )
     ins, outs = buffers[: -rule.num_outputs], buffers[-rule.num_outputs :]
     wants_scalars = scalar_params and len(inspect.signature(fcompute).parameters) > 2
     result = fcompute(ins, outs, list(scalar_params or ())) if wants_scalars else fcompute(ins, outs)
@@ -85,6 +91,8 @@ def decl_tensor_intrin(
     body, reset, update = [*parts, None, None, None][:3]
     if len(parts) > 3 or (body is None and update is None):
         raise ExpressionError(
-            f"the function of {name} must return a statement, or (body, reset, update)", kind="wrong-type"
+            f"the function of {name} must return a statement, or (body, reset, update)",
+            fix="return a call such as tir.call_extern(...), or ib.get()",
+            kind="wrong-type",
         )
     return TensorIntrin(str(name), rule, rule.input_tensors, buffers, body, reset, update)

@@ -34,7 +34,11 @@ def trace_rule(
     body = [e.convert(part) for part in parts]
     _check_reductions(body, name)
     if odd := [part for part in body if (part.dtype if len(body) > 1 else part.dtype.element) not in SCALAR_TYPES]:
-        raise ExpressionError(f"an element of {name} must be one number, not a {odd[0].dtype}", kind="wrong-type")
+        raise ExpressionError(
+            f"an element of {name} must be one number, not a {odd[0].dtype}",
+            fix="return an expression of a type such as float32 or int32",
+            kind="wrong-type",
+        )
     _check_axes_are_its_own(name, axes, body)
     return axes, body
 
@@ -42,7 +46,10 @@ def trace_rule(
 def _axis_names(rule: Callable[..., Any], count: int, name: str, rest_names: Sequence[str] | None) -> list[str]:
     """Name the axes after the rule's parameters. Those with defaults, past the last axis, keep their defaults."""
     if not callable(rule):
-        raise ExpressionError(f"the rule of {name} must be a function of the indices, not {rule!r}")
+        raise ExpressionError(
+            f"the rule of {name} must be a function of the indices, not {rule!r}",
+            fix="write, for example, lambda i, j: A[i, j]",
+        )
     try:
         signature = inspect.signature(rule)
         signature.bind(*range(count))

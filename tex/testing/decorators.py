@@ -78,7 +78,9 @@ def parameter(*values: object, ids: Sequence[str] | None = None, by_dict: Mappin
     """Declare a fixture of several values: after `n = parameter(1, 8)`, a test that takes `n` runs for each value."""
     if by_dict is not None:
         if values or ids:
-            raise ArgumentError("parameter takes either by_dict, or values and their ids")
+            raise ArgumentError(
+                "parameter takes either by_dict, or values and their ids", fix="leave out one of the two"
+            )
         ids, values = list(by_dict), tuple(by_dict.values())
     return _parameter_fixture(params=values, ids=ids)[1]
 
@@ -97,7 +99,9 @@ def parameters(*value_sets: Sequence[object], ids: Sequence[str] | None = None) 
     After `n, dtype = parameters((1, "int8"), (8, "int32"))`, a test runs for each row, not for each combination.
     """
     if len({len(row) for row in value_sets}) != 1:
-        raise ArgumentError("parameters needs one or more rows of values, all of one length")
+        raise ArgumentError(
+            "parameters needs one or more rows of values, all of one length", fix="pass tuples of equal length"
+        )
     table, fixtures = Table(value_sets, ids), []
     for column in range(len(value_sets[0])):
         function, declared = _parameter_fixture()

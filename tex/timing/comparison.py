@@ -69,7 +69,9 @@ class Comparison(Mapping[str, BenchmarkResult]):
     def plot(self) -> Picture:
         """Draw the contenders under the roofline of each device."""
         if self._no_roofline:
-            raise ArgumentError("there is no roofline to plot", why=self._no_roofline)
+            raise ArgumentError(
+                "there is no roofline to plot", why=self._no_roofline, fix="print the comparison, which has the times"
+            )
         panels = []
         for device, roofline in self.rooflines.items():
             own = {name: x for name, x in self._entries.items() if x.has_a_roof and x.device == device}

@@ -691,7 +691,11 @@ def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
     if type(value) is int and (dtype is INT32 or dtype is INT64) and abs(value) < 1 << 31:  # most are, and need no more
         return IntImm(dtype, value)
     if not _is_number(value):
-        raise ExpressionError(f"a constant must be a number, not {value!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"a constant must be a number, not {value!r}",
+            fix="pass a Python number; to convert an expression, use .astype",
+            kind="wrong-type",
+        )
     chosen = as_vector_dtype(getattr(value, "dtype", None) or _natural_dtype(value) if dtype is None else dtype)
     if chosen.lanes > 1:  # only a user's statements ask for one
         return Broadcast(const(value, chosen.element), chosen.lanes)  # type: ignore[return-value]
@@ -702,7 +706,9 @@ def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
     if chosen is BOOL:
         return TRUE if value else FALSE
     if value != value or abs(value) == math.inf or not (wrap or chosen.holds(int(value))):
-        raise ExpressionError(f"{value} does not fit {chosen}", kind="wrong-type")
+        raise ExpressionError(
+            f"{value} does not fit {chosen}", fix="use a wider dtype, or a value within its limits", kind="wrong-type"
+        )
     return IntImm(chosen, chosen.wrap(int(value)))
 
 
@@ -711,7 +717,11 @@ def convert(value: object) -> Expr:
     if isinstance(value, Operand):
         return value.as_expr()
     if not _is_number(value):
-        raise ExpressionError(f"expected a number or an expression, not {value!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"expected a number or an expression, not {value!r}",
+            fix="pass one number, or an element such as A[i]",
+            kind="wrong-type",
+        )
     return const(value, _natural_dtype(value))
 
 
@@ -722,7 +732,11 @@ def cast(value: ExprLike, dtype: DType) -> Expr:
         return Broadcast(cast(value, dtype.element), dtype.lanes)
     if lanes != dtype.lanes:
         if dtype.lanes > 1:
-            raise ExpressionError(f"`{value}` has {lanes} lanes, so it cannot be a {dtype}", kind="wrong-type")
+            raise ExpressionError(
+                f"`{value}` has {lanes} lanes, so it cannot be a {dtype}",
+                fix=f"convert it to a type of {lanes} lanes",
+                kind="wrong-type",
+            )
         dtype = dtype.with_lanes(lanes)
     if dtype.is_float and _is_number(value):
         return const(value, dtype)  # straight there: 0.1 must not pass through float32 on its way to float64
@@ -748,7 +762,11 @@ def binary(kind: type[Binary], left: ExprLike, right: ExprLike) -> Expr:
         return exact
     if a.dtype.is_float:
         if issubclass(kind, Bitwise):
-            raise ExpressionError(f"`{a} {kind.symbol} {b}` needs integers, not {a.dtype}", kind="wrong-type")
+            raise ExpressionError(
+                f"`{a} {kind.symbol} {b}` needs integers, not {a.dtype}",
+                fix='convert them with .astype("int32"); for conditions, use te.all and te.any',
+                kind="wrong-type",
+            )
         if kind in (Mod, FloorMod, FloorDiv):
             return _float_division(kind, a, b)
     elif a.dtype is BOOL and kind not in (EQ, NE):
@@ -756,7 +774,9 @@ def binary(kind: type[Binary], left: ExprLike, right: ExprLike) -> Expr:
             return cast(binary(kind, cast(a, INT32), b), BOOL)
         kind = _ON_BOOLS[kind]
     elif kind in (Div, Mod, FloorDiv, FloorMod) and isinstance(b, IntImm) and b.value == 0:
-        raise ExpressionError(f"`{a}` is divided by zero")
+        raise ExpressionError(
+            f"`{a}` is divided by zero", fix="divide by something else, or guard the division with a Python `if`"
+        )
     elif kind in (Add, Sub, Mul) and a.dtype is INT32 and isinstance(a, IntImm) and isinstance(b, IntImm):
         return const(kind.evaluate(a.value, b.value))  # a product of extents widens rather than wraps
     return fold(kind(a, b))

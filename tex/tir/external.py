@@ -130,7 +130,11 @@ def call_packed(name: str, *args: Any) -> Expr:
         args: numbers, expressions, texts and buffers. A buffer is passed as an array.
     """
     if not isinstance(name, str):
-        raise ExpressionError(f"call_packed takes a registered name first, not {name!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"call_packed takes a registered name first, not {name!r}",
+            fix="pass the name that tex.register_func gave the function",
+            kind="wrong-type",
+        )
     return PackedCall(INT32, name, tuple(_array(x) if hasattr(x, "access_ptr") else _argument(x) for x in args), False)
 
 
@@ -146,5 +150,9 @@ def address_of(element: Any) -> Expr:
         element: the element, as in `address_of(A[i])`.
     """
     if not isinstance(element, BufferLoad):
-        raise ExpressionError(f"{element!r} is not an element of a buffer", kind="wrong-type")
+        raise ExpressionError(
+            f"{element!r} is not an element of a buffer",
+            fix="pass one such as buffer.vload(indices)",
+            kind="wrong-type",
+        )
     return Address(element.buffer, element.indices, None, "")

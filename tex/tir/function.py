@@ -31,6 +31,8 @@ class Requirement(NamedTuple):
 
     condition: Expr
     message: tuple[str | Expr, ...]  # text, and integers to be shown with their values at the call
+    advice: str = ""  # how to fix it, unless an argument simply lacks its declared shape
+    at: Span | None = None  # the declaration to blame, if not the call
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,5 +169,8 @@ class IRModule(Mapping[str, PrimFunc]):
 
 def _as_function(x: FunctionLike) -> Any:
     if not hasattr(x, "as_function"):
-        raise ArgumentError(f"a module holds lowered functions or those of Relay, not {type(x).__name__}")
+        raise ArgumentError(
+            f"a module holds lowered functions or those of Relay, not {type(x).__name__}",
+            fix='pass tex.lower(s, args)["main"], or a relay.Function',
+        )
     return x.as_function()

@@ -20,7 +20,11 @@ def as_list(value: Any) -> list[Any]:
 def as_index(value: object, what: str) -> Expr:
     """Return `value` as an int32 or int64 expression."""
     if value is None or isinstance(value, str | list | tuple):
-        raise ExpressionError(f"{what} must be an integer, not {value!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{what} must be an integer, not {value!r}",
+            fix="pass one whole number or integer expression",
+            kind="wrong-type",
+        )
     index = convert(value)
     if not (index.dtype.is_integer or index.dtype is BOOL) or index.dtype.lanes > 1:
         raise ExpressionError(
@@ -48,6 +52,7 @@ def as_shape(shape: Any, name: str) -> list[Expr]:
             raise ExpressionError(
                 f"{name} cannot have the extent {extent}",
                 why="an extent is never negative, and it is known before the kernel runs",
+                fix="use a number that is not negative, or an expression of te.vars",
                 kind="bad-shape",
             )
     return extents

@@ -69,7 +69,11 @@ def _as_field(hint: str, value: Any) -> object:
     if hint.startswith("Stmt"):
         return as_stmt(value)
     if hint.startswith("tuple[") or (hint == "ForKind" and value not in list(ForKind)):
-        raise ExpressionError(f"expected a {hint.partition('[')[0]}, not {value!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"expected a {hint.partition('[')[0]}, not {value!r}",
+            fix="check the order of the node's arguments",
+            kind="wrong-type",
+        )
     return ForKind(value) if hint == "ForKind" else value
 
 

@@ -48,7 +48,10 @@ class PrimFuncPass(Pass):
 
     def __call__(self, mod: IRModule) -> IRModule:
         if not isinstance(mod, IRModule):
-            raise ArgumentError(f"the pass {self.name} takes what tex.lower returns, not {type(mod).__name__}")
+            raise ArgumentError(
+                f"the pass {self.name} takes what tex.lower returns, not {type(mod).__name__}",
+                fix="pass tex.lower(s, args)",
+            )
         functions = {name: self._transform(function, mod, PassContext.current()) for name, function in mod.items()}
         if others := [type(x).__name__ for x in functions.values() if not isinstance(x, PrimFunc)]:
             raise ArgumentError(f"the pass {self.name} returned {others[0]}", fix="return f.with_body(body)")
@@ -84,7 +87,9 @@ def prim_func_pass(pass_func: Any = None, opt_level: int = 0, name: str | None =
     if pass_func is None:
         return lambda f: prim_func_pass(f, opt_level, name)
     if not callable(pass_func):
-        raise ArgumentError(f"a pass is made of a function, not of {pass_func!r}")
+        raise ArgumentError(
+            f"a pass is made of a function, not of {pass_func!r}", fix="decorate a function of (f, mod, ctx)"
+        )
     label = name or getattr(pass_func, "__name__", "pass")
     if isinstance(pass_func, type):
         return lambda *args, **named: PrimFuncPass(pass_func(*args, **named).transform_function, label, opt_level)

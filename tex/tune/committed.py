@@ -28,7 +28,9 @@ def records_file() -> Path:
 def commit(record: Record, force: bool = False) -> None:
     """Keep a record for `tex.jit`. With `force`, it sets aside all earlier ones of its program, target and device."""
     if record.seconds == math.inf:
-        raise ArgumentError("a trial that failed cannot be committed", why=record.message)
+        raise ArgumentError(
+            "a trial that failed cannot be committed", why=record.message, fix="commit the search's best trial"
+        )
     append_records(records_file(), [replace(record, notes=record.notes | {"forced": True}) if force else record])
 
 

@@ -104,7 +104,10 @@ class Engine:
         repeats = 0
         for config in configs:
             if not isinstance(config, Mapping):
-                raise ArgumentError(f"a strategy must yield dicts of knobs, not {config!r}")
+                raise ArgumentError(
+                    f"a strategy must yield dicts of knobs, not {config!r}",
+                    fix="yield configs such as self.space.sample(self.random)",
+                )
             if (repeats := repeats + 1) > most_repeats:
                 return
             if self._is_new(config_key(config)) and self.task.allows(config) and (made := self._made(dict(config))):

@@ -138,4 +138,8 @@ def append_records(path: AnyPath, records: Iterable[Record]) -> None:
             mending = b"" if log.read() in (b"", b"\n") else b"\n"  # of a torn line
             log.write(mending + "".join(f"{x.as_line()}\n" for x in records).encode())
     except OSError as error:
-        raise ArgumentError(f"cannot write {file}", why=error.strerror or str(error)) from None
+        raise ArgumentError(
+            f"cannot write {file}",
+            why=error.strerror or str(error),
+            fix="choose a folder that exists, and that you may write to",
+        ) from None

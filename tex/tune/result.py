@@ -82,7 +82,11 @@ class Result:
                 try:
                     figure.savefig(draft, format=draft.suffix[1:] or "png")
                 except ValueError as error:
-                    raise ArgumentError(f"cannot save a plot as {draft.name}", why=str(error)) from None
+                    raise ArgumentError(
+                        f"cannot save a plot as {draft.name}",
+                        why=str(error),
+                        fix="use a suffix such as .png, .svg or .pdf",
+                    ) from None
         return figure
 
     def _repr_html_(self) -> str:

@@ -57,7 +57,9 @@ def search(
         raise ArgumentError(f"cannot tune {task!r}", fix="give tex.tune.Task(inputs, outputs, target)")
     check_counts(trials=trials)
     if not isinstance(timing, Timing | None):
-        raise ArgumentError(f"timing must be a tex.tune.Timing, not {timing!r}")
+        raise ArgumentError(
+            f"timing must be a tex.tune.Timing, not {timing!r}", fix="pass, for example, tex.tune.Timing(repeat=5)"
+        )
     maker = as_strategy(strategy)
     with closing(open_bench(task, timing or Timing(), client)) as bench:
         setting = task.program, str(task.target), bench.device, repr(task.notes({}))
@@ -88,11 +90,21 @@ def best_and_untuned(engine: Engine) -> tuple[Record, Record]:
     """Time the fastest few again beside the untuned config, as the least of many noisy times flatters its config."""
     if not (fastest := engine.space.best(_FINALISTS)):
         first = engine.space.records[0]
-        raise TexError(f"every trial failed, the first as {first.failure!r}", why=first.message, kind="tuning-failed")
+        raise TexError(
+            f"every trial failed, the first as {first.failure!r}",
+            why=first.message,
+            fix="build and call the untuned program yourself, and mend what it reports",
+            kind="tuning-failed",
+        )
     own = engine.space.completed({})
     untuned, *others = engine.compare([own, *(x.config for x in fastest if x.config != own)])
     best = min(others, key=lambda x: x.seconds, default=untuned)
     best = best if best.seconds * _LEAST_GAIN < untuned.seconds else untuned
     if best.seconds == math.inf:
-        raise TexError("the fastest trials failed when they were run again", why=best.message, kind="tuning-failed")
+        raise TexError(
+            "the fastest trials failed when they were run again",
+            why=best.message,
+            fix="search again on a quiet machine, or allow a longer timeout",
+            kind="tuning-failed",
+        )
     return best, untuned

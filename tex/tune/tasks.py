@@ -104,5 +104,8 @@ def _checked_sizes(sizes: object) -> Mapping[str, float]:
     if not isinstance(sizes, Mapping) or not all(
         isinstance(x, numbers.Real) and math.isfinite(x) for x in sizes.values()
     ):
-        raise ArgumentError(f"sizes must give a number for each variable's name, not {sizes!r}")
+        raise ArgumentError(
+            f"sizes must give a number for each variable's name, not {sizes!r}",
+            fix='write, for example, sizes={"n": 1024}',
+        )
     return {str(getattr(key, "name", key)): int(x) if x == int(x) else float(x) for key, x in sizes.items()}

@@ -23,7 +23,10 @@ def serve(flags: Namespace, console: Console) -> None:
 
     settings, limits = Settings(flags), ServerLimits() if flags.timeout is None else ServerLimits(seconds=flags.timeout)
     if not 0 < limits.seconds < 1e6:
-        raise ArgumentError(f"the timeout must be a positive number of seconds, not {limits.seconds}")
+        raise ArgumentError(
+            f"the timeout must be a positive number of seconds, not {limits.seconds}",
+            fix="give seconds, as in --timeout 8",
+        )
     service = Service(settings.backend.name, settings.strategy, limits)
     options = uvicorn.Config(
         make_app(service),

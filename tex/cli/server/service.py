@@ -51,7 +51,10 @@ class Service:
 
     async def tune(self, text: str, backend: str, steps: int) -> Job:
         if not 1 <= steps <= self.limits.steps:
-            raise ArgumentError(f"the server tunes for 1 to {self.limits.steps} steps, not {steps}")
+            raise ArgumentError(
+                f"the server tunes for 1 to {self.limits.steps} steps, not {steps}",
+                fix=f"ask for {self.limits.steps} steps or fewer",
+            )
         known = await self._known(text, backend)
         work.check_tensor_bytes(known.nbytes, self.limits.tuned_bytes, "tunes")
         await self.kernel(text, backend)  # whatever cannot be compiled is refused now

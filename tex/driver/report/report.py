@@ -95,7 +95,11 @@ def _values(host: PrimFunc, kernels: Sequence[PrimFunc], sizes: Mapping[str, obj
         if name not in names:
             raise ArgumentError(f"the function has no size {name!r}", fix=suggest(name, names), kind="unknown-name")
         if not isinstance(value, numbers.Integral):
-            raise ArgumentError(f"{name} must be a whole number, not {value!r}", at=user_line())
+            raise ArgumentError(
+                f"{name} must be a whole number, not {value!r}",
+                at=user_line(),
+                fix=f"give the size itself, as in {name}=1024",
+            )
     if missing := list(dict.fromkeys(x.name for x in variables if x in used and x.name not in sizes)):
         fix = f"call report({', '.join(f'{name}=...' for name in missing)})"
         raise ArgumentError(f"the report depends on {', '.join(missing)}", at=user_line(), fix=fix)

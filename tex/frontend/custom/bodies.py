@@ -54,7 +54,10 @@ def name_of(function: object) -> str:
 
 def check_is_function(func: object, func_type: str) -> None:
     if not callable(func):
-        raise OperatorError(f"the func of a {func_type!r} operator must be a function, not {func!r}")
+        raise OperatorError(
+            f"the func of a {func_type!r} operator must be a function, not {func!r}",
+            fix="pass the function itself, or choose another func_type",
+        )
 
 
 def opaque_stage(call: Invocation, specs: OutputSpecs, packed: str, *constants: object) -> list[Tensor]:
@@ -154,14 +157,17 @@ class EinsteinBody(Body):
         self._inputs = [*self._wrapper.inputs] or (list(names) if {*names} == {*used} else used)
         self._outputs = {*self._wrapper.extra_outputs, statements[-1].target.tensor}
         if missing := self._outputs - {x.target.tensor for x in statements}:
-            raise OperatorError(f"no statement defines the extra output {min(missing)}")
+            raise OperatorError(
+                f"no statement defines the extra output {min(missing)}",
+                fix="define it, or remove it from the extra outputs",
+            )
 
     @limited_depth()
     def declare(self, call: Invocation, specs: OutputSpecs) -> list[Tensor]:
         call.check_has_no_attributes("an einstein string has no parameters")
         if len(call.inputs) != len(self._inputs):
             what = f"{self.name} takes the input(s) {', '.join(self._inputs)}, but it is given {len(call.inputs)}"
-            raise ArgumentError(what, kind="argument-mismatch")
+            raise ArgumentError(what, fix="pass one array or tensor for each, in that order", kind="argument-mismatch")
         inputs = {name: _declared(x) for name, x in zip(self._inputs, call.inputs, strict=True)}
         stages = declare_stages(parse(plain(self._wrapper.expression)), inputs, BlendText("", self._wrapper.defines))
         return [x for x in stages if x.name in self._outputs or x is stages[-1]]
@@ -182,7 +188,10 @@ class AotBody(Body):
 
     def __init__(self, func: object, targets: Collection[str]) -> None:
         if not isinstance(func, str) or len(parts := func.rsplit(":", 1)) != 2 or not all(parts):
-            raise OperatorError(f"the func of an 'aot' operator is \"path/lib.so:Symbol\", not {func!r}")
+            raise OperatorError(
+                f"the func of an 'aot' operator is \"path/lib.so:Symbol\", not {func!r}",
+                fix="put a colon between the file's path and the function's name",
+            )
         self._path, self.name = existing_file(parts[0]), parts[1]
         self._version = version_of(self._path)
         if self._path.suffix == ".cu" or not targets:

@@ -71,7 +71,7 @@ class Invocation:
         if not takes(function, *self.args, **self.named):
             given = f"{len(self.inputs)} input(s) and {len(self.attributes)} attribute(s)"
             what = f"{self.name}{inspect.signature(function)} cannot take {given}"
-            raise ArgumentError(what, kind="argument-mismatch")
+            raise ArgumentError(what, fix="pass one value for each of its parameters", kind="argument-mismatch")
 
     def check_has_no_attributes(self, why: str) -> None:
         if self.attributes:
@@ -86,6 +86,7 @@ class Invocation:
         raise ArgumentError(
             f"the {role} of {self.name} does not take {len(values) + len(last)} argument(s)",
             why=f"it takes {inspect.signature(function)}, and {self.name} is given {len(values)} input(s)",
+            fix="give it a parameter for each input",
             kind="argument-mismatch",
         )
 
@@ -103,7 +104,10 @@ class OutputSpecs(NamedTuple):
     def check(self, outputs: Sequence[Tensor], name: str) -> None:
         for role, entries in (("out_shape", self.shapes), ("out_dtype", self.dtypes)):
             if entries is not None and len(entries) != len(outputs):
-                raise OperatorError(f"{name} has {len(outputs)} output(s), but its {role} gives {len(entries)}")
+                raise OperatorError(
+                    f"{name} has {len(outputs)} output(s), but its {role} gives {len(entries)}",
+                    fix=f"give {role} an entry for each output",
+                )
         for place, (x, shape) in enumerate(zip(outputs, self.shapes or (), strict=False)):
             if len(shape) != x.ndim or not all(map(_are_equal, shape, x.shape)):
                 what = f"output {place} of {name} has the shape {x.shape}, but its out_shape gives {shape}"
@@ -125,7 +129,7 @@ def declared_specs(call: Invocation, out_shape: Any, out_dtype: Any) -> OutputSp
         if not callable(given) or isinstance(given, type):  # np.float32 is a value
             return given
         if (result := call.ask(given, role, values)) is None:
-            raise OperatorError(f"the {role} of {call.name} returns nothing")
+            raise OperatorError(f"the {role} of {call.name} returns nothing", fix="return a value for each output")
         return result
 
     shape, dtype = answer(out_shape, "out_shape", shapes), answer(out_dtype, "out_dtype", dtypes)

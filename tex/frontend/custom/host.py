@@ -94,7 +94,10 @@ def _run(function: Callable[..., Any], call: Invocation, inputs: list[Array], sp
     returned = function(*call.with_inputs(inputs).args, **call.named)
     results = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(results) != len(specs):
-        raise OperatorError(f"{call.name} returned {len(results)} result(s), but it has {len(specs)} output(s)")
+        raise OperatorError(
+            f"{call.name} returned {len(results)} result(s), but it has {len(specs)} output(s)",
+            fix="return an array for each entry of out_shape",
+        )
     return [_checked(x, *specs[place], f"result {place} of {call.name}") for place, x in enumerate(results)]
 
 
@@ -103,10 +106,13 @@ def _checked(result: Any, shape: tuple[int, ...], dtype: np.dtype[Any], what: st
     if type(result) in (bool, int, float):
         result = np.asarray(result, dtype if np.result_type(result, dtype).kind == dtype.kind else None)
     if not hasattr(result, "__array__"):
-        raise OperatorError(f"{what} must be an array, not {result!r}")
+        raise OperatorError(f"{what} must be an array, not {result!r}", fix="return np.asarray(result)")
     array = np.asarray(result)
     if array.shape != shape:
-        raise OperatorError(f"{what} has the shape {array.shape}, but its out_shape gives {shape}")
+        raise OperatorError(
+            f"{what} has the shape {array.shape}, but its out_shape gives {shape}",
+            fix="mend out_shape, or reshape the result",
+        )
     if array.dtype != dtype:
         fix = f'convert it with .astype("{dtype}"), or mend out_dtype'
         raise OperatorError(f"{what} is {array.dtype}, but its out_dtype gives {dtype}", fix=fix)

@@ -78,7 +78,10 @@ class JuliaBody(Body):
 
     def __init__(self, func: object) -> None:
         if not isinstance(func, str) or len(parts := func.rsplit(":", 2)) != 3 or not all(parts):
-            raise OperatorError(f"the func of a 'julia' operator is \"file.jl:Module:function\", not {func!r}")
+            raise OperatorError(
+                f"the func of a 'julia' operator is \"file.jl:Module:function\", not {func!r}",
+                fix="join the path, the module and the function with colons",
+            )
         self._path, self._module, self.name = existing_file(parts[0]), parts[1], parts[2]
         self._packed = ""
 
@@ -129,7 +132,12 @@ class _Process:
                 start_new_session=True,  # or Ctrl-C at a prompt would end it
             )
         except OSError as error:
-            raise ToolchainError(f"cannot run {program}", why=str(error), kind="missing-compiler") from None
+            raise ToolchainError(
+                f"cannot run {program}",
+                why=str(error),
+                fix="set TEX_JULIA to the path of a Julia that runs",
+                kind="missing-compiler",
+            ) from None
         finally:
             os.close(theirs_in)
             os.close(theirs_out)
@@ -175,11 +183,21 @@ def _run(path: Path, module: str, name: str, inputs: list[host.Array], specs: li
         except BaseException as error:  # the pipes are out of step, so the next call starts afresh
             process.end()
             if isinstance(error, EOFError | BrokenPipeError):
-                raise OperatorError(what, why="Julia ended before it answered", kind="operator-failed") from None
+                raise OperatorError(
+                    what,
+                    why="Julia ended before it answered",
+                    fix="look for a crash or a call of exit in the function",
+                    kind="operator-failed",
+                ) from None
             raise
         _running[key] = process
     if isinstance(reply, str):
-        raise OperatorError(what, why=reply[:4000], kind="operator-failed")
+        raise OperatorError(
+            what,
+            why=reply[:4000],
+            fix="mend the Julia function, or the arrays that it is given",
+            kind="operator-failed",
+        )
     return reply
 
 

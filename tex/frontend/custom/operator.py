@@ -59,7 +59,10 @@ class Custom:
         self._body = _body(func, self.func_type, self._registrations)
         self.name, self._built = self._body.name, dict[Hashable, tuple[Watch, Jitted]]()
         if bprop is not None and not callable(bprop):
-            raise OperatorError(f"the bprop of {self.name} must be a function, not {bprop!r}")
+            raise OperatorError(
+                f"the bprop of {self.name} must be a function, not {bprop!r}",
+                fix="pass a function of (*inputs, out, dout), or None",
+            )
         if self._body.needs_specs and (out_shape is None or out_dtype is None):
             raise OperatorError(
                 f"{self.name} needs out_shape and out_dtype",

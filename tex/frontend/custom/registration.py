@@ -53,8 +53,8 @@ class _DataType:
         if name in _PAIRS:
             return _PAIRS[name]
         short = name.partition("_")[0]
-        fix = f"tex has one layout: use {short}_Default" if short in _DTYPES else ""
-        raise no_attribute(self, name, lambda _: fix)
+        advice = f"tex has one layout: use {short}_Default" if short in _DTYPES else ""
+        raise no_attribute(self, name, lambda _: advice)
 
     def __dir__(self) -> list[str]:
         return list(_PAIRS)
@@ -88,7 +88,7 @@ class Registration:
         """Add the defaults of the attributes, which go by name if `function` has those names, or else in order."""
         if self.inputs and len(call.inputs) != len(self.inputs):
             what = f"{call.name} takes the input(s) {', '.join(self.inputs)}, but it is given {len(call.inputs)}"
-            raise ArgumentError(what, kind="argument-mismatch")
+            raise ArgumentError(what, fix="pass one array or tensor for each, in that order", kind="argument-mismatch")
         if not self.attributes or function is None:
             return call
         values = self._values(call)
@@ -102,7 +102,12 @@ class Registration:
             given = inspect.Signature(parameters).bind_partial(*(x for x in call.args if not is_input(x)), **call.named)
         except TypeError as error:
             what = f"the attribute(s) of {call.name} are {', '.join(self.attributes)}"
-            raise ArgumentError(what, why=f"in this call: {error}", kind="argument-mismatch") from None
+            raise ArgumentError(
+                what,
+                why=f"in this call: {error}",
+                fix="give each required attribute once, and no others",
+                kind="argument-mismatch",
+            ) from None
         values = {}
         for name, (is_required, value_type, default) in self.attributes.items():
             if name not in given.arguments and default is None:
@@ -112,7 +117,9 @@ class Registration:
                 continue
             if not _has_type(value := given.arguments.get(name, default), value_type):
                 what = f"the attribute {name} of {call.name} must be of type {value_type}, not {value!r}"
-                raise ArgumentError(what, kind="argument-mismatch")
+                raise ArgumentError(
+                    what, fix="pass a value of that type, or change the registration", kind="argument-mismatch"
+                )
             values[name] = float(value) if value_type == "float" else value
         return values
 
@@ -274,7 +281,9 @@ def _infos(reg_info: object) -> Iterator[Mapping[str, Any]]:
         try:
             reg_info = json.loads(reg_info)
         except ValueError as error:
-            raise OperatorError("the text of reg_info is not JSON", why=str(error)) from None
+            raise OperatorError(
+                "the text of reg_info is not JSON", why=str(error), fix="pass what CustomRegOp's get_op_info() returns"
+            ) from None
     if isinstance(reg_info, list | tuple):
         yield from (info for part in reg_info for info in _infos(part))
     elif isinstance(reg_info, Mapping):
@@ -307,7 +316,10 @@ def _names(entries: Sequence[Mapping[str, Any]]) -> list[str]:
     """List the names of inputs or outputs, in the order of their indices."""
     places = [place if x.get("index") is None else x["index"] for place, x in enumerate(entries)]
     if any(place not in places for place in range(len(entries))):
-        raise OperatorError(f"inputs and outputs are each numbered from 0, not {places}")
+        raise OperatorError(
+            f"inputs and outputs are each numbered from 0, not {places}",
+            fix="number them 0, 1, 2 and so on, with no gap or repeat",
+        )
     return [str(entries[places.index(place)].get("name") or place) for place in range(len(entries))]
 
 
@@ -316,7 +328,10 @@ def _dtype(pair: object) -> str:
         case [str(dtype), layout] if layout in ("", DEFAULT_FORMAT):
             return dtype and str(as_dtype(dtype))
         case [str(), layout]:
-            raise OperatorError(f"the format {layout!r} does not exist: every tensor is row-major")
+            raise OperatorError(
+                f"the format {layout!r} does not exist: every tensor is row-major",
+                fix="use a DataType that ends in _Default",
+            )
     raise OperatorError(f"a row of dtype_format cannot hold {pair!r}", fix="use tex.DataType.F32_Default and its kin")
 
 
@@ -324,9 +339,14 @@ def _attribute(entry: Mapping[str, Any]) -> tuple[str, Attribute]:
     name, value_type = entry.get("name"), str(entry.get("type") or "all")
     need = entry.get("param_type", entry.get("paramType")) or "required"
     if not isinstance(name, str) or not name.isidentifier():
-        raise OperatorError(f"{name!r} cannot be the name of an attribute")
+        raise OperatorError(
+            f"{name!r} cannot be the name of an attribute", fix="use the name of the function's parameter"
+        )
     if need not in ("required", "optional"):
-        raise OperatorError(f'the attribute {name} must be "required" or "optional", not {need!r}')
+        raise OperatorError(
+            f'the attribute {name} must be "required" or "optional", not {need!r}',
+            fix="give one of those two words after its name",
+        )
     if (value_type.lower().replace("list", "") or "all") not in VALUE_TYPES or not value_type[0].islower():
         fix = suggest(value_type, [*VALUE_TYPES, *(f"list{x.title()}" for x in ("int", "float", "bool", "str"))])
         raise OperatorError(f"the attribute {name} has the unknown type {value_type!r}", fix=fix)

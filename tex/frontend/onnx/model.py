@@ -101,21 +101,33 @@ def _check_names(given: Mapping[str, Any], names: list[str], what: str) -> None:
 def _as_known(name: str, value: Any, dtype: DType) -> Tensor:
     array = np.asarray(value)
     if array.dtype.name != dtype and array.size and not np.can_cast(array.dtype, holder(dtype), "same_kind"):
-        raise ArgumentError(f"the input {name!r} is {dtype}, but its constant is {array.dtype}")
+        raise ArgumentError(
+            f"the input {name!r} is {dtype}, but its constant is {array.dtype}",
+            fix="convert the array with astype first",
+        )
     if dtype.is_integer and array.size and not all(dtype.holds(int(x)) for x in (array.min(), array.max())):
-        raise ArgumentError(f"the input {name!r} is {dtype}, which does not hold all of its constant")
+        raise ArgumentError(
+            f"the input {name!r} is {dtype}, which does not hold all of its constant",
+            fix=f"give values within the limits of {dtype}",
+        )
     return known(from_bits(to_bits(array)) if dtype is BFLOAT16 else array.astype(str(dtype)), name, dtype)
 
 
 def _as_size(name: str, size: Any) -> int:
     if not isinstance(size, Integral) or int(size) < 0:
-        raise ArgumentError(f"a size of {name!r} must be a whole number of at least 0, not {size!r}")
+        raise ArgumentError(
+            f"a size of {name!r} must be a whole number of at least 0, not {size!r}",
+            fix="give a number for each dimension in shapes=",
+        )
     return int(size)
 
 
 def _as_shape(name: str, shape: Any) -> list[int]:
     if not np.iterable(shape):
-        raise ArgumentError(f"{name!r} is an input, and needs a whole shape, not {shape!r}")
+        raise ArgumentError(
+            f"{name!r} is an input, and needs a whole shape, not {shape!r}",
+            fix="give a tuple, with a size for each dimension",
+        )
     return [_as_size(name, size) for size in shape]
 
 
@@ -125,7 +137,10 @@ def _symbols_in(name: str, declared: Dimensions | None, shape: list[int]) -> dic
         return {}
     pairs = list(zip(declared, shape, strict=False))
     if len(declared) != len(shape) or any(isinstance(x, int) and x != size for x, size in pairs):
-        raise ArgumentError(f"the input {name!r} is declared as {_text(declared)}, so it cannot be {shape}")
+        raise ArgumentError(
+            f"the input {name!r} is declared as {_text(declared)}, so it cannot be {shape}",
+            fix="keep its number of dimensions and its fixed sizes",
+        )
     return {x: size for x, size in pairs if isinstance(x, str) and x != "?"}
 
 

@@ -26,13 +26,21 @@ def onnx(module: str = "") -> Any:
 
 
 def damaged(why: object) -> TexError:
-    return TexError("the ONNX model is damaged", why=str(why), kind="bad-file")
+    return TexError(
+        "the ONNX model is damaged",
+        why=str(why),
+        fix="export it again, and test it with onnx.checker.check_model",
+        kind="bad-file",
+    )
 
 
 def load(model: Any) -> Proto:
     """Read a ModelProto. If it comes from a file, it holds the data that was stored beside that."""
     if not isinstance(model, onnx().ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
-        raise ArgumentError(f"a model must be a path, bytes or a ModelProto, not {type(model).__name__}")
+        raise ArgumentError(
+            f"a model must be a path, bytes or a ModelProto, not {type(model).__name__}",
+            fix="pass the path of the .onnx file",
+        )
     decoding = need("google.protobuf.message", "onnx", "reading an ONNX model").DecodeError
     try:
         if isinstance(model, str | os.PathLike):
@@ -41,7 +49,12 @@ def load(model: Any) -> Proto:
         elif not isinstance(model, onnx().ModelProto):
             model = onnx().load_model_from_string(bytes(model))
     except OSError as error:
-        raise TexError(f"cannot read {error.filename or model}", why=str(error.strerror), kind="bad-file") from None
+        raise TexError(
+            f"cannot read {error.filename or model}",
+            why=str(error.strerror),
+            fix="check the path, and keep any files of weights beside the model",
+            kind="bad-file",
+        ) from None
     except (decoding, ValueError) as error:
         raise damaged(error) from None
     if not model.graph.output:

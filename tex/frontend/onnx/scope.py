@@ -143,4 +143,9 @@ def _naming(node: Proto) -> Iterator[None]:
         raise TexError(f"{where}: {error.what}", why=error.why, fix=error.fix, kind=error.kind) from None
     except (ValueError, IndexError, ArithmeticError, MemoryError) as error:  # NumPy's, and those of unequal lists
         what = f"{where}: its operands and attributes do not fit together"
-        raise TexError(what, why=str(error), kind="bad-shape") from error
+        raise TexError(
+            what,
+            why=str(error),
+            fix="check shapes=, and test the model with onnx.checker.check_model",
+            kind="bad-shape",
+        ) from error

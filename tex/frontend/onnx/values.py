@@ -20,7 +20,9 @@ from tex.topi.ops.operands import get_const_tuple
 from tex.topi.tag import BROADCAST
 
 
-def unsupported(what: str, why: str = "", fix: str = "") -> TexError:
+def unsupported(
+    what: str, why: str = "", fix: str = "export the model without that; docs/onnx.md says what tex takes"
+) -> TexError:
     """The refusal of a valid model."""
     return TexError(what, why=why, fix=fix, kind="not-supported")
 
@@ -28,7 +30,9 @@ def unsupported(what: str, why: str = "", fix: str = "") -> TexError:
 def require(condition: object, what: str) -> None:
     """Refuse a node that ONNX does not allow."""
     if not condition:
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(
+            what, fix="check shapes=, and test the model with onnx.checker.check_model", kind="bad-shape"
+        )
 
 
 class KnownOp(PlaceholderOp):

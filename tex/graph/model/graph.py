@@ -47,30 +47,42 @@ class Graph:
         self.outputs: list[Tensor] = [as_tensor(x) for x in as_list(outputs)]
         for x in (*self.inputs, *self.outputs, *(constants or {})):
             if not isinstance(x, Tensor):
-                raise ArgumentError(f"a graph is made of tensors, not of {x!r}")
+                raise ArgumentError(
+                    f"a graph is made of tensors, not of {x!r}",
+                    fix="declare it with te.placeholder, and put its array in constants",
+                )
         self.constants = {x: np.asarray(array) for x, array in (constants or {}).items()}
         self.output_names = list(output_names or (x.name for x in self.outputs))
         self._check()
 
     def _check(self) -> None:
         if not self.outputs or len(self.output_names) != len(self.outputs):
-            raise ArgumentError("a graph needs at least one output, and a name for each")
+            raise ArgumentError(
+                "a graph needs at least one output, and a name for each",
+                fix="list the outputs, with as many output_names or none",
+            )
         given = [*self.inputs, *self.constants]
         for x in given:
             if not isinstance(x.op, PlaceholderOp) or (x in self.constants and x in self.inputs):
-                raise ArgumentError(f"{x.name} must be a placeholder, and either an input or a constant")
+                raise ArgumentError(
+                    f"{x.name} must be a placeholder, and either an input or a constant",
+                    fix="list only placeholders, each in inputs or in constants",
+                )
         if len({x.name for x in self.inputs}) < len(self.inputs):
             raise ArgumentError("two inputs of the graph have one name", fix="give te.placeholder a name for each")
         if missing := set(free_inputs(create_schedule(self.outputs))).difference(given):
             what = f"the graph reads {missing.pop().name}, which is neither an input nor a constant"
-            raise ArgumentError(what, kind="missing-argument")
+            raise ArgumentError(what, fix="add it to inputs, or give its array in constants", kind="missing-argument")
         for x in (x for op in producers_first(x.op for x in (*given, *self.outputs)) for x in op.outputs):
             if not all(isinstance(extent, IntImm) for extent in x.shape) or x.dtype.lanes > 1:
                 what = f"{x.name} is {x.dtype}{x.shape}, but a graph needs plain elements and constant sizes"
                 raise ArgumentError(what, fix="compile a graph for each size, or use tex.jit", kind="dynamic-extent")
         for x, array in self.constants.items():
             if array.shape != tuple(map(int, x.shape)):
-                raise ArgumentError(f"the constant {x.name} has the shape {x.shape}, but its array has {array.shape}")
+                raise ArgumentError(
+                    f"the constant {x.name} has the shape {x.shape}, but its array has {array.shape}",
+                    fix="reshape the array, or mend the placeholder",
+                )
             check_converts(f"the constant {x.name}", array, x.dtype)
 
     def compile(self, target: Target | str = "c", name: str = "default", *, winograd: bool = True) -> Model:

@@ -42,7 +42,10 @@ def find_imports(stmt: Stmt) -> tuple[tuple[Import, ...], tuple[str, ...]]:
     linked, included = dict[Import, None](), dict[str, None]()
     for name, attribute in (entry for entry in _attributes(stmt) if entry[0] in _IMPORTS):
         if not isinstance(attribute.value, StringImm):
-            raise ScheduleError(f"the pragma {name} needs the text of the code, not {attribute.value}")
+            raise ScheduleError(
+                f"the pragma {name} needs the text of the code, not {attribute.value}",
+                fix="pass the source as a string, after the pragma's name",
+            )
         text = attribute.value.value
         if name == "import_llvm":
             linked[Import.from_llvm_pragma(text)] = None
@@ -68,7 +71,10 @@ def apply_pragmas(stmt: Stmt, config: Mapping[str, Any]) -> Stmt:
         if isinstance(part, AttrStmt):
             if part.attr_key == "pragma_auto_unroll_max_step":
                 if not isinstance(part.value, IntImm):
-                    raise ScheduleError(f"auto_unroll_max_step must be a whole number, not {part.value}")
+                    raise ScheduleError(
+                        f"auto_unroll_max_step must be a whole number, not {part.value}",
+                        fix="give the most statements to unroll, such as 64",
+                    )
                 unrolling = unrolling._replace(steps=part.value.value)
             return applied(part.body, unrolling)
         part = map_bodies(part, lambda inner: applied(inner, unrolling))

@@ -34,7 +34,7 @@ _USES = "accumulator", "matrix_a", "matrix_b", "accumulator"  # in tvm_mma_sync
 _STRIDE_BYTES = 16  # of which a matrix's stride must be a multiple
 
 
-def _refusal(buffer: Buffer, why: str, fix: str = "") -> ScheduleError:
+def _refusal(buffer: Buffer, why: str, fix: str) -> ScheduleError:
     what = f"tensor cores cannot work on {buffer.name}"
     return ScheduleError(what, at=buffer.span, why=why, fix=fix, kind="bad-fragment")
 
@@ -62,7 +62,8 @@ def _declared(kernel: For) -> Stmt:
     for call in (call for call in calls if call.name == "tvm_mma_sync"):
         d, a, b, c = (arrays[buffer] for buffer in _arrays(call))
         if len({x.sizes for x in (d, a, b, c)}) > 1:
-            raise _refusal(d, f"it is for a product of {d.sizes}, {a.name} for {a.sizes} and {b.name} for {b.sizes}")
+            why = f"it is for a product of {d.sizes}, {a.name} for {a.sizes} and {b.name} for {b.sizes}"
+            raise _refusal(d, why, "give all three the same m, n and k")
         if a.dtype is not b.dtype or not {c.dtype, d.dtype} <= {*_SUMS.get(a.dtype, ())}:
             fix = "multiply float16 or bfloat16 into float32, float16 into float16, or int8 or uint8 into int32"
             raise _refusal(d, f"it sums products of {a.dtype} and {b.dtype} as {d.dtype}", fix)
@@ -107,7 +108,9 @@ def _described(buffer: Buffer, calls: list[MatrixCall]) -> WmmaTiles:
     if size not in _SIZES:
         raise _refusal(buffer, f"its m, n and k are {size}", f"use one of {', '.join(map(str, _SIZES))}")
     if use != "accumulator" and any(call.name == "tvm_store_matrix_sync" for call in own):
-        raise _refusal(buffer, "it is an operand of a product, and only sums can be stored")
+        raise _refusal(
+            buffer, "it is an operand of a product, and only sums can be stored", "store the wmma.accumulator"
+        )
     if (count := Poly.of(buffer.size).value) is None:
         raise _refusal(buffer, f"its size is {buffer.size}", "attach it where it has a constant size")
     shape = (integer(math.ceil(count / _elements(use, size))),)
@@ -161,7 +164,11 @@ def _checked(stmt: Stmt, facts: Facts) -> Stmt:
         if isinstance(buffer, WmmaTiles):
             low, high = facts.interval(normalize(index, facts))
             if low < 0 or high >= int(buffer.size):
-                raise _refusal(buffer, f"it has {buffer.size} fragment(s), but their index runs from {low} to {high}")
+                raise _refusal(
+                    buffer,
+                    f"it has {buffer.size} fragment(s), but their index runs from {low} to {high}",
+                    "count whole fragments in that index",
+                )
         elif buffer.scope == "local":
             raise _refusal(buffer, "a matrix is loaded from, and stored to, memory that a warp shares", 'use "shared"')
         else:

@@ -30,7 +30,11 @@ def _kernel(weight: Weight, layout: str, wanted: dict[str, Any], size: Any, dire
     sizes = [None] * len(directions) if size is None else each_direction(size, "kernel_size", len(directions))
     wanted = wanted | dict(zip(directions, sizes, strict=True))
     if sorted(layout) != sorted(wanted):
-        raise ExpressionError(f"kernel_layout must have the letters OI{directions}, not {layout!r}", kind="bad-shape")
+        raise ExpressionError(
+            f"kernel_layout must have the letters OI{directions}, not {layout!r}",
+            fix=f'write each letter once, as in "OI{directions}"',
+            kind="bad-shape",
+        )
     return fitted(weight, [wanted[letter] for letter in layout], dtype, "channels and kernel_size")
 
 

@@ -68,7 +68,9 @@ def _sides(data: Tensor, pad_width: Any) -> tuple[list[int], list[int]]:
     pairs = [several(x) for x in several(pad_width)]
     if list(map(len, pairs)) != [2] * data.ndim:
         raise ExpressionError(
-            f"pad_width must be {data.ndim} pairs of (before, after), not {pad_width}", kind="bad-shape"
+            f"pad_width must be {data.ndim} pairs of (before, after), not {pad_width}",
+            fix="give (0, 0) for each dimension that gets no padding",
+            kind="bad-shape",
         )
     return [before for before, _ in pairs], [after for _, after in pairs]
 

@@ -31,7 +31,11 @@ def reshape(data: Tensor, newshape: Any, allowzero: bool = False) -> Tensor:
 
     def taken(count: int, items: deque[int]) -> list[int]:
         if len(items) < count:
-            raise ExpressionError(f"the codes of {newshape} ask for extents that are not there", kind="bad-shape")
+            raise ExpressionError(
+                f"the codes of {newshape} ask for extents that are not there",
+                fix="write out the new extents as numbers",
+                kind="bad-shape",
+            )
         return [items.popleft() for _ in range(count)]
 
     while codes:
@@ -53,11 +57,15 @@ def reshape(data: Tensor, newshape: Any, allowzero: bool = False) -> Tensor:
 def _completed(shape: Sequence[int], size: int) -> list[int]:
     """Replace a -1 in a shape by the extent that gives it `size` elements."""
     if shape.count(-1) > 1:
-        raise ExpressionError("only one extent can be -1", kind="bad-shape")
+        raise ExpressionError("only one extent can be -1", fix="write out all the others", kind="bad-shape")
     rest = math.prod(x for x in shape if x != -1)
     whole = [size // max(rest, 1) if x == -1 else x for x in shape]
     if math.prod(whole) != size:
-        raise ExpressionError(f"{size} elements do not make the shape {list(shape)}", kind="bad-shape")
+        raise ExpressionError(
+            f"{size} elements do not make the shape {list(shape)}",
+            fix=f"choose extents whose product is {size}",
+            kind="bad-shape",
+        )
     return whole
 
 
@@ -102,7 +110,11 @@ def slice_like(data: Tensor, shape_like: Tensor, axes: Any = None) -> Tensor:
     chosen = list(range(min(data.ndim, shape_like.ndim))) if axes is None else dimensions_of(data, axes)
     ends = [shape_of(shape_like)[n] for n in dimensions_of(shape_like, chosen)]
     if any(end > shape_of(data)[n] for n, end in zip(chosen, ends, strict=True)):
-        raise ExpressionError("shape_like is larger than data", kind="bad-shape")
+        raise ExpressionError(
+            "shape_like is larger than data",
+            fix="leave the larger dimensions out of axes, or swap the operands",
+            kind="bad-shape",
+        )
     return movement.strided_slice(data, [0] * len(ends), ends, None, chosen)
 
 

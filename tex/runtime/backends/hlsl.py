@@ -90,13 +90,19 @@ class _Device(Backend):
             with self._lock:
                 yield
         except (self.wgpu.GPUError, RuntimeError) as error:
-            raise DeviceError(f"cannot {action} ({self.name})", why=str(error)[:4000]) from None
+            raise DeviceError(
+                f"cannot {action} ({self.name})",
+                why=str(error)[:4000],
+                fix="run `tex doctor` to check the driver, or try smaller shapes",
+            ) from None
 
     def allocate(self, nbytes: int) -> int:
         action, usage = f"allocate {nbytes:,} bytes", self.wgpu.BufferUsage
         if nbytes > self._largest:
             why = f"one buffer there holds at most {self._largest:,} bytes"
-            raise DeviceError(f"cannot {action} on {self.name}", why=why, kind="out-of-memory")
+            raise DeviceError(
+                f"cannot {action} on {self.name}", why=why, fix="use smaller shapes", kind="out-of-memory"
+            )
         with self.trying(action):
             self.buffers[handle := next(self._handles)] = self.device.create_buffer(
                 size=_whole_words(nbytes), usage=usage.STORAGE | usage.COPY_SRC | usage.COPY_DST

@@ -72,7 +72,9 @@ class _Driver:
         try:
             yield
         except self.cl.Error as error:
-            raise DeviceError(f"cannot {action}", why=str(error)) from None
+            raise DeviceError(
+                f"cannot {action}", why=str(error), fix="run `tex doctor` to check the driver, or try smaller shapes"
+            ) from None
 
     def _list_devices(self) -> list[Any]:
         devices = []
@@ -147,7 +149,10 @@ class _Device(Backend):
         action = f"allocate {nbytes:,} bytes on {self.name}"
         if nbytes > most:
             raise DeviceError(
-                f"cannot {action}", why=f"one buffer there holds at most {most:,} bytes", kind="out-of-memory"
+                f"cannot {action}",
+                why=f"one buffer there holds at most {most:,} bytes",
+                fix="use smaller shapes",
+                kind="out-of-memory",
             )
         with self._driver.trying(action):
             buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
@@ -206,7 +211,11 @@ class _Device(Backend):
             program._build(self._options)
         except cl.Error as error:
             log = program.get_build_info(self._device, cl.program_build_info.LOG).strip()
-            raise ToolchainError(f"OpenCL cannot compile for {self.name}", why=log[:4000] or str(error)) from None
+            raise ToolchainError(
+                f"OpenCL cannot compile for {self.name}",
+                why=log[:4000] or str(error),
+                fix="mend any code that you imported; if there is none, try another device and report it",
+            ) from None
         return program
 
     def launch(

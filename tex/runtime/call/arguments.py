@@ -62,7 +62,7 @@ def _record(arg: Any) -> tuple[bytes, object]:
         return array._record, array
     if (value := _as_integer(arg)) is not None:
         if not INT64.holds(value) and not UINT64.holds(value):
-            raise ArgumentError(f"{value} does not fit 64 bits")
+            raise ArgumentError(f"{value} does not fit 64 bits", fix="pass a smaller integer, or a float")
         return integer_record(value), None
     if isinstance(arg, numbers.Real):
         real = arg if isinstance(arg, float) else converted(arg, FLOAT64, "the widest float").item()

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tex.dtype import as_dtype
-from tex.errors import ArgumentError
 from tex.runtime.call.function import CompiledFunction, EntryPoint
 from tex.runtime.call.host_code import HostCode, LibraryImage
 from tex.runtime.devices import faults
@@ -34,9 +33,7 @@ class CheckedFunction(CompiledFunction):
 
     def run(self, args: Sequence[Any]) -> None:
         if len(args) != self._count:
-            what = f"{self._count} argument(s) are needed, but {len(args)} were given"
-            why = f"the function is {self.entry.signature}"
-            raise ArgumentError(what, why=why, kind="argument-mismatch")
+            raise self._miscounted(len(args))
         if not self._on_cpu:
             self._run_on_device(args)
             return

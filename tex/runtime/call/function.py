@@ -24,7 +24,7 @@ from tex.runtime.devices.faults import awaited, raise_arrived, unread
 from tex.runtime.devices.views import numpy_record
 from tex.runtime.toolchain.system import check_runs_code, system
 
-_OUT_OF_MEMORY, _SHARED_ARGUMENTS = 1, 2  # causes of a failure, from native/check.c
+_OUT_OF_MEMORY, _SHARED_ARGUMENTS, _WRONG_DTYPE, _WRONG_COUNT = 1, 2, 3, 4  # causes of a failure, from native/check.c
 
 
 class EntryPoint(NamedTuple):
@@ -39,6 +39,8 @@ class EntryPoint(NamedTuple):
     checked_reads: tuple[tuple[str, Span], ...]  # a message and a line for each test that the code makes as it runs
     waits: bool = True  # for the device, so that the call itself raises what a test found
     packed_calls: tuple[str, ...] = ()  # the registered functions that it calls
+    # For each condition on the sizes: how its message starts, how to fix it, and the declaration to blame, if any.
+    advice: tuple[tuple[str, str, Span | None], ...] = ()
 
 
 def _refuse(*args: object) -> Any:
@@ -121,19 +123,37 @@ class CompiledFunction:
     def _settle(self, failed: int, args: Sequence[object]) -> None:
         keep_for_stale_views(args)
         if failed:
-            raise self._failure()
+            raise self._failure(len(args))
 
-    def _failure(self) -> BaseException:
+    def _failure(self, count: int) -> BaseException:
         if (error := take_error()) is not None:
             return error
         what, why = last_error(), f"the function is {self.entry.signature}"
         cause = native().tex_last_cause() if hasattr(native(), "tex_last_cause") else None
-        if cause == _SHARED_ARGUMENTS:
-            return AliasingError(what, why=why)
         if cause == _OUT_OF_MEMORY:
             fix = "make that temporary smaller, with compute_at or compute_inline"
             return DeviceError(what, why=why, fix=fix, kind="out-of-memory")
-        return ArgumentError(what, why=why, kind="argument-mismatch")
+        if cause == _WRONG_COUNT:
+            return self._miscounted(count)
+        for start, fix, at in self.entry.advice:
+            if what.startswith(start):
+                return ArgumentError(what, at=at, why="" if at else why, fix=fix, kind="argument-mismatch")
+        what, _, advice = what.partition("; ")  # as native/check.c words them
+        if cause == _WRONG_DTYPE:
+            advice = "convert it with astype, or check the order of the arguments"
+        fix = advice or "pass the arguments in that order, each with its dtype and its shape"
+        refusal = AliasingError if cause == _SHARED_ARGUMENTS else ArgumentError
+        return refusal(what, why=why, fix=fix, kind="argument-mismatch")
+
+    def _miscounted(self, count: int) -> ArgumentError:
+        names = self.entry.parameters
+        fix = f"pass {', '.join(names) or 'nothing'}, as they were listed for tex.build"
+        return ArgumentError(
+            f"{len(names)} argument(s) are needed, but {count} were given",
+            why=f"the function is {self.entry.signature}",
+            fix=fix + ("; an output is an array that you pass too" if count < len(names) else ""),
+            kind="argument-mismatch",
+        )
 
     def time(
         self, args: Sequence[object], number: int, repeat: int, least_seconds: float, prepare: Callable[[], object]

@@ -89,7 +89,11 @@ class Library:
         self._handle = ctypes.c_void_p(_loader().dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL))
         if not self._handle:
             reason = os.fsdecode(_loader().dlerror() or b"")
-            raise _undefined_symbol(reason) or ToolchainError(f"cannot load {path}", why=reason)
+            raise _undefined_symbol(reason) or ToolchainError(
+                f"cannot load {path}",
+                why=reason,
+                fix="check that the file is for this system, and that the libraries it needs are installed",
+            )
         self._to_list = not (may_take_locks(read(path)) if takes_locks is None else takes_locks)
         self._unloading = ExitStack()
         self._unloading.callback(_loader().dlclose, self._handle)
@@ -99,7 +103,10 @@ class Library:
         """Look up a function pointer of the given type. It is valid while this object lives."""
         address = _loader().dlsym(self._handle, name.encode())
         if not address:
-            raise ToolchainError(f"the compiled library has no function {name}")
+            raise ToolchainError(
+                f"the compiled library has no function {name}",
+                fix="build or export it again, after `tex cache --clear`",
+            )
         if self._to_list and can_interrupt():
             self._to_list = False
             self._unloading.callback(native().tex_python_forbid_stops, allow_stops(address))
@@ -216,6 +223,9 @@ def num_threads() -> int:
     for variable in ("TEX_NUM_THREADS", "TVM_NUM_THREADS"):
         if setting := os.environ.get(variable, "").strip():
             if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
-                raise ArgumentError(f"{variable} must be a whole number from 1 to {_MOST_THREADS}, not {setting!r}")
+                raise ArgumentError(
+                    f"{variable} must be a whole number from 1 to {_MOST_THREADS}, not {setting!r}",
+                    fix=f"correct {variable}, or unset it",
+                )
             return int(setting)
     return cpuinfo.cores()

@@ -67,7 +67,10 @@ def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
     if f is None:
         return partial(register_func, func_name, override=override)
     if not callable(f):
-        raise ArgumentError(f"cannot register {f!r} as {func_name!r}: it is not a function")
+        raise ArgumentError(
+            f"cannot register {f!r} as {func_name!r}: it is not a function",
+            fix="pass the function itself, without calling it",
+        )
     owner = sys._getframe(1).f_globals.get("__name__", "")
     is_run_again = _owners.get(func_name) == owner and hasattr(builtins, "get_ipython")  # there while a cell runs
     if func_name in _functions and not override and not is_run_again:

@@ -40,7 +40,10 @@ def placed(code: DeviceModule, args: Sequence[object]) -> Iterator[Launcher]:
         return
     device, index = arrays[0].device, arrays[0].device.device_id
     if any(x._backend is not backend and x.device == device for x in arrays):
-        raise ArgumentError("the arrays were made under different settings of TEX_CUDA")
+        raise ArgumentError(
+            "the arrays were made under different settings of TEX_CUDA",
+            fix="set TEX_CUDA once, before you make any array",
+        )
     if device.kind != "cuda":
         yield Launcher(device, backend)
         return

@@ -65,7 +65,10 @@ def _as_result(name: str, returned: Any, code: int) -> bytes:
     if not dtype.is_float and isinstance(value, int) and dtype.holds(value):
         return struct.pack("q" if value < 0 else "Q", value)
     shown = repr(value) if isinstance(value, numbers.Real) else f"a {type(value).__name__}"
-    raise ArgumentError(f"{name} returned {shown}, but its caller needs a number of type {dtype}")
+    raise ArgumentError(
+        f"{name} returned {shown}, but its caller needs a number of type {dtype}",
+        fix=f"return such a number from {name}",
+    )
 
 
 def _call_packed(name: Any, records: Any, count: int, result: Any) -> int:

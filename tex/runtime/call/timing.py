@@ -78,10 +78,14 @@ def measure(
 def check_counts(**counts: object) -> None:
     for name, count in counts.items():
         if not isinstance(count, numbers.Integral) or not 1 <= int(count) < 1 << 62:
-            raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}")
+            raise ArgumentError(
+                f"{name} must be a whole number of at least 1, not {count!r}", fix=f"write, for example, {name}=10"
+            )
 
 
 def check_amounts(below: float = math.inf, /, **amounts: object) -> None:
     for name, amount in amounts.items():
         if not isinstance(amount, numbers.Real) or not 0 <= float(amount) < below:
-            raise ArgumentError(f"{name} must be a number of at least 0, not {amount!r}")
+            raise ArgumentError(
+                f"{name} must be a number of at least 0, not {amount!r}", fix=f"write, for example, {name}=0"
+            )

@@ -99,7 +99,9 @@ class Executor:
             declared = self._program.values[place := self._place(name)]
             if (shape := tuple(np.shape(x))) != declared.shape:
                 what = f"the input {declared.name} has the shape {declared.shape}, but it is given {shape}"
-                raise ArgumentError(what, kind="argument-mismatch")
+                raise ArgumentError(
+                    what, fix="reshape the array, or compile the model for its shape", kind="argument-mismatch"
+                )
             values = converted(x, as_dtype(declared.dtype), f"the input {declared.name}")
             if place in self._program.params:
                 self._arrays[place], self._calls = empty(declared.shape, declared.dtype, self.device), []
@@ -123,7 +125,10 @@ class Executor:
             out: an array to copy it to.
         """
         if not isinstance(index, numbers.Integral) or not 0 <= index < len(self._program.outputs):
-            raise ArgumentError(f"the model has {len(self._program.outputs)} output(s), and no output {index!r}")
+            raise ArgumentError(
+                f"the model has {len(self._program.outputs)} output(s), and no output {index!r}",
+                fix="number the outputs from 0",
+            )
         return self._given(self._program.outputs[index], out)
 
     def _given(self, place: int, out: NDArray | None) -> NDArray:
@@ -197,7 +202,10 @@ class Executor:
             kwargs: inputs, by name.
         """
         if func_name != "run" or min(repeat, number) < 1:
-            raise ArgumentError('a model times its function "run", with a number and a repeat of at least 1')
+            raise ArgumentError(
+                'a model times its function "run", with a number and a repeat of at least 1',
+                fix="call benchmark(device, number=10, repeat=3)",
+            )
         inputs = {name: x for name, x in kwargs.items() if name in self._places or name not in _TVM_OPTIONS}
 
         def seconds(count: int) -> float:
@@ -232,7 +240,11 @@ class Executor:
 
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str) or name.startswith("_") or not callable(getattr(self, name, None)):
-            raise ArgumentError(f"an executor has no function {name!r}", kind="unknown-name")
+            raise ArgumentError(
+                f"an executor has no function {name!r}",
+                fix="use its methods, such as set_input, run and get_output",
+                kind="unknown-name",
+            )
         return getattr(self, name)
 
 

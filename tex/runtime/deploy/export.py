@@ -41,7 +41,11 @@ def generated_code(function: CompiledFunction) -> HostCode:
 
 def header(functions: Sequence[CompiledFunction]) -> str:
     if not any(function.entry.device == "cpu" for function in functions):
-        raise ArgumentError("only functions for the CPU have a C header", why="kernels are launched from Python")
+        raise ArgumentError(
+            "only functions for the CPU have a C header",
+            why="kernels are launched from Python",
+            fix="use export_library, and load the result with tex.runtime.load_module",
+        )
     return header_text([(function.entry, generated_code(function).prototype) for function in functions])
 
 

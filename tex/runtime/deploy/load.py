@@ -119,8 +119,9 @@ def _check_processor(instruction_sets: list[str], path: Path) -> None:
 def _function(description: dict[str, Any], image: LibraryImage) -> CompiledFunction:
     entry, kernels = EntryPoint(**description["entry"]), description["device_code"]
     reads = tuple((what, Span(*span)) for what, span in entry.checked_reads)
+    advice = tuple((start, fix, at and Span(*at)) for start, fix, at in entry.advice)
     entry = entry._replace(
-        parameters=tuple(entry.parameters), checked_reads=reads, packed_calls=tuple(entry.packed_calls)
+        parameters=tuple(entry.parameters), checked_reads=reads, packed_calls=tuple(entry.packed_calls), advice=advice
     )
     return (CheckedFunction if reads else CompiledFunction)(
         entry, image, kernels and DeviceModule.from_description(kernels)

@@ -72,7 +72,7 @@ class Model:
         if len(arrays) + len(named) != len(names) or given.keys() != set(names):
             actual = ", ".join([f"{len(arrays)} array(s)", *named])
             what = f"the model takes {', '.join(names) or 'nothing'}, but is given {actual}"
-            raise ArgumentError(what, kind="argument-mismatch")
+            raise ArgumentError(what, fix="give each input once, by position or by name", kind="argument-mismatch")
         with self._lock:
             for x in self.inputs:
                 self._own.set_input(x.name, given[x.name])
@@ -104,7 +104,11 @@ class Model:
 
     def __getitem__(self, name: str) -> Callable[..., Executor]:
         if name not in ("default", self._program.name):
-            raise ArgumentError(f"the model is named {self._program.name!r}, not {name!r}", kind="unknown-name")
+            raise ArgumentError(
+                f"the model is named {self._program.name!r}, not {name!r}",
+                fix='use lib["default"]',
+                kind="unknown-name",
+            )
         return self.executor
 
     graph_json = property(lambda self: self._program.as_json())

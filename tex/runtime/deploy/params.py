@@ -27,7 +27,10 @@ def save_param_dict(params: Mapping[str, ArrayLike]) -> bytearray:
         params: an array for each name.
     """
     if not isinstance(params, Mapping):
-        raise ArgumentError(f"expected a dict of arrays, not {type(params).__name__}")
+        raise ArgumentError(
+            f"expected a dict of arrays, not {type(params).__name__}",
+            fix='pass an array for each name, as in {"weight": w}',
+        )
     arrays = [x if isinstance(x, NDArray) else array(x) for x in params.values()]
     index = {"tex_params": FORMAT, "names": [*map(str, params)], "dtypes": [x.dtype for x in arrays]}
     np.savez(
@@ -53,4 +56,9 @@ def load_param_dict(param_bytes: bytes | bytearray) -> dict[str, NDArray]:
             return {name: empty((x := archive[f"arr_{n}"]).shape, dtype).copyfrom(x) for n, (name, dtype) in entries}
     except (LookupError, TypeError, ValueError, OSError, EOFError, RuntimeError, BadZipFile, zlib.error) as error:
         what = "these bytes are not parameters that save_param_dict of tex wrote"
-        raise ArgumentError(what, why=str(error), kind="bad-file") from None
+        raise ArgumentError(
+            what,
+            why=str(error),
+            fix="save them again with tex.runtime.save_param_dict, and read the file as bytes",
+            kind="bad-file",
+        ) from None

@@ -19,7 +19,11 @@ def as_numpy(source: Any, dtype: Any = None) -> np.ndarray:
     try:
         return np.asarray(source, dtype)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise ArgumentError(f"cannot make an array of this {type(source).__name__}", why=str(error)) from None
+        raise ArgumentError(
+            f"cannot make an array of this {type(source).__name__}",
+            why=str(error),
+            fix="pass an array of numbers, or nested lists of equal lengths",
+        ) from None
 
 
 def converted(source: Any, dtype: DType, name: str = "the array") -> np.ndarray:

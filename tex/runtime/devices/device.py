@@ -53,7 +53,10 @@ class Device:
     def backend(self) -> Backend:
         """The driver's side of the device, which is opened at the first use."""
         if self.kind == "cpu":
-            raise DeviceError("the CPU has no such property: it belongs to CUDA and OpenCL devices")
+            raise DeviceError(
+                "the CPU has no such property: it belongs to CUDA and OpenCL devices",
+                fix="ask tex.cuda() or tex.opencl()",
+            )
         backend: Backend = self._driver.open_device(self.device_id)
         return backend
 
@@ -179,7 +182,7 @@ def device(dev_type: Device | Target | str | int, dev_id: int = 0) -> Device:
         raise DeviceError(f"unknown device {name!r}", fix=suggest(name.lower(), DEVICE_CODES), kind="unknown-name")
     index = int(number) if number.isdecimal() else number or dev_id
     if not isinstance(index, numbers.Integral) or not 0 <= int(index) < 1 << 15:
-        raise DeviceError(f"{index!r} is not the number of a device")
+        raise DeviceError(f"{index!r} is not the number of a device", fix="number devices from 0, as in tex.cuda(0)")
     return Device(_KINDS[name], 0 if _KINDS[name] == "cpu" else int(index))
 
 

@@ -117,7 +117,12 @@ def take(name: Any, nbytes: int) -> Any:
         return ffi.cast("void *", on_device[caller()].scratch.take(max(nbytes, 0)))
     except DeviceError as error:
         what = f"cannot allocate {ffi.string(name).decode(errors='replace')}"
-        raise DeviceError(what, why=": ".join(filter(None, [error.what, error.why])), kind=error.kind) from None
+        raise DeviceError(
+            what,
+            why=": ".join(filter(None, [error.what, error.why])),
+            fix="make that temporary smaller, with compute_at or compute_inline",
+            kind=error.kind,
+        ) from None
 
 
 def give_back(memory: Any) -> None:

@@ -49,7 +49,11 @@ class DeviceModule:
         if fmt == "ptx" and self.type_key == "cuda":
             return self._ptx or compiler.ptx(self._source, self._arch_for(self._arch))
         if fmt not in ("", "cu", "cl", "cuda", "opencl", "hip", "hlsl"):
-            raise ArgumentError(f"{self.type_key} code has no source format {fmt!r}", kind="unknown-name")
+            raise ArgumentError(
+                f"{self.type_key} code has no source format {fmt!r}",
+                fix='call get_source() with no format; CUDA also has "ptx"',
+                kind="unknown-name",
+            )
         return self._source
 
     def report(self, arch: str | None = None, **sizes: int) -> list[Any]:
@@ -141,5 +145,7 @@ class DeviceModule:
 def _short(arch: str) -> str:
     """Check an architecture, and write "sm_90a" as "90a"."""
     if not (found := re.fullmatch(r"(?:sm_(\d{2,3}[af]?))?", str(arch))):
-        raise ArgumentError(f"an architecture must look like sm_80, not {arch!r}")
+        raise ArgumentError(
+            f"an architecture must look like sm_80, not {arch!r}", fix='write, for example, arch="sm_90"'
+        )
     return found[1] or ""

@@ -39,7 +39,13 @@ class FaultSites(NamedTuple):
         for (what, at), (fault, index) in zip(self.sites, np.frombuffer(log, self.dtype).reshape(-1, 2), strict=True):
             if fault == _ASSERTION:
                 why = f"the outputs of {call} are not to be used"
-                return ArgumentError(what, at=at, why=why, kind="assertion-failed")
+                return ArgumentError(
+                    what,
+                    at=at,
+                    why=why,
+                    fix="pass data for which the assertion holds, or mend it",
+                    kind="assertion-failed",
+                )
             if fault:
                 return ArgumentError(
                     f"{what} {index}",

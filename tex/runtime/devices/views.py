@@ -66,7 +66,10 @@ def _layout(
 ) -> bytes:
     """Pack all of a record that follows the address."""
     if (unused := MOST_DIMENSIONS - len(shape)) < 0:
-        raise ArgumentError(f"an array may have at most {MOST_DIMENSIONS} dimensions, not {len(shape)}")
+        raise ArgumentError(
+            f"an array may have at most {MOST_DIMENSIONS} dimensions, not {len(shape)}",
+            fix="merge some of them with reshape",
+        )
     padding, head = (0,) * unused, (dtype.code, len(shape), DEVICE_CODES[device], device_id, read_only, 0)
     return RECORD.pack(b"", *head, *shape, *padding, *strides, *padding)[8:]
 
@@ -147,7 +150,11 @@ def view_of(array: Any) -> View | None:
             return _view_of_capsule(_export(array))
         interface = getattr(array, "__cuda_array_interface__", None)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"this {type(array).__name__} cannot share its memory", why=str(error)) from None
+        raise ArgumentError(
+            f"this {type(array).__name__} cannot share its memory",
+            why=str(error),
+            fix="pass a plain copy of it, such as a NumPy array",
+        ) from None
     if interface is None:
         return None
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
@@ -206,21 +213,31 @@ def _view_of_capsule(capsule: object) -> View:
     """Take the tensor of a DLPack capsule. A capsule that is refused stays as it was."""
     name = _capsule_name(capsule)
     if name not in _USED_NAMES:
-        raise ArgumentError("this capsule is not a DLPack tensor, or it has been used already")
+        raise ArgumentError(
+            "this capsule is not a DLPack tensor, or it has been used already",
+            fix="pass the array itself, or make a new capsule for each use",
+        )
     start = tensor = _capsule_pointer(capsule, name)
     if name == b"dltensor":
         (_, deleter), read_only = struct.unpack("PP", ctypes.string_at(start + _DL_TENSOR.size, 16)), False
     else:
         major, _, _, deleter, flags = _DL_VERSIONED_HEADER.unpack(ctypes.string_at(start, _DL_VERSIONED_HEADER.size))
         if major != 1:
-            raise ArgumentError(f"tex reads version 1 of DLPack, not version {major}")
+            raise ArgumentError(
+                f"tex reads version 1 of DLPack, not version {major}", fix="copy it to a NumPy array first"
+            )
         start, read_only = start + _DL_VERSIONED_HEADER.size, bool(flags & 1)
     fields = _DL_TENSOR.unpack(ctypes.string_at(start, _DL_TENSOR.size))
     data, device_type, device_id, ndim, kind, bits, lanes, shape_at, strides_at, offset = fields
     if (dtype := DTYPE_OF_CODE.get(kind << 8 | bits)) is None or lanes != 1:
-        raise ArgumentError(f"tex has no dtype for DLPack's type code {kind} with {bits} bits")
+        raise ArgumentError(
+            f"tex has no dtype for DLPack's type code {kind} with {bits} bits",
+            fix="convert it to bool, an integer or a float first",
+        )
     if device_type not in (*ON_HOST, *_ON_CUDA):
-        raise ArgumentError(f"tex cannot use memory of DLPack's device type {device_type}")
+        raise ArgumentError(
+            f"tex cannot use memory of DLPack's device type {device_type}", fix="copy it to the CPU first"
+        )
 
     def numbers(address: int) -> tuple[int, ...]:
         return tuple((ctypes.c_int64 * ndim).from_address(address)[:]) if ndim else ()

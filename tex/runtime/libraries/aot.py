@@ -80,7 +80,9 @@ def _library(path: Path, version: str, is_emulated: bool) -> ctypes.CDLL:
     if _is_source(path):
         return _compiled(path)
     if is_truncated(content := read(path)):
-        raise OperatorError(f"cannot load {path}", why="its end is missing", kind="bad-file")
+        raise OperatorError(
+            f"cannot load {path}", why="its end is missing", fix="build or copy the library again", kind="bad-file"
+        )
     with _loading(path):
         if path in _opened:  # the system's loader would answer with the old code
             with private_copy(content) as copy:
@@ -102,7 +104,12 @@ def _loading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OperatorError(f"cannot load {path}", why=str(error), kind="bad-file") from None
+        raise OperatorError(
+            f"cannot load {path}",
+            why=str(error),
+            fix="build it again as a shared library for this machine, with all that it links to",
+            kind="bad-file",
+        ) from None
     except ToolchainError as error:
         if error.kind != "compiler-failed":
             raise
@@ -134,7 +141,11 @@ def call(path: str, version: str, symbol: str, memory: str, inputs: int, *arrays
             *(empty(x.shape, x.dtype, place) for x in arrays[inputs:]),
         )
     if status := _run(function, given):
-        raise OperatorError(f"{symbol} of {path} failed with the code {status}", kind="operator-failed")
+        raise OperatorError(
+            f"{symbol} of {path} failed with the code {status}",
+            fix=f"look in its source for when it returns {status}",
+            kind="operator-failed",
+        )
     if given is not arrays:
         place.sync()
         for output, result in zip(arrays[inputs:], given[inputs:], strict=True):

@@ -51,23 +51,37 @@ def _operands(ndim: int, arrays: tuple[NDArray, ...], transa: bool, transb: bool
         raise ArgumentError("cblas works on tex arrays that are on the CPU", fix='build for "llvm"')
     a, b, c = map(np.asarray, arrays)
     if a.dtype.name not in _KINDS or not a.dtype == b.dtype == c.dtype:
-        raise ArgumentError(f"cblas needs float32 or float64 throughout, not {a.dtype}, {b.dtype} and {c.dtype}")
+        raise ArgumentError(
+            f"cblas needs float32 or float64 throughout, not {a.dtype}, {b.dtype} and {c.dtype}",
+            fix="convert all three to one of those",
+        )
     what = f"cblas cannot multiply shapes {a.shape} and {b.shape} into {c.shape}"
     if not a.ndim == b.ndim == c.ndim == ndim:
-        raise ArgumentError(what, why=f"each must have {ndim} dimensions")
+        raise ArgumentError(
+            what,
+            why=f"each must have {ndim} dimensions",
+            fix="use matmul for two dimensions, and batch_matmul for three",
+        )
     a, b = a.swapaxes(-1, -2) if transa else a, b.swapaxes(-1, -2) if transb else b
     batches_fit = all(x.shape[:-2] in (c.shape[:-2], (1,)) for x in (a, b))
     if not batches_fit or (a.shape[-2], a.shape[-1], b.shape[-1]) != (c.shape[-2], b.shape[-2], c.shape[-1]):
-        raise ArgumentError(what, why=f"transa is {bool(transa)} and transb is {bool(transb)}")
+        raise ArgumentError(
+            what,
+            why=f"transa is {bool(transa)} and transb is {bool(transb)}",
+            fix="check transa and transb, and the shapes of the arrays",
+        )
     if not c.flags.writeable:
-        raise ArgumentError("cblas cannot write to a read-only array")
+        raise ArgumentError("cblas cannot write to a read-only array", fix="pass a writable array for the result")
     return a, b, c
 
 
 def _gemm(a: Matrix, b: Matrix, c: Matrix, alpha: float, beta: float) -> None:
     gemm, most = _routine(c.dtype.name)
     if max(*a.shape, *b.shape) > most:
-        raise ArgumentError(f"this BLAS takes extents of at most {most}, not shapes {a.shape} and {b.shape}")
+        raise ArgumentError(
+            f"this BLAS takes extents of at most {most}, not shapes {a.shape} and {b.shape}",
+            fix="multiply it in parts, or use topi.matmul without -libs",
+        )
     if not a.size or not b.size:
         c[...] = beta * c if beta else 0
         return

@@ -80,7 +80,11 @@ def _call(name: str, function: str, *args: object) -> None:
         name_of = _library(name)[_STATUS_NAMERS[name]]
         name_of.restype = c_char_p
         kind: Kind | None = "out-of-memory" if status in _FAILED_ALLOCATIONS[name] else None
-        raise DeviceError(f"{name}{function} failed with {name_of(status).decode()}", kind=kind)
+        raise DeviceError(
+            f"{name}{function} failed with {name_of(status).decode()}",
+            fix=f"try smaller shapes, or leave {name} out of -libs",
+            kind=kind,
+        )
 
 
 @cache
@@ -98,9 +102,12 @@ def _run(name: str, arrays: tuple[NDArray, ...], types: dict[str, tuple[int, int
     if not all(x.device.kind == "cuda" for x in arrays) or backend.emulated:
         raise DeviceError(f"{name} works on the arrays of a real GPU", fix=f"leave -libs={name} out")
     if len({x.dtype for x in arrays}) > 1 or arrays[0].dtype not in types or max(max(x.shape) for x in arrays) >> 31:
-        raise ArgumentError(f"{name} needs one of {', '.join(types)} throughout, and extents below 2³¹")
+        raise ArgumentError(
+            f"{name} needs one of {', '.join(types)} throughout, and extents below 2³¹",
+            fix="convert the arrays, or let tex generate the kernel",
+        )
     if not all(x._view.is_contiguous for x in arrays):
-        raise ArgumentError(f"{name} needs contiguous arrays")
+        raise ArgumentError(f"{name} needs contiguous arrays", fix="pass contiguous copies")
     stream = lend_to_library(arrays)
 
     def in_context() -> None:
@@ -119,7 +126,10 @@ def matmul(a: NDArray, b: NDArray, c: NDArray, transa: bool = False, transb: boo
     """Multiply matrices with cuBLAS, which takes them by columns, and so is asked for the transposed product."""
     (m, k), (depth, n) = a.shape[:: -1 if transa else 1], b.shape[:: -1 if transb else 1]
     if (k, c.shape) != (depth, (m, n)):
-        raise ArgumentError(f"cublas cannot multiply shapes {a.shape} and {b.shape} into {c.shape}")
+        raise ArgumentError(
+            f"cublas cannot multiply shapes {a.shape} and {b.shape} into {c.shape}",
+            fix="check transa and transb, and the shapes of the arrays",
+        )
 
     def work(handle: c_void_p, one: Any, zero: Any, x: c_void_p, y: c_void_p, z: c_void_p) -> None:
         kind, arithmetic = _CUBLAS_TYPES[c.dtype]

@@ -1,4 +1,5 @@
-/* The checks that every call makes on its arguments, and the message that a failure leaves. */
+/* The checks that every call makes on its arguments, and the message that a failure leaves. After a "; " it says
+ * how to fix that. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 enum { INT_CODE = 0, UINT_CODE = 1, FLOAT_CODE = 2, BFLOAT_CODE = 4, BOOL_CODE = 6 };
 enum { CPU = 1, CUDA = 2, OPENCL = 4, ROCM = 10, HLSL = 12 };
 
-enum { OTHER_CAUSE, OUT_OF_MEMORY, SHARED_ARGUMENTS }; /* as in call/function.py */
+enum { OTHER_CAUSE, OUT_OF_MEMORY, SHARED_ARGUMENTS, WRONG_DTYPE, WRONG_COUNT }; /* as in call/function.py */
 
 typedef struct {
   int cause;
@@ -30,6 +31,12 @@ static int fail(const char *format, ...) {
   va_end(values);
   last_failure.cause = OTHER_CAUSE;
   return -1;
+}
+
+/* Names the cause of the failure that `fail` has just described. */
+static int caused_by(int cause, int status) {
+  last_failure.cause = cause;
+  return status;
 }
 
 typedef struct { char text[16]; } type_name;
@@ -99,13 +106,15 @@ static int check_array(const tex_param *param, const tex_arg *arg, int device) {
   if (arg->ndim < 0) return fail("argument %s must be an array, but a scalar was given", param->name);
   int is_bits = param->dtype >> 8 == BFLOAT_CODE && arg->dtype == UINT_CODE * 256 + 16; /* as NumPy holds a bfloat16 */
   if (arg->dtype != param->dtype && !is_bits)
-    return fail("argument %s must have dtype %s, but it has %s", param->name, name_of(param->dtype).text, name_of(arg->dtype).text);
+    return caused_by(WRONG_DTYPE, fail("argument %s must have dtype %s, but it has %s", param->name,
+                                       name_of(param->dtype).text, name_of(arg->dtype).text));
   if (arg->ndim != param->ndim)
     return fail("argument %s must have %d dimension(s), but it has %d", param->name, param->ndim, arg->ndim);
   if (arg->device != device)
     return fail("argument %s is on %s(%d), but the function was built for %s; copy it with tex.nd.array(x, tex.%s())",
                 param->name, device_name(arg->device), arg->device_id, device_name(device), device_name(device));
-  if (param->flags & TEX_OUTPUT && arg->read_only) return fail("argument %s is an output, but it is read-only", param->name);
+  if (param->flags & TEX_OUTPUT && arg->read_only)
+    return fail("argument %s is an output, but it is read-only; pass a writable array", param->name);
   for (int d = 0; d < arg->ndim; ++d)
     if (arg->shape[d] < 0) return fail("argument %s has the negative extent %lld", param->name, (long long)arg->shape[d]);
   if (is_empty(arg)) return 0;
@@ -116,7 +125,7 @@ static int check_array(const tex_param *param, const tex_arg *arg, int device) {
     return fail("argument %s must be contiguous in C order, but it has other strides; pass a contiguous copy", param->name);
   for (int d = 0; d < arg->ndim; ++d)
     if (param->flags & TEX_OUTPUT && arg->shape[d] > 1 && arg->strides[d] == 0)
-      return fail("argument %s is an output, but it is broadcast along dimension %d", param->name, d);
+      return fail("argument %s is an output, but it is broadcast along dimension %d; pass a contiguous array", param->name, d);
   if (param->flags & TEX_OUTPUT && may_overlap_itself(arg))
     return fail("argument %s is an output, but its strides let its elements overlap; pass a contiguous array", param->name);
   return TEX_STRIDED;
@@ -146,7 +155,7 @@ static int is_same_view(const tex_arg *a, const tex_arg *b) {
 }
 
 static int check(const tex_param *params, int expected, int device, const tex_arg *args, int given) {
-  if (given != expected) return fail("%d argument(s) are needed, but %d were given", expected, given);
+  if (given != expected) return caused_by(WRONG_COUNT, fail("%d argument(s) are needed, but %d were given", expected, given));
   int layout = 0, first = -1;
   for (int i = 0; i < given; ++i) {
     int verdict = params[i].ndim < 0 ? check_scalar(&params[i], &args[i]) : check_array(&params[i], &args[i], device);
@@ -155,16 +164,14 @@ static int check(const tex_param *params, int expected, int device, const tex_ar
     if (params[i].ndim < 0) continue;
     if (first < 0) first = i;
     if (args[i].device_id != args[first].device_id)
-      return fail("argument %s is on device %d, but %s is on device %d", params[i].name, args[i].device_id,
-                  params[first].name, args[first].device_id);
+      return fail("argument %s is on device %d, but %s is on device %d; copy both to one device", params[i].name,
+                  args[i].device_id, params[first].name, args[first].device_id);
   }
   for (int out = 0; out < given; ++out)
     for (int i = 0; params[out].flags & TEX_OUTPUT && i < given; ++i)
-      if (i != out && may_overlap(&args[i], &args[out]) && !(params[i].in_place == out && is_same_view(&args[i], &args[out]))) {
-        fail("arguments %s and %s share memory, so writing %s could change values that are still needed; "
-             "give it an array of its own", params[i].name, params[out].name, params[out].name);
-        last_failure.cause = SHARED_ARGUMENTS;
-        return -1;
-      }
+      if (i != out && may_overlap(&args[i], &args[out]) && !(params[i].in_place == out && is_same_view(&args[i], &args[out])))
+        return caused_by(SHARED_ARGUMENTS,
+                         fail("arguments %s and %s share memory, so writing %s could change values that are still needed; "
+                              "give it an array of its own", params[i].name, params[out].name, params[out].name));
   return layout;
 }

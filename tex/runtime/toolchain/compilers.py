@@ -34,7 +34,12 @@ def run(command: Sequence[str], folder: Path | None = None, environment: Mapping
                 command, cwd=folder, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, errors="replace"
             )
     except OSError as error:
-        raise ToolchainError(f"cannot run {command[0]}", why=str(error), kind="missing-compiler") from None
+        raise ToolchainError(
+            f"cannot run {command[0]}",
+            why=str(error),
+            fix="run `tex doctor`, and set TEX_CC or TEX_CXX to a compiler that runs",
+            kind="missing-compiler",
+        ) from None
     with process:
         try:
             output, complaints = process.communicate()
@@ -43,7 +48,11 @@ def run(command: Sequence[str], folder: Path | None = None, environment: Mapping
             raise
     if process.returncode:
         what = f"{shlex.join(command)} failed with status {process.returncode}"
-        raise ToolchainError(what, why=(complaints or output)[:4000])
+        raise ToolchainError(
+            what,
+            why=(complaints or output)[:4000],
+            fix="mend any code or options of yours that it names; if there are none, report a fault in tex",
+        )
     return output + complaints
 
 

@@ -109,7 +109,12 @@ def _command(variable: str, setting: str) -> tuple[str, ...]:
     try:
         program, *options = [setting] if os.path.isfile(setting) else shlex.split(setting)
     except ValueError as error:
-        raise ToolchainError(f"cannot read {variable}={setting!r}", why=str(error), kind="missing-compiler") from None
+        raise ToolchainError(
+            f"cannot read {variable}={setting!r}",
+            why=str(error),
+            fix=f"close the quotes in {variable}, or unset it",
+            kind="missing-compiler",
+        ) from None
     if not (path := shutil.which(program)):
         what = f"{variable} names the compiler {program!r}, which was not found"
         raise ToolchainError(what, fix="mend or unset it", kind="missing-compiler")

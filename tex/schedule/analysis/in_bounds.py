@@ -163,7 +163,8 @@ def _decide(
             is_whole = False
             continue
         if failure is not None and failure.example is None:
-            yield required(failure, f"{blame.what()}, in dimension {dimension}", involved, ranges)
+            what = f"{blame.what()}, in dimension {dimension}"
+            yield required(failure, what, blame.fix, involved, ranges)._replace(at=blame.at)
         elif failure is not None and failure.example is not None:
             numbers = {x: integer(value) for x, value in failure.example.items() if isinstance(x, Var)}
             value, *others = (

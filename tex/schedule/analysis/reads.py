@@ -102,11 +102,11 @@ class _Rules:
 
     def _check(self, read: ProducerLoad, visit: _Visit, limits: Sequence[Expr]) -> Iterator[Verdict | Doubt]:
         op, tensor = visit.op, read_tensor(read)
-        blame = Blame(
-            lambda: f"{op.name} reads {read}, outside the shape {tensor.shape} of {tensor.name}",
-            op.span,
-            f"make the shape of {op.name} fit, or guard the read with te.if_then_else",
-        )
+        at, fix = op.span, f"make the shape of {op.name} fit, or guard the read with te.if_then_else"
+        if _is_padding(tensor.op):
+            at = tensor.op.span
+            fix = f"declare {tensor.name} with room for its padding on both sides, or make {op.name} smaller"
+        blame = Blame(lambda: f"{op.name} reads {read}, outside the shape {tensor.shape} of {tensor.name}", at, fix)
         return check_in_bounds(read.indices, limits, visit.place, self._facts, blame, self._trusts_data)
 
 
@@ -163,7 +163,7 @@ class Reads(_Rules):
             if isinstance(verdict, Doubt):
                 self.unproved_scans[scan] = None
             elif isinstance(verdict, Requirement):
-                yield verdict._replace(message=(what, *verdict.message[1:]))
+                yield verdict._replace(message=(what, *verdict.message[1:]), advice=fix, at=visit.op.span)
             else:
                 yield ExpressionError(what, at=visit.op.span, why=verdict.why, fix=fix, kind="bad-scan")
 
@@ -176,6 +176,14 @@ def find_stray_reads(op: ComputeOp) -> Iterator[tuple[ProducerLoad, ExpressionEr
 def unproved_tensors(op: ComputeOp) -> set[Tensor]:
     """Find the tensors that one rule is not proved to stay inside, for all data and sizes."""
     return _Rules({}, Facts(), trusts_data=False).unproved_tensors(op)
+
+
+def _is_padding(op: Operation) -> bool:
+    """Tell whether a rule reads a tensor at some indices, and is a constant at the others. Its shape is then free."""
+    match op:
+        case ComputeOp(body=[e.Select(condition, yes, no)]):
+            return not condition.reads and yes.reads != no.reads
+    return False
 
 
 def _roots(at: _Visit, values: Mapping[Var, Expr]) -> Iterator[_Visit]:

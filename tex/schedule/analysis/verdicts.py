@@ -26,11 +26,13 @@ def within(ranges: Mapping[Var, Range]) -> list[Expr]:
     return [is_inside([e.Sub(var, dom.min)], [dom.extent]) for var, dom in ranges.items()]
 
 
-def required(failure: Failure, what: str, involved: Iterable[Expr], axes: Iterable[Var]) -> Requirement:
+def required(
+    failure: Failure, what: str, fix: str, involved: Iterable[Expr] = (), axes: Iterable[Var] = ()
+) -> Requirement:
     sizes = {var: None for x in (failure.when, *involved) for var in find(x, Var) if var.dtype.is_integer}
     shown = [var for var in sizes if var not in set(axes)]
     values = [word for place, var in enumerate(shown) for word in (", " if place else " when ", f"{var.name} = ", var)]
-    return Requirement(opposite(failure.when), (what, *values))
+    return Requirement(opposite(failure.when), (what, *values), fix)
 
 
 def as_text(example: Mapping[Expr, object]) -> str:
@@ -40,4 +42,4 @@ def as_text(example: Mapping[Expr, object]) -> str:
 def split_requirements(stage: Leaves) -> Iterator[Requirement]:
     for split in (x for x in stage.relations if isinstance(x, Split) and x.size.variables):
         what = f"{split.parent.name} of {stage.name} is split by {split.size}, which must be at least 1 but is "
-        yield Requirement(e.GE(split.size, e.ONE), (what, split.size))
+        yield Requirement(e.GE(split.size, e.ONE), (what, split.size), "pass a size of at least 1")

@@ -68,7 +68,11 @@ class Links:
 
     def __init__(self, stages: Sequence[Stage], every: Sequence[Stage]) -> None:
         if len(stages) < 2:
-            raise ScheduleError("a chain takes the tensors of at least two stages", kind="bad-chain")
+            raise ScheduleError(
+                "a chain takes the tensors of at least two stages",
+                fix="list the first reduction, and those that need its result",
+                kind="bad-chain",
+            )
         self.first, self._every = stages[0], every
         self._later: set[Operation] = {x.origin_op for x in stages}  # with all that needs one of them
         for stage in every:

@@ -40,4 +40,10 @@ def _roots_inside(owner: Placed, program: Placement) -> list[Placed]:
         why = f"{whole.name} holds just one slab, and is wanted whole"
     else:
         return [x.root.head for x in inside if x.root is not owner]
-    raise ScheduleError(f"cannot compute {owner.name} in slabs", at=span, why=why, kind="bad-schedule")
+    raise ScheduleError(
+        f"cannot compute {owner.name} in slabs",
+        at=span,
+        why=why,
+        fix="keep the loop over slabs first and unmarked, and leave the stages inside it out of args",
+        kind="bad-schedule",
+    )

@@ -69,7 +69,7 @@ class TileOperand(NamedTuple):
     terms: int
 
 
-def _refusal(stage: Placed, why: str, fix: str = "") -> ScheduleError:
+def _refusal(stage: Placed, why: str, fix: str) -> ScheduleError:
     return refusal(stage.name, why, fix, tile_of(stage).span)
 
 
@@ -98,7 +98,7 @@ def operands_of(stage: Placed) -> tuple[TileOperand | WeightedSum, TileOperand]:
             raise _refusal(stage, why, "give the right operand a stage")
         if tile.layout.warps[COLUMNS] > 1 or tile.depth % SIDE:
             why = f"a left operand in registers takes warps one below the other, and {SIDE} terms at a time"
-            raise _refusal(stage, why)
+            raise _refusal(stage, why, f"give mma a single column of warps, and a multiple of {SIDE} terms")
         return factors, operand(factors.read, columns.var, rows.var)
     parts = () if found is None or not found.is_sum_of_products else (found.left, found.right)
     reads = [x for part in parts if isinstance(x := part.value if isinstance(part, Cast) else part, ProducerLoad)]
@@ -113,7 +113,11 @@ def operands_of(stage: Placed) -> tuple[TileOperand | WeightedSum, TileOperand]:
         fix = "call s.in_pieces first, which loses nothing; or accept that with tf32=True"
         raise _refusal(stage, "they keep only 11 of the 24 bits of a float32", fix)
     if tile.depth * types[0].itemsize % STEP_BYTES:
-        raise _refusal(stage, f"they take {STEP_BYTES // types[0].itemsize} terms at a time, not {tile.depth}")
+        raise _refusal(
+            stage,
+            f"they take {STEP_BYTES // types[0].itemsize} terms at a time, not {tile.depth}",
+            "make the terms of the tile a multiple of that",
+        )
     left, right = reads if rows.var in reads[0].variables else reads[::-1]
     return operand(left, rows.var, columns.var), operand(right, columns.var, rows.var)
 

@@ -17,6 +17,8 @@ from tex.tir.function import Requirement
 from tex.tir.queries.memory import buffers_allocated
 from tex.tir.stmt import NOTHING, For, IfThenElse, Stmt, map_bodies
 
+_SATISFY = "pass sizes for which the assertion holds, or mend it"
+
 
 def take_requirements(name: str, kernel: Stmt) -> tuple[list[Requirement], Stmt]:
     """Separate what a kernel asks of the sizes alone from the rest of it."""
@@ -25,7 +27,7 @@ def take_requirements(name: str, kernel: Stmt) -> tuple[list[Requirement], Stmt]
     def without(stmt: Stmt, skipped: Expr) -> Stmt:
         match stmt:
             case Assert(condition, message, span) if not condition.reads:
-                required.append(Requirement(e.fold(e.Or(skipped, condition)), (f"{message}, at {span}",)))
+                required.append(Requirement(e.fold(e.Or(skipped, condition)), (f"{message}, at {span}",), _SATISFY))
                 return NOTHING
             case IfThenElse(condition, yes, no) if not condition.reads:
                 yes = without(yes, e.fold(e.Or(skipped, opposite(condition))))
@@ -38,7 +40,7 @@ def take_requirements(name: str, kernel: Stmt) -> tuple[list[Requirement], Stmt]
     for buffer in buffers_allocated(kernel):
         for extent in (extent for extent in buffer.shape if extent.variables):
             what = f"{buffer.name} of {name} would have the negative extent {extent} = "
-            required.append(Requirement(e.GE(extent, e.ZERO), (what, extent)))
+            required.append(Requirement(e.GE(extent, e.ZERO), (what, extent), "pass larger sizes"))
     return required, rest
 
 

@@ -67,7 +67,9 @@ class HybridStage(Stage):
         for x in producers:
             if not isinstance(x, Tensor | Stage) or not isinstance(x.op, ComputeOp) or x.op.reduction is not None:
                 why = "only a tensor from te.compute that is no reduction has a rule for each element"
-                raise ScheduleError(f"cannot inline {getattr(x, 'name', x)} into {self.name}", why=why)
+                raise ScheduleError(
+                    f"cannot inline {getattr(x, 'name', x)} into {self.name}", why=why, fix="leave it at the root"
+                )
             rules |= dict.fromkeys(x.origin_op.outputs if isinstance(x, Stage) else [x], x.op)
         self.op = self.op.with_inlined(rules)
 

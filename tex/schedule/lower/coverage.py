@@ -35,6 +35,7 @@ def check_arguments_are_written(
             continue
         parent, _, span = attachment
         what = f"{stage.name} is an argument, but where it is computed, in {parent.name}, only a part is needed"
+        fix = f"compute {stage.name} at the root, or leave it out of args"
         exact, *sufficient = (find_failure(elements, cover, facts) for cover in covers)
         by_size = [
             x for x in (exact, *sufficient) if x and x.example is None and is_known_at_call(x.when, stage, bounds)
@@ -42,11 +43,10 @@ def check_arguments_are_written(
         if exact and exact.example is not None:
             why = f"nothing writes its element at {as_text(exact.example) or '()'}"
         elif by_size:
-            yield required(by_size[0], what, [], [])
+            yield required(by_size[0], what, fix)
             continue
         else:
             why = "which part depends on data or on an index that is not affine, so elements may be left unwritten"
-        fix = f"compute {stage.name} at the root, or leave it out of args"
         yield ScheduleError(what, at=span, why=why, fix=fix, kind="partly-written")
 
 

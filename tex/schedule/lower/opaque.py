@@ -41,7 +41,13 @@ def on_real_memory(body: Stmt, stage: Stage, storage: Storage, facts: Facts) -> 
             raise no_vector_here(tensor.dtype)
         views[stand_in] = view = _view(tensor, storage, is_input=stand_in not in op.output_buffers)
         if why := _misfit(stand_in, tensor, unknowns) or unknowns.disagreement(stand_in, view, stand_in in exposed):
-            raise ScheduleError(f"{op.name} cannot be given {tensor.name}", at=op.span, why=why, kind="bad-layout")
+            raise ScheduleError(
+                f"{op.name} cannot be given {tensor.name}",
+                at=op.span,
+                why=why,
+                fix="declare its buffer with the tensor's own dtype, shape and strides",
+                kind="bad-layout",
+            )
         if stand_in in exposed and storage.is_rearranged(tensor):
             why = "its code is given a pointer, and knows nothing of the new layout"
             fix = f'give it a plain copy, from s.cache_read({tensor.name}, "global", [{op.name}])'

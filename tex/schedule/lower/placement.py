@@ -289,7 +289,7 @@ def _host(
 def _attach(child: Placed, attachment: Attachment, parent: Placed | None, whole_for: Stage | None) -> None:
     stage, axis, span = attachment
 
-    def refusal(why: str, fix: str = "") -> ScheduleError:
+    def refusal(why: str, fix: str | None = None) -> ScheduleError:
         what = f"cannot compute {child.name} at {axis.name} of {stage.name}"
         return ScheduleError(what, at=span, why=why, fix=fix or _legal_places(child), kind="bad-attachment")
 

@@ -64,7 +64,7 @@ def _check_stored(stage: Placed, bounds: Mapping[Placed, Bounds], point: Point, 
     if failure is not None and failure.example is not None:
         why = f"no thread stores when {as_text(failure.example)}" if failure.example else "no thread stores"
     elif failure is not None and is_known_at_call(failure.when, stage, bounds):
-        yield required(failure, what, [], [])
+        yield required(failure, what, "choose a predicate that holds in some thread at these sizes too")
         return
     else:
         what = f"{subject} may leave part of {stage.name} uncomputed"

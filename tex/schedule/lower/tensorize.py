@@ -72,7 +72,7 @@ class IntrinsicTile:
         self._windows: dict[Tensor, _Window] = {}
         self.requirements: list[Requirement] = []
 
-    def refusal(self, why: str, fix: str = "") -> ScheduleError:
+    def refusal(self, why: str, fix: str) -> ScheduleError:
         step = self._stage.stage.last_step(self._leaves[0])
         what = f"cannot tensorize {self._leaves[0].name} of {self._stage.name} with {self.intrinsic.name}"
         return ScheduleError(what, at=step and step.span, why=why, fix=fix, kind="intrinsic-mismatch")
@@ -91,7 +91,9 @@ class IntrinsicTile:
         if child := next((x for x in self._stage.children if x.depth > self.place), None):
             raise self.refusal(f"{child.name} is computed inside those loops", f"compute {child.name} further out")
         if loops.dynamic:
-            raise self.refusal(f"the extent of {names(loops.dynamic)} is read from a tensor")
+            raise self.refusal(
+                f"the extent of {names(loops.dynamic)} is read from a tensor", "tensorize only loops of a fixed length"
+            )
 
     # Loops
 
@@ -237,7 +239,9 @@ class IntrinsicTile:
                 raise self.refusal(why, "pad the tensors to whole tiles, or choose a size that divides the loops")
             sizes = [word for var in find(failure.when, Var) for word in (f", {var.name} = ", var)]
             what = f"{self._stage.name} is tensorized with {self.intrinsic.name}, which needs whole tiles"
-            self.requirements.append(Requirement(opposite(failure.when), (what, *sizes)))
+            self.requirements.append(
+                Requirement(opposite(failure.when), (what, *sizes), "pad the arrays to whole tiles")
+            )
         return conjoin(parts)
 
     def call(self, statement: Stmt) -> Stmt:

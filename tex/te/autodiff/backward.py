@@ -54,14 +54,22 @@ def gradient(output: Any, inputs: Any, head: Tensor | None = None) -> list[Tenso
     output, inputs = as_tensor(output), as_list(inputs)
     for x in [output, *inputs] if head is None else [output, *inputs, head]:
         if not isinstance(x, Tensor):
-            raise ExpressionError(f"te.gradient takes tensors, not {x!r}", kind="wrong-type")
+            raise ExpressionError(
+                f"te.gradient takes tensors, not {x!r}",
+                fix="pass what te.placeholder or te.compute returns",
+                kind="wrong-type",
+            )
         if not x.dtype.is_float or x.dtype.lanes > 1:
-            raise ExpressionError(f"{x.name} is {x.dtype}, and only floats have gradients", kind="no-gradient")
+            raise ExpressionError(
+                f"{x.name} is {x.dtype}, and only floats have gradients",
+                fix="leave it out, or declare it with a scalar type of floats",
+                kind="no-gradient",
+            )
     head = _identity(output) if head is None else head
     leading = head.shape[: max(head.ndim - output.ndim, 0)]
     if not _are_equal(head.shape[len(leading) :], output.shape):
         what = f"the head has the shape {head.shape}, which does not end in {output.name}'s {output.shape}"
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix="declare the head as te.placeholder(output.shape)", kind="bad-shape")
     return _Backward({output: head}, inputs, leading).results
 
 
@@ -326,5 +334,5 @@ class _Backward:
             if grad is not None and x in self.active:
                 if not isinstance(grad, Tensor) or not _are_equal(grad.shape, x.shape):
                     what = f"the bprop of {rule.name} gives {grad!r} for {x.name}, which has the shape {x.shape}"
-                    raise ExpressionError(what, kind="bad-shape")
+                    raise ExpressionError(what, fix="return a tensor of each input's shape, or None", kind="bad-shape")
                 yield x, grad

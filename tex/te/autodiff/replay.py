@@ -76,7 +76,11 @@ class Replay:
         if tensor in self.op.state_placeholder:
             return [self._rows(self.op.parts[tensor], moving, guard)]
         if not isinstance(op, ComputeOp):
-            raise ExpressionError(f"{op.name} needs the state of {self.op.name}, but is no te.compute", kind="bad-scan")
+            raise ExpressionError(
+                f"{op.name} needs the state of {self.op.name}, but is no te.compute",
+                fix="write that stage with te.compute, or move it out of the scan",
+                kind="bad-scan",
+            )
         values = {op.axis[n].var: index for n, index in moving.items()}
         extents = {self.step: self.op.scan_axis.dom.extent} if moving else {}
         extents |= {axis.var: axis.dom.extent for axis in op.axis if axis.var not in values}

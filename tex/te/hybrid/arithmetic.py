@@ -155,7 +155,9 @@ def as_index(x: Any, what: str) -> int:
     if type(x) is TypedNumber and type(x.value) is int:
         return x.value
     if not (isinstance(x, TypedNumber) or is_number(x)) or dtype_of(x).is_float:
-        raise ExpressionError(f"{what} must be an integer, not {x!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{what} must be an integer, not {x!r}", fix="convert it, as in int32(x)", kind="wrong-type"
+        )
     return int(x)
 
 

@@ -103,7 +103,9 @@ class Expressions:
         if isinstance(value, Buffer | Row):
             return self.element(value, ())
         if not is_scalar(value):
-            raise ExpressionError(f"expected a number, not {value!r}", kind="wrong-type")
+            raise ExpressionError(
+                f"expected a number, not {value!r}", fix="use one element at a time, as in a[i]", kind="wrong-type"
+            )
         return value
 
     def condition(self, node: ast.expr) -> Expr | bool:
@@ -134,7 +136,8 @@ class Expressions:
             )
         if name not in self.captured:
             names = [*(x for scope in self.scopes for x in scope.names), *self.source.function.__globals__]
-            raise ExpressionError(f"{name} is not defined", fix=did_you_mean(name, names), kind="unknown-name")
+            fix = did_you_mean(name, names) or "assign it first, or make it a parameter"
+            raise ExpressionError(f"{name} is not defined", fix=fix, kind="unknown-name")
         return _constant(self.captured[name], name)
 
     def _attribute(self, owner: Any, name: str) -> Any:

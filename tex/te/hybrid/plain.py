@@ -48,7 +48,11 @@ class Elements:
             indices.append(as_index(index, "an index"))
             if dimension < self.array.ndim and not 0 <= indices[-1] < self.array.shape[dimension]:
                 what = f"index {dimension} is {index}, outside the shape {self.shape}"
-                raise _Outside(what, kind="index-out-of-bounds")
+                raise _Outside(
+                    what,
+                    fix="mend the loop's limits, or add an `if`; a negative index does not count from the end",
+                    kind="index-out-of-bounds",
+                )
         return tuple(indices)
 
     def _whole(self, indices: tuple[int, ...]) -> tuple[int, ...]:
@@ -101,7 +105,9 @@ def _allocate(shape: Any, dtype: object = "float32", scope: str = "global") -> E
     given = (int(as_extent(x, "an extent")) if isinstance(x, float) else x for x in _several(shape))
     extents = [as_index(extent, "an extent") for extent in given]
     if any(extent < 0 for extent in extents):
-        raise ExpressionError(f"a tensor cannot have the shape {extents}", kind="bad-shape")
+        raise ExpressionError(
+            f"a tensor cannot have the shape {extents}", fix="make every extent at least 0", kind="bad-shape"
+        )
     element = as_dtype(dtype)
     return Elements(np.zeros(extents, FLOAT32 if element is BFLOAT16 else element), element, is_borrowed=False)
 
@@ -140,7 +146,12 @@ def run_as_python(source: Source, arguments: Mapping[str, Any]) -> Any:
             raise
         frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
         what = f"an assertion of {source.name} failed" + (f": {error}" if error.args else "")
-        raise _FailedAssertion(what, at=Span(frame.f_code.co_filename, line), kind="assertion-failed") from error
+        raise _FailedAssertion(
+            what,
+            at=Span(frame.f_code.co_filename, line),
+            fix="pass data for which the assertion holds, or mend it",
+            kind="assertion-failed",
+        ) from error
     finally:
         is_running.reset(token)
 

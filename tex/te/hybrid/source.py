@@ -16,8 +16,10 @@ from typing import Any
 from tex.base.cached_property import cached_property
 from tex.errors import ArgumentError, ExpressionError, Span
 
+_USE_THE_LANGUAGE = "write it with what docs/hybrid.md#the-language lists"
 
-def not_in_language(what: str, *, why: str = "", fix: str = "") -> ExpressionError:
+
+def not_in_language(what: str, *, why: str = "", fix: str = _USE_THE_LANGUAGE) -> ExpressionError:
     return ExpressionError(what, why=why, fix=fix, kind="kernel-language")
 
 
@@ -54,7 +56,9 @@ class Source:
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise ArgumentError(f"cannot call {self.name}{signature}: {error}") from None
+            raise ArgumentError(
+                f"cannot call {self.name}{signature}: {error}", fix="pass one value for each of its parameters"
+            ) from None
         bound.apply_defaults()
         return dict(bound.arguments)
 

@@ -168,7 +168,10 @@ class Statements(Expressions):
                 pass
             case _:
                 text = "for ... else" if isinstance(node, ast.For) else ast.unparse(node).partition("\n")[0].rstrip(":")
-                raise not_in_language(f"`{text}` cannot stand in a kernel here", fix=_INSTEAD.get(type(node), ""))
+                raise not_in_language(
+                    f"`{text}` cannot stand in a kernel here",
+                    fix=_INSTEAD.get(type(node), "do that outside the kernel"),
+                )
 
     # Assignments
 
@@ -294,7 +297,7 @@ class Statements(Expressions):
         args, name = [*map(self.value, call.args)], ast.unparse(node.target)
         if len(args) not in {"grid": [1], "bind": [2]}.get(kind, [1, 2]):
             usage = {"grid": "(shape)", "bind": "(tag, extent)"}.get(kind, "(stop) or (start, stop)")
-            fix = "count the steps, and work out the index from the count" if len(args) == 3 else ""
+            fix = "count the steps, and work out the index from the count" if len(args) == 3 else f"write {kind}{usage}"
             raise not_in_language(f"{kind} takes {usage}", fix=fix)
         if kind == "const_range":
             return self._expand(node, args)

@@ -60,7 +60,10 @@ class DeclaredBuffer(Buffer):
             extent: accepted as in TVM, with no effect.
         """
         if not isinstance(access_mask, str | int) or access_mask not in _ACCESS:
-            raise ExpressionError(f'the access must be "r", "w" or "rw", not {access_mask!r}')
+            raise ExpressionError(
+                f'the access must be "r", "w" or "rw", not {access_mask!r}',
+                fix="say whether the callee reads the buffer, writes it, or both",
+            )
         start, step = self.base, as_index(offset, f"an offset into {self.name}") * content_lanes
         if start is None:
             start = Address(self, (ZERO,) * len(self.shape))
@@ -98,7 +101,9 @@ class DeclaredBuffer(Buffer):
         return self.vload(indices)
 
     def __iter__(self) -> Any:
-        raise ExpressionError(f"{self.name} is one buffer, not a sequence")
+        raise ExpressionError(
+            f"{self.name} is one buffer, not a sequence", fix="assign it to one name, or read an element with vload"
+        )
 
     def _element(self, begin: Any, lanes: int) -> BufferLoad:
         given = as_list(begin)
@@ -164,15 +169,24 @@ def decl_buffer(
         raise no_vector_here(element)
     steps = None if strides is None else tuple(as_shape(strides, name)) or None
     if steps is not None and len(steps) != len(extents):
-        raise ExpressionError(f"{name} has {len(extents)} dimension(s), but {len(steps)} stride(s)", kind="bad-shape")
+        raise ExpressionError(
+            f"{name} has {len(extents)} dimension(s), but {len(steps)} stride(s)",
+            fix="give a stride for each dimension, or none",
+            kind="bad-shape",
+        )
     if buffer_type not in ("", "default", "auto_broadcast"):
         raise ExpressionError(f"unknown buffer_type {buffer_type!r}", fix='use "auto_broadcast"', kind="unknown-name")
     if not isinstance(offset_factor, int | e.IntImm) or offset_factor < 0:
-        raise ExpressionError(f"the offset_factor of {name} must be a whole number, not {offset_factor!r}")
+        raise ExpressionError(
+            f"the offset_factor of {name} must be a whole number, not {offset_factor!r}",
+            fix="leave it out, as 0 is the default",
+        )
     base = data.replace(indices=(ZERO,) * len(data.indices)) if isinstance(data, Address) else None
     if base is not None and base.buffer.dtype is not element:
         raise ExpressionError(
-            f"{name} cannot view the {base.buffer.dtype} of {base.buffer.name} as {element}", kind="wrong-type"
+            f"{name} cannot view the {base.buffer.dtype} of {base.buffer.name} as {element}",
+            fix=f"declare it as {base.buffer.dtype}, and convert elements with tir.reinterpret",
+            kind="wrong-type",
         )
     if elem_offset is None:
         elem_offset = Var(f"{name}.elem_offset", INT32) if offset_factor and base is None else 0

@@ -45,7 +45,9 @@ def choose(index: Expr, values: Sequence[Expr], starts: Sequence[ExprLike] | Non
 
 def _connect(kind: type[e.Binary], name: str, conditions: tuple[ExprLike, ...]) -> Expr:
     if not conditions:
-        raise ExpressionError(f"te.{name} needs at least one condition")
+        raise ExpressionError(
+            f"te.{name} needs at least one condition", fix=f"pass the conditions, as in te.{name}(i > 0, i < n)"
+        )
     return reduce(lambda a, b: e.fold(kind(a, b)), map(as_condition, conditions))
 
 
@@ -232,7 +234,11 @@ def isfinite(x: ExprLike) -> Expr:
 def _integer(x: ExprLike, user: str) -> Expr:
     value = convert(x)
     if not value.dtype.is_integer:
-        raise ExpressionError(f"{user} needs an integer, but `{value}` is {value.dtype}", kind="wrong-type")
+        raise ExpressionError(
+            f"{user} needs an integer, but `{value}` is {value.dtype}",
+            fix='convert it with .astype("int32")',
+            kind="wrong-type",
+        )
     return value
 
 

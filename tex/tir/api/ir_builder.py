@@ -107,7 +107,9 @@ class IRBuilder:
     def else_scope(self) -> Any:
         last = self._scopes[-1][-1] if self._scopes[-1] else None
         if not isinstance(last, IfThenElse) or last.else_case is not None:
-            raise ExpressionError("else_scope must come directly after an if_scope")
+            raise ExpressionError(
+                "else_scope must come directly after an if_scope", fix="put the two `with` blocks one after the other"
+            )
         self._scopes[-1].pop()
         return self._scope(partial(IfThenElse, last.condition, last.then_case))
 
@@ -145,7 +147,11 @@ class IRBuilder:
             extent = as_extent(value, f"the extent of {node.thread_tag}")
             self._scopes[-1].append(partial(loop, node.var, extent, kind=ForKind.THREAD_BINDING))
         else:
-            raise ExpressionError(f"{attr_key} is an attribute of a te.thread_axis, not of {node!r}", kind="wrong-type")
+            raise ExpressionError(
+                f"{attr_key} is an attribute of a te.thread_axis, not of {node!r}",
+                fix='pass one such as te.thread_axis("threadIdx.x")',
+                kind="wrong-type",
+            )
 
 
 def create() -> IRBuilder:

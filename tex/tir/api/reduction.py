@@ -90,14 +90,20 @@ class Reducer:
                 f"te.{self.name} takes several axes as one list", fix="write axis=[k, l]", kind="bad-reduction"
             )
         if len(set(axes)) < len(axes):
-            raise ExpressionError(f"te.{self.name} is given one axis twice", kind="bad-reduction")
+            raise ExpressionError(
+                f"te.{self.name} is given one axis twice", fix="list each axis once", kind="bad-reduction"
+            )
         is_tuple = isinstance(expr, list | tuple)
         source = tuple(map(convert, as_list(expr)))
         dtypes = [part.dtype for part in source]
 
         def typed(what: str, values: Any) -> tuple[Expr, ...]:
             if len(as_list(values)) != len(dtypes):
-                raise ExpressionError(f"{what} of {self.name} must have {len(dtypes)} part(s)", kind="bad-reduction")
+                raise ExpressionError(
+                    f"{what} of {self.name} must have {len(dtypes)} part(s)",
+                    fix="give a value for each part of the reducer's tuple",
+                    kind="bad-reduction",
+                )
             return tuple(map(cast, as_list(values), dtypes))
 
         lhs, rhs = (tuple(Var(side, dtype) for dtype in dtypes) for side in "xy")
@@ -125,7 +131,12 @@ def _check_takes(function: Callable[..., Any], count: int, name: str, meaning: s
         pass
     except TypeError as error:
         what = f"{name} must take {count} argument(s): {meaning}"
-        raise ExpressionError(what, why=str(error), kind="bad-reduction") from None
+        raise ExpressionError(
+            what,
+            why=str(error),
+            fix="write fcombine as lambda a, b: ..., and fidentity as lambda dtype: ...",
+            kind="bad-reduction",
+        ) from None
 
 
 def _check_is_closed(combiner: CommReducer) -> None:
@@ -149,7 +160,11 @@ def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., A
         name: the name that printed programs and errors show.
     """
     if not callable(fcombine) or not callable(fidentity):
-        raise ExpressionError(f"fcombine and fidentity of {name} must both be functions", kind="bad-reduction")
+        raise ExpressionError(
+            f"fcombine and fidentity of {name} must both be functions",
+            fix="write fcombine as lambda a, b: ..., and fidentity as lambda dtype: ...",
+            kind="bad-reduction",
+        )
     _check_takes(fcombine, 2, f"fcombine of {name}", "the two values, or tuples, to combine")
     return Reducer(fcombine, fidentity, name)
 

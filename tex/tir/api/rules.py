@@ -74,7 +74,10 @@ def register_intrin_lowering(op_name: str, target: str, *, f: Rule | None = None
     if f is None:
         return lambda rule: register_intrin_lowering(op_name, target, f=rule, level=level)
     if not callable(f) or not isinstance(level, int):
-        raise ArgumentError(f"the rule for {op_name} must be a function, and its level a whole number")
+        raise ArgumentError(
+            f"the rule for {op_name} must be a function, and its level a whole number",
+            fix="write, for example, f=lambda call: ..., level=99",
+        )
     _declared.add(_bare(op_name))
     _rules.setdefault((_bare(op_name), "llvm" if target == "c" else str(target)), {})[level] = f
     return f

@@ -48,13 +48,21 @@ def _pointer(x: Any, what: str, access: str | None = None) -> Address:
 def _sizes(*sizes: Any) -> tuple[Expr, ...]:
     known = tuple(as_index(size, "the size of a fragment") for size in sizes)
     if not all(isinstance(size, IntImm) for size in known):
-        raise ExpressionError(f"the sizes of a fragment must be constants, not {known}", kind="bad-shape")
+        raise ExpressionError(
+            f"the sizes of a fragment must be constants, not {known}",
+            fix="pass numbers, such as 16, 16, 16",
+            kind="bad-shape",
+        )
     return known
 
 
 def _memory(pointer: Any, stride: Any, layout: Any, access: str) -> tuple[Expr, ...]:
     if (order := getattr(layout, "value", layout)) not in ("row_major", "col_major"):
-        raise ExpressionError(f'a layout is "row_major" or "col_major", not {layout!r}', kind="unknown-name")
+        raise ExpressionError(
+            f'a layout is "row_major" or "col_major", not {layout!r}',
+            fix="pass the one in which the matrix is stored",
+            kind="unknown-name",
+        )
     return _pointer(pointer, "the matrix", access), Index(INT32, as_index(stride, "a stride")), StringImm(order)
 
 

@@ -88,4 +88,6 @@ def _labels(term: str, batch: int) -> list[Label]:
 
 
 def _refusal(what: str) -> ExpressionError:
-    return ExpressionError(what, kind="bad-shape")
+    return ExpressionError(
+        what, fix='give each operand a letter for each dimension, as in "ik,kj->ij"', kind="bad-shape"
+    )

@@ -45,7 +45,10 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 
     check_choice("mode", mode, ["clip", "wrap", "fast"])
     first, end = (0, a.ndim) if axis is None else (dimension_of(a, axis), dimension_of(a, axis) + 1)
     if (batch_dims := whole_number(batch_dims, "batch_dims", None)) not in range(min(first, indices.ndim) + 1):
-        raise ExpressionError(f"batch_dims must be from 0 to {min(first, indices.ndim)}, not {batch_dims!r}")
+        raise ExpressionError(
+            f"batch_dims must be from 0 to {min(first, indices.ndim)}, not {batch_dims!r}",
+            fix="count only the leading dimensions that both tensors share",
+        )
     check_shape("take", indices, [*a.shape[:batch_dims], *indices.shape[batch_dims:]])
     extents, after = a.shape[first:end], first + indices.ndim - batch_dims
     count = math.prod(extents, start=ONE)
@@ -103,7 +106,9 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     common, places = whole_number(batch_dims, "batch_dims", 0), indices.ndim - 1
     if common > places or common + count > a.ndim:
         what = f"{indices.name} {indices.shape}, with batch_dims={common}, has too many indices for {a.name} {a.shape}"
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(
+            what, fix="make the first extent of the indices at most the number of dimensions left", kind="bad-shape"
+        )
     check_shape("gather_nd", a, [*indices.shape[1 : 1 + common], *a.shape[common:]])
 
     def element(*i: Expr) -> Expr:
@@ -144,7 +149,11 @@ def sequence_mask(data: Tensor, valid_length: Tensor, mask_value: Any = 0, axis:
     """
     check_tensor("sequence_mask", data)
     if (axis := whole_number(axis, "the axis of sequence_mask", None)) not in (0, 1):
-        raise ExpressionError(f"the axis of sequence_mask must be 0 or 1, not {axis!r}", kind="bad-shape")
+        raise ExpressionError(
+            f"the axis of sequence_mask must be 0 or 1, not {axis!r}",
+            fix="give the dimension of the steps, which is one of the first two",
+            kind="bad-shape",
+        )
     dimension_of(data, 1)
     check_shape("sequence_mask", valid_length, [data.shape[1 - axis]])
 
@@ -187,7 +196,9 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32
     start, stop = (0, start) if stop is None else (start, stop)
     kind, stride = as_dtype(dtype), real_number(step, "the step of arange")
     if not stride:
-        raise ExpressionError("the step of arange cannot be 0", kind="bad-shape")
+        raise ExpressionError(
+            "the step of arange cannot be 0", fix="give a positive or a negative step", kind="bad-shape"
+        )
     if any(convert(x).dtype.is_float for x in (start, stop, step)):
         first, last = (real_number(x, "a limit of arange with floats") for x in (start, stop))
         count: Any = max(math.ceil((last - first) / stride), 0)

@@ -93,6 +93,7 @@ def check_depths(a: Tensor, b: Tensor, depth: Expr, other_depth: Expr) -> None:
         raise ExpressionError(
             f"cannot multiply {a.name} {a.shape} by {b.name} {b.shape}",
             why=f"the extents to sum over are {depth} and {other_depth}",
+            fix="transpose an operand, or swap the two; symbolic extents must be the same te.var",
             kind="bad-shape",
         )
 
@@ -143,7 +144,11 @@ def batch_matmul(
     check_depths(a, b, depth, other_depth)
     batch = b.shape[0] if a.shape[0] is ONE else a.shape[0]
     if b.shape[0] is not ONE and differ(batch, b.shape[0]):
-        raise ExpressionError(f"{a.name} has a batch of {batch}, but {b.name} has {b.shape[0]}", kind="bad-shape")
+        raise ExpressionError(
+            f"{a.name} has a batch of {batch}, but {b.name} has {b.shape[0]}",
+            fix="give both the same batch, or give one a batch of 1",
+            kind="bad-shape",
+        )
     k = reduce_axis((0, depth), "k")
 
     def element(n: Expr, i: Expr, j: Expr) -> Expr:
@@ -171,7 +176,11 @@ def tensordot(a: Tensor, b: Tensor, axes: Any) -> Tensor:
         pair = [list(range(-count, 0)), list(range(count))]
     of_a, of_b = dimensions_of(a, pair[0]), dimensions_of(b, pair[1])
     if len(of_a) != len(of_b):
-        raise ExpressionError(f"tensordot needs as many axes of {a.name} as of {b.name}: {axes!r}", kind="bad-shape")
+        raise ExpressionError(
+            f"tensordot needs as many axes of {a.name} as of {b.name}: {axes!r}",
+            fix="give two lists of equal length",
+            kind="bad-shape",
+        )
     for x, y in zip(of_a, of_b, strict=True):
         check_depths(a, b, a.shape[x], b.shape[y])
     ks = [reduce_axis((0, a.shape[dimension]), f"k{n}") for n, dimension in enumerate(of_a)]

@@ -50,7 +50,11 @@ def broadcast_to(data: Tensor, shape: Sequence[Any]) -> Tensor:
     extents = as_shape(shape, "T_broadcast_to")
     new = len(extents) - data.ndim
     if new < 0 or any(a is not ONE and differ(a, b) for a, b in zip(data.shape, extents[new:], strict=True)):
-        raise ExpressionError(f"cannot broadcast {data.name} {data.shape} to {extents}", kind="bad-shape")
+        raise ExpressionError(
+            f"cannot broadcast {data.name} {data.shape} to {extents}",
+            fix="keep each of its extents that is not 1, and add dimensions only in front",
+            kind="bad-shape",
+        )
 
     def element(*indices: Expr) -> Expr:
         return data(*(0 if extent is ONE else i for extent, i in zip(data.shape, indices[new:], strict=True)))
@@ -69,7 +73,11 @@ def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     every = list(range(a.ndim))
     order = [dimension_of(a, axis) for axis in several(axes)] or every[::-1]
     if sorted(order) != every:
-        raise ExpressionError(f"{axes!r} does not name each dimension of {a.name} once", kind="bad-shape")
+        raise ExpressionError(
+            f"{axes!r} does not name each dimension of {a.name} once",
+            fix=f"give a permutation of {every}",
+            kind="bad-shape",
+        )
     shape = [a.shape[dimension] for dimension in order]
     return compute(shape, lambda *i: a(*(i[order.index(n)] for n in every)), "T_transpose", INJECTIVE)
 
@@ -84,7 +92,11 @@ def reshape(a: Tensor, newshape: Sequence[Any]) -> Tensor:
     check_tensor("reshape", a)
     shape = as_shape(newshape, "T_reshape")
     if differ(math.prod(a.shape, start=ONE), math.prod(shape, start=ONE)):
-        raise ExpressionError(f"cannot reshape {a.name} {a.shape} to {shape}, of another size", kind="bad-shape")
+        raise ExpressionError(
+            f"cannot reshape {a.name} {a.shape} to {shape}, of another size",
+            fix="choose extents whose product is its number of elements",
+            kind="bad-shape",
+        )
     return compute(shape, lambda *i: a(*unravel_index(ravel_index(i, shape), a.shape)), "T_reshape", INJECTIVE)
 
 
@@ -130,7 +142,11 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     check_tensor("squeeze", a)
     gone = [n for n, x in enumerate(a.shape) if Poly.of(x).value == 1] if axis is None else dimensions_of(a, axis)
     if wide := [n for n in gone if Poly.of(a.shape[n]).value != 1]:
-        raise ExpressionError(f"cannot squeeze axis {wide[0]} of {a.name} {a.shape}: it is not 1", kind="bad-shape")
+        raise ExpressionError(
+            f"cannot squeeze axis {wide[0]} of {a.name} {a.shape}: it is not 1",
+            fix="name only axes of extent 1, or slice that one first",
+            kind="bad-shape",
+        )
     kept = [n for n in range(a.ndim) if n not in gone]
 
     def element(*i: Expr) -> Expr:
@@ -190,13 +206,15 @@ def strided_slice(
     dimensions = range(a.ndim) if axes is None else dimensions_of(a, axes)
     if max(map(len, limits)) > len(dimensions):
         what = f"strided_slice is given limits for {max(map(len, limits))} axes, but has {len(dimensions)} to slice"
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix="give at most one begin, end and stride for each axis", kind="bad-shape")
     starts: list[Expr] = [ZERO] * a.ndim
     shape, steps = a.shape, [1] * a.ndim
     for n, first, last, step in itertools.zip_longest(dimensions, *limits):
         steps[n] = 1 if step is None else whole_number(step, "a stride of strided_slice", None)
         if not steps[n]:
-            raise ExpressionError("a stride of strided_slice cannot be 0", kind="bad-shape")
+            raise ExpressionError(
+                "a stride of strided_slice cannot be 0", fix="use 1 to take every element", kind="bad-shape"
+            )
         ends = (ZERO, shape[n]) if steps[n] > 0 else (-ONE, shape[n] - 1)
         usual_start, usual_stop = ends if steps[n] > 0 else ends[::-1]
         starts[n] = usual_start if first is None else _limit(first, shape[n], ends, assume_inbound)

@@ -14,6 +14,8 @@ from tex.tir.api.intrinsics import all, if_then_else
 from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary, const
 from tex.tir.indices import as_index, as_list
 
+RESHAPE = "declare it with that shape, or reshape it"
+
 
 def check_tensor(operator: str, tensor: object) -> None:
     if not isinstance(tensor, Tensor):
@@ -23,7 +25,11 @@ def check_tensor(operator: str, tensor: object) -> None:
 
 def tensors_in(operator: str, tensors: Any) -> list[Tensor]:
     if not isinstance(tensors, list | tuple) or not tensors:
-        raise ExpressionError(f"{operator} needs a list of one or more tensors, not {tensors!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{operator} needs a list of one or more tensors, not {tensors!r}",
+            fix="write them as [A, B]",
+            kind="wrong-type",
+        )
     for x in tensors:
         check_tensor(operator, x)
     return list(tensors)
@@ -47,7 +53,9 @@ def dimensions_of(tensor: Tensor, axes: Any) -> list[int]:
     """Return the numbers of one or more dimensions, all distinct, in the order given."""
     dimensions = [dimension_of(tensor, axis) for axis in several(axes)]
     if len(set(dimensions)) < len(dimensions):
-        raise ExpressionError(f"{axes!r} names a dimension of {tensor.name} twice", kind="bad-shape")
+        raise ExpressionError(
+            f"{axes!r} names a dimension of {tensor.name} twice", fix="name each dimension once", kind="bad-shape"
+        )
     return dimensions
 
 
@@ -56,7 +64,11 @@ def reduced_dimensions(operator: str, tensor: Tensor, axis: Any) -> list[int]:
     check_tensor(operator, tensor)
     dimensions = list(range(tensor.ndim)) if axis is None else sorted(dimension_of(tensor, x) for x in several(axis))
     if len(set(dimensions)) < len(dimensions):
-        raise ExpressionError(f"{operator} is given a dimension of {tensor.name} twice: {axis!r}", kind="bad-reduction")
+        raise ExpressionError(
+            f"{operator} is given a dimension of {tensor.name} twice: {axis!r}",
+            fix="name each dimension once",
+            kind="bad-reduction",
+        )
     return dimensions
 
 
@@ -64,11 +76,11 @@ def new_dimension(tensor: Tensor, axis: Any) -> int:
     """Return the number that a dimension has once it is inserted at `axis`, where -1 means last."""
     if not isinstance(axis, Integral | IntImm) or not -tensor.ndim - 1 <= int(axis) <= tensor.ndim:
         what = f"a new axis of {tensor.name} must be from {-tensor.ndim - 1} to {tensor.ndim}, not {axis!r}"
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix="use 0 for the front, or -1 for the back", kind="bad-shape")
     return int(axis) % (tensor.ndim + 1)
 
 
-def check_shape(operator: str, tensor: Tensor, shape: Sequence[Any], fix: str = "") -> None:
+def check_shape(operator: str, tensor: Tensor, shape: Sequence[Any], fix: str = RESHAPE) -> None:
     check_tensor(operator, tensor)
     if tensor.ndim != len(shape) or any(
         differ(a, as_index(b, "an extent")) for a, b in zip(tensor.shape, shape, strict=True)
@@ -80,7 +92,11 @@ def check_shape(operator: str, tensor: Tensor, shape: Sequence[Any], fix: str = 
 def check_layout(operator: str, tensor: Tensor, layout: Any, letters: str) -> dict[str, Expr]:
     """Check that `layout` is `letters` in some order, one for each dimension, and return the extent of each."""
     if not isinstance(layout, str) or sorted(layout) != sorted(letters):
-        raise ExpressionError(f"the layout must have the letters {letters}, not {layout!r}", kind="unknown-name")
+        raise ExpressionError(
+            f"the layout must have the letters {letters}, not {layout!r}",
+            fix="write each letter once, in the order of the dimensions",
+            kind="unknown-name",
+        )
     check_rank(operator, tensor, f"[{', '.join(layout)}]")
     return dict(zip(layout, tensor.shape, strict=True))
 
@@ -93,7 +109,7 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
 def check_not_negative(extent: Expr, what: str) -> Expr:
     """Refuse a negative extent. If the extent is symbolic, the call checks it."""
     if (Poly.of(extent).value or 0) < 0:
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix="change one of the sizes that it names", kind="bad-shape")
     return extent
 
 
@@ -101,21 +117,27 @@ def whole_number(value: Any, what: str, least: int | None = 1) -> int:
     """Read a number that must be known when the operator is declared."""
     if not isinstance(value, Integral | IntImm) or (least is not None and int(value) < least):
         wanted = "a constant whole number" if least is None else f"a constant whole number of at least {least}"
-        raise ExpressionError(f"{what} must be {wanted}, not {value!r}", kind="bad-shape")
+        raise ExpressionError(
+            f"{what} must be {wanted}, not {value!r}",
+            fix="pass such a Python int; a te.var or a float will not do",
+            kind="bad-shape",
+        )
     return int(value)
 
 
 def real_number(value: Any, what: str) -> float:
     """Read a finite number that must be known when the operator is declared."""
     if not isinstance(number := getattr(value, "value", value), Real) or not abs(float(number)) < 2**63:
-        raise ExpressionError(f"{what} must be a finite constant, not {value!r}", kind="wrong-type")
+        raise ExpressionError(
+            f"{what} must be a finite constant, not {value!r}", fix="pass a Python number", kind="wrong-type"
+        )
     return float(number)
 
 
 def share(extent: Expr, parts: Expr | int, what: str) -> Expr:
     """Divide an extent into equal parts. `what` is the complaint if they are known not to be equal."""
     if isinstance(rest := extent % parts, IntImm) and rest.value:
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix="choose a number that divides it", kind="bad-shape")
     return extent // parts
 
 
@@ -156,7 +178,11 @@ def check_rank(operator: str, tensor: object, layout: str) -> None:
     """Check that a tensor has the dimensions that `layout` names, as in "[m, k]"."""
     if not isinstance(tensor, Tensor) or tensor.ndim != layout.count(",") + 1:
         given = f"{tensor.name} has shape {tensor.shape}" if isinstance(tensor, Tensor) else f"it is given {tensor!r}"
-        raise ExpressionError(f"{operator} needs a tensor of shape {layout}, but {given}", kind="bad-shape")
+        raise ExpressionError(
+            f"{operator} needs a tensor of shape {layout}, but {given}",
+            fix="reshape or transpose it to that layout",
+            kind="bad-shape",
+        )
 
 
 def differ(a: Expr, b: Expr) -> bool:
@@ -172,7 +198,9 @@ def per_direction(value: Any, what: str, least: int, lengths: tuple[int, ...] = 
     parts = [as_index(x, what) for x in several(value)]
     if len(parts) not in lengths or any(isinstance(x, IntImm) and x.value < least for x in parts):
         wanted = f"{' or '.join(map(str, lengths))} number(s) of at least {least}"
-        raise ExpressionError(f"{what} must be {wanted}, not {value!r}")
+        raise ExpressionError(
+            f"{what} must be {wanted}, not {value!r}", fix="give one number for all directions, or one for each"
+        )
     return parts * (max(lengths) // max(len(parts), 1))
 
 
@@ -190,7 +218,11 @@ def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
 def ravel_index(indices: Sequence[Any], shape: Sequence[Any]) -> Expr:
     """Return an element's position in row-major order."""
     if len(indices) != len(shape):
-        raise ExpressionError(f"{len(indices)} index(es) do not fit the shape {shape}", kind="index-count")
+        raise ExpressionError(
+            f"{len(indices)} index(es) do not fit the shape {shape}",
+            fix="give an index for each dimension",
+            kind="index-count",
+        )
     position: Expr = ZERO
     for index, extent in zip(indices, shape, strict=True):
         position = position * extent + index

@@ -84,7 +84,11 @@ def _position_of(extreme: Reducer, beats: Callable[[Any, Any], Any]) -> Callable
 
         def candidate(x: Expr, axes: list[IterVar]) -> Any:
             if 0 in get_const_tuple(k.dom.extent for k in axes):
-                raise ExpressionError(f"{name} needs an element, but {data.name} is {data.shape}", kind="bad-shape")
+                raise ExpressionError(
+                    f"{name} needs an element, but {data.name} is {data.shape}",
+                    fix="reduce over axes that are not empty",
+                    kind="bad-shape",
+                )
             position = ravel_index(axes, [k.dom.extent for k in axes]).astype(INT32)
             return reducer((position, x), axis=axes)
 

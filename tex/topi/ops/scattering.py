@@ -45,7 +45,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
     depth = whole_number(indices.shape[dimension_of(indices, 0)], f"the first extent of {indices.name}", 0)
     if depth > data.ndim:
         what = f"{indices.name} {indices.shape} has too many indices for {data.name} {data.shape}"
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix=f"make the first extent of the indices at most {data.ndim}", kind="bad-shape")
     outer, inner, listed = data.shape[:depth], data.shape[depth:], indices.shape[1:]
     check_shape("scatter_nd", updates, [*listed, *inner])
     rows, columns, count = (math.prod(x, start=ONE) for x in (outer, inner, listed))

@@ -76,7 +76,11 @@ def _as_key(x: Expr) -> Expr:
 def _keys_of(data: Tensor, n: int, is_ascend: Any) -> _Keys:
     others = replaced(data.shape, n)
     if data.dtype.lanes > 1:
-        raise ExpressionError(f"cannot sort {data.name}, as vectors of {data.dtype} have no order", kind="wrong-type")
+        raise ExpressionError(
+            f"cannot sort {data.name}, as vectors of {data.dtype} have no order",
+            fix="sort a tensor of a scalar dtype",
+            kind="wrong-type",
+        )
     check_not_negative(_LONGEST_ROW - data.shape[n], f"cannot sort the rows of {data.name}, which are longer than 2³⁰")
 
     def key(row: Expr, position: Expr) -> Expr:

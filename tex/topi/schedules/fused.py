@@ -51,6 +51,7 @@ def fuse(outs: TensorsOrOps, tag: str) -> FusedProduct:
             f"this schedule is for one topi.{tag}, with any elementwise stages around it",
             at=user_line(),
             why=f"it is given {', '.join(op.name for op in ops) or 'no computed tensor'}",
+            fix="use tex.jit, which schedules any graph",
         )
     for op in ops[:-1]:
         if op is not found.op:

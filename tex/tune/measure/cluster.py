@@ -39,14 +39,19 @@ class ClusterBench:
     ) -> None:
         self._dask = need("distributed", "cluster", "tuning on a cluster")
         if not isinstance(client, self._dask.Client):
-            raise ArgumentError(f"client must be a distributed.Client, not {client!r}")
+            raise ArgumentError(
+                f"client must be a distributed.Client, not {client!r}",
+                fix="pass distributed.Client(address), or None to measure on this machine",
+            )
         self._client, self._futures = client, list[Any]()
         self._options = _BenchOptions(uuid.uuid4().hex, target, replace(timing, builders=1), setup, is_thorough)
         try:
             client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
             answers = client.run(_describe, self._options, on_error="return")
         except (OSError, RuntimeError) as error:
-            raise DeviceError("the cluster has no worker to measure on", why=str(error)) from None
+            raise DeviceError(
+                "the cluster has no worker to measure on", why=str(error), fix="start a worker, or leave out client="
+            ) from None
         found = {address: x for address, x in answers.items() if isinstance(x, tuple)}
         if not found:
             why = str(next(iter(answers.values()), ""))
@@ -111,7 +116,7 @@ def _bench(options: _BenchOptions, device: str = "") -> LocalBench:
     if options.id not in _benches:
         _benches[options.id] = LocalBench(*options[1:])
     if device and (own := _benches[options.id].device) != device:
-        raise DeviceError(f"a worker with {own} joined a search on {device}")
+        raise DeviceError(f"a worker with {own} joined a search on {device}", fix="use workers with one kind of device")
     return _benches[options.id]
 
 

@@ -52,7 +52,9 @@ class Sample:
         variables += [var for x in buffers.values() for extent in x.shape for var in extent.variables]
         inputs = {x.name: x for x in buffers if isinstance(x.op, PlaceholderOp)}
         if not isinstance(arrays, Mapping):
-            raise ArgumentError("arrays must be a dict, with an array for each input's name")
+            raise ArgumentError(
+                "arrays must be a dict, with an array for each input's name", fix='write, for example, arrays={"A": a}'
+            )
         _check_names("variable", sizes, {x.name for x in variables})
         _check_names("input", (getattr(x, "name", x) for x in arrays), inputs)
         if missing := sorted({x.name for x in variables} - sizes.keys()):
@@ -63,10 +65,16 @@ class Sample:
         own = {inputs.get(key, key): np.asarray(array) for key, array in arrays.items()}
         for x, array in own.items():
             if array.shape != shapes[x]:
-                raise ArgumentError(f"{x.name} has the shape {shapes[x]}, but its array has {array.shape}")
+                raise ArgumentError(
+                    f"{x.name} has the shape {shapes[x]}, but its array has {array.shape}",
+                    fix="reshape the array, or give the task sizes= that fit it",
+                )
         results = [x for x in buffers if not isinstance(x.op, PlaceholderOp)]
         if not results:
-            raise ArgumentError("none of the arguments is computed, so there is nothing to time")
+            raise ArgumentError(
+                "none of the arguments is computed, so there is nothing to time",
+                fix="include the outputs among the arguments",
+            )
         contents = (digest(x.tobytes().hex()) for x in own.values())
         key = digest(program_key(results), repr([*parameters, *shapes.values(), *values.values()]), *contents)
         return Sample(key, list(parameters), shapes, values, own)
@@ -125,7 +133,7 @@ def values_of(array: NDArray) -> np.ndarray:
 
 def _check_names(kind: str, given: Iterable[str], known: Iterable[str]) -> None:
     if unknown := sorted({*given} - {*known}, key=str):
-        fix = suggest(unknown[0], known) if known else ""
+        fix = suggest(unknown[0], known) if known else "leave it out"
         raise ArgumentError(f"the program has no {kind} {unknown[0]!r}", fix=fix, kind="unknown-name")
 
 

@@ -89,5 +89,9 @@ def time_module(built: bytes, to_beat: float, repeat: int, options: dict[str, An
 def find_wrong_result(narrow: bool = False, needs_the_cpu: bool = False) -> str:
     """Say what is wrong with the results of the module that was timed last, if anything is."""
     if needs_the_cpu and (refusal := _loaded.checks[0].refusal) is not None:
-        raise TexError("the results cannot be checked, as the CPU cannot run this program", why=refusal.what)
+        raise TexError(
+            "the results cannot be checked, as the CPU cannot run this program",
+            why=refusal.what,
+            fix="run it without the check",
+        )
     return next(filter(None, _loaded.faults(narrow)), "")

@@ -164,7 +164,8 @@ class _Nvrtc:
             if status := self._library.nvrtcCompileProgram(program, len(flags), options):
                 log = self._fetch(program, "ProgramLog").rstrip(b"\0\n").decode(errors="replace")
                 lacks_header = "open source file" in log
-                fix = install_line("cuda12" if self.major == 12 else "cuda") if lacks_header else ""
+                mend = "mend any code of yours that the log names; if there is none, report a fault in tex"
+                fix = install_line("cuda12" if self.major == 12 else "cuda") if lacks_header else mend
                 raise ToolchainError(f"{self.name} failed with {self._name_of(status)}", why=log[:4000], fix=fix)
             code = self._fetch(program, "ProgramLog" if output == "log" else output.upper())
             path.write_bytes(code if output == "cubin" else code.rstrip(b"\0"))
@@ -178,7 +179,9 @@ class _Nvrtc:
 
     def _call(self, name: str, *args: object) -> None:
         if status := getattr(self._library, f"nvrtc{name}")(*args):
-            raise ToolchainError(f"nvrtc{name} failed with {self._name_of(status)}")
+            raise ToolchainError(
+                f"nvrtc{name} failed with {self._name_of(status)}", fix="run `tex doctor` to check CUDA's installation"
+            )
 
     def _name_of(self, status: int) -> str:
         return str(self._library.nvrtcGetErrorString(status).decode())

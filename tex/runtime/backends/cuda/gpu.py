@@ -47,7 +47,11 @@ class Gpu(Backend):
         try:
             self._open()
         except libcuda.DriverError as error:
-            raise DeviceError(f"cannot open CUDA device {index}", why=str(error)) from None
+            raise DeviceError(
+                f"cannot open CUDA device {index}",
+                why=str(error),
+                fix="run `tex doctor`, or set TEX_CUDA=emulate to do without a GPU",
+            ) from None
         self._arrays = PooledScratch(self.pool, ANYWHERE)
 
     def _open(self) -> None:
@@ -77,7 +81,9 @@ class Gpu(Backend):
             finally:
                 libcuda.call("cuCtxPopCurrent", byref(c_void_p()))
         except libcuda.DriverError as error:
-            raise DeviceError(f"cannot {action} ({self.name})", why=str(error), kind=error.kind) from None
+            raise DeviceError(
+                f"cannot {action} ({self.name})", why=str(error), fix=error.fix, kind=error.kind
+            ) from None
 
     def launcher(self, device: Device, stream: int, capture: Capture | None) -> Launcher | None:
         self._guard.check(f"launch a kernel ({self.name})")

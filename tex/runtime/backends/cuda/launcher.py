@@ -107,7 +107,7 @@ def _prepare(number: int, sizes: Any, pointers: Any) -> int:
 def _report(number: int, function: Any, status: int) -> int:
     backend, kernel = on_device[caller()].backend, running_code[caller()].kernels[number]
     error = libcuda.error_of(ffi.string(function).decode(), status)
-    raise DeviceError(f"cannot launch {kernel.name} ({backend.name})", why=str(error), kind=error.kind)
+    raise DeviceError(f"cannot launch {kernel.name} ({backend.name})", why=str(error), fix=error.fix, kind=error.kind)
 
 
 def _take(name: Any, nbytes: int) -> Any:

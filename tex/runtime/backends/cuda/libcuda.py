@@ -16,6 +16,7 @@ from tex.errors import DeviceError, Kind
 
 _CUDA_12 = 12000
 _OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
+_AFTER_A_FAULT = "run `tex doctor`; if a kernel has faulted, mend it and start the process again"
 
 
 class DriverError(Exception):
@@ -24,6 +25,7 @@ class DriverError(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.kind: Kind | None = "out-of-memory" if status == _OUT_OF_MEMORY else None
+        self.fix = "use smaller shapes, or free other arrays" if self.kind else _AFTER_A_FAULT
 
 
 @cache

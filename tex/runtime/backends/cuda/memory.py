@@ -83,7 +83,9 @@ class Pool:
 
     def _new(self, size: int) -> int:
         if size >> 63:
-            raise DeviceError(f"cannot allocate {size:,} bytes", why="out of memory", kind="out-of-memory")
+            raise DeviceError(
+                f"cannot allocate {size:,} bytes", why="out of memory", fix="use smaller shapes", kind="out-of-memory"
+            )
         address = c_uint64()
         self._gpu.call_once(f"allocate {size:,} bytes", libcuda.call, "cuMemAlloc", byref(address), c_size_t(size))
         return address.value

@@ -41,7 +41,7 @@ def attention(
     dimension_of(query, -2)
     if key.ndim != query.ndim:
         what = f"attention needs as many dimensions in {key.name} {key.shape} as in {query.name} {query.shape}"
-        raise ExpressionError(what, kind="bad-shape")
+        raise ExpressionError(what, fix="add the missing dimensions with topi.expand_dims", kind="bad-shape")
     *heads, length, depth = query.shape
     *key_heads, keys, key_depth = key.shape
     check_depths(query, key, depth, key_depth)

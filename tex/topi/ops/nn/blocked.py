@@ -47,7 +47,11 @@ def spatial_dimensions(operator: str, image: Tensor, layout: Any, directions: st
     """Find where the directions are in an image, whose batch and channels may be in blocks."""
     letters = list(extents_in(operator, image, layout, f"NC{directions}"))
     if set(directions.lower()) & set(letters):
-        raise ExpressionError(f"{operator} takes blocks only of N and C, unlike {layout!r}", kind="bad-shape")
+        raise ExpressionError(
+            f"{operator} takes blocks only of N and C, unlike {layout!r}",
+            fix="convert it with topi.layout_transform first",
+            kind="bad-shape",
+        )
     return list(map(letters.index, directions))
 
 

@@ -59,6 +59,7 @@ def check_channels(image: Tensor, channels: Expr, weights: Tensor, expected: Exp
         raise ExpressionError(
             f"{image.name} has {channels} channels, but {weights.name} expects {expected * groups}",
             why=f"it has {expected} in each of {groups} groups" if groups > 1 else "",
+            fix="check the filter's layout, and groups",
             kind="bad-shape",
         )
 

@@ -16,6 +16,7 @@ from tex.tir.api.reduction import max, sum
 from tex.tir.expr import ONE, Expr, cast
 from tex.topi.ops.elementwise import identity
 from tex.topi.ops.operands import (
+    RESHAPE,
     check_shape,
     dimension_of,
     dimensions_of,
@@ -32,7 +33,9 @@ from tex.topi.tag import ELEMWISE, INJECTIVE
 def _rows_of(name: str, data: Tensor, axis: Any) -> tuple[Rows, Rule]:
     working_type(name, data)
     if not dimensions_of(data, axis):
-        raise ExpressionError(f"{name} needs at least one axis to normalize over", kind="bad-shape")
+        raise ExpressionError(
+            f"{name} needs at least one axis to normalize over", fix="give one, as in axis=[-1]", kind="bad-shape"
+        )
     return rows_of(name, data, axis)
 
 
@@ -48,7 +51,13 @@ def _standardized(rows: Rows, x: Rule, epsilon: Any) -> Rule:
 
 
 def _affine(
-    name: str, data: Tensor, x: Rule, gamma: Tensor | None, beta: Tensor | None, along: Sequence[int], fix: str = ""
+    name: str,
+    data: Tensor,
+    x: Rule,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    along: Sequence[int],
+    fix: str = RESHAPE,
 ) -> Tensor:
     """Declare `x * gamma + beta`, in the shape and type of `data`. The two have its dimensions in `along`."""
     for given in gamma, beta:
@@ -112,7 +121,7 @@ def instance_norm(
     """
     rows, x = _rows_of("instance_norm", data, axis)
     along = rows.reduced if channel_axis is None else [dimension_of(data, channel_axis)]
-    fix = "give channel_axis= if it has a value for each channel" if channel_axis is None else ""
+    fix = "give channel_axis= if it has a value for each channel" if channel_axis is None else RESHAPE
     return _affine("instance_norm", data, _standardized(rows, x, epsilon), gamma, beta, along, fix)
 
 
@@ -139,7 +148,11 @@ def group_norm(
     dtype, groups = working_type("group_norm", data), whole_number(num_groups, "num_groups")
     c, others = dimension_of(data, channel_axis), dimensions_of(data, axes)
     if c in others:
-        raise ExpressionError(f"the axes of group_norm, {axes!r}, must leave out the channels", kind="bad-shape")
+        raise ExpressionError(
+            f"the axes of group_norm, {axes!r}, must leave out the channels",
+            fix="list only the directions, as in axes=[2, 3]",
+            kind="bad-shape",
+        )
     size = share(data.shape[c], groups, f"the {data.shape[c]} channels of {data.name} do not make {groups} groups")
     reduced = [c + 1, *(n + 1 if n > c else n for n in others)]
     rows = Rows("group_norm", replaced(data.shape, c, ONE * groups, size), reduced)
@@ -183,7 +196,7 @@ def batch_norm(
     rows, x = _rows_of("batch_norm", data, [n for n in range(data.ndim) if n != c])
     rate = 0.1 if momentum is None else real_number(momentum, "the momentum")
     if not 0 <= rate <= 1:
-        raise ExpressionError(f"the momentum must be from 0 to 1, not {rate}")
+        raise ExpressionError(f"the momentum must be from 0 to 1, not {rate}", fix="give a share, such as 0.1")
     moving = moving_mean, moving_var
     for given in moving:
         check_shape("batch_norm", given, [data.shape[c]])

@@ -189,7 +189,11 @@ def _resizing(letters: str) -> Callable[..., Tensor]:
         check_choice("rounding_method", rounding, ROUNDINGS)
         crops, alpha = mode == "tf_crop_and_resize", real_number(bicubic_alpha, "bicubic_alpha")
         if len(limits := several(roi) if crops else [0, 0] * rank) != 2 * rank:
-            raise ExpressionError(f"roi must have {rank} start(s) and then as many ends, not {roi!r}", kind="bad-shape")
+            raise ExpressionError(
+                f"roi must have {rank} start(s) and then as many ends, not {roi!r}",
+                fix="list the starts and then the ends, one for each direction",
+                kind="bad-shape",
+            )
         sizes = dict(zip(dimensions, each_direction(size, "the size", rank), strict=True))
         lines = {n: source_line(mode, data.shape[n], sizes[n], limits[k::rank]) for k, n in enumerate(dimensions)}
         dtype = FLOAT64 if out_dtype == FLOAT64 else real_type(data.dtype)

@@ -28,7 +28,11 @@ def sparse_dense(
     check_tensor("sparse_dense", sparse_data)
     if not (is_blocked := sparse_data.ndim == 3) and sparse_data.ndim != 1:
         what = f"sparse_dense needs {sparse_data.name} to be [entries] or [entries, height, width]"
-        raise ExpressionError(f"{what}, but it is {sparse_data.shape}", kind="bad-shape")
+        raise ExpressionError(
+            f"{what}, but it is {sparse_data.shape}",
+            fix="pass the .data of a SciPy CSR or BSR matrix",
+            kind="bad-shape",
+        )
     check_shape("sparse_dense", sparse_indices, sparse_data.shape[:1])
     rows = check_not_negative(sparse_indptr.shape[0] - 1, f"{sparse_indptr.name} needs an element more than the rows")
     count, depth = dense_data.shape

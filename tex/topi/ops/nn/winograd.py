@@ -32,7 +32,11 @@ _TRANSFORMS = {2: TILES_OF_TWO, 4: tiles_of_four(1, 2)}
 
 def _transforms(tile_size: Any) -> Transforms:
     if whole_number(tile_size, "tile_size") not in _TRANSFORMS:
-        raise ExpressionError(f"Winograd's tiles are of size 2 or 4, not {tile_size}", kind="bad-shape")
+        raise ExpressionError(
+            f"Winograd's tiles are of size 2 or 4, not {tile_size}",
+            fix="pass tile_size=2 or tile_size=4",
+            kind="bad-shape",
+        )
     return _TRANSFORMS[int(tile_size)]
 
 

@@ -81,7 +81,10 @@ class Emulator(Backend):
             memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(
-                f"cannot allocate {nbytes:,} bytes on the CUDA emulator", why="out of memory", kind="out-of-memory"
+                f"cannot allocate {nbytes:,} bytes on the CUDA emulator",
+                why="out of memory",
+                fix="use smaller sizes in the emulator",
+                kind="out-of-memory",
             ) from None
         address = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
         self._memory[address] = memory
@@ -150,7 +153,10 @@ class EmulatedProgram(DeviceProgram):
         entry, as_fibers = self._entries[kernel.name], self._as_fibers[kernel.name]
         complaint = ffi.new("char[]", _COMPLAINT_BYTES)
         if _thread.is_launching:  # its fibers and its shared memory are in use
-            raise DeviceError(f"the handler of a signal cannot launch {kernel.name} in the middle of another kernel")
+            raise DeviceError(
+                f"the handler of a signal cannot launch {kernel.name} in the middle of another kernel",
+                fix="set a flag in the handler, and launch the kernel afterwards",
+            )
         try:
             _thread.is_launching = True
             status = self._launch(self._parallel_for, entry, as_fibers, grid, block, shared_bytes, slots, complaint)
@@ -158,11 +164,19 @@ class EmulatedProgram(DeviceProgram):
             _thread.is_launching = False
         if status < 0:
             raise take_error() or DeviceError(
-                f"cannot launch {kernel.name}", why="there is no memory for its threads' stacks", kind="out-of-memory"
+                f"cannot launch {kernel.name}",
+                why="there is no memory for its threads' stacks",
+                fix="use fewer threads in a block, or lower TEX_NUM_THREADS",
+                kind="out-of-memory",
             )
         if status > 0:
             what, error_kind = _FAILURES[status]
-            raise DeviceError(what.format(_label(kernel)), why=ffi.string(complaint).decode(), kind=error_kind)
+            raise DeviceError(
+                what.format(_label(kernel)),
+                why=ffi.string(complaint).decode(),
+                fix="mend the kernel's source if you wrote it; if tex generated it, report the program",
+                kind=error_kind,
+            )
 
 
 def _label(kernel: KernelInfo) -> str:

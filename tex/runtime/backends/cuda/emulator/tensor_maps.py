@@ -26,4 +26,8 @@ def check_tensor_map(content: bytes, kernel: str) -> None:
     }
     for complaint, holds in rules.items():
         if not holds:
-            raise DeviceError(f"{kernel} is given a tensor map that the copy engine cannot use", why=complaint)
+            raise DeviceError(
+                f"{kernel} is given a tensor map that the copy engine cannot use",
+                why=complaint,
+                fix='mend the map, or build for "cuda -copy_engine=0"',
+            )
