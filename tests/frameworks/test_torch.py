@@ -293,7 +293,7 @@ def test_refusals(torch):
         ("argument-mismatch", "none of PyTorch's tensors", lambda: op(1, 2)),
         ("argument-mismatch", "nor a constant", lambda: op(a, b.detach().numpy())),
         ("argument-mismatch", "several devices", lambda: op(a, b.to("meta"))),
-        ("bad-argument", "no dtype torch.complex64", lambda: op(a, b.cfloat())),
+        ("not-supported", "view_as_real", lambda: op(a, b.cfloat())),
         ("argument-mismatch", r"b must be a tensor of float32\[4, 5\], not .*float64", lambda: fixed(a, b.double())),
         ("argument-mismatch", "dimension 0 must be 4", lambda: fixed(a, b.T)),
         ("argument-mismatch", "takes 2 value", lambda: fixed(a)),

@@ -12,7 +12,7 @@ from tex.schedule.schedule import Schedule
 from tex.te.declare import as_tensor
 from tex.te.opaque import OpaqueOp
 from tex.te.recurrence import ScanOp
-from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, strides_of
 from tex.tir.buffer import Buffer
 from tex.tir.expr import AxisVar, Var, const
 from tex.tir.indices import as_list
@@ -66,7 +66,7 @@ def as_buffer(tensor: Tensor, schedule: Schedule, declared: Buffer | None = None
             fix="merge some of its dimensions",
         )
     if declared is None:
-        return Buffer(tensor.name, tensor.dtype.element, shape, span=tensor.op.span)
+        return Buffer(tensor.name, tensor.dtype.element, shape, strides=strides_of(tensor), span=tensor.op.span)
     if (declared.dtype, len(declared.shape)) != (tensor.dtype, len(shape)):
         raise ArgumentError(
             f"{tensor.name} is {tensor.dtype}{list(shape)}, so it cannot be bound to {declared}",

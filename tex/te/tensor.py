@@ -17,6 +17,7 @@ from tex.errors import ExpressionError, user_line
 from tex.te.moved_axes import Move, MovedAxes
 from tex.te.tracing import trace_rule
 from tex.tir.axis import IterVar
+from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Expr, IntImm, Operand, ProducerLoad, Reduce, convert, is_in_rule
 from tex.tir.indices import as_index, as_list
 from tex.tir.node import Node, walk
@@ -104,6 +105,8 @@ class Operation:
 
 class PlaceholderOp(Operation):
     """The operation of an input, which `te.placeholder` declares."""
+
+    strides: tuple[Expr, ...] | None = None  # in elements, of one that is not contiguous
 
     def __init__(self, name: str, shape: Sequence[Expr], dtype: DType) -> None:
         super().__init__(name, [(shape, dtype)], "", None)
@@ -353,6 +356,16 @@ def reads_in(root: Node) -> list[ProducerLoad]:
 def read_tensor(read: ProducerLoad) -> Tensor:
     assert isinstance(read.producer, Tensor)
     return read.producer
+
+
+def strides_of(tensor: Tensor) -> tuple[Expr, ...] | None:
+    return tensor.op.strides if isinstance(tensor.op, PlaceholderOp) else None
+
+
+def offset_of(read: ProducerLoad) -> Expr:
+    """Return how many elements the one that is read lies from its tensor's start."""
+    x = read_tensor(read)
+    return Buffer(x.name, x.dtype, tuple(x.shape), strides=strides_of(x)).offset(read.indices)
 
 
 def producers_first(outputs: Iterable[Operation]) -> list[Operation]:

@@ -61,7 +61,7 @@ def _dispatched(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[An
 
 
 def _run(tensors: Sequence[Any], key: str) -> list[Any]:
-    operator, tensors = operator_of(key), [x.contiguous() for x in tensors]
+    operator = operator_of(key)
     plan = plan_for(operator, tensors) or Plan(operator, tensors)
     return run_with_events(plan, tensors) if profiler._is_profiler_enabled else plan.run(tensors)
 

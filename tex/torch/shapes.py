@@ -18,6 +18,7 @@ from tex.frontend.operators.sizes import Dimension
 from tex.frontend.operators.variants import is_about_width
 from tex.frontend.operators.versions import Forward
 from tex.tir import expr as e
+from tex.torch.strides import new_empty, result_orders
 from tex.torch.tensors import TORCH_DTYPES, device_of, example, specs_of, torch
 
 
@@ -53,8 +54,9 @@ def empty_results(operator: TensorFunction, tensors: Sequence[Any]) -> list[Any]
         else:
             outputs = operator.outputs(call.examples, call.device)
             shapes = _symbolic_shapes(operator, call, tensors) if call.symbols else None
-    shapes = shapes or [x.shape for x in outputs]
-    return [tensors[0].new_empty(shape, dtype=TORCH_DTYPES[x.dtype]) for shape, x in zip(shapes, outputs, strict=True)]
+        orders = result_orders(operator, tensors, call.examples, outputs)
+    shapes, dtypes = shapes or [x.shape for x in outputs], [TORCH_DTYPES[x.dtype] for x in outputs]
+    return [new_empty(tensors[0], *x) for x in zip(shapes, orders, dtypes, strict=True)]
 
 
 def _symbolic_shapes(operator: TensorFunction, call: TracedCall, tensors: Sequence[Any]) -> list[Any] | None:

@@ -10,8 +10,8 @@ from tex.dtype import SCALAR_TYPES, DType
 from tex.errors import ArgumentError, skip_frames_of
 from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.functions import Specs
-from tex.runtime.devices.device import cpu
-from tex.runtime.devices.views import View, compact_strides
+from tex.runtime.devices.device import Device, cpu
+from tex.runtime.devices.views import View
 from tex.runtime.ndarray import NDArray
 
 torch = need("torch", "torch", "tex.torch")
@@ -24,6 +24,13 @@ _STAND_IN = 840  # which every number up to 8 divides
 
 
 def dtype_of(dtype: Any) -> DType:
+    if dtype not in _DTYPES and dtype.is_complex:
+        raise ArgumentError(
+            f"tex has no complex numbers, and a tensor is {dtype}",
+            why="a definition takes them as pairs: a last dimension of 2, with the real and the imaginary part",
+            fix="write torch.view_as_complex(op(torch.view_as_real(z.resolve_conj()))), which copies nothing",
+            kind="not-supported",
+        )
     if dtype not in _DTYPES:
         raise ArgumentError(f"tex has no dtype {dtype}", fix=f"convert the tensor to one of {', '.join(SCALAR_TYPES)}")
     return _DTYPES[dtype]
@@ -52,12 +59,17 @@ def device_of(tensors: Sequence[Any]) -> str:
     return "cuda" if kind == "cuda" else "cpu"
 
 
-def shared(tensor: Any, spec: TensorSpec) -> Any:
-    """The memory of a contiguous tensor, as a kernel takes it. After `.numpy()` the tensor could never be resized."""
+def shared(tensor: Any, order: Sequence[int]) -> Any:
+    """A tensor's memory, with its dimensions in an order. After `.numpy()` the tensor could never be resized."""
     if not tensor.is_cpu:
-        return tensor.detach()
-    shape, dtype = spec
-    return NDArray(View(tensor.data_ptr(), dtype, shape, compact_strides(shape, dtype.itemsize), _CPU, False, tensor))
+        return tensor.detach().permute(order)
+    return NDArray(view_of(tensor, order, _CPU))
+
+
+def view_of(tensor: Any, order: Sequence[int], device: Device) -> View:
+    dtype, shape = dtype_of(tensor.dtype), tuple([tensor.shape[d] for d in order])
+    strides = tuple([tensor.stride(d) * dtype.itemsize for d in order])
+    return View(tensor.data_ptr(), dtype, shape, strides, device, False, tensor)
 
 
 def elements_of(tensor: Any) -> Any:

@@ -20,11 +20,10 @@ from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.lower.inline import Inliner
 from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
-from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
+from tex.te.tensor import ComputeOp, Operation, Tensor, offset_of, read_tensor, reads_in
 from tex.tir import expr as e
 from tex.tir.api.reduction import AnyOrder
 from tex.tir.axis import AxisKind, IterVar
-from tex.tir.buffer import row_major
 from tex.tir.expr import Expr, ProducerLoad
 from tex.tir.node import Node, walk
 
@@ -116,7 +115,7 @@ class Stored:
     def accesses(self) -> list[TensorAccess]:
         facts, found = Facts().within_axes(self.op.root_axes), []
         for read in dict.fromkeys(read for part in self.expressions for read in reads_in(part)):
-            offset = normalize(row_major(read.indices, read_tensor(read).shape), facts)
+            offset = normalize(offset_of(read), facts)
             found.append(TensorAccess(read_tensor(read), [normalize(index, facts) for index in read.indices], offset))
         return found
 

@@ -27,7 +27,7 @@ from tex.schedule.gpu.boxes import as_view
 from tex.schedule.lower.storage import Arrangement
 from tex.schedule.matrices import seeing_through
 from tex.schedule.pieces import PIECES, as_copy
-from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
+from tex.te.tensor import ComputeOp, Tensor, offset_of, read_tensor, reads_in, strides_of
 from tex.tir.axis import IterVar, Range
 from tex.tir.buffer import row_major
 from tex.tir.expr import ONE, ZERO, Expr, ProducerLoad
@@ -195,13 +195,15 @@ def is_view(plan: Plan, tile: Tensor) -> bool:
     """Tell whether the copy engine can fill a stage, for all sizes."""
     s, op = plan.schedule, plan[tile].op
 
-    def offset_of(read: ProducerLoad) -> Expr:
+    def offset(read: ProducerLoad) -> Expr:
+        if strides_of(read_tensor(read)):
+            return offset_of(read)
         stage = s[read_tensor(read)]
         whole = [Range(ZERO, extent) for extent in read_tensor(read).shape]
         return row_major(*Arrangement(whole, stage.layout, stage.alignments).apply(read.indices))
 
     assert isinstance(op, ComputeOp)
-    view = as_view(op := seeing_through(op, [x for x in s.stages if x.is_inlined]), offset_of, Facts())
+    view = as_view(op := seeing_through(op, [x for x in s.stages if x.is_inlined]), offset, Facts())
     if isinstance(view, str) or not view.is_aligned or view.first[-1].value != 0:
         return False
     return not s[read_tensor(view.read)].is_inlined and not unproved_tensors(op)

@@ -19,9 +19,8 @@ from tex.schedule.matrices import find_operand, is_regular, operand_stage, zeroe
 from tex.schedule.pieces import as_copy
 from tex.te.contraction import Contraction, as_contraction
 from tex.te.factors import bare_sum
-from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
+from tex.te.tensor import ComputeOp, Tensor, offset_of, read_tensor, reads_in
 from tex.tir.axis import IterVar, Range, new_axis
-from tex.tir.buffer import row_major
 from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, IntImm, ProducerLoad, Var
 from tex.tir.indices import with_values
 from tex.tir.node import find
@@ -119,7 +118,7 @@ class Product:
         return self.estimate(tensor.shape) * tensor.dtype.itemsize
 
     def offset_of(self, read: ProducerLoad) -> Poly:
-        return normalize(row_major(read.indices, read_tensor(read).shape), Facts().within_axes(self.op.root_axes))
+        return normalize(offset_of(read), Facts().within_axes(self.op.root_axes))
 
 
 def find_product(declared: ComputeOp, dimensions: Sequence[int]) -> Product | None:

@@ -11,6 +11,7 @@ from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.functions import Specs, TensorFunction
 from tex.frontend.operators.graphs import Declaring, OperatorGraph, Places, SizedGraph, floats_among
 from tex.graph.batching import batched, can_batch
+from tex.graph.strides import Order
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import reduction
@@ -52,6 +53,10 @@ class Batched(TensorFunction):
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         own = self._original.outputs(self._of_a_sample(specs), device)
         return [x._replace(shape=(self._size(specs), *x.shape)) for x in own]
+
+    def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
+        own = [tuple(d - 1 for d in order if d) if n in self._mapped else order for n, order in enumerate(given)]
+        return [(0, *(d + 1 for d in x)) for x in self._original.orders(self._of_a_sample(specs), device, own)]
 
     def declaring(self) -> AbstractContextManager[None]:
         return self._original.declaring()

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import TensorSpec
-from tex.frontend.operators.graphs import OperatorGraph, Places, SavingGraph, SizedGraph
+from tex.frontend.operators.graphs import OperatorGraph, Places, SavingGraph, SizedGraph, floats_among
 from tex.graph.compile import Options
+from tex.graph.strides import Order, kept_order
 
 if TYPE_CHECKING:
     from tex.tune.result import Result
@@ -51,6 +52,11 @@ class TensorFunction(ABC):
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         """Describe the outputs, without building anything."""
         return self.kernel(specs, device).outputs
+
+    def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
+        """Choose the order of each output's dimensions in memory, from those of the inputs."""
+        graph = self.kernel(specs, device).graph
+        return [kept_order(x, dict(zip(graph.tensors, given, strict=True))) for x in graph.outputs]
 
     def tune(self, specs: Specs, device: str, arrays: Sequence[Any], trials: int, seconds: float) -> Result:
         """Search, commit the result, and use it from the next call on.
@@ -123,6 +129,9 @@ class Gradient(Derived):
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         return [specs[n] for n in self._wanted]
 
+    def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
+        return [given[n] for n in self._wanted]
+
 
 class Saving(TensorFunction):
     """A function with more outputs, for the gradients of its `wanted` inputs. Which they are depends on the sizes."""
@@ -174,3 +183,7 @@ class Tangent(Derived):
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         return [x for x in self._original.outputs(specs[: -self._count], device) if x.dtype.is_float]
+
+    def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
+        own = self._original.orders(specs := specs[: -self._count], device, given[: -self._count])
+        return [own[n] for n in floats_among(self._original.outputs(specs, device))]

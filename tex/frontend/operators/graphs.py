@@ -162,6 +162,7 @@ class SavingGraph(OperatorGraph):
         super().__init__(original.inputs, [*original.outputs, *added], original.schedule)
         self.count, self._original, self._saved = len(original.outputs), original, saved
         self.kept = tuple(self.count + added.index(x) if x in added else at_hand.index(x) for x in saved)
+        self.may_add_outputs = original.may_add_outputs
         self._resumed: dict[tuple[Places, Places], OperatorGraph] = {}
         if not added:
             self.modules = original.modules
