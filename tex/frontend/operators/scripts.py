@@ -245,7 +245,7 @@ class _InTwoPasses(OperatorGraph):
 
     def __init__(self, plain: OperatorGraph, forward: SavingGraph, backward: OperatorGraph) -> None:
         super().__init__(plain.inputs, plain.outputs, None if forward.kept else backward.schedule)
-        self._forward, self._backward = forward, backward
+        self._forward, self._backward, self.may_add_outputs = forward, backward, False
         if not forward.kept:
             self.modules = backward.modules
 
