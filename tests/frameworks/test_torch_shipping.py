@@ -1,6 +1,7 @@
 """Operators in other processes: exported files, the caches of torch.compile, and distributed training."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -10,6 +11,7 @@ import pytest
 import tex
 from tests.frameworks.test_torch import operands, product, scheduled, torch  # noqa: F401
 from tests.support import ROOT
+from tests.support.running import refused
 from tex import te, topi
 
 # ruff: noqa: F811
@@ -109,3 +111,53 @@ os._exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 def test_two_processes_train_together_and_fill_one_cache(tmp_path):
     run(TRAINING, tmp_path / "store", TEX_CACHE_DIR=tmp_path / "cache", GLOO_SOCKET_IFNAME="lo")
     assert list((tmp_path / "cache").rglob("*.so"))
+
+
+PACKAGE = """
+import torch, tex.torch
+from tex import topi
+layer = tex.torch.op(lambda x, w, by: topi.tanh(topi.nn.dense(x, w) * by), dynamic={"x": 0})
+double = tex.torch.op(lambda x: x * 2)
+"""
+
+SHIPPED = """
+import sys
+from tex.runtime.toolchain import linking
+linking.find_zig = lambda: None
+tex.torch.load_kernels(sys.argv[1])
+for rows, by in (5, 0.25), (64, 1.0), (5000, 2.0):
+    x, w = torch.randn(rows, 64, requires_grad=True), torch.randn(48, 64).div(8).requires_grad_()
+    got, want = layer(x, w, by), torch.tanh(x @ w.T * by)
+    for head in torch.randn_like(got), torch.ones(()).expand_as(got):
+        grads = (torch.autograd.grad(y, (x, w), head, retain_graph=True) for y in (got, want))
+        torch.testing.assert_close(*grads, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+assert double(torch.ones(3))[0] == 2
+for missing in lambda: double(torch.ones(4)), lambda: tex.torch.op(lambda x: x * 3)(torch.ones(3)):
+    try:
+        missing()
+    except tex.TexError as error:
+        print(error.what)
+"""
+
+
+def test_kernels_that_are_built_ahead_train_with_no_compiler(torch, tmp_path):
+    exec(PACKAGE, package := {})
+    package["double"](torch.ones(7))
+    with tex.torch.build_ahead(tmp_path / "kernels"):
+        y = package["layer"](torch.ones(256, 64, requires_grad=True), torch.ones(48, 64, requires_grad=True), 0.5)
+        y.backward(torch.ones_like(y))
+        package["double"](torch.ones(3))
+    assert sorted(x.suffix for x in (tmp_path / "kernels").iterdir())[::3] == [".json", ".so"]
+    bare = {"PATH": "", "CC": "", "TEX_CC": "", "TEX_CACHE_DIR": tmp_path / "cache", "TEX_INSTRUCTION_SET": "sse"}
+    printed = run(PACKAGE + SHIPPED, tmp_path / "kernels", **bare)
+    assert re.findall(r"not built ahead for (.*), and no C compiler", printed) == ["float32[n]", "float32[3]"]
+
+
+def test_a_folder_that_holds_no_kernels_is_refused(torch, tmp_path):
+    for text in "", "{}", '{"format": 2}', '{"format": 1, "calls": [{}]}':
+        (tmp_path / "calls.json").write_text(text)
+        with refused("bad-file", "calls.json"):
+            tex.torch.load_kernels(tmp_path)
+    with pytest.raises(tex.TexError, match="nowhere"):
+        tex.torch.load_kernels(tmp_path / "nowhere")

@@ -28,8 +28,11 @@ class _Foreign(Exception):
     """An object that is not tex's, such as a function, may hold more than its fields show."""
 
 
-def fingerprint(*things: object) -> Fingerprint | None:
-    """Describe tensors, schedules and plain values. There is no fingerprint of what holds anything else."""
+def fingerprint(*things: object, has_lines: bool = True) -> Fingerprint | None:
+    """Describe tensors, schedules and plain values. There is no fingerprint of what holds anything else.
+
+    Unless it `has_lines`, it is the same for programs whose messages would quote other lines.
+    """
     objects: list[Any] = []
     numbers: dict[int, str] = {}
     lines: dict[Span, int] = {}
@@ -40,7 +43,7 @@ def fingerprint(*things: object) -> Fingerprint | None:
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, Span):
-            return f"@{lines.setdefault(value, len(lines))}"
+            return f"@{lines.setdefault(value, len(lines))}" if has_lines else "@"
         if isinstance(value, tuple | list | dict):
             parts = value.items() if isinstance(value, dict) else value
             return f"{type(value).__name__}({' '.join(map(words, parts))})"
@@ -53,7 +56,7 @@ def fingerprint(*things: object) -> Fingerprint | None:
     try:
         text = [words(things)]
         for x in objects:  # which grows meanwhile, so that depth costs no recursion
-            text.append(f"{type(x).__qualname__} {' '.join(map(words, _fields(x)))}")
+            text.append(f"{type(x).__qualname__} {' '.join(map(words, _fields(x, has_lines)))}")
     except _Foreign:
         return None
     return Fingerprint(hashlib.sha256("\n".join(text).encode()).hexdigest(), list(lines), objects)
@@ -64,9 +67,10 @@ def identity(*things: object) -> object:
     return found.digest if (found := fingerprint(*things)) else object()
 
 
-def _fields(x: object) -> list[object]:
+def _fields(x: object, has_lines: bool) -> list[object]:
     if isinstance(x, Node):
-        return [(y, str(y)) if isinstance(y, Span) else y for y in x.fields()]  # an assertion's line is in its code
+        # An assertion's line is in its code.
+        return [(y, str(y)) if has_lines and isinstance(y, Span) else y for y in x.fields()]
     fields = {name: y for name, y in vars(x).items() if not isinstance(getattr(type(x), name, None), cached_property)}
     if isinstance(x, Operation):
         fields.pop("move", None)  # any schedule of it may leave that note, for a message

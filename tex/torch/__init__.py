@@ -6,6 +6,8 @@ from tex.base.lazy_imports import export
 from tex.torch.registering import register_with_pytorch
 
 if TYPE_CHECKING:
+    from tex.frontend.operators.ahead import load_kernels as load_kernels
+    from tex.frontend.operators.operator import build_ahead as build_ahead
     from tex.torch.antares import CustomOp as CustomOp
     from tex.torch.operator import TorchOp
 

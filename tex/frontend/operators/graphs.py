@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tex.arith.hints import guess
 from tex.base.cached_property import cached_property
 from tex.driver.build import build, build_function
+from tex.frontend.operators.ahead import found_or_built, keep_if_building
 from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.notices import Occasion, noticed
 from tex.graph.compile import Options, compile_graph
@@ -60,9 +62,11 @@ class OperatorGraph:
         self._savings: dict[tuple[Places, bool, bool], SavingGraph] = {}
 
     def module(self, target: Target, options: Options) -> Module:
+        built = partial(self._built, target, options._replace(marks=True))
         if (key := str(target)) not in self.modules:
             with noticed(self.occasion):
-                self.modules[key] = self._built(target, options._replace(marks=True))
+                self.modules[key] = found_or_built(self, target, options, built)
+        keep_if_building(self, target, options, built)
         return self.modules[key]
 
     def _built(self, target: Target, options: Options) -> Module:

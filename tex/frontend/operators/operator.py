@@ -7,7 +7,8 @@ import io
 import itertools
 import math
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -16,6 +17,7 @@ from weakref import WeakValueDictionary
 import cloudpickle
 
 from tex.errors import ArgumentError
+from tex.frontend.operators.ahead import Build
 from tex.frontend.operators.calls import Forms, floats_in, with_floats
 from tex.frontend.operators.definitions import as_definition
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
@@ -26,6 +28,7 @@ from tex.frontend.operators.sizes import Dynamic, VaryingSizes, check_dynamic
 from tex.frontend.operators.versions import Forward, Setting, Version, Versions
 from tex.graph.compile import Options
 from tex.graph.jit import Jitted
+from tex.runtime.files import AnyPath
 from tex.target.target import Target
 
 if TYPE_CHECKING:
@@ -143,8 +146,7 @@ class FrameworkOp:
         """Tune the call, and the gradient of the `wanted` inputs, with the forward pass that saves for it."""
         if self._dynamic is None and self.definition.may_vary:  # another process first meets these sizes as numbers
             results = self._recipe(dynamic=False)._tune(forms, specs, device, arrays, trials, wanted)
-            self._versions.cache_clear()
-            self._settings.cache_clear()
+            self._forget_calls()
             return results
         operator = self.operator(forms)
         heads = {n: x for n, x in enumerate(operator.outputs(specs, device)) if x.dtype.is_float}
@@ -156,6 +158,10 @@ class FrameworkOp:
             calls.append((saving.resumed(wanted, tuple(heads), saved=len(saved)), (*specs, *heads.values(), *saved)))
             calls += [(saving, specs)] if len(graph.outputs) > graph.count else []
         return [function.tune(own, device, arrays, trials, math.inf) for function, own in calls]
+
+    def _forget_calls(self) -> None:
+        self._versions.cache_clear()
+        self._settings.cache_clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the recipe: builds are found again in the disk cache."""
@@ -170,6 +176,26 @@ class FrameworkOp:
 
     def __repr__(self) -> str:
         return f"op({self.__name__})"
+
+
+@contextmanager
+def build_ahead(folder: AnyPath, *, instruction_sets: Sequence[str] | None = None) -> Iterator[None]:
+    """Write each kernel that an operator runs inside this `with` block to a folder, for `load_kernels`.
+
+    Args:
+        folder: where to write. It is made if it is missing.
+        instruction_sets: any of "sse", "avx2" and "avx512", by default all. The best that a processor has is used.
+    """
+    if Build.current is not None:
+        raise ArgumentError("build_ahead is already writing to a folder", fix="end that `with` block first")
+    Build.current = build = Build(folder, instruction_sets)
+    try:
+        for op in list(by_label.values()):  # as another process has seen none
+            op._forget_calls()
+        yield
+        build.finish()
+    finally:
+        Build.current = None
 
 
 @cache

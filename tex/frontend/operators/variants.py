@@ -146,6 +146,7 @@ class Variants:
 
     def __init__(self, definition: Definition, varying: VaryingSizes) -> None:
         self._definition, self._varying = definition, varying
+        self.are_built_ahead = False  # so that there may be no compiler for a better one
         self._made: deque[Variant] = deque(maxlen=MOST_KEPT)
         self._general: deque[tuple[object, Variant]] = deque(maxlen=MOST_KEPT)  # each with what was asked for
 
@@ -157,7 +158,7 @@ class Variants:
             return None
         distance, sized = min(found, key=lambda x: x[0])
         is_large = any(math.prod(x.shape) >= _LARGE for x in call.specs)
-        return None if distance >= _FAR and is_large and len(found) < _ENOUGH else sized
+        return None if distance >= _FAR and is_large and len(found) < _ENOUGH and not self.are_built_ahead else sized
 
     def make(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
         """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from tex.errors import ArgumentError
 from tex.frontend.captured.watch import Watch
-from tex.frontend.operators.calls import CallSpec, Forms, constants_in, with_floats
+from tex.frontend.operators.ahead import Build, RecordedCall, digest_of, recorded_calls
+from tex.frontend.operators.calls import CallSpec, Forms, constants_in, floats_in, with_floats
 from tex.frontend.operators.definitions import Definition
 from tex.frontend.operators.frozen import target_for
 from tex.frontend.operators.functions import MOST_KEPT, Specs, TensorFunction
@@ -45,6 +46,7 @@ class Version:
         self.varying, self._variants = varying, Variants(definition, varying)
         self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
         self._accepted: set[tuple[Specs, str]] = set()  # by a run on the numbers
+        self._rehearsed = 0  # of the recorded calls
         self.with_floats = lru_cache(MOST_KEPT)(self._with_floats)
 
     def _with_floats(self, floats: tuple[float, ...], text: str) -> Forward:
@@ -89,6 +91,17 @@ class Version:
         )
         with self.declaring():
             return self._variants.general(call, usual, groupings, symbols.keys() - {x for own in changed for x in own})
+
+    def rehearse(self) -> None:
+        """Declare the calls whose kernels were built ahead, so that later calls come to the same graphs."""
+        calls, self._rehearsed = recorded_calls[self._rehearsed :], len(recorded_calls)
+        for call in (x for x in calls if x.name == self.options.name and len(x.floats) == len(floats_in(self.forms))):
+            with suppress(Exception):  # it may be another operator's, or have other constants
+                if (forward := self.with_floats(call.floats, repr(call.floats))).recorded(
+                    call.specs, call.device
+                ) == call:
+                    self._variants.are_built_ahead = True
+                    forward.kernel(call.specs, call.device)
 
     def note_other_sizes(self) -> None:
         """Note that a graph will serve sizes that the definition never sees, so that no run can confirm it."""
@@ -136,7 +149,15 @@ class Forward(TensorFunction):
     def plain(self, specs: Specs, device: str) -> SizedGraph:
         return self.version.plain(self._forms, specs, device)
 
+    def recorded(self, specs: Specs, device: str) -> RecordedCall:
+        digest = digest_of(self.plain(specs, device).graph)
+        return RecordedCall(self.options.name, specs, floats_in(self._forms), device, digest)
+
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
+        if Build.current is None:
+            self.version.rehearse()
+        elif (specs, device) not in self._chosen:
+            Build.current.calls.append(self.recorded(specs, device))
         if (specs, device) in self._chosen:
             return self._chosen[specs, device] or self.plain(specs, device)
         kernel, is_variant = self.version.kernel(self._forms, specs, device)
