@@ -25,7 +25,7 @@ class Notices:
     """Those of one operator. Its last new call tells why the next needs a build."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.is_given = name, False
+        self.name, self.is_given, self.builds = name, False, 0
         self._last: CallSpec | None = None
 
     def note(self, call: CallSpec, graph: OperatorGraph, is_variant: bool) -> None:
@@ -62,7 +62,9 @@ class Occasion(NamedTuple):
 
 @contextmanager
 def noticed(occasion: Occasion | None) -> Iterator[None]:
-    """Give the notice if the build inside is still running after a second."""
+    """Count the build inside, and give the notice if it is still running after a second."""
+    if occasion is not None:
+        occasion.notices.builds += 1
     if occasion is None or occasion.notices.is_given:
         yield
         return

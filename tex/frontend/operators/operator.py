@@ -75,6 +75,11 @@ class FrameworkOp:
         self.label = str(next(_serials))  # text, which torch.compile takes for a constant, as it may not an object
         by_label[self.label] = self
 
+    @property
+    def builds(self) -> int:
+        """How many forward and backward passes it has built so far, or has loaded from the cache."""
+        return self._notices.builds
+
     def _new_versions(self, forms: Forms, text: str) -> Versions:
         varying = VaryingSizes(self._dynamic, forms, self.definition.input_names)
         return Versions(partial(Version, self.definition, forms, self._target, self._options, varying, self._notices))
