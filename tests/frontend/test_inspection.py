@@ -232,3 +232,11 @@ def test_a_slow_build_says_why_once(second, reason, monkeypatch, caplog):
     assert message.startswith("tex is building scale")
     assert reason in message
     assert "setLevel" in message
+
+
+def test_the_tiny_gradients_behind_a_sharp_softmax_are_no_fault():
+    def attention(q, v, bias):
+        return topi.matmul(topi.nn.softmax(topi.nn.dense(q, q) / 8 + bias), v)
+
+    report = Op(attention).check(normal(24, 8), normal(24, 16), 14 * np.eye(24, k=-1, dtype="float32"))
+    assert len(report.agreements) == 4

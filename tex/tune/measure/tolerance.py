@@ -61,16 +61,19 @@ def find_difference(
     return next(filter(None, found), "")
 
 
-def difference(name: str, got: np.ndarray, wanted: np.ndarray, tolerance: float, spreads: Spreads, place: int) -> str:
+def difference(
+    name: str, got: np.ndarray, wanted: np.ndarray, tolerance: float, spreads: Spreads, place: int, noise: float = 0
+) -> str:
     """Describe the first wrong element of the result in that place, if there is one.
 
-    A float may be off by that share of itself, and of a typical result: terms that cancel leave their errors.
+    A float may be off by that share of itself, and of a typical result, and by the `noise`: terms that cancel
+    leave their errors.
     """
     if not (wrong := np.asarray(got != wanted)).any():
         return ""
     slack: Any = 0
     if are_floats := bool({got.dtype.kind, wanted.dtype.kind} & {"f", "c"}):
-        slack = tolerance * (np.where(np.isfinite(wanted), np.abs(wanted * np.float64(1)), 0) + typical(wanted))
+        slack = tolerance * (np.where(np.isfinite(wanted), np.abs(wanted * np.float64(1)), 0) + typical(wanted)) + noise
         with np.errstate(invalid="ignore"):
             wrong &= ~(np.abs(got * np.float64(1) - wanted) <= slack) & ~(np.isnan(got) & np.isnan(wanted))
     if wrong.any() and (known := spreads()) and known[place].low.shape == wrong.shape:

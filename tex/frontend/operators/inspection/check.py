@@ -26,6 +26,8 @@ from tex.tune.measure.checks import written
 from tex.tune.measure.samples import Sample, extent_at, values_of
 from tex.tune.measure.tolerance import Spread, difference, spreads_of, tolerance_for, tolerance_of, typical
 
+# Of the largest gradient's tolerance. Another may be a small difference of terms as large, as behind a sharp softmax.
+_NOISE = 1 / 16
 _OF_A_KERNEL = "look at its schedule, its intrinsics, and any step of the formula that loses its digits in this dtype"
 
 
@@ -84,7 +86,7 @@ def check(example: Example) -> CheckReport:
     given = [*map(values_of, backward.arrays[: len(gradient.tensors)])]
     names = [f"the gradient of {graph.tensors[n].name}" for n in wanted]
     formula = Formula(gradient.inputs, gradient.outputs, plain)
-    report.agreements.extend(_compare(name, names, gradient, formula, given, backward))
+    report.agreements.extend(_compare(name, names, gradient, formula, given, backward, are_gradients=True))
     if graph.has_bprops:
         _check_slopes(name, plain, formula, given, wanted)
         report.remarks.append("its bprop agrees with finite differences")
@@ -92,7 +94,13 @@ def check(example: Example) -> CheckReport:
 
 
 def _compare(
-    name: str, names: Sequence[str], graph: OperatorGraph, formula: Formula, inputs: Sequence[np.ndarray], own: Pass
+    name: str,
+    names: Sequence[str],
+    graph: OperatorGraph,
+    formula: Formula,
+    inputs: Sequence[np.ndarray],
+    own: Pass,
+    are_gradients: bool = False,
 ) -> list[Agreement]:
     """Run a pass, whose first results are to be those of the formula."""
     results, gap = written(own.results[: len(names)], own.run, values_of)
@@ -108,11 +116,12 @@ def _compare(
             return spreads_of(formula, [(x, y.dtype) for x, y in zip(inputs, graph.tensors, strict=True)], tolerance)
         return []
 
-    agreements = []
-    for place, (label, got, exact) in enumerate(zip(names, results, formula(inputs), strict=True)):
+    agreements, every = [], formula(inputs)
+    noise = _NOISE * tolerance * max(map(typical, every)) if are_gradients else 0
+    for place, (label, got, exact) in enumerate(zip(names, results, every, strict=True)):
         wanted = _within_range(exact, graph.outputs[place])
         got = np.broadcast_to(got, wanted.shape)
-        if what := difference(label, got, wanted, tolerance, spreads, place):
+        if what := difference(label, got, wanted, tolerance, spreads, place, noise):
             why = f"that is what the formula of {name} gives in float64, and the tolerance is {tolerance:.1e}"
             raise TexError(what, why=why, fix=_OF_A_KERNEL, kind="results-differ")
         agreements.append(Agreement(label, _largest_error(got, wanted), tolerance))
