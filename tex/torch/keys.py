@@ -54,9 +54,14 @@ def _registered(key: str, frozen: Frozen) -> str:
 
 def key_for(operator: TensorFunction, tensors: Sequence[Any]) -> str:
     """Give the key for a call that goes through the dispatcher."""
-    if isinstance(operator, Frozen) or not any(map(torch._subclasses.fake_tensor.is_fake, tensors)):
+    if isinstance(operator, Frozen) or not any(map(_is_traced, tensors)):
         return key_of(operator)
     return traced_key(operator, TracedCall.of(tensors)) if all(map(is_dense, tensors)) else key_of(operator)
+
+
+def _is_traced(tensor: Any) -> bool:
+    is_wrapped = isinstance(tensor, torch._subclasses.functional_tensor.FunctionalTensor)  # which 2.4 does not unwrap
+    return bool(torch._subclasses.fake_tensor.is_fake(tensor.elem if is_wrapped else tensor))
 
 
 def is_dense(tensor: Any) -> bool:
