@@ -56,6 +56,15 @@ def _optimizers_only_where_they_matter(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _own_kernels():
+    """A folder of kernels that a test loads is forgotten after it."""
+    yield
+    if ahead := sys.modules.get("tex.frontend.operators.ahead"):
+        ahead._folders.clear()
+        ahead.recorded_calls.clear()
+
+
 FRAMEWORKS = ("torch", "tensorflow")
 
 

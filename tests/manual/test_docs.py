@@ -17,7 +17,11 @@ from tests.support.running import refused
 
 FILES = ROOT / "README.md", ROOT / "tutorials" / "README.md", *(ROOT / "docs").glob("*.md")
 PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in FILES}
-MARKS = {"docs/tuning.md": pytest.mark.thorough, "docs/frameworks.md": pytest.mark.frameworks}
+MARKS = {
+    "docs/tuning.md": pytest.mark.thorough,
+    "docs/frameworks.md": pytest.mark.frameworks,
+    "docs/compiling.md": pytest.mark.frameworks,
+}
 
 # For each page, how many blocks in other languages the tests below, or those in another file, take care of.
 OTHER_BLOCKS = {

@@ -109,6 +109,9 @@ def _compute(name: str, axis: Sequence[IterVar], body: Sequence[Expr], tag: str,
         why, fix = "its rule is a Python function", "train the model from its source, or let tex derive the gradient"
         raise ExpressionError(what, why=why, fix=fix, kind="no-gradient")
 
+    _check(
+        not any(isinstance(n := x.dom.extent, e.IntImm) and n.value < 0 for x in axis), f"{name} has a negative extent"
+    )
     op = ComputeOp(name, axis, body, tag, {"stopped": {"stops_gradient": True}, "lost": {}, "derived": {}}[gradient])
     if gradient == "lost":
         op.attrs["gradient"] = CustomGradient(name, op.input_tensors, refuse, [*op.outputs])

@@ -30,7 +30,7 @@ from tex.target.target import Target
 from tex.te.fingerprint import fingerprint
 
 if TYPE_CHECKING:
-    from tex.frontend.operators.graphs import OperatorGraph
+    from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
 
 _FORMAT = 1
 _CALLS = "calls.json"
@@ -134,6 +134,12 @@ def found_or_built(graph: OperatorGraph, target: Target, options: Options, build
             fix=f"make such a call inside build_ahead too. Or {error.fix}",
             kind=error.kind,
         ) from None
+
+
+def keep_for_any_use(kernel: SizedGraph, options: Options) -> None:
+    """Build a call's graph for contiguous tensors, which serves all strides, and the same without what it saves."""
+    for graph in kernel.graph, kernel.graph.without_saved:
+        graph.module(kernel.target, options)
 
 
 def keep_if_building(graph: OperatorGraph, target: Target, options: Options, build: Callable[[], Module]) -> None:

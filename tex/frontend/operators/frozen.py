@@ -55,7 +55,8 @@ class Frozen(TensorFunction):
             what = f"{name} was recorded for tensors of {', '.join(f'{x.dtype}{x.shape}' for x in tensors)}"
             raise ArgumentError(what, fix="trace or export the model again", kind="argument-mismatch")
         kernel = SizedGraph(self.graph, self._scalars, specs, target_for(self._target, device), self._conditions)
-        if broken := [x for x in self._conditions if not value_of(x, kernel.variables)]:
+        values = kernel.variables
+        if broken := [x for x in self._conditions if not value_of(x, values)]:
             what = f"{name} was recorded for sizes with {broken[0]}, unlike {[list(x.shape) for x in specs]}"
             raise ArgumentError(what, fix="trace or export the model again with such sizes", kind="argument-mismatch")
         return kernel

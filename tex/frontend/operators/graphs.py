@@ -157,6 +157,10 @@ class OperatorGraph:
     def sizes(self) -> Sizes:
         return Sizes(self.inputs, self.outputs)
 
+    @property
+    def without_saved(self) -> OperatorGraph:
+        return self
+
 
 class SavingGraph(OperatorGraph):
     """A graph with its `count` outputs, and then more. Those in the `kept` places are saved for the backward pass."""
@@ -170,6 +174,10 @@ class SavingGraph(OperatorGraph):
         self._resumed: dict[tuple[Places, Places], OperatorGraph] = {}
         if not added:
             self.modules = original.modules
+
+    @property
+    def without_saved(self) -> OperatorGraph:
+        return self._original
 
     def resumed(self, wanted: Places, used: Places, declaring: Declaring = nullcontext) -> OperatorGraph:
         """Derive the original's gradient, which takes the saved tensors after its other inputs.
