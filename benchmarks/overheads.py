@@ -5,6 +5,7 @@
 With the folder of another checkout of tex, the two take turns at each build. Every measurement has a new process.
 """
 
+import itertools
 import json
 import os
 import resource
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 import timeit
+import types
 from pathlib import Path
 
 HERE = Path(__file__).absolute().parent
@@ -175,16 +177,34 @@ def operating():
     import torch
 
     import tex
-    from tex import te
+
+    def add(input, other, alpha=1):
+        return input + alpha * other
 
     torch.set_num_threads(1)
-    op = tex.torch.op(lambda A, B: te.compute(A.shape, lambda i: A[i] + B[i]))
-    compiled, (a, b), w = torch.compile(lambda a, b: a + b), torch.rand(2, 16), torch.rand(16, requires_grad=True)
-    assert all(torch.equal(f(a, x), a + x) for f in (op, compiled) for x in (b, w))
-    names = {"torch.add": "torch.add", "torch.compile": "compiled", "tex.torch.op": "op"}
-    statements = {label: f"{f}(a, b)" for label, f in names.items()}
-    statements |= {f"{label}, recording for a gradient": f"{f}(a, w)" for label, f in names.items()}
-    return least_microseconds(statements, torch=torch, op=op, compiled=compiled, a=a, b=b, w=w)
+    (a, b), w = torch.rand(2, 16), torch.rand(16, requires_grad=True)
+    floats, pairs = [1 + n / 7 for n in range(2000)], [[*torch.rand(2, n)] for n in range(2, 2002)]
+    calls = {
+        "two tensors": "(a, b)",
+        "a constant and a named argument": "(a, alpha=3, other=b)",
+        "a new float at each call": "(a, b, alpha=next(floats))",
+        "2,000 lengths in turn": "(*next(pairs))",
+        "recording for a gradient": "(a, w)",
+    }
+    names, statements = {"a": a, "b": b, "w": w, "floats": itertools.cycle(floats), "pairs": itertools.cycle(pairs)}, {}
+    for place, (case, call) in enumerate(calls.items()):
+        own = types.FunctionType(add.__code__.replace(), add.__globals__, None, add.__defaults__, add.__closure__)
+        contenders = {
+            "torch.add": torch.add,
+            "torch.compile": torch.compile(own),  # whose code has none of the other cases' guards
+            "tex.torch.op": tex.torch.op(add),
+        }
+        for number, (label, f) in enumerate(contenders.items()):
+            names[name := f"f{place}{number}"] = f
+            statements[f"{label}, {case}"] = name + call
+            timeit.timeit(name + call, globals=names, number=2000)
+        torch.testing.assert_close(f(a, b, alpha=2.5), a + 2.5 * b)
+    return least_microseconds(statements, **names)
 
 
 def building():

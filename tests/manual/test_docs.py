@@ -20,6 +20,7 @@ PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in 
 MARKS = {
     "docs/tuning.md": pytest.mark.thorough,
     "docs/frameworks.md": pytest.mark.frameworks,
+    "docs/inspecting.md": pytest.mark.frameworks,
     "docs/compiling.md": pytest.mark.frameworks,
 }
 

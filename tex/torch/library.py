@@ -15,45 +15,50 @@ from typing import Any, NamedTuple
 
 from tex.errors import ArgumentError
 from tex.frontend.operators.frozen import Frozen
-from tex.frontend.operators.functions import Saving, TensorFunction
+from tex.frontend.operators.functions import Saving, TensorFunction, WithScalars
 from tex.frontend.operators.graphs import Places, SavingGraph
 from tex.torch.keys import is_dense, key_for, key_of, operator_of, traced
 from tex.torch.plans import PLAIN, Plan, plan_for
 from tex.torch.profiling import run_with_events
+from tex.torch.records import Scalars
 from tex.torch.shapes import empty_results, without_modes
 from tex.torch.tensors import device_of, example, specs_of, torch
 from tex.torch.vmap import for_each_gradient, for_each_sample
 
-forward_ad, profiler = torch.autograd.forward_ad, torch.autograd.profiler
+_C, forward_ad, profiler = torch._C, torch.autograd.forward_ad, torch.autograd.profiler
 
 
-def run_eagerly(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
+def run_eagerly(operator: TensorFunction, tensors: Sequence[Any], scalars: Scalars = None) -> Sequence[Any]:
     """Call an operator outside torch.compile. If nothing would notice, this goes around PyTorch's dispatcher."""
-    wanted = _wanted(tensors)
-    if _is_observed() or not (plan := plan_for(operator.saving(wanted, True) if wanted else operator, tensors)):
-        return call(tensors, key_for(operator, tensors))  # type: ignore[no-any-return]
-    return _apply_as_given(plan, *tensors) if wanted else plan.run(tensors)
+    if is_observed() or not (plan := eager_plan(operator, tensors)):
+        return _dispatched(WithScalars(operator, scalars) if scalars else operator, tensors)
+    return plan.run(tensors, scalars) if plan.operator is operator else record((plan, scalars), *tensors)
+
+
+def eager_plan(operator: TensorFunction, tensors: Sequence[Any]) -> Plan | None:
+    """Find a call's plan, which is that of `operator.saving` if a gradient is wanted."""
+    return plan_for(operator.saving(wanted, True) if (wanted := _wanted(tensors)) else operator, tensors)
 
 
 def _wanted(tensors: Sequence[Any]) -> Places:
     return tuple([n for n, x in enumerate(tensors) if x.requires_grad]) if torch.is_grad_enabled() else ()
 
 
-def _is_observed() -> bool:
+def is_observed() -> bool:
     """Whether a mode, a transform, a tracer or the profiler is to see each operator."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
+    return (  # type: ignore[no-any-return]
+        _C._len_torch_dispatch_stack() > 0
+        or _C._is_torch_function_mode_enabled()
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
         or forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
     )
 
 
-def _call(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
-    is_traced = torch.compiler.is_dynamo_compiling()
-    return call(tensors, key_of(operator)) if is_traced else _untraced(operator, tensors)  # type: ignore[no-any-return]
+def _call(operator: TensorFunction, tensors: Sequence[Any], scalars: Scalars = None) -> Sequence[Any]:
+    is_traced = torch.compiler.is_dynamo_compiling() and not scalars
+    return call(tensors, key_of(operator)) if is_traced else _untraced(operator, tensors, scalars)  # type: ignore[no-any-return]
 
 
 def _dispatched(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
@@ -84,7 +89,7 @@ def _with_autograd(tensors: Sequence[Any], key: str) -> list[Any]:
         with without_modes():
             graph = saving.graph(specs_of(tensors, example), device_of(tensors))
         if graph.kept:
-            return list(_SavingCall.apply(_Dispatched(saving, graph), *tensors))
+            return list(_SavingCall.apply((_Dispatched(saving, graph), None), *tensors))
     if wanted or has_tangents:
         return _differentiable(tensors, key)
     with torch._C._AutoDispatchBelowAutograd():
@@ -120,6 +125,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Any]) -> None:
         key, *tensors = inputs
         ctx.operator, ctx.are_floats = operator_of(key), [x.is_floating_point() for x in output]
+        ctx.scalars = None
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
@@ -147,17 +153,18 @@ class _Dispatched(NamedTuple):
     operator: Saving
     graph: SavingGraph
 
-    def run(self, tensors: Sequence[Any]) -> Sequence[Any]:
-        return _call(self.operator, tensors)
+    def run(self, tensors: Sequence[Any], scalars: Scalars) -> Sequence[Any]:
+        return _call(self.operator, tensors, scalars)
 
 
 class _SavingCall(torch.autograd.Function):  # type: ignore[misc]
     """A call in reverse mode alone. What it saves only spares work, so the gradient can also do without."""
 
     @staticmethod
-    def forward(ctx: Any, plan: Any, *tensors: Any) -> tuple[Any, ...]:
-        results, graph, saved = plan.run(tensors), plan.graph, []
-        ctx.operator, ctx.watched = plan.operator, []
+    def forward(ctx: Any, planned: tuple[Any, Scalars], *tensors: Any) -> tuple[Any, ...]:
+        plan, scalars = planned
+        results, graph, saved = plan.run(tensors, scalars), plan.graph, []
+        ctx.operator, ctx.scalars, ctx.watched = plan.operator, scalars, []
         for place in graph.kept:
             if place >= graph.count:
                 saved.append(results[place])
@@ -203,14 +210,14 @@ def _backward(
     used = {n: head for n, head in enumerate(heads) if head is not None and head.is_floating_point()}
     grads: list[Any] = [None] * (1 + len(inputs))
     if used:
-        results = _call(gradient(wanted, tuple(used)), [*inputs, *used.values(), *saved])
+        results = _call(gradient(wanted, tuple(used)), [*inputs, *used.values(), *saved], ctx.scalars)
         for n, grad in zip(wanted, results, strict=True):
             grads[1 + n] = grad.expand_as(inputs[n]) if 1 in grad.shape else grad
     return tuple(grads)
 
 
 _Call.forward.__signature__ = inspect.signature(_Call.forward)  # type: ignore[attr-defined]  # `apply` asks each time
-_apply_as_given = super(torch.autograd.Function, _SavingCall).apply  # without a look for `torch.func`
+record = super(torch.autograd.Function, _SavingCall).apply  # without a look for `torch.func`
 _untraced = torch.compiler.disable(run_eagerly)
 
 _library = torch.library.Library("tex", "DEF")

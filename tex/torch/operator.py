@@ -15,6 +15,7 @@ from tex.frontend.operators.operator import FrameworkOp
 from tex.torch import guards
 from tex.torch.keys import key_of
 from tex.torch.library import call, run_eagerly
+from tex.torch.shortcuts import note_shortcut, take_shortcut
 from tex.torch.switches import following, switches
 from tex.torch.tensors import device_of, elements_of, specs_of, torch
 
@@ -53,10 +54,11 @@ class TorchOp(FrameworkOp):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if not named and _are_all_tensors(args):
-            return run_eagerly(self.operator_of_tensors(len(args)), args)
-        tensors, forms = self._taken_apart(args, named)
-        return run_eagerly(self.operator(forms), tensors)
+        if (results := take_shortcut(self.shortcuts, args, named)) is None:
+            tensors, forms = self._taken_apart(args, named)
+            results = run_eagerly(forward := self.operator(forms), tensors)
+            note_shortcut(self.shortcuts, args, named, forward, tensors)
+        return results
 
     def as_call(self, /, *args: Any, **named: Any) -> tuple[Any, tuple[list[Any], str]]:
         """The registered operator that this call comes to, and its arguments: what `torch.library.opcheck` takes."""
@@ -94,14 +96,6 @@ class TorchOp(FrameworkOp):
 
 def _is_tensor(x: Any) -> bool:
     return isinstance(x, torch.Tensor)
-
-
-def _are_all_tensors(args: tuple[Any, ...]) -> bool:
-    """Whether these can be passed on as they are. A tensor with no dimensions may have to become a vector."""
-    for x in args:  # which is twice as quick as `all`
-        if not isinstance(x, torch.Tensor) or not x.ndim:
-            return False
-    return bool(args)
 
 
 def _fixed(constant: Any) -> Any:

@@ -79,7 +79,10 @@ class Plan:
         return self._add_stage("cache_write", tensor, scope, **options)
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int) -> Tensor:
-        return self._add_stage("rfactor", tensor, axis, factor_axis)
+        parts = self._add_stage("rfactor", tensor, axis, factor_axis)
+        for kept in parts.op.reduce_axis:  # at sizes with a tail these are new axes, so the script asks for them again
+            self._names.pop(kept, None)
+        return parts
 
     def factor_out(self, tensor: Tensor) -> Tensor:
         return self._add_stage("factor_out", tensor)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.graphs import OperatorGraph, Places, SavingGraph, SizedGraph, floats_among
 from tex.graph.compile import Options
 from tex.graph.strides import Order, kept_order
+from tex.tir.expr import Var
 
 if TYPE_CHECKING:
     from tex.tune.result import Result
@@ -187,3 +189,20 @@ class Tangent(Derived):
     def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
         own = self._original.orders(specs := specs[: -self._count], device, given[: -self._count])
         return [own[n] for n in floats_among(self._original.outputs(specs, device))]
+
+
+class WithScalars(TensorFunction):
+    """A function with other values for its graphs' scalars, which those are known to suit."""
+
+    def __init__(self, original: TensorFunction, scalars: Mapping[Var, Any]) -> None:
+        super().__init__(original.options)
+        self._original, self._scalars = original, scalars
+
+    def _kernel(self, specs: Specs, device: str) -> SizedGraph:
+        return replace(self._original.kernel(specs, device), scalars=self._scalars)
+
+    def declaring(self) -> AbstractContextManager[None]:
+        return self._original.declaring()
+
+    def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
+        return self._original.orders(specs, device, given)

@@ -33,6 +33,7 @@ from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
 from tex.tir.expr import ONE, Expr, Var
 
 Places = tuple[int, ...]  # of some tensors, among the inputs or the outputs
+ScalarsFor = Callable[[Sequence[float]], Mapping[Var, Any] | None]
 Declaring = Callable[[], AbstractContextManager[object]]  # entered while the user's code runs
 
 _WORTH_A_VIEW = 1 << 14  # elements
@@ -220,6 +221,7 @@ class SizedGraph:
     inputs: Sequence[TensorSpec]
     target: Target
     conditions: Sequence[Expr] = ()  # that other sizes must meet, for the graph to serve them
+    scalars_for: ScalarsFor | None = None  # a call with other floats, if the graph serves that
 
     @property
     def variables(self) -> dict[Var, Any]:

@@ -9,7 +9,7 @@ import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
@@ -72,6 +72,7 @@ class FrameworkOp:
         self._dynamic, self._notices = dynamic, Notices(self.__name__)
         self._versions = lru_cache(MOST_KEPT)(self._new_versions)
         self._settings = lru_cache(MOST_KEPT)(self._new_setting)
+        self.shortcuts: dict[object, Any] = {}  # what a framework keeps for each signature of its calls
         self.label = str(next(_serials))  # text, which torch.compile takes for a constant, as it may not an object
         by_label[self.label] = self
 
@@ -92,10 +93,6 @@ class FrameworkOp:
     def operator(self, forms: Forms) -> Forward:
         """Find the version for these constants, and the values that the definition captures now."""
         return self.setting(forms).current()
-
-    def operator_of_tensors(self, count: int) -> Forward:
-        """Do the same for a call that has only so many tensors, by position."""
-        return self._settings(*_forms_of_tensors(count)).current()
 
     def setting(self, forms: Forms) -> Setting:
         try:
@@ -167,6 +164,7 @@ class FrameworkOp:
     def _forget_calls(self) -> None:
         self._versions.cache_clear()
         self._settings.cache_clear()
+        self.shortcuts.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the recipe: builds are found again in the disk cache."""
@@ -201,12 +199,6 @@ def build_ahead(folder: AnyPath, *, instruction_sets: Sequence[str] | None = Non
         build.finish()
     finally:
         Build.current = None
-
-
-@cache
-def _forms_of_tensors(count: int) -> tuple[Forms, str]:
-    forms = (("tensor", None),) * count, ()
-    return forms, repr(forms)
 
 
 def _is_copied(definition: Any, memo: dict[int, Any]) -> bool:

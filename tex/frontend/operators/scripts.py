@@ -140,7 +140,7 @@ class _Blaming(OperatorGraph):
 
     def following(self, script: Script | None) -> Self:
         if script is not None:
-            self.script, self.schedule = script, script.schedule(self.outputs)
+            self.script, self.schedule, self.may_add_outputs = script, script.schedule(self.outputs), False
         return self
 
     def module(self, target: Target, options: Options) -> Any:

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tex.dtype import INT32
@@ -46,7 +47,8 @@ class Variant:
         provisional: Collection[Dimension] = (),
     ) -> None:
         """`dimensions` has a number that divides each group."""
-        self._call, self._floats, self._opened = call, floats_in(call.forms), opened
+        self._call, self._floats = call, floats_in(call.forms)
+        self._fixed = [(n, repr(x)) for n, x in enumerate(self._floats) if n not in opened]
         self.sizes: dict[Dimension, tuple[HintedSize, int]] = {}
         for group, multiple in dimensions.items():
             hint = 1 << round(math.log2(max(_size(call, group[0]) // multiple, 1)))  # so that other runs find the build
@@ -85,22 +87,32 @@ class Variant:
 
     def sized(self, call: CallSpec, floats: Sequence[float]) -> SizedGraph | None:
         """Give the graph for a call, if all that the definition has learnt of the sizes and the floats holds for it."""
-        if (values := self._values(call)) is None or any(
-            repr(x) != repr(own)
-            for n, (x, own) in enumerate(zip(floats, self._floats, strict=True))
-            if n not in self._opened
-        ):
+        if (values := self._values(call)) is None:
             return None
-        with suppress(ArithmeticError, TypeError):  # the definition would now fail, or meet a complex number
-            if all(holds(floats) is answer for holds, answer in self.trace.float_guards):
-                scalars = {var: formula(floats) for var, formula in self.trace.scalars.items()}
-                if all(value_of(x, values | scalars) for x in self._conditions):
-                    known: dict[Var, Expr] = {var: const(x, var.dtype) for var, x in scalars.items()}
-                    on_sizes = [substitute(x, known) for x in self._conditions if not x.variables <= known.keys()]
-                    return SizedGraph(
-                        self.graph, {x: scalars[x] for x in self._scalars}, call.specs, call.target, on_sizes
-                    )
-        return None
+        if (scalars := self._scalars_for(values, self._conditions, floats)) is None:
+            return None
+        known: dict[Var, Expr] = {var: const(x, var.dtype) for var, x in scalars.items()}
+        on_sizes = [substitute(x, known) for x in self._conditions if not x.variables <= known.keys()]
+        others = partial(self._scalars_for, values, [x for x in self._conditions if x.variables & known.keys()])
+        return SizedGraph(self.graph, {x: scalars[x] for x in self._scalars}, call.specs, call.target, on_sizes, others)
+
+    def _scalars_for(
+        self, sizes: dict[Var, Any], conditions: Sequence[Expr], floats: Sequence[float]
+    ) -> dict[Var, Any] | None:
+        """Work out the scalars from floats that it suits. It has plain loops, as it may run at every call."""
+        for place, text in self._fixed:
+            if repr(floats[place]) != text:
+                return None
+        try:
+            for holds, answer in self.trace.float_guards:
+                if holds(floats) is not answer:
+                    return None
+            scalars = {}
+            for var, formula in self.trace.scalars.items():
+                scalars[var] = formula(floats)
+            return None if conditions and not all(value_of(x, sizes | scalars) for x in conditions) else scalars
+        except (ArithmeticError, TypeError):  # the definition would now fail, or meet a complex number
+            return None
 
     def _values(self, call: CallSpec) -> dict[Var, Any] | None:
         if _kinds(call) != _kinds(self._call):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -76,7 +77,8 @@ class Version:
         if not (found := self._variants.find(call)) or found.outputs != plain.outputs:
             with self.declaring():
                 found = self._variants.make(call, plain)
-        return found or plain, found is not None
+        # Other floats come back here once, so that the version knows of calls that its definition has not seen.
+        return (plain, False) if found is None else (replace(found, scalars_for=None), True)
 
     def general(
         self, forms: Forms, usual: SizedGraph, device: str, symbols: Mapping[Dimension, Hashable], may_join: bool

@@ -30,7 +30,13 @@ Values = Mapping[Var, float]
 
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 200, 0.05
 _LARGEST_PROBE = 28  # bits of the bytes on which a bandwidth is measured
-_peak_flops, _bandwidth = cache(peak_flops), cache(bandwidth)
+_bandwidth = cache(bandwidth)
+
+
+@cache
+def _peak_flops(device: Device, dtype: DType) -> float:
+    """On a busy CPU, one thread may do more than all."""
+    return max(peak_flops(device, dtype, x) for x in {True, device.kind != "cpu"})
 
 
 class Kernel(NamedTuple):
