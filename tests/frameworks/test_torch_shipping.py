@@ -72,21 +72,25 @@ def test_exported_models_run_and_train_in_another_process(torch, tmp_path):
 
 
 COMPILING = """
-import sys, torch, tex
+import os, torch, tex.torch, torch._inductor.compile_fx
 from torch._dynamo.utils import counters
-factor = float(sys.argv[1])
-op = tex.torch.op(lambda x: x * x * factor)
-y = torch.compile(op, fullgraph=True, dynamic=True)(x := torch.ones(3, requires_grad=True))
-y.backward(torch.ones(3))
-assert (y[0], x.grad[0]) == (factor, 2 * factor)
-print(counters["aot_autograd"]["autograd_cache_hit"] + counters["inductor"]["fxgraph_cache_hit"] > 0)
+for factor in 2, 2, 3:
+    if child := os.fork():  # from a process that has seen no operator
+        assert not os.waitpid(child, 0)[1]
+        continue
+    op = tex.torch.op(lambda x: x * x * factor)
+    y = torch.compile(op, fullgraph=True, dynamic=True)(x := torch.ones(3, requires_grad=True))
+    y.backward(torch.ones(3))
+    assert (y[0], x.grad[0]) == (factor, 2 * factor)
+    print(counters["aot_autograd"]["autograd_cache_hit"] + counters["inductor"]["fxgraph_cache_hit"] > 0, flush=True)
+    os._exit(0)
 """
 
 
 @pytest.mark.thorough
-def test_the_disk_caches_of_torch_compile_serve_just_the_same_definition(torch, tmp_path):
-    settings = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_FX_GRAPH_CACHE": 1}
-    assert [run(COMPILING, x, **settings).strip() for x in "223"] == ["False", "True", "False"]
+def test_the_disk_caches_of_torch_compile_serve_just_the_same_definition(tmp_path):
+    settings = {"TORCHINDUCTOR_FX_GRAPH_CACHE": 1, "TORCHINDUCTOR_COMPILE_THREADS": 1}
+    assert run(COMPILING, TORCHINDUCTOR_CACHE_DIR=tmp_path, **settings).split() == ["False", "True", "False"]
 
 
 TRAINING = """
