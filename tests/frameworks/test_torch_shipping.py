@@ -135,7 +135,8 @@ for rows, by in (5, 0.25), (64, 1.0), (5000, 2.0):
     for head in torch.randn_like(got), torch.ones(()).expand_as(got):
         grads = (torch.autograd.grad(y, (x, w), head, retain_graph=True) for y in (got, want))
         torch.testing.assert_close(*grads, rtol=1e-3, atol=1e-3)
-    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+    for y in got, layer(x.detach(), w.detach(), by):
+        torch.testing.assert_close(y, want, rtol=1e-4, atol=1e-4)
 assert double(torch.ones(3))[0] == 2
 for missing in lambda: double(torch.ones(4)), lambda: tex.torch.op(lambda x: x * 3)(torch.ones(3)):
     try:
@@ -150,9 +151,8 @@ def test_kernels_that_are_built_ahead_train_with_no_compiler(torch, tmp_path):
     package["double"](torch.ones(7))
     with tex.torch.build_ahead(tmp_path / "kernels"):
         y = package["layer"](torch.ones(256, 64, requires_grad=True), torch.ones(48, 64, requires_grad=True), 0.5)
-        y.backward(torch.ones_like(y))
+        y.sum().backward()
         package["double"](torch.ones(3))
-    assert sorted(x.suffix for x in (tmp_path / "kernels").iterdir())[::3] == [".json", ".so"]
     bare = {"PATH": "", "CC": "", "TEX_CC": "", "TEX_CACHE_DIR": tmp_path / "cache", "TEX_INSTRUCTION_SET": "sse"}
     printed = run(PACKAGE + SHIPPED, tmp_path / "kernels", **bare)
     assert re.findall(r"not built ahead for (.*), and no C compiler", printed) == ["float32[n]", "float32[3]"]

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from tex.errors import ScheduleError, ToolchainError
+from tex.frontend.operators.ahead import Build, keep_for_any_use
 from tex.frontend.operators.frozen import settled
 from tex.frontend.operators.functions import MOST_KEPT, TensorFunction
 from tex.frontend.operators.strided import on_strides
@@ -67,6 +68,8 @@ class Plan:
         self._copies = not all(x.is_contiguous() for x in tensors) or not all(map(is_row_major, orders))
         if self._copies and (found := on_strides(kernel, [x.stride() for x in tensors], orders, self._kind)):
             self._kernel, self._orders, self._copies = found[0], [*found[1], *orders], False
+        if Build.current is not None and all(x.numel() for x in tensors):
+            keep_for_any_use(kernel, self._options)
         self._records: Any = None  # until a call has succeeded
 
     def run(self, tensors: Sequence[Any], scalars: Scalars = None) -> list[Any]:
