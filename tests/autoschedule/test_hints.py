@@ -68,3 +68,16 @@ def test_a_norms_gradients_share_one_pass_at_any_size():
         hinted(*ours)
         for got, right in zip(ours, theirs, strict=True):
             np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.thorough
+def test_ragged_tiles_and_panels_are_right_at_every_size():
+    inputs = [te.placeholder((2, n, 16), name=x) for n in [te.var("n", hint=256)] for x in "QKV"]
+    scores = tex.topi.nn.batch_matmul(*inputs[:2])
+    mixed = tex.topi.nn.batch_matmul(tex.topi.nn.softmax(scores), inputs[2], transpose_b=False)
+    products, attention = tex.jit(inputs[:2], scores), tex.jit(inputs, mixed)
+    for n in (1, 3, 16, 47, 65, 130):
+        q, k, v = np.random.default_rng(n).standard_normal((3, 2, n, 16), "float32")
+        weights = np.exp(right := q @ k.transpose(0, 2, 1))
+        np.testing.assert_allclose(products(q, k), right, atol=1e-4)
+        np.testing.assert_allclose(attention(q, k, v), weights @ v / weights.sum(2, keepdims=True), atol=1e-4)

@@ -130,12 +130,13 @@ def generate_function(
     binds: object = None,
     checked: bool | None = None,
     marks: bool = False,
+    is_compact: bool = False,
 ) -> FunctionCode:
     """Lower a schedule and generate its code, without the source cache."""
     lowered = lower_schedule(schedule, args, name, binds, checked)
     check_can_build(lowered, target)
     lowered = replace(lowered, marked=root_stages(lowered.body)) if marks else lowered
-    return _generate_lowered(lowered, target, waits=bool(checked))
+    return _generate_lowered(replace(lowered, is_compact=is_compact), target, waits=bool(checked))
 
 
 def check_can_build(function: PrimFunc, target: Target) -> None:

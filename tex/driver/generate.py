@@ -78,7 +78,7 @@ def generate(function: PrimFunc, target: Target) -> Generated:
     function = function.with_body(pipeline.run(pipeline.for_target(target), function.body))
     sized = replace(function, params=(*function.params, *function.sizes))
     compact, strided = _version(sized, _last_passes(facts, target), ""), None
-    if is_cpu and (general := _with_strides(sized)) is not None:
+    if is_cpu and not function.is_compact and (general := _with_strides(sized)) is not None:
         strided = _version(general, pipeline.for_strided_arguments(facts), "_strided")
     source = _host_source(function, compact, strided, target)
     flags = *C_FLAGS.split(), *processor_of(target).instruction_set.flags

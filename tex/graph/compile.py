@@ -34,6 +34,7 @@ class Options(NamedTuple):
     winograd: bool = True
     config: Mapping[str, Any] | None = None
     marks: bool = False  # by which a profiler tells the stages apart
+    is_compact: bool = False  # whether all arrays will be contiguous
 
 
 class Arguments(NamedTuple):
@@ -95,7 +96,7 @@ class CompiledGraph:
         def make() -> FunctionCode:
             (plan, args), options = self._separated, self.options
             return generate_function(
-                plan.schedule, args, self.target, options.name, None, options.checked, options.marks
+                plan.schedule, args, self.target, options.name, None, options.checked, options.marks, options.is_compact
             )
 
         return self._cache.function("function", make)

@@ -39,6 +39,7 @@ from tex.passes.cpu.storage import place_cpu_buffers
 from tex.passes.cpu.transposes import transpose_tiles
 from tex.passes.cpu.unfuse_lanes import unfuse_lanes
 from tex.passes.cpu.vectorize import vectorize_loops
+from tex.passes.cpu.whole_tiles import compute_whole_tiles
 from tex.passes.cpu.words import store_words
 from tex.passes.gpu.barriers import drop_lone_barriers, insert_barriers
 from tex.passes.gpu.hoist_indices import hoist_indices
@@ -126,6 +127,7 @@ def for_cpu(facts: Facts, instructions: InstructionSet) -> list[Pass]:
         share_calls,  # while the nests are as they were scheduled
         fuse_multiply_adds,
         interleave_virtual_threads,
+        partial(compute_whole_tiles, facts=facts),  # while a guard can be told to be a test of the element
         partial(cache_accumulators, facts=facts, vector_bits=vector_bits),  # while subscripts tell elements apart
         partial(cut_vectors, vector_bits=vector_bits),  # while buffers have dimensions to pad
         flatten_buffers,

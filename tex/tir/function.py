@@ -55,6 +55,8 @@ class PrimFunc:
     fault_sites: tuple[tuple[str, Span], ...] = ()
     # The root stages that are to be told apart as it runs: by marks, and by the names of their kernels.
     marked: tuple[str, ...] = ()
+    # Whether its callers pass only contiguous arrays, so that it needs no version for others.
+    is_compact: bool = False
     # For users' own passes to read.
     notes: Mapping[str, Any] = field(default_factory=dict)
     # The tensors and variables that the parameters stand for.

@@ -14,6 +14,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from tex.arith.hints import is_foreseen
 from tex.autoschedule.common.graph import Stored, ceil_div, estimate
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.nests import OuterLoop, parallelize
@@ -23,7 +24,6 @@ from tex.schedule.outliers import FILTERS_AT_ONCE
 from tex.schedule.winograd import TRANSFORMS, Convolution, as_convolution
 from tex.te.tensor import Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
-from tex.tir.expr import IntImm
 
 _LEAST_GAIN = 1.25
 _LEAST_TILES = 12  # in a block
@@ -34,7 +34,7 @@ _OF_FILTERS, _OF_PIXELS = 3, 5
 def choose_winograd(plan: Plan, anchor: Stored, machine: Machine) -> Winograd | None:
     if anchor.keeps_order or (conv := as_convolution(anchor.op)) is None:
         return None
-    if not anchor.is_whole or not all(isinstance(x.dom.extent, IntImm) for x in (conv.f, conv.y, conv.x, conv.c)):
+    if not anchor.is_whole or not all(is_foreseen(x.dom.extent) for x in (conv.f, conv.y, conv.x, conv.c)):
         return None
     best = min((Winograd(anchor, conv, m, machine) for m in TRANSFORMS), key=Winograd.cycles)
     direct = anchor.steps / 2 / best.lanes + 9 * best.channels * best.filters / best.lanes * _OF_FILTERS
@@ -217,16 +217,18 @@ class Winograd:
         stage = self.plan[products]
         (*places, eps, nu, f), (c,) = stage.op.axis, stage.op.reduce_axis
         most = (self.machine.registers - self.vectors - 2) // self.vectors
+        apart = places[:-1] if places[-1].dom.extent.variables else []  # or each tile would divide by a size
+        count = self.across if apart else count
         even = [ceil_div(count, ceil_div(count, n)) for n in range(most, most // 2, -1)]
         rows = self._choose("tile_rows", even[0], even)
-        group, tile = stage.split(stage.fuse(*places), rows)
+        group, tile = stage.split(stage.fused(places[len(apart) :]), rows)
         panel, f = stage.split(f, self.width)
         depth = self.machine.cache_bytes // 3 // self._bytes(self.width) // self.lanes * self.lanes
         outer = []
         if by_filters and self.channels > depth > 2 * count:
             block, c = stage.split(c, ceil_div(self.channels, ceil_div(self.channels, depth) * self.lanes) * self.lanes)
             outer = [block]
-        stage.reorder(*outer, eps, nu, panel, group, c, tile, f)
+        stage.reorder(*outer, eps, nu, panel, *apart, group, c, tile, f)
         stage.unroll(tile)
         stage.vectorize(f)
         return outer[0] if outer else None

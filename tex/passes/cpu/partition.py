@@ -24,12 +24,24 @@ from tex.passes.common.context import map_in_context
 from tex.passes.common.unroll import expands, unrolled_size
 from tex.passes.cpu.dot_products import most_terms_at_once
 from tex.tir import expr as e
-from tex.tir.expr import FALSE, TRUE, Expr
+from tex.tir.expr import FALSE, TRUE, Expr, Var
 from tex.tir.faults import is_rare
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.queries.conditions import conjoin, conjuncts
 from tex.tir.queries.memory import count_stores
-from tex.tir.stmt import Allocate, BufferStore, For, ForKind, IfThenElse, LetStmt, SeqStmt, Stmt, seq, statements
+from tex.tir.stmt import (
+    Allocate,
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    SeqStmt,
+    Stmt,
+    rewrite_statements,
+    seq,
+    statements,
+)
 
 _BUDGET = 512  # stores, after unrolling, that a border may hold and still be partitioned; each level has a quarter
 _SMALL_BODY = 8  # stores that are cheap to write out three times
@@ -83,7 +95,11 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
     if interior is TRUE:
         return _descend(loop.replace(body=fast), facts, budget)
 
-    less = _Budget(budget.stores // 4, is_interior=False)
+    less, rows = _Budget(budget.stores // 4, is_interior=False), _open_rows(loop, rewrites, inside)
+    has_steps = any(isinstance(x, For) and x.kind is ForKind.SERIAL for x in statements(loop.body))
+    if rows and not has_steps and size <= 2 * _LARGE_BODY:  # as in a copy, beside which a row's test costs little
+        return _descend(loop, facts, budget)
+    border = loop.body if budget.is_interior or size <= _LARGE_BODY else _rolled(loop.body, rows)
 
     def chosen(part: Stmt, known: Facts) -> Stmt:
         """Choose between two bodies, for as little of `part` as the rewrites concern."""
@@ -101,11 +117,31 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
     begin, stop = _range_where(slacks, loop, facts)
     is_range = loop.kind is not ForKind.PARALLEL and all(p.slope(loop.loop_var) for p in slacks)
     if is_range and (size <= _SMALL_BODY or (begin - start).value == 0 or (end - stop).value == 0):
-        pieces = [(start, begin, loop.body, less), (begin, stop, fast, budget), (stop, end, loop.body, less)]
+        pieces = [(start, begin, border, less), (begin, stop, fast, budget), (stop, end, border, less)]
         return seq(_descend(_over(loop, a, b, body), facts, n) for a, b, body, n in pieces if (b - a).value != 0)
     if not any(isinstance(part, For) for part in statements(loop.body)):
         return loop  # choosing a body would cost as much as the guard
     return loop.replace(body=chosen(loop.body, inside))
+
+
+def _open_rows(loop: For, rewrites: list[_Rewrite], inside: Facts) -> set[Var]:
+    """Find the unrolled loops over a tile's rows, if all that the rewrites spare is to test those against a size."""
+    inner = [x for x in statements(loop.body) if isinstance(x, For)]
+    tested = {var for x in rewrites for var in x.node.variables}
+    is_open = all(x.slack.expr().variables - inside.loops.keys() for x in rewrites)
+    if not is_open or any(x.kind is ForKind.VECTORIZED and x.loop_var in tested for x in inner):
+        return set()
+    stores = (y for x in inner if x.kind is ForKind.VECTORIZED for y in statements(x) if isinstance(y, BufferStore))
+    return {x.loop_var for x in inner if expands(x)} & tested & {var for x in stores for var in x.indices[0].variables}
+
+
+def _rolled(body: Stmt, rows: set[Var]) -> Stmt:
+    """Keep some loops as loops. In the corner of two borders, copies would take longer to compile than they save."""
+
+    def rule(x: Stmt) -> Stmt:
+        return x.replace(kind=ForKind.SERIAL) if isinstance(x, For) and x.loop_var in rows else x
+
+    return rewrite_statements(body, rule) if rows else body
 
 
 def _is_mostly_untouched(stmt: Stmt, rewrites: list[_Rewrite]) -> bool:

@@ -19,7 +19,7 @@ from tex.dtype import INT64
 from tex.passes.common.context import map_in_context
 from tex.passes.cpu.runs import map_runs, neighbours, start_of
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Add, And, BufferLoad, Expr, Mul, Or, Ramp, Select, const, fold
+from tex.tir.expr import GT, Add, And, Broadcast, BufferLoad, Call, Expr, Mul, Or, Ramp, Select, const, fold
 from tex.tir.node import Node, rewrite, walk
 from tex.tir.queries.memory import buffers_read
 from tex.tir.stmt import BufferStore, Stmt, Transpose, WordStore, allocate, seq
@@ -55,7 +55,7 @@ def _transposed(run: list[BufferStore], facts: Facts) -> Stmt:
         registers.append(tile)
         if isinstance(first, BufferLoad):
             user = next(x for x in run if not set(square).isdisjoint(walk(x.value)))
-            before.setdefault(user, []).extend([*map(_assign, slots, rows), transpose])
+            before.setdefault(user, []).extend([*map(_assign, slots, _within(rows, _open_count(first))), transpose])
         else:
             after[next(x for x in reversed(run) if x in square)] = [transpose, *map(_assign, rows, slots)]
         moved |= zip(square, slots, strict=False)
@@ -83,15 +83,32 @@ def _height(access: BufferLoad | BufferStore) -> int:
     index = access.indices[0]
     if not isinstance(index, Ramp) or index.reads or Poly.of(index.stride).value in (-1, 0, _unit(access)):
         return 0
-    return 0 if access.buffer.dtype.kind == "bool" else active_lanes(access.predicate, index.lanes) or 0
+    if access.buffer.dtype.kind == "bool":
+        return 0
+    return index.lanes if _open_count(access) is not None else active_lanes(access.predicate, index.lanes) or 0
+
+
+def _open_count(access: BufferLoad | BufferStore) -> Expr | None:
+    """Find how many lanes a load has, if only the call knows."""
+    match access.predicate:
+        case Call(_, "first_lanes", (count,)) if type(access) is BufferLoad and count.variables and not count.reads:
+            return count
+    return None
+
+
+def _within(rows: Sequence[BufferLoad], count: Expr | None) -> list[Expr]:
+    """Put zeros for the rows from `count` on."""
+    zeros = Broadcast(const(0, rows[0].dtype.element), rows[0].dtype.lanes)
+    return [x if count is None else Select(GT(count, const(n, count.dtype)), x, zeros) for n, x in enumerate(rows)]
 
 
 def _squares(accesses: Sequence[BufferLoad | BufferStore]) -> Iterator[list[BufferLoad | BufferStore]]:
-    shapes: dict[tuple[int, int, Expr, int], list[BufferLoad | BufferStore]] = {}
+    shapes: dict[tuple[int, int, Expr, int, Expr | None], list[BufferLoad | BufferStore]] = {}
     for access in accesses:
         if (height := _height(access)) and isinstance(index := access.indices[0], Ramp):
-            shapes.setdefault((index.lanes, height, index.stride, _unit(access)), []).append(access)
-    for (lanes, height, stride, unit), alike in shapes.items():
+            shape = index.lanes, height, index.stride, _unit(access), _open_count(access)
+            shapes.setdefault(shape, []).append(access)
+    for (lanes, height, stride, unit, _), alike in shapes.items():
         has_own_shuffles = abs(Poly.of(stride).value or lanes) <= 4 < lanes
         least = max(math.ceil(_LEAST_FILLED * lanes * lanes / height), lanes if has_own_shuffles else 2)
         yield from neighbours(((x.buffer, start_of(x.indices[0]), x) for x in alike), lanes, least, unit)

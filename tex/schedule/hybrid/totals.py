@@ -13,6 +13,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from tex.arith.hints import guess, guess_size
 from tex.arith.poly import Poly
 from tex.dtype import BOOL, FLOAT32, FLOAT64, HALVES, INT32, DType
 from tex.schedule.analysis.accesses import Access, find_accesses
@@ -139,19 +140,19 @@ def _is_long_chain(access: Access) -> bool:
 
 def _is_crowded(scatter: Access) -> bool:
     """Tell whether an element may get a very long sum, and a wider copy is small beside the work."""
-    size = Poly.of(scatter.buffer.size).value or math.inf
+    size = guess_size(scatter.buffer.shape, unknown=0) or math.inf
     most = math.prod(Poly.of(x.extent).value or _MANY for x in _repeating_loops(scatter))
     return most > LONGEST_CHAIN and _likely_steps(scatter) >= 8 * size
 
 
 def _likely_steps(scatter: Access) -> int:
     """Guess how often an update runs. Ragged rows, taken together, pass once over the indices that they read."""
-    counts = {x.loop_var: Poly.of(x.extent).value or _MANY for x in scatter.loops}
+    counts = {x.loop_var: guess(x.extent, _MANY) for x in scatter.loops}
     for loop in (x for x in scatter.loops if x.min.reads):
         lists = (x for index in scatter.indices for x in find(index, BufferLoad) if loop.loop_var in x.variables)
         if (keys := next(lists, None)) is not None:
             counts |= dict.fromkeys(loop.min.variables & counts.keys(), 1)
-            counts[loop.loop_var] = Poly.of(keys.buffer.shape[-1]).value or _MANY
+            counts[loop.loop_var] = guess(keys.buffer.shape[-1], _MANY)
     return math.prod(counts.values())
 
 
