@@ -72,7 +72,7 @@ class OperatorGraph:
 
     def _built(self, target: Target, options: Options) -> Module:
         if self.schedule is None:
-            return compile_graph(self.inputs, self.outputs, target, options).module
+            return compile_graph(self.inputs, self.outputs, target, options._replace(is_compact=True)).module
         args = [*self.inputs, *self.outputs]
         if target.kind.build:
             return build(self.schedule, args, target, name=options.name, checked=options.checked)

@@ -96,8 +96,7 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
         return _descend(loop.replace(body=fast), facts, budget)
 
     less, rows = _Budget(budget.stores // 4, is_interior=False), _open_rows(loop, rewrites, inside)
-    has_steps = any(isinstance(x, For) and x.kind is ForKind.SERIAL for x in statements(loop.body))
-    if rows and not has_steps and size <= 2 * _LARGE_BODY:  # as in a copy, beside which a row's test costs little
+    if rows and size <= 2 * _LARGE_BODY and _is_one_pass(loop.body):  # beside which a row's test costs little
         return _descend(loop, facts, budget)
     border = loop.body if budget.is_interior or size <= _LARGE_BODY else _rolled(loop.body, rows)
 
@@ -133,6 +132,15 @@ def _open_rows(loop: For, rewrites: list[_Rewrite], inside: Facts) -> set[Var]:
         return set()
     stores = (y for x in inner if x.kind is ForKind.VECTORIZED for y in statements(x) if isinstance(y, BufferStore))
     return {x.loop_var for x in inner if expands(x)} & tested & {var for x in stores for var in x.indices[0].variables}
+
+
+def _is_one_pass(body: Stmt) -> bool:
+    """Whether it goes over a tile just once and along its rows, unlike a sum and a transposition."""
+    loops = [x for x in statements(body) if isinstance(x, For)]
+    indices = [Poly.of(x.indices[0]) for x in walk(body) if isinstance(x, e.BufferLoad | BufferStore)]
+    lanes = (x.loop_var for x in loops if x.kind is ForKind.VECTORIZED)
+    is_along = all(x.slope(lane) in (0, 1) for lane in lanes for x in indices)
+    return is_along and not any(x.kind is ForKind.SERIAL for x in loops)
 
 
 def _rolled(body: Stmt, rows: set[Var]) -> Stmt:
