@@ -98,6 +98,18 @@ def test_a_size_that_depends_on_data(torch):
     assert counter.frame_count == 1
 
 
+def test_an_operator_may_be_an_attribute_of_a_modules_class(torch):
+    class Net(torch.nn.Module):
+        square, double = staticmethod(tex.torch.op(lambda x: x * x)), tex.torch.op(lambda x: x * 2)
+
+        def forward(self, x):
+            return self.double(self.square(x))
+
+    x = torch.full((3,), 3.0)
+    assert torch.export.export(Net(), (x,), strict=True).module()(x)[0] == 18
+    assert compiled(torch, Net())[0](x)[0] == 18
+
+
 @pytest.mark.gpu
 def test_cuda_graphs_replay_it(torch):
     if not torch.cuda.is_available() or tex.cuda().emulated:

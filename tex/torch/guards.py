@@ -20,6 +20,7 @@ from tex.frontend.captured.watch import Watch
 from tex.frontend.operators.calls import Forms
 from tex.frontend.operators.operator import by_label
 from tex.frontend.operators.versions import Forward, Setting
+from tex.torch.class_attributes import let_the_tracer_find_operators
 from tex.torch.keys import is_dense, key_of, traced_key
 from tex.torch.shapes import TracedCall
 from tex.torch.tensors import torch
@@ -52,6 +53,7 @@ def _current_key(name: str) -> str:
 
 keys: Any = ModuleType("keys")
 keys.__getattr__ = _current_key
+let_the_tracer_find_operators()
 
 
 def note_tensors(compiler: Any) -> None:
