@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tex.arith.hints import is_foreseen
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess
 from tex.tir.axis import IterVar
@@ -43,8 +44,14 @@ def dimensions(stages: Sequence[Stored], joined: bool, unevenly: bool = False) -
     first = stages[0]
 
     def joins(n: int, test: Callable[[TensorAccess, IterVar, IterVar], bool]) -> bool:
-        is_static = all(isinstance(x.dom.extent, IntImm) and first.extents[x] > 1 for x in first.op.axis[n - 1 : n + 1])
-        return is_static and all(test(x, *stage.op.axis[n - 1 : n + 1]) for stage in stages for x in stage.accesses)
+        _, inner = pair = first.op.axis[n - 1 : n + 1]
+        is_known = all(is_foreseen(x.dom.extent) and first.extents[x] > 1 for x in pair)
+        is_cheap = test is _steps_evenly or isinstance(inner.dom.extent, IntImm)  # to undo, with no division by a size
+        return (
+            is_known
+            and is_cheap
+            and all(test(x, *stage.op.axis[n - 1 : n + 1]) for stage in stages for x in stage.accesses)
+        )
 
     def dimension(span: range) -> Dimension:
         axes = first.op.axis[span.start : span.stop]
@@ -62,11 +69,19 @@ def run_of(stage: Stored) -> list[IterVar]:
     if not stage.takes_any_order or {x.stride(run[0]) for x in stage.accesses} - {0} != {1}:
         return []
     for axis in reversed(stage.op.reduce_axis[:-1]):
-        extent = Poly.of(run[0].dom.extent).value
-        if extent is None or any(x.stride(axis) != x.stride(run[0]) * extent for x in stage.accesses):
+        extent, paces = Poly.of(run[0].dom.extent), ([_step(x, k) for k in (axis, run[0])] for x in stage.accesses)
+        if not is_foreseen(run[0].dom.extent) or any(
+            a is None or b is None or (a - b * extent).value != 0 for a, b in paces
+        ):
             break
         run.insert(0, axis)
     return run
+
+
+def _step(access: TensorAccess, axis: IterVar) -> Poly | None:
+    """Find a stride that may be symbolic."""
+    step, rest = access.offset.split(axis.var)
+    return None if rest.mentions({axis.var}) or step.mentions({axis.var}) else step
 
 
 def _steps_with_both(access: TensorAccess, outer: IterVar, inner: IterVar) -> bool:
@@ -77,4 +92,6 @@ def _steps_evenly(access: TensorAccess, outer: IterVar, inner: IterVar) -> bool:
     if not access.depends_on(outer) and not access.depends_on(inner):
         return True
     first, second = access.dimension_of(outer), access.dimension_of(inner)
-    return first is not None and second == first + 1 and access.tensor.shape[first + 1] is inner.dom.extent
+    if first is None or second != first + 1:
+        return False
+    return (Poly.of(access.tensor.shape[first + 1]) - Poly.of(inner.dom.extent)).value == 0

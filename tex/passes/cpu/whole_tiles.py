@@ -12,7 +12,7 @@ The other lanes read only tiles, which start as zeros if they may not be written
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 from tex.arith.facts import Facts, slack
@@ -59,7 +59,7 @@ def compute_whole_tiles(stmt: Stmt, facts: Facts) -> Stmt:
     tiles, exposed = _Tiles(), buffers_exposed(stmt)
     for scope in (x for x in statements(stmt) if isinstance(x, Allocate)):
         for x in scope.buffers:
-            if x.scope == "local" and x.dtype.is_float and not x.size.variables and x not in exposed:
+            if x.scope == "local" and x.dtype.is_float and x not in exposed:
                 tiles.add(x, scope, sizes)
     whole = tiles.widened(stmt, facts, {})
     return stmt if whole is stmt else hoist_guards(rewrite_statements(whole, tiles.defined))
@@ -97,21 +97,31 @@ class _Tiles:
             return stmt
         for inner in (x for x in statements(body) if isinstance(x, For)):
             facts = facts.within(inner.loop_var, inner.min, inner.extent)
+        if not all(self._is_inside(x, range(len(x.indices)), facts) for x, _ in _stores(body, [])):
+            return stmt
         loads, others = [*find(body, BufferLoad)], [x for x in conjuncts(stmt.condition) if x is not guard]
-        outer = {x for x in loads if x.buffer not in self._edges or not _is_inside(x, facts)}
-        masked = {x for x in outer if not x.variables.isdisjoint(steps)}
+        moving = {x: {n for n, index in enumerate(x.indices) if index.variables & steps.keys()} for x in loads}
+        masked = {x for x in loads if moving[x] and not self._is_inside(x, moving[x], facts)}
+        outer = {x for x in loads if not self._is_inside(x, range(len(x.indices)), facts)}
         if masked and ForKind.UNROLLED in steps.values():  # each copy would choose, which is what the guard does
             return stmt
         if outer and (_may_skip(body, outer, steps.keys()) or any(x.variables & steps.keys() for x in others)):
             return stmt
-        for load in (x for x in loads if x not in outer):
-            self._overread[load.buffer] |= {n for n, x in enumerate(load.indices) if x.variables & steps.keys()}
+        for load in (x for x in loads if moving[x] and x not in masked):
+            self._overread[load.buffer] |= moving[load]
 
         def within_edge(x: Node) -> Node:
             return e.Select(guard, x, e.const(0, x.dtype)) if isinstance(x, BufferLoad) and x in masked else x
 
         first = with_values(guard, dict.fromkeys(steps, ZERO))
         return IfThenElse(conjoin([*others, first]), rewrite(body, within_edge), None)
+
+    def _is_inside(self, access: BufferLoad | BufferStore, dimensions: Iterable[int], facts: Facts) -> bool:
+        """Prove that an access is to a tile, and stays within these dimensions of it."""
+        pairs = ((Poly.of(access.indices[n]), Poly.of(access.buffer.shape[n])) for n in dimensions)
+        return access.buffer in self._edges and all(
+            facts.is_nonnegative(x) and facts.proves_less(x, n) for x, n in pairs
+        )
 
     def defined(self, scope: Stmt) -> Stmt:
         """Fill those tiles with zeros of which more is now read than may have been written."""
@@ -157,11 +167,6 @@ def _is_harmless(body: Stmt) -> bool:
         and not any(index.reads or index.variables & named for x in accesses for index in x.indices)
         and not any(x.value.dtype.is_float and x.dtype.is_integer for x in find(body, e.Cast))
     )
-
-
-def _is_inside(load: BufferLoad, facts: Facts) -> bool:
-    pairs = zip(map(Poly.of, load.indices), map(Poly.of, load.buffer.shape), strict=True)
-    return all(facts.is_nonnegative(index) and facts.proves_less(index, extent) for index, extent in pairs)
 
 
 def _may_skip(body: Stmt, loads: Set[BufferLoad], steps: Set[Var]) -> bool:
