@@ -62,6 +62,13 @@ def note_tensors(compiler: Any) -> None:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def under_autocast(label: str, forms: Forms) -> tuple[str, tuple[Any, ...]]:
+    """Give the label of the operator to call, and the dtype for each of the noted tensors."""
+    op, dtypes = by_label[label]._under_autocast(forms, vars(_noted).pop("tensors"))  # type: ignore[attr-defined]
+    return op.label, dtypes
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def name_in_keys(label: str, forms: Forms) -> str:
     """Name the attribute of `keys` that holds the key of a call.
 

@@ -8,11 +8,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tex.base.lazy_imports import fetch
+from tex.dtype import DType
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms, taken_apart
 from tex.frontend.operators.inspection.examples import Example
+from tex.frontend.operators.mixed_precision import LowProducts
 from tex.frontend.operators.operator import FrameworkOp
+from tex.frontend.operators.sizes import Dynamic
+from tex.target.target import Target
 from tex.torch import guards
+from tex.torch.autocast import check_rule, choice_for, is_enabled
 from tex.torch.keys import key_of
 from tex.torch.library import call, run_eagerly
 from tex.torch.shortcuts import note_shortcut, take_shortcut
@@ -40,30 +45,79 @@ class TorchOp(FrameworkOp):
         winograd: whether convolutions may use Winograd's algorithm, as in `tex.jit`.
         dynamic: which sizes vary, so that one build serves them all: True for all, or the dimensions of each argument,
             as in `{"x": [0, 2]}`. By default those that change do. False builds for each size and each float.
+        autocast: the types under `torch.autocast`. With "auto", products are in its low type and other sums in
+            float32. "low" and "float32" convert all the floats to that, and "off" converts nothing.
     """
+
+    def __init__(
+        self,
+        definition: Any,
+        args: Any = None,
+        *,
+        target: Target | str | None = None,
+        name: str | None = None,
+        checked: bool | None = None,
+        winograd: bool = True,
+        dynamic: Dynamic = None,
+        autocast: str = "auto",
+        _scripts: Any = (None, None),
+    ) -> None:
+        check_rule(autocast)
+        super().__init__(
+            definition,
+            args,
+            target=target,
+            name=name,
+            checked=checked,
+            winograd=winograd,
+            dynamic=dynamic,
+            _scripts=_scripts,
+        )
+        self._autocast, self._recipe = autocast, partial(self._recipe, autocast=autocast)
+        self._with_low_products: dict[DType, TorchOp] = {}
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
             results = self._run(args, named)
         else:
             tensors, forms = self._taken_apart(args, named)
+            label = self.label
+            if torch._C._is_any_autocast_enabled():
+                comptime(guards.note_tensors)
+                label, dtypes = guards.under_autocast(label, forms)
+                tensors = [x.to(dtype) for x, dtype in zip(tensors, dtypes)]  # noqa: B905
             comptime(guards.note_tensors)
-            name = guards.name_in_keys(self.label, forms)
+            name = guards.name_in_keys(label, forms)
             results = call(tensors, getattr(guards.keys, name)) if name else self._run(args, named)
         return results[0] if len(results) == 1 else tuple(results)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if (results := take_shortcut(self.shortcuts, args, named)) is None:
-            tensors, forms = self._taken_apart(args, named)
-            results = run_eagerly(forward := self.operator(forms), tensors)
+            op, tensors, forms = self._converted(args, named)
+            results = run_eagerly(forward := op.operator(forms), tensors)
             note_shortcut(self.shortcuts, args, named, forward, tensors)
         return results
 
+    def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[TorchOp, list[Any], Forms]:
+        """Take a call apart, into the operator and the tensors that autocast makes of it."""
+        tensors, forms = self._taken_apart(args, named)
+        if not is_enabled():
+            return self, tensors, forms
+        op, dtypes = self._under_autocast(forms, tensors)
+        return op, [x if x.dtype is dtype else x.to(dtype) for x, dtype in zip(tensors, dtypes, strict=True)], forms
+
+    def _under_autocast(self, forms: Forms, tensors: list[Any]) -> tuple[TorchOp, tuple[Any, ...]]:
+        dtypes, low = choice_for(self, self._autocast, forms, tensors)
+        if low is not None and low not in self._with_low_products:
+            options: dict[str, Any] = self._recipe.keywords | {"autocast": "off"}
+            self._with_low_products[low] = TorchOp(LowProducts(self.definition, low), **options)
+        return self if low is None else self._with_low_products[low], dtypes
+
     def as_call(self, /, *args: Any, **named: Any) -> tuple[Any, tuple[list[Any], str]]:
         """The registered operator that this call comes to, and its arguments: what `torch.library.opcheck` takes."""
-        tensors, forms = self._taken_apart(args, named)
-        return call, (tensors, key_of(self.operator(forms)))
+        op, tensors, forms = self._converted(args, named)
+        return call, (tensors, key_of(op.operator(forms)))
 
     def tune(self, trials: int, /, *args: Any, **named: Any) -> list[Result]:
         """Tune this call, and its gradient if any of the tensors requires one, and commit the results.
@@ -73,16 +127,16 @@ class TorchOp(FrameworkOp):
             args: the arguments of the call.
             named: its named arguments.
         """
-        tensors, forms = self._taken_apart(args, named)
+        op, tensors, forms = self._converted(args, named)
         wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
         specs, arrays = specs_of(tensors), [*map(elements_of, tensors)]
-        return self._tune(forms, specs, device_of(tensors), arrays, trials, wanted)
+        return op._tune(forms, specs, device_of(tensors), arrays, trials, wanted)
 
     def _example(self, args: tuple[Any, ...], named: dict[str, Any]) -> Example:
-        tensors, forms = self._taken_apart(args, named)
+        op, tensors, forms = self._converted(args, named)
         wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
         elements, switched = [*map(elements_of, tensors)], partial(following, settings=switches())
-        return Example(self.operator(forms), specs_of(tensors), device_of(tensors), elements, wanted, switched)
+        return Example(op.operator(forms), specs_of(tensors), device_of(tensors), elements, wanted, switched)
 
     def _taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
         tensors, forms = taken_apart(args, named, _is_tensor, _fixed)

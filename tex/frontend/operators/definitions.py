@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tex.dtype import DType
 from tex.errors import ArgumentError, EinsteinError
 from tex.frontend.captured.watch import Watch
 from tex.frontend.einstein import syntax
@@ -36,6 +37,7 @@ class Definition(ABC):
 
     input_names: Sequence[str] = ()  # of its first arguments
     may_vary = False  # whether `graph` may get variables for sizes
+    dtypes: Sequence[DType] | None = None  # of its tensors, if it takes no others
 
     @abstractmethod
     def kernel(self, call: CallSpec) -> SizedGraph: ...
@@ -144,6 +146,7 @@ class Fixed(Definition):
 
     def __init__(self, graph: OperatorGraph, takes_scalars_as_vectors: bool = False) -> None:
         self._graph, self.name, self.takes_scalars_as_vectors = graph, graph.outputs[-1].name, takes_scalars_as_vectors
+        self.dtypes = [x.dtype for x in graph.tensors]
 
     def kernel(self, call: CallSpec) -> SizedGraph:
         inputs = self._graph.inputs
@@ -169,7 +172,7 @@ class Recipe(Definition):
     def __init__(self, function: Callable[[], Any], name: str) -> None:
         self._function, self.sources, self._own_name = function, (function,), name
         self._make()
-        self.name = self._fixed.name
+        self.name, self.dtypes = self._fixed.name, self._fixed.dtypes
 
     def _make(self) -> None:
         if not _has_schedule(made := self._function()):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tex.errors import ArgumentError
 from tex.frontend.captured.watch import Watch
@@ -41,13 +41,14 @@ class Version:
         notices: Notices,
     ) -> None:
         """The floats in `forms` only mark their places."""
-        self._definition, self.forms, self._target, self.options = definition, forms, target, options
+        self.definition, self.forms, self._target, self.options = definition, forms, target, options
         self._sources = [*definition.sources, *constants_in(forms)] if definition.sources else []
         self.watch, self.notices = Watch(self._sources), notices
         self.varying, self._variants = varying, Variants(definition, varying)
         self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
         self._accepted: set[tuple[Specs, str]] = set()  # by a run on the numbers
         self._rehearsed = 0  # of the recorded calls
+        self.casts: dict[object, Any] = {}  # what a framework has chosen for mixed precision
         self.with_floats = lru_cache(MOST_KEPT)(self._with_floats)
 
     def _with_floats(self, floats: tuple[float, ...], text: str) -> Forward:
@@ -59,7 +60,7 @@ class Version:
     def plain(self, forms: Forms, specs: Specs, device: str) -> SizedGraph:
         """Run the definition on the numbers of a call."""
         with self.declaring():
-            kernel = self._definition.kernel(call := self._call(forms, specs, device))
+            kernel = self.definition.kernel(call := self._call(forms, specs, device))
             kernel.graph.call_bprops()
         self.declared.append((call, kernel.graph))
         return kernel
@@ -84,7 +85,7 @@ class Version:
         self, forms: Forms, usual: SizedGraph, device: str, symbols: Mapping[Dimension, Hashable], may_join: bool
     ) -> SizedGraph | None:
         """Find a graph for the `usual` one's call, with variables where a framework has `symbols`."""
-        if not self._definition.may_vary:
+        if not self.definition.may_vary:
             return None
         call = self._call(forms, tuple(usual.inputs), device)
         groupings, changed = (
@@ -111,7 +112,7 @@ class Version:
 
     def _may_vary(self, plain: SizedGraph) -> bool:
         """A bprop runs later, where nothing guards it. And what has been tuned for its sizes keeps them."""
-        is_general = self._definition.may_vary and not plain.graph.has_bprops
+        is_general = self.definition.may_vary and not plain.graph.has_bprops
         return is_general and not best_committed(plain.graph.outputs, plain.target)
 
     @contextmanager
@@ -129,7 +130,7 @@ class Version:
     def is_confirmed(self) -> bool:
         """Whether the definition still declares all that it did. If so, the present values count as its own."""
         with suppress(Exception):  # the next call of it will raise that
-            if all(graph and graph.is_like(self._definition.graph(call)) for call, graph in list(self.declared)):
+            if all(graph and graph.is_like(self.definition.graph(call)) for call, graph in list(self.declared)):
                 self._variants.forget()  # for other sizes, it may now declare something else
                 self._watch_anew()
                 return True
