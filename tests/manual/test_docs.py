@@ -21,6 +21,7 @@ MARKS = {
     "docs/tuning.md": pytest.mark.thorough,
     "docs/frameworks.md": pytest.mark.frameworks,
     "docs/inspecting.md": pytest.mark.frameworks,
+    "docs/transforms.md": pytest.mark.frameworks,
     "docs/compiling.md": pytest.mark.frameworks,
 }
 
