@@ -94,6 +94,8 @@ class TorchOp(FrameworkOp):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if (results := take_shortcut(self.shortcuts, args, named)) is None:
+            if proxies := taken_apart(args, named, _is_proxy, lambda x: x)[0]:  # torch.fx is tracing, with no shapes
+                return [proxies[0].tracer.create_proxy("call_function", self, args, named)]
             op, tensors, forms = self._converted(args, named)
             results = run_eagerly(forward := op.operator(forms), tensors)
             note_shortcut(self.shortcuts, args, named, forward, tensors)
@@ -111,7 +113,8 @@ class TorchOp(FrameworkOp):
         dtypes, low = choice_for(self, self._autocast, forms, tensors)
         if low is not None and low not in self._with_low_products:
             options: dict[str, Any] = self._recipe.keywords | {"autocast": "off"}
-            self._with_low_products[low] = TorchOp(LowProducts(self.definition, low), **options)
+            self._with_low_products[low] = twin = TorchOp(LowProducts(self.definition, low), **options)
+            twin._notices = self._notices
         return self if low is None else self._with_low_products[low], dtypes
 
     def as_call(self, /, *args: Any, **named: Any) -> tuple[Any, tuple[list[Any], str]]:
@@ -146,6 +149,10 @@ class TorchOp(FrameworkOp):
         if self.definition.takes_scalars_as_vectors:
             tensors = [x if x.ndim else x.reshape(1) for x in tensors]
         return tensors, forms
+
+
+def _is_proxy(x: Any) -> bool:
+    return isinstance(x, torch.fx.Proxy)
 
 
 def _is_tensor(x: Any) -> bool:
