@@ -53,6 +53,15 @@ def test_attention_that_is_made_for_few_tokens_stores_no_scores(target, depth):
     assert not [x for x in buffers_allocated(function.body) if outgrows(x.shape, inputs[0].shape)]
 
 
+def check_alike(hinted, plain, shapes):
+    rng = np.random.default_rng(0)
+    ours = [rng.standard_normal(x, "float32") for x in shapes]
+    plain(*(theirs := [x.copy() for x in ours]))
+    hinted(*ours)
+    for got, right in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3)
+
+
 def test_a_norms_gradients_share_one_pass_at_any_size():
     shapes = {"X": (3, te.var("n", hint=512), 64), "Scale": (64,), "Shift": (64,)}
     inputs = [te.placeholder(shape, name=name) for name, shape in shapes.items()]
@@ -62,12 +71,7 @@ def test_a_norms_gradients_share_one_pass_at_any_size():
     with light_c():
         hinted, plain = (tex.build(s, [*inputs, *outputs]) for s in (plan.schedule, te.create_schedule(outputs)))
     for n in (0, 1, 131):
-        rng, sizes = np.random.default_rng(n), [(3, n, 64) if x.ndim == 3 else (64,) for x in (*inputs, *outputs)]
-        ours = [rng.standard_normal(x, "float32") for x in sizes]
-        plain(*(theirs := [x.copy() for x in ours]))
-        hinted(*ours)
-        for got, right in zip(ours, theirs, strict=True):
-            np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3)
+        check_alike(hinted, plain, [(3, n, 64) if x.ndim == 3 else (64,) for x in (*inputs, *outputs)])
 
 
 @pytest.mark.thorough
@@ -81,3 +85,15 @@ def test_ragged_tiles_and_panels_are_right_at_every_size():
         weights = np.exp(right := q @ k.transpose(0, 2, 1))
         np.testing.assert_allclose(products(q, k), right, atol=1e-4)
         np.testing.assert_allclose(attention(q, k, v), weights @ v / weights.sum(2, keepdims=True), atol=1e-4)
+
+
+@pytest.mark.thorough
+def test_stages_that_share_a_band_may_fuse_sizes_that_turn_out_empty():
+    norm = workloads.batch_norm("float32", te.var("n", hint=16), 32, te.var("side", hint=32))
+    inputs, outputs = with_gradients(norm.inputs, norm.outputs[0])
+    plan = plan_for(outputs, Target("c"))
+    assert "compute_with" in plan.script()
+    with light_c():
+        hinted, plain = (tex.build(s, [*inputs, *outputs]) for s in (plan.schedule, te.create_schedule(outputs)))
+    for n, side in [(2, 0), (0, 3), (3, 5)]:
+        check_alike(hinted, plain, [(n, 32, side, side) if x.ndim == 4 else (32,) for x in (*inputs, *outputs)])

@@ -212,7 +212,11 @@ def _precondition(root: Placed, region: dict[IterVar, Range], facts: Facts) -> E
     """Make the condition that skips an empty stage, as undoing a fuse would divide by a symbolic extent of 0."""
     relations, tile = root.stage.relations, root.stage.tile_in_registers  # whose loops `distribute` would fuse
     sides = [x for x in (tile.sides if tile else ()) if x is not None]
-    fused = ancestors(relations, [*sides, *(x.fused for x in relations if isinstance(x, Fuse))])
+    fuses = [x.fused for x in relations if isinstance(x, Fuse)]
+    if root.shared and not any(x.stage.bindings for x in root.companions):  # an empty loop of its own skips itself
+        outer = ancestors(relations, root.stage.leaf_iter_vars[: root.shared.depth])
+        fuses = [x for x in fuses if x in outer]
+    fused = ancestors(relations, [*sides, *fuses])
     extents = [dom.extent for axis, dom in region.items() if axis in fused or not root.shared]  # what all may agree on
     if root.shared and any(isinstance(x, Slide) for x in relations):  # one may have an axis where another has a tile
         sizes = derive_extents(relations, {x: x.dom.extent for x in root.op.root_axes}, facts)
