@@ -219,3 +219,10 @@ def test_make_op_in_its_spellings(tf):
     np.testing.assert_array_equal(got, a @ b)
     np.testing.assert_array_equal(grad, a.T @ np.ones((3, 5)))
     assert len(tune.read_records(tune.committed.records_file())) == 1
+
+
+def test_check_and_explain(tf):
+    op = tex.tensorflow.op("out[I] +=! x[I, K] * w[K]")
+    x, w = tf.random.normal((3, 4), dtype=tf.bfloat16), tf.Variable(tf.random.normal((4,), dtype=tf.bfloat16))
+    assert [y.name for y in op.check(x, w).agreements] == ["out", "the gradient of w"]
+    assert "gradients=['w']" in op.explain(x, w).backward.script

@@ -58,6 +58,14 @@ def test_a_shortcut_tells_constants_apart(torch):
         assert op(x, **named)[0] == len(repr((a, b))) + len(repr(a))
 
 
+def test_a_shortcut_follows_autocast(torch):
+    op, x = tex.torch.op(lambda x: x + x, autocast="low"), torch.ones(2, dtype=torch.bfloat16)
+    for low in (torch.bfloat16, torch.float16) * 2:
+        with torch.autocast("cpu", low):
+            assert op(x).dtype is low
+        assert op(x).dtype is x.dtype
+
+
 def test_many_lengths_keep_their_shortcuts(torch, long_ways):
     op, tensors = tex.torch.op(lambda x: x + 1, dynamic=True), [torch.rand(n) for n in range(2, 302)]
     assert all(torch.equal(op(x), x + 1) for x in tensors * 2)
@@ -76,6 +84,17 @@ def test_the_profiler_sees_the_stages(torch):
         assert op(x)[1][0] == -7
     events = [(x.name, x.cpu_parent.name) for x in profile.events() if x.name.startswith("centred")]
     assert events[-2:] == [("centred: total", "tex::call"), ("centred: rest", "tex::call")]
+
+
+def test_check_tries_the_kernels_for_an_examples_strides(torch, monkeypatch):
+    from tex.torch import examples
+
+    op, x = tex.torch.op(lambda x: x * x), torch.rand(3, 5).T.requires_grad_()
+    assert [y.name for y in op.check(x).agreements] == ["T_multiply", "the gradient of x"]
+    assert x.grad is None
+    monkeypatch.setattr(examples, "run_eagerly", lambda _, tensors: [tensors[0] * 2])
+    with pytest.raises(tex.TexError, match=r"T_multiply\[0, 0\] is"):
+        op.check(x)
 
 
 @pytest.mark.thorough

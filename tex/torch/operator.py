@@ -18,10 +18,10 @@ from tex.frontend.operators.sizes import Dynamic
 from tex.target.target import Target
 from tex.torch import guards
 from tex.torch.autocast import check_rule, choice_for, is_enabled
+from tex.torch.examples import example_of
 from tex.torch.keys import key_of
 from tex.torch.library import call, run_eagerly
 from tex.torch.shortcuts import note_shortcut, take_shortcut
-from tex.torch.switches import following, switches
 from tex.torch.tensors import device_of, elements_of, specs_of, torch
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class TorchOp(FrameworkOp):
                 return [proxies[0].tracer.create_proxy("call_function", self, args, named)]
             op, tensors, forms = self._converted(args, named)
             results = run_eagerly(forward := op.operator(forms), tensors)
-            note_shortcut(self.shortcuts, args, named, forward, tensors)
+            note_shortcut(op.shortcuts, args, named, forward, tensors)
         return results
 
     def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[TorchOp, list[Any], Forms]:
@@ -137,9 +137,7 @@ class TorchOp(FrameworkOp):
 
     def _example(self, args: tuple[Any, ...], named: dict[str, Any]) -> Example:
         op, tensors, forms = self._converted(args, named)
-        wanted = tuple(n for n, x in enumerate(tensors) if x.requires_grad)
-        elements, switched = [*map(elements_of, tensors)], partial(following, settings=switches())
-        return Example(op.operator(forms), specs_of(tensors), device_of(tensors), elements, wanted, switched)
+        return example_of(op.operator(forms), tensors)
 
     def _taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
         tensors, forms = taken_apart(args, named, _is_tensor, _fixed)

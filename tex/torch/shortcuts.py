@@ -66,13 +66,17 @@ def note_shortcut(
 
 def _taken_apart(args: tuple[Any, ...], named: dict[str, Any]) -> tuple[object, list[Any], list[float]]:
     """Give a call's signature, tensors and floats, or raise if PyTorch has a say in it."""
-    if is_observed() or _is_autocast_enabled():
+    if is_observed():
         raise TypeError
-    signature: list[object] = [_is_grad_enabled(), *named]
+    signature: list[object] = [_is_grad_enabled(), _is_autocast_enabled() and _autocast_types(), *named]
     tensors: list[Any] = []
     floats: list[float] = []
     _add((*args, *named.values()) if named else args, signature, tensors, floats)
     return tuple(signature), tensors, floats
+
+
+def _autocast_types() -> object:
+    return tuple([torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")])
 
 
 def _add(values: Iterable[Any], signature: list[object], tensors: list[Any], floats: list[float]) -> None:

@@ -28,10 +28,11 @@ class Notices:
         self.name, self.is_given, self.builds = name, False, 0
         self._last: CallSpec | None = None
 
-    def note(self, call: CallSpec, graph: OperatorGraph, is_variant: bool) -> None:
+    def note(self, call: CallSpec, graph: OperatorGraph) -> None:
         """Note a call that is unlike any before, and give its graph an occasion if that is new too."""
         last, self._last = self._last, call
-        reason = "for its first call" if last is None else _what_changed(last, call, is_variant)
+        varies = any(n.variables for x in graph.tensors for n in x.shape)
+        reason = "for its first call" if last is None else _what_changed(last, call, varies)
         graph.occasion = graph.occasion or Occasion(self, reason)
 
     def give(self, reason: str) -> None:
@@ -40,13 +41,13 @@ class Notices:
             logging.getLogger("tex").warning(_NOTICE, self.name, reason)
 
 
-def _what_changed(old: CallSpec, new: CallSpec, is_variant: bool) -> str:
+def _what_changed(old: CallSpec, new: CallSpec, varies: bool) -> str:
     if len({repr(with_floats(x.forms, itertools.repeat(0.0))) for x in (old, new)}) > 1:
         return "because a constant argument has changed"
     if [x.dtype for x in old.specs] != [x.dtype for x in new.specs] or str(old.target) != str(new.target):
         return "for other dtypes, or another device"
     for before, now in ((x.shape, y.shape) for x, y in zip(old.specs, new.specs, strict=True) if x != y):
-        outlook = "; this build serves other sizes too" if is_variant else ", and it needs a build for each"
+        outlook = "; this build serves other sizes too" if varies else ", and it needs a build for each"
         return f"because a size has changed, from {list(before)} to {list(now)}{outlook}"
     for was, value in (x for x in zip(floats_in(old.forms), floats_in(new.forms), strict=True) if x[0] != x[1]):
         return f"because a float has changed, from {was} to {value}, whose number the definition tests or pins"

@@ -165,7 +165,7 @@ class Forward(TensorFunction):
             return self._chosen[specs, device] or self.plain(specs, device)
         kernel, is_variant = self.version.kernel(self._forms, specs, device)
         self._chosen[specs, device] = kernel if is_variant else None
-        self.version.notices.note(CallSpec(self._forms, specs, kernel.target), kernel.graph, is_variant)
+        self.version.notices.note(CallSpec(self._forms, specs, kernel.target), kernel.graph)
         return kernel
 
     def general(

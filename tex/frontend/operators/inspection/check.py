@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tex.base.cached_property import cached_property
 from tex.errors import TexError
 from tex.frontend.operators.graphs import OperatorGraph, Places, SizedGraph, floats_among
 from tex.frontend.operators.inspection.doubles import in_float64
@@ -17,6 +18,7 @@ from tex.frontend.operators.inspection.examples import Example, Pass
 from tex.frontend.operators.inspection.slopes import find_wrong_slope
 from tex.graph.saving import reading_saved
 from tex.runtime.ndarray import empty
+from tex.target.target import Target
 from tex.te.declare import placeholder
 from tex.te.stops import stops_gradient
 from tex.te.tensor import Tensor, producers_first
@@ -70,9 +72,12 @@ def check(example: Example) -> CheckReport:
     name, forward = example.function.options.name, example.forward()
     plain = example.function.plain(example.specs, example.device)
     graph, inputs = plain.graph, [*map(values_of, forward.arrays)]
-    names = distinct_names(x.name for x in graph.outputs)
-    results = partial(_compare, name, names, graph, Formula(graph.inputs, graph.outputs, plain), inputs)
-    report = CheckReport(name, results(forward), [])
+    results = _Expected(
+        name, distinct_names(x.name for x in graph.outputs), graph, plain, inputs, forward.kernel.target
+    )
+    report = CheckReport(name, results.of_pass(forward), [])
+    if example.strided:
+        results.compare(example.strided((), []))
     if not (wanted := example.wanted or floats_among(example.specs)) or not example.used:
         return report
     try:
@@ -81,51 +86,59 @@ def check(example: Example) -> CheckReport:
         if example.wanted or error.kind != "no-gradient":
             raise
         return report._replace(remarks=[f"it has no gradient: {error.what}"])
-    results(saving := example.forward(wanted))
+    results.of_pass(saving := example.forward(wanted))
     backward = example.backward(wanted, saving)
     given = [*map(values_of, backward.arrays[: len(gradient.tensors)])]
     names = [f"the gradient of {graph.tensors[n].name}" for n in wanted]
-    formula = Formula(gradient.inputs, gradient.outputs, plain)
-    report.agreements.extend(_compare(name, names, gradient, formula, given, backward, are_gradients=True))
+    grads = _Expected(name, names, gradient, plain, given, forward.kernel.target)
+    grads.noise = _NOISE * grads.tolerance * max(map(typical, grads.exact))
+    report.agreements.extend(grads.of_pass(backward))
+    if example.strided:
+        grads.compare(example.strided(wanted, given[len(inputs) :]))
     if graph.has_bprops:
-        _check_slopes(name, plain, formula, given, wanted)
+        _check_slopes(name, plain, grads, given, wanted)
         report.remarks.append("its bprop agrees with finite differences")
     return report
 
 
-def _compare(
-    name: str,
-    names: Sequence[str],
-    graph: OperatorGraph,
-    formula: Formula,
-    inputs: Sequence[np.ndarray],
-    own: Pass,
-    are_gradients: bool = False,
-) -> list[Agreement]:
-    """Run a pass, whose first results are to be those of the formula."""
-    results, gap = written(own.results[: len(names)], own.run, values_of)
-    if gap is not None:
-        raise TexError(f"{name} never writes {names[gap[0]]}{gap[1]}", fix=_OF_A_KERNEL, kind="results-differ")
-    tolerance = formula.tolerance
-    if tolerance and own.kernel.target.attrs.get("tf32"):  # which has the digits of a float16
-        tolerance = max(tolerance, tolerance_for(["float16"], 1))
+class _Expected:
+    """The `exact` values of the outputs of one of an operator's graphs, which have these `names`."""
 
-    @cache
-    def spreads() -> list[Spread]:
+    noise = 0.0  # that any element may have, beside its tolerance
+
+    def __init__(
+        self, owner: str, names: list[str], graph: OperatorGraph, call: SizedGraph, inputs: list[Any], target: Target
+    ) -> None:
+        self._owner, self._names, self._graph, self._inputs = owner, names, graph, inputs
+        self._formula = Formula(graph.inputs, graph.outputs, call)
+        self.exact, self.tolerance = self._formula(inputs), self._formula.tolerance
+        if self.tolerance and target.attrs.get("tf32"):  # which has the digits of a float16
+            self.tolerance = max(self.tolerance, tolerance_for(["float16"], 1))
+
+    def of_pass(self, own: Pass) -> list[Agreement]:
+        """Run a pass, and compare its first results."""
+        results, gap = written(own.results[: len(self._names)], own.run, values_of)
+        if gap is not None:
+            what = f"{self._owner} never writes {self._names[gap[0]]}{gap[1]}"
+            raise TexError(what, fix=_OF_A_KERNEL, kind="results-differ")
+        return self.compare(results)
+
+    def compare(self, results: Sequence[np.ndarray]) -> list[Agreement]:
+        agreements, wanted = [], map(_within_range, self.exact, self._graph.outputs)
+        for place, (name, got, right) in enumerate(zip(self._names, results, wanted, strict=True)):
+            got = np.broadcast_to(got, right.shape)
+            if what := difference(name, got, right, self.tolerance, lambda: self._spreads, place, self.noise):
+                why = f"the formula of {self._owner} gives that in float64, and the tolerance is {self.tolerance:.1e}"
+                raise TexError(what, why=why, fix=_OF_A_KERNEL, kind="results-differ")
+            agreements.append(Agreement(name, _largest_error(got, right), self.tolerance))
+        return agreements
+
+    @cached_property
+    def _spreads(self) -> list[Spread]:
+        inputs = [(x, y.dtype) for x, y in zip(self._inputs, self._graph.tensors, strict=True)]
         with suppress(TexError):  # as when a nudge takes an index outside
-            return spreads_of(formula, [(x, y.dtype) for x, y in zip(inputs, graph.tensors, strict=True)], tolerance)
+            return spreads_of(self._formula, inputs, self.tolerance)
         return []
-
-    agreements, every = [], formula(inputs)
-    noise = _NOISE * tolerance * max(map(typical, every)) if are_gradients else 0
-    for place, (label, got, exact) in enumerate(zip(names, results, every, strict=True)):
-        wanted = _within_range(exact, graph.outputs[place])
-        got = np.broadcast_to(got, wanted.shape)
-        if what := difference(label, got, wanted, tolerance, spreads, place, noise):
-            why = f"that is what the formula of {name} gives in float64, and the tolerance is {tolerance:.1e}"
-            raise TexError(what, why=why, fix=_OF_A_KERNEL, kind="results-differ")
-        agreements.append(Agreement(label, _largest_error(got, wanted), tolerance))
-    return agreements
 
 
 def _within_range(exact: np.ndarray, like: Tensor) -> np.ndarray:
@@ -143,7 +156,7 @@ def _largest_error(got: np.ndarray, wanted: np.ndarray) -> float:
     return float(np.max(errors, initial=0, where=np.isfinite(errors)))
 
 
-def _check_slopes(name: str, call: SizedGraph, gradient: Formula, given: list[np.ndarray], wanted: Places) -> None:
+def _check_slopes(name: str, call: SizedGraph, gradient: _Expected, given: list[np.ndarray], wanted: Places) -> None:
     """Compare the gradients with finite differences, in which what `stop_gradient` holds stays as it is."""
     graph = call.graph
     inputs, heads = given[: len(graph.tensors)], given[len(graph.tensors) :]
@@ -160,7 +173,7 @@ def _check_slopes(name: str, call: SizedGraph, gradient: Formula, given: list[np
             moves = zip(heads, before, after, strict=True)
             return float(sum(np.sum(head * (b - a), where=(a != b) & ((a == a) | (b == b))) for head, a, b in moves))
 
-    for place, grad in zip(wanted, gradient(given), strict=True):
+    for place, grad in zip(wanted, gradient.exact, strict=True):
         x, tolerance = inputs[place].astype("float64"), max(gradient.tolerance, 10 * step)
         if wrong := find_wrong_slope(x, grad, partial(change, place), step, tolerance):
             element = f"the gradient of {graph.tensors[place].name}{list(wrong.at)}"

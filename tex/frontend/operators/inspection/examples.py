@@ -42,11 +42,8 @@ class Example:
     elements: Sequence[Any]  # of each tensor, as a NumPy array
     wanted: Places
     following: Callable[[Target], Target] = lambda target: target  # the framework's switches
-
-    def __post_init__(self) -> None:
-        if any(x is None for x in self.elements):
-            what = f"an example for {self.function.options.name} has no elements"
-            raise ArgumentError(what, fix="give tensors that hold data, outside any trace", kind="argument-mismatch")
+    # For tensors that are not contiguous, the framework's call: it gives the results, or the wanted gradients.
+    strided: Callable[[Places, Sequence[Any]], list[Any]] | None = None
 
     @property
     def used(self) -> Places:
@@ -55,6 +52,9 @@ class Example:
 
     def forward(self, wanted: Places = ()) -> Pass:
         """Make the forward pass, which saves for the gradients of those tensors."""
+        if any(x is None for x in self.elements):
+            what = f"an example for {self.function.options.name} has no elements"
+            raise ArgumentError(what, fix="give tensors that hold data, outside any trace", kind="argument-mismatch")
         return self._pass(self.function.saving(wanted, True) if wanted else self.function, self.specs, self.elements)
 
     def backward(self, wanted: Places, forward: Pass) -> Pass:

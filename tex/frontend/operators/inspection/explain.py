@@ -88,6 +88,7 @@ def explain(example: Example) -> Explanation:
     forward, call = example.forward(wanted), example.function.kernel(example.specs, example.device)
     graph, place = call.graph, device(call.target.kind.device)
     notes = ["The emulator's times say nothing of a GPU, so there are none."] if place.emulated else []
+    notes += ["These are the kernels for contiguous tensors, which the example's are not."] if example.strided else []
     arguments = ", ".join(f"{x.name}: {x.dtype}{x.shape}" for x in graph.tensors)
     title = f"{example.function.options.name}({arguments}) on {forward.kernel.target}"
     if not wanted:
