@@ -17,10 +17,11 @@ from weakref import WeakKeyDictionary
 
 from tex.driver.source_cache import compiler_version
 from tex.errors import ArgumentError, TexError
-from tex.frontend.operators.functions import Specs, TensorFunction
-from tex.frontend.operators.graphs import Declaring, OperatorGraph, SizedGraph
+from tex.frontend.operators.functions import Gradient, Specs, TensorFunction
+from tex.frontend.operators.graphs import Declaring, OperatorGraph, Places, SizedGraph
 from tex.graph.compile import Options
 from tex.graph.stored import NotStorable, StoredGraph, damaged
+from tex.graph.strides import Order
 from tex.target.target import Target
 from tex.te.fingerprint import fingerprint
 from tex.te.tensor import producers_first
@@ -38,16 +39,21 @@ class Frozen(TensorFunction):
         conditions: Sequence[Expr],
         target: Target | None,
         options: Options,
+        like: Places = (),
         declaring: Declaring = nullcontext,
     ) -> None:
+        """`like` has, for a gradient, the input whose order in memory each output takes."""
         super().__init__(options)
         self.graph, self._scalars, self._conditions, self._target = graph, scalars, conditions, target
-        self._declaring = declaring
+        self._like, self._declaring = like, declaring
 
     @staticmethod
     def of(function: TensorFunction, kernel: SizedGraph) -> Frozen:
         target = None if str(kernel.target) == "c" else kernel.target
-        return Frozen(kernel.graph, kernel.scalars, kernel.conditions, target, function.options, function.declaring)
+        like = function._wanted if isinstance(function, Gradient) else ()
+        return Frozen(
+            kernel.graph, kernel.scalars, kernel.conditions, target, function.options, like, function.declaring
+        )
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
         name, tensors = self.options.name, self.graph.tensors
@@ -60,6 +66,9 @@ class Frozen(TensorFunction):
             what = f"{name} was recorded for sizes with {broken[0]}, unlike {[list(x.shape) for x in specs]}"
             raise ArgumentError(what, fix="trace or export the model again with such sizes", kind="argument-mismatch")
         return kernel
+
+    def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
+        return [given[n] for n in self._like] or super().orders(specs, device, given)
 
     def declaring(self) -> AbstractContextManager[Any]:
         return self._declaring()
@@ -78,6 +87,7 @@ class Frozen(TensorFunction):
             "target": self._target and str(self._target),
             "scalars": [repr(_number_for(x)(self._scalars[x])) for x in graph.inputs if isinstance(x, Var)],
             "graph": StoredGraph(graph.inputs, graph.outputs, self._conditions).description(),
+            "like": self._like,
             "origin": origin,
         }
         return _as_json(content | {"checksum": _digest(_as_json(content))})
@@ -94,9 +104,12 @@ class Frozen(TensorFunction):
             target = None if content["target"] is None else Target(content["target"])
             checked = None if content["checked"] is None else bool(content["checked"])
             options = Options(str(content["name"]), checked, bool(content["winograd"]))
+            graph, like = OperatorGraph(inputs, outputs), tuple(content["like"])
+            if like and [graph.tensors[n].ndim for n in like] != [x.ndim for x in outputs]:
+                raise ValueError("its outputs are unlike its inputs")
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             raise damaged(str(error)) from None
-        return Frozen(OperatorGraph(inputs, outputs), scalars, conditions, target, options)
+        return Frozen(graph, scalars, conditions, target, options, like)
 
 
 def target_for(own: Target | None, device: str) -> Target:
