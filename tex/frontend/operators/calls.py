@@ -25,18 +25,19 @@ def taken_apart(
     args: Sequence[Any], named: Mapping[str, Any], is_tensor: Callable[[Any], bool], fixed: Callable[[Any], Any]
 ) -> tuple[list[Any], Forms]:
     """Separate the tensors, also those in lists, from all else. `fixed` gives the value of a constant."""
-    tensors = []
+    tensors: list[Any] = []
+    positional = tuple([_form(x, tensors, is_tensor, fixed) for x in args])
+    return tensors, (positional, tuple([(name, _form(x, tensors, is_tensor, fixed)) for name, x in named.items()]))
 
-    def form(x: Any) -> Form:
-        if is_tensor(x):
-            tensors.append(x)
-            return "tensor", None
-        if isinstance(x, (list, tuple)):  # PyTorch 2.4 cannot trace a union
-            return "list" if isinstance(x, list) else "tuple", tuple([form(item) for item in x])
-        return "constant", fixed(x)
 
-    forms = tuple([form(x) for x in args]), tuple([(name, form(x)) for name, x in named.items()])
-    return tensors, forms
+def _form(x: Any, tensors: list[Any], is_tensor: Callable[[Any], bool], fixed: Callable[[Any], Any]) -> Form:
+    """Were this a closure that calls itself, PyTorch 2.4 would make the tensors outputs of its compiled graph."""
+    if is_tensor(x):
+        tensors.append(x)
+        return "tensor", None
+    if isinstance(x, (list, tuple)):  # PyTorch 2.4 cannot trace a union
+        return "list" if isinstance(x, list) else "tuple", tuple([_form(y, tensors, is_tensor, fixed) for y in x])
+    return "constant", fixed(x)
 
 
 def constants_in(forms: Forms) -> list[Any]:
