@@ -40,6 +40,16 @@ def test_each_new_float_takes_the_short_way_and_its_gradients_keep_it(torch, lon
         torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], torch.full_like(x, slope))
 
 
+def test_a_fixed_graph_takes_new_floats_the_short_way(torch, long_ways):
+    X, rate, shift = te.placeholder((3,)), te.var("rate", "float32"), te.var("shift")
+    op = tex.torch.op(tex.jit([rate, X, shift], te.compute((3,), lambda i: X[i] * rate + shift)))
+    x = torch.ones(3, requires_grad=True)
+    for value in (0.5, 1.5, -2.0):
+        assert (y := op(value, x, -7)).tolist() == [value - 7] * 3
+        assert torch.autograd.grad(y.sum(), x)[0].tolist() == [value] * 3
+    assert len(long_ways) == 1
+
+
 def test_a_shortcut_tells_constants_apart(torch):
     op, x = tex.torch.op(lambda x, a=1, b=1: x * len(repr((a, b))) + len(repr(a))), torch.ones(2)
     calls = [

@@ -31,7 +31,8 @@ class Records:
             value = x if isinstance(x, float) else int.from_bytes(record[:8], sys.byteorder)
             self._fields += value, rests.setdefault(rest := record[8:].rstrip(b"\0"), rest)
         self._pack, self._places, self.gaps = _packing(tuple(map(type, given)))
-        self._floats = tuple((2 * n, x) for n, x in enumerate(kernel.graph.inputs) if isinstance(x, Var))
+        variables = ((n, x) for n, x in enumerate(kernel.graph.inputs) if isinstance(x, Var))
+        self._floats = tuple((2 * n, x) for n, x in variables if isinstance(given[n], float))
 
     def of(self, tensors: Sequence[Any], scalars: Scalars) -> bytes:
         fields = self._fields.copy()

@@ -163,7 +163,12 @@ class Fixed(Definition):
             if not fits:
                 raise ArgumentError(f"{x.name} must be {wanted}, not {_shown(value)}", kind="argument-mismatch")
         scalars = {x: value for x, value in zip(inputs, given, strict=True) if isinstance(x, Var)}
-        return SizedGraph(self._graph, scalars, call.specs, call.target)
+        reals = [x for x, value in scalars.items() if isinstance(value, float)]
+
+        def scalars_for(floats: Sequence[float]) -> dict[Var, Any]:
+            return scalars | dict(zip(reals, floats, strict=True))
+
+        return SizedGraph(self._graph, scalars, call.specs, call.target, scalars_for=scalars_for)
 
 
 class Recipe(Definition):

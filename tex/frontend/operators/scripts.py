@@ -11,6 +11,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -117,7 +118,7 @@ class Scripted(Definition):
 
     def kernel(self, call: CallSpec) -> SizedGraph:
         kernel = self._definition.kernel(call)
-        return SizedGraph(self._scripted(kernel.graph), kernel.scalars, kernel.inputs, kernel.target)
+        return replace(kernel, graph=self._scripted(kernel.graph))
 
     def graph(self, call: CallSpec) -> OperatorGraph:
         return self._scripted(self._definition.graph(call))
