@@ -125,6 +125,10 @@ _BY_NAME: dict[str, DType] = {str(dtype): dtype for dtype in SCALAR_TYPES}
 _BY_NAME |= {"int": INT32, "uint": UINT32, "float": FLOAT32, "uint1": BOOL}
 
 
+PAIRS = "floats with a last dimension of 2, for the real and the imaginary part"
+COMPLEX_FIX = f"use {PAIRS}: torch.view_as_real(z), or in NumPy z[..., None].view(z.real.dtype)"
+
+
 def as_dtype(spelling: object) -> DType:
     """Return the type meant by a name, a NumPy dtype, or a Python or NumPy scalar class."""
     if isinstance(spelling, DType):
@@ -132,6 +136,8 @@ def as_dtype(spelling: object) -> DType:
     name = spelling.__name__.rstrip("_") if isinstance(spelling, type) else str(spelling)
     if name.rpartition("x")[0] in _BY_NAME:
         raise no_vector_here(name)
+    if "complex" in name:
+        raise ExpressionError(f"tex has no dtype {name}", fix=COMPLEX_FIX, kind="not-supported")
     if name not in _BY_NAME:
         raise ExpressionError(f"unknown dtype {name!r}", fix=suggest(name, map(str, SCALAR_TYPES)), kind="unknown-name")
     return _BY_NAME[name]
@@ -147,7 +153,7 @@ def as_vector_dtype(spelling: object) -> DType:
     if isinstance(spelling, DType):
         return spelling
     element, _, lanes = str(spelling).rpartition("x")
-    is_vector = element and lanes.isdecimal() and int(lanes) > 0
+    is_vector = element and "complex" not in str(spelling) and lanes.isdecimal() and int(lanes) > 0
     return as_dtype(element).with_lanes(int(lanes)) if is_vector else as_dtype(spelling)
 
 

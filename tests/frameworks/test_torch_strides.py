@@ -115,8 +115,13 @@ def test_traced_calls_have_the_same_strides(torch):
 
 def test_complex_tensors_are_refused_with_the_line_to_write(torch):
     op, z = tex.torch.op(lambda x: x * 2), torch.randn(3, 4, dtype=torch.complex64).conj()
-    for call in (op, torch.vmap(op), lambda z: op(z.to("meta")), lambda z: op(z.clone().requires_grad_())):
+    compiled = torch.compile(op, backend="eager")
+    for call in (op, compiled, torch.vmap(op), lambda z: op(z.to("meta")), lambda z: op(z.clone().requires_grad_())):
         with pytest.raises(tex.TexError, match=r"view_as_complex\(op\(torch.view_as_real\(z.resolve_conj\(\)\)\)\)"):
             call(z)
+    A = te.placeholder((3, 4))
+    for call in (lambda: tex.jit(A, A + 1)(z.clone()), lambda: tex.nd.array(z.clone().numpy())):
+        with pytest.raises(tex.TexError, match="view_as_real"):
+            call()
     torch.testing.assert_close(torch.view_as_complex(op(torch.view_as_real(z.resolve_conj()))), z * 2)
     torch.testing.assert_close(op(z.imag), z.imag * 2)

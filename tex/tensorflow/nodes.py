@@ -28,7 +28,8 @@ def specs_of(tensors: Sequence[Any], unknown: Callable[[], Any]) -> Specs:
     for x in tensors:
         if x.dtype.name not in SCALAR_TYPES:
             fix = f"convert the tensor to one of {', '.join(SCALAR_TYPES)}"
-            raise ArgumentError(f"tex has no dtype {x.dtype.name}", fix=fix)
+            pairs = "pass it as pairs: tf.stack([tf.math.real(z), tf.math.imag(z)], -1)"
+            raise ArgumentError(f"tex has no dtype {x.dtype.name}", fix=pairs if x.dtype.is_complex else fix)
         if x.shape.rank is None:
             raise ArgumentError("a tensor's number of dimensions is unknown", fix="state it with tf.ensure_shape")
     return tuple(

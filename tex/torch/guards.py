@@ -84,7 +84,9 @@ def name_in_keys(label: str, forms: Forms) -> str:
     )
     try:
         call = TracedCall.of(tensors, graph.export) if all(map(is_dense, tensors)) else None
-    except TexError:  # which the call will raise again
+    except TexError:  # which the call will raise again: by itself if the graph may break, or else in the compiler
+        if not graph.root_tx.one_graph:
+            return ""
         call = None
     name, watch = f"key_{id(setting)}_{abs(hash(repr(call)))}", setting.versions.current().watch
     _sites.setdefault(name, _Site(setting, call))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tex.base.extras import need
-from tex.dtype import SCALAR_TYPES, DType
+from tex.dtype import PAIRS, SCALAR_TYPES, DType
 from tex.errors import ArgumentError, skip_frames_of
 from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.functions import Specs
@@ -25,12 +25,9 @@ _STAND_IN = 840  # which every number up to 8 divides
 
 def dtype_of(dtype: Any) -> DType:
     if dtype not in _DTYPES and dtype.is_complex:
-        raise ArgumentError(
-            f"tex has no complex numbers, and a tensor is {dtype}",
-            why="a definition takes them as pairs: a last dimension of 2, with the real and the imaginary part",
-            fix="write torch.view_as_complex(op(torch.view_as_real(z.resolve_conj()))), which copies nothing",
-            kind="not-supported",
-        )
+        line = "torch.view_as_complex(op(torch.view_as_real(z.resolve_conj())))"
+        what = f"tex takes {dtype} only as pairs: write {line}"  # torch.compile quotes no more than this
+        raise ArgumentError(what, why=f"a definition then sees {PAIRS}", kind="not-supported")
     if dtype not in _DTYPES:
         raise ArgumentError(f"tex has no dtype {dtype}", fix=f"convert the tensor to one of {', '.join(SCALAR_TYPES)}")
     return _DTYPES[dtype]

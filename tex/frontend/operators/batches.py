@@ -41,7 +41,9 @@ class Batched(TensorFunction):
 
     def exists(self, specs: Specs, device: str) -> bool:
         graph = self._original.kernel(self._of_a_sample(specs), device).graph
-        return can_batch(graph.outputs, [graph.tensors[n] for n in self._mapped])
+        if (key := (can_batch, self._mapped)) not in graph.transformed:
+            graph.transformed[key] = can_batch(graph.outputs, [graph.tensors[n] for n in self._mapped])
+        return bool(graph.transformed[key])
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
         kernel = self._original.kernel(self._of_a_sample(specs), device)

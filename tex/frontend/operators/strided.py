@@ -38,10 +38,12 @@ def on_strides(
     given = dict(zip(graph.tensors, layouts, strict=True))
     if goes_across_rows(graph.outputs, given) or best_committed(graph.outputs, kernel.target):
         return None
-    if (key := (LaidOut, layouts, tuple(orders))) not in graph.transformed:
+    reason = "for tensors with other strides" if graph.modules or LaidOut in graph.transformed else ""
+    known = graph.transformed.setdefault(LaidOut, {})
+    if (key := (layouts, tuple(orders))) not in known:
         examples = dict(zip(graph.tensors, strides, strict=True))
         laid = LaidOut(given, examples, dict(zip(graph.outputs, orders, strict=True)))
         inputs = [laid.inputs[x] if isinstance(x, Tensor) else x for x in graph.inputs]
-        graph.transformed[key] = OperatorGraph(inputs, laid.outputs)
+        known[key] = OperatorGraph(inputs, laid.outputs)
     own = [x._replace(shape=tuple(x.shape[d] for d in y.order)) for x, y in zip(specs, layouts, strict=True)]
-    return kernel.derived(graph.transformed[key], own, "for tensors with other strides"), [x.order for x in layouts]
+    return kernel.derived(known[key], own, reason), [x.order for x in layouts]

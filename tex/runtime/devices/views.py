@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tex.dtype import BFLOAT16, DEVICE_CODES, SCALAR_TYPES, DType
+from tex.dtype import BFLOAT16, COMPLEX_FIX, DEVICE_CODES, SCALAR_TYPES, DType
 from tex.errors import ArgumentError
 from tex.runtime.devices.device import Device, cpu, cuda, cuda_holding
 from tex.runtime.devices.streams import UNORDERED, library_of, stream_to_name
@@ -36,6 +36,8 @@ _rename_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_cha
 _deleter_at = cache(ctypes.PYFUNCTYPE(None, ctypes.c_void_p))
 _USED_NAMES = {name: b"used_" + name for name in (b"dltensor", b"dltensor_versioned")}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_USED_NAMES))  # a capsule only points to its name, even as Python ends
+
+_COMPLEX = 5  # among DLPack's type codes
 
 
 class View(NamedTuple):
@@ -126,7 +128,7 @@ def element_type(dtype: np.dtype[Any]) -> DType:
         if dtype.name == BFLOAT16:  # as the package ml_dtypes adds it
             return BFLOAT16
         fix = f"convert it with .astype to one of {', '.join(SCALAR_TYPES)}, in the machine's byte order"
-        raise ArgumentError(f"tex has no dtype {dtype}", fix=fix)
+        raise ArgumentError(f"tex has no dtype {dtype}", fix=COMPLEX_FIX if dtype.kind == "c" else fix)
     return _BY_NUMPY[dtype]
 
 
@@ -232,7 +234,7 @@ def _view_of_capsule(capsule: object) -> View:
     if (dtype := DTYPE_OF_CODE.get(kind << 8 | bits)) is None or lanes != 1:
         raise ArgumentError(
             f"tex has no dtype for DLPack's type code {kind} with {bits} bits",
-            fix="convert it to bool, an integer or a float first",
+            fix=COMPLEX_FIX if kind == _COMPLEX else "convert it to bool, an integer or a float first",
         )
     if device_type not in (*ON_HOST, *_ON_CUDA):
         raise ArgumentError(
