@@ -53,6 +53,12 @@ def test_attention_that_is_made_for_few_tokens_stores_no_scores(target, depth):
     assert not [x for x in buffers_allocated(function.body) if outgrows(x.shape, inputs[0].shape)]
 
 
+def test_the_gradients_of_masked_attention_need_not_come_with_its_result():
+    *inputs, Head = (te.placeholder((1, 2, n, 64), "float16", x) for n in [te.var("n", hint=256)] for x in "QKVH")
+    grads = te.gradient(causal(*inputs), inputs, Head)
+    assert not lower_schedule(plan_for(grads, TARGET).schedule, [*inputs, Head, *grads], "main", None).problems
+
+
 def check_alike(hinted, plain, shapes):
     rng = np.random.default_rng(0)
     ours = [rng.standard_normal(x, "float32") for x in shapes]
@@ -97,3 +103,15 @@ def test_stages_that_share_a_band_may_fuse_sizes_that_turn_out_empty():
         hinted, plain = (tex.build(s, [*inputs, *outputs]) for s in (plan.schedule, te.create_schedule(outputs)))
     for n, side in [(2, 0), (0, 3), (3, 5)]:
         check_alike(hinted, plain, [(n, 32, side, side) if x.ndim == 4 else (32,) for x in (*inputs, *outputs)])
+
+
+@pytest.mark.parametrize("target", ["c", pytest.param("cuda", marks=pytest.mark.thorough)])
+def test_a_scan_that_is_made_for_many_steps_takes_any_number(target):
+    X = te.placeholder((n := te.var("n", hint=50_000),), name="X")
+    State = te.placeholder((n,), name="State")
+    first, later = te.compute((1,), lambda t: X[0]), te.compute((n,), lambda t: State[t - 1] * 0.5 + X[t])
+    Decayed = te.scan(first, later, State, inputs=[X])
+    func = tex.jit([X], Decayed, target, config={f"{Decayed.name}.chunks": True})
+    for steps in (1, 50, 3000, 120_001 if target == "c" else 2):
+        x = np.random.default_rng(steps).standard_normal(steps, "float32")
+        np.testing.assert_allclose(func(x), np.convolve(x, 0.5 ** np.arange(40))[:steps], atol=1e-5)

@@ -326,9 +326,19 @@ class Schedule:
     def why_apart(self, stages: Sequence[Stage]) -> str:
         """Say why these stages cannot be computed together, or nothing if they can."""
         for stage in stages:
-            if needed := [x for x in self._producers_first([stage])[:-1] if x in stages]:
+            if needed := [x for x in self._awaited(stage) if x in stages and x is not stage]:
                 return f"{stage.name} needs {needed[0].name}"
         return differences([self._compute_op(stage, "compute_together") for stage in stages])
+
+    def _awaited(self, stage: Stage) -> list[Stage]:
+        """List what must end before a stage can start. One that shares loops ends only with the others."""
+        heads = {x: x.leader.stage for x in self._stages if x.leader}
+        found = dict.fromkeys(self._producers_first([stage])[:-1])
+        while True:
+            reached = {heads.get(x, x) for x in found}
+            if not (more := [x for x in self._stages if heads.get(x, x) in reached and x not in found]):
+                return list(found)
+            found |= dict.fromkeys(self._producers_first(more))
 
     def test_for_non_finite(self, tensors: Sequence[Tensor], reader: Stage) -> Expr:
         """Add stages that search some tensors, and make the condition that one has an infinity or a NaN."""
