@@ -16,8 +16,9 @@ _BODIES = {
     ("add", "int"): "return ({T})(({W})a + ({W})b);",
     ("sub", "int"): "return ({T})(({W})a - ({W})b);",
     ("mul", "int"): "return ({T})(({W})a * ({W})b);",
-    ("min", "float"): "a = b < a ? b : a; return b != b ? b : a;",
-    ("max", "float"): "a = b > a ? b : a; return b != b ? b : a;",  # one instruction, and a branch that is rare
+    # GCC takes minutes for nested calls if these make their two choices one after the other.
+    ("min", "float"): "return b < a || b != b ? b : a;",
+    ("max", "float"): "return b > a || b != b ? b : a;",
     ("min", "int"): "return b < a ? b : a;",
     ("max", "int"): "return b > a ? b : a;",
     ("div", "int"): "return b == 0 ? 0 : b == -1 ? ({T})(0 - ({U})a) : a / b;",
