@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from tex.errors import ScheduleError, ToolchainError
@@ -58,12 +59,13 @@ class Plan:
         kernel = operator.kernel(specs := specs_of(tensors), self._kind)
         self.operator, self.graph = operator, kernel.graph
         self._plain = self._kernel = kernel = replace(settled(kernel), target=following(kernel.target, switches()))
-        self._target, self._index = str(kernel.target), self._device.index or 0
+        self._target, self._index = sys.intern(str(kernel.target)), self._device.index or 0
         orders = result_orders(operator, tensors, specs, kernel.outputs)
-        self._results = [
-            _allocator(x.shape, strides_of(x.shape, order), TORCH_DTYPES[x.dtype], self._device)
+        self._results = tuple(
+            (shared_copy(x.shape), shared_copy(strides_of(x.shape, order)), TORCH_DTYPES[x.dtype])
             for x, order in zip(kernel.outputs, orders, strict=True)
-        ]
+        )
+        self._empty = _empty_on_cpu if self._device.type == "cpu" else partial(_empty_on, self._device)
         self._plain_orders = self._orders = [tuple(range(len(x.shape))) for x in (*specs, *kernel.outputs)]
         self._copies = not all(x.is_contiguous() for x in tensors) or not all(map(is_row_major, orders))
         if self._copies and (found := on_strides(kernel, [x.stride() for x in tensors], orders, self._kind)):
@@ -74,8 +76,8 @@ class Plan:
 
     def run(self, tensors: Sequence[Any], scalars: Scalars = None) -> list[Any]:
         results = []
-        for allocate in self._results:
-            results.append(allocate())
+        for shape, strides, dtype in self._results:
+            results.append(self._empty(shape, strides, dtype))
         if self._copies:
             self._run_on_copies(tensors, results, scalars)
         elif not (self._records and self._has_run_directly([*tensors, *results], scalars)):
@@ -99,7 +101,7 @@ class Plan:
 
     def _has_run_directly(self, args: list[Any], scalars: Scalars) -> bool:
         """Pack the records here, if the kernel is built and nothing must be copied, waited for or captured."""
-        if (module := self._kernel.graph.modules.get(self._target)) is None:  # tuning has dropped it
+        if (module := self._modules.get(self._target)) is None:  # tuning has dropped it
             return False
         launcher, index = None, self._index
         if self._kind == "cuda" and (
@@ -121,10 +123,14 @@ class Plan:
         if kind.device == self._kind and not kind.build and all(0 not in x.shape for x in specs):
             device = Device(self._kind, self._index)
             views = [view_of(*x, device) for x in zip(args, self._orders, strict=True)]
-            self._records = Records(self._kernel, views)
+            self._modules, self._records = self._kernel.graph.modules, Records(self._kernel, views)
 
 
-def _allocator(shape: Sequence[int], strides: Sequence[int], dtype: Any, device: Any) -> Callable[[], Any]:
-    if device.type == "cpu":
-        return partial(_empty_on_cpu, tuple(shape), tuple(strides), dtype)
-    return partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+def _empty_on(device: Any, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+@lru_cache(MOST_KEPT)
+def shared_copy(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    """Give one tuple for equal ones, so that a call with one of thousands of plans misses the CPU's cache less."""
+    return tuple(numbers)

@@ -28,7 +28,9 @@ class Records:
         self._fields: list[Any] = []
         for x in given:
             record = x.record() if isinstance(x, View) else pack([x], [])[0]
-            value = x if isinstance(x, float) else int.from_bytes(record[:8], sys.byteorder)
+            value = (
+                x if isinstance(x, float) else 0 if isinstance(x, View) else int.from_bytes(record[:8], sys.byteorder)
+            )
             self._fields += value, rests.setdefault(rest := record[8:].rstrip(b"\0"), rest)
         self._pack, self._places, self.gaps = _packing(tuple(map(type, given)))
         variables = ((n, x) for n, x in enumerate(kernel.graph.inputs) if isinstance(x, Var))

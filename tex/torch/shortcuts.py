@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tex.frontend.operators.graphs import ScalarsFor
 from tex.frontend.operators.versions import Forward, Version
 from tex.torch.library import eager_plan, is_observed, record
-from tex.torch.plans import PLAIN, Plan, make_room
+from tex.torch.plans import PLAIN, Plan, make_room, shared_copy
 from tex.torch.switches import Switches, switches
 from tex.torch.tensors import device_of, specs_of, torch
 
@@ -61,10 +61,11 @@ def note_shortcut(
             settings = None if kernel.target.kind.device == "cpu" else switches()
             new = _Shortcut(forward.version, floats, kernel.scalars_for, settings, plan, plan.operator is not forward)
             make_room(known, (x.plan for alike in [*known.values()] for x in alike))
+            signature = tuple([shared_copy(x) if type(x) in (tuple, torch.Size) else x for x in signature])
             known[signature] = [new, *known.get(signature, ())][:_MOST_ALIKE]
 
 
-def _taken_apart(args: tuple[Any, ...], named: dict[str, Any]) -> tuple[object, list[Any], list[float]]:
+def _taken_apart(args: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[Any, ...], list[Any], list[float]]:
     """Give a call's signature, tensors and floats, or raise if PyTorch has a say in it."""
     if is_observed():
         raise TypeError
