@@ -92,6 +92,13 @@ def test_compiled_and_with_sizes_that_vary(torch, case):
     assert compiled(torch.randn(16, 16), torch.randn(16, 16)).dtype is torch.float32
 
 
+def test_a_bias_is_low_too_even_for_one_sample(torch):
+    x, w, bias = torch.randn(1, 16), torch.randn(16, 16), torch.randn(16)
+    with torch.autocast("cpu", torch.bfloat16):
+        got, want = tex.torch.op(topi.nn.dense)(x, w, bias), torch.nn.functional.linear(x, w, bias)
+    torch.testing.assert_close(got, want)
+
+
 def test_one_keyword_overrides_it(torch):
     x = torch.randn(4).half()
     with torch.autocast("cpu", torch.bfloat16):

@@ -63,6 +63,12 @@ def test_channels_last_is_kept(torch, no_copies, target):
 
 
 @pytest.mark.thorough
+def test_a_norm_over_groups_of_channels_last(torch, no_copies):
+    op = tex.torch.op(lambda x: topi.nn.group_norm(x, None, None, 2, 1, [2, 3]))
+    agree(torch, op, lambda x: torch.group_norm(x, 2), channels_last(torch, 2, 8, 3, 5))
+
+
+@pytest.mark.thorough
 def test_attention_on_the_parts_of_one_projection(torch, no_copies):
     heads = torch.randn(2, 24, 3, 2, 16).permute(2, 0, 3, 1, 4).unbind()
     agree(torch, tex.torch.op(topi.nn.attention), torch.nn.functional.scaled_dot_product_attention, *heads)

@@ -25,9 +25,13 @@ class Precisions:
         self._outputs, self._ops = outputs, producers_first(x.op for x in outputs)
         steps = inside_scans(self._ops)
         self.products = [op for op in self._ops if isinstance(op, ComputeOp) and op not in steps and _is_product(op)]
-        self.delicate = [
-            op for op in self._ops if op not in self.products and _is_delicate(op) and not self._is_in_attention(op)
-        ]
+        others = (op for op in self._ops if op not in self.products and _is_delicate(op))
+        self.delicate = [op for op in others if not self._ends_a_product(op) and not self._is_in_attention(op)]
+
+    def _ends_a_product(self, op: Operation) -> bool:
+        """Whether this only adds up a product's elements, as the second step of a transposed convolution does."""
+        terms = op.reduction.source if isinstance(op, ComputeOp) and op.reduction is not None else [None]
+        return all(isinstance(x, ProducerLoad) and read_tensor(x).op in self.products for x in terms)
 
     def _is_in_attention(self, op: Operation) -> bool:
         """Whether this is the sum of a softmax between two products. Attention as a whole does with halves."""
@@ -40,7 +44,7 @@ class Precisions:
 
     def joins_results(self, x: Tensor) -> bool:
         """Whether an input is as large as a result and feeds no product, as a residual does."""
-        return x.op not in producers_first(self.products) and any(_rank(x) >= _rank(y) for y in self._outputs)
+        return x.op not in producers_first(self.products) and any(_is_as_large(x, y) for y in self._outputs)
 
     def with_low_products(self, inputs: Mapping[Tensor, Tensor], low: DType) -> list[Tensor]:
         """Declare the outputs from other `inputs`, with the products in `low` and all the rest in float32.
@@ -71,7 +75,7 @@ class Precisions:
                 total = reduction.sum(operand(found.left) * operand(found.right), found.k, where)
                 stored[x := op.output(0)] = found.op.with_body([total]).output(0)
                 wide[x] = _as_type(stored[x], FLOAT32)
-            large = [x for x in op.input_tensors if x.dtype.is_float and _rank(x) >= _rank(op.output(0))]
+            large = [x for x in op.input_tensors if x.dtype.is_float and _is_as_large(x, op.output(0))]
             if op in self.products:
                 are_low.add(op.output(0))
             elif op in self.delicate or not are_delicate.isdisjoint(op.input_tensors):
@@ -89,8 +93,10 @@ def _as_type(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else compute(x.shape, lambda *i: x(*i).astype(dtype), f"{x.name}.{dtype}")
 
 
-def _rank(x: Tensor) -> int:
-    return sum(extent is not e.ONE for extent in x.shape)
+def _is_as_large(x: Tensor, y: Tensor) -> bool:
+    """Whether `x` needs no broadcasting to meet `y`, unlike a bias. Of the sizes, only those of 1 count."""
+    own, other = (sum(extent is not e.ONE for extent in z.shape) for z in (x, y))
+    return x.ndim >= y.ndim and own >= other
 
 
 def _has_data_limits(op: ComputeOp) -> bool:

@@ -15,6 +15,7 @@ from tex.dtype import INT32
 from tex.graph.model.rebuilding import reading
 from tex.graph.redeclaring import redeclared
 from tex.graph.saving import inside_scans
+from tex.schedule.hybrid.accumulations import InOrder
 from tex.te.contraction import as_contraction
 from tex.te.declare import compute
 from tex.te.recurrence import ScanOp
@@ -28,6 +29,7 @@ from tex.te.tensor import (
     reads_in,
     strides_of,
 )
+from tex.tir.api.reduction import plain_reducer
 from tex.tir.expr import ONE, ZERO, Expr, HintedSize, ProducerLoad, const
 
 Order = tuple[int, ...]  # a tensor's dimensions, from the outermost in memory to the innermost
@@ -146,6 +148,21 @@ def _laid_out(x: Tensor, layout: Layout, example: Sequence[int]) -> Tensor:
     return op.output(0)
 
 
+def _with_terms_in_order(results: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Let a plain reduction over a box go through its largest operand as that lies in memory."""
+    op = results[0].op
+    if not isinstance(op, ComputeOp) or (whole := op.reduction) is None or not (reads := reads_in(whole)):
+        return results
+    own = {axis.var for axis in whole.axis}
+    is_box = all(own.isdisjoint(limit.variables) for axis in whole.axis for limit in axis.dom)
+    if not is_box or plain_reducer(whole.combiner) is None or isinstance(whole.combiner, InOrder) or as_contraction(op):
+        return results
+    largest = max(reads, key=lambda read: len(own & read.variables))
+    places = {var: d for d, index in enumerate(largest.indices) for var in index.variables}
+    axes = sorted(whole.axis, key=lambda axis: places.get(axis.var, -1))
+    return op.with_body([whole.replace(axis=tuple(axes))]).outputs
+
+
 class LaidOut:
     """The outputs in their `orders`, from new `inputs` in their `layouts`. `examples` has those inputs' strides."""
 
@@ -186,7 +203,8 @@ class LaidOut:
         if is_row_major(order) and not any(x in self._copies for x in op.input_tensors):
             return
         axes = [op.axis[d] for d in order] or op.axis
-        self._copies |= zip(op.outputs, redeclared(op, {x.var: x.dom.extent for x in axes}, self._element), strict=True)
+        made = redeclared(op, {x.var: x.dom.extent for x in axes}, self._element)
+        self._copies |= zip(op.outputs, _with_terms_in_order(made), strict=True)
 
     def _other(self, op: Operation) -> Operation:
         plain = {x: self._in_order(x, tuple(range(x.ndim))) for x in op.input_tensors}
