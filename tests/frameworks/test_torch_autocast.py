@@ -36,6 +36,7 @@ CASES = {
     "softmax": (lambda x: topi.nn.softmax(x), lambda x: x.softmax(-1), "float32"),
     "loss": (weighted_loss, lambda x, w: (x * x * w[0]).sum(1), "float32"),
     "scan": (lambda x: topi.cumsum(x, 0), lambda x: x.cumsum(0), "float32"),
+    "total": (lambda x, w: topi.sum(topi.nn.dense(x, w), 1), lambda x, w: (x @ w.T).sum(1), "float32"),
     "elementwise": (lambda x: topi.nn.relu(x), lambda x: x.relu(), "bfloat16"),
     "promoted": (
         lambda x, w: topi.concatenate([x, w]),
@@ -97,6 +98,14 @@ def test_a_bias_is_low_too_even_for_one_sample(torch):
     with torch.autocast("cpu", torch.bfloat16):
         got, want = tex.torch.op(topi.nn.dense)(x, w, bias), torch.nn.functional.linear(x, w, bias)
     torch.testing.assert_close(got, want)
+
+
+@pytest.mark.thorough
+def test_a_transposed_convolution_is_low(torch):
+    x, w = torch.rand(2, 4, 3, 3), torch.rand(4, 3, 3, 3)
+    op = tex.torch.op(lambda x, w: topi.nn.conv2d_transpose_nchw(x, w, (2, 2), 0, x.dtype, (0, 0)))
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(op(x, w), torch.conv_transpose2d(x, w, stride=2))
 
 
 def test_one_keyword_overrides_it(torch):

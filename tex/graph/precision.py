@@ -29,9 +29,11 @@ class Precisions:
         self.delicate = [op for op in others if not self._ends_a_product(op) and not self._is_in_attention(op)]
 
     def _ends_a_product(self, op: Operation) -> bool:
-        """Whether this only adds up a product's elements, as the second step of a transposed convolution does."""
-        terms = op.reduction.source if isinstance(op, ComputeOp) and op.reduction is not None else [None]
-        return all(isinstance(x, ProducerLoad) and read_tensor(x).op in self.products for x in terms)
+        """Whether this adds up the diagonals of a product, as the second step of a transposed convolution does."""
+        match op:
+            case ComputeOp(body=[e.Reduce(source=[ProducerLoad() as term])]) if read_tensor(term).op in self.products:
+                return all(sum(k.var in index.variables for index in term.indices) > 1 for k in op.reduce_axis)
+        return False
 
     def _is_in_attention(self, op: Operation) -> bool:
         """Whether this is the sum of a softmax between two products. Attention as a whole does with halves."""
