@@ -88,21 +88,18 @@ class Version:
         if not self.definition.may_vary:
             return None
         call = self._call(forms, tuple(usual.inputs), device)
-        groupings, changed = (
-            self.varying.groupings(call.specs, symbols, may_join),
-            self.varying.groups(call.specs, True),
-        )
+        groupings = self.varying.groupings(call.specs, symbols, may_join)
+        changed = {x for group in self.varying.groups(call.specs, True) for x in group}
         with self.declaring():
-            return self._variants.general(call, usual, groupings, symbols.keys() - {x for own in changed for x in own})
+            return self._variants.general(call, usual, groupings, symbols.keys() - changed)
 
     def rehearse(self) -> None:
         """Declare the calls whose kernels were built ahead, so that later calls come to the same graphs."""
         calls, self._rehearsed = recorded_calls[self._rehearsed :], len(recorded_calls)
         for call in (x for x in calls if x.name == self.options.name and len(x.floats) == len(floats_in(self.forms))):
             with suppress(Exception):  # it may be another operator's, or have other constants
-                if (forward := self.with_floats(call.floats, repr(call.floats))).recorded(
-                    call.specs, call.device
-                ) == call:
+                forward = self.with_floats(call.floats, repr(call.floats))
+                if forward.recorded(call.specs, call.device) == call:
                     self._variants.are_built_ahead = True
                     forward.kernel(call.specs, call.device)
 
