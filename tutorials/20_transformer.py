@@ -92,7 +92,7 @@ class Transformer(nn.Module):
 # ## Training
 #
 # The task is to repeat each word three places later, which only attention can do. Every batch has another length.
-# Under autocast the layers hand the operator `bfloat16`, while the bias stays `float32`.
+# Under autocast the operator takes its tensors in `bfloat16`, as PyTorch's own attention does, and sums in `float32`.
 
 
 # %%

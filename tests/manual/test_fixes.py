@@ -11,8 +11,6 @@ from tests.support import ROOT
 from tests.support.running import refused
 from tex import te
 
-NOT_YET = ("tex/frontend/operators/", "tex/torch/", "tex/tensorflow/")
-
 
 def may_be_empty(x):
     if isinstance(x, ast.IfExp):
@@ -47,7 +45,7 @@ def test_every_refusal_in_the_source_has_a_fix():
             continue
         if not fixes or may_be_empty(fixes[0]):
             lacking.append(f"{path.relative_to(ROOT)}:{x.lineno}")
-    assert [x for x in lacking if not x.startswith(NOT_YET)] == []
+    assert lacking == []
     assert "fix: report it" in str(tex.errors.InternalError("a fault"))
 
 

@@ -58,7 +58,10 @@ class CustomOp(torch.nn.Module):  # type: ignore[misc]
         if self._op is not None:
             return self._op(*(args or self._fed.values()))
         if len(args) != 2:
-            raise ArgumentError("a CustomOp that was made without an expression takes one, and a list of tensors")
+            raise ArgumentError(
+                "a CustomOp that was made without an expression takes one, and a list of tensors",
+                fix="call it as op(expression, [x, y])",
+            )
         inputs = named_inputs(args[1])
         return [op_of(TorchOp, args[0], [*inputs], ())(*inputs.values())]
 
@@ -66,7 +69,10 @@ class CustomOp(torch.nn.Module):  # type: ignore[misc]
         """Give an output's name, dtype and shape, which can stand for a tensor among another module's inputs."""
         self._check_has_expression()
         if index not in range(-len(self._outputs), len(self._outputs)):
-            raise ArgumentError(f"the outputs are {', '.join(self.output_names)}, so there is no output {index!r}")
+            raise ArgumentError(
+                f"the outputs are {', '.join(self.output_names)}, so there is no output {index!r}",
+                fix="number the outputs from 0",
+            )
         return self._outputs[index]
 
     def tune(self, step: int = 100, use_cache: bool = False, timeout: float = -1) -> Self:
@@ -96,4 +102,7 @@ def _spec(name: str, value: Any) -> TensorSpec:
             return TensorSpec(tuple(value.shape) or (1,), dtype_of(value.dtype))
         case (str(), dtype, [*shape]):
             return TensorSpec(tuple(shape) or (1,), as_dtype(dtype) if isinstance(dtype, str) else dtype_of(dtype))
-    raise ArgumentError(f"the input {name} must be a tensor, or an output of another CustomOp, not {value!r}")
+    raise ArgumentError(
+        f"the input {name} must be a tensor, or an output of another CustomOp, not {value!r}",
+        fix="make a tensor of it, or write a constant into the text",
+    )

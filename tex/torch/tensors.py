@@ -27,7 +27,7 @@ def dtype_of(dtype: Any) -> DType:
     if dtype not in _DTYPES and dtype.is_complex:
         line = "torch.view_as_complex(op(torch.view_as_real(z.resolve_conj())))"
         what = f"tex takes {dtype} only as pairs: write {line}"  # torch.compile quotes no more than this
-        raise ArgumentError(what, why=f"a definition then sees {PAIRS}", kind="not-supported")
+        raise ArgumentError(what, fix=f"write the definition for {PAIRS}", kind="not-supported")
     if dtype not in _DTYPES:
         raise ArgumentError(f"tex has no dtype {dtype}", fix=f"convert the tensor to one of {', '.join(SCALAR_TYPES)}")
     return _DTYPES[dtype]

@@ -56,7 +56,12 @@ class Build:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise ArgumentError(f"cannot make the folder {folder}", why=str(error), kind="bad-file") from None
+            raise ArgumentError(
+                f"cannot make the folder {folder}",
+                why=str(error),
+                fix="name one that you may write to",
+                kind="bad-file",
+            ) from None
 
     def add(self, name: str, build: Callable[[], Module]) -> None:
         if name not in self._written:

@@ -23,7 +23,10 @@ def named_inputs(inputs: Any) -> dict[str, Any]:
     if isinstance(inputs, list | tuple):
         return {f"input{n}": x for n, x in enumerate(inputs)}
     if not isinstance(inputs, Mapping):
-        raise ArgumentError(f"the inputs must be a dict or a list of tensors, not {type(inputs).__name__}")
+        raise ArgumentError(
+            f"the inputs must be a dict or a list of tensors, not {type(inputs).__name__}",
+            fix='pass a tensor for each name, as in {"x": x}',
+        )
     return dict(inputs)
 
 
@@ -31,7 +34,10 @@ def op_of(kind: type[AnOp], text: Any, names: Sequence[str], extra_outputs: Any)
     """Find the one operator for a text, since programs for Antares give that anew in each step."""
     extra = as_list(extra_outputs or [])
     if wrong := [x for x in (text, *extra) if not isinstance(x, str)]:
-        raise ArgumentError(f"the expression and the names of its extra outputs must be text, not {wrong[0]!r}")
+        raise ArgumentError(
+            f"the expression and the names of its extra outputs must be text, not {wrong[0]!r}",
+            fix="pass an Einstein string, and a list of names",
+        )
     return _op_of(kind, text, tuple(names), tuple(extra))  # type: ignore[arg-type, return-value]
 
 
@@ -50,7 +56,10 @@ def tune_in_steps(
 ) -> None:
     """Tune a call. With `use_cache`, a committed record is enough. A `timeout` in seconds counts if positive."""
     if not isinstance(step, numbers.Integral) or not isinstance(timeout, numbers.Real):
-        raise ArgumentError(f"step must be a whole number and timeout a number, not {step!r} and {timeout!r}")
+        raise ArgumentError(
+            f"step must be a whole number and timeout a number, not {step!r} and {timeout!r}",
+            fix="write, for example, step=100, timeout=600",
+        )
     operator = op.operator(forms_of(specs))
     kernel = operator.kernel(specs, device)
     if int(step) > 0 and not (use_cache and best_committed(kernel.graph.outputs, kernel.target)):

@@ -84,7 +84,11 @@ def _scheduled(schedule: Schedule, args: Any, inputs: Sequence[Tensor] | None = 
         raise ArgumentError(f"there is no computed tensor among {args!r}", fix="list the outputs too")
     for x in args:
         if isinstance(x, Tensor) and (x.dtype.lanes > 1 or schedule.layout_of(x) is not None):
-            raise ArgumentError(f"{x.name} has vectors or a layout of its own, unlike a framework's", kind="bad-layout")
+            raise ArgumentError(
+                f"{x.name} has vectors or a layout of its own, unlike a framework's",
+                fix="declare it with a scalar dtype, and without transform_layout",
+                kind="bad-layout",
+            )
     return OperatorGraph(own if inputs is None else inputs, outputs, schedule)
 
 
@@ -94,7 +98,11 @@ def _by_name(owner: str, names: Sequence[str], call: CallSpec) -> dict[str, Any]
     given = dict(zip(names, args, strict=False)) | named
     if len(args) + len(named) != len(names) or given.keys() != set(names):
         actual = f"{len(args)} value(s)" + "".join(f" and {name}=" for name in named)
-        raise ArgumentError(f"{owner} takes {', '.join(names)}, but it was given {actual}", kind="argument-mismatch")
+        raise ArgumentError(
+            f"{owner} takes {', '.join(names)}, but it was given {actual}",
+            fix="give each of those once, by position or by name",
+            kind="argument-mismatch",
+        )
     return given
 
 
@@ -126,7 +134,9 @@ class PythonFunction(Definition):
             self._signature.bind(*args, **named)
         except TypeError as error:
             what = f"the arguments do not fit {self.name}{self._signature}"
-            raise ArgumentError(what, why=str(error), kind="argument-mismatch") from None
+            raise ArgumentError(
+                what, why=str(error), fix="pass one value for each of its parameters", kind="argument-mismatch"
+            ) from None
         with call.target:
             made = self._function(*args, **named)
         graph = (
@@ -137,7 +147,7 @@ class PythonFunction(Definition):
     def _outputs(self, made: Any) -> list[Tensor]:
         if not (parts := as_list(made)) or not all(isinstance(x, Tensor | Expr) for x in parts):
             what = f"{self.name} must return te.Tensors, or a schedule and its args, not {made!r}"
-            raise ArgumentError(what, kind="wrong-type")
+            raise ArgumentError(what, fix="return the result of te.compute", kind="wrong-type")
         return [*map(as_tensor, parts)]
 
 
@@ -153,7 +163,12 @@ class Fixed(Definition):
         given, named = call.arguments([], lambda _, spec: spec)
         if named or len(given) != len(inputs):
             what = f"{self.name} takes {len(inputs)} value(s) by position: {', '.join(x.name for x in inputs)}"
-            raise ArgumentError(what, why=f"it was given {len(given) + len(named)}", kind="argument-mismatch")
+            raise ArgumentError(
+                what,
+                why=f"it was given {len(given) + len(named)}",
+                fix="pass exactly those, in that order and without names",
+                kind="argument-mismatch",
+            )
         for x, value in zip(inputs, given, strict=True):
             if isinstance(x, Var):
                 wanted, fits = f"a number of type {x.dtype}", isinstance(value, _number_for(x))
@@ -161,7 +176,11 @@ class Fixed(Definition):
                 wanted = f"a tensor of {x.dtype}{x.shape}"
                 fits = isinstance(value, TensorSpec) and (len(value.shape), value.dtype) == (x.ndim, x.dtype)
             if not fits:
-                raise ArgumentError(f"{x.name} must be {wanted}, not {_shown(value)}", kind="argument-mismatch")
+                raise ArgumentError(
+                    f"{x.name} must be {wanted}, not {_shown(value)}",
+                    fix="convert or reshape it, or check the order of the arguments",
+                    kind="argument-mismatch",
+                )
         scalars = {x: value for x, value in zip(inputs, given, strict=True) if isinstance(x, Var)}
         reals = [x for x, value in scalars.items() if isinstance(value, float)]
 
@@ -182,7 +201,7 @@ class Recipe(Definition):
     def _make(self) -> None:
         if not _has_schedule(made := self._function()):
             what = f"{self._own_name} takes no tensors, so it must return a schedule and its args, not {made!r}"
-            raise ArgumentError(what)
+            raise ArgumentError(what, fix="end it with `return s, [A, B, C]`, or give it tensors as parameters")
         self._fixed, self._watch = Fixed(_scheduled(*made)), Watch(self.sources)
 
     def kernel(self, call: CallSpec) -> SizedGraph:
@@ -208,7 +227,10 @@ class Einstein(Definition):
         self._text, self._extra_outputs, self._statements = text, extra_outputs, parse(plain(text))
         self.name = self._statements[-1].target.tensor
         if names is not None and not (isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)):
-            raise ArgumentError(f"an einstein text takes the list of its inputs' names, not {names!r}")
+            raise ArgumentError(
+                f"an einstein text takes the list of its inputs' names, not {names!r}",
+                fix='list them in the order of the call, as in ["x", "w"]',
+            )
         self.input_names = syntax.input_names(self._statements, by=syntax.Element) if names is None else list(names)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -218,7 +240,11 @@ class Einstein(Definition):
         given = _by_name(self.name, self.input_names, call)
         for name, x in given.items():
             if not isinstance(x, TensorSpec):
-                raise ArgumentError(f"{name} must be a tensor, not {x!r}", kind="argument-mismatch")
+                raise ArgumentError(
+                    f"{name} must be a tensor, not {x!r}",
+                    fix="make a tensor of it, or write a constant into the text",
+                    kind="argument-mismatch",
+                )
         return given
 
     def _declared(self, inputs: Mapping[str, TensorSpec]) -> OperatorGraph:

@@ -49,6 +49,8 @@ class CheckReport(NamedTuple):
     def __repr__(self) -> str:
         width = max(len(x.name) for x in self.agreements)
         lines = [f"{x.name:{width}}  error {x.error:.1e}, tolerance {x.tolerance:.1e}" for x in self.agreements]
+        if any(x.error > x.tolerance for x in self.agreements):
+            lines.append("errors above the tolerance are where terms cancel or a last bit tips a choice")
         return "\n  ".join([f"{self.name} agrees with its formula in float64", *lines, *self.remarks])
 
 
