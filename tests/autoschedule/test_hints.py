@@ -115,3 +115,11 @@ def test_a_scan_that_is_made_for_many_steps_takes_any_number(target):
     for steps in (1, 50, 3000, 120_001 if target == "c" else 2):
         x = np.random.default_rng(steps).standard_normal(steps, "float32")
         np.testing.assert_allclose(func(x), np.convolve(x, 0.5 ** np.arange(40))[:steps], atol=1e-5)
+
+
+def test_a_small_hint_leaves_a_crowded_scatter_accurate():
+    Table, Words = te.placeholder((4,)), te.placeholder((te.size_var("n", hint=3),), "int32")
+    Picked, Head = te.compute(Words.shape, lambda i: Table[Words[i]]), te.placeholder(Words.shape)
+    gradient = tex.jit([Words, Head], te.gradient(Picked, Table, Head))
+    (sums,) = np.atleast_2d(gradient(np.zeros(1 << 22, "int32"), np.full(1 << 22, 0.1, "float32")))
+    np.testing.assert_allclose(sums, [0.1 * (1 << 22), 0, 0, 0], rtol=1e-5)

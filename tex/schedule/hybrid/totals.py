@@ -145,14 +145,19 @@ def _is_crowded(scatter: Access) -> bool:
     return most > LONGEST_CHAIN and _likely_steps(scatter) >= 8 * size
 
 
+def _at_least_many(extent: Expr) -> int:
+    """Take a size that varies for large, since a small hint must not cost a large call its accuracy."""
+    return Poly.of(extent).value or max(guess(extent, _MANY), _MANY)
+
+
 def _likely_steps(scatter: Access) -> int:
     """Guess how often an update runs. Ragged rows, taken together, pass once over the indices that they read."""
-    counts = {x.loop_var: guess(x.extent, _MANY) for x in scatter.loops}
+    counts = {x.loop_var: _at_least_many(x.extent) for x in scatter.loops}
     for loop in (x for x in scatter.loops if x.min.reads):
         lists = (x for index in scatter.indices for x in find(index, BufferLoad) if loop.loop_var in x.variables)
         if (keys := next(lists, None)) is not None:
             counts |= dict.fromkeys(loop.min.variables & counts.keys(), 1)
-            counts[loop.loop_var] = guess(keys.buffer.shape[-1], _MANY)
+            counts[loop.loop_var] = _at_least_many(keys.buffer.shape[-1])
     return math.prod(counts.values())
 
 
