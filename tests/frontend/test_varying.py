@@ -107,6 +107,8 @@ SCALES = {
     "as text": (lambda n: 10 if f"{n}" == "7" else 2, 6),
     "root": (math.sqrt, 6),
     "counted": (lambda n: len(range(n)), 6),
+    "as a constant": (lambda n: 1 / topi.utils.get_const_tuple([n])[0], 6),
+    "equal to a constant": (lambda n: 10 if topi.utils.equal_const_int(n, 7) else 2, 6),
     "in the kernel": (lambda n: n * n, 2),
 }
 

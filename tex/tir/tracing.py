@@ -88,6 +88,13 @@ class Trace:
         return cast(var, dtype)
 
 
+def number_for_user(x: Any) -> Any:
+    """Pin a size that the user's definition has handed to the caller, and give its number. All else stays as it is."""
+    trace = tracing.get()
+    value = trace.number_of(x) if trace and isinstance(x, Expr) and _is_asked_by_user(2) else None
+    return x if value is None else value
+
+
 def _is_asked_by_user(depth: int) -> bool:
     """Whether the code that is so far above the caller, or above the standard library's there, is not tex's."""
     frame = sys._getframe(depth + 1)

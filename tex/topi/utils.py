@@ -10,6 +10,7 @@ from tex.arith.analyzer import Analyzer
 from tex.schedule.schedule import Schedule
 from tex.te.tensor import ComputeOp, Operation
 from tex.tir.expr import ONE, Expr
+from tex.tir.tracing import number_for_user
 from tex.topi.ops.operands import get_const_int, get_const_tuple, ravel_index, unravel_index
 from tex.topi.tag import is_injective
 
@@ -36,7 +37,7 @@ def get_const_float(expr: Any) -> float:
 
 
 def equal_const_int(expr: Any, value: int) -> bool:
-    return Analyzer().can_prove_equal(expr, value)
+    return Analyzer().can_prove_equal(number_for_user(expr), number_for_user(value))
 
 
 def prod(x: Iterable[Any]) -> Any:

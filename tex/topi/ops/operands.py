@@ -13,6 +13,7 @@ from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import all, if_then_else
 from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary, const
 from tex.tir.indices import as_index, as_list
+from tex.tir.tracing import number_for_user
 
 RESHAPE = "declare it with that shape, or reshape it"
 
@@ -211,7 +212,8 @@ def get_const_int(expr: Any) -> int:
 
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     """Return a shape with its constant extents as Python ints. Symbolic ones stay as they are."""
-    values = ((x, Poly.of(x).value if isinstance(x, Expr) and x.dtype.is_integer else None) for x in in_tuple)
+    extents = [*map(number_for_user, in_tuple)]
+    values = ((x, Poly.of(x).value if isinstance(x, Expr) and x.dtype.is_integer else None) for x in extents)
     return tuple(x if value is None else value for x, value in values)
 
 
