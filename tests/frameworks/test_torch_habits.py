@@ -35,6 +35,14 @@ def inference(torch, f, x, w):
     return f(made, w)
 
 
+def grad_enabled_in_inference(torch, f, x, w):
+    w = w.clone().requires_grad_()
+    f(x, w)
+    with torch.inference_mode(), torch.enable_grad():
+        made = f(x, w)
+    return made.requires_grad, made.clone()
+
+
 def without_elements(torch, f, x, w):
     with torch._subclasses.FakeTensorMode() as mode:
         fake = gradients(f, mode.from_tensor(x), mode.from_tensor(w))
@@ -53,7 +61,9 @@ def symbolic_trace(torch, f, x, w):
     return torch.fx.symbolic_trace(lambda x, w: f(x, w=w) + 1)(x, w)
 
 
-@pytest.mark.parametrize("use", [checkpointed, inference, without_elements, subclass, symbolic_trace])
+@pytest.mark.parametrize(
+    "use", [checkpointed, inference, grad_enabled_in_inference, without_elements, subclass, symbolic_trace]
+)
 def test_it_is_like_one_of_pytorchs(torch, op, use):
     x, w = torch.randn(2, 5)
     torch.testing.assert_close(use(torch, op, x, w), use(torch, lambda x, w: x * x * w, x, w))

@@ -41,7 +41,12 @@ def eager_plan(operator: TensorFunction, tensors: Sequence[Any]) -> Plan | None:
 
 
 def _wanted(tensors: Sequence[Any]) -> Places:
-    return tuple([n for n, x in enumerate(tensors) if x.requires_grad]) if torch.is_grad_enabled() else ()
+    return tuple([n for n, x in enumerate(tensors) if x.requires_grad]) if is_recording() else ()
+
+
+def is_recording() -> bool:
+    """Whether autograd records calls. In inference mode it does not, even inside `enable_grad`."""
+    return _C.is_grad_enabled() and not _C.is_inference_mode_enabled()
 
 
 def is_observed() -> bool:

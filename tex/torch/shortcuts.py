@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 from tex.frontend.operators.graphs import ScalarsFor
 from tex.frontend.operators.versions import Forward, Version
-from tex.torch.library import eager_plan, is_observed, record
+from tex.torch.library import eager_plan, is_observed, is_recording, record
 from tex.torch.plans import PLAIN, Plan, make_room, shared_copy
 from tex.torch.switches import Switches, switches
 from tex.torch.tensors import device_of, specs_of, torch
 
 _MOST_ALIKE = 8  # of one signature, which differ in what the definition captures, pins or tests
 _EXACT = int, bool, str, type(None)  # which are the same if they are equal
-_is_grad_enabled, _is_autocast_enabled = torch.is_grad_enabled, torch._C._is_any_autocast_enabled
+_is_autocast_enabled = torch._C._is_any_autocast_enabled
 
 
 class _Shortcut(NamedTuple):
@@ -69,7 +69,7 @@ def _taken_apart(args: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[An
     """Give a call's signature, tensors and floats, or raise if PyTorch has a say in it."""
     if is_observed():
         raise TypeError
-    signature: list[object] = [_is_grad_enabled(), _is_autocast_enabled() and _autocast_types(), *named]
+    signature: list[object] = [is_recording(), _is_autocast_enabled() and _autocast_types(), *named]
     tensors: list[Any] = []
     floats: list[float] = []
     _add((*args, *named.values()) if named else args, signature, tensors, floats)
