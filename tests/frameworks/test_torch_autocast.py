@@ -122,3 +122,11 @@ def test_a_fixed_program_gets_the_types_that_it_declares(torch):
     A, x = te.placeholder((4,)), torch.randn(4).bfloat16()
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(tex.torch.op(tex.jit(A, A + 1))(x), x.float() + 1)
+
+
+@pytest.mark.parametrize("order", [(0.5, 0.75, 2.0), (2.0, 3.0, 0.5)])
+def test_the_types_do_not_depend_on_earlier_calls(torch, order):
+    op = tex.torch.op(lambda x, w, t: topi.nn.softmax(topi.nn.dense(x, w)) if t > 1 else topi.nn.dense(x, w))
+    with torch.autocast("cpu", torch.bfloat16):
+        found = [op(torch.ones(3, 4), torch.ones(3, 4), t).dtype for t in order]
+    assert found == [torch.float32 if t > 1 else torch.bfloat16 for t in order]

@@ -109,6 +109,8 @@ SCALES = {
     "counted": (lambda n: len(range(n)), 6),
     "as a constant": (lambda n: 1 / topi.utils.get_const_tuple([n])[0], 6),
     "equal to a constant": (lambda n: 10 if topi.utils.equal_const_int(n, 7) else 2, 6),
+    "a constant": (lambda n: 10 if isinstance(n, (int, tex.tir.IntImm)) else 2, 6),
+    "with a value": (lambda n: getattr(n, "value", n if isinstance(n, int) else 0), 6),
     "in the kernel": (lambda n: n * n, 2),
 }
 
@@ -142,6 +144,7 @@ FLOATS = {
     "root": (math.sqrt, 4),
     "NumPy's": (np.exp, 4),
     "method": (lambda p: 3.0 if p.is_integer() else 4.0, 4),
+    "typed": (lambda p: p if type(p) is float else 9.0, 4),
     "rounded": (lambda p: round(p) + 0.5, 4),
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 from tex.dtype import DType
 from tex.errors import ArgumentError
 from tex.frontend.operators.calls import Forms
-from tex.frontend.operators.mixed_precision import RULES, casts_for
+from tex.frontend.operators.mixed_precision import RULES, casts_for, kind_of
 from tex.frontend.operators.operator import FrameworkOp
 from tex.torch.keys import is_dense
 from tex.torch.shapes import without_modes
@@ -31,10 +31,9 @@ def choice_for(
     if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind) or not all(map(is_dense, tensors)):
         return tuple([x.dtype for x in tensors]), None
     forward, low = op.operator(forms), torch.get_autocast_dtype(kind)
-    key = low, *[(x.dtype, *[example(n) == 1 for n in x.shape]) for x in tensors]
-    if (found := forward.version.casts.get(key)) is None:
-        with without_modes():
-            casts = casts_for(forward, specs_of(tensors, example), device_of(tensors), dtype_of(low), rule)
-        found = tuple([TORCH_DTYPES[x] for x in casts.dtypes]), dtype_of(low) if casts.has_low_products else None
-        forward.version.casts[key] = found
-    return found
+    specs, device = specs_of(tensors, example), device_of(tensors)
+    with without_modes():
+        if (key := (low, kind_of(forward, specs, device), *[x.dtype for x in specs])) not in forward.version.casts:
+            forward.version.casts[key] = casts_for(forward, specs, device, dtype_of(low), rule)
+    casts = forward.version.casts[key]
+    return tuple([TORCH_DTYPES[x] for x in casts.dtypes]), dtype_of(low) if casts.has_low_products else None

@@ -8,11 +8,11 @@ from __future__ import annotations
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import resolve_name
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tex.frontend.captured.paths import Lookup, paths_in
@@ -39,6 +39,7 @@ class Watch:
         self._seen: dict[tuple[int, int], object] = {}
         self._state: Snapshot | None = None
         self.is_blind = False
+        self.words: set[str] = set()  # the names and the texts in the user's code
         try:
             for source in sources:
                 self._use(source, partial(lambda x: x, source))
@@ -137,6 +138,7 @@ class Watch:
         """Watch a function, perhaps as a method of `owner`; or all the members of a class or a module."""
         if not self._is_new(code, owner):
             return
+        self.words.add(getattr(code, "__name__", ""))  # which the user may have imported under another
         if isinstance(code, FunctionType):
             self._enter_function(code, owner)
             return
@@ -157,6 +159,7 @@ class Watch:
             for read in own.values():
                 self._follow(read, ())
             return
+        self.words.update(_words_in(code))
         if owner is not _MISSING and code.co_argcount:
             own[code.co_varnames[0]] = lambda: owner
         elif owner is not _MISSING:
@@ -177,6 +180,12 @@ class Watch:
                         self._follow(partial(sys.modules.get, module), ())
             elif name in own:
                 self._follow(own[name], steps)
+
+
+def _words_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for x in code.co_consts:
+        yield from _words_in(x) if isinstance(x, CodeType) else [x] if isinstance(x, str) else ()
 
 
 def _or_missing(read: Read) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,6 +23,11 @@ class Casts(NamedTuple):
 
     dtypes: tuple[DType, ...]
     has_low_products: bool = False
+
+
+def kind_of(forward: Forward, specs: Specs, device: str) -> Hashable:
+    """Give a key that calls of the same dtypes share only if they get the same `Casts`."""
+    return forward.kind_of(_with_types(specs, _all(specs, FLOAT32)), device)
 
 
 def casts_for(forward: Forward, specs: Specs, device: str, low: DType, rule: str) -> Casts:

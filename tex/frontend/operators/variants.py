@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,6 +20,8 @@ from tex.tir.expr import GT, LE, Expr, HintedSize, IntImm, Not, ProvisionalSize,
 from tex.tir.node import substitute, walk
 from tex.tir.tracing import OpenFloat, Trace, may_wrap, value_of
 
+# With these, Python could tell a variable from a number in a way that no trace sees.
+_ABOUT_SIZES = {"IntImm", "Var", "SizeVar", "value", "same_as", "structural_equal", "structural_hash"}
 _LEAST = 2  # since sizes of 0 and 1 have rules of their own, as in broadcasting
 _FAR = 16  # times a variant's hints, from which a large call is worth a schedule of its own
 _LARGE = 1 << 18  # elements of a tensor
@@ -156,8 +158,10 @@ def _expressions(op: object) -> list[Expr | None]:
 class Variants:
     """The variants of one version of a definition."""
 
-    def __init__(self, definition: Definition, varying: VaryingSizes) -> None:
+    def __init__(self, definition: Definition, varying: VaryingSizes, words: Set[str]) -> None:
+        """`words` are those of the definition's code."""
         self._definition, self._varying = definition, varying
+        self._inspects_sizes, self._inspects_floats = not _ABOUT_SIZES.isdisjoint(words), "type" in words
         self.are_built_ahead = False  # so that there may be no compiler for a better one
         self._made: deque[Variant] = deque(maxlen=MOST_KEPT)
         self._general: deque[tuple[object, Variant]] = deque(maxlen=MOST_KEPT)  # each with what was asked for
@@ -223,6 +227,7 @@ class Variants:
         opened: set[int],
         provisional: Collection[Dimension],
     ) -> Variant | None:
+        groups, opened = {} if self._inspects_sizes else groups, set() if self._inspects_floats else opened
         while groups or opened:
             variant = Variant(self._definition, call, groups, opened, provisional)
             if not (pinned := variant.trace.pinned):

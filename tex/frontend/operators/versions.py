@@ -44,7 +44,7 @@ class Version:
         self.definition, self.forms, self._target, self.options = definition, forms, target, options
         self._sources = [*definition.sources, *constants_in(forms)] if definition.sources else []
         self.watch, self.notices = Watch(self._sources), notices
-        self.varying, self._variants = varying, Variants(definition, varying)
+        self.varying, self._variants = varying, Variants(definition, varying, self.watch.words)
         self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
         self._accepted: set[tuple[Specs, str]] = set()  # by a run on the numbers
         self._rehearsed = 0  # of the recorded calls
@@ -145,6 +145,15 @@ class Forward(TensorFunction):
         self.version, self._forms = version, forms
         # A call never changes its graph, as its backward pass takes what that saved. None stands for the plain one.
         self._chosen: dict[tuple[Specs, str], SizedGraph | None] = {}
+        self.kind_of = lru_cache(MOST_KEPT)(self._kind_of)
+
+    def _kind_of(self, specs: Specs, device: str) -> Hashable:
+        """Give a key that calls share only if the definition declares the same for them, but for sizes and floats."""
+        with suppress(Exception):  # if the call itself is wrong, it will say so
+            kernel, is_variant = self.version.kernel(self._forms, specs, device)
+            if is_variant:
+                return kernel.graph
+        return specs, device, repr(self._forms)
 
     def plain(self, specs: Specs, device: str) -> SizedGraph:
         return self.version.plain(self._forms, specs, device)
