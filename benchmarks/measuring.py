@@ -1,10 +1,13 @@
 """What the benchmarks share: one process for each thread count, and timing contenders in turn."""
 
+import logging
 import os
 import statistics
 import subprocess
 import sys
 import time
+
+logging.getLogger("tex").setLevel(logging.ERROR)  # the notices of long builds would break up the tables
 
 
 def threads_environment(threads):
