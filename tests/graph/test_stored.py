@@ -11,6 +11,7 @@ from tests.support import ROOT
 from tests.support.optimizers import light_c
 from tests.support.running import numbers, refused
 from tex import te, topi
+from tex.frontend.operators import ahead
 from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.frozen import Frozen
 from tex.graph.stored import NotStorable, StoredGraph
@@ -114,3 +115,9 @@ def test_a_gradient_in_python_is_refused_rather_than_replaced():
     inputs, outputs, _ = through_json(declared(lambda x: with_gradient("r", [x], [x * x], lambda _, g: g)[0], (3,)))
     with refused("no-gradient", "Python function"):
         te.gradient(outputs[0], inputs[0], inputs[0])
+
+
+def test_the_frozen_list_of_calls_that_were_built_ahead_opens():
+    ahead.load_kernels(SAMPLE.parent / "ahead")
+    (call,) = ahead.recorded_calls
+    assert (call.name, call.specs, call.floats) == ("scaled", (((64, 2), "float32"),), (1.5,))
