@@ -44,7 +44,7 @@ def test_every_path_in_a_string_can_be_imported():
         paths.update(re.findall(r'"(tex[\w.]*:\w+)"', text), re.findall(r'\bfetch\("(tex[\w.:]*)"', text))
         paths.update(f"tex.display.{x}" for x in re.findall(r'\bnotebook_hook\("(.*?)"', text))
     assert len(paths) > 40
-    for path in paths:
+    for path in (x for x in paths if not x.startswith("tex.torch.")):  # which the frameworks' tests follow
         fetch(path)
 
 
