@@ -98,7 +98,7 @@ Kind = Literal[
 
 def running_shell() -> object:
     """Return IPython's shell, or None outside one. Asking imports nothing."""
-    return ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 class Span(NamedTuple):

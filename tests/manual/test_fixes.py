@@ -2,6 +2,8 @@
 
 import ast
 import itertools
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -119,3 +121,8 @@ def test_the_axes_after_rfactor_explain_themselves():
     first, *_ = s[Parts].op.axis
     _, _, last = itertools.chain(s[Parts].op.axis, s[Parts].op.reduce_axis)
     assert (first.name, last.name) == ("c", "d")
+
+
+def test_a_line_is_quoted_while_ipython_is_only_half_there(monkeypatch):
+    monkeypatch.setitem(sys.modules, "IPython", ModuleType("IPython"))
+    assert "user_line()" in str(tex.errors.user_line())
