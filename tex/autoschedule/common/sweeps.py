@@ -122,10 +122,9 @@ def _exceeds(tensor: Tensor, other: Tensor, numbers: int, is_open: bool) -> bool
     return _elements(tensor) > _GROWTH * numbers or (is_open and outgrows(tensor.shape, other.shape))
 
 
-def _grown_stages(stages: Sequence[Stored], least_bytes: int) -> dict[Tensor, Stored]:
+def _grown_stages(stages: Sequence[Stored], least_bytes: int, opened: Set[Tensor]) -> dict[Tensor, Stored]:
     """Find the stages that are much larger than their operands, or follow one that is."""
     grown: dict[Tensor, Stored] = {}
-    opened = _open_stages(stages)
     for stage in (x for x in stages if not x.is_result):
         own, sources = stage.tensor, [x.tensor for x in stage.accesses]
         size, is_open = _elements(own), own in opened
@@ -140,7 +139,7 @@ def _grown_stages(stages: Sequence[Stored], least_bytes: int) -> dict[Tensor, St
 
 def split_merged_axes(plan: Plan, stages: list[Stored], least_bytes: int) -> list[Stored]:
     """Give a sink two axes for one that merges a dimension of a large stage with another, as heads and features."""
-    grown, count = _grown_stages(stages, least_bytes), len(plan.schedule.stages)
+    grown, count = _grown_stages(stages, least_bytes, _open_stages(stages)), len(plan.schedule.stages)
     for stage in (x for x in stages if x.op.reduce_axis and _is_plain(x) and x.tensor not in grown):
         indices = {index.only_atom for x in stage.accesses if x.tensor in grown for index in x.indices}
         sizes = {x.a: x.b.value for x in indices if isinstance(x, FloorDiv) and isinstance(x.b, IntImm)}
@@ -153,7 +152,8 @@ def split_merged_axes(plan: Plan, stages: list[Stored], least_bytes: int) -> lis
 
 def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
     """Yield the spaces whose stages take more than `least_bytes`, and need never be stored. No two share a stage."""
-    opened, grown = _open_stages(stages), _grown_stages(stages, least_bytes).values()
+    opened = _open_stages(stages)
+    grown = _grown_stages(stages, least_bytes, opened).values()
     left = sorted(grown, key=lambda x: (x.tensor in opened, _elements(x.tensor)))
     taken: set[Stored] = set()
     while left:
