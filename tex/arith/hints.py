@@ -14,7 +14,13 @@ from tex.arith.simplify import normalize
 from tex.tir.expr import Expr, HintedSize, Var
 from tex.tir.indices import with_values
 
+FAR_FROM_HINT = 16  # times, from which a size is worth a schedule of its own
 _LEAST = 2  # so that no variable is taken for a dimension that needs no loop
+
+
+def hint_for(size: int) -> int:
+    """Round a size that was seen to a power of two, so that a run with similar sizes finds the same build."""
+    return 1 << round(math.log2(max(size, 1)))
 
 
 def is_foreseen(extent: Expr) -> bool:

@@ -7,10 +7,10 @@ The stages in between follow the order of what they read. An input with gaps or 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from tex.arith.hints import hint_for
 from tex.dtype import INT32
 from tex.graph.model.rebuilding import reading
 from tex.graph.redeclaring import redeclared
@@ -141,7 +141,7 @@ def _laid_out(x: Tensor, layout: Layout, example: Sequence[int]) -> Tensor:
     for d in reversed(layout.order):
         stride = spanned if (known := layout.strides[d]) is None else const(known.factor, INT32)
         if known and known.varies:
-            stride *= HintedSize(f"{x.name}.stride{d}", INT32, 1 << round(math.log2(example[d] // known.factor)))
+            stride *= HintedSize(f"{x.name}.stride{d}", INT32, hint_for(example[d] // known.factor))
         strides.insert(0, stride)
         spanned = spanned if stride is ZERO else stride * x.shape[d]
     op.strides = tuple(strides) if any(layout.strides) else None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from tex.arith.hints import FAR_FROM_HINT, hint_for
 from tex.dtype import INT32
 from tex.frontend.operators.calls import TensorSpec
 from tex.frontend.operators.functions import Specs, TensorFunction
@@ -16,8 +16,6 @@ from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import reduction
 from tex.tir.expr import Expr, HintedSize, const
-
-_FAR = 16  # times the size that a schedule is made for, from which a batch gets another
 
 
 def batched_function(original: TensorFunction, mapped: Places) -> Batched:
@@ -69,9 +67,10 @@ def _serving(size: int, original: OperatorGraph, mapped: Places, made: Sequence[
     is_varying = made or any(n.variables for x in original.tensors for n in x.shape)
     if size < 2 or not is_varying:
         return BatchedGraph(original, mapped, const(size, INT32))
-    near = (x for x in made if isinstance(x.size, HintedSize) and 1 / _FAR < size / x.size.hint < _FAR)
-    hint = 1 << round(math.log2(size))
-    return next(near, None) or BatchedGraph(original, mapped, HintedSize("samples", INT32, hint))
+    near = (
+        x for x in made if isinstance(x.size, HintedSize) and 1 / FAR_FROM_HINT < size / x.size.hint < FAR_FROM_HINT
+    )
+    return next(near, None) or BatchedGraph(original, mapped, HintedSize("samples", INT32, hint_for(size)))
 
 
 class BatchedGraph(OperatorGraph):

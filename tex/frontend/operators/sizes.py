@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tex.errors import ArgumentError
@@ -16,6 +17,10 @@ Dynamic = bool | Mapping[str | int, int | Sequence[int]] | None
 
 _MULTIPLE = 16  # a size that it has always divided is taken for a multiple, which spares the loops their tails
 _REMEMBERED = 16  # calls
+
+
+def sizes_of(specs: Sequence[TensorSpec]) -> dict[Dimension, Any]:
+    return {(t, d): n for t, x in enumerate(specs) for d, n in enumerate(x.shape)}
 
 
 def check_dynamic(dynamic: Any) -> None:
@@ -43,9 +48,9 @@ class VaryingSizes:
 
     def groups(self, specs: Sequence[TensorSpec], may_follow_changes: bool) -> dict[tuple[Dimension, ...], int]:
         """Group the varying dimensions that have always been equal, and give each group a number that divides it."""
-        seen, named, groups = self._seen_like(specs), self._named(specs), dict[tuple[int, ...], list[Dimension]]()
-        for t, d in ((t, d) for t, x in enumerate(specs) for d in range(len(x.shape))):
-            groups.setdefault((specs[t].shape[d], *(x[t][d] for x in seen)), []).append((t, d))
+        named, groups = self._named(specs), dict[tuple[int, ...], list[Dimension]]()
+        for dimension in sizes_of(specs):
+            groups.setdefault(self._history(specs, dimension), []).append(dimension)
         follows = may_follow_changes and self._dynamic is not False
         varying = {}
         for sizes, group in groups.items():
@@ -61,25 +66,27 @@ class VaryingSizes:
 
         A definition may need those that are equal to be one, and one that equals a constant to be that constant.
         """
-        sizes = {(t, d): n for t, x in enumerate(specs) for d, n in enumerate(x.shape)}
+        sizes, history = sizes_of(specs), partial(self._history, specs)
         constants = {n for x, n in sizes.items() if x not in symbols}
 
         def grouped(key: Callable[[Dimension], Hashable], without: Collection[int] = ()) -> list[tuple[Dimension, ...]]:
             own = {x: key(x) for x in symbols if sizes[x] not in (0, 1, *without)}
             return [tuple(x for x in own if own[x] == each) for each in dict.fromkeys(own.values())]
 
-        def history(x: Dimension) -> Hashable:
-            return sizes[x], *(shapes[x[0]][x[1]] for shapes in self._seen_like(specs))
-
         ways = [grouped(history if may_join else symbols.get), grouped(sizes.get), grouped(sizes.get, constants)]
         return [x for n, x in enumerate(ways) if x and x not in ways[:n]]
+
+    def _history(self, specs: Sequence[TensorSpec], dimension: Dimension) -> tuple[int, ...]:
+        """List a dimension's size in this call and in the latest ones."""
+        t, d = dimension
+        return specs[t].shape[d], *(shapes[t][d] for shapes in self._seen_like(specs))
 
     def _seen_like(self, specs: Sequence[TensorSpec]) -> deque[list[tuple[int, ...]]]:
         return self._seen.setdefault(tuple(len(x.shape) for x in specs), deque(maxlen=_REMEMBERED))
 
     def _named(self, specs: Sequence[TensorSpec]) -> Collection[Dimension]:
         if not isinstance(self._dynamic, Mapping):
-            return [(t, d) for t, x in enumerate(specs) for d in range(len(x.shape))] if self._dynamic else []
+            return sizes_of(specs) if self._dynamic else []
         places = iter(range(len(specs)))
         args, named = CallSpec(self._forms, tuple(specs), Target("c")).arguments([], lambda *_: _Place(next(places)))
         arguments: dict[Any, Any] = dict(enumerate(args)) | dict(zip(self._names, args, strict=False)) | named

@@ -9,12 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tex.arith.hints import FAR_FROM_HINT, hint_for
 from tex.dtype import INT32
 from tex.frontend.operators.calls import CallSpec, floats_in, with_floats
 from tex.frontend.operators.definitions import Definition
 from tex.frontend.operators.functions import MOST_KEPT
 from tex.frontend.operators.graphs import SizedGraph
-from tex.frontend.operators.sizes import Dimension, VaryingSizes
+from tex.frontend.operators.sizes import Dimension, VaryingSizes, sizes_of
 from tex.te.tensor import ComputeOp, producers_first
 from tex.tir.expr import GT, LE, Expr, HintedSize, IntImm, Not, ProvisionalSize, Var, const, negate
 from tex.tir.node import substitute, walk
@@ -23,8 +24,7 @@ from tex.tir.tracing import OpenFloat, Trace, may_wrap, value_of
 # With these, Python could tell a variable from a number in a way that no trace sees.
 _ABOUT_SIZES = {"IntImm", "Var", "SizeVar", "value", "same_as", "structural_equal", "structural_hash"}
 _LEAST = 2  # since sizes of 0 and 1 have rules of their own, as in broadcasting
-_FAR = 16  # times a variant's hints, from which a large call is worth a schedule of its own
-_LARGE = 1 << 18  # elements of a tensor
+_LARGE = 1 << 18  # elements of a tensor, without which a call far from the hints gets no variant
 _ENOUGH = 4  # variants that suit a call, beyond which the nearest has to do
 _WIDEST = const(2**31 - 1)
 
@@ -53,7 +53,7 @@ class Variant:
         self._fixed = [(n, repr(x)) for n, x in enumerate(self._floats) if n not in opened]
         self.sizes: dict[Dimension, tuple[HintedSize, int]] = {}
         for group, multiple in dimensions.items():
-            hint = 1 << round(math.log2(max(_size(call, group[0]) // multiple, 1)))  # so that other runs find the build
+            hint = hint_for(_size(call, group[0]) // multiple)
             name = "n" if len(dimensions) == 1 else f"n{len({x for x, _ in self.sizes.values()})}"
             kind = ProvisionalSize if all(x in provisional for x in group) else HintedSize
             self.sizes |= dict.fromkeys(group, (kind(name, INT32, hint), multiple))
@@ -67,13 +67,13 @@ class Variant:
                 else self._floats[place]
             )
 
-        self.specs = tuple(
+        specs = tuple(
             x._replace(shape=tuple(self._extent((t, d), n) for d, n in enumerate(x.shape)))
             for t, x in enumerate(call.specs)
         )
         forms = with_floats(call.forms, map(given, range(len(self._floats))))
         with trace.running():
-            graph = definition.graph(call._replace(forms=forms, specs=self.specs))
+            graph = definition.graph(call._replace(forms=forms, specs=specs))
         parts = [x for op in producers_first(x.op for x in graph.outputs) for x in _expressions(op)]
         self._scalars = [var for var in trace.scalars if any(x is None or var in x.variables for x in parts)]
         own = frozenset(var for var, _ in self.sizes.values())
@@ -87,11 +87,11 @@ class Variant:
         var, multiple = self.sizes.get(dimension, (size, 1))
         return var * multiple
 
-    def sized(self, call: CallSpec, floats: Sequence[float]) -> SizedGraph | None:
+    def sized(self, call: CallSpec) -> SizedGraph | None:
         """Give the graph for a call, if all that the definition has learnt of the sizes and the floats holds for it."""
         if (values := self._values(call)) is None:
             return None
-        if (scalars := self._scalars_for(values, self._conditions, floats)) is None:
+        if (scalars := self._scalars_for(values, self._conditions, floats_in(call.forms))) is None:
             return None
         known: dict[Var, Expr] = {var: const(x, var.dtype) for var, x in scalars.items()}
         on_sizes = [substitute(x, known) for x in self._conditions if not x.variables <= known.keys()]
@@ -120,7 +120,7 @@ class Variant:
         if _kinds(call) != _kinds(self._call):
             return None
         values: dict[Var, Any] = {}
-        for dimension in ((t, d) for t, x in enumerate(call.specs) for d in range(len(x.shape))):
+        for dimension in sizes_of(call.specs):
             size = _size(call, dimension)
             if dimension in self.sizes:
                 var, multiple = self.sizes[dimension]
@@ -168,13 +168,16 @@ class Variants:
 
     def find(self, call: CallSpec) -> SizedGraph | None:
         """Find the nearest variant that suits a call, unless the call deserves one of its own."""
-        floats = floats_in(call.forms)
-        found = [(x.distance(call), sized) for x in list(self._made) if (sized := x.sized(call, floats))]
+        found = [(x.distance(call), sized) for x in list(self._made) if (sized := x.sized(call))]
         if not found:
             return None
         distance, sized = min(found, key=lambda x: x[0])
         is_large = any(math.prod(x.shape) >= _LARGE for x in call.specs)
-        return None if distance >= _FAR and is_large and len(found) < _ENOUGH and not self.are_built_ahead else sized
+        return (
+            None
+            if distance >= FAR_FROM_HINT and is_large and len(found) < _ENOUGH and not self.are_built_ahead
+            else sized
+        )
 
     def make(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
         """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""
@@ -184,7 +187,7 @@ class Variants:
         if not (variant := self._first(call, plain, attempts)):
             return None
         self._made.append(variant)
-        return variant.sized(call, floats_in(call.forms))
+        return variant.sized(call)
 
     def general(
         self,
@@ -194,16 +197,16 @@ class Variants:
         provisional: Collection[Dimension],
     ) -> SizedGraph | None:
         """Make the graph for the first of its groupings that the definition takes. No eager call gets it."""
-        floats, asked, opened = floats_in(call.forms), (groupings, provisional), self._opened(call)
+        asked, opened = (groupings, provisional), self._opened(call)
         for own, old in list(self._general):
-            if own == asked and (sized := old.sized(call, floats)) and old.distance(call) < _FAR:
+            if own == asked and (sized := old.sized(call)) and old.distance(call) < FAR_FROM_HINT:
                 return sized
         attempts = [(dict.fromkeys(x, 1), y) for x in groupings for y in [opened, set()][: 2 if opened else 1]]
         if not (variant := self._first(call, usual, attempts, provisional)):
             return None
         self._general.append((asked, variant))
         variant.graph.occasion = usual.graph.occasion
-        return variant.sized(call, floats)
+        return variant.sized(call)
 
     def _opened(self, call: CallSpec) -> set[int]:
         """Choose the floats to leave open. A constant 0 or infinity may tell the scheduler of a mask."""
@@ -216,7 +219,7 @@ class Variants:
         for groups, opened in attempts:
             with suppress(Exception):  # the user's code may refuse a variable in any way
                 variant = self._without_pins(call, groups, opened, provisional)
-                if variant and (sized := variant.sized(call, floats_in(call.forms))) and sized.outputs == plain.outputs:
+                if variant and (sized := variant.sized(call)) and sized.outputs == plain.outputs:
                     return variant
         return None
 
