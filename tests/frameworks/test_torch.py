@@ -23,15 +23,6 @@ PRODUCT = "out[I, J] +=! a[I, K] * b[K, J]"
 
 
 @pytest.fixture
-def torch():
-    import torch
-
-    torch.manual_seed(0)
-    yield torch
-    torch.compiler.reset()
-
-
-@pytest.fixture
 def built(monkeypatch):
     """The graphs that have been compiled for the operators."""
     made = []

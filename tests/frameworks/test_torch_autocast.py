@@ -8,13 +8,6 @@ from tex import te, topi
 pytestmark = pytest.mark.frameworks
 
 
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
-    return torch
-
-
 def normed(x):
     return x * topi.rsqrt(topi.sum(x * x, -1, True) / x.shape[-1])
 

@@ -5,12 +5,10 @@ import pickle
 import pytest
 
 import tex
-from tests.frameworks.test_torch import torch  # noqa: F401
 from tests.frontend.test_inspection import function_of, known_roofline, layer  # noqa: F401
 from tex import te
 
 pytestmark = pytest.mark.frameworks
-# ruff: noqa: F811
 
 
 @pytest.fixture

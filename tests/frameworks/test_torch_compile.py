@@ -3,7 +3,7 @@
 import pytest
 
 import tex
-from tests.frameworks.test_torch import agree, built, matrices, product, torch  # noqa: F401
+from tests.frameworks.test_torch import agree, built, matrices, product  # noqa: F401
 from tests.support.optimizers import light_c
 from tex import te, topi
 

@@ -6,11 +6,9 @@ import weakref
 import pytest
 
 import tex
-from tests.frameworks.test_torch import torch  # noqa: F401
 from tex import te, topi
 
 pytestmark = pytest.mark.frameworks
-# ruff: noqa: F811
 
 
 def layer(x, w):

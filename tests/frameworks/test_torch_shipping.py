@@ -9,12 +9,11 @@ import zipfile
 import pytest
 
 import tex
-from tests.frameworks.test_torch import operands, product, scheduled, torch  # noqa: F401
+from tests.frameworks.test_torch import operands, product, scheduled
 from tests.support import ROOT
 from tests.support.running import refused
 from tex import te, topi
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.frameworks
 
 

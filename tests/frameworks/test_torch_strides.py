@@ -9,13 +9,6 @@ pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
-    return torch
-
-
-@pytest.fixture
 def no_copies(monkeypatch):
     monkeypatch.delattr("tex.torch.plans.Plan._run_on_copies")
 

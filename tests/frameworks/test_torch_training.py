@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import tex
-from tests.frameworks.test_torch import DEFINITIONS, agree, built, looked_up, matrices, product, torch  # noqa: F401
+from tests.frameworks.test_torch import DEFINITIONS, agree, built, looked_up, matrices, product  # noqa: F401
 from tests.frontend.test_captured import WAYS, _own_state  # noqa: F401
 from tests.support.running import refused
 from tex import te, topi

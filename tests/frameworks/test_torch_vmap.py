@@ -8,13 +8,6 @@ from tex import te, topi
 pytestmark = pytest.mark.frameworks
 
 
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
-    return torch
-
-
 def agree(torch, use, ours, theirs):
     torch.testing.assert_close(use(ours), use(theirs), rtol=1e-4, atol=1e-4)
 
