@@ -92,6 +92,20 @@ def test_what_cannot_share_loops_is_not_computed_together():
             s.compute_together(tensors)
 
 
+def test_conditions_are_compared_as_they_are_once_simplified():
+    def total(limit):
+        k = te.reduce_axis((0, 9), "k")
+        return te.compute((5,), lambda j: te.sum(X[k, j], axis=k, where=k + j + 1 < limit + 1))
+
+    X = te.placeholder((9, 5), name="X")
+    for limit in range(300, 340):  # the simplified forms are made for the comparison, and freed after it
+        first, alike, other = total(te.var("n") + limit), total(7), total(8)
+        s = te.create_schedule([first, alike, other, twin := total(7)])
+        assert "differ" in s.why_apart([s[first], s[other]])
+        assert "differ" in s.why_apart([s[alike], s[other]])
+        assert s.why_apart([s[alike], s[twin]]) == ""
+
+
 def test_an_indirect_cache_reaches_through_inlined_stages_for_its_readers_alone():
     X, x = te.placeholder((6,), name="X"), numbers(6)
     Twice = te.compute((6,), lambda i: X[i] * 2, "Twice")

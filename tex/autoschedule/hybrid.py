@@ -37,6 +37,7 @@ from tex.te.tensor import ComputeOp, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
 from tex.tir.buffer import Buffer
 from tex.tir.expr import Add, Mul, Reduce, Var
+from tex.tir.node import are_same
 from tex.tir.queries.conditions import conjoin
 from tex.tir.queries.kernels import hardware_loops
 from tex.tir.queries.memory import buffers_allocated, buffers_written
@@ -189,8 +190,8 @@ def _is_elementwise(tensor: Tensor) -> bool:
     """Whether it reads a tensor of its own shape at its own indices, so that a stray read of it is still refused."""
     if not isinstance(op := tensor.op, ComputeOp) or op.num_outputs > 1:
         return False
-    own = [*map(id, (*(axis.var for axis in op.axis), *op.shape))]
-    return any([*map(id, (*x.indices, *read_tensor(x).shape))] == own for x in reads_in(op.body[0]))
+    own = [*(axis.var for axis in op.axis), *op.shape]
+    return any(are_same([*x.indices, *read_tensor(x).shape], own) for x in reads_in(op.body[0]))
 
 
 def _outermost_loops(stmt: Stmt) -> Iterator[For]:

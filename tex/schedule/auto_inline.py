@@ -8,6 +8,7 @@ from tex.errors import ScheduleError
 from tex.schedule.schedule import Schedule
 from tex.te.tensor import ComputeOp, reads_in
 from tex.tir.expr import Expr, IntImm
+from tex.tir.node import are_same
 
 Indices = list[Expr]
 
@@ -35,7 +36,7 @@ def AutoInlineElemWise(sch: Schedule) -> None:
     Args:
         sch: the schedule, which is changed in place.
     """
-    _inline(sch, lambda read, own: list(map(id, read)) == list(map(id, own)))
+    _inline(sch, are_same)
 
 
 def AutoInlineBroadcast(sch: Schedule) -> None:

@@ -14,6 +14,7 @@ from tex.schedule.hybrid.accumulations import InOrder
 from tex.te.tensor import ComputeOp, Operation
 from tex.tir.expr import CommReducer, Expr, Reduce, Var, cast
 from tex.tir.indices import with_values
+from tex.tir.node import are_same
 
 
 def differences(ops: Sequence[ComputeOp]) -> str:
@@ -24,7 +25,7 @@ def differences(ops: Sequence[ComputeOp]) -> str:
     for op in ops[1:]:
         if (len(op.axis), len(op.reduce_axis)) != (len(first.axis), len(first.reduce_axis)):
             return f"{op.name} and {first.name} have different numbers of axes"
-        if [*map(id, _limits(op, first))] != [*map(id, _limits(first, first))]:
+        if not are_same(_limits(op, first), _limits(first, first)):
             return f"{op.name} and {first.name} differ in the ranges of their axes, or in the terms that they leave out"
     return ""
 

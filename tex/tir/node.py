@@ -197,6 +197,11 @@ def show(node: object) -> str:
     return object.__repr__(node)
 
 
+def are_same(first: Sequence[object], second: Sequence[object]) -> bool:
+    """Compare by identity, as `==` on expressions builds one. Lists of ids would not do: a freed node's is reused."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
 def walk(root: Node, skip: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Visit each distinct node once, children first and left to right, but not the subtrees that `skip` picks."""
     if skip is not None and skip(root):

@@ -28,7 +28,7 @@ from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import ONE, ZERO, Expr, FloorDiv, IntImm
-from tex.tir.node import find, walk
+from tex.tir.node import are_same, find, walk
 from tex.tir.queries.conditions import is_index_comparison
 
 LONG = 4096  # an extent that has no hint is taken for this
@@ -238,7 +238,7 @@ def _reads_few(reader: Stored, large: Tensor, is_open: bool) -> bool:
 
 
 def _are_alike(part: Digits, whole: Digits) -> bool:
-    return all([*map(id, own)] == [*map(id, whole.get(n, ()))] for n, own in part.items())
+    return all(are_same(own, whole.get(n, ())) for n, own in part.items())
 
 
 def _digits(reader: Stored, source: Stored, of_source: Digits) -> Digits:

@@ -20,6 +20,7 @@ from tex.autoschedule.cpu.tiles import is_gathered
 from tex.schedule.relations import ancestors
 from tex.te.tensor import Tensor
 from tex.tir.axis import AxisKind, IterVar
+from tex.tir.node import are_same
 
 _TILE_BYTES = 16 << 10  # of one large stage, so that two fit the first cache
 _DEEP = 256  # terms
@@ -126,7 +127,7 @@ class SweepTile:
         """Keep a large stage's tile with its rows last. Return the stage that does, with its axes for the two sides."""
         plan = self.plan
         *others, _, _ = order = sorted(plan[tensor].op.axis, key=lambda x: 2 * (x is row) + (x is column))
-        if [*map(id, order)] != [*map(id, plan[tensor].op.axis)]:
+        if not are_same(order, plan[tensor].op.axis):
             tensor = rearranged(plan, tensor, order, "local")
         plan[tensor].compute_at(*at)
         column, row = plan[tensor].op.axis[len(others) :]

@@ -220,7 +220,7 @@ def _lanes(index: Poly, tensor: Tensor, sizes: Sizes) -> int:
 def follows(stage: Stored, out: Stored) -> bool:
     """Whether a patch of `out` needs a patch of a reduction, which few other patches need."""
     reads = [x for x in out.accesses if x.tensor.op is stage.origin]
-    if stage.op.reduction is None or stage.only_reader is not out or len({id(x.offset.expr()) for x in reads}) != 1:
+    if stage.op.reduction is None or stage.only_reader is not out or len({x.offset.expr() for x in reads}) != 1:
         return False
     variables = {axis.var for axis in out.op.axis}
     is_apart = all(len(x.expr().variables & variables) <= 1 and not x.expr().reads for x in reads[0].indices)

@@ -43,6 +43,7 @@ from tex.te.tensor import Tensor
 from tex.tir.axis import IterVar
 from tex.tir.buffer import product, row_major
 from tex.tir.expr import ONE, Expr, FloorDiv, FloorMod, IntImm
+from tex.tir.node import are_same
 
 _MOST_MEMBERS = 32
 _FEW_VALUES = 32  # of a thread, which leave it registers enough for half of all warps to be resident
@@ -314,7 +315,7 @@ def _cut_loops(stage: PlannedStage, cut: Cut) -> tuple[list[IterVar], list[IterV
         else:
             outer[n], rest = stage.split(axis, groups[n])
             inner.append(rest)
-    if [*map(id, (*outer.values(), *inner))] != [*map(id, stage.leaves)]:
+    if not are_same([*outer.values(), *inner], stage.leaves):
         stage.reorder(*outer.values(), *inner)
     return list(outer.values()), inner
 

@@ -31,7 +31,7 @@ from tex.tir.axis import AxisKind, IterVar, Range
 from tex.tir.buffer import Buffer
 from tex.tir.expr import ZERO, BufferLoad, Expr, Var
 from tex.tir.indices import with_values
-from tex.tir.node import N, Node, rewrite
+from tex.tir.node import N, Node, are_same, rewrite
 from tex.tir.queries.conditions import conjoin, is_inside
 
 _MOST_UPDATES = 64
@@ -161,4 +161,4 @@ def _is_ragged(loop: BoxedLoop) -> bool:
 
 def _is_all_of(read: e.ProducerLoad, element: Mapping[Var, Expr]) -> bool:
     assert isinstance(read.producer, Tensor)
-    return [*map(id, (*read.indices, *read.producer.shape))] == [*map(id, (*element, *element.values()))]
+    return are_same([*read.indices, *read.producer.shape], [*element, *element.values()])

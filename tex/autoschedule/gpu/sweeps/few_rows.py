@@ -26,6 +26,7 @@ from tex.schedule.chains.links import Links
 from tex.te.tensor import Tensor
 from tex.tir.api.reduction import plain_reducer
 from tex.tir.expr import Max, Min
+from tex.tir.node import are_same
 
 _LEAST_TERMS = 1024
 _LEAST_WIDTH, _MOST_WIDTH = WARP, 256  # of a row's results
@@ -80,7 +81,7 @@ def _chain_from(plan: Plan, first: Stored, stages: Sequence[Stored]) -> _Chain |
             reached += (x for x in stage.readers if x not in reached)
     sums = [x for x in stages if x in reached[1:] and x.op.reduction is not None]
     wide = [x for x in sums if len(x.op.axis) > len(rows)]
-    are_alike = all(_is_plain(x) and [*map(id, x.op.shape[: len(rows)])] == [*map(id, rows)] for x in sums)
+    are_alike = all(_is_plain(x) and are_same(x.op.shape[: len(rows)], rows) for x in sums)
     is_stored = any(x.is_result and x.steps >= first.steps for x in reached if x.op.reduction is None)
     if not are_alike or is_stored or [len(x.op.axis) for x in wide] != [len(rows) + 1]:
         return None
