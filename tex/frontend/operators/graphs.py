@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tex.arith.hints import guess
 from tex.base.cached_property import cached_property
@@ -31,6 +31,7 @@ from tex.te.declare import compute, placeholder
 from tex.te.fingerprint import identity
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
 from tex.tir.expr import ONE, Expr, Var
+from tex.tir.tracing import Formula
 
 Places = tuple[int, ...]  # of some tensors, among the inputs or the outputs
 ScalarsFor = Callable[[Sequence[float]], Mapping[Var, Any] | None]
@@ -39,11 +40,20 @@ Declaring = Callable[[], AbstractContextManager[object]]  # entered while the us
 _WORTH_A_VIEW = 1 << 14  # elements
 
 
+class OpenFloats(NamedTuple):
+    """The `places` of a call's floats that may have any values for which the `guards` give their answers."""
+
+    places: Places
+    guards: Sequence[tuple[Formula, bool]]
+    formulas: Sequence[Formula]  # of the graph's scalars, in their order
+
+
 class OperatorGraph:
     """A graph with its derivatives, and its builds by target. Without a `schedule`, it gets the automatic one."""
 
     occasion: Occasion | None = None  # why an operator has declared it
     has_scripts = False  # which may schedule its gradient too
+    open_floats: OpenFloats | None = None  # of a variant, unless a condition ties its floats to its sizes
 
     def __init__(
         self, inputs: Sequence[Tensor | Var], outputs: Sequence[Tensor], schedule: Schedule | None = None

@@ -14,7 +14,7 @@ from tex.dtype import INT32
 from tex.frontend.operators.calls import CallSpec, floats_in, with_floats
 from tex.frontend.operators.definitions import Definition
 from tex.frontend.operators.functions import MOST_KEPT
-from tex.frontend.operators.graphs import SizedGraph
+from tex.frontend.operators.graphs import OpenFloats, SizedGraph
 from tex.frontend.operators.sizes import Dimension, VaryingSizes, sizes_of
 from tex.te.tensor import ComputeOp, producers_first
 from tex.tir.expr import GT, LE, Expr, HintedSize, IntImm, Not, ProvisionalSize, Var, const, negate
@@ -82,6 +82,9 @@ class Variant:
         self._conditions += [LE(abs(x), _WIDEST) for x in narrow if isinstance(x, Expr)]
         self.graph = graph.taking(self._scalars)
         self.graph.check_fits(call.target)
+        if all(x.variables <= own for x in self._conditions):
+            formulas = [trace.scalars[x] for x in self._scalars]
+            self.graph.open_floats = OpenFloats(tuple(sorted(opened)), trace.float_guards, formulas)
 
     def _extent(self, dimension: Dimension, size: int) -> Any:
         var, multiple = self.sizes.get(dimension, (size, 1))
