@@ -64,7 +64,64 @@ def test_bank_conflicts_of_a_transpose(padding, ways):
         s[tensor].bind(tensor.op.axis[1], THREAD)
     own = accesses(*tex.build(s, [A, B], "opencl").report())
     assert (own["A.shared", "store"].conflicts, own["A.shared", "load"].conflicts) == (1, ways)
-    assert ("storage_align(axis, 32, 1)" in own["A.shared", "load"].advice) == (ways > 1)
+    assert ("storage_align(s[A.shared].op.axis[0], 32, " in own["A.shared", "load"].advice) == (ways > 1)
+
+
+def through_a_tile(shape, place, dtype="float32", lanes=1, slots=1, follow=""):
+    """Reports a kernel whose thread `t` often reads each tile at `place(t)`, after the call that `follow` advises."""
+    A, k, use = te.placeholder((6, *shape), dtype, "A"), te.reduce_axis((0, 6)), te.reduce_axis((0, 16))
+    Tile = te.compute(A.shape, lambda *i: A[i], name="Tile")
+    Own = te.compute((6, 32, 16, lanes), lambda k, t, _, v: Tile[k, *place(t)[:-1], place(t)[-1] + v], name="Own")
+    Corners = Tile[k, *[0] * len(shape)] + Tile[k, *(n - 1 for n in shape)]  # so that the whole tile is fetched
+    Sums = te.compute((32, lanes), lambda t, v: te.sum(Own[k, t, use, v] + Corners, axis=[k, use]))
+    s = te.create_schedule(Sums.op)
+    s[Sums].reorder(Sums.op.axis[0], k, use, Sums.op.axis[1])
+    s[Sums].bind(Sums.op.axis[0], THREAD)
+    for tensor, scope in ((Tile, "shared"), (Own, "local")):
+        s[tensor].set_scope(scope)
+        s[tensor].compute_at(s[Sums], k)
+    s[Own].vectorize(Own.op.axis[3])
+    vectors, lane = s[Tile].split(s[Tile].fuse(*Tile.op.axis), lanes)
+    s[Tile].vectorize(lane)
+    s[Tile].bind(s[Tile].split(vectors, 32)[1], THREAD)
+    if slots > 1:
+        s[Tile].double_buffer()
+    exec(follow.removeprefix("call ").split(";")[0], {"s": s, "Tile": Tile})
+    return accesses(*tex.build(s, [A, Sums], "cuda").report())
+
+
+@pytest.mark.parametrize(
+    ("shape", "place", "options", "cure"),
+    [
+        ((8, 18), lambda t: (t // 16 * 4, t % 16), {}, "axis[1], 32, 20)"),
+        ((7, 19), lambda t: (t // 16 * 4, t % 16), {"slots": 2}, "axis[1], 32, 20)"),
+        ((4, 32), lambda t: (t // 8, t % 8), {}, "axis[1], 32, 8)"),
+        ((2, 2, 32), lambda t: (t // 16, 0, t % 16), {}, "axis[1], 32, 16)"),
+        ((32, 64), lambda t: (t, 0), {"dtype": "float16"}, "axis[1], 64, 2)"),
+        ((32, 16), lambda t: (t, 0), {"lanes": 4}, "axis[1], 32, 20)"),
+        ((32, 32), lambda t: (t, 0), {"lanes": 4}, "swizzle()"),
+    ],
+)
+def test_the_advised_layout_ends_the_conflicts(shape, place, options, cure):
+    load = through_a_tile(shape, place, **options)["Tile", "load"]
+    assert load.conflicts > 1
+    assert cure in load.advice
+    after = through_a_tile(shape, place, **options, follow=load.advice)
+    assert after["Tile", "load"].conflicts == 1
+    assert (after["Tile", "store"].conflicts > 1) == ("stores will have conflicts" in load.advice)
+    assert "call" not in after["Tile", "store"].advice  # which would bring the first conflicts back
+
+
+@pytest.mark.parametrize(
+    ("shape", "place", "advice"),
+    [
+        ((256,), lambda t: (t * 8,), "no padding ends them"),
+        ((2, 128), lambda t: (t // 16, t % 16 * 8), "no padding ends them"),
+        ((2, 64), lambda t: (0, t * 2), "vectorize"),
+    ],
+)
+def test_no_padding_is_advised_for_conflicts_within_a_row(shape, place, advice):
+    assert advice in through_a_tile(shape, place)["Tile", "load"].advice
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])

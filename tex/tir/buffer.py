@@ -53,6 +53,8 @@ class Buffer:
     broadcasts: bool = False  # whether a dimension of extent 1 may be read at any index
     slots: int = field(default=1, kw_only=True)  # how many of it a pipeline is asked to fill in turn
     is_cold: bool = field(default=False, kw_only=True)  # whether it is used too seldom to deserve registers
+    # The shape that its stage gave it, which passes leave alone; empty unless `storage_align` can pad it.
+    paddable_shape: tuple[Expr, ...] = field(default=(), kw_only=True)
 
     @property
     def size(self) -> Expr:

@@ -75,7 +75,7 @@ def report_kernels(
         assert isinstance(body, For)
         *extents, dynamic = (int(evaluate(size, values)) for size in launch.sizes)
         grid, block, shared = tuple(extents[:3]), tuple(extents[3:]), info.static_shared_bytes + dynamic
-        head = info.name, info.stage, grid, block, shared, report_accesses(requests_of(body, values))
+        head = info.name, info.stage, grid, block, shared, report_accesses(requests_of(body, values), values)
         single = tuple(dict.fromkeys(x.name for x in buffers_allocated(body) if x.slots > 1))
         if (own := usage.get(info.name)) is None:
             report.append(KernelReport(*head, single_buffers=single))

@@ -34,6 +34,7 @@ class Arrangement:
     region: Sequence[Range]  # what the memory holds
     layout: StorageLayout | None = None
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    is_paddable: bool = False  # whether alignments would pad the memory's own dimensions
     matrix: Sequence[int] = ()  # the dimensions that it keeps, in their order: of a tile for tensor cores, only two
     place_of_row: Callable[[Expr], Expr] | None = None  # in the window of a scan
 
@@ -83,13 +84,15 @@ class Storage:
                 if tensor not in plain:
                     arrangement.layout = layout and replace(layout, is_exact=False)
                     arrangement.alignments = placed.stage.alignments
+                    arrangement.is_paddable = not (layout or arrangement.matrix or tensor.dtype.lane_shape)
                 self._add(tensor, arrangement, placed)
 
     def _add(self, tensor: Tensor, arrangement: Arrangement, placed: Placed | None = None) -> None:
         if tensor not in self.arguments and tensor not in self._homes:
             _, shape = arrangement.apply([ZERO] * tensor.ndim)
             shape += map(integer, tensor.dtype.lane_shape)
-            self.buffers[tensor], self._arrangements[tensor] = _buffer(tensor, tuple(shape), placed), arrangement
+            self.buffers[tensor] = _buffer(tensor, tuple(shape), placed, arrangement.is_paddable)
+            self._arrangements[tensor] = arrangement
 
     def _add_window(self, window: Window) -> None:
         self._homes |= window.scan.parts
@@ -154,7 +157,7 @@ def _sides_of(placed: Placed) -> tuple[Fragments, Sequence[IterVar | None]]:
     return tile_of(placed).layout, tile_of(placed).loops[:2]
 
 
-def _buffer(tensor: Tensor, shape: tuple[Expr, ...], placed: Placed | None) -> Buffer:
+def _buffer(tensor: Tensor, shape: tuple[Expr, ...], placed: Placed | None, is_paddable: bool) -> Buffer:
     name, dtype, span = tensor.name, tensor.dtype.element, tensor.op.span
     if placed is None:
         return Buffer(name, dtype, shape, span=span)
@@ -165,7 +168,9 @@ def _buffer(tensor: Tensor, shape: tuple[Expr, ...], placed: Placed | None) -> B
         width = integer(ROW_BYTES // dtype.itemsize)
         shape = *shape[:-1], simplify_index(ceil_div(shape[-1], width) * width, Facts())
         return Swizzled(name, dtype, shape, "shared", span=span, slots=placed.slots)
-    return Buffer(name, dtype, shape, placed.scope, span=span, slots=placed.slots)
+    return Buffer(
+        name, dtype, shape, placed.scope, span=span, slots=placed.slots, paddable_shape=shape if is_paddable else ()
+    )
 
 
 def _element(buffer: Buffer, indices: Sequence[Expr], dtype: DType) -> BufferLoad:
