@@ -1,5 +1,7 @@
 """Operators under `torch.compile` while sizes vary."""
 
+import math
+
 import pytest
 
 import tex
@@ -69,6 +71,50 @@ def test_the_forward_pass_saves_while_sizes_vary(torch, dynamic):
         assert (rows, 48) in saved
         got, want = (torch.autograd.grad(z.sum(), w) for z in (y, torch.tanh(x @ w.T)))
         torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-3)
+
+
+def skip_if_floats_are_fixed(torch):
+    if torch._dynamo.config.specialize_float:
+        pytest.skip("this PyTorch compiles for each float")
+
+
+@pytest.mark.parametrize("dynamic", [True, None])
+def test_a_float_that_changes_costs_no_compilation_and_no_build(torch, built, dynamic):
+    skip_if_floats_are_fixed(torch)
+    op = tex.torch.op(lambda a, b, rate, shift: topi.tanh(product(a, b) * (1 - rate)) * rate + shift)
+    function, counter = compiled(torch, lambda a, b, t: op(a, b, t / 2, shift=0.25), dynamic=dynamic)
+    for t in [n / 7 for n in range(-3, 9)]:
+        want = lambda a, b, t=t: torch.tanh(a @ b * (1 - t / 2)) * t / 2 + 0.25  # noqa: E731
+        agree(torch, lambda a, b, t=t: function(a, b, t), want, *matrices(torch))
+    assert (counter.frame_count, len(built)) == (1 if dynamic else 2, 2)
+
+
+def test_what_python_learns_of_a_float_becomes_a_guard(torch):
+    skip_if_floats_are_fixed(torch)
+    limit, x = [0.45], torch.randn(3)
+
+    def scaled(x, t, root):
+        return x * (1 / (1 - t) if t > limit[0] else t) * math.sqrt(root)
+
+    (function, counter), counts = compiled(torch, tex.torch.op(scaled), dynamic=True), []
+    for t, root in (0.9, 4.0), (0.6, 4.0), (0.3, 4.0), (0.1, 4.0), (0.7, 4.0), (0.7, 9.0):
+        torch.testing.assert_close(function(x, t, root), scaled(x, t, root))
+        counts.append(counter.frame_count)
+    assert counts[0] == counts[1] < counts[2] == counts[4] < counts[5]
+    with pytest.raises(tex.TexError, match="division by zero"):
+        function(x, 1.0, 4.0)
+    limit[0] = 0.65
+    torch.testing.assert_close(function(x, 0.6, 4.0), x * 1.2)
+
+
+def test_a_float_that_changes_under_transforms(torch):
+    skip_if_floats_are_fixed(torch)
+    op, x = tex.torch.op(lambda x, t: topi.sin(x * t)), torch.randn(2, 3)
+    slopes = torch.func.vmap(torch.func.grad(lambda x, t: op(x, t).sum()), (0, None))
+    function, counter = compiled(torch, lambda x, t: t * x + slopes(x, t), dynamic=True)
+    for t in 0.3, 0.7, 1.9:
+        torch.testing.assert_close(function(x, t), t * x + t * torch.cos(x * t))
+    assert counter.frame_count == 1
 
 
 def test_a_captured_value_that_matters_only_at_other_sizes(torch):

@@ -71,7 +71,7 @@ def is_dense(tensor: Any) -> bool:
 def traced_key(operator: TensorFunction, call: TracedCall) -> str:
     with without_modes():
         if isinstance(operator, Forward):
-            return _key_of_forward(operator, call)
+            return key_with(operator, kernel_to_freeze(operator, call))
         if not isinstance(operator.root, Frozen):
             return key_of(operator)
         try:
@@ -81,23 +81,27 @@ def traced_key(operator: TensorFunction, call: TracedCall) -> str:
     return _frozen_key(operator, kernel)
 
 
-def _key_of_forward(forward: Forward, call: TracedCall) -> str:
-    """Freeze the graph of an eager call, or one with a variable for each of PyTorch's symbols.
+def key_with(forward: Forward, kernel: SizedGraph | None) -> str:
+    return _frozen_key(forward, kernel) if kernel else key_of(forward)
+
+
+def kernel_to_freeze(forward: Forward, call: TracedCall) -> SizedGraph | None:
+    """Choose the graph of an eager call, or one with a variable for each of PyTorch's symbols.
 
     What is built for each size is not frozen while sizes vary, as PyTorch would then compile for each too.
     """
     kernel, varying = forward.kernel(call.examples, call.device), forward.version.varying
     if not call.symbols:
-        return _frozen_key(forward, kernel)
+        return kernel
     if kernel.graph.has_bprops:  # which run later, where nothing guards them
-        return _frozen_key(forward, kernel) if call.is_exported else key_of(forward)
+        return kernel if call.is_exported else None
     if (call.is_exported or not varying.is_told) and (general := call.general(forward)):
         is_scheduled = general.graph.schedule is not None or general.graph.has_scripts
         if not call.is_exported and (is_scheduled or not _is_storable(forward, general)):
-            return key_of(forward)
+            return None
         kernel = general
     forward.version.note_other_sizes()
-    return _frozen_key(forward, kernel)
+    return kernel
 
 
 def _is_storable(operator: TensorFunction, kernel: SizedGraph) -> bool:

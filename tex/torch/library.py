@@ -1,6 +1,7 @@
-"""The one operator that tex registers, `tex::call(tensors, key)`, with its shapes and its derivatives.
+"""The operator that tex registers, `tex::call(tensors, key, scalars)`, with its shapes and its derivatives.
 
 The key names a `TensorFunction`. So defining one again registers nothing, and a derivative is a call like any other.
+`scalars` is None, or a tensor of values in the place of its graph's own, as `floats.py` makes.
 
 `torch.library.custom_op` has no place for a forward-mode rule, and takes a missing one for zeros. So the operator has
 its own kernels for autograd and for `torch.func`, which also serve compiled and exported graphs.
@@ -61,27 +62,31 @@ def is_observed() -> bool:
     )
 
 
-def _call(operator: TensorFunction, tensors: Sequence[Any], scalars: Scalars = None) -> Sequence[Any]:
+def _call(operator: TensorFunction, tensors: Sequence[Any], scalars: Any = None) -> Sequence[Any]:
+    """`scalars` are those of an eager call, or the tensor of a compiled one."""
+    if isinstance(scalars, torch.Tensor):
+        return _dispatched(operator, tensors, scalars)
     is_traced = torch.compiler.is_dynamo_compiling() and not scalars
     return call(tensors, key_of(operator)) if is_traced else _untraced(operator, tensors, scalars)  # type: ignore[no-any-return]
 
 
-def _dispatched(operator: TensorFunction, tensors: Sequence[Any]) -> Sequence[Any]:
-    return call(tensors, key_for(operator, tensors))  # type: ignore[no-any-return]
+def _dispatched(operator: TensorFunction, tensors: Sequence[Any], scalars: Any = None) -> Sequence[Any]:
+    return call(tensors, key_for(operator, tensors), scalars)  # type: ignore[no-any-return]
 
 
-def _run(tensors: Sequence[Any], key: str) -> list[Any]:
+def _run(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
     operator = operator_of(key)
     plan = plan_for(operator, tensors) or Plan(operator, tensors)
-    return run_with_events(plan, tensors) if profiler._is_profiler_enabled else plan.run(tensors)
+    values = None if scalars is None else plan.scalars_in(scalars)
+    return run_with_events(plan, tensors, values) if profiler._is_profiler_enabled else plan.run(tensors, values)
 
 
-def _fake(tensors: Sequence[Any], key: str) -> list[Any]:
+def _fake(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
     traced[key] = operator = operator_of(key)
     return empty_results(operator, tensors)
 
 
-def _with_autograd(tensors: Sequence[Any], key: str) -> list[Any]:
+def _with_autograd(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
     if others := [x for x in tensors if not is_dense(x)]:
         what = f"tex takes dense tensors, not {'nested ones' if others[0].is_nested else others[0].layout}"
         raise ArgumentError(what, fix="convert it with .to_dense() or .to_padded_tensor()", kind="not-supported")
@@ -94,43 +99,46 @@ def _with_autograd(tensors: Sequence[Any], key: str) -> list[Any]:
         with without_modes():
             graph = saving.graph(specs_of(tensors, example), device_of(tensors))
         if graph.kept:
-            return list(_SavingCall.apply((_Dispatched(saving, graph), None), *tensors))
+            return list(_SavingCall.apply((_Dispatched(saving, graph), scalars), *tensors))
     if wanted or has_tangents:
-        return _differentiable(tensors, key)
+        return _differentiable(tensors, key, scalars)
     with torch._C._AutoDispatchBelowAutograd():
-        return call(tensors, key)  # type: ignore[no-any-return]
+        return call(tensors, key, scalars)  # type: ignore[no-any-return]
 
 
 def _have_tangents(tensors: Sequence[Any]) -> bool:
     return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
-def _differentiable(tensors: Sequence[Any], key: str) -> list[Any]:
-    return list(_Call.apply(key, *tensors))
+def _differentiable(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
+    return list(_Call.apply((key, scalars), *tensors))
 
 
-def _transformed(tensors: Sequence[Any], key: str) -> list[Any]:
+def _transformed(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
     """Call an operator under `torch.func`, whose transforms all take an autograd function but `functionalize`."""
     interpreter = torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter()
     if interpreter.key().name != "Functionalize":
-        return _differentiable(tensors, key)
+        return _differentiable(tensors, key, scalars)
     wrapping = torch._subclasses.functional_tensor.FunctorchFunctionalizeAPI(interpreter)
     plain = wrapping.unwrap_tensors(tensors)
     with wrapping.redispatch_to_next():
-        results = call(plain, key)
+        results = call(plain, key, wrapping.unwrap_tensors(scalars))
     return wrapping.wrap_tensors(results)  # type: ignore[no-any-return]
+
+
+def _batched(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
+    return for_each_gradient(partial(_dispatched, scalars=scalars), operator_of(key), tensors)
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(key: str, *tensors: Any) -> tuple[Any, ...]:
-        return tuple(_call(operator_of(key), tensors))
+    def forward(named: tuple[str, Any], *tensors: Any) -> tuple[Any, ...]:
+        return tuple(_call(operator_of(named[0]), tensors, named[1]))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Any]) -> None:
-        key, *tensors = inputs
+        (key, ctx.scalars), *tensors = inputs
         ctx.operator, ctx.are_floats = operator_of(key), [x.is_floating_point() for x in output]
-        ctx.scalars = None
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
@@ -144,12 +152,16 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         tensors = ctx.saved_tensors
         moved = {n: x.to(tensors[n].dtype) for n, x in enumerate(tangents) if x is not None}
         tangent, given = ctx.operator.tangent(tuple(moved)), [*tensors, *moved.values()]
-        found = iter(call(given, key_for(tangent, given)) if any(ctx.are_floats) else [])
+        found = iter(_dispatched(tangent, given, ctx.scalars) if any(ctx.are_floats) else [])
         return tuple(next(found) if is_float else None for is_float in ctx.are_floats)
 
     @staticmethod
-    def vmap(info: Any, places: Sequence[int | None], key: str, *tensors: Any) -> tuple[tuple[Any, ...], int]:
-        return tuple(for_each_sample(_dispatched, operator_of(key), tensors, places[1:])), 0
+    def vmap(
+        info: Any, places: Sequence[int | None], named: tuple[str, Any], *tensors: Any
+    ) -> tuple[tuple[Any, ...], int]:
+        return tuple(
+            for_each_sample(partial(_dispatched, scalars=named[1]), operator_of(named[0]), tensors, places[1:])
+        ), 0
 
 
 class _Dispatched(NamedTuple):
@@ -226,10 +238,10 @@ record = super(torch.autograd.Function, _SavingCall).apply  # without a look for
 _untraced = torch.compiler.disable(run_eagerly)
 
 _library = torch.library.Library("tex", "DEF")
-_library.define("call(Tensor[] tensors, str key) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+_library.define("call(Tensor[] tensors, str key, Tensor? scalars=None) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
 _library.impl("call", torch.compiler.disable(_run), "CompositeExplicitAutograd")
 _library.impl("call", _with_autograd, "Autograd")
 _library.impl("call", _transformed, "FuncTorchDynamicLayerFrontMode")
-_library.impl("call", lambda tensors, key: for_each_gradient(_dispatched, operator_of(key), tensors), "Batched")
+_library.impl("call", _batched, "Batched")
 torch.library.register_fake("tex::call", _fake, lib=_library)
 call = torch.ops.tex.call.default

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from tex.target.target import Target
 from tex.torch import guards
 from tex.torch.autocast import check_rule, choice_for, is_enabled
 from tex.torch.examples import example_of
+from tex.torch.floats import as_tensor, scalars_of
 from tex.torch.keys import key_of
 from tex.torch.library import call, run_eagerly
 from tex.torch.shortcuts import note_shortcut, take_shortcut
@@ -80,15 +82,19 @@ class TorchOp(FrameworkOp):
         if not torch.compiler.is_dynamo_compiling():
             results = self._run(args, named)
         else:
-            tensors, forms = self._taken_apart(args, named)
-            label = self.label
+            tensors, forms = self._taken_apart(args, named, _fixed_unless_float)
+            label, floats = self.label, taken_apart(args, named, _is_float, type)[0]
             if torch._C._is_any_autocast_enabled():
-                comptime(guards.note_tensors)
+                comptime(guards.note_arguments)
                 label, dtypes = guards.under_autocast(label, forms)
                 tensors = [x.to(dtype) for x, dtype in zip(tensors, dtypes)]  # noqa: B905
-            comptime(guards.note_tensors)
-            name = guards.name_in_keys(label, forms)
-            results = call(tensors, getattr(guards.keys, name)) if name else self._run(args, named)
+            comptime(guards.note_arguments)
+            name, places = guards.name_in_keys(label, forms)
+            if places:
+                scalars = scalars_of([as_tensor(floats[n]) for n in places], getattr(guards.keys, "scalars_" + name))
+                results = call(tensors, getattr(guards.keys, "key_" + name), scalars)
+            else:
+                results = call(tensors, getattr(guards.keys, "key_" + name)) if name else self._run(args, named)
         return results[0] if len(results) == 1 else tuple(results)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -103,7 +109,7 @@ class TorchOp(FrameworkOp):
 
     def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[TorchOp, list[Any], Forms]:
         """Take a call apart, into the operator and the tensors that autocast makes of it."""
-        tensors, forms = self._taken_apart(args, named)
+        tensors, forms = self._taken_apart(args, named, _fixed)
         if not is_enabled():
             return self, tensors, forms
         op, dtypes = self._under_autocast(forms, tensors)
@@ -139,8 +145,10 @@ class TorchOp(FrameworkOp):
         op, tensors, forms = self._converted(args, named)
         return example_of(op.operator(forms), tensors)
 
-    def _taken_apart(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], Forms]:
-        tensors, forms = taken_apart(args, named, _is_tensor, _fixed)
+    def _taken_apart(
+        self, args: tuple[Any, ...], named: dict[str, Any], fixed: Callable[[Any], Any]
+    ) -> tuple[list[Any], Forms]:
+        tensors, forms = taken_apart(args, named, _is_tensor, fixed)
         if not tensors:
             what = f"{self.__name__} was given none of PyTorch's tensors"
             raise ArgumentError(what, fix="convert arrays with torch.as_tensor", kind="argument-mismatch")
@@ -155,6 +163,14 @@ def _is_proxy(x: Any) -> bool:
 
 def _is_tensor(x: Any) -> bool:
     return isinstance(x, torch.Tensor)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, (float, torch.SymFloat))
+
+
+def _fixed_unless_float(constant: Any) -> Any:
+    return 0.0 if _is_float(constant) else _fixed(constant)
 
 
 def _fixed(constant: Any) -> Any:

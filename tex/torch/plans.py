@@ -18,6 +18,7 @@ from tex.graph.strides import is_row_major
 from tex.runtime.call.placing import ready_launcher
 from tex.runtime.devices.device import Device
 from tex.runtime.devices.streams import chosen, finder_of
+from tex.tir.expr import Var
 from tex.torch.records import Records, Scalars
 from tex.torch.strides import result_orders, strides_of
 from tex.torch.switches import following, switches
@@ -89,6 +90,10 @@ class Plan:
                 self._kernel, self._orders, self._copies = self._plain, self._plain_orders, True
                 self._run_on_copies(tensors, results, scalars)
         return results
+
+    def scalars_in(self, values: Any) -> Scalars:
+        """Take the graph's scalars from a tensor that has them in their order."""
+        return dict(zip([x for x in self._kernel.graph.inputs if isinstance(x, Var)], values.tolist(), strict=True))
 
     def _run_on_copies(self, tensors: Sequence[Any], results: Sequence[Any], scalars: Scalars) -> None:
         inputs = [x.detach().contiguous() for x in tensors]

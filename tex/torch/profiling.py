@@ -9,15 +9,16 @@ from typing import Any
 from tex.runtime.call.marks import listening
 from tex.runtime.module import Module
 from tex.torch.plans import Plan
+from tex.torch.records import Scalars
 from tex.torch.tensors import torch
 
 
-def run_with_events(plan: Plan, tensors: Sequence[Any]) -> list[Any]:
+def run_with_events(plan: Plan, tensors: Sequence[Any], scalars: Scalars) -> list[Any]:
     kernel = plan._kernel
     if kernel.target.kind.device != "cpu" or not all(x.numel() for x in tensors):
-        return plan.run(tensors)
+        return plan.run(tensors, scalars)
     if not isinstance(module := kernel.graph.module(kernel.target, plan.operator.options), Module):
-        return plan.run(tensors)
+        return plan.run(tensors, scalars)
     function = module.entry_func
     with ExitStack() as event:
 
@@ -27,4 +28,4 @@ def run_with_events(plan: Plan, tensors: Sequence[Any]) -> list[Any]:
                 event.enter_context(torch._C._profiler._RecordFunctionFast(f"{function.entry.name}: {stage}"))
 
         with listening(function, start):
-            return plan.run(tensors)
+            return plan.run(tensors, scalars)
