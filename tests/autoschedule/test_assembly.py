@@ -1,6 +1,16 @@
 """The inner loops of large products, as NVIDIA's assembler makes them.
 
-The limits are the counts of hand-written kernels with the same tiles, which reach 0.9 of cuBLAS on an H200.
+The limits are the counts of hand-written kernels with the same tiles, whose `wgmma` forms reach 0.91 of cuBLAS and 0.95
+of cuDNN on an H200. These are the instructions in one step, by `nvdisasm`:
+
+                                                                matrix    all in tex's    hand-written
+    mma.sync, 4096³, tiles of 128 × 128                           128         233             255
+    wgmma, 4096³, tiles of 128 × 256                                4         120             132
+      with the right operand as [k, n]                              4         118             171
+      fed by the copy engine                                        4         115             117
+      the same, 8192 × 3072 × 768, in blocks that stay              4         114              98 (a warp only copies)
+    3 × 3 convolution in NHWC, without the copy engine              4         161             162
+      its data gradient, and its weight gradient                    4         166, 135
 """
 
 import pytest

@@ -1,5 +1,6 @@
 """Every code block of the README and the manual runs as it is written, and the pages' links and names are real."""
 
+import json
 import linecache
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import gpu_chart
 from tests.support import ROOT
 from tests.support.running import refused
 
@@ -140,6 +142,12 @@ def test_the_commands_of_the_shell():
 def test_the_picture_of_a_schedule_is_current():
     run_script(blocks("docs/notebooks.md", "python")[0])
     assert Path("schedule.svg").read_text("utf-8") == (ROOT / "docs" / "schedule.svg").read_text("utf-8")
+
+
+def test_the_chart_of_the_gpu_shows_its_table():
+    ratios = gpu_chart.read_ratios()
+    assert ratios
+    assert json.dumps(ratios).encode() in gpu_chart.CHART.read_bytes(), "run `python -m benchmarks.gpu_chart`"
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
