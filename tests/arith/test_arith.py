@@ -97,6 +97,14 @@ def test_what_is_proved_is_true():
                 assert not nest.facts.is_nonnegative(-p + max(values) - 1), x
 
 
+def test_a_quotient_cancels_against_that_of_a_guard():
+    size = te.size_var("size")
+    start, end = i * size // 3, ((i + 1) * size + 2) // 3
+    facts = Facts().within_extents({i: integer(3), j: size}).assuming(j < end - start)
+    assert facts.proves_less(Poly.of(start + j), Poly.of(size))
+    assert not facts.proves_less(Poly.of(start + j + 1), Poly.of(size))
+
+
 def test_extremes_enclose_the_index_and_name_no_running_loop():
     for nest, x in cases(70):
         p, running = normalize(x, nest.facts), set([i, j, k][nest.rng.randrange(3) :])

@@ -56,6 +56,11 @@ def _compares_indices(condition: Expr) -> bool:
     return bool(vars(condition).get("compares_indices")) or is_index_comparison(condition)
 
 
+def _share_a_division(p: Poly, known: Poly) -> bool:
+    """Whether a quotient may cancel in their difference. Its worst case, unlike a variable's, forgets too much."""
+    return any(monomial in p.terms and isinstance(monomial[-1], e.FloorDiv) for monomial in known.terms)
+
+
 def _times(a: Interval, b: Interval) -> Interval:
     corners = [x * y for x in a for y in b]
     return min(corners), max(corners)
@@ -211,7 +216,9 @@ class Facts:
             shared = next((monomial for monomial in known.terms if monomial in p.terms), None)
             if shared is not None and p.terms[shared] * known.terms[shared] > 0:
                 scale, known_scale = abs(known.terms[shared]), abs(p.terms[shared])
-                if self.interval(p * scale - known * known_scale)[0] > -scale:
+                if self.interval(rest := p * scale - known * known_scale)[0] > -scale:
+                    return True
+                if depth == _PROOF_DEPTH and _share_a_division(p, known) and self.is_nonnegative(rest, depth // 2):
                     return True
         candidates = [atom for atom in p.atoms if self._has_symbolic_bounds(atom)]
         if not depth or not candidates:
