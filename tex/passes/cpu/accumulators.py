@@ -6,8 +6,8 @@ for k in range(n):                      T = allocate([4], "local")
                                             for j in vectorized(4):  T[j] += A[i, k]
                                         for j in vectorized(4):  C[i, j] = T[j]
 
-The copies touch only elements that the loop is proved to store, so they add no stray access and no race. Later passes
-turn the tile into registers. A single scalar is left to the C compiler.
+The copies touch only elements that the loop is proved to store, or that lie in a temporary of the same thread, so they
+add no stray access and no race. Later passes turn the tile into registers. A single scalar is left to the C compiler.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from math import prod
 
 from tex.arith.facts import Facts, slack
 from tex.arith.poly import Poly
-from tex.arith.simplify import simplify_index
+from tex.arith.simplify import simplify, simplify_index
 from tex.passes.common.context import map_in_context
 from tex.tir.buffer import Buffer, row_major
-from tex.tir.expr import GT, ZERO, BufferLoad, Expr, Index, IntImm, Var
+from tex.tir.expr import GT, TRUE, ZERO, BufferLoad, Expr, Index, IntImm, Var
 from tex.tir.node import Node, find, rewrite, substitute, walk
-from tex.tir.queries.conditions import compare_indices, conjoin, conjuncts
+from tex.tir.queries.conditions import compare_indices, conjoin, conjuncts, is_inside
 from tex.tir.queries.memory import buffers_read
 from tex.tir.stmt import (
     NOTHING,
@@ -53,7 +53,7 @@ def cache_accumulators(stmt: Stmt, facts: Facts, vector_bits: int) -> Stmt:
             for store, path in _updates(node, node.loop_var, ()):
                 tile = [x for x in path if isinstance(x, For) and _steps(x.loop_var, store)]
                 is_wanted = _gains(store, tile, around) and _fits(tile, store, vector_bits)
-                if is_wanted and (cached := _cached(store, path, tile, known)) is not None:
+                if is_wanted and (cached := _cached(store, path, tile, known, around)) is not None:
                     node = cached
                     break
         return map_in_context(node, known, lambda part, inside: visit(part, inside, (*around, node)))
@@ -99,7 +99,7 @@ def _fits(tile: Sequence[For], store: BufferStore, vector_bits: int) -> bool:
     return prod(-(-int(x.extent) // (lanes if x.kind is ForKind.VECTORIZED else 1)) for x in tile) <= _MOST_REGISTERS
 
 
-def _cached(store: BufferStore, path: Enclosing, tile: Sequence[For], facts: Facts) -> Stmt | None:
+def _cached(store: BufferStore, path: Enclosing, tile: Sequence[For], facts: Facts, around: Enclosing) -> Stmt | None:
     loop, element = path[0], BufferLoad(store.buffer, store.indices)
     if not _is_alone(store, path) or (stored := _stored_where(store, path, tile)) is None:
         return None
@@ -107,6 +107,8 @@ def _cached(store: BufferStore, path: Enclosing, tile: Sequence[For], facts: Fac
         facts = facts.within(x.loop_var, x.min, x.extent)
     if not _is_one_to_one(store, tile, facts):
         return None
+    if _is_private(store.buffer, around) and simplify(is_inside(store.indices, store.buffer.shape), facts) is TRUE:
+        stored = _whatever_the_steps(stored, path)
     axes = sorted(tile, key=lambda x: x.kind is ForKind.VECTORIZED)  # so that lanes are neighbours
     local = Buffer(f"{store.buffer.name}.tile", store.buffer.dtype, tuple(x.extent for x in axes), "local")
     slot = BufferLoad(local, tuple(x.loop_var for x in axes))
@@ -119,6 +121,22 @@ def _cached(store: BufferStore, path: Enclosing, tile: Sequence[For], facts: Fac
         return nest(tile, guard(stored, BufferStore(target.buffer, source, target.indices)))
 
     return allocate([local], seq([copy(slot, element), rewrite(loop, moved), copy(element, slot)]))
+
+
+def _is_private(buffer: Buffer, around: Enclosing) -> bool:
+    """Whether a buffer is a local temporary that no other thread or lane has."""
+    for stmt in reversed(around):
+        if isinstance(stmt, For) and stmt.kind in (ForKind.PARALLEL, ForKind.VECTORIZED):
+            return False
+        if isinstance(stmt, Allocate) and buffer in stmt.buffers:
+            return buffer.scope == "local"
+    return False
+
+
+def _whatever_the_steps(stored: Expr, path: Enclosing) -> Expr:
+    """Keep the conditions that all steps share. Sums that get no term have a value too, and need no mask."""
+    shared = {part for x in path if isinstance(x, IfThenElse) for part in conjuncts(x.condition)}
+    return conjoin(x for x in conjuncts(stored) if x in shared)
 
 
 def _is_alone(store: BufferStore, path: Enclosing) -> bool:

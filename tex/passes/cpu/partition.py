@@ -12,7 +12,7 @@ bodies in each iteration. Borders are partitioned again, while the code stays sm
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tex.arith.division import floor_div
@@ -205,11 +205,12 @@ def _range_where(slacks: list[Poly], loop: For, facts: Facts) -> tuple[Poly, Pol
     return begin, end if stop is end else maximum(stop, minimum(begin, end, facts), facts)
 
 
-def _with_facts(stmt: Stmt, facts: Facts) -> Iterator[tuple[Stmt, Facts]]:
-    yield stmt, facts
-    inside = facts.within(stmt.loop_var, stmt.min, stmt.extent) if isinstance(stmt, For) else facts
+def _with_facts(stmt: Stmt, facts: Facts, around: tuple[For, ...] = ()) -> Iterator[tuple[Stmt, Facts, Sequence[For]]]:
+    yield stmt, facts, around
+    if isinstance(stmt, For):
+        facts, around = facts.within(stmt.loop_var, stmt.min, stmt.extent), (*around, stmt)
     for body in () if is_rare(stmt) else stmt.bodies:
-        yield from _with_facts(body, inside)
+        yield from _with_facts(body, facts, around)
 
 
 def _is_known_outside(p: Poly, body: Stmt) -> bool:
@@ -244,7 +245,7 @@ def _without_idle_iterations(loop: For, facts: Facts) -> For:
 def _find_rewrites(loop: For, inside: Facts) -> list[_Rewrite]:
     """Find what an iteration could be spared, with each slack at its worst over the inner loops."""
     var, rewrites, rejected = loop.loop_var, [], []
-    for stmt, facts in _with_facts(loop.body, inside):
+    for stmt, facts, around in _with_facts(loop.body, inside):
         running = facts.loops.keys() - inside.loops.keys()
         roots = [x for x in stmt.children if isinstance(x, Expr) and var in x.variables]
         found = [x for root in roots for x in _rewrites_in(root, facts)]
@@ -252,11 +253,26 @@ def _find_rewrites(loop: For, inside: Facts) -> list[_Rewrite]:
             found += _deciding(stmt.condition, True)
         for candidate in (x for x in found if var in x.node.variables):
             worst = lowest(candidate.slack, running, facts)
-            if _is_known_outside(worst, loop.body) and worst.mentions({var}) and not inside.is_nonnegative(-worst - 1):
+            is_own = worst.mentions({var}) and not any(_cuts_it_off(x, candidate.slack, var, facts) for x in around)
+            if is_own and _is_known_outside(worst, loop.body) and not inside.is_nonnegative(-worst - 1):
                 rewrites.append(candidate._replace(slack=worst))
             else:
                 rejected.append(candidate)
     return _all_or_none(rewrites, rejected)
+
+
+def _cuts_it_off(inner: For, room: Poly, outer: Var, facts: Facts) -> bool:
+    """Whether a tail at an unknown size is best left to a loop over a lower digit of the same index.
+
+    That loop has a whole and a ragged body anyway, so cutting the outer one would only write the whole one twice.
+    """
+    step, stride = (-(room.slope(x) or 0) for x in (inner.loop_var, outer))
+    if inner.kind is not ForKind.SERIAL or not 0 < step < stride or room.expr().variables <= facts.loops.keys():
+        return False
+    if isinstance(inner.extent, e.IntImm):  # the C compiler gains by knowing it, unless each iteration is long
+        is_long = any(isinstance(x, For) and x.kind is ForKind.SERIAL for x in statements(inner.body))
+        return is_long and step * inner.extent.value <= stride
+    return True
 
 
 def _rewrites_in(root: Expr, facts: Facts) -> Iterator[_Rewrite]:
