@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tex.arith.division import floor_div, floor_mod
 from tex.arith.extremes import highest, is_unbounded, lowest
 from tex.arith.facts import Facts
-from tex.arith.hints import guess
+from tex.arith.hints import guess, guess_size
 from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.dtype import INT32
@@ -47,9 +48,13 @@ def preimage(domains: Mapping[Var, Range], indices: Sequence[Expr], element: Map
     if any(x.reads for x in (*indices, *limits)) or any(not x.variables.isdisjoint(domains) for x in limits):
         return None
     try:
-        return _System(domains, indices, element).solved()
+        found = _System(domains, indices, element).solved()
     except _Unsolvable:
         return None
+    with suppress(_Unsolvable):
+        if (other := _System(domains, indices, element)).try_every_window():
+            return min(found, other.solved(), key=lambda x: guess_size(x.free.values(), _SYMBOLIC))
+    return found
 
 
 class _System:
@@ -88,6 +93,17 @@ class _System:
         for var in [var for var, extent in self.unknowns.items() if Poly.of(extent).value == 1]:
             self._assign(var, Poly.number(0))
         return Preimage(self.values, self.unknowns, self.conditions)
+
+    def try_every_window(self) -> bool:
+        """Solve each equation such as `y * n // 7 + dy == h` for `dy`, which leaves `y` free. Tell if there was one."""
+        for zero in [x for x in self.zeros if any(isinstance(y, FloorDiv) for y in walk(x))]:
+            p = normalize(zero, self.facts)
+            others = {var for x in self.zeros if x is not zero for var in x.variables}
+            offsets = [x for x in self._unknowns_in(p) if p.slope(x) == 1 and x not in others]
+            if len(offsets) == 1 and any(isinstance(x, FloorDiv) and self._unknowns_in(Poly.atom(x)) for x in p.atoms):
+                self.zeros = [x for x in self.zeros if x is not zero]
+                self._assign(offsets[0], Poly.atom(offsets[0]) - p)
+        return bool(self.conditions)
 
     def _unknowns_in(self, p: Poly) -> list[Var]:
         return [var for var in self.unknowns if p.mentions({var})]
