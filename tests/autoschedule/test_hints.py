@@ -13,6 +13,7 @@ from tex.arith.hints import guess, outgrows
 from tex.autoschedule.schedule import plan_for
 from tex.driver.lower import lower_schedule
 from tex.target import Target
+from tex.tir.faults import has_faults
 from tex.tir.queries.memory import buffers_allocated
 from tex.tune.keys import program_key
 from tutorials.gallery.attention import causal
@@ -123,3 +124,41 @@ def test_a_small_hint_leaves_a_crowded_scatter_accurate():
     gradient = tex.jit([Words, Head], te.gradient(Picked, Table, Head))
     (sums,) = np.atleast_2d(gradient(np.zeros(1 << 22, "int32"), np.full(1 << 22, 0.1, "float32")))
     np.testing.assert_allclose(sums, [0.1 * (1 << 22), 0, 0, 0], rtol=1e-5)
+
+
+def windows(length, count):
+    return [slice(n * length // count, -(-(n + 1) * length // count)) for n in range(count)]
+
+
+def test_uneven_windows_of_any_size_need_no_tests_and_no_search():
+    X = te.placeholder((2, 2, te.size_var("h", hint=32), te.size_var("w", hint=32)), name="X")
+    inputs, outputs = with_gradients([X], tex.topi.nn.adaptive_pool(X, (3, 5), "avg"))
+    function = lower_schedule(plan_for(outputs, Target("c")).schedule, [*inputs, *outputs], "main", None)
+    assert not has_faults(function.body)
+    with light_c():
+        func = tex.jit(inputs, outputs)
+        for sides in [(2, 5), (7, 37)]:
+            x, head = (np.random.default_rng(0).random((2, 2, *shape), "float32") for shape in (sides, (3, 5)))
+            means, grad = np.empty_like(head), np.zeros_like(x)
+            for i, j in np.ndindex(3, 5):
+                window = np.s_[..., windows(sides[0], 3)[i], windows(sides[1], 5)[j]]
+                means[..., i, j] = x[window].mean((2, 3))
+                grad[window] += head[..., i, j, None, None] / x[window][0, 0].size
+            for got, right in zip(func(x, head), (means, grad), strict=True):
+                np.testing.assert_allclose(got, right, rtol=1e-5)
+
+
+def test_a_ragged_tail_is_cut_off_by_one_loop():
+    X = te.placeholder((n := te.var("n"),), name="X")
+    Total = te.compute((), lambda: te.sum(X[k := te.reduce_axis((0, n), "k")], axis=k))
+    s = te.create_schedule(Total.op)
+    Lanes = s.rfactor(Total, s[Total].split(Total.op.reduce_axis[0], 4)[1])
+    blocks, steps = s[Lanes].split(s[Lanes].op.reduce_axis[0], 16)
+    outer, inner = s[Lanes].split(blocks, 8)
+    s[Lanes].reorder(outer, inner, steps, s[Lanes].op.axis[0])
+    s[Lanes].vectorize(s[Lanes].op.axis[0])
+    assert str(tex.trace_passes(s, [X, Total])["partition_loops"]).count("X[") <= 3
+    func = tex.build(s, [X, Total])
+    for length in (0, 3, 512, 1100):
+        func(np.ones(length, "float32"), total := np.empty((), "float32"))
+        assert total == length

@@ -10,7 +10,8 @@ from tex.arith.hints import is_foreseen
 from tex.arith.poly import Poly
 from tex.autoschedule.common.graph import Stored, TensorAccess
 from tex.tir.axis import IterVar
-from tex.tir.expr import IntImm
+from tex.tir.expr import IntImm, ProducerLoad
+from tex.tir.node import walk
 
 
 class Dimension(NamedTuple):
@@ -46,7 +47,8 @@ def dimensions(stages: Sequence[Stored], joined: bool, unevenly: bool = False) -
     def joins(n: int, test: Callable[[TensorAccess, IterVar, IterVar], bool]) -> bool:
         _, inner = pair = first.op.axis[n - 1 : n + 1]
         is_known = all(is_foreseen(x.dom.extent) and first.extents[x] > 1 for x in pair)
-        is_cheap = test is _steps_evenly or isinstance(inner.dom.extent, IntImm)  # to undo, with no division by a size
+        is_undone = test is not _steps_evenly or any(_uses_by_itself(x, x.op.axis[n - 1 : n + 1]) for x in stages)
+        is_cheap = not is_undone or isinstance(inner.dom.extent, IntImm)  # with no division by a size
         return (
             is_known
             and is_cheap
@@ -61,6 +63,12 @@ def dimensions(stages: Sequence[Stored], joined: bool, unevenly: bool = False) -
     test = _steps_with_both if unevenly else _steps_evenly
     starts = [n for n in range(len(first.op.axis)) if not (n and joined and joins(n, test))]
     return [dimension(span) for span in map(range, starts, [*starts[1:], len(first.op.axis)])]
+
+
+def _uses_by_itself(stage: Stored, axes: Sequence[IterVar]) -> bool:
+    """Whether a rule uses one of these axes other than in a subscript, as a mask does."""
+    steps = (x for part in stage.expressions for x in walk(part, lambda x: isinstance(x, ProducerLoad)))
+    return any(child is axis.var for x in steps for child in x.children for axis in axes)
 
 
 def run_of(stage: Stored) -> list[IterVar]:

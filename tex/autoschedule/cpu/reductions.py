@@ -22,7 +22,8 @@ from tex.autoschedule.cpu.copies import direct_readers, inline_private_sources, 
 from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
 from tex.autoschedule.cpu.dimensions import Dimension, run_of
 from tex.autoschedule.cpu.tables import outgrows_the_cache, picks_along
-from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, is_gathered, unrolls_terms
+from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, dividing_work, is_gathered, unrolls_terms
+from tex.schedule.analysis.reads import unproved_tensors
 from tex.schedule.relations import ancestors
 from tex.te.fallbacks import is_fallback
 from tex.te.tensor import Operation, Tensor
@@ -86,6 +87,13 @@ def _far_rows(anchor: Stored, axes: Sequence[IterVar], machine: Machine) -> list
     rows = (x for x in anchor.accesses if [x.stride(k) for k in anchor.op.reduce_axis] == [1] and anchor.is_regular)
     picked = {x.tensor: None for x in rows if any(picks_along(x, axis) for axis in axes)}
     return [x for x in picked if outgrows_the_cache(x, machine)]
+
+
+def _code_of_term(anchor: Stored) -> int:
+    """Count the instructions in each copy of a term. Each part of a result has its own, with its tests of indices."""
+    gathered = sum(map(is_gathered, anchor.accesses))
+    tests = _SHORT_TERM * gathered if gathered and unproved_tensors(anchor.expanded) else 0
+    return (work(anchor.expressions) + dividing_work(anchor) + tests) * anchor.op.num_outputs
 
 
 def _suits_the_data(tile: RegisterTile, anchor: Stored, machine: Machine) -> bool:
@@ -282,7 +290,7 @@ class _Builder:
                 break
             if axis.dom.extent.value > 1:
                 short[axis] = updates
-        most = _MOST_UNROLLED // ceil_div(work(self.anchor.expressions) + 1, _SHORT_TERM)
+        most = _MOST_UNROLLED // ceil_div(_code_of_term(self.anchor) + 1, _SHORT_TERM)
         pick = sum(x <= most for x in short.values()) if unrolls_terms(sums, self.machine) else 0
         return list(short)[: self._choose("unrolled_taps", pick, range(len(short) + 1))]
 

@@ -23,7 +23,8 @@ from tex.schedule.wide_sums import with_wide_sums
 from tex.te.tensor import Tensor
 from tex.tir.api.reduction import plain_reducer
 from tex.tir.axis import IterVar
-from tex.tir.expr import ZERO, Add, Mul, ProducerLoad
+from tex.tir.expr import ZERO, Add, FloorDiv, FloorMod, Mul, ProducerLoad
+from tex.tir.node import walk
 
 LATENCY = 5.25  # cycles, before a sum can take its next term: 4 or 5, and a little to spare
 _MOST_VECTORS, _MOST_ROWS = 8, 12
@@ -32,6 +33,7 @@ _MOST_LINES = 48  # that a tile may take from as many rows of an operand, before
 _LINE_BYTES, _WAYS = 64, 7  # of the first cache: a line, and how many of one set can stay beside a passing one
 _STRIP_BYTES = 16 << 10  # of sums that are kept in the first cache instead of in registers
 _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their copies take long to compile.
+_DIVISION = 16  # operations, with the comparisons and the masks that come of it
 _GROUP_COST = 8  # loads that take as long as what a group of weights needs, such as its table
 _LONG_PANEL, _LINE_CYCLES = 512, 2  # terms with which it comes from the second cache, and each vector's time
 _LEAST_ROWS = 4  # that repay a transpose
@@ -139,6 +141,13 @@ def is_gathered(access: TensorAccess) -> bool:
     return any(atom.reads for atom in access.offset.atoms)
 
 
+def dividing_work(anchor: Stored) -> int:
+    """Count the instructions of a term's divisions that have a symbolic size in them. No unrolling folds those."""
+    own, terms = ({axis.var for axis in axes} for axes in (anchor.op.root_axes, anchor.op.reduce_axis))
+    divisions = {x for part in anchor.expressions for x in walk(part) if isinstance(x, FloorDiv | FloorMod)}
+    return _DIVISION * sum(bool(x.variables - own and x.variables & terms) for x in divisions)
+
+
 def _pieces(extent: int, size: int) -> list[tuple[int, int]]:
     """How many tiles there are of each size."""
     whole, rest = divmod(extent, size)
@@ -164,6 +173,7 @@ class Pricing:
         self.depth = anchor.num_terms
         self.is_ragged = not anchor.is_regular or any(is_gathered(x) for x in anchor.accesses)
         self.operations = max(1, work(anchor.expressions))
+        self.dividing = dividing_work(anchor)
         self.word = terms_in_a_word(anchor, machine)
         self.finishing = 1.5 + (work(out.expressions) if out is not anchor else 0) / 2  # of each vector of results
 
@@ -268,7 +278,7 @@ class Pricing:
             streaming = vectors * _LINE_CYCLES if tile.packed and self.depth >= _LONG_PANEL and rows > 1 else 0
             return max(arithmetic / 2, loads / 2, streaming, LATENCY + (tile.word == 2)) + loads / 10 + looping
 
-        most_rows = min(height, _MOST_ROWS, max(2, _MOST_OPERATIONS // operations))
+        most_rows = min(height, _MOST_ROWS, max(2, _MOST_OPERATIONS // (operations + self.dividing)))
         streams = any(pace(x, axis).period > 1 and tile.across and tile.across.moves(x) for x in self.anchor.accesses)
         if streams and not any(x.tensor.dtype in HALVES for x in self.anchor.accesses):  # whose widening rows share
             repeats *= 1.1  # packed rows are short, and the hardware fetches ahead best in a single stream
