@@ -123,3 +123,14 @@ def test_the_types_do_not_depend_on_earlier_calls(torch, order):
     with torch.autocast("cpu", torch.bfloat16):
         found = [op(torch.ones(3, 4), torch.ones(3, 4), t).dtype for t in order]
     assert found == [torch.float32 if t > 1 else torch.bfloat16 for t in order]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_new_size_takes_one_run_of_the_definition(torch, capsys, dtype):
+    op = tex.torch.op(lambda x, w: print("run") or topi.nn.dense(x, w), dynamic={"x": 0})
+    with torch.autocast("cpu", torch.bfloat16):
+        for rows in (3, 5):
+            capsys.readouterr()
+            x = torch.ones(rows, 4, dtype=getattr(torch, dtype))
+            assert op(x, x[:2]).tolist() == [[4, 4]] * rows
+    assert capsys.readouterr().out == "run\n"

@@ -172,3 +172,12 @@ def test_cuda_graphs_replay_it(torch):
     a.normal_()
     graph.replay()
     torch.testing.assert_close(y, (a @ b).softmax(1))
+
+
+@pytest.mark.parametrize(
+    "is_seven", [lambda n: isinstance(n, tex.tir.IntImm) and n.value == 7, lambda n: getattr(n, "value", 0) == 7]
+)
+def test_a_size_that_is_tested_only_if_it_is_a_constant(torch, is_seven):
+    op = tex.torch.op(lambda x: x * (3 if is_seven(x.shape[0]) else 2))
+    compiled = torch.compile(lambda x: op(x), dynamic=True, fullgraph=True, backend="aot_eager")
+    assert [compiled(torch.ones(n))[0].item() for n in (5, 7)] == [2, 3]

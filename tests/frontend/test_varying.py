@@ -1,6 +1,7 @@
 """One graph serves many sizes and floats, for as long as the definition's Python could not tell them apart."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,6 +97,16 @@ def scalar_of(kernel):
     return value_of(kernel.graph.outputs[0].op.body[0].b, values)
 
 
+SEVEN = te.const(7)
+
+
+def ten_for_seven(n):
+    try:
+        return 10 if vars(n)["value"] == 7 else 2
+    except KeyError:
+        return 2
+
+
 SCALES = {
     "equal": (lambda n: 10 if n == 7 else 2, 3),
     "unequal": (lambda n: 10 if n != 7 else 2, 3),
@@ -111,6 +122,11 @@ SCALES = {
     "equal to a constant": (lambda n: 10 if topi.utils.equal_const_int(n, 7) else 2, 6),
     "a constant": (lambda n: 10 if isinstance(n, (int, tex.tir.IntImm)) else 2, 6),
     "with a value": (lambda n: getattr(n, "value", n if isinstance(n, int) else 0), 6),
+    "of a class": (lambda n: 10 if type(n).__name__ == "IntImm" else 2, 6),
+    "a constant of some value": (lambda n: 10 if isinstance(n, tex.tir.IntImm) and n.value == 7 else 2, 3),
+    "the same object": (lambda n: 10 if n is SEVEN else 2, 3),
+    "in a handler": (ten_for_seven, 3),
+    "by its identity": (lambda n: {id(SEVEN): 10}.get(id(n), 2), 3),
     "in the kernel": (lambda n: n * n, 2),
 }
 
@@ -120,8 +136,36 @@ def test_python_that_looks_at_a_size(name):
     scale, count = SCALES[name]
     op = Op(lambda x: te.compute(x.shape, lambda i: x[i] * scale(x.shape[0])))
     for n in range(4, 10):
-        assert scalar_of(op.kernel(ones(n))[0]) == pytest.approx(scale(n))
+        assert scalar_of(op.kernel(ones(n))[0]) == pytest.approx(float(scale(te.const(n))))
     assert len(op.graphs) == count
+
+
+def test_sizes_that_are_one_object_only_as_numbers():
+    op = Op(lambda a, b, p: a * (p if a.shape[0] is b.shape[0] else -p))
+    for n, m, p in (3, 5, 2.0), (4, 6, 2.0), (5, 7, 3.0), (6, 6, 2.0), (6, 6, 3.0), (7, 6, 3.0):
+        np.testing.assert_array_equal(op(ones(n), ones(m), p), ones(n) * (p if n == m else -p))
+
+
+def test_tensors_that_change_places_are_told_apart():
+    op = Op(lambda a, b: a - b if a.shape[0] is SEVEN else b - a)
+    for n in (4, 5, 7):
+        np.testing.assert_array_equal(op(ones(n), 0 * ones(n)), ones(n) * (1 if n == 7 else -1))
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        lambda x: topi.cumsum(x, 3),
+        lambda x: topi.topk(x, 2),
+        lambda x: topi.mean(x.astype("int8"), 3),
+        lambda x: topi.nn.adaptive_pool(x, 2, "avg"),
+        lambda x: topi.nn.upsampling(x, 2, 2, method="linear"),
+        lambda x: te.compute(x.shape, lambda *i: x(*i[:3], topi.utils.simplify((i[3] + 3 + x.shape[3]) % x.shape[3]))),
+        lambda x: x * SimpleNamespace(value=3).value,
+    ],
+)
+def test_what_only_looks_different_on_numbers_still_varies(definition):
+    assert graphs_for(Op(definition), [[(1, 2, 4, n)] for n in (5, 7, 8, 40)]) == 2
 
 
 def test_a_product_of_sizes_does_not_wrap():

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tex.arith.facts import Facts
-from tex.arith.poly import integer
-from tex.arith.simplify import normalize
 from tex.driver.parameters import find_parameters
 from tex.driver.signature import Signature
+from tex.dtype import INT64
 from tex.errors import ArgumentError
 from tex.schedule.schedule import create_schedule
 from tex.te.tensor import Tensor
-from tex.tir.expr import Expr, Var
+from tex.tir.expr import Const, Expr, Var, cast
 from tex.tir.function import ArgumentExtent
-from tex.tir.node import find, substitute
+from tex.tir.node import find
+from tex.tir.tracing import with_numbers
 
 
 class Sizes:
@@ -66,9 +65,9 @@ def _extent(shape: Sequence[Any], which: ArgumentExtent) -> Any:
 
 
 def _value(x: Expr, values: Mapping[Var, Any]) -> Any:
-    known = {var: n if isinstance(n := values[var], Expr) else integer(n) for var in x.variables}
-    size = normalize(substitute(x, known), Facts())
-    return size.expr() if size.value is None else size.value
+    """Work out a size, which is exact in 64 bits. It stays an expression if one of the values is."""
+    size = with_numbers(x, {var: n if isinstance(n := values[var], Expr) else cast(n, INT64) for var in x.variables})
+    return size.value if isinstance(size, Const) else size
 
 
 def _number(x: Any) -> int:

@@ -71,11 +71,16 @@ def _fields(x: object, has_lines: bool) -> list[object]:
     if isinstance(x, Node):
         # An assertion's line is in its code.
         return [(y, str(y)) if has_lines and isinstance(y, Span) else y for y in x.fields()]
+    return [part for field in fields_of(x).items() for part in field]
+
+
+def fields_of(x: object) -> dict[str, Any]:
+    """Give what the compiler reads of an object that is no node."""
     fields = {name: y for name, y in vars(x).items() if not isinstance(getattr(type(x), name, None), cached_property)}
     if isinstance(x, Operation):
         fields.pop("move", None)  # any schedule of it may leave that note, for a message
         fields["attrs"] = _plain_attributes({**x.attrs, "import_c": x.imported_code})
-    return [part for field in fields.items() for part in field]
+    return fields
 
 
 def _plain_attributes(attrs: Mapping[str, object]) -> dict[str, object]:

@@ -4,7 +4,8 @@
     math.sqrt(x.shape[0])           `n` is *pinned*: the program needs its number
     x * (1 - rate)                  a scalar argument, which the host works out from `rate`
 
-Outside a `Trace`, an expression has no value for Python to learn.
+Outside a `Trace`, an expression has no value for Python to learn. What it learns of the objects themselves, as with
+`is` or `isinstance`, no trace sees. For that, the program is compared with one from a run on the numbers.
 """
 
 from __future__ import annotations
@@ -20,26 +21,35 @@ from typing import Any
 from tex.dtype import FLOAT32, HALVES, INT32, DType
 from tex.tir import expr as e
 from tex.tir.expr import Const, Expr, Var, cast, const
-from tex.tir.node import Node, rewrite
+from tex.tir.node import N, Node, rewrite
 from tex.tir.symbolic import OpenNumber, tracing
 
 Formula = Callable[[Sequence[float]], Any]  # of a call's floats
 
 _SHORT_POWERS = -2, -1, -0.5, 0.5, 1, 2, 3  # which are far quicker as constants
+_WIDENING = e.Add, e.Sub, e.Mul, e.Min, e.Max  # whose operators give a wider type, rather than wrap
 _one_at_a_time = threading.RLock()
+
+
+def with_numbers(root: N, values: Mapping[Var, Any]) -> N:
+    """Put numbers, or expressions, in the places of variables, and fold as the operators would have folded those."""
+
+    def folded(node: Node) -> Node:
+        match node:
+            case Var() if node in values:
+                return x if isinstance(x := values[node], Expr) else const(x, node.dtype)
+            case e.Binary(Const() as a, Const() as b) if type(node) in _WIDENING:
+                return e.binary(type(node), a, b)
+            case e.Index(dtype, Const() as x):
+                return cast(x, dtype)
+        return e.fold(node) if isinstance(node, Expr) else node
+
+    return rewrite(root, folded)
 
 
 def value_of(x: Expr, values: Mapping[Var, Any]) -> Any:
     """Evaluate an expression as if its variables had been these numbers, or give None if it would have no value."""
-
-    def folded(node: Node) -> Node:
-        if isinstance(node, Var):
-            return const(values[node], node.dtype) if node in values else node
-        if type(node) in (e.Add, e.Sub, e.Mul) and isinstance(node, e.Binary):
-            return e.binary(type(node), node.a, node.b)  # which widens rather than wraps
-        return e.fold(node) if isinstance(node, Expr) else node
-
-    return result.value if isinstance(result := rewrite(x, folded), Const) else None
+    return result.value if isinstance(result := with_numbers(x, values), Const) else None
 
 
 class Trace:
@@ -55,7 +65,7 @@ class Trace:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with _one_at_a_time, _watching_hashes_and_texts():
+        with _one_at_a_time, _watching_expressions():
             token = tracing.set(self)
             try:
                 yield
@@ -105,9 +115,19 @@ def _is_asked_by_user(depth: int) -> bool:
     return bool(package != "tex")
 
 
+class _PinningValue:
+    """The `value` of an expression that has none of its own, as only a constant or a cast has."""
+
+    def __get__(self, x: Expr | None, owner: type) -> Any:
+        trace = tracing.get()
+        if x is None or not trace or not _is_asked_by_user(1) or (value := trace.number_of(x)) is None:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute 'value'")
+        return value
+
+
 @contextmanager
-def _watching_hashes_and_texts() -> Iterator[None]:
-    """Let `n in {1, 2}` and `f"{n}"` pin `n`. At other times an expression's hash must not cost a call of Python."""
+def _watching_expressions() -> Iterator[None]:
+    """Let `n in {1, 2}`, `f"{n}"` and `n.value` pin `n`. At other times a hash must not cost a call of Python."""
 
     def watching(usual: Callable[[Any], Any], of_number: Callable[[Any], Any]) -> Callable[[Expr], Any]:
         def method(x: Expr) -> Any:
@@ -120,9 +140,13 @@ def _watching_hashes_and_texts() -> Iterator[None]:
     if "__hash__" in vars(Expr):  # a trace within a trace
         yield
         return
-    hooks = {"__hash__": hash, "__repr__": repr}
-    for name, of_number in hooks.items():
-        setattr(Expr, name, watching(getattr(Expr, name), of_number))
+    hooks = {
+        "__hash__": watching(object.__hash__, hash),
+        "__repr__": watching(Expr.__repr__, repr),
+        "value": _PinningValue(),
+    }
+    for name, hook in hooks.items():
+        setattr(Expr, name, hook)
     try:
         yield
     finally:

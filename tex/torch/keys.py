@@ -95,6 +95,8 @@ def kernel_to_freeze(forward: Forward, call: TracedCall) -> SizedGraph | None:
         return kernel
     if kernel.graph.has_bprops:  # which run later, where nothing guards them
         return kernel if call.is_exported else None
+    if forward.version.must_see_each_size:
+        return forward.plain(call.examples, call.device) if call.is_exported else None
     if (call.is_exported or not varying.is_told) and (general := call.general(forward)):
         is_scheduled = general.graph.schedule is not None or general.graph.has_scripts
         if not call.is_exported and (is_scheduled or not _is_storable(forward, general)):

@@ -18,6 +18,7 @@ from tex.frontend.operators.sizes import Dimension
 from tex.frontend.operators.variants import is_about_width
 from tex.frontend.operators.versions import Forward
 from tex.tir import expr as e
+from tex.tir.tracing import value_of
 from tex.torch.strides import new_empty, result_orders
 from tex.torch.tensors import TORCH_DTYPES, device_of, example, specs_of, torch
 
@@ -61,7 +62,8 @@ def empty_results(operator: TensorFunction, tensors: Sequence[Any]) -> list[Any]
 
 def _symbolic_shapes(operator: TensorFunction, call: TracedCall, tensors: Sequence[Any]) -> list[Any] | None:
     """Find the outputs' shapes, or else fix every size."""
-    if isinstance(operator, Forward) or isinstance(operator.root, Frozen):
+    is_general = isinstance(operator, Forward) and not operator.version.must_see_each_size
+    if is_general or isinstance(operator.root, Frozen):
         general = call.general(operator) if isinstance(operator, Forward) else None
         with suppress(KeyError):
             return _guarded_shapes(general or operator.kernel(call.examples, call.device), tensors)
@@ -82,15 +84,13 @@ def _guarded_shapes(kernel: SizedGraph, tensors: Sequence[Any]) -> list[Any]:
         for extent, size in zip(declared.shape, x.shape, strict=True):
             if not extent.variables and int(extent) == example(size):
                 int(size)
-            elif _evaluated(extent, examples) == example(size):  # or else it is the run that says what is wrong
+            elif value_of(extent, examples) == example(size):  # or else it is the run that says what is wrong
                 torch._check(size == _evaluated(extent, values))
     for condition in (x for x in kernel.conditions if not is_about_width(x)):  # the run tests them all again
         holds = _evaluated(condition, values)
         if isinstance(holds, torch.SymBool) and holds.node.has_hint():
             torch._check(holds)
-    return [
-        [_evaluated(n, values) if _evaluated(n, examples) >= 0 else 0 for n in x.shape] for x in kernel.graph.outputs
-    ]
+    return [[_evaluated(n, values) if value_of(n, examples) >= 0 else 0 for n in x.shape] for x in kernel.graph.outputs]
 
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
@@ -103,7 +103,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 
 
 def _evaluated(x: Any, values: Mapping[e.Var, Any]) -> Any:
-    """Evaluate a size or a condition on numbers or `SymInt`s. A KeyError means that it has a step that those lack."""
+    """Translate a size or a condition into `SymInt`s. A KeyError means that it has a step that those lack."""
     match x:
         case int():
             return x

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
-from tex.arith.hints import FAR_FROM_HINT, hint_for
+from tex.arith.hints import hint_for
 from tex.dtype import INT32
 from tex.frontend.operators.calls import TensorSpec
-from tex.frontend.operators.functions import Specs, TensorFunction
+from tex.frontend.operators.functions import Specs, TensorFunction, Transformed
 from tex.frontend.operators.graphs import Declaring, OperatorGraph, Places, SizedGraph, floats_among
+from tex.frontend.operators.variants import factor_between, nearest_suited
 from tex.graph.batching import batched, can_batch
 from tex.graph.strides import Order
 from tex.te.declare import compute, reduce_axis
@@ -24,12 +25,12 @@ def batched_function(original: TensorFunction, mapped: Places) -> Batched:
     return original.transformed[key]  # type: ignore[no-any-return]
 
 
-class Batched(TensorFunction):
+class Batched(Transformed):
     """A function whose `mapped` inputs and all of whose outputs have a first dimension for the samples."""
 
     def __init__(self, original: TensorFunction, mapped: Places) -> None:
-        super().__init__(original.options._replace(name=f"{original.options.name}_batched"))
-        self._original, self._mapped = original, mapped
+        super().__init__(original, "_batched")
+        self._mapped = mapped
 
     def _of_a_sample(self, specs: Specs) -> Specs:
         return tuple(x._replace(shape=x.shape[1:]) if n in self._mapped else x for n, x in enumerate(specs))
@@ -38,39 +39,34 @@ class Batched(TensorFunction):
         return specs[self._mapped[0]].shape[0]  # type: ignore[no-any-return]
 
     def exists(self, specs: Specs, device: str) -> bool:
-        graph = self._original.kernel(self._of_a_sample(specs), device).graph
+        graph = self.original.kernel(self._of_a_sample(specs), device).graph
         if (key := (can_batch, self._mapped)) not in graph.transformed:
             graph.transformed[key] = can_batch(graph.outputs, [graph.tensors[n] for n in self._mapped])
         return bool(graph.transformed[key])
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
-        kernel = self._original.kernel(self._of_a_sample(specs), device)
+        kernel = self.original.kernel(self._of_a_sample(specs), device)
         by_size = kernel.graph.transformed.setdefault((Batched, self._mapped), {})
         if (size := self._size(specs)) not in by_size:
-            by_size[size] = _serving(size, kernel.graph, self._mapped, [*by_size.values()])
+            by_size[size] = self._serving(specs, kernel.graph, [*by_size.values()])
         return kernel.derived(by_size[size], specs, "for a batch of calls, as under vmap")
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
-        own = self._original.outputs(self._of_a_sample(specs), device)
+        own = self.original.outputs(self._of_a_sample(specs), device)
         return [x._replace(shape=(self._size(specs), *x.shape)) for x in own]
 
     def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
         own = [tuple(d - 1 for d in order if d) if n in self._mapped else order for n, order in enumerate(given)]
-        return [(0, *(d + 1 for d in x)) for x in self._original.orders(self._of_a_sample(specs), device, own)]
+        return [(0, *(d + 1 for d in x)) for x in self.original.orders(self._of_a_sample(specs), device, own)]
 
-    def declaring(self) -> AbstractContextManager[None]:
-        return self._original.declaring()
-
-
-def _serving(size: int, original: OperatorGraph, mapped: Places, made: Sequence[BatchedGraph]) -> BatchedGraph:
-    """Find the graph for a size. That is a variable once it has changed, or if other sizes are."""
-    is_varying = made or any(n.variables for x in original.tensors for n in x.shape)
-    if size < 2 or not is_varying:
-        return BatchedGraph(original, mapped, const(size, INT32))
-    near = (
-        x for x in made if isinstance(x.size, HintedSize) and 1 / FAR_FROM_HINT < size / x.size.hint < FAR_FROM_HINT
-    )
-    return next(near, None) or BatchedGraph(original, mapped, HintedSize("samples", INT32, hint_for(size)))
+    def _serving(self, specs: Specs, original: OperatorGraph, made: Sequence[BatchedGraph]) -> BatchedGraph:
+        """Find the graph for the number of samples. That is a variable once it has changed, or if other sizes are."""
+        size, is_varying = self._size(specs), made or any(n.variables for x in original.tensors for n in x.shape)
+        if size < 2 or not is_varying:
+            return BatchedGraph(original, self._mapped, const(size, INT32))
+        distances = {x: factor_between(size, x.size.hint) for x in made if isinstance(x.size, HintedSize)}
+        nearest = nearest_suited(distances, specs)
+        return nearest or BatchedGraph(original, self._mapped, HintedSize("samples", INT32, hint_for(size)))
 
 
 class BatchedGraph(OperatorGraph):

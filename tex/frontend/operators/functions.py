@@ -28,8 +28,6 @@ MOST_KEPT = 256  # of the constants of one operator, and of the signatures of ea
 class TensorFunction(ABC):
     """A function from a list of tensors to another. `device` is where they are: "cpu" or "cuda"."""
 
-    _original: TensorFunction  # that this one is made from, if there is one
-
     def __init__(self, options: Options) -> None:
         self.options = options
         self.kernel = lru_cache(MOST_KEPT)(self._kernel)
@@ -49,7 +47,7 @@ class TensorFunction(ABC):
     @property
     def root(self) -> TensorFunction:
         """The first of the functions that this one is made from."""
-        return self._original.root if hasattr(self, "_original") else self
+        return self
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
         """Describe the outputs, without building anything."""
@@ -97,25 +95,37 @@ class _TimeIsUp(Exception):
     pass
 
 
-class Derived(TensorFunction):
+class Transformed(TensorFunction):
+    """A function that is made from another, whose name it takes with a `suffix`."""
+
+    def __init__(self, original: TensorFunction, suffix: str = "") -> None:
+        super().__init__(original.options._replace(name=original.options.name + suffix))
+        self.original = original
+
+    @property
+    def root(self) -> TensorFunction:
+        return self.original.root
+
+    def declaring(self) -> AbstractContextManager[None]:
+        return self.original.declaring()
+
+
+class Derived(Transformed):
     """A derivative, which takes another function's inputs and then `count` more tensors.
 
     Nothing is differentiated until it runs, so a framework may trace one that does not exist and is never needed.
     """
 
     def __init__(self, original: TensorFunction, suffix: str, count: int) -> None:
-        super().__init__(original.options._replace(name=f"{original.options.name}_{suffix}"))
-        self._original, self._count = original, count
+        super().__init__(original, f"_{suffix}")
+        self._count = count
 
     @abstractmethod
     def _graph(self, original: OperatorGraph) -> OperatorGraph: ...
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
-        kernel = self._original.kernel(specs[: -self._count], device)
+        kernel = self.original.kernel(specs[: -self._count], device)
         return kernel.derived(self._graph(kernel.graph), specs, "for its gradient")
-
-    def declaring(self) -> AbstractContextManager[None]:
-        return self._original.declaring()
 
 
 class Gradient(Derived):
@@ -135,12 +145,11 @@ class Gradient(Derived):
         return [given[n] for n in self._wanted]
 
 
-class Saving(TensorFunction):
+class Saving(Transformed):
     """A function with more outputs, for the gradients of its `wanted` inputs. Which they are depends on the sizes."""
 
     def __init__(self, original: TensorFunction, wanted: Places, keeps_outputs: bool) -> None:
-        super().__init__(original.options)
-        self.original = self._original = original
+        super().__init__(original)
         self._wanted, self.keeps_outputs = wanted, keeps_outputs
         self.resumed = lru_cache(None)(partial(Resumed, self))
 
@@ -153,9 +162,6 @@ class Saving(TensorFunction):
         graph = self.kernel(specs, device).graph
         assert isinstance(graph, SavingGraph)
         return graph
-
-    def declaring(self) -> AbstractContextManager[None]:
-        return self.original.declaring()
 
 
 class Resumed(Gradient):
@@ -184,25 +190,22 @@ class Tangent(Derived):
         return original.tangent(self._moved, self.declaring)
 
     def outputs(self, specs: Specs, device: str) -> Sequence[TensorSpec]:
-        return [x for x in self._original.outputs(specs[: -self._count], device) if x.dtype.is_float]
+        return [x for x in self.original.outputs(specs[: -self._count], device) if x.dtype.is_float]
 
     def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
-        own = self._original.orders(specs := specs[: -self._count], device, given[: -self._count])
-        return [own[n] for n in floats_among(self._original.outputs(specs, device))]
+        own = self.original.orders(specs := specs[: -self._count], device, given[: -self._count])
+        return [own[n] for n in floats_among(self.original.outputs(specs, device))]
 
 
-class WithScalars(TensorFunction):
+class WithScalars(Transformed):
     """A function with other values for its graphs' scalars, which those are known to suit."""
 
     def __init__(self, original: TensorFunction, scalars: Mapping[Var, Any]) -> None:
-        super().__init__(original.options)
-        self._original, self._scalars = original, scalars
+        super().__init__(original)
+        self._scalars = scalars
 
     def _kernel(self, specs: Specs, device: str) -> SizedGraph:
-        return replace(self._original.kernel(specs, device), scalars=self._scalars)
-
-    def declaring(self) -> AbstractContextManager[None]:
-        return self._original.declaring()
+        return replace(self.original.kernel(specs, device), scalars=self._scalars)
 
     def orders(self, specs: Specs, device: str, given: Sequence[Order]) -> list[Order]:
-        return self._original.orders(specs, device, given)
+        return self.original.orders(specs, device, given)

@@ -52,6 +52,7 @@ class OperatorGraph:
     """A graph with its derivatives, and its builds by target. Without a `schedule`, it gets the automatic one."""
 
     occasion: Occasion | None = None  # why an operator has declared it
+    as_written: OperatorGraph | None = None  # what the definition declared, if this has other types
     has_scripts = False  # which may schedule its gradient too
     open_floats: OpenFloats | None = None  # of a variant, unless a condition ties its floats to its sizes
 
@@ -90,7 +91,9 @@ class OperatorGraph:
 
     def taking(self, scalars: Sequence[Var]) -> OperatorGraph:
         """Make the same graph with more inputs."""
-        return OperatorGraph([*self.inputs, *scalars], self.outputs, self.schedule)
+        graph = OperatorGraph([*self.inputs, *scalars], self.outputs, self.schedule)
+        graph.as_written = self.as_written
+        return graph
 
     def check_fits(self, target: Target) -> None:
         """Refuse a graph whose schedules were written for another, as `scripts.py` may find."""

@@ -84,7 +84,9 @@ class LowProducts(Definition):
 
     def _lowered(self, graph: OperatorGraph, specs: Specs) -> OperatorGraph:
         inputs = {x: placeholder(x.shape, y.dtype, x.name) for x, y in zip(graph.tensors, specs, strict=True)}
-        return OperatorGraph([*inputs.values()], Precisions(graph.outputs).with_low_products(inputs, self._low))
+        lowered = OperatorGraph([*inputs.values()], Precisions(graph.outputs).with_low_products(inputs, self._low))
+        lowered.as_written = graph
+        return lowered
 
 
 def _in_float32(call: CallSpec) -> CallSpec:

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tex.arith.hints import FAR_FROM_HINT, hint_for
 from tex.dtype import INT32
 from tex.frontend.operators.calls import CallSpec, floats_in, with_floats
 from tex.frontend.operators.definitions import Definition
-from tex.frontend.operators.functions import MOST_KEPT
+from tex.frontend.operators.functions import MOST_KEPT, Specs
 from tex.frontend.operators.graphs import OpenFloats, SizedGraph
+from tex.frontend.operators.likeness import is_alike
 from tex.frontend.operators.sizes import Dimension, VaryingSizes, sizes_of
 from tex.te.tensor import ComputeOp, producers_first
 from tex.tir.expr import GT, LE, Expr, HintedSize, IntImm, Not, ProvisionalSize, Var, const, negate
 from tex.tir.node import substitute, walk
 from tex.tir.tracing import OpenFloat, Trace, may_wrap, value_of
 
-# With these, Python could tell a variable from a number in a way that no trace sees.
-_ABOUT_SIZES = {"IntImm", "Var", "SizeVar", "value", "same_as", "structural_equal", "structural_hash"}
+T = TypeVar("T")
+
 _LEAST = 2  # since sizes of 0 and 1 have rules of their own, as in broadcasting
 _LARGE = 1 << 18  # elements of a tensor, without which a call far from the hints gets no variant
 _ENOUGH = 4  # variants that suit a call, beyond which the nearest has to do
@@ -35,6 +36,19 @@ def is_about_width(condition: Expr) -> bool:
         case LE(_, IntImm(_, limit)) | Not(GT(_, IntImm(_, limit))):
             return bool(limit >= _WIDEST.value)
     return False
+
+
+def factor_between(size: int, hint: int) -> float:
+    return max(size / hint, hint / size)
+
+
+def nearest_suited(distances: Mapping[T, float], specs: Specs, must_do: bool = False) -> T | None:
+    """Choose the graph whose hints are nearest to a call's sizes, unless the call deserves one of its own."""
+    if not distances:
+        return None
+    nearest, is_large = min(distances, key=distances.__getitem__), any(math.prod(x.shape) >= _LARGE for x in specs)
+    deserves_another = distances[nearest] >= FAR_FROM_HINT and is_large and len(distances) < _ENOUGH
+    return None if deserves_another and not must_do else nearest
 
 
 class Variant:
@@ -85,6 +99,7 @@ class Variant:
         if all(x.variables <= own for x in self._conditions):
             formulas = [trace.scalars[x] for x in self._scalars]
             self.graph.open_floats = OpenFloats(tuple(sorted(opened)), trace.float_guards, formulas)
+        self.verdicts: dict[Specs, bool] = {}  # whether it has said the same as the run on those sizes
 
     def _extent(self, dimension: Dimension, size: int) -> Any:
         var, multiple = self.sizes.get(dimension, (size, 1))
@@ -100,6 +115,12 @@ class Variant:
         on_sizes = [substitute(x, known) for x in self._conditions if not x.variables <= known.keys()]
         others = partial(self._scalars_for, values, [x for x in self._conditions if x.variables & known.keys()])
         return SizedGraph(self.graph, {x: scalars[x] for x in self._scalars}, call.specs, call.target, on_sizes, others)
+
+    def confirmed(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
+        """Give the graph for a call, if it says the same as `plain`. Python may tell the two runs apart unseen."""
+        sized = self.sized(call)
+        self.verdicts[call.specs] = verdict = sized is not None and is_alike(self.graph, sized.variables, plain.graph)
+        return sized if verdict else None
 
     def _scalars_for(
         self, sizes: dict[Var, Any], conditions: Sequence[Expr], floats: Sequence[float]
@@ -139,8 +160,7 @@ class Variant:
 
     def distance(self, call: CallSpec) -> float:
         """Find the largest factor between a call's size and the one that the schedules are made for."""
-        ratios = (_size(call, x) / (var.hint * multiple) for x, (var, multiple) in self.sizes.items())
-        return max((max(x, 1 / x) for x in ratios), default=1)
+        return max((factor_between(_size(call, x), var.hint * n) for x, (var, n) in self.sizes.items()), default=1)
 
 
 def _size(call: CallSpec, dimension: Dimension) -> int:
@@ -161,26 +181,27 @@ def _expressions(op: object) -> list[Expr | None]:
 class Variants:
     """The variants of one version of a definition."""
 
-    def __init__(self, definition: Definition, varying: VaryingSizes, words: Set[str]) -> None:
-        """`words` are those of the definition's code."""
+    def __init__(self, definition: Definition, varying: VaryingSizes, asks_for_types: bool) -> None:
+        """Only `type` tells an open float from a real one, and a new float brings no run that would show it."""
         self._definition, self._varying = definition, varying
-        self._inspects_sizes, self._inspects_floats = not _ABOUT_SIZES.isdisjoint(words), "type" in words
+        self._may_open_floats = varying.has_open_floats and not asks_for_types
         self.are_built_ahead = False  # so that there may be no compiler for a better one
         self._made: deque[Variant] = deque(maxlen=MOST_KEPT)
         self._general: deque[tuple[object, Variant]] = deque(maxlen=MOST_KEPT)  # each with what was asked for
 
-    def find(self, call: CallSpec) -> SizedGraph | None:
-        """Find the nearest variant that suits a call, unless the call deserves one of its own."""
-        found = [(x.distance(call), sized) for x in list(self._made) if (sized := x.sized(call))]
-        if not found:
-            return None
-        distance, sized = min(found, key=lambda x: x[0])
-        is_large = any(math.prod(x.shape) >= _LARGE for x in call.specs)
-        return (
-            None
-            if distance >= FAR_FROM_HINT and is_large and len(found) < _ENOUGH and not self.are_built_ahead
-            else sized
-        )
+    def find(self, call: CallSpec, plain: SizedGraph | None = None) -> SizedGraph | None:
+        """Find the variant for a call. Unless `plain` is there to confirm it, it must have served such sizes before."""
+        while variant := self.nearest(call):
+            if plain is None:
+                return variant.sized(call) if call.specs in variant.verdicts else None
+            if sized := variant.confirmed(call, plain):
+                return sized
+        return None
+
+    def nearest(self, call: CallSpec) -> Variant | None:
+        """Choose among those whose guards hold for a call, unless the call deserves one of its own."""
+        suited = [x for x in list(self._made) if x.verdicts.get(call.specs, True) and x.sized(call)]
+        return nearest_suited({x: x.distance(call) for x in suited}, call.specs, self.are_built_ahead)
 
     def make(self, call: CallSpec, plain: SizedGraph) -> SizedGraph | None:
         """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""
@@ -195,25 +216,24 @@ class Variants:
     def general(
         self,
         call: CallSpec,
-        usual: SizedGraph,
+        plain: SizedGraph,
         groupings: Sequence[Sequence[tuple[Dimension, ...]]],
         provisional: Collection[Dimension],
     ) -> SizedGraph | None:
         """Make the graph for the first of its groupings that the definition takes. No eager call gets it."""
         asked, opened = (groupings, provisional), self._opened(call)
         for own, old in list(self._general):
-            if own == asked and (sized := old.sized(call)) and old.distance(call) < FAR_FROM_HINT:
+            if own == asked and (sized := old.confirmed(call, plain)) and old.distance(call) < FAR_FROM_HINT:
                 return sized
         attempts = [(dict.fromkeys(x, 1), y) for x in groupings for y in [opened, set()][: 2 if opened else 1]]
-        if not (variant := self._first(call, usual, attempts, provisional)):
+        if not (variant := self._first(call, plain, attempts, provisional)):
             return None
         self._general.append((asked, variant))
-        variant.graph.occasion = usual.graph.occasion
         return variant.sized(call)
 
     def _opened(self, call: CallSpec) -> set[int]:
         """Choose the floats to leave open. A constant 0 or infinity may tell the scheduler of a mask."""
-        floats = floats_in(call.forms) if self._varying.has_open_floats else ()
+        floats = floats_in(call.forms) if self._may_open_floats else ()
         return {n for n, x in enumerate(floats) if x and math.isfinite(x)}
 
     def _first(
@@ -222,7 +242,7 @@ class Variants:
         for groups, opened in attempts:
             with suppress(Exception):  # the user's code may refuse a variable in any way
                 variant = self._without_pins(call, groups, opened, provisional)
-                if variant and (sized := variant.sized(call)) and sized.outputs == plain.outputs:
+                if variant and variant.confirmed(call, plain):
                     return variant
         return None
 
@@ -233,7 +253,6 @@ class Variants:
         opened: set[int],
         provisional: Collection[Dimension],
     ) -> Variant | None:
-        groups, opened = {} if self._inspects_sizes else groups, set() if self._inspects_floats else opened
         while groups or opened:
             variant = Variant(self._definition, call, groups, opened, provisional)
             if not (pinned := variant.trace.pinned):

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tex.errors import ArgumentError
@@ -25,7 +25,11 @@ from tex.target.target import Target
 from tex.tune.committed import best_committed
 
 _MOST_VERSIONS = 8
+_LATEST_RUNS = 2  # that are kept, since autocast and tracers ask about a call before it is made
 _MOST_CONFIRMED = 8  # signatures, beyond which a new version is cheaper
+
+# With these, Python may test a size only once it has found that to be a constant, and so with no guard.
+_ABOUT_NODES = {"IntImm", "Var", "SizeVar", "same_as", "structural_equal", "structural_hash"}
 
 
 class Version:
@@ -44,11 +48,11 @@ class Version:
         self.definition, self.forms, self._target, self.options = definition, forms, target, options
         self._sources = [*definition.sources, *constants_in(forms)] if definition.sources else []
         self.watch, self.notices = Watch(self._sources), notices
-        self.varying, self._variants = varying, Variants(definition, varying, self.watch.words)
+        self.varying, self._variants = varying, Variants(definition, varying, "type" in self.watch.words)
         self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
-        self._accepted: set[tuple[Specs, str]] = set()  # by a run on the numbers
         self._rehearsed = 0  # of the recorded calls
         self.casts: dict[object, Any] = {}  # what a framework has chosen for mixed precision
+        self._run = lru_cache(_LATEST_RUNS)(self._new_run)
         self.with_floats = lru_cache(MOST_KEPT)(self._with_floats)
 
     def _with_floats(self, floats: tuple[float, ...], text: str) -> Forward:
@@ -59,6 +63,9 @@ class Version:
 
     def plain(self, forms: Forms, specs: Specs, device: str) -> SizedGraph:
         """Run the definition on the numbers of a call."""
+        return self._run(forms, repr(forms), specs, device)
+
+    def _new_run(self, forms: Forms, text: str, specs: Specs, device: str) -> SizedGraph:
         with self.declaring():
             kernel = self.definition.kernel(call := self._call(forms, specs, device))
             kernel.graph.call_bprops()
@@ -68,18 +75,32 @@ class Version:
     def kernel(self, forms: Forms, specs: Specs, device: str) -> tuple[SizedGraph, bool]:
         """Find a call's graph, and tell whether it is a variant. The definition sees all new sizes, and may refuse."""
         call = self._call(forms, specs, device)
-        if (specs, device) in self._accepted and (found := self._variants.find(call)):
+        if found := self._variants.find(call):
             self.declared.append((call, None))
             return found, True
         self.varying.note(specs)
         if not self._may_vary(plain := self.plain(forms, specs, device)):
             return plain, False
-        self._accepted.add((specs, device))
-        if not (found := self._variants.find(call)) or found.outputs != plain.outputs:
+        if not (found := self._variants.find(call, plain)):
             with self.declaring():
                 found = self._variants.make(call, plain)
         # Other floats come back here once, so that the version knows of calls that its definition has not seen.
         return (plain, False) if found is None else (replace(found, scalars_for=None), True)
+
+    def kind_of(self, forms: Forms, specs: Specs, device: str) -> Hashable:
+        """Give a key that calls share only if the same guards hold for them. A known kind takes no run."""
+        if variant := self._variants.nearest(self._call(forms, specs, device)):
+            return variant.graph
+        with suppress(Exception):  # if the call itself is wrong, it will say so
+            kernel, is_variant = self.kernel(forms, specs, device)
+            if is_variant:
+                return kernel.graph
+        return specs, device, repr(forms)
+
+    @property
+    def must_see_each_size(self) -> bool:
+        """Whether no variant may be recorded for sizes that the definition will not run on, and so not confirm."""
+        return not _ABOUT_NODES.isdisjoint(self.watch.words)
 
     def general(
         self, forms: Forms, usual: SizedGraph, device: str, symbols: Mapping[Dimension, Hashable], may_join: bool
@@ -90,8 +111,11 @@ class Version:
         call = self._call(forms, tuple(usual.inputs), device)
         groupings = self.varying.groupings(call.specs, symbols, may_join)
         changed = {x for group in self.varying.groups(call.specs, True) for x in group}
+        plain = self.plain(forms, call.specs, device)
         with self.declaring():
-            return self._variants.general(call, usual, groupings, symbols.keys() - changed)
+            if found := self._variants.general(call, plain, groupings, symbols.keys() - changed):
+                found.graph.occasion = found.graph.occasion or usual.graph.occasion
+        return found
 
     def rehearse(self) -> None:
         """Declare the calls whose kernels were built ahead, so that later calls come to the same graphs."""
@@ -145,15 +169,7 @@ class Forward(TensorFunction):
         self.version, self._forms = version, forms
         # A call never changes its graph, as its backward pass takes what that saved. None stands for the plain one.
         self._chosen: dict[tuple[Specs, str], SizedGraph | None] = {}
-        self.kind_of = lru_cache(MOST_KEPT)(self._kind_of)
-
-    def _kind_of(self, specs: Specs, device: str) -> Hashable:
-        """Give a key that calls share only if the definition declares the same for them, but for sizes and floats."""
-        with suppress(Exception):  # if the call itself is wrong, it will say so
-            kernel, is_variant = self.version.kernel(self._forms, specs, device)
-            if is_variant:
-                return kernel.graph
-        return specs, device, repr(self._forms)
+        self.kind_of = lru_cache(MOST_KEPT)(partial(version.kind_of, forms))
 
     def plain(self, specs: Specs, device: str) -> SizedGraph:
         return self.version.plain(self._forms, specs, device)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from tex.dtype import FLOAT32, INT32, as_dtype
 from tex.te.declare import compute, reduce_axis
+from tex.te.declared_by import adapts_to_sizes
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import ceildiv, exp2, if_then_else, isfinite, log2, nearbyint
 from tex.tir.api.reduction import Reducer, sum
@@ -26,6 +27,7 @@ _BLOCK = 16
 _LEVELS = 5  # of blocks, at most. They leave 2,048 totals of the longest axis that an int32 counts
 
 
+@adapts_to_sizes
 def _running(reducer: Reducer, x: Tensor, n: int, exclusive: bool, levels: int, name: str) -> Tensor:
     extent = x.shape[n]
     is_last = not levels or (isinstance(extent, IntImm) and extent.value <= _BLOCK)

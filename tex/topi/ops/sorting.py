@@ -18,6 +18,7 @@ from tex.arith.poly import Poly
 from tex.dtype import FLOAT32, INT32, INT64, DType, as_dtype
 from tex.errors import ExpressionError
 from tex.te.declare import compute, reduce_axis
+from tex.te.declared_by import adapts_to_sizes
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import ceildiv, if_then_else, isnan, max_value, min_value, reinterpret
 from tex.tir.api.reduction import max, min, sum
@@ -169,6 +170,7 @@ def _results(data: Tensor, n: int, order: Tensor, count: Expr, dtype: object, na
     return compute(shape, element, f"T_{name}", INJECTIVE), positions
 
 
+@adapts_to_sizes
 def sort(data: Tensor, axis: int = -1, is_ascend: Any = 1) -> Tensor:
     """Sort along a dimension. NaN counts as the largest number.
 
@@ -182,6 +184,7 @@ def sort(data: Tensor, axis: int = -1, is_ascend: Any = 1) -> Tensor:
     return _results(data, n, _order(_keys_of(data, n, is_ascend), data.shape[n]), data.shape[n], INT32, "sort")[0]
 
 
+@adapts_to_sizes
 def argsort(
     data: Tensor, valid_count: Tensor | None = None, axis: int = -1, is_ascend: Any = 1, dtype: object = "float32"
 ) -> Tensor:
@@ -204,6 +207,7 @@ def argsort(
     return _results(data, n, _order(keys, keys.length), data.shape[n], dtype, "argsort")[1]
 
 
+@adapts_to_sizes
 def topk(
     data: Tensor, k: Any = 1, axis: int = -1, ret_type: str = "both", is_ascend: Any = False, dtype: object = "int64"
 ) -> Any:

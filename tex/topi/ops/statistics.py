@@ -11,6 +11,7 @@ from typing import Any
 
 from tex.dtype import FLOAT32, INT32, INT64, DType
 from tex.te.declare import compute, reduce_axis
+from tex.te.declared_by import adapts_to_sizes
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import all, if_then_else, isfinite, reinterpret, sqrt, truncdiv
 from tex.tir.api.reduction import Reducer, max, min, sum
@@ -130,6 +131,7 @@ def rows_of(name: str, data: Tensor, axis: Any) -> tuple[Rows, Rule]:
     return Rows(name, data.shape, reduced), lambda *i: data(*i).astype(real_type(data.dtype))
 
 
+@adapts_to_sizes
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Take the mean over some dimensions.
 

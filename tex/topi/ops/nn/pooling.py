@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tex.te.declare import compute, reduce_axis
+from tex.te.declared_by import adapts_to_sizes
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import all, ceildiv
 from tex.tir.api.reduction import Reducer, max, min, sum
@@ -62,6 +63,7 @@ class Slide(NamedTuple):
 def _pooling(letters: str) -> Callable[..., Tensor]:
     rank = len(letters)
 
+    @adapts_to_sizes
     def pool(
         data: Tensor,
         kernel: Any,
@@ -200,6 +202,7 @@ class _Bins(NamedTuple):
 
 
 def _adaptive_pooling(letters: str) -> Callable[..., Tensor]:
+    @adapts_to_sizes
     def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = f"NC{letters}") -> Tensor:
         """Take the maximum or the mean of windows that are chosen to give the result a size.
 

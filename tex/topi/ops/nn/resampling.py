@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from tex.dtype import FLOAT64, INT64, DType
 from tex.errors import ExpressionError
 from tex.te.declare import compute
+from tex.te.declared_by import adapts_to_sizes
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import all, ceildiv, if_then_else, isnan
 from tex.tir.expr import Expr, IntImm, Max, Min, binary, cast, const, convert
@@ -151,6 +152,7 @@ def _mixed(kernel: Filter, line: Line, samples: Sequence[Expr], weights: Sequenc
 def _resizing(letters: str) -> Callable[..., Tensor]:
     rank = len(letters)
 
+    @adapts_to_sizes
     def resize(
         data: Tensor,
         roi: Sequence[float] | None,
