@@ -228,3 +228,26 @@ def test_a_captured_value_that_only_a_guard_reads():
     assert [scalar_of(op.kernel(ones(n))[0]) for n in (4, 5)] == [2, 2]
     limits["long"] = 10
     assert [scalar_of(op.kernel(ones(n))[0]) for n in (5, 11)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("definition", "expected"),
+    [
+        (lambda x: topi.topk(x, x.shape[0] // 6, 0, "values"), lambda x: x[: len(x) // 6 or None]),
+        (lambda x: topi.strided_slice(x, [x.shape[0] - 9], [x.shape[0]], [1]), lambda x: x[len(x) - 9 :]),
+        (lambda x: topi.squeeze(te.compute([x.shape[0] // 4], lambda i: x[i])), lambda x: x[: len(x) // 4].squeeze()),
+    ],
+)
+def test_an_operator_that_takes_a_small_number_for_a_sign_has_a_guard(definition, expected):
+    op = Op(definition, dynamic=True)
+    for n in (13, 12, 5, 4):
+        assert op.kernel(ones(n))[0].outputs[0].shape == expected(ones(n)).shape
+    assert len(op.graphs) == 2
+    kernel = op.kernel(ones(13))[0]
+    assert not all(value_of(x, dict.fromkeys(kernel.variables, 5)) for x in kernel.conditions)
+
+
+def test_an_extent_that_is_rounded():
+    op = Op(lambda x: te.compute([te.ceil(x.shape[0] * 0.5).astype("int32")], lambda i: x[i] + 1))
+    for n in (5, 8, 11):
+        np.testing.assert_array_equal(op(ones(n)), ones(-(-n // 2)) + 1, strict=True)

@@ -10,6 +10,7 @@ Outside a `Trace`, an expression has no value for Python to learn. What it learn
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 import sys
@@ -28,6 +29,7 @@ Formula = Callable[[Sequence[float]], Any]  # of a call's floats
 
 _SHORT_POWERS = -2, -1, -0.5, 0.5, 1, 2, 3  # which are far quicker as constants
 _WIDENING = e.Add, e.Sub, e.Mul, e.Min, e.Max  # whose operators give a wider type, rather than wrap
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
 _one_at_a_time = threading.RLock()
 
 
@@ -40,6 +42,8 @@ def with_numbers(root: N, values: Mapping[Var, Any]) -> N:
                 return x if isinstance(x := values[node], Expr) else const(x, node.dtype)
             case e.Binary(Const() as a, Const() as b) if type(node) in _WIDENING:
                 return e.binary(type(node), a, b)
+            case e.Call(dtype, name, (Const(_, real),)) if name in _ROUNDINGS and math.isfinite(real):
+                return const(_ROUNDINGS[name](real), dtype)
             case e.Index(dtype, Const() as x):
                 return cast(x, dtype)
         return e.fold(node) if isinstance(node, Expr) else node
@@ -76,6 +80,9 @@ class Trace:
         """Decide a condition, if only the sizes and the floats are in it. To tex itself, `==` compares structure."""
         if isinstance(condition, e.EQ | e.NE) and not _is_asked_by_user(2):
             return None
+        return self.guard(condition)
+
+    def guard(self, condition: Expr) -> bool | None:
         if (value := self._value_of(condition)) is None:
             return None
         return self.guards.setdefault(condition, bool(value))
@@ -96,6 +103,12 @@ class Trace:
         self.scalars[var], self._sources[var] = (lambda floats: dtype.nearest(formula(floats))), source.places
         self.values[var] = self.scalars[var](self.floats)
         return cast(var, dtype)
+
+
+def is_known(condition: Expr) -> bool:
+    """Whether a condition is true as a constant, or under a guard. For an operator that reads 0 or -1 as a sign."""
+    trace = tracing.get()
+    return bool(condition.value if isinstance(condition, Const) else trace and trace.guard(condition))
 
 
 def number_for_user(x: Any) -> Any:

@@ -90,7 +90,10 @@ def _guarded_shapes(kernel: SizedGraph, tensors: Sequence[Any]) -> list[Any]:
         holds = _evaluated(condition, values)
         if isinstance(holds, torch.SymBool) and holds.node.has_hint():
             torch._check(holds)
-    return [[_evaluated(n, values) if value_of(n, examples) >= 0 else 0 for n in x.shape] for x in kernel.graph.outputs]
+    return [
+        [_evaluated(n, values) if (value_of(n, examples) or 0) >= 0 else 0 for n in x.shape]
+        for x in kernel.graph.outputs
+    ]
 
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {

@@ -81,7 +81,7 @@ def _parts_with(values: Mapping[Var, Any], simplifies: bool) -> _Parts:
         if isinstance(x, Node):
             return [x.dtype, getattr(x, "tag", "")] if isinstance(x, Var) else x.fields()
         if isinstance(x, Tensor) and x in declared_by:
-            return [filled(declared_by[x])]
+            return [filled(declared_by[x]), filled(x.shape), x.dtype]
         fields = {name: filled(y) for name, y in fields_of(x).items() if name not in _LABELS}
         if simplifies and isinstance(x, ComputeOp):
             facts = Facts()

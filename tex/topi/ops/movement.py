@@ -15,8 +15,9 @@ from tex.errors import ExpressionError
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import ceildiv
-from tex.tir.expr import ONE, ZERO, Expr, IntImm, Max, Min, binary
+from tex.tir.expr import ONE, ZERO, Expr, IntImm, Max, Min, binary, convert
 from tex.tir.indices import as_index, as_shape
+from tex.tir.tracing import is_known
 from tex.topi.ops.operands import (
     check_choice,
     check_layout,
@@ -140,8 +141,9 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
         axis: a dimension or a list of them, or None for all that are known to have that extent.
     """
     check_tensor("squeeze", a)
-    gone = [n for n, x in enumerate(a.shape) if Poly.of(x).value == 1] if axis is None else dimensions_of(a, axis)
-    if wide := [n for n in gone if Poly.of(a.shape[n]).value != 1]:
+    asked = range(a.ndim) if axis is None else dimensions_of(a, axis)
+    gone = [n for n in asked if is_known(Poly.of(a.shape[n]).expr().equal(1))]
+    if axis is not None and (wide := [n for n in asked if n not in gone]):
         raise ExpressionError(
             f"cannot squeeze axis {wide[0]} of {a.name} {a.shape}: it is not 1",
             fix="name only axes of extent 1, or slice that one first",
@@ -219,7 +221,7 @@ def strided_slice(
         usual_start, usual_stop = ends if steps[n] > 0 else ends[::-1]
         starts[n] = usual_start if first is None else _limit(first, shape[n], ends, assume_inbound)
         if slice_mode == "size" and last is not None:
-            is_open = (Poly.of(size := as_index(last, "a size")).value or 0) < 0
+            is_open = is_known(Poly.of(size := as_index(last, "a size")).expr() < 0)
             stop = shape[n] if is_open else binary(Min, starts[n] + size, shape[n])
         else:
             stop = usual_stop if last is None else _limit(last, shape[n], ends, assume_inbound)
@@ -234,11 +236,13 @@ def strided_slice(
 
 def _limit(given: Any, extent: Expr, ends: tuple[Expr, Expr], is_inside: bool) -> Expr:
     limit = as_index(given, "a limit of strided_slice")
-    if not isinstance(limit, IntImm):
+    is_from_the_end = is_known(limit < 0)
+    if not isinstance(limit, IntImm) and not is_from_the_end:
         return limit if is_inside else clamp(limit, *ends)
-    if not INT32.holds(abs(limit.value) + 1):  # the usual way to say "to the end"
+    if isinstance(limit, IntImm) and not INT32.holds(abs(limit.value) + 1):  # the usual way to say "to the end"
         return ends[1] if limit.value > 0 else ends[0]
-    return binary(Max, extent + limit.value, ends[0]) if limit.value < 0 else binary(Min, limit.value, ends[1])
+    limit = convert(limit.value) if isinstance(limit, IntImm) else limit  # in 32 bits, whatever it was given in
+    return binary(Max, extent + limit, ends[0]) if is_from_the_end else binary(Min, limit, ends[1])
 
 
 def sliding_window(data: Tensor, axis: int, window_shape: Sequence[Any], strides: Sequence[Any]) -> Tensor:

@@ -24,6 +24,7 @@ from tex.tir.api.intrinsics import ceildiv, if_then_else, isnan, max_value, min_
 from tex.tir.api.reduction import max, min, sum
 from tex.tir.expr import ONE, ZERO, Expr, cast, const
 from tex.tir.indices import as_index
+from tex.tir.tracing import is_known
 from tex.topi.ops.kernels import RUN, merge_runs
 from tex.topi.ops.operands import (
     check_choice,
@@ -228,7 +229,7 @@ def topk(
         what = f"the k of topk is the extent of its result, so it cannot be read from {k.name}"
         raise ExpressionError(what, fix="give a number or a te.var", kind="bad-shape")
     count = as_index(k, "the k of topk")
-    count = keys.length if (known := Poly.of(count).value) is not None and known < 1 else count
+    count = keys.length if is_known(Poly.of(count).expr() < 1) else count
     check_not_negative(keys.length - count, f"topk cannot take {k} of the {keys.length} elements of a row")
     values, indices = _results(data, n, _order(keys, count), count, dtype, "topk")
     return {"both": [values, indices], "values": values, "indices": indices}[ret_type]
