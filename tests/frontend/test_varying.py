@@ -146,6 +146,11 @@ def test_sizes_that_are_one_object_only_as_numbers():
         np.testing.assert_array_equal(op(ones(n), ones(m), p), ones(n) * (p if n == m else -p))
 
 
+def test_a_float_that_is_tested_only_if_a_size_is_a_constant():
+    op = Op(lambda x, p: x * (-p if isinstance(x.shape[0], tex.tir.IntImm) and p > 2 else p))
+    assert [scalar_of(op.kernel(ones(n), p)[0]) for n, p in [(4, 1.5), (5, 1.5), (5, 3.0)]] == [1.5, 1.5, -3]
+
+
 def test_tensors_that_change_places_are_told_apart():
     op = Op(lambda a, b: a - b if a.shape[0] is SEVEN else b - a)
     for n in (4, 5, 7):
@@ -158,7 +163,7 @@ def test_tensors_that_change_places_are_told_apart():
         lambda x: topi.cumsum(x, 3),
         lambda x: topi.topk(x, 2),
         lambda x: topi.mean(x.astype("int8"), 3),
-        lambda x: topi.nn.adaptive_pool(x, 2, "avg"),
+        lambda x: topi.nn.adaptive_pool(x, np.array([2, 2]), "avg"),
         lambda x: topi.nn.upsampling(x, 2, 2, method="linear"),
         lambda x: te.compute(x.shape, lambda *i: x(*i[:3], topi.utils.simplify((i[3] + 3 + x.shape[3]) % x.shape[3]))),
         lambda x: x * SimpleNamespace(value=3).value,

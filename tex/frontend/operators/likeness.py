@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify
 from tex.dtype import DType
@@ -75,7 +77,7 @@ def _parts_with(values: Mapping[Var, Any], simplifies: bool) -> _Parts:
             return with_numbers(x, values)
         if isinstance(x, tuple | list | dict):
             return [*map(filled, x.items() if isinstance(x, dict) else x)]
-        return x
+        return x.tolist() if isinstance(x, np.ndarray | np.generic) else x
 
     def parts(x: Any) -> list[Any]:
         if isinstance(x, Node):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -24,6 +24,9 @@ from tex.tir.tracing import OpenFloat, Trace, may_wrap, value_of
 
 T = TypeVar("T")
 
+# A new float, or a new size of a recorded graph, brings no run on the numbers to compare with. There, the words of the
+# code must do: `type` tells an open float from a number, and with these a test may be made of constant sizes alone.
+_ABOUT_NODES = {"IntImm", "Var", "SizeVar", "same_as", "structural_equal", "structural_hash"}
 _LEAST = 2  # since sizes of 0 and 1 have rules of their own, as in broadcasting
 _LARGE = 1 << 18  # elements of a tensor, without which a call far from the hints gets no variant
 _ENOUGH = 4  # variants that suit a call, beyond which the nearest has to do
@@ -181,10 +184,11 @@ def _expressions(op: object) -> list[Expr | None]:
 class Variants:
     """The variants of one version of a definition."""
 
-    def __init__(self, definition: Definition, varying: VaryingSizes, asks_for_types: bool) -> None:
-        """Only `type` tells an open float from a real one, and a new float brings no run that would show it."""
+    def __init__(self, definition: Definition, varying: VaryingSizes, words: Set[str]) -> None:
+        """`words` are those of the definition's code."""
         self._definition, self._varying = definition, varying
-        self._may_open_floats = varying.has_open_floats and not asks_for_types
+        self._may_open_floats = varying.has_open_floats and "type" not in words
+        self.asks_about_nodes = not _ABOUT_NODES.isdisjoint(words)
         self.are_built_ahead = False  # so that there may be no compiler for a better one
         self._made: deque[Variant] = deque(maxlen=MOST_KEPT)
         self._general: deque[tuple[object, Variant]] = deque(maxlen=MOST_KEPT)  # each with what was asked for
@@ -207,6 +211,7 @@ class Variants:
         """Leave open all that varies and that the definition does not pin. `plain` is its run on the numbers."""
         groups, opened = self._varying.groups(call.specs, plain.graph.follows_sizes), self._opened(call)
         groups = {x: n for x, n in groups.items() if _size(call, x[0]) >= _LEAST}
+        groups = {} if opened and self.asks_about_nodes else groups
         attempts = [(groups, opened), (groups, set[int]()), ({}, opened)][: 3 if groups and opened else 1]
         if not (variant := self._first(call, plain, attempts)):
             return None

@@ -28,9 +28,6 @@ _MOST_VERSIONS = 8
 _LATEST_RUNS = 2  # that are kept, since autocast and tracers ask about a call before it is made
 _MOST_CONFIRMED = 8  # signatures, beyond which a new version is cheaper
 
-# With these, Python may test a size only once it has found that to be a constant, and so with no guard.
-_ABOUT_NODES = {"IntImm", "Var", "SizeVar", "same_as", "structural_equal", "structural_hash"}
-
 
 class Version:
     """A definition with the values that it captures. It never changes, so a backward pass has its forward pass's."""
@@ -48,7 +45,7 @@ class Version:
         self.definition, self.forms, self._target, self.options = definition, forms, target, options
         self._sources = [*definition.sources, *constants_in(forms)] if definition.sources else []
         self.watch, self.notices = Watch(self._sources), notices
-        self.varying, self._variants = varying, Variants(definition, varying, "type" in self.watch.words)
+        self.varying, self._variants = varying, Variants(definition, varying, self.watch.words)
         self.declared: deque[tuple[CallSpec, OperatorGraph | None]] = deque(maxlen=MOST_KEPT)
         self._rehearsed = 0  # of the recorded calls
         self.casts: dict[object, Any] = {}  # what a framework has chosen for mixed precision
@@ -100,7 +97,7 @@ class Version:
     @property
     def must_see_each_size(self) -> bool:
         """Whether no variant may be recorded for sizes that the definition will not run on, and so not confirm."""
-        return not _ABOUT_NODES.isdisjoint(self.watch.words)
+        return self._variants.asks_about_nodes
 
     def general(
         self, forms: Forms, usual: SizedGraph, device: str, symbols: Mapping[Dimension, Hashable], may_join: bool
