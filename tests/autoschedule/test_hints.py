@@ -162,3 +162,15 @@ def test_a_ragged_tail_is_cut_off_by_one_loop():
     for length in (0, 3, 512, 1100):
         func(np.ones(length, "float32"), total := np.empty((), "float32"))
         assert total == length
+
+
+def test_a_scatter_adds_in_float64_only_at_the_sizes_that_need_it():
+    Table, Words = te.placeholder((4,)), te.placeholder((te.size_var("n", hint=512),), "int32")
+    Picked, Head = te.compute(Words.shape, lambda i: Table[Words[i]]), te.placeholder(Words.shape)
+    gradient = tex.jit([Words, Head], te.gradient(Picked, Table, Head))
+    for length, dtype in [(1 << 16, "float32"), ((1 << 16) + 1, "float64")]:
+        words, head = np.zeros(length, "int32"), np.full(length, 0.1, "float32")
+        assert np.ravel(gradient(words, head))[0] == np.float32(np.cumsum(head, dtype=dtype)[-1])
+        words[-1] = 4
+        with pytest.raises(tex.TexError, match="4"):
+            gradient(words, head)

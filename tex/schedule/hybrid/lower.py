@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tex.arith.facts import Facts
+from tex.arith.simplify import simplify
 from tex.errors import Kind, ScheduleError, Span, warn
 from tex.schedule.analysis.accesses import find_accesses
 from tex.schedule.analysis.in_bounds import Doubt
@@ -19,12 +22,12 @@ from tex.schedule.hybrid.loops import ScheduledLoops
 from tex.schedule.hybrid.order import find_swap
 from tex.schedule.hybrid.scatters import AtomicStore, accumulates, only_stores, stores_rows
 from tex.schedule.hybrid.stage import HybridStage
-from tex.schedule.hybrid.totals import with_wide_totals
+from tex.schedule.hybrid.totals import never_crowded, with_wide_totals
 from tex.schedule.lower.checked_accesses import Checks, with_tests
 from tex.schedule.lower.prefetch import prefetch
 from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.axis import IterVar
-from tex.tir.expr import ZERO, Add, Var
+from tex.tir.expr import FALSE, ZERO, Add, Var
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import conjoin
 from tex.tir.queries.kernels import hardware_loops, tag_of
@@ -53,9 +56,17 @@ class LoweredKernel:
         self._threads_are_safe = True
 
         is_bound = bool(hardware_loops(body)) or any("Idx" in x.thread_tag for x in stage.bindings.values())
+        is_tested = checks.tests_all or any(isinstance(x, Doubt | Assert) for x in (*found, *statements(body)))
+        lowered = partial(self._lowered, body, facts, checks if is_tested else None, is_bound)
+        self.body = lowered(may_be_crowded=not is_bound)  # not every GPU has float64
+        if not is_bound and (is_short := simplify(never_crowded(body), facts)) is not FALSE:
+            self.body = IfThenElse(is_short, lowered(may_be_crowded=False), self.body)
+
+    def _lowered(self, body: Stmt, facts: Facts, checks: Checks | None, is_bound: bool, may_be_crowded: bool) -> Stmt:
+        stage, op = self.stage, self.stage.op
         is_enclosed = any(stage.band_of(leaf) is None for leaf in stage.bindings)
         runs_at_once = is_bound or ForKind.PARALLEL in stage.marks.values()
-        body, self._wide = with_wide_totals(body, op.output_buffers, runs_at_once, is_bound)
+        body, self._wide = with_wide_totals(body, op.output_buffers, runs_at_once, may_be_crowded)
         body = expand_fills(body, op.output_buffers, is_bound and not is_enclosed, runs_at_once and not is_bound, facts)
         self._loops = ScheduledLoops(stage, body, facts)
         if in_doubt := self._check_order(facts):
@@ -63,9 +74,9 @@ class LoweredKernel:
         body = self._without_races(rewrite_statements(self._loops.body, _virtual_in_order), facts)
         if is_bound:
             body = map_launches(body, facts, self._kernel)
-        if checks.tests_all or any(isinstance(x, Doubt | Assert) for x in (*found, *statements(body))):
+        if checks is not None:
             body = with_tests(op.name, body, checks, op.span, lambda _: True)  # also what an assertion was to prevent
-        self.body = rewrite_statements(as_plain_statements(body), lambda x: _from_zero(self._with_prefetches(x)))
+        return rewrite_statements(as_plain_statements(body), lambda x: _from_zero(self._with_prefetches(x)))
 
     def _with_prefetches(self, loop: Stmt) -> Stmt:
         """Start a loop's body with what it asks the cache for, which the checks need not see."""

@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tex.arith.hints import guess, guess_size
-from tex.arith.poly import Poly
+from tex.arith.poly import Poly, integer
 from tex.dtype import BOOL, FLOAT32, FLOAT64, HALVES, INT32, DType
 from tex.schedule.analysis.accesses import Access, find_accesses
 from tex.schedule.lower.long_sums import LONGEST_CHAIN
@@ -24,8 +24,9 @@ from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr
 from tex.tir.node import N, Node, find, rewrite_originals
+from tex.tir.queries.conditions import compare_indices, conjoin
 from tex.tir.queries.memory import buffers_read
-from tex.tir.stmt import Allocate, BufferStore, For, Stmt, allocate, is_expr, seq
+from tex.tir.stmt import Allocate, BufferStore, For, LetStmt, Stmt, allocate, is_expr, seq, statements
 
 _COMMUTATIVE = e.Add | e.Mul | e.Min | e.Max | e.BitAnd | e.BitOr | e.BitXor | e.And | e.Or
 _MANY = 1 << 19  # iterations, for an extent that is not known
@@ -76,7 +77,7 @@ def _added_to(total: Expr, value: Expr) -> Expr | None:
 
 
 def with_wide_totals(
-    kernel: Stmt, outputs: Collection[Buffer], runs_at_once: bool, is_bound: bool
+    kernel: Stmt, outputs: Collection[Buffer], runs_at_once: bool, may_be_crowded: bool
 ) -> tuple[Stmt, dict[Buffer, Buffer]]:
     """Add halves in float32, and a very long sum of float32 in float64; and give what may be atomic a whole word.
 
@@ -89,7 +90,7 @@ def with_wide_totals(
     wide = {
         buffer: Buffer(buffer.name, dtype, buffer.shape, buffer.scope, span=buffer.span)
         for buffer, own in updates.items()
-        if (dtype := _wide_dtype(buffer, own, runs_at_once, is_bound)) is not buffer.dtype
+        if (dtype := _wide_dtype(buffer, own, runs_at_once, may_be_crowded)) is not buffer.dtype
     }
 
     def moved(old: Node, node: Node) -> Node:
@@ -114,7 +115,7 @@ def with_wide_totals(
 
 
 def _wide_dtype(
-    buffer: Buffer, updates: Sequence[tuple[Access, Accumulation]], runs_at_once: bool, is_bound: bool
+    buffer: Buffer, updates: Sequence[tuple[Access, Accumulation]], runs_at_once: bool, may_be_crowded: bool
 ) -> DType:
     dtype, kinds = buffer.dtype, {update.kind for _, update in updates}
     may_be_atomic = runs_at_once and len(kinds) == 1 and any(access.is_scattered for access, _ in updates)
@@ -124,8 +125,19 @@ def _wide_dtype(
     if dtype in HALVES and any(access.is_placed_by_data or _repeating_loops(access) for access in sums):
         return FLOAT32
     is_long = any(_is_long_chain(x) for x in sums if not _scatters(x))
-    is_long |= not is_bound and any(_is_crowded(x) for x in sums if _scatters(x))  # not every GPU has float64
+    is_long |= may_be_crowded and any(_is_crowded(x) for x in sums if _scatters(x))
     return FLOAT64 if dtype is FLOAT32 and is_long else dtype
+
+
+def never_crowded(kernel: Stmt) -> Expr:
+    """Build the condition on the sizes under which the scatters that would add in float64 are too short to need it."""
+    updates = (x for x in find_accesses(kernel) if x.value is not None and x.buffer.dtype is FLOAT32)
+    crowded = (x for x in updates if as_accumulation(x.statement) is not None and _scatters(x) and _is_crowded(x))
+    counts = [math.prod((Poly.of(x.extent) for x in _repeating_loops(y)), start=Poly.number(1)).expr() for y in crowded]
+    own = {x.loop_var if isinstance(x, For) else x.var for x in statements(kernel) if isinstance(x, For | LetStmt)}
+    if not counts or any(x.reads or not x.variables.isdisjoint(own) for x in counts):
+        return e.FALSE
+    return conjoin(dict.fromkeys(compare_indices(e.LE, x, integer(LONGEST_CHAIN)) for x in counts))
 
 
 def _scatters(access: Access) -> bool:
