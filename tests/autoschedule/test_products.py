@@ -1,4 +1,4 @@
-"""Products on a GPU, from their formulas: the numbers, and the cores that they run on."""
+"""Products, mostly on a GPU, from their formulas: the numbers, and the cores that they run on."""
 
 from functools import partial
 
@@ -11,6 +11,7 @@ from tests.support.running import numbers, on_every_target, on_gpus
 from tex import te, topi
 from tex.autoschedule.schedule import plan_for
 from tex.base.chips import Chip
+from tex.target import Target
 
 FAMILIES = {75: "mma", 80: "mma", 90: "wgmma", 120: "mma"}
 rarely = partial(pytest.param, marks=pytest.mark.thorough)
@@ -267,3 +268,19 @@ def test_the_script_of_a_cuda_product_makes_the_same_kernels(dtype):
     exec(func.script(), names)
     again = tex.build(names["schedule"]([output]), [*inputs, output], target, name="jit")
     assert again.imported_modules[0].get_source() == func.module.imported_modules[0].get_source()
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_costly_operand_is_computed_once(is_transposed):
+    A, B, k = te.placeholder((2, 19, 21), name="A"), te.placeholder((21, 37), name="B"), te.reduce_axis((0, 21), "k")
+
+    def rule(b, i, j):
+        i, j = (j, i) if is_transposed else (i, j)
+        return te.sum(te.tanh(A[b, i, k]) * B[k, j], axis=k)
+
+    C = te.compute((2, 37, 19) if is_transposed else (2, 19, 37), rule, name="C")
+    lines = str(tex.lower(plan_for([C], Target("c")).schedule, [A, B, C])).splitlines()
+    assert not [x for x in lines if "tanh" in x and "+=" in x]
+    a, b = (np.random.default_rng(0).standard_normal(x, "float32") for x in [(2, 19, 21), (21, 37)])
+    right = np.tanh(a) @ b
+    np.testing.assert_allclose(tex.jit([A, B], C)(a, b), right.swapaxes(1, 2) if is_transposed else right, atol=1e-4)

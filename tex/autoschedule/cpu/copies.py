@@ -5,16 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from tex.arith.hints import guess_size
+from tex.arith.hints import guess_size, outgrows
 from tex.arith.poly import Poly
-from tex.autoschedule.common.graph import Stored, TensorAccess, estimate
+from tex.autoschedule.common.graph import Stored, TensorAccess, estimate, work
 from tex.autoschedule.common.plan import Plan, rearranged
 from tex.autoschedule.cpu.dimensions import Dimension
+from tex.schedule.analysis.reads import unproved_tensors
+from tex.schedule.matrices import is_regular
 from tex.schedule.rewrites import only_read
-from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor
+from tex.te.contraction import Contraction, as_contraction
+from tex.te.tensor import ComputeOp, Operation, Tensor, read_tensor, reads_in
 from tex.tir.axis import IterVar
+from tex.tir.expr import TRUE
 
 _LEAST_REUSE = 16  # reads of each element, to repay a copy
+_DEAR = 8  # operations for each element of an operand
 
 
 def gather_sparse_operands(plan: Plan, but: Collection[Operation] = ()) -> set[Operation]:
@@ -31,6 +36,36 @@ def gather_sparse_operands(plan: Plan, but: Collection[Operation] = ()) -> set[O
                 copies.add(plan.reindex(read_tensor(read), op.output(0)).op)
                 break
     return copies
+
+
+def stage_costly_operands(plan: Plan, stages: Sequence[Stored]) -> None:
+    """Give a stage to an operand that a product would compute again for each column, such as a mask of dropout."""
+    for stage in (x for x in stages if is_regular(x.op) and x.is_whole and plan.schedule[x.tensor].op is x.op):
+        op, tensor, product = stage.op, stage.tensor, as_contraction(stage.op)
+        if product is None or not product.is_sum_of_products or not (product.m and product.n and len(product.k) == 1):
+            continue
+        if op.reduction is None or op.reduction.condition is not TRUE or stage.keeps_order or stage.calls_out:
+            continue
+        product = max(product, product.transposed, key=lambda x: op.axis.index(x.n[-1]))
+        are_staged = [_is_worth_a_stage(x) for x in (product, product.transposed)]
+        if (
+            any(are_staged)
+            and not unproved_tensors(stage.expanded)
+            and plan.choose(tensor, "operand_stage", True, [False])
+        ):
+            plan[tensor].reorder(*product.batch, *product.m, *product.n)
+            rows, columns = plan[tensor].fused(product.m), plan[tensor].fused(product.n)
+            left, right, *_ = plan.as_matrices(tensor, rows, columns, product.k[0], (False, False))
+            for copy in (x for x in (left, right) if not work(x.op.body)):
+                plan[copy].compute_inline()
+
+
+def _is_worth_a_stage(product: Contraction) -> bool:
+    """Whether the left operand is dear, is used often, and has no more elements than some tensor that it reads."""
+    shape = [x.dom.extent for x in (*product.batch, *product.m, *product.k)]
+    sources = [read_tensor(x).shape for x in reads_in(product.left)]
+    is_small = any(guess_size(shape) <= guess_size(x) and not outgrows(shape, x) for x in sources)
+    return is_small and work([product.left]) >= _DEAR and math.prod(map(estimate, product.n)) >= _LEAST_REUSE
 
 
 def direct_readers(plan: Plan, anchor: Stored, tensor: Tensor) -> list[Tensor]:

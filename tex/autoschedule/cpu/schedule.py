@@ -28,7 +28,7 @@ from tex.autoschedule.common.nests import (
 from tex.autoschedule.common.paces import interleaving
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.bands import schedule_bands
-from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources
+from tex.autoschedule.cpu.copies import gather_sparse_operands, inline_private_sources, stage_costly_operands
 from tex.autoschedule.cpu.decoding import stage_decoded_operands
 from tex.autoschedule.cpu.dimensions import dimensions
 from tex.autoschedule.cpu.reductions import schedule_reduction, share_long_rows
@@ -63,7 +63,9 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     # Strips of whole rows compute a large stage just once, even if its sinks need several sweeps.
     strips = {} if is_swept else dict(choose_strips(plan, stored, machine))
     whole = {plan.cache_write(tensor, "local").op for tensor in strips}
-    stage_decoded_operands(plan, [] if strips else [x for x in stored if x.op not in swept], machine)
+    unfused = [] if strips else [x for x in stored if x.op not in swept]
+    stage_decoded_operands(plan, unfused, machine)
+    stage_costly_operands(plan, unfused)
     gathered = gather_sparse_operands(plan, but=swept)
     stages = inline_cheap_stages(plan, kept=whole)
     stages = stages if strips else turn_tables(plan, share_long_rows(plan, stages, swept, machine), swept, machine)
