@@ -94,14 +94,15 @@ class DType(str):
         if self is BFLOAT16 and 0 < abs(value) < 2**128:
             last = max(math.frexp(value)[1], -125) - 8  # the exponent of its last bit
             value = math.copysign(math.ldexp(round(math.ldexp(value, -last)), last), value)
-        code = "<f" if self is BFLOAT16 else {16: "<e", 32: "<f", 64: "<d"}[self.bits]
+        layout = _FLOAT_LAYOUTS[32 if self is BFLOAT16 else self.bits]
         try:
-            return float(struct.unpack(code, struct.pack(code, float(value)))[0])
+            return layout.unpack(layout.pack(float(value)))[0]  # type: ignore[no-any-return]
         except OverflowError:
             return math.inf if value > 0 else -math.inf
 
 
 _made: dict[str, DType] = {}
+_FLOAT_LAYOUTS = {16: struct.Struct("<e"), 32: struct.Struct("<f"), 64: struct.Struct("<d")}
 
 
 @cache
