@@ -9,7 +9,6 @@ its own kernels for autograd and for `torch.func`, which also serve compiled and
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,9 +23,10 @@ from tex.torch.profiling import run_with_events
 from tex.torch.records import Scalars
 from tex.torch.shapes import empty_results, without_modes
 from tex.torch.tensors import device_of, example, specs_of, torch
-from tex.torch.vmap import for_each_gradient, for_each_sample
+from tex.torch.vmap import for_each_gradient, without_samples
 
 _C, forward_ad, profiler = torch._C, torch.autograd.forward_ad, torch.autograd.profiler
+functorch = _C._functorch
 
 
 def run_eagerly(operator: TensorFunction, tensors: Sequence[Any], scalars: Scalars = None) -> Sequence[Any]:
@@ -101,7 +101,7 @@ def _with_autograd(tensors: Sequence[Any], key: str, scalars: Any = None) -> lis
         if graph.kept:
             return list(_SavingCall.apply((_Dispatched(saving, graph), scalars), *tensors))
     if wanted or has_tangents:
-        return _differentiable(tensors, key, scalars)
+        return list(_differentiable((key, scalars, None), *map(functorch.unwrap_if_dead, tensors)))
     with torch._C._AutoDispatchBelowAutograd():
         return call(tensors, key, scalars)  # type: ignore[no-any-return]
 
@@ -110,20 +110,36 @@ def _have_tangents(tensors: Sequence[Any]) -> bool:
     return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)
 
 
-def _differentiable(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
-    return list(_Call.apply((key, scalars), *tensors))
-
-
 def _transformed(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
-    """Call an operator under `torch.func`, whose transforms all take an autograd function but `functionalize`."""
+    """Take the innermost transform of `torch.func` off a call.
+
+    PyTorch would do so for an autograd function, but then it defines a class and walks a dozen trees at every call.
+    """
     interpreter = torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter()
-    if interpreter.key().name != "Functionalize":
-        return _differentiable(tensors, key, scalars)
-    wrapping = torch._subclasses.functional_tensor.FunctorchFunctionalizeAPI(interpreter)
-    plain = wrapping.unwrap_tensors(tensors)
-    with wrapping.redispatch_to_next():
-        results = call(plain, key, wrapping.unwrap_tensors(scalars))
-    return wrapping.wrap_tensors(results)  # type: ignore[no-any-return]
+    kind, tensors = interpreter.key(), [*map(functorch.unwrap_if_dead, tensors)]
+    if kind == functorch.TransformType.Vmap:
+        return without_samples(partial(_call, scalars=scalars), operator_of(key), tensors, interpreter)
+    if kind == functorch.TransformType.Functionalize:
+        wrapping = torch._subclasses.functional_tensor.FunctorchFunctionalizeAPI(interpreter)
+        plain, scalars = wrapping.unwrap_tensors((tensors, scalars))
+        with wrapping.redispatch_to_next():
+            results = call(plain, key, scalars)
+        return wrapping.wrap_tensors(results)  # type: ignore[no-any-return]
+    with torch._functorch.utils.enable_single_level_autograd_function():
+        return list(_differentiable((key, scalars, interpreter), *map(interpreter._cptr.lift, tensors)))
+
+
+def _below(interpreter: Any, tensors: Sequence[Any], key: str, scalars: Any) -> list[Any]:
+    """Call an operator on what a transform that differentiates has wrapped. The levels below may differentiate too."""
+    level = interpreter.level()
+    tensors = [functorch._unwrap_for_grad(x, level) for x in tensors]
+    scalars = None if scalars is None else functorch._unwrap_for_grad(scalars, level)
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True), interpreter.lower():
+        if _C._are_functorch_transforms_active():
+            results = _transformed(tensors, key, scalars)
+        else:
+            results = _differentiable((key, scalars, None), *tensors)
+    return [functorch._wrap_for_grad(x, level) for x in results]
 
 
 def _batched(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]:
@@ -131,17 +147,21 @@ def _batched(tensors: Sequence[Any], key: str, scalars: Any = None) -> list[Any]
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(named: tuple[str, Any], *tensors: Any) -> tuple[Any, ...]:
-        return tuple(_call(operator_of(named[0]), tensors, named[1]))
+    """A call that can be differentiated in any way, by plain autograd or by one transform's interpreter."""
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Any]) -> None:
-        (key, ctx.scalars), *tensors = inputs
-        ctx.operator, ctx.are_floats = operator_of(key), [x.is_floating_point() for x in output]
+    def forward(ctx: Any, named: tuple[str, Any, Any], *tensors: Any) -> tuple[Any, ...]:
+        key, ctx.scalars, interpreter = named
+        ctx.operator = operator_of(key)
+        if interpreter:
+            results: Sequence[Any] = _below(interpreter, tensors, key, ctx.scalars)
+        else:
+            results = _call(ctx.operator, tensors, ctx.scalars)
+        ctx.are_floats = [x.is_floating_point() for x in results]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
+        return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *heads: Any) -> tuple[Any, ...]:
@@ -154,14 +174,6 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         tangent, given = ctx.operator.tangent(tuple(moved)), [*tensors, *moved.values()]
         found = iter(_dispatched(tangent, given, ctx.scalars) if any(ctx.are_floats) else [])
         return tuple(next(found) if is_float else None for is_float in ctx.are_floats)
-
-    @staticmethod
-    def vmap(
-        info: Any, places: Sequence[int | None], named: tuple[str, Any], *tensors: Any
-    ) -> tuple[tuple[Any, ...], int]:
-        return tuple(
-            for_each_sample(partial(_dispatched, scalars=named[1]), operator_of(named[0]), tensors, places[1:])
-        ), 0
 
 
 class _Dispatched(NamedTuple):
@@ -233,7 +245,7 @@ def _backward(
     return tuple(grads)
 
 
-_Call.forward.__signature__ = inspect.signature(_Call.forward)  # type: ignore[attr-defined]  # `apply` asks each time
+_differentiable = super(torch.autograd.Function, _Call).apply
 record = super(torch.autograd.Function, _SavingCall).apply  # without a look for `torch.func`
 _untraced = torch.compiler.disable(run_eagerly)
 

@@ -19,7 +19,7 @@ def for_each_sample(
 ) -> Sequence[Any]:
     """Call an operator for each index of the tensors' dimensions in `places`. The results have theirs first."""
     mapped = tuple(n for n, place in enumerate(places) if place is not None)
-    tensors = [x if place is None else x.movedim(place, 0) for x, place in zip(tensors, places, strict=True)]
+    tensors = [x.movedim(place, 0) if place else x for x, place in zip(tensors, places, strict=True)]
     batched = batched_function(operator, mapped)
     with without_modes():
         exists = batched.exists(specs_of(tensors, example), device_of(tensors))
@@ -29,6 +29,17 @@ def for_each_sample(
         return empty_results(batched, tensors)
     samples = [call(operator, [x[b] if n in mapped else x for n, x in enumerate(tensors)]) for b in range(size)]
     return [*map(torch.stack, zip(*samples, strict=True))]
+
+
+def without_samples(call: Call, operator: TensorFunction, tensors: Sequence[Any], interpreter: Any) -> list[Any]:
+    """Take the level of a `torch.func.vmap` off the tensors."""
+    level = interpreter.level()
+    plain, places = zip(*[torch._C._functorch._unwrap_batched(x, level) for x in tensors], strict=True)
+    with interpreter.lower():
+        if all(n is None for n in places):
+            return list(call(operator, plain))
+        results = for_each_sample(call, operator, plain, places)
+    return [torch._C._functorch._add_batch_dim(x, 0, level) for x in results]
 
 
 def for_each_gradient(call: Call, operator: TensorFunction, tensors: Sequence[Any]) -> list[Any]:
