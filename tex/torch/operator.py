@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from tex.tune.result import Result
 
 comptime = fetch("torch._dynamo.comptime:comptime")
+# This is set while torch.compile looks at the functions that run. PyTorch 2.4 does not tell.
+_frame_hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
 
 
 class TorchOp(FrameworkOp):
@@ -80,7 +82,7 @@ class TorchOp(FrameworkOp):
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():
-            results = self._run(args, named)
+            results = self._run_apart(args, named) if _frame_hook() else self._run(args, named)
         else:
             tensors, forms = self._taken_apart(args, named, _fixed_unless_float)
             label, floats = self.label, taken_apart(args, named, _is_float, type)[0]
@@ -94,10 +96,9 @@ class TorchOp(FrameworkOp):
                 scalars = scalars_of([as_tensor(floats[n]) for n in places], getattr(guards.keys, "scalars_" + name))
                 results = call(tensors, getattr(guards.keys, "key_" + name), scalars)
             else:
-                results = call(tensors, getattr(guards.keys, "key_" + name)) if name else self._run(args, named)
+                results = call(tensors, getattr(guards.keys, "key_" + name)) if name else self._run_apart(args, named)
         return results[0] if len(results) == 1 else tuple(results)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _run(self, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if (results := take_shortcut(self.shortcuts, args, named)) is None:
             if proxies := taken_apart(args, named, _is_proxy, lambda x: x)[0]:  # torch.fx is tracing, with no shapes
@@ -106,6 +107,8 @@ class TorchOp(FrameworkOp):
             results = run_eagerly(forward := op.operator(forms), tensors)
             note_shortcut(op.shortcuts, args, named, forward, tensors)
         return results
+
+    _run_apart = torch.compiler.disable(_run)  # which would add a tenth to a short call
 
     def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[TorchOp, list[Any], Forms]:
         """Take a call apart, into the operator and the tensors that autocast makes of it."""

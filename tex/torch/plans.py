@@ -24,7 +24,7 @@ from tex.torch.strides import result_orders, strides_of
 from tex.torch.switches import following, switches
 from tex.torch.tensors import TORCH_DTYPES, device_of, shared, specs_of, torch, view_of
 
-PLAIN = torch.Tensor, torch.nn.Parameter
+PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 _MOST_PLANS = 16 * MOST_KEPT
 _empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # torch.compile's, in a third of the time of the usual one

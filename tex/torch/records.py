@@ -38,8 +38,8 @@ class Records:
 
     def of(self, tensors: Sequence[Any], scalars: Scalars) -> bytes:
         fields = self._fields.copy()
-        for place, x in zip(self._places, tensors):  # noqa: B905  (the keyword is slow)
-            fields[place] = x.data_ptr()
+        for n, place in self._places:  # since `zip` is slow to start
+            fields[place] = tensors[n].data_ptr()
         if scalars:
             for place, var in self._floats:
                 fields[place] = scalars[var]
@@ -47,8 +47,8 @@ class Records:
 
 
 @cache
-def _packing(kinds: tuple[type, ...]) -> tuple[Any, list[int], list[None]]:
-    """Give what packs the fields, the places of the addresses among those, and a None for each scalar."""
+def _packing(kinds: tuple[type, ...]) -> tuple[Any, list[tuple[int, int]], list[None]]:
+    """Give what packs the fields, each tensor's number with its address's place, and a None for each scalar."""
     layout = "".join(f"{'d' if issubclass(x, float) else 'Q'}{RECORD.size - 8}s" for x in kinds)
     places = [2 * n for n, x in enumerate(kinds) if x is View]
-    return struct.Struct(f"={layout}").pack, places, [None] * (len(kinds) - len(places))
+    return struct.Struct(f"={layout}").pack, [*enumerate(places)], [None] * (len(kinds) - len(places))

@@ -17,7 +17,7 @@ from tex.torch.switches import Switches, switches
 from tex.torch.tensors import device_of, specs_of, torch
 
 _MOST_ALIKE = 8  # of one signature, which differ in what the definition captures, pins or tests
-_EXACT = int, bool, str, type(None)  # which are the same if they are equal
+_EXACT = {int, bool, str, type(None)}  # which are the same if they are equal
 _is_autocast_enabled = torch._C._is_any_autocast_enabled
 
 
@@ -69,10 +69,13 @@ def _taken_apart(args: tuple[Any, ...], named: dict[str, Any]) -> tuple[tuple[An
     """Give a call's signature, tensors and floats, or raise if PyTorch has a say in it."""
     if is_observed():
         raise TypeError
-    signature: list[object] = [is_recording(), _is_autocast_enabled() and _autocast_types(), *named]
+    signature: list[object] = [is_recording(), _is_autocast_enabled() and _autocast_types()]
     tensors: list[Any] = []
     floats: list[float] = []
-    _add((*args, *named.values()) if named else args, signature, tensors, floats)
+    if named:
+        signature += named
+        args += tuple(named.values())
+    _add(args, signature, tensors, floats)
     return tuple(signature), tensors, floats
 
 
