@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -69,7 +70,7 @@ def noticed(occasion: Occasion | None) -> Iterator[None]:
     if occasion is None or occasion.notices.is_given:
         yield
         return
-    timer = threading.Timer(PATIENCE, occasion.notices.give, [occasion.reason])
+    timer, start = threading.Timer(PATIENCE, occasion.notices.give, [occasion.reason]), time.monotonic()
     with suppress(RuntimeError):  # no thread starts while Python exits
         timer.start()
     try:
@@ -78,3 +79,5 @@ def noticed(occasion: Occasion | None) -> Iterator[None]:
         timer.cancel()
         if timer.ident is not None:
             timer.join()
+        if time.monotonic() - start >= PATIENCE:  # the timer's thread may not have had its turn
+            occasion.notices.give(occasion.reason)
