@@ -105,6 +105,12 @@ def test_a_quotient_cancels_against_that_of_a_guard():
     assert not facts.proves_less(Poly.of(start + j + 1), Poly.of(size))
 
 
+def test_a_repeated_minimum_is_taken_once():
+    facts, left = Facts().within_extents({i: n * 8}), n - i % (n + 1) * 4
+    once = simplify_index(e.Min(left, integer(16)), facts)
+    assert simplify_index(e.Min(once, left), facts) is once
+
+
 def test_extremes_enclose_the_index_and_name_no_running_loop():
     for nest, x in cases(70):
         p, running = normalize(x, nest.facts), set([i, j, k][nest.rng.randrange(3) :])

@@ -223,14 +223,17 @@ class Facts:
         candidates = [atom for atom in p.atoms if self._has_symbolic_bounds(atom)]
         if not depth or not candidates:
             return False
-        return self._eliminate(p, max(candidates, key=self._innermost), depth - 1)
+        return self._eliminate(p, max(candidates, key=lambda atom: self._priority(atom, p)), depth - 1)
 
     def _has_symbolic_bounds(self, atom: Expr) -> bool:
         return atom in self.loops or isinstance(atom, _PIECEWISE)
 
-    def _innermost(self, atom: Expr) -> tuple[int, bool, tuple[int, str]]:
+    def _priority(self, atom: Expr, p: Poly) -> tuple[int, bool, bool, bool, tuple[int, str]]:
+        """Rank the atoms of the innermost loop first. Of those a min or max loses least, and nothing if both count."""
         depth = max((self.loops[var].depth for var in atom.variables if var in self.loops), default=0)
-        return depth, not isinstance(atom, Var), rank(atom)
+        is_choice = isinstance(atom, e.Min | e.Max)
+        is_exact = is_choice and (p.terms.get((atom,), 0) > 0) == isinstance(atom, e.Min)
+        return depth, not isinstance(atom, Var), is_choice, is_exact, rank(atom)
 
     def _eliminate(self, p: Poly, atom: Expr, depth: int) -> bool:
         factor, rest = p.split(atom)
