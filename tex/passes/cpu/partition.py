@@ -61,6 +61,7 @@ class _Rewrite(NamedTuple):
     node: Expr
     simpler: Expr
     slack: Poly
+    can_wait: bool = False  # for an inner loop, so that it alone is not worth a second body
 
 
 def partition_loops(stmt: Stmt, facts: Facts) -> Stmt:
@@ -89,7 +90,8 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
     if (interior := _interior(rewrites, inside)) is FALSE:  # no iteration is clear of both ends, so cut off the last
         rewrites = _all_or_none(rewrites, [x for x in rewrites if (x.slack.slope(loop.loop_var) or 0) >= 0])
         interior = _interior(rewrites, inside)
-    if not rewrites or interior is FALSE:
+    urgent = [x for x in rewrites if not x.can_wait]
+    if interior is FALSE or not (urgent or (rewrites and interior is TRUE)):
         return _descend(loop, facts, budget)
     fast = _applied(loop.body, rewrites)
     if interior is TRUE:
@@ -100,16 +102,21 @@ def _partitioned(stmt: Stmt, facts: Facts, budget: _Budget) -> Stmt:
         return _descend(loop, facts, budget)
     border = loop.body if budget.is_interior or size <= _LARGE_BODY else _rolled(loop.body, rows)
 
+    is_open = not interior.variables <= inside.loops.keys()  # so that no piece would have constant limits anyway
+
+    def is_kept_single(part: Stmt) -> bool:
+        return _is_mostly_untouched(part, urgent) or (is_open and any(map(_is_fallback, statements(part))))
+
     def chosen(part: Stmt, known: Facts) -> Stmt:
         """Choose between two bodies, for as little of `part` as the rewrites concern."""
-        if (quick := _applied(part, rewrites)) is part:
+        if _applied(part, urgent) is part or (is_open and _is_fallback(part)):
             return _partitioned(part, known, budget)
-        if _is_mostly_untouched(part, rewrites):
+        if is_kept_single(part):
             return map_in_context(part, known, chosen)
         slow = _partitioned(_refuted(part, interior), known.assuming(opposite(interior)), less)
-        return IfThenElse(interior, _partitioned(quick, known.assuming(interior), budget), slow)
+        return IfThenElse(interior, _partitioned(_applied(part, rewrites), known.assuming(interior), budget), slow)
 
-    if _is_mostly_untouched(loop.body, rewrites):
+    if is_kept_single(loop.body):
         return loop.replace(body=chosen(loop.body, inside))
     start, end = Poly.of(loop.min), Poly.of(loop.min) + Poly.of(loop.extent)
     slacks = [p for part in conjuncts(interior) if (p := slack(part)) is not None]
@@ -162,6 +169,11 @@ def _is_mostly_untouched(stmt: Stmt, rewrites: list[_Rewrite]) -> bool:
         return _length(part) if any(isinstance(x, Expr) and x in wanted for x in walk(part)) else 0
 
     return (size := _length(stmt)) > _LARGE_BODY and 2 * touched(stmt) < size
+
+
+def _is_fallback(stmt: Stmt) -> bool:
+    """Whether it is a whole nest that rarely runs, of which a copy would be all cost."""
+    return is_rare(stmt) and sum(isinstance(x, For) and x.kind is ForKind.SERIAL for x in statements(stmt)) > 2
 
 
 def _length(stmt: Stmt) -> int:
@@ -253,9 +265,9 @@ def _find_rewrites(loop: For, inside: Facts) -> list[_Rewrite]:
             found += _deciding(stmt.condition, True)
         for candidate in (x for x in found if var in x.node.variables):
             worst = lowest(candidate.slack, running, facts)
-            is_own = worst.mentions({var}) and not any(_cuts_it_off(x, candidate.slack, var, facts) for x in around)
-            if is_own and _is_known_outside(worst, loop.body) and not inside.is_nonnegative(-worst - 1):
-                rewrites.append(candidate._replace(slack=worst))
+            if _is_known_outside(worst, loop.body) and worst.mentions({var}) and not inside.is_nonnegative(-worst - 1):
+                can_wait = any(_cuts_it_off(x, candidate.slack, var, facts) for x in around)
+                rewrites.append(candidate._replace(slack=worst, can_wait=can_wait))
             else:
                 rejected.append(candidate)
     return _all_or_none(rewrites, rejected)
@@ -269,8 +281,8 @@ def _cuts_it_off(inner: For, room: Poly, outer: Var, facts: Facts) -> bool:
     step, stride = (-(room.slope(x) or 0) for x in (inner.loop_var, outer))
     if inner.kind is not ForKind.SERIAL or not 0 < step < stride or room.expr().variables <= facts.loops.keys():
         return False
-    if isinstance(inner.extent, e.IntImm):  # the C compiler gains by knowing it, unless each iteration is long
-        is_long = any(isinstance(x, For) and x.kind is ForKind.SERIAL for x in statements(inner.body))
+    if isinstance(inner.extent, e.IntImm):  # the C compiler gains by knowing it, if it must make the vectors
+        is_long = any(isinstance(x, For) and x.kind is not ForKind.UNROLLED for x in statements(inner.body))
         return is_long and step * inner.extent.value <= stride
     return True
 
