@@ -12,7 +12,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tex.arith.poly import integer
+from tex.arith.division import floor_div
+from tex.arith.facts import Facts
+from tex.arith.poly import Poly, integer
 from tex.dtype import HALVES, INT32
 from tex.passes.common.context import change_loop_kind, variables_defined
 from tex.tir.buffer import Buffer
@@ -53,7 +55,10 @@ def cut_vectors(stmt: Stmt, vector_bits: int) -> Stmt:
         for store in statements(node):
             if isinstance(store, BufferStore) and store.indices and node.loop_var in store.indices[-1].variables:
                 widths[store.buffer] = max(lanes, widths.get(store.buffer, 1))
-        flat.update(x.buffer for x in find(node, BufferLoad) if _wraps(x, node.loop_var))
+        # Between padded rows of a symbolic length, each lane of a store would divide by that.
+        stores = (x for x in find(node, BufferStore) if x.indices and x.buffer.shape[-1].variables)
+        accesses: list[BufferLoad | BufferStore] = [*find(node, BufferLoad), *stores]
+        flat.update(x.buffer for x in accesses if _wraps(x, node.loop_var))
         return _cut(node, lanes)
 
     stmt = rewrite_statements(stmt, cut)
@@ -61,9 +66,9 @@ def cut_vectors(stmt: Stmt, vector_bits: int) -> Stmt:
     return move_buffers(stmt, _padded(movable, widths))
 
 
-def _wraps(load: BufferLoad, lane: Var) -> bool:
-    remainders = (x for index in load.indices[-1:] for x in find(index, FloorMod))
-    return any(lane in x.variables and x.b is load.buffer.shape[-1] for x in remainders)
+def _wraps(access: BufferLoad | BufferStore, lane: Var) -> bool:
+    remainders = (x for index in access.indices[-1:] for x in find(index, FloorMod))
+    return any(lane in x.variables and x.b is access.buffer.shape[-1] for x in remainders)
 
 
 def _runs_as_vectors(vector_loop: For) -> bool:
@@ -129,6 +134,8 @@ def _padded(temporaries: set[Buffer], widths: dict[Buffer, int]) -> dict[Buffer,
     padded = {}
     for buffer, lanes in widths.items():
         *rows, length = buffer.shape
-        if buffer in temporaries and buffer.scope == "local" and isinstance(length, IntImm) and int(length) % lanes:
-            padded[buffer] = replace(buffer, shape=(*rows, integer(int(length) + -int(length) % lanes)))
+        if buffer in temporaries and buffer.scope == "local" and (rows or isinstance(length, IntImm)):
+            whole = floor_div(Poly.of(length) + (lanes - 1), Poly.number(lanes), Facts()) * lanes
+            if (whole - Poly.of(length)).value != 0:
+                padded[buffer] = replace(buffer, shape=(*rows, whole.expr()))
     return padded
