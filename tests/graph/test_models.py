@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import subprocess
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -251,3 +252,25 @@ def test_a_graph_that_makes_no_sense_is_refused():
         tex.Graph(X, X + W, {W: np.ones(4)})
     with refused("dynamic-extent"):
         tex.Graph(A := te.placeholder((te.var("n"),)), A + 1)
+
+
+@pytest.mark.thorough
+def test_compiling_makes_one_copy_of_the_weights_and_tied_ones_are_stored_once():
+    Tokens, weight = te.placeholder((1,), "int32", "tokens"), Weights()
+    x = topi.take(Table := weight(4096, 512), Tokens, 0)
+    for _ in range(8):
+        x = topi.matmul(x, weight(512, 512) * weight(512, low=0.5))
+    graph = tex.Graph([Tokens], [topi.matmul(x, topi.transpose(Table))], weight)
+    size, (table, *rest) = sum(x.nbytes for x in weight.values()), weight.values()
+    with light_c():
+        graph.compile()  # which imports all that it needs
+        tracemalloc.start()
+        model = graph.compile()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1.3 * size
+    right = table[[7]].astype("float64")
+    for matrix, scale in zip(rest[::2], rest[1::2], strict=True):
+        right = right @ (matrix * scale)
+    right = right @ table.T
+    np.testing.assert_allclose(model(np.array([7], "int32")), right, atol=1e-5 * abs(right).max())

@@ -18,8 +18,9 @@ from tex.runtime.deploy.model import Model, empty_weights
 from tex.runtime.deploy.model_export import c_name
 from tex.runtime.deploy.program import KernelCall, ModelProgram, Value, fingerprint
 from tex.runtime.module import Module
-from tex.runtime.ndarray import NDArray, empty
+from tex.runtime.ndarray import NDArray
 from tex.target.target import Target
+from tex.te.declare import placeholder
 from tex.te.fingerprint import identity
 from tex.te.tensor import Tensor
 from tex.tune.keys import digest
@@ -29,6 +30,14 @@ class _Kernel(NamedTuple):
     arguments: Arguments
     function: Future[CompiledFunction]
     prepare: Future[CompiledFunction] | None
+
+
+class _Packed(NamedTuple):
+    """The weights of a kernel, and stand-ins for the forms that `prepare` makes of them."""
+
+    prepare: CompiledFunction
+    sources: list[Tensor]
+    results: list[Tensor]
 
 
 def assemble(
@@ -45,25 +54,31 @@ def assemble(
     fixed = [[x not in made and constants.has(x) for x in group.inputs] for group in groups]
     table = _Values([*inputs, *constants.arrays], outputs)
     steps, kernels = [], _build_kernels(groups, fixed, target, name, winograd)
+    packed = []
     for group, flags, kernel in zip(groups, fixed, kernels, strict=True):
         own = [x for x, is_fixed in zip(group.inputs, flags, strict=True) if is_fixed]
-        weights = dict(zip(own, evaluate(own), strict=True))
-        prepared = [empty(shape, dtype) for shape, dtype in kernel.arguments.prepared]
-        if kernel.prepare is not None:
-            kernel.prepare.result()(*weights.values(), *prepared)
+        prepared = [placeholder(shape, dtype) for shape, dtype in kernel.arguments.prepared]
         read = (group.inputs[n] for n in kernel.arguments.inputs)
-        args = [table.parameter(weights[x]) if x in weights else table.number(x) for x in read]
+        args = [table.parameter(x) if x in own else table.number(x) for x in read]
         args += [*map(table.parameter, prepared), *map(table.number, group.outputs)]
+        packed += [_Packed(kernel.prepare.result(), own, prepared)] if kernel.prepare else []
         steps.append(KernelCall(kernel.function.result().entry.name, tuple(args)))
 
-    ports = [*map(table.number, inputs)], list(table.weights), [table.number(x) for _, x in outputs]
+    ports = [*map(table.number, inputs)], list(table.weights.values()), [table.number(x) for _, x in outputs]
     values = share_storage(table.values, steps, {n for numbers in ports for n in numbers})
     folded = {x.name: fingerprint(array, array.dtype.name) for x, array in constants.arrays.items()}
     program = ModelProgram(name, target.kind.device, values, *ports, steps, folded)
     model = Model(program, Module(dict.fromkeys(x.function.result() for x in kernels)), empty_weights(program))
-    for number, array in table.weights.items():
-        model.params[values[number].name].copyfrom(array)
+    _fill({x: model.params[values[number].name] for x, number in table.weights.items()}, packed, evaluate)
     return model
+
+
+def _fill(parameters: dict[Tensor, NDArray], packed: Sequence[_Packed], evaluate: ConstantFolder) -> None:
+    """Write each parameter in its place. Only one kernel's weights are on their way at a time."""
+    for prepare, sources, results in packed:
+        prepare(*evaluate(sources), *map(parameters.pop, results))
+    for x, array in parameters.items():
+        array.copyfrom(*evaluate([x]))
 
 
 def _build_kernels(
@@ -94,12 +109,12 @@ def _build_kernels(
 class _Values:
     def __init__(self, named: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]]) -> None:
         self.values: list[Value] = []
-        self.weights: dict[int, NDArray] = {}
-        self._numbers: dict[Tensor | NDArray, int] = {}
+        self.weights: dict[Tensor, int] = {}
+        self._numbers: dict[Tensor, int] = {}
         self._names, taken = {x: name for name, x in outputs}, {x.name for x in named}
         self._free_names = (f"p{n}" for n in count() if f"p{n}" not in taken)
 
-    def _add(self, x: Tensor | NDArray, name: str) -> None:
+    def _add(self, x: Tensor, name: str) -> None:
         self._numbers[x] = len(self.values)
         self.values.append(Value(name, tuple(map(int, x.shape)), str(x.dtype)))
 
@@ -108,8 +123,8 @@ class _Values:
             self._add(x, self._names.get(x, x.name))
         return self._numbers[x]
 
-    def parameter(self, array: NDArray) -> int:
-        if array not in self._numbers:
-            self._add(array, next(self._free_names))
-            self.weights[self._numbers[array]] = array
-        return self._numbers[array]
+    def parameter(self, x: Tensor) -> int:
+        if x not in self._numbers:
+            self._add(x, next(self._free_names))
+            self.weights[x] = self._numbers[x]
+        return self._numbers[x]

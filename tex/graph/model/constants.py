@@ -9,6 +9,7 @@ import numpy as np
 
 from tex.autoschedule.common.graph import work
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from tex.tir.expr import ProducerLoad
 
 _MOST_GROWTH = 4  # beyond which a broadcast is cheaper to read through than to store
 
@@ -42,8 +43,15 @@ class Constants:
         """Whether a tensor is a constant that kernels should take as an array."""
         if not self.has(tensor) or not isinstance(op := tensor.op, ComputeOp):
             return self.has(tensor)
+        if _is_transpose(op):  # which a kernel reads through or packs, so that tied weights are stored once
+            return False
         is_cheap = op.reduction is None and work(op.body) <= 1
         return not is_cheap or _size(tensor) <= _MOST_GROWTH * sum(map(_size, op.input_tensors))
+
+
+def _is_transpose(op: ComputeOp) -> bool:
+    read = op.body[0]
+    return len(op.body) == 1 and isinstance(read, ProducerLoad) and {*read.indices} == {x.var for x in op.axis}
 
 
 def _size(tensor: Tensor) -> int:

@@ -11,6 +11,9 @@ from tex.driver.build import build
 from tex.graph.compile import Options, compile_graph
 from tex.graph.model.fusion import Group
 from tex.graph.model.rebuilding import can_rebuild, reading
+from tex.runtime.devices.conversion import converted
+from tex.runtime.devices.device import cpu
+from tex.runtime.devices.views import View, compact_strides
 from tex.runtime.ndarray import NDArray, empty
 from tex.schedule.schedule import create_schedule
 from tex.target.target import Target
@@ -57,20 +60,26 @@ def _gathers(op: Operation) -> bool:
 
 
 class ConstantFolder:
-    """Computes tensors from the arrays of a graph's constants, on the CPU, and keeps the results."""
+    """Computes tensors from the arrays of a graph's constants, on the CPU. It keeps no result, as weights are large."""
 
     def __init__(self, arrays: Mapping[Tensor, np.ndarray]) -> None:
-        self._arrays = {x: empty(array.shape, x.dtype).copyfrom(array) for x, array in arrays.items()}
+        self._arrays = arrays
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[NDArray]:
-        if wanted := [x for x in dict.fromkeys(tensors) if x not in self._arrays]:
+        found = {x: self._given(x) for x in tensors if x in self._arrays}
+        if wanted := [x for x in dict.fromkeys(tensors) if x not in found]:
             ops = [op for op in producers_first(x.op for x in wanted) if not isinstance(op, PlaceholderOp)]
             inputs, outputs = Pattern.of(group := Group(ops, wanted))
             if count_operations(outputs, {}) <= _MOST_PLAIN_OPERATIONS:
                 function = build(create_schedule(outputs), [*inputs, *outputs], "c")
             else:
                 function = compile_graph(inputs, outputs, Target("c"), Options(winograd=False)).module
-            results = [empty(tuple(map(int, x.shape)), x.dtype) for x in wanted]
-            function(*(self._arrays[x] for x in group.inputs), *results)
-            self._arrays |= zip(wanted, results, strict=True)
-        return [self._arrays[x] for x in tensors]
+            found |= {x: empty(tuple(map(int, x.shape)), x.dtype) for x in wanted}
+            function(*map(self._given, group.inputs), *(found[x] for x in wanted))
+        return [found[x] for x in tensors]
+
+    def _given(self, x: Tensor) -> NDArray:
+        """Lend a constant's array, which is copied only if it has another type or layout."""
+        values = np.require(converted(self._arrays[x], x.dtype), requirements="CA")
+        strides = compact_strides(values.shape, x.dtype.itemsize)
+        return NDArray(View(values.ctypes.data, x.dtype, values.shape, strides, cpu(), True, values))
