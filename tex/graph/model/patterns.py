@@ -80,6 +80,6 @@ class ConstantFolder:
 
     def _given(self, x: Tensor) -> NDArray:
         """Lend a constant's array, which is copied only if it has another type or layout."""
-        values = np.require(converted(self._arrays[x], x.dtype), requirements="CA")
+        values = np.require(converted(self._arrays[x], x.dtype), requirements=["C_CONTIGUOUS", "ALIGNED"])
         strides = compact_strides(values.shape, x.dtype.itemsize)
         return NDArray(View(values.ctypes.data, x.dtype, values.shape, strides, cpu(), True, values))
