@@ -13,11 +13,13 @@ from tex.autoschedule.gpu.chip import chip_for
 from tex.autoschedule.gpu.schedule import schedule_for_gpu
 from tex.autoschedule.hybrid import schedule_kernels_for_cpu, schedule_kernels_for_gpu
 from tex.driver.launch_limits import launch_limits
+from tex.driver.parameters import free_inputs
 from tex.schedule.hybrid.accumulations import InOrder
 from tex.schedule.lower.long_sums import float32_sums, may_be_long
 from tex.schedule.wide_sums import with_wide_sums
 from tex.target.target import Target
 from tex.te.tensor import ComputeOp, Tensor
+from tex.tir.expr import Var
 
 
 def plan_for(
@@ -48,6 +50,16 @@ def plan_for(
         schedule_kernels_for_gpu(plan, chip, target)
     _keep_sums_accurate(plan)
     return plan
+
+
+def cut_out_precomputed(plan: Plan, inputs: Sequence[Tensor | Var]) -> list[Tensor | Var]:
+    """Take the stages that a plan made from constants alone out of its schedule, and list what that then takes.
+
+    Those are the inputs that it still reads, and then a placeholder for each of `plan.precomputed`.
+    """
+    stand_ins = [plan.schedule.as_input(x) for x in plan.precomputed]
+    read = set(free_inputs(plan.schedule))
+    return [*(x for x in inputs if x in read or not plan.constants), *stand_ins]
 
 
 def _keep_sums_accurate(plan: Plan) -> None:

@@ -93,7 +93,7 @@ def make_listing(
     target = backend.target
     if target.allows_copy_engine:  # no client makes tensor maps
         target = Target(f"{target} -copy_engine=0")
-    graph = CompiledGraph([*program.inputs], [*program.outputs], target, Options(_STEM), config or {}, [])
+    graph = CompiledGraph([*program.inputs], [*program.outputs], target, Options(_STEM, config=config), [])
     if is_strict:
         graph.plan.choices.check_all_were_taken()
     sides = [sorted(side.items()) for side in ({x.name: x for x in program.inputs}, listed_outputs(program))]

@@ -6,15 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tex.autoschedule.common.choices import Config
 from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.gpu.chip import chip_for
 from tex.autoschedule.gpu.self_test import known_failures
-from tex.autoschedule.schedule import plan_for
+from tex.autoschedule.schedule import cut_out_precomputed, plan_for
 from tex.base.cached_property import cached_property
 from tex.driver.build import build, generate_function
-from tex.driver.parameters import free_inputs
 from tex.driver.source_cache import SourceCache
 from tex.errors import ArgumentError
 from tex.runtime.call.checked import FunctionCode
@@ -23,7 +21,7 @@ from tex.schedule.schedule import create_schedule
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.expr import Var
-from tex.tune.committed import best_committed
+from tex.tune.committed import best_committed, kernel_config
 
 
 class Options(NamedTuple):
@@ -35,6 +33,7 @@ class Options(NamedTuple):
     config: Mapping[str, Any] | None = None
     marks: bool = False  # by which a profiler tells the stages apart
     is_compact: bool = False  # whether all arrays will be contiguous
+    is_kernel: bool = False  # of a model, which records reach whatever its tensors are called
 
 
 class Arguments(NamedTuple):
@@ -56,14 +55,16 @@ def compile_graph(
     `constants` are the inputs that are the same in every call. Each part of the result is made when it is first used.
     """
     config = options.config
+    if config is None and options.is_kernel:
+        config = kernel_config(outputs, constants, target)
     if config is None:
         record = best_committed(outputs, target)
         config = record.config if record else {}
     elif not isinstance(config, Mapping):
         raise ArgumentError(f"a config must be a dict of knobs, not {config!r}", fix="see the function's .config")
-    graph = CompiledGraph([*inputs], [*outputs], target, options, dict(config), [*constants])
+    graph = CompiledGraph([*inputs], [*outputs], target, options._replace(config=dict(config)), [*constants])
     if options.config:
-        graph.plan.choices.check_all_were_taken()
+        graph._separated[0].choices.check_all_were_taken()
     return graph
 
 
@@ -72,8 +73,7 @@ class CompiledGraph:
     inputs: list[Tensor | Var]
     outputs: list[Tensor]
     target: Target
-    options: Options
-    config: Config
+    options: Options  # whose config is the one that is built
     constants: list[Tensor]
 
     @cached_property
@@ -124,19 +124,16 @@ class CompiledGraph:
     def _cache(self) -> SourceCache:
         chip = None if self.target.kind.device == "cpu" else chip_for(self.target)
         machine = Machine.of(self.target) if chip is None else (chip, known_failures(chip))
-        options = self.options._replace(config=self.config)
-        return SourceCache(self.target, self.inputs, self.outputs, self.constants, options, machine)
+        return SourceCache(self.target, self.inputs, self.outputs, self.constants, self.options, machine)
 
     @cached_property
     def _separated(self) -> tuple[Plan, list[Tensor | Var]]:
         """A plan without the stages that it made from constants alone, and the arguments of its function."""
         plan = self._new_plan()
-        stand_ins = [plan.schedule.as_input(x) for x in plan.precomputed]
-        read = set(free_inputs(plan.schedule))
-        return plan, [*(x for x in self.inputs if x in read or not self.constants), *stand_ins, *self.outputs]
+        return plan, [*cut_out_precomputed(plan, self.inputs), *self.outputs]
 
     def _new_plan(self) -> Plan:
-        return plan_for(self.outputs, self.target, self.options.winograd, self.config, constants=self.constants)
+        return plan_for(self.outputs, self.target, self.options.winograd, self.options.config, constants=self.constants)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in vars(self).items() if name not in ("plan", "code", "_separated", "_cache")}

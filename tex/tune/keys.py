@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from tex.base import cpuinfo
@@ -22,26 +23,34 @@ def program_key(outputs: Iterable[Tensor]) -> str:
 
     Two programs that it confuses, such as two extern stages of one name, share only the setting of their knobs.
     """
-    ordered, lines = sorted(outputs, key=lambda x: x.name), []
-    for op in producers_first(x.op for x in ordered):
-        lines += [f"{x.name} {x.dtype} {_words(x.shape)}" for x in op.outputs]
+    ordered = sorted(outputs, key=lambda x: x.name)
+    return f"{ordered[-1].name}-{digest(*graph_lines(ordered, lambda x: x.name))}"
+
+
+def graph_lines(outputs: Iterable[Tensor], name_of: Callable[[Any], str]) -> list[str]:
+    """Spell a graph's shapes and rules, with `name_of` each tensor and variable."""
+    lines, words = [], partial(_words, name_of=name_of)
+    for op in producers_first(x.op for x in outputs):
+        lines += [f"{name_of(x)} {x.dtype} {words(x.shape)}" for x in op.outputs]
         if isinstance(op, HybridOp):
-            lines += [_words(node for node in stmt.children if isinstance(node, Expr)) for stmt in statements(op.body)]
+            lines += [words(node for node in stmt.children if isinstance(node, Expr)) for stmt in statements(op.body)]
         elif isinstance(op, ComputeOp):
-            lines += [_words(op.reduction.source if op.reduction is not None else op.body)]
-            lines += [f"{axis.name} {_words(axis.dom)}" for axis in op.root_axes]
+            lines += [words(op.reduction.source if op.reduction is not None else op.body)]
+            lines += [f"{name_of(axis.var)} {words(axis.dom)}" for axis in op.root_axes]
             lines += [op.reduction.combiner.name] if op.reduction is not None else []
-    return f"{ordered[-1].name}-{digest(*lines)}"
+    return lines
 
 
-def _words(parts: Iterable[Expr]) -> str:
+def _words(parts: Iterable[Expr], name_of: Callable[[Any], str]) -> str:
     """Spell each distinct node, with the numbers of its operands."""
     numbers: dict[int, int] = {}
     words = []
     for node in (node for part in parts for node in walk(part)):
         numbers.setdefault(id(node), len(numbers))
-        named: Any = node.fields()[0] if isinstance(node, Read) else node
-        label = named.name if isinstance(node, Var | Call | Read) else getattr(node, "symbol", "")
+        if isinstance(node, Var | Read):
+            label = name_of(node.fields()[0] if isinstance(node, Read) else node)
+        else:
+            label = node.name if isinstance(node, Call) else getattr(node, "symbol", "")
         words.append(f"{node.value if isinstance(node, Const) else label}{[numbers[id(x)] for x in node.children]}")
     return " ".join(words)
 

@@ -19,6 +19,7 @@ from tex.te.tensor import Tensor
 from tex.tir.expr import Var
 from tex.tune.keys import program_key
 from tex.tune.measure.samples import Sample, count_operations
+from tex.tune.structure import Structure
 
 
 class Candidate(NamedTuple):
@@ -84,6 +85,7 @@ class Task(Tunable):
             create_schedule(self.outputs), args, _checked_sizes(sizes), {} if arrays is None else arrays
         )
         self.operations = count_operations(self.outputs, self.sample.values)
+        self.structure = Structure.of(self.outputs)
 
     def candidate(self, config: Config, machine: Machine | None = None) -> Candidate:
         plan = plan_for(self.outputs, self.target, self._winograd, config, machine)
@@ -92,7 +94,8 @@ class Task(Tunable):
     def notes(self, config: Config) -> dict[str, Any]:
         sizes, arrays = {x.name: n for x, n in self.sample.values.items()}, self.sample.arrays and self.sample.key
         conditions = {"sizes": sizes, "arrays": arrays, "without": "" if self._winograd else "winograd"}
-        return {"conditions": own} if (own := {name: x for name, x in conditions.items() if x}) else {}
+        own = {name: x for name, x in conditions.items() if x}
+        return self.structure.notes | ({"conditions": own} if own else {})
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(x.name for x in group) for group in (self.inputs, self.outputs))

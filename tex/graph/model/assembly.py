@@ -96,7 +96,9 @@ def _build_kernels(
         try:
             for n in sorted(first.values()):
                 constants = [x for x, is_fixed in zip(patterns[n].inputs, fixed[n], strict=True) if is_fixed]
-                graph = compile_graph(*patterns[n], target, Options(f"kernel{n}_{stem}", winograd=winograd), constants)
+                graph = compile_graph(
+                    *patterns[n], target, Options(f"kernel{n}_{stem}", winograd=winograd, is_kernel=True), constants
+                )
                 function = pool.submit(graph.code.load)
                 prepare = pool.submit(graph.preparation.load) if graph.arguments.prepared else None
                 kernels[n] = _Kernel(graph.arguments, function, prepare)
