@@ -25,6 +25,7 @@ SAMPLE = None if os.environ.get("TEX_TEST_ALL_ONNX") else 2
 # The names of the cases that are refused, and what the refusal says.
 REFUSED = {
     r".*(FLOAT8|FLOAT6|FLOAT4|INT4|INT2).*": "has the element type .*, which tex lacks",
+    r"test_(de)?quantizelinear_.*(e4m3|e5m2|float[46]|int[24]).*": "has the element type .*, which tex lacks",
     r"test_equal_string.*": "has the element type STRING, which tex lacks",
     r"test_identity_(sequence|opt)": "is not a tensor",
     r"test_if_(seq|opt)": "operators that tex lacks: .*SequenceConstruct",

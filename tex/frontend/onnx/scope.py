@@ -72,6 +72,8 @@ class Scope:
         else:
             results = call(TRANSLATORS[node.op_type], operands, attributes, opset=opset, outputs=len(node.output))
         results = _in_declared_types(schema, operands, results)
+        if node.op_type == "DequantizeLinear":  # whose readers may want the integers
+            return results
         return list(map(folded, results)) if all(x is None or array_in(x) is not None for x in operands) else results
 
     def _by_definition(self, schema: Proto, opset: int, node: Proto, operands: Operands) -> list[Tensor]:

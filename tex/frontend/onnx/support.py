@@ -8,11 +8,14 @@ from typing import TypeAlias
 
 from tex.frontend.onnx.operators import (
     constants,
+    dequantized_products,
     elementwise,
     indexing,
+    integer_products,
     movement,
     norms,
     products,
+    quantized,
     reductions,
     resize,
     windows,
@@ -21,7 +24,10 @@ from tex.frontend.onnx.protos import Proto, damaged, domain_of
 from tex.frontend.onnx.values import unsupported
 
 _FAMILIES = constants, elementwise, indexing, movement, norms, products, reductions, resize, windows
-TRANSLATORS = {name: translator for family in _FAMILIES for name, translator in family.OPERATORS.items()}
+_QUANTIZED = quantized, integer_products, dequantized_products
+TRANSLATORS = {
+    name: translator for family in (*_FAMILIES, *_QUANTIZED) for name, translator in family.OPERATORS.items()
+}
 
 # These are replaced by the functions that the standard defines them as.
 DEFINED = {"Attention", "CenterCropPad", "GeGLU", "RotaryEmbedding", "SwiGLU"}

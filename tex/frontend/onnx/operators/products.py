@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from tex.dtype import DType
 from tex.frontend.onnx.operators.signatures import Translator
-from tex.frontend.onnx.values import in_single_precision, map_elements, require, shape_of
+from tex.frontend.onnx.values import map_elements, require, shape_of
 from tex.te.tensor import Tensor
 from tex.tir.expr import Expr
 from tex.topi.ops.einstein import Factor, Label, contract, einsum
@@ -15,12 +16,14 @@ def _matrices(x: Tensor, letters: str, is_transposed: bool) -> Factor:
     return Factor(x, "k" if x.ndim == 1 else [*range(2 - x.ndim, 0), *(letters[::-1] if is_transposed else letters)])
 
 
-def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def matmul(
+    a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, dtype: DType | None = None
+) -> Tensor:
     factors = _matrices(a, "ik", transpose_a), _matrices(b, "kj", transpose_b)
     depths = {shape_of(x)[labels.index("k")] for x, labels in factors}
     require(len(depths) == 1, f"cannot multiply {a.shape} by {b.shape}")
     result: list[Label] = [*range(2 - max(a.ndim, b.ndim), 0), *(own for own, x in (("i", a), ("j", b)) if x.ndim > 1)]
-    return contract("T_matmul", factors, result, a.dtype)
+    return contract("T_matmul", factors, result, dtype or a.dtype)
 
 
 def gemm(
@@ -32,11 +35,12 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    multiply: Translator = matmul,
 ) -> Tensor:
     def scaled(x: Expr, factor: float) -> Expr:
         return x * (int(factor) if x.dtype.is_integer and factor.is_integer() else factor)
 
-    product = matmul(a, b, bool(transA), bool(transB))
+    product = multiply(a, b, bool(transA), bool(transB))
     if c is None or not beta:
         return product if alpha == 1 else map_elements("gemm", lambda x: scaled(x, alpha), product)
     result = map_elements("gemm", lambda x, y: scaled(x, alpha) + scaled(y, beta), product, c)
@@ -46,6 +50,4 @@ def gemm(
 
 OPERATORS: dict[str, Translator] = {
     "Einsum": lambda *operands, equation: einsum(equation, *operands),
-    "Gemm": in_single_precision(gemm),
-    "MatMul": matmul,
 }

@@ -69,7 +69,7 @@ def _padded_slides(x: Tensor, window: Window) -> list[_Slide]:
     return [s.with_padding(s.reach - 1 - (s.extent - 1) % s.stride, window.auto_pad) for s in slides]
 
 
-def _with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else bias_add("a convolution", x, bias, 1, x.dtype)
 
 
@@ -79,11 +79,15 @@ def _with_kernel(window: Window, weights: Tensor) -> Window:
     return window._replace(kernel_shape=kernel)
 
 
+def slides_of(x: Tensor, weights: Tensor, window: Window) -> list[_Slide]:
+    return _padded_slides(x, _with_kernel(window, weights))
+
+
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: Window, group: int = 1) -> Tensor:
-    slides = _padded_slides(x, _with_kernel(window, weights))
+    slides = slides_of(x, weights, window)
     _, _, strides, dilations, before, after = zip(*slides, strict=True)
     layout = "NC" + "DHW"[-len(slides) :]
-    return _with_bias(convolution.conv(x, weights, strides, before + after, dilations, group, layout), bias)
+    return with_bias(convolution.conv(x, weights, strides, before + after, dilations, group, layout), bias)
 
 
 def conv_transpose(
@@ -106,7 +110,7 @@ def conv_transpose(
         sizes = [n - s.before - s.after for s, n in zip(slides, whole, strict=True)]
     numbers = [(s.stride, s.dilation, s.before, n) for s, n in zip(slides, sizes, strict=True)]
     axes = [TransposedAxis(*map(const, own)) for own in numbers]
-    return _with_bias(transposed_convolution(x, weights, axes, group), bias)
+    return with_bias(transposed_convolution(x, weights, axes, group), bias)
 
 
 def _in_topi(slides: Sequence[_Slide], ceil_mode: int) -> dict[int, Slide]:
@@ -157,7 +161,6 @@ def lp_pool(x: Tensor, *, window: Window, p: int = 2) -> Tensor:
 
 OPERATORS: dict[str, Translator] = {
     "AveragePool": average_pool,
-    "Conv": in_single_precision(conv),
     "ConvTranspose": in_single_precision(conv_transpose),
     "LpPool": in_single_precision(lp_pool),
     "MaxPool": max_pool,
