@@ -173,6 +173,42 @@ def test_scans_and_external_code():
     agrees((graph := tex.Graph(A, te.scan(first, later, State), {W: weight[W]})).compile(), graph)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("is_between", [False, True])
+def test_a_scan_is_one_group_among_others(is_between):
+    X, State, weight = te.placeholder((6, 16), name="x"), te.placeholder((7, 16)), Weights()
+    Given, W, V, k = (
+        topi.nn.dense(X, weight(16, 16)) * weight(16),
+        weight(16, 16),
+        weight(6, 16),
+        te.reduce_axis((0, 16)),
+    )
+    Shifted = te.compute(State.shape, lambda t, i: te.sum(Given[t - 1, k] * W[i, k], k))  # which has no row 0
+    Scale = te.compute(State.shape, lambda t, i: te.exp(V[t - 1, i]))
+    Next = te.compute(State.shape, lambda t, i: State[t - 1, i] / 2 + Shifted[t, i] * Scale[t, i])
+    H = te.scan(te.compute((1, 16), lambda _, i: te.exp(W[0, i])), Next, State)
+    Y = topi.nn.dense(H, weight(16, 16))
+    Z = topi.nn.dense(topi.nn.dense(Y, weight(16, 16)), weight(16, 16))
+    graph = tex.Graph(X, [Z + H if is_between else Z, te.compute((16,), lambda i: H[6, i])], weight)
+    agrees(model := graph.compile(), graph)
+    assert len(model._program.steps) == (6 if is_between else 4)
+
+
+@pytest.mark.thorough
+def test_a_reduction_whose_limits_are_data_is_one_group_among_others():
+    X, Sizes, weight = te.placeholder((6, 16), name="x"), te.placeholder((4,), "int32"), Weights()
+    Given, Ends = topi.nn.dense(X, weight(16, 16)), te.compute((4,), lambda i: Sizes[i] * 2)
+
+    def row(i, j):
+        k = te.reduce_axis((Ends[i], Ends[i + 1]))
+        return te.sum(Given[k, j], k)
+
+    Y = topi.nn.dense(te.compute((3, 16), row), weight(16, 16))
+    graph = tex.Graph(X, Y, {**weight, Sizes: np.array([0, 2, 2, 3], "int32")})
+    agrees(model := graph.compile(), graph)
+    assert len(model._program.steps) == 2
+
+
 def test_both_of_tvms_ways_to_run(tmp_path):
     model, x = (graph := small()).compile(), numbers(13, 8)
     text, lib, params = model

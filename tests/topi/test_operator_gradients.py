@@ -460,6 +460,18 @@ CASES = {
         resized(1, "nearest_neighbor", "asymmetric", "nearest"),
     ),
     "resize2d": resized(2, "linear", "half_pixel", "bilinear"),
+    "grid_sample": (
+        [(1, 2, 4, 5), (1, 2, 3, 3)],
+        lambda x, grid: image.grid_sample(x, grid * 1.5, align_corners=False),
+        lambda x, grid: F.grid_sample(x, grid.permute(0, 2, 3, 1) * 1.5, align_corners=False),
+    ),
+    "lstm": (
+        [(4, 2, 3), (20, 3), (20, 2), (20,), (20,), (2, 2), (2, 5), (2, 5)],
+        lambda *x: nn.lstm(*x, reverse=True)[0],
+        lambda x, wi, wh, bi, bh, h, c, proj: torch.lstm(
+            x.flip(0), (h[None], c[None]), (wi, wh, bi, bh, proj), True, 1, 0.0, False, False, False
+        )[0],
+    ),
     "cubic resize2d": resized(2, "cubic", "half_pixel", "bicubic"),
     "resize3d": resized(3, "linear", "half_pixel", "trilinear"),
     "upsampling": each(

@@ -9,7 +9,6 @@ Costs are counted in arithmetic operations. No tensor is saved that is larger th
 
 from __future__ import annotations
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -124,13 +123,6 @@ def reading_saved(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> 
     copies = dict(given)
     for op in producers_first(x.op for x in outputs):
         if any(x in copies for x in op.input_tensors):
-            new = _scan_reading(op, copies) if isinstance(op, ScanOp) else reading(op, copies)
+            new = reading(op, copies)
             copies |= {old: x for old, x in zip(op.outputs, new.outputs, strict=True) if old not in given}
     return [copies.get(x, x) for x in outputs]
-
-
-def _scan_reading(op: ScanOp, copies: Mapping[Tensor, Tensor]) -> ScanOp:
-    new = copy.copy(op)
-    new.init, new.update, new.inputs = ([copies.get(x, x) for x in group] for group in (op.init, op.update, op.inputs))
-    new.outputs = tuple(Tensor(new, x.value_index, x.shape, x.dtype) for x in op.outputs)
-    return new

@@ -14,7 +14,7 @@ from tex.relay.expr import Function, var
 from tex.relay.operator import Operator, Tensors
 from tex.relay.transform import Module
 from tex.runtime.ndarray import NDArray, empty
-from tex.te.tensor import PlaceholderOp, Tensor, producers_first
+from tex.te.tensor import Tensor, producers_first
 from tex.tir.function import IRModule
 from tex.tir.text import distinct_names
 from tex.topi.ops.operands import check_shape
@@ -63,7 +63,7 @@ def _as_operator(name: str, graph: Graph, sources: list[Tensor]) -> Operator:
         for old, given in new.items():
             check_shape("it", given, old.shape)
         for op in producers_first(x.op for x in graph.outputs):
-            if not isinstance(op, PlaceholderOp):
+            if op.output(0) not in new:
                 new.update(zip(op.outputs, reading(op, new).outputs, strict=True))
         return [new[x] for x in graph.outputs] if len(graph.outputs) > 1 else new[graph.outputs[0]]
 

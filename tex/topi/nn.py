@@ -57,6 +57,7 @@ from tex.topi.ops.nn.pooling import (
     pool2d as pool2d,
     pool3d as pool3d,
 )
+from tex.topi.ops.nn.recurrent import lstm as lstm
 from tex.topi.ops.nn.resampling import upsampling as upsampling, upsampling3d as upsampling3d
 from tex.topi.ops.nn.sparse import sparse_dense as sparse_dense
 from tex.topi.ops.nn.transposed import (

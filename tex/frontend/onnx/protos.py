@@ -101,6 +101,8 @@ def attribute_value(attribute: Proto) -> Any:
     if attribute.type == attribute.TENSOR:
         return tensor_of(attribute.t)
     value = onnx().helper.get_attribute_value(attribute)
+    if attribute.type == attribute.STRINGS:
+        return [x.decode(errors="replace") for x in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

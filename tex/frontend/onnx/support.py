@@ -16,14 +16,28 @@ from tex.frontend.onnx.operators import (
     norms,
     products,
     quantized,
+    recurrent,
     reductions,
     resize,
+    selection,
     windows,
 )
 from tex.frontend.onnx.protos import Proto, damaged, domain_of
 from tex.frontend.onnx.values import unsupported
 
-_FAMILIES = constants, elementwise, indexing, movement, norms, products, reductions, resize, windows
+_FAMILIES = (
+    constants,
+    elementwise,
+    indexing,
+    movement,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    resize,
+    selection,
+    windows,
+)
 _QUANTIZED = quantized, integer_products, dequantized_products
 TRANSLATORS = {
     name: translator for family in (*_FAMILIES, *_QUANTIZED) for name, translator in family.OPERATORS.items()

@@ -14,7 +14,6 @@ from tex.graph.model.constants import Constants
 from tex.graph.model.fusion import find_groups
 from tex.graph.model.layouts import put_filters_last
 from tex.graph.model.patterns import ConstantFolder
-from tex.graph.model.rebuilding import can_rebuild
 from tex.graph.model.scales import fold_scales
 from tex.runtime.deploy.executor import check_converts
 from tex.runtime.deploy.model import Model
@@ -100,9 +99,8 @@ class Graph:
             compute(x.shape, x, x.name) if x in self.outputs[:n] or x in self.inputs or constants.has(x) else x
             for n, x in enumerate(self.outputs)
         ]
-        if can_rebuild(outputs):
-            outputs = fold_scales(outputs, constants, evaluate)
-            outputs = put_filters_last(outputs, constants) if target.kind.device == "cpu" else outputs
+        outputs = fold_scales(outputs, constants, evaluate)
+        outputs = put_filters_last(outputs, constants) if target.kind.device == "cpu" else outputs
         groups, named = find_groups(outputs, constants), [*zip(self.output_names, outputs, strict=True)]
         return assemble(groups, self.inputs, named, constants, evaluate, target, str(name), winograd)
 

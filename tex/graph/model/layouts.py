@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tex.graph.model.constants import Constants
-from tex.graph.model.rebuilding import readers_of, reading
+from tex.graph.model.rebuilding import body_reading, find_steps, readers_of, reading
 from tex.te.contraction import as_contraction
 from tex.te.tensor import ComputeOp, Tensor, producers_first, read_tensor, reads_in
-from tex.tir.expr import Expr, ProducerLoad, map_reads
+from tex.tir.expr import Expr, ProducerLoad
 
 Order = tuple[int, ...]  # the declared dimensions, as they are stored
 
@@ -19,9 +19,10 @@ _FEWEST_FILTERS = 8
 
 
 def put_filters_last(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
-    """Rebuild a graph with its filters last. The outputs, and what external code reads, keep their layouts."""
+    """Rebuild a graph with its filters last. Outputs, scans and what external code reads keep their layouts."""
     ops = producers_first(x.op for x in outputs)
     readers, copies, orders = readers_of(ops), dict[Tensor, Tensor](), dict[Tensor, Order]()
+    kept = find_steps(outputs) | {x.op for x in outputs}
 
     def moved(read: ProducerLoad) -> Expr:
         x = read_tensor(read)
@@ -29,10 +30,9 @@ def put_filters_last(outputs: Sequence[Tensor], constants: Constants) -> list[Te
 
     for op in (op for op in ops if op.input_tensors and not constants.has(op.output(0))):
         if isinstance(op, ComputeOp):
-            is_free = all(isinstance(x, ComputeOp) for x in readers[op]) and not any(x in outputs for x in op.outputs)
+            is_free = all(isinstance(x, ComputeOp) for x in readers[op]) and op not in kept
             order = (_filters_last(op, constants) or _inherited(op, orders)) if is_free else ()
-            body = [map_reads(part, moved) for part in op.body]
-            new = op.with_body(body, [op.axis[n] for n in order] if order else None)
+            new = op.with_body(body_reading(op, moved), [op.axis[n] for n in order] if order else None)
             if order:
                 orders |= dict.fromkeys(op.outputs, order)
             copies |= zip(op.outputs, new.outputs, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from tex.driver.build import build
 from tex.graph.compile import Options, compile_graph
 from tex.graph.model.fusion import Group
-from tex.graph.model.rebuilding import can_rebuild, reading
+from tex.graph.model.rebuilding import reading
 from tex.runtime.devices.conversion import converted
 from tex.runtime.devices.device import cpu
 from tex.runtime.devices.views import View, compact_strides
@@ -18,6 +18,7 @@ from tex.runtime.ndarray import NDArray, empty
 from tex.schedule.schedule import create_schedule
 from tex.target.target import Target
 from tex.te.declare import placeholder
+from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, producers_first, reads_in
 from tex.tune.committed import best_committed, records_file
 from tex.tune.measure.samples import count_operations
@@ -33,15 +34,13 @@ class Pattern(NamedTuple):
 
     @staticmethod
     def of(group: Group, keeps_names: bool = False) -> Pattern:
-        if not can_rebuild(group.outputs):
-            return Pattern(group.inputs, group.outputs)
         is_named = keeps_names or any(map(_gathers, group.ops))  # the message of a bad index names its tensor
         copies = {
             x: placeholder(x.shape, x.dtype, x.name if is_named else f"in{n}") for n, x in enumerate(group.inputs)
         }
         for n, op in enumerate(group.ops):
             new = reading(op, copies)
-            new.name = f"t{n}" if isinstance(op, ComputeOp) and not is_named else op.name
+            new.name = op.name if is_named else f"t{n}"
             copies |= zip(op.outputs, new.outputs, strict=True)
         return Pattern([copies[x] for x in group.inputs], [copies[x] for x in group.outputs])
 
@@ -55,6 +54,8 @@ class Pattern(NamedTuple):
 
 def _gathers(op: Operation) -> bool:
     if not isinstance(op, ComputeOp):
+        return isinstance(op, OpaqueOp)
+    if any(limit.reads for k in op.reduce_axis for limit in k.dom):
         return True
     return any(index.reads for part in op.body for read in reads_in(part) for index in read.indices)
 

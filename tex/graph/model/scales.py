@@ -14,7 +14,7 @@ from tex.autoschedule.common.epilogues import is_elementwise_in
 from tex.dtype import FLOAT32, FLOAT64
 from tex.graph.model.constants import Constants
 from tex.graph.model.patterns import ConstantFolder
-from tex.graph.model.rebuilding import readers_of, reading
+from tex.graph.model.rebuilding import find_steps, readers_of, reading
 from tex.te.contraction import as_contraction
 from tex.te.declare import compute
 from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor, reads_in
@@ -36,12 +36,12 @@ class _Affine(NamedTuple):
 
 def fold_scales(outputs: Sequence[Tensor], constants: Constants, evaluate: ConstantFolder) -> list[Tensor]:
     ops = producers_first(x.op for x in outputs)
-    readers, copies = readers_of(ops), dict[Tensor, Tensor]()
+    readers, copies, steps = readers_of(ops), dict[Tensor, Tensor](), find_steps(outputs)
     for op in (op for op in ops if op.output(0) not in copies):
         new = reading(op, copies) if any(x in copies for x in op.input_tensors) else op
         if isinstance(new, ComputeOp) and (weight := _weight(new, constants)) is not None:
             last, affine = op, _Affine(const(1, weight.dtype), const(0, weight.dtype))
-            while last.output(0) not in outputs and len(readers[last]) == 1:
+            while last.output(0) not in outputs and len(readers[last]) == 1 and readers[last][0] not in steps:
                 further = _after(readers[last][0], last, new, affine, constants)
                 if further is None or not _fits(further, weight, new):
                     break

@@ -129,7 +129,7 @@ _ACTIVATIONS: dict[str, Rule] = {
     "Softplus": activations.softplus,
     "Softsign": activations.softsign,
     "Swish": activations.swish,
-    "ThresholdedRelu": lambda x, *, alpha=1.0: if_then_else(x > alpha, x, 0),
+    "ThresholdedRelu": activations.thresholded_relu,
 }
 
 _LOGIC: dict[str, Rule] = {

@@ -23,6 +23,10 @@ def leaky_relu(x: Expr, *, alpha: Any = 0.01) -> Expr:
     return if_then_else(x > 0, x, x * cast(alpha, x.dtype))
 
 
+def thresholded_relu(x: Expr, *, alpha: float = 1.0) -> Expr:
+    return if_then_else(x > alpha, x, 0)
+
+
 def elu(x: Expr, *, alpha: float = 1.0) -> Expr:
     return if_then_else(x > 0, x, alpha * expm1(x))
 

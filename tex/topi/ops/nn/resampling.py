@@ -115,23 +115,28 @@ class Filter(NamedTuple):
 
     def place(self, line: Line, x: Expr, tap: Any) -> Expr:
         """Return the pixel of the source that a tap of pixel `x` reads."""
-        return clamp(line.at(x) // line.divisor + self._step(tap), 0, line.extent - 1)
+        return clamp(line.at(x) // line.divisor + self.step(tap), 0, line.extent - 1)
 
     def weight(self, line: Line, x: Expr, tap: Any, dtype: DType) -> Expr:
-        past, step = cast(line.at(x) % line.divisor, dtype) / line.divisor, convert(self._step(tap))
+        weight = self.weight_at(cast(line.at(x) % line.divisor, dtype) / line.divisor, tap)
+        place = line.at(x) // line.divisor + self.step(tap)
+        return if_then_else(all(place >= 0, place < line.extent), weight, 0) if self.excludes else weight
+
+    def weight_at(self, past: Expr, tap: Any) -> Expr:
+        """Weigh a tap of a position that is this fraction `past` a pixel."""
+        step = convert(self.step(tap))
         d = if_then_else(step > 0, step - past, past - step) / self.width
         is_near = all(step >= 0, step <= 1) if self.width == 1 else d <= 1
         if (a := self.alpha) is None:
-            weight = if_then_else(is_near, 1 - d, 0)
-        else:  # factored, so that it is exactly 0 at a distance of 1 or 2
-            weight = (d - 1) * if_then_else(is_near, (a + 2) * d * d - d - 1, a * square(binary(Min, d - 2, 0)))
-        place = line.at(x) // line.divisor + step
-        return if_then_else(all(place >= 0, place < line.extent), weight, 0) if self.excludes else weight
+            return if_then_else(is_near, 1 - d, 0)
+        # It is factored, so that it is exactly 0 at a distance of 1 or 2.
+        return (d - 1) * if_then_else(is_near, (a + 2) * d * d - d - 1, a * square(binary(Min, d - 2, 0)))
 
     def term(self, line: Line, sample: Expr, weight: Expr) -> Expr:
         return weighed(sample, weight) if self.excludes or self.width != 1 or line.may_meet_a_pixel else sample * weight
 
-    def _step(self, tap: Any) -> Any:
+    def step(self, tap: Any) -> Any:
+        """Count the pixels from the one before a position to that of a tap."""
         return tap + 1 - self.taps // 2
 
 
