@@ -10,6 +10,7 @@ from tests.support import ROOT
 from tex import te, tir
 from tex.base.lazy_imports import fetch
 from tex.compat.absent import ADVICE, Absent
+from tex.compat.modules import FunctionAndModule
 from tex.compat.names import SPELLINGS
 from tex.relay.expr import OPERATORS
 
@@ -102,6 +103,10 @@ def test_what_is_absent_raises_when_it_is_used():
 def test_the_tables_in_the_code_have_no_stale_entry():
     for package, spellings in SPELLINGS.items():
         for name, path in spellings.items():
-            assert look_up(f"{package}.{name}".removeprefix("tex.")) is fetch(path), (package, name)
+            found = look_up(f"{package}.{name}".removeprefix("tex."))
+            assert fetch(path) is (found.__wrapped__ if isinstance(found, FunctionAndModule) else found), (
+                package,
+                name,
+            )
     for path in ADVICE:
         assert isinstance(look_up(path.removeprefix("tex.")), Absent), path

@@ -86,14 +86,21 @@ def export(name: str, inner: Iterable[str] = (), also: Mapping[str, object] | No
         vars(package)[attribute] = found = find(attribute)
         return found
 
+    vars(package).update(also or {}, __getattr__=resolve, __dir__=lambda: {*public_names(), *vars(package)})
+    for module in inner:
+        lend_names(name, to=f"{name}.{module}")
+
+
+def lend_names(package: str, to: str) -> None:
+    """Give a module, whose namesake in TVM holds more, each name of a package that it lacks."""
+
     def from_package(attribute: str) -> object:
         if attribute.startswith("__"):
             raise AttributeError(attribute)
-        return getattr(package, attribute)
+        return getattr(fetch(package), attribute)
 
-    vars(package).update(also or {}, __getattr__=resolve, __dir__=lambda: {*public_names(), *vars(package)})
-    for module in inner:
-        vars(sys.modules[f"{name}.{module}"])["__getattr__"] = from_package
+    vars(sys.modules[to]).setdefault("__path__", [])
+    vars(sys.modules[to])["__getattr__"] = from_package
 
 
 class OtherSpellings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tex.errors import TexError
 
@@ -25,6 +25,8 @@ _TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation Conve
     LiftAttrScope LoopPartition LowerIntrin LowerThreadAllreduce LowerTVMBuiltin LowerWarpMemory MakePackedAPI
     NarrowDataType RemoveNoOp RewriteUnsafeSelect SplitHostDevice StorageFlatten StorageRewrite ThreadSync UnrollLoop
     VectorizeLoop VerifyGPUCode VerifyMemory"""
+_MEMORY_POOLS = """PoolInfo PoolInfoProperties WorkspacePoolInfo ConstantPoolInfo WorkspaceMemoryPools
+    ConstantMemoryPools"""
 
 # A package, some names in it, and what to do instead. A name that the package itself has is never looked up here.
 _TABLE = [
@@ -45,7 +47,7 @@ _TABLE = [
     ("tex.tir.transform", _TVM_PASSES, _PASSES),
     ("tex.ir_pass", _TVM_PASSES + " Inline MakeAPI", _PASSES),
     ("tex.make", "Load Store Provide Allocate Call", "write the statement with tir.ir_builder"),
-    ("tex.target", "arm_cpu bifrost hexagon intel_graphics mali rasp riscv_cpu rocm stm32 vta", _TARGETS),
+    ("tex.target", "arm_cpu hexagon rasp riscv_cpu stm32 vta", _TARGETS),
     ("tex.contrib", "cudnn cutlass dnnl miopen mkl mps nnpack rocblas thrust", _LIBRARIES),
     ("tex.contrib", "emcc hexagon ndk rocm spirv xcode", _TARGETS),
     ("tex.contrib", "rpc", _REMOTE),
@@ -60,8 +62,11 @@ _TABLE = [
     ("tex", "support", "ask tex.runtime.enabled whether a target can run"),
     ("tex.contrib", "download", "fetch the file with urllib.request"),
     ("tex.contrib", "debugger", "time a function with its module's time_evaluator"),
-    ("tex.topi", "arm_cpu bifrost hexagon intel_graphics mali rocm", "use topi.x86, topi.cuda or topi.generic"),
     ("tex", "vta", _TARGETS),
+    ("tex", "exec", _REMOTE),
+    ("tex", "utils", "use tex.compare, which measures a roofline"),
+    ("tex", "Object register_object register_extension", "use a Python class: all of tex's objects are Python's"),
+    ("tex", _MEMORY_POOLS, "leave it out: a model plans its own memory"),
 ]
 ADVICE = {f"{package}.{name}": advice for package, names, advice in _TABLE for name in names.split()}
 
@@ -75,17 +80,18 @@ def advice_for(path: str) -> str | None:
 
 
 class Absent(ModuleType):
-    """A stand-in for a missing module, class or function, and for everything inside it."""
+    """A stand-in for a missing module, class or function, and for everything inside it that `package` lacks too."""
 
-    def __init__(self, name: str, fix: str, part: str | None = None) -> None:
+    def __init__(self, name: str, fix: str, part: str | None = None, package: ModuleType | None = None) -> None:
         super().__init__(name)
-        self._fix, self._part = fix, part or name
+        self._fix, self._part, self._package = fix, part or name, package
         self.__path__, self.__spec__ = [], ModuleSpec(name, None)
 
-    def __getattr__(self, name: str) -> Absent:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # tools probe objects for such names
             raise AttributeError(name)
-        vars(self)[name] = inner = Absent(f"{self.__name__}.{name}", self._fix, self._part)
+        inner = getattr(self._package, name, None) or Absent(f"{self.__name__}.{name}", self._fix, self._part)
+        vars(self)[name] = inner
         return inner
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:

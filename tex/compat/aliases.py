@@ -7,12 +7,11 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from tex.base.lazy_imports import fetch
+from tex.base.lazy_imports import export, fetch
+from tex.compat.names import is_of_tvm, stand_in
 from tex.errors import TexError
 
 _ROOTS = {"tvm": "tex", "topi": "tex.topi", "vta": "tex:vta"}
-# In TVM each of these is both a function and the module that defines it: `from topi.nn.pad import pad`.
-_ALSO_MODULES = {"tex.topi": ("einsum",), "tex.topi.nn": ("conv2d", "dense", "pad", "softmax")}
 _ANTARES = {
     "antares_core.frameworks.pytorch.custom_op": "tex.torch",
     "torch.contrib.antares.custom_op": "tex.torch",
@@ -27,12 +26,26 @@ class _Alias(Loader):
     def exec_module(self, module: ModuleType) -> None:
         """Put the real module in `sys.modules`, where an import looks for its result."""
         sys.modules[module.__name__] = self.module
-        for name in _ALSO_MODULES.get(self.module.__name__, ()):  # now, or importing one would replace the function
-            sys.modules[f"{module.__name__}.{name}"] = self.module
+        if is_of_tvm(self.module) and not hasattr(self.module, "__path__"):
+            export(self.module.__name__)  # so that a name which it lacks can be imported
+
+
+class _Namesake(_Alias):
+    """The loader of a module that has the name of a function in it, as in `from topi.nn.pad import pad`."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Make the package ignore the one assignment by which the import would put a module in the function's place."""
+        super().exec_module(module)
+        package, usual = self.module, type(self.module)
+
+        def ignore(*assignment: object) -> None:
+            ModuleType.__setattr__(package, "__class__", usual)
+
+        package.__class__ = type(usual.__name__, (usual,), {"__setattr__": ignore})
 
 
 def alias_spec(name: str) -> ModuleSpec | None:
-    """Make `import a.b` give what the attribute `a.b` is, if that is a module."""
+    """Make `import a.b` give what the attribute `a.b` is, if that is a module. Inside TVM's packages it never fails."""
     if name in _ROOTS:
         return ModuleSpec(name, _Alias(fetch(_ROOTS[name])))
     parent_name, _, child = name.rpartition(".")
@@ -40,7 +53,14 @@ def alias_spec(name: str) -> ModuleSpec | None:
     module = getattr(parent, child, None)
     if module is None and PathFinder.find_spec(child, parent.__path__):  # in a package that does not call `export`
         module = fetch(f"{parent.__name__}.{child}")
-    return ModuleSpec(name, _Alias(module)) if isinstance(module, ModuleType) else None
+    if isinstance(module, ModuleType):
+        return ModuleSpec(name, _Alias(module))
+    if not is_of_tvm(parent):
+        return None
+    if module is not None:
+        return ModuleSpec(name, _Namesake(parent))
+    absent = stand_in(parent, child)
+    return None if absent is None else ModuleSpec(name, _Alias(absent))
 
 
 class _TvmFinder:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tex.target.target import Target
-from tex.te.declare import reduce_axis
+from tex.te.declare import reduce_axis, size_var
 from tex.tir import axis, stmt
 from tex.tir.expr import Expr, ExprLike, Operand, Var, const, convert
 from tex.tir.indices import as_extent
@@ -34,33 +34,42 @@ def _operand(value: Any) -> Any:
 
 def _named(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a Python operator, so that it gives an expression even for two numbers."""
-    return lambda a, *rest: function(a if any(isinstance(x, Operand) for x in rest) else _operand(a), *rest)
+    return lambda lhs, rhs, span=None: function(lhs if isinstance(rhs, Operand) else _operand(lhs), rhs)
 
 
-add, subtract, multiply = map(_named, [operator.add, operator.sub, operator.mul])
+add, subtract, multiply, divide = map(_named, [operator.add, operator.sub, operator.mul, operator.truediv])
 bitwise_and, bitwise_or, bitwise_xor = map(_named, [operator.and_, operator.or_, operator.xor])
-bitwise_not, shift_left, shift_right = _named(operator.invert), _named(operator.lshift), _named(operator.rshift)
+shift_left, shift_right = _named(operator.lshift), _named(operator.rshift)
 
 
-def cast(src: Any, dtype: object) -> Any:
+def bitwise_not(x: Any, span: object = None) -> Any:
+    return ~_operand(x)
+
+
+def any_extent(span: object = None) -> Var:
+    """Make an extent that only the arguments of a call settle, and that need equal no other."""
+    return size_var("any_dim")
+
+
+def cast(src: Any, dtype: object, span: object = None) -> Any:
     return _operand(src).astype(dtype)
 
 
-def infinity(dtype: object) -> Expr:
+def infinity(dtype: object, span: object = None) -> Expr:
     return const(math.inf, dtype)
 
 
-def likely(cond: ExprLike) -> Expr:
+def likely(cond: ExprLike, span: object = None) -> Expr:
     """Return just the condition: tex partitions loops on every guard that it can, marked or not."""
     return convert(cond)
 
 
-def let(var: Var, value: ExprLike, body: ExprLike) -> Expr:
+def let(var: Var, value: ExprLike, body: ExprLike, span: object = None) -> Expr:
     """Substitute `value` for `var` in `body`: tex names a shared value by itself."""
     return substitute(body, {var: value})  # type: ignore[no-any-return]
 
 
-def range_by_min_extent(min_value: ExprLike, extent: ExprLike) -> axis.Range:
+def range_by_min_extent(min_value: ExprLike, extent: ExprLike, span: object = None) -> axis.Range:
     return axis.Range(as_extent(min_value, "the start of a range"), as_extent(extent, "the extent of a range"))
 
 
@@ -72,7 +81,7 @@ class _AnyRange(type):
 class Range(metaclass=_AnyRange):
     """TVM's constructor of a range, which takes the two ends or just the second, and not an extent."""
 
-    def __new__(cls, begin: ExprLike, end: ExprLike | None = None) -> Any:
+    def __new__(cls, begin: ExprLike, end: ExprLike | None = None, span: object = None) -> Any:
         return reduce_axis((0, begin) if end is None else (begin, end), "a Range").dom
 
     from_min_extent = make_by_min_extent = staticmethod(range_by_min_extent)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tex.arith.analyzer import Analyzer
+from tex.driver.lower import as_schedule, lower
 from tex.errors import ArgumentError, suggest
 from tex.passes.common.simplify import simplify_statements
 from tex.tir.api.rules import Rule, call_intrin, register_intrin_lowering, register_op_attr
@@ -69,6 +70,12 @@ def simplified(x: Any, vrange: dict[Var, Range] | None = None) -> Any:
 
 def simplifying_pass() -> Pass:
     return Apply(simplified)
+
+
+def schedule_to_module(sch: Any, args: Any = None, name: str = "main", binds: Any = None) -> IRModule:
+    """Write out a schedule's loops with none of the current PassContext's passes and options."""
+    with PassContext():
+        return lower(as_schedule(sch), args, name, binds)
 
 
 def call_pure_intrin(dtype: object, func_name: str, *args: Any) -> Expr:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from types import ModuleType
+from typing import Any
 
 from tex.base.lazy_imports import export, fetch
 from tex.compat.absent import ADVICE, Absent, advice_for
+from tex.compat.modules import MODULES, TARGET_NAMESPACES, FunctionAndModule
 from tex.errors import TexError, did_you_mean
 
 
@@ -21,10 +23,14 @@ def _all_mean(path: str, names: str) -> dict[str, str]:
 _DEVICES = {
     "gpu": "tex.runtime:cuda",
     "context": "tex.runtime:device",
+    **_from("tex", "rocm"),
     **_from("tex.compat.devices", "ext_dev hexagon metal mtl opengl vpi vulkan"),
 }
 _ARITHMETIC = _from("tex.compat.functions", "add subtract multiply")
 _ERROR = "tex.errors:TexError"
+_SEE_THE_PAGE = "docs/compatibility.md lists the parts of TVM that tex has"
+_OF_TEX_ALONE = "tex.tune", "tex.torch", "tex.tensorflow"
+_OF_LATER_VERSIONS = "tex.runtime.tensor", "tex.runtime.Tensor"  # programs import these to learn which TVM they have
 
 # For each package, its other names. A key that is no module of tex's is a module that has just these names.
 SPELLINGS: dict[str, dict[str, str]] = {
@@ -51,8 +57,6 @@ SPELLINGS: dict[str, dict[str, str]] = {
     "tex._ffi.runtime_ctypes": _from("tex.runtime", "DataType Device"),
     "tex._ffi.base": {"TVMError": _ERROR},
     "tex.auto_scheduler": {
-        **_all_mean("tex.auto_scheduler", "cost_model measure measure_record search_policy search_task"),
-        **_all_mean("tex.auto_scheduler", "compute_dag task_scheduler workload_registry"),
         **_from("tex.autotvm", "MeasureErrorNo MeasureResult"),
         "MeasureInput": "tex.auto_scheduler.logs:MeasureInput",
         "PythonBasedMeasureCallback": "builtins:object",
@@ -61,11 +65,10 @@ SPELLINGS: dict[str, dict[str, str]] = {
     "tex.autotvm": _all_mean("tex.topi.utils", "util utils"),
     "tex.autotvm.measure": {
         **_from("tex.autotvm", "MeasureErrorNo MeasureInput MeasureResult"),
-        **_all_mean("tex.autotvm.measure", "measure measure_methods"),
+        **_from("tex.compat.targets", "set_cuda_target_arch"),
     },
     "tex.autotvm.task": {
         **_from("tex.autotvm", "ApplyHistoryBest ConfigEntity FallbackContext"),
-        **_all_mean("tex.autotvm.task", "task topi_integration"),
         "dispatcher": "tex.autotvm.dispatch",
     },
     "tex.autotvm.task.space": {
@@ -74,21 +77,17 @@ SPELLINGS: dict[str, dict[str, str]] = {
         **_from("tex.autotvm.entities", "InstantiationError"),
         "get_factors": "tex.autotvm.policies:factors_of",
     },
-    "tex.autotvm.tuner": {
-        **_all_mean("tex.autotvm.tuner", "ga_tuner index_based_tuner tuner xgboost_tuner"),
-        "callback": "tex.autotvm.callback",
-    },
-    "tex.build_module": _from("tex", "build lower build_config"),
+    "tex.autotvm.tuner": {"callback": "tex.autotvm.callback"},
+    "tex.build_module": _from("tex", "build lower build_config") | _from("tex.compat.lowering", "schedule_to_module"),
     "tex.container": {"Array": "builtins:list", "Map": "builtins:dict", "Range": "tex.ir:Range"},
     "tex.contrib": {"util": "tex.contrib.utils", "graph_runtime": "tex.contrib.graph_executor"},
     "tex.contrib.pickle_memoize": _from("tex.compat.functions", "memoize"),
     "tex.driver": {"build_module": "tex:build_module"},
-    "tex.error": _all_mean(_ERROR, "TVMError InternalError DiagnosticError"),
-    "tex.generic": {**_ARITHMETIC, **_from("tex.compat.functions", "cast")},
+    "tex.error": _all_mean(_ERROR, "TVMError InternalError DiagnosticError OpError OpNotImplemented"),
+    "tex.generic": {**_ARITHMETIC, **_from("tex.compat.functions", "cast divide"), **_from("tex.tir", "floordiv")},
     "tex.ir": {
         **_from("tex", "container transform"),
         **_from("tex.compat.equality", "structural_equal assert_structural_equal"),
-        **_all_mean("tex.ir", "base expr module op"),
         **_from("tex.relay.ty", "Type TensorType TupleType FuncType"),
         "RelayExpr": "tex.relay.expr:Expr",
         "Range": "tex.compat.functions:Range",
@@ -110,14 +109,8 @@ SPELLINGS: dict[str, dict[str, str]] = {
     },
     "tex.module": {**_from("tex.runtime", "Module enabled"), "load": "tex.runtime:load_module"},
     "tex.nd": _DEVICES,
-    "tex.relay": {
-        **_all_mean("tex.relay", "function module param_dict"),
-        **_all_mean("tex.relay:Expr", "RelayExpr ExprWithOp"),
-    },
+    "tex.relay": _all_mean("tex.relay:Expr", "RelayExpr ExprWithOp"),
     "tex.relay.build_module": _from("tex.relay", "create_executor build_config"),
-    "tex.relay.nn": {"nn": "tex.relay.nn"},
-    "tex.relay.op": _all_mean("tex.relay.op", "op reduce tensor transform"),
-    "tex.relay.transform": {"transform": "tex.relay.transform"},
     "tex.runtime": {
         **_DEVICES,
         "convert": "tex.compat.functions:convert_all",
@@ -126,21 +119,25 @@ SPELLINGS: dict[str, dict[str, str]] = {
         "const": "tex.tir:const",
         "DataType": "tex.dtype:as_vector_dtype",
         "String": "builtins:str",
+        "ShapeTuple": "builtins:tuple",
         "executor": "tex.runtime.deploy.executor",
         "params": "tex.runtime.deploy.params",
     },
     "tex.schedule": {
-        **_from("tex.te", "create_schedule Schedule Stage"),
+        **_from("tex.te", "create_schedule Schedule Stage AXIS_SEPARATOR"),
         **_from("tex.tir", "IterVar Buffer"),
         **_from("tex.schedule.relations", "Split Fuse"),
     },
     "tex.target": {
         **_from("tex", "build_config register_intrin_rule"),
+        **_from("tex.compat.targets", "adreno bifrost intel_graphics mali rocm"),
+        **_from("tex.target.target", "TargetKind"),
         "create": "tex.target:Target",
         "current_target": "tex.compat.functions:current_target",
     },
-    "tex.te": {**_ARITHMETIC, **_all_mean("tex.te", "operation tag")},
-    "tex.testing": {"utils": "tex.testing"},
+    "tex.te": _ARITHMETIC,
+    "tex.te.autodiff": _from("tex.te", "gradient"),
+    "tex.te.hybrid": {"runtime": "tex.compat.hybrid_runtime"},
     "tex.tir": {
         **_ARITHMETIC,
         **_from("tex.tir.expr", "Ramp Broadcast CommReducer Expr"),
@@ -155,21 +152,19 @@ SPELLINGS: dict[str, dict[str, str]] = {
         "BinaryOpExpr": "tex.tir.expr:Binary",
         "CmpExpr": "tex.tir.expr:Compare",
         "pow": "tex.tir:power",
-        "op": "tex.tir",
+        "Any": "tex.compat.functions:any_extent",
     },
     "tex.tir.transform": {"Simplify": "tex.compat.lowering:simplifying_pass"},
     "tex.topi": {
-        **_all_mean("tex.topi", "broadcast math reduction scan tensor transform"),
+        **_all_mean("tex.topi.generic", "adreno arm_cpu bifrost hexagon hls intel_graphics mali rocm"),
         "util": "tex.topi.utils",
         "gpu": "tex.topi.cuda",
     },
-    "tex.topi.generic": _all_mean("tex.topi.generic", "nn injective"),
+    **{x: _from("tex.compat.target_operators", "schedule_injective_from_existing") for x in TARGET_NAMESPACES},
     "tex.topi.image": _from("tex.topi.ops.nn.resampling", "resize"),
-    "tex.topi.vision": _all_mean("tex.topi.vision", "rcnn"),
     "tex.topi.nn": {
         "conv2d": "tex.topi.ops.nn.convolution:conv2d",
         "pool": "tex.topi.ops.nn.pooling:pool",
-        **_all_mean("tex.topi.nn", "depthwise_conv2d elemwise pooling util utils"),
     },
 }
 
@@ -180,25 +175,49 @@ class UnknownNameError(TexError, AttributeError):
 
 def find(package: ModuleType, name: str) -> object:
     """Find what `package.name` means in TVM, given that the package does not say."""
-    spellings, path = SPELLINGS.get(package.__name__, {}), f"{package.__name__}.{name}"
-    if name in spellings:
-        return fetch(spellings[name])
+    found, path = _spelled(package, name), f"{package.__name__}.{name}"
+    if name in MODULES.get(package.__name__, ()):
+        return FunctionAndModule(package, name, found) if callable(found) else found or package
+    if found is not None:
+        return found
     if path in SPELLINGS:
         return sys.modules.get(path) or _new_module(path)
-    parts = [key.removeprefix(f"{package.__name__}.") for key in (*SPELLINGS, *ADVICE)]
-    known = [
-        x for x in (*getattr(package, "__all__", dir(package)), *spellings, *parts) if "." not in x and x[0] != "_"
-    ]
-    fix = did_you_mean(name, known)
+    fix = _nearest(package, name)
     if advice := advice_for(path):
         return Absent(path, f"{fix} {advice}" if fix and path not in ADVICE else advice)
     error = UnknownNameError(
-        f"module {package.__name__!r} has no attribute {name!r}",
-        fix=fix or "docs/compatibility.md lists the parts of TVM that tex has",
-        kind="unknown-name",
+        f"module {package.__name__!r} has no attribute {name!r}", fix=fix or _SEE_THE_PAGE, kind="unknown-name"
     )
     error.name = ""  # or Python appends a guess of its own
     raise error
+
+
+def is_of_tvm(module: ModuleType) -> bool:
+    """Tell whether a module stands for one inside TVM. A folder does only if it has called `export`."""
+    is_plain_folder = hasattr(module, "__path__") and not hasattr(module, "__getattr__")
+    return module.__name__.startswith("tex.") and not (module.__name__.startswith(_OF_TEX_ALONE) or is_plain_folder)
+
+
+def stand_in(package: ModuleType, name: str) -> Absent | None:
+    """Make what an import gets for a name that a package lacks. If that is a module, it has the package's names."""
+    path = f"{package.__name__}.{name}"
+    if name.startswith("__") or path in _OF_LATER_VERSIONS:
+        return None
+    return Absent(path, f"{_nearest(package, name)} {_SEE_THE_PAGE}".strip(), package=package)
+
+
+def _spelled(package: ModuleType, name: str) -> Any:
+    if path := SPELLINGS.get(package.__name__, {}).get(name):
+        return fetch(path)
+    if package.__name__ in TARGET_NAMESPACES:
+        return fetch("tex.compat.target_operators:find_for_target")(package, name)
+    return None
+
+
+def _nearest(package: ModuleType, name: str) -> str:
+    parts = [key.removeprefix(f"{package.__name__}.") for key in (*SPELLINGS, *ADVICE)]
+    known = *getattr(package, "__all__", dir(package)), *SPELLINGS.get(package.__name__, ()), *parts
+    return did_you_mean(name, [x for x in known if "." not in x and x[0] != "_"])
 
 
 def _new_module(name: str) -> ModuleType:

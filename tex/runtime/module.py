@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tex.base.lazy_imports import lend_names
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ArgumentError, suggest, warn
 from tex.runtime.call.function import CompiledFunction
@@ -20,6 +21,8 @@ from tex.runtime.toolchain.linking import find_compiler
 
 if TYPE_CHECKING:
     from tex.driver.report.report import KernelReport
+
+lend_names("tex.runtime", to=__name__)
 
 _MAIN = "__tvm_main__"  # TVM's name for whichever function a call of the module runs
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from tex.base.cached_property import cached_property
+from tex.base.lazy_imports import lend_names
 from tex.dtype import BFLOAT16, DType, as_vector_dtype
 from tex.errors import ArgumentError, DeviceError
 from tex.runtime.devices.backend import Allocation, Backend
@@ -29,6 +30,8 @@ from tex.runtime.devices.streams import (
     owners_streams,
 )
 from tex.runtime.devices.views import View, address_of, compact_strides, element_type, relabelled, view_of
+
+lend_names("tex.nd", to=__name__)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

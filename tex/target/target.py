@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -42,6 +43,7 @@ _KINDS = {
     "hip": TargetKind("hip", ("rocm", "gpu"), "rocm", (*_GPU, "mcpu", "mtriple", "mattr"), ("rocm", "default")),
     "hlsl": TargetKind("hlsl", ("hlsl", "gpu"), "hlsl", _GPU, ("hlsl", "default")),
 }
+default_options: dict[str, dict[str, str]] = {}  # for the targets of a kind that do not give them
 _NUMBERS = (*_LIMITS, "registers_per_block", "num-cores", "opt-level")
 # A pattern for each family of NVIDIA's products, as tags name them. Any other gets code for the device that is present.
 _ARCHITECTURES = {
@@ -60,7 +62,7 @@ class Target:
     In a `with` block, it is the default of `tex.build` and of topi's schedules.
 
     Args:
-        target: a kind with its options, such as "cuda -arch=sm_80"; a dict of those; or another target.
+        target: a kind with its options, such as "cuda -arch=sm_80"; a dict of those, or its JSON; or another target.
         host: the CPU that launches a GPU's kernels.
     """
 
@@ -81,6 +83,7 @@ class Target:
                 f"unknown target {name!r}", at=user_line(), fix=suggest(name.lower(), _KINDS), kind="unknown-name"
             )
         self.kind = _KINDS[name]
+        options = default_options.get(name, {}) | options
         self.attrs = {key: self._checked(key, value) for key, value in options.items()}
         if self.host is not None and self.host.kind.device != "cpu":
             raise TargetError(f"the host must be a CPU, not {self.host}", at=user_line(), fix='use "llvm"')
@@ -89,6 +92,7 @@ class Target:
         if key not in self.kind.options:
             what = f"the target {self.kind.name} has no option -{key}"
             raise TargetError(what, at=user_line(), fix=suggest(key, self.kind.options), kind="unknown-name")
+        value = int(value) if isinstance(value, bool) else value
         value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         if key in _NUMBERS and not value.isdecimal():
             raise TargetError(
@@ -111,6 +115,20 @@ class Target:
             host: the CPU that launches a GPU's kernels.
         """
         return Target(self, host)
+
+    def export(self) -> dict[str, Any]:
+        """Describe the target as a dict that JSON can hold, and from which `Target` makes it again."""
+        lists: dict[str, Any] = {key: self._list(key) for key in ("keys", "libs", "mattr") if key in self.attrs}
+        return {"kind": self.kind.name, **self.attrs, **lists, **({"host": self.host.export()} if self.host else {})}
+
+    @staticmethod
+    def canon_target(target: Any) -> Target | None:
+        return None if target is None else Target(target)
+
+    @staticmethod
+    def canon_target_and_host(target: Any, target_host: Any = None) -> tuple[Target | None, Target | None]:
+        joined = None if target is None else Target(target, target_host)
+        return joined, joined and joined.host
 
     def _list(self, key: str) -> list[str]:
         return [word for word in self.attrs.get(key, "").split(",") if word]
@@ -248,8 +266,17 @@ def _untagged(target: str) -> str:
 
 
 def _parsed(target: object) -> tuple[str, dict[str, Any]]:
-    if isinstance(target, Mapping) and "kind" in target:
-        return str(target["kind"]), {key: value for key, value in target.items() if key != "kind"}
+    if isinstance(target, str) and target.lstrip().startswith("{"):
+        try:
+            target = json.loads(target)
+        except ValueError as error:
+            raise TargetError(f"{target!r} is not JSON", why=str(error), fix='write {"kind": "llvm"}') from None
+    if isinstance(target, Mapping):
+        given = {key: value for key, value in target.items() if value not in ("", None, [])}
+        if "kind" not in given and "tag" not in given:
+            raise TargetError(f"the target {target!r} has no kind", at=user_line(), fix='add "kind": "llvm", say')
+        name, tagged = (str(given.pop("kind")), {}) if "kind" in given else _parsed(given["tag"])
+        return name, tagged | given
     try:
         name, *words = shlex.split(_untagged(target)) if isinstance(target, str) else []
     except ValueError:

@@ -130,4 +130,4 @@ PrimExpr = Expr
 if TYPE_CHECKING:
     from tex.compat.by_hand import PrimFunc as PrimFunc
 
-export(__name__, inner=["buffer", "expr", "stmt"])
+export(__name__, inner=["buffer", "expr", "function", "stmt"])

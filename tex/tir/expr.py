@@ -17,7 +17,7 @@ import operator
 from collections.abc import Callable, Sequence, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol, Self, TypeAlias
 
 from tex.dtype import BOOL, FLOAT32, HALVES, HANDLE, INT32, INT64, UINT64, DType, as_dtype, as_vector_dtype, promote
 from tex.errors import ExpressionError, warn
@@ -25,6 +25,8 @@ from tex.tir.node import N, Node, rewrite, substitute
 from tex.tir.symbolic import LackingMethod, NotANumber, OpenNumber, Symbolic, tracing
 
 if TYPE_CHECKING:
+    from typing import Any  # only here, as in TVM this module has an Any of its own
+
     from tex.tir.axis import IterVar
     from tex.tir.buffer import Buffer
 

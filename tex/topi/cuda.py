@@ -18,27 +18,15 @@ from tex.schedule.schedule import Schedule, TensorsOrOps, create_schedule
 from tex.schedule.stage import Stage
 from tex.te.declare import thread_axis
 from tex.te.tensor import Tensor
-from tex.topi.ops.nn.convolution import conv2d_nchw
-from tex.topi.ops.nn.deformable import deformable_conv2d_nchw
-from tex.topi.ops.nn.sparse import sparse_dense
-from tex.topi.ops.scattering import scatter_nd
-from tex.topi.ops.sorting import argsort, sort, topk
 from tex.topi.schedules.automatic import NAMES, for_gpu, for_tensor_cores
 from tex.topi.schedules.fused import FusedProduct, estimate, even_tile, fuse
 
-__all__ = [  # TVM has some of the operators here too
-    "argsort",
-    "conv2d_nchw",
-    "deformable_conv2d_nchw",
-    "scatter_nd",
+__all__ = [
     "schedule_conv2d_nchw",
     "schedule_conv2d_nchw_implicit_gemm",
     "schedule_conv2d_nchw_tensorcore",
     "schedule_matmul",
     "schedule_matmul_tensorcore",
-    "sort",
-    "sparse_dense",
-    "topk",
 ]
 
 globals().update(dict.fromkeys(NAMES, for_gpu))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tex.arith.analyzer import Analyzer
 from tex.schedule.schedule import Schedule
@@ -13,6 +13,9 @@ from tex.tir.expr import ONE, Expr
 from tex.tir.tracing import number_for_user
 from tex.topi.ops.operands import get_const_int, get_const_tuple, ravel_index, unravel_index
 from tex.topi.tag import is_injective
+
+if TYPE_CHECKING:
+    from typing import Any  # only here, as in TVM that name means an extent
 
 __all__ = [
     "equal_const_int",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tex.base import cpuinfo
+from tex.base.lazy_imports import fetch
 from tex.dtype import DEVICE_CODES, FOREIGN_DEVICES
 from tex.errors import DeviceError, suggest
 from tex.runtime.devices.backend import Backend
@@ -175,6 +176,8 @@ def device(dev_type: Device | Target | str | int, dev_id: int = 0) -> Device:
     """
     if isinstance(dev_type, Device):
         return dev_type
+    if isinstance(dev_type, dict) or str(dev_type).lstrip().startswith("{"):  # a target as JSON, which is rare
+        dev_type = fetch("tex.target.target:Target")(dev_type)
     name, _, number = (str(dev_type).split() or [""])[0].partition(":")
     if name in FOREIGN_DEVICES:
         return _ForeignDevice(name, dev_id)

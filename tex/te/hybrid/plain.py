@@ -122,7 +122,7 @@ def _range(*limits: Any) -> Iterator[TypedNumber]:
     return (TypedNumber(INT32 if is_narrow else INT64, step) for step in steps)
 
 
-_LANGUAGE: dict[str, Any] = {
+LANGUAGE: dict[str, Any] = {
     **{name: function.plain for name, function in BUILTINS.items()},
     **dict.fromkeys(["range", "serial", "reduce", "unroll", "parallel", "vectorize"], _range),
     "const_range": _const_range,
@@ -158,7 +158,7 @@ def run_as_python(source: Source, arguments: Mapping[str, Any]) -> Any:
 
 def _with_language(source: Source) -> FunctionType:
     original, captured = source.function, source.captured()
-    names = {name: x for name, x in _LANGUAGE.items() if name not in captured or not hides_language(captured[name])}
+    names = {name: x for name, x in LANGUAGE.items() if name not in captured or not hides_language(captured[name])}
     names = {name: x.item() for name, x in captured.items() if isinstance(x, np.generic)} | names
     cells = zip(original.__code__.co_freevars, original.__closure__ or (), strict=True)
     closure = tuple(CellType(names[name]) if name in names else cell for name, cell in cells)
