@@ -17,6 +17,7 @@ from tests.support.running import numbers, refused
 from tex import te, topi
 from tex.contrib import graph_executor
 from tex.runtime import load_module, load_param_dict, save_param_dict
+from tex.runtime.deploy.graph_json import from_json
 
 
 class Weights(dict):
@@ -71,7 +72,7 @@ def agrees(model, graph):
     got = model(*arrays)
     for ours, want in zip(got if isinstance(got, tuple) else [got], plainly(graph, *arrays), strict=True):
         np.testing.assert_allclose(ours, want, rtol=1e-3, atol=1e-4 * np.abs(want).max())
-    return json.loads(model.get_graph_json())
+    return from_json(model.get_graph_json())
 
 
 def test_a_model_of_halves_runs_on_the_tensor_cores_of_cuda():
@@ -89,11 +90,11 @@ def test_a_residual_network(target):
     model = (graph := residual_network()).compile(target)
     program = agrees(model, graph)
     on_cpu = target.split()[0] == "c"  # where the second output is turned back to its own layout
-    assert len(program["steps"]) == 10 + on_cpu  # eight convolutions and products, a pooling, and a softmax
-    assert len({function for function, _ in program["steps"]}) == 8 + on_cpu
+    assert len(program.steps) == 10 + on_cpu  # eight convolutions and products, a pooling, and a softmax
+    assert len({x.function for x in program.steps}) == 8 + on_cpu
     assert len(model.params) == 2 * 8  # the batch norms are gone
-    assert len({storage for *_, storage in program["values"]} - {None}) == 3
-    layouts = {tuple(shape) for _, shape, _, storage in program["values"] if storage is not None}
+    assert len({storage for *_, storage in program.values} - {None}) == 3
+    layouts = {tuple(shape) for _, shape, _, storage in program.values if storage is not None}
     assert ((1, 11, 9, 16) if on_cpu else (1, 16, 11, 9)) in layouts
 
 
@@ -101,8 +102,8 @@ def test_a_residual_network(target):
 @pytest.mark.thorough
 def test_an_encoder(target):
     program = agrees((graph := encoder()).compile(target), graph)
-    assert len(program["steps"]) == 2 * 9
-    assert len({function for function, _ in program["steps"]}) <= 7
+    assert len(program.steps) == 2 * 9
+    assert len({x.function for x in program.steps}) <= 7
 
 
 def small():
@@ -112,7 +113,7 @@ def small():
 
 def test_weights_are_folded_and_packed_once():
     model = (graph := small()).compile()
-    assert len(agrees(model, graph)["steps"]) == 1
+    assert len(agrees(model, graph).steps) == 1
     assert not re.search(r"exp(?!ected)", model.lib.get_source())
     assert sorted(len(x.shape) for x in model.params.values())[-1] == 3
     agrees(pickle.loads(pickle.dumps(model)), graph)
@@ -286,8 +287,8 @@ def test_a_graph_that_makes_no_sense_is_refused():
         tex.Graph(X, X + W)
     with refused("bad-argument", r"array has \(4,\)"):
         tex.Graph(X, X + W, {W: np.ones(4)})
-    with refused("dynamic-extent"):
-        tex.Graph(A := te.placeholder((te.var("n"),)), A + 1)
+    with refused("undetermined-variable", "depends on n"):
+        tex.Graph(A := te.placeholder((te.var("n") * 2,)), A + 1)
 
 
 @pytest.mark.thorough

@@ -59,7 +59,7 @@ def cut_out_precomputed(plan: Plan, inputs: Sequence[Tensor | Var]) -> list[Tens
     """
     stand_ins = [plan.schedule.as_input(x) for x in plan.precomputed]
     read = set(free_inputs(plan.schedule))
-    return [*(x for x in inputs if x in read or not plan.constants), *stand_ins]
+    return [*(x for x in inputs if isinstance(x, Var) or x in read or not plan.constants), *stand_ins]
 
 
 def _keep_sums_accurate(plan: Plan) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from tex.errors import ArgumentError
 from tex.runtime.deploy.executor import Executor
+from tex.runtime.deploy.graph_json import from_json
 from tex.runtime.deploy.model import Model
-from tex.runtime.deploy.program import ModelProgram
 from tex.runtime.module import Module
 
 __all__ = ["GraphModule", "create"]
@@ -28,4 +28,4 @@ def create(graph_json_str: str, libmod: Module | Model, device: Any = None, *, c
             f"expected the library that relay.build returned, not {libmod!r}",
             fix="pass the lib of graph, lib, params = relay.build(...)",
         )
-    return Executor(ModelProgram.from_json(graph_json_str), module, device or ctx)
+    return Executor(from_json(graph_json_str), module, device or ctx)

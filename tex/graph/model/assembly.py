@@ -7,23 +7,31 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import NamedTuple
 
+from tex.arith.hints import guess_size
+from tex.autoschedule.common.graph import work
 from tex.base import cpuinfo
 from tex.graph.compile import Arguments, Options, compile_graph
 from tex.graph.model.constants import Constants
 from tex.graph.model.fusion import Group
 from tex.graph.model.memory import share_storage
 from tex.graph.model.patterns import ConstantFolder, Pattern
+from tex.graph.model.sizes import ModelSizes, sizes_in
 from tex.runtime.call.function import CompiledFunction
 from tex.runtime.deploy.model import Model, empty_weights
-from tex.runtime.deploy.model_export import c_name
+from tex.runtime.deploy.model_interface import c_name
 from tex.runtime.deploy.program import KernelCall, ModelProgram, Value, fingerprint
 from tex.runtime.module import Module
 from tex.runtime.ndarray import NDArray
 from tex.target.target import Target
 from tex.te.declare import placeholder
 from tex.te.fingerprint import identity
-from tex.te.tensor import Tensor
+from tex.te.tensor import ComputeOp, Operation, Tensor
+from tex.tir.expr import Var
+from tex.tir.node import find
+from tex.tir.text import distinct_names
 from tex.tune.keys import digest
+
+_LONGEST_LABEL = 60
 
 
 class _Kernel(NamedTuple):
@@ -52,25 +60,40 @@ def assemble(
 ) -> Model:
     made = {x for group in groups for x in group.outputs}
     fixed = [[x not in made and constants.has(x) for x in group.inputs] for group in groups]
-    table = _Values([*inputs, *constants.arrays], outputs)
+    sizes = ModelSizes(inputs)
+    table = _Values([*inputs, *constants.arrays], outputs, sizes)
     steps, kernels = [], _build_kernels(groups, fixed, target, name, winograd)
     packed = []
-    for group, flags, kernel in zip(groups, fixed, kernels, strict=True):
+    for group, flags, kernel, label in zip(groups, fixed, kernels, distinct_names(map(_label, groups)), strict=True):
         own = [x for x, is_fixed in zip(group.inputs, flags, strict=True) if is_fixed]
         prepared = [placeholder(shape, dtype) for shape, dtype in kernel.arguments.prepared]
-        read = (group.inputs[n] for n in kernel.arguments.inputs)
+        scalars = _sizes_of(group.inputs, group.ops)
+        read = (group.inputs[n - len(scalars)] for n in kernel.arguments.inputs[len(scalars) :])
         args = [table.parameter(x) if x in own else table.number(x) for x in read]
         args += [*map(table.parameter, prepared), *map(table.number, group.outputs)]
         packed += [_Packed(kernel.prepare.result(), own, prepared)] if kernel.prepare else []
-        steps.append(KernelCall(kernel.function.result().entry.name, tuple(args)))
+        function, names = kernel.function.result().entry.name, tuple(sizes.names[x] for x in scalars)
+        steps.append(KernelCall(function, tuple(args), names, label))
 
     ports = [*map(table.number, inputs)], list(table.weights.values()), [table.number(x) for _, x in outputs]
-    values = share_storage(table.values, steps, {n for numbers in ports for n in numbers})
+    values = share_storage(table.values, table.typical_bytes, steps, {n for numbers in ports for n in numbers})
     folded = {x.name: fingerprint(array, array.dtype.name) for x, array in constants.arrays.items()}
     program = ModelProgram(name, target.kind.device, values, *ports, steps, folded)
     model = Model(program, Module(dict.fromkeys(x.function.result() for x in kernels)), empty_weights(program))
     _fill({x: model.params[values[number].name] for x, number in table.weights.items()}, packed, evaluate)
     return model
+
+
+def _sizes_of(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> list[Var]:
+    """List the sizes that a kernel takes first, as scalars. It might not be able to solve them from its arrays."""
+    return [*dict.fromkeys([*sizes_in(ops), *(var for x in inputs for extent in x.shape for var in find(extent, Var))])]
+
+
+def _label(group: Group) -> str:
+    """Name a step after the stages that compute something, as in "fused_dense_relu"."""
+    working = [op for op in group.ops if not isinstance(op, ComputeOp) or op.reduction is not None or work(op.body)]
+    words = dict.fromkeys(c_name(op.name.removeprefix("T_")).strip("_") for op in working or group.ops)
+    return "_".join(["fused", *words])[:_LONGEST_LABEL].rstrip("_")
 
 
 def _fill(parameters: dict[Tensor, NDArray], packed: Sequence[_Packed], evaluate: ConstantFolder) -> None:
@@ -96,9 +119,9 @@ def _build_kernels(
         try:
             for n in sorted(first.values()):
                 constants = [x for x, is_fixed in zip(patterns[n].inputs, fixed[n], strict=True) if is_fixed]
-                graph = compile_graph(
-                    *patterns[n], target, Options(f"kernel{n}_{stem}", winograd=winograd, is_kernel=True), constants
-                )
+                inputs: list[Tensor | Var] = [*_sizes_of(groups[n].inputs, groups[n].ops), *patterns[n].inputs]
+                options = Options(f"kernel{n}_{stem}", winograd=winograd, is_compact=True, is_kernel=True)
+                graph = compile_graph(inputs, patterns[n].outputs, target, options, constants)
                 function = pool.submit(graph.code.load)
                 prepare = pool.submit(graph.preparation.load) if graph.arguments.prepared else None
                 kernels[n] = _Kernel(graph.arguments, function, prepare)
@@ -109,8 +132,10 @@ def _build_kernels(
 
 
 class _Values:
-    def __init__(self, named: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]]) -> None:
+    def __init__(self, named: Sequence[Tensor], outputs: Sequence[tuple[str, Tensor]], sizes: ModelSizes) -> None:
         self.values: list[Value] = []
+        self.typical_bytes: list[int] = []
+        self._sizes = sizes
         self.weights: dict[Tensor, int] = {}
         self._numbers: dict[Tensor, int] = {}
         self._names, taken = {x: name for name, x in outputs}, {x.name for x in named}
@@ -118,7 +143,8 @@ class _Values:
 
     def _add(self, x: Tensor, name: str) -> None:
         self._numbers[x] = len(self.values)
-        self.values.append(Value(name, tuple(map(int, x.shape)), str(x.dtype)))
+        self.values.append(Value(name, self._sizes.shape(x), str(x.dtype)))
+        self.typical_bytes.append(guess_size(x.shape) * x.dtype.itemsize)
 
     def number(self, x: Tensor) -> int:
         if x not in self._numbers:

@@ -1,4 +1,4 @@
-"""The tensors that no input has a part in. They are computed once, when the model is compiled."""
+"""The tensors that no input and no size has a part in. They are computed once, when the model is compiled."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tex.autoschedule.common.graph import work
+from tex.graph.model.sizes import sizes_in
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 from tex.tir.expr import ProducerLoad
 
@@ -37,7 +38,7 @@ class Constants:
         if isinstance(op, PlaceholderOp):
             return op.output(0) in self.arrays
         is_pure = isinstance(op, ComputeOp) and not any(part.calls_out for part in op.body)
-        return is_pure and all(self._known[x.op] for x in op.input_tensors)
+        return is_pure and all(self._known[x.op] for x in op.input_tensors) and not sizes_in([op])
 
     def is_stored(self, tensor: Tensor) -> bool:
         """Whether a tensor is a constant that kernels should take as an array."""

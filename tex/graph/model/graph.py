@@ -15,6 +15,7 @@ from tex.graph.model.fusion import find_groups
 from tex.graph.model.layouts import put_filters_last
 from tex.graph.model.patterns import ConstantFolder
 from tex.graph.model.scales import fold_scales
+from tex.graph.model.sizes import ModelSizes
 from tex.runtime.deploy.executor import check_converts
 from tex.runtime.deploy.model import Model
 from tex.schedule.schedule import create_schedule
@@ -26,7 +27,9 @@ from tex.tir.indices import as_list
 
 
 class Graph:
-    """A whole model with constant shapes, which `compile` makes ready to run.
+    """A whole model, which `compile` makes ready to run.
+
+    Its extents may be expressions of `te.var`s, each of which is by itself an extent of some input.
 
     Args:
         inputs: the placeholders for which a call gives an array.
@@ -72,12 +75,14 @@ class Graph:
         if missing := set(free_inputs(create_schedule(self.outputs))).difference(given):
             what = f"the graph reads {missing.pop().name}, which is neither an input nor a constant"
             raise ArgumentError(what, fix="add it to inputs, or give its array in constants", kind="missing-argument")
-        for x in (x for op in producers_first(x.op for x in (*given, *self.outputs)) for x in op.outputs):
-            if not all(isinstance(extent, IntImm) for extent in x.shape) or x.dtype.lanes > 1:
-                what = f"{x.name} is {x.dtype}{x.shape}, but a graph needs plain elements and constant sizes"
-                raise ArgumentError(what, fix="compile a graph for each size, or use tex.jit", kind="dynamic-extent")
+        sizes = ModelSizes(self.inputs)
+        for op in producers_first(x.op for x in (*given, *self.outputs)):
+            sizes.check_determine(op)
+            if vectors := [x for x in op.outputs if x.dtype.lanes > 1]:
+                what = f"{vectors[0].name} is {vectors[0].dtype}, but a graph needs plain elements"
+                raise ArgumentError(what, fix="give the lanes a dimension of their own", kind="dynamic-extent")
         for x, array in self.constants.items():
-            if array.shape != tuple(map(int, x.shape)):
+            if not all(isinstance(extent, IntImm) for extent in x.shape) or array.shape != tuple(map(int, x.shape)):
                 raise ArgumentError(
                     f"the constant {x.name} has the shape {x.shape}, but its array has {array.shape}",
                     fix="reshape the array, or mend the placeholder",

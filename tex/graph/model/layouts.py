@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from tex.arith.hints import guess
 from tex.graph.model.constants import Constants
 from tex.graph.model.rebuilding import body_reading, find_steps, readers_of, reading
 from tex.te.contraction import as_contraction
@@ -49,7 +50,7 @@ def _filters_last(op: ComputeOp, constants: Constants) -> Order:
         if read.variables.isdisjoint(k.var for k in found.k):  # a scale or a shift
             continue
         own = [n for n, axis in enumerate(op.axis) if axis.var in read.variables]
-        if len(own) == 1 and own[0] < len(op.axis) - 1 and int(op.shape[own[0]]) >= _FEWEST_FILTERS:
+        if len(own) == 1 and own[0] < len(op.axis) - 1 and guess(op.shape[own[0]]) >= _FEWEST_FILTERS:
             return (*(n for n in range(len(op.axis)) if n not in own), *own)
     return ()
 

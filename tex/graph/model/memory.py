@@ -7,13 +7,18 @@ from collections.abc import Collection, Sequence
 from tex.runtime.deploy.program import KernelCall, Value
 
 
-def share_storage(values: Sequence[Value], steps: Sequence[KernelCall], kept: Collection[int]) -> list[Value]:
-    """Give each value but the `kept` ones, at its first step, the free storage that fits it best."""
+def share_storage(
+    values: Sequence[Value], nbytes: Sequence[int], steps: Sequence[KernelCall], kept: Collection[int]
+) -> list[Value]:
+    """Give each value but the `kept` ones, at its first step, the free storage that fits it best.
+
+    `nbytes` are the values' typical sizes. The plan holds for any, as a run makes each storage as large as its values.
+    """
     last = {n: place for place, step in enumerate(steps) for n in step.args}
     sizes, free, homes = list[int](), list[int](), dict[int, int]()
     for place, step in enumerate(steps):
         for n in (n for n in step.args if n not in kept and n not in homes):
-            needed = values[n].nbytes
+            needed = nbytes[n]
             if not free:
                 free, sizes = [len(sizes)], [*sizes, 0]
             homes[n] = min(reversed(free), key=lambda x: (sizes[x] < needed, abs(sizes[x] - needed)))

@@ -97,8 +97,9 @@ def _as_affine(x: Expr, producer: Operation, known: _Affine) -> _Affine | None:
 
 
 def _fits(affine: _Affine, weight: ProducerLoad, product: ComputeOp) -> bool:
-    """Whether each weight meets only one scale."""
-    return all(
+    """Whether each weight meets only one scale, and the scales and the shifts are the same for all sizes."""
+    fixed = {axis.var for axis in product.axis if isinstance(axis.dom.extent, e.IntImm)}
+    return all(x.variables <= fixed for x in affine) and all(
         axis.var in weight.indices or axis.dom.extent is e.ONE
         for axis in product.axis
         if axis.var in affine.scale.variables

@@ -56,6 +56,7 @@ _OPTIONAL = {  # the runtime of an older library, which may have to stand in, la
     "tex_python_allow_stops": "void *(*)(void *)",
     "tex_python_forbid_stops": "void (*)(void *)",
     "tex_python_call": "int (*)(void *, const char *, int)",
+    "tex_python_steps": "int (*)(const char *, int, const void *)",
     "tex_python_call_operator": "void *",
     "tex_python_cuda_start": "void (*)(void *)",
     "tex_python_cuda_call": "int (*)(void *, void *, void *, const char *, int)",

@@ -12,22 +12,14 @@ import numpy as np
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, suggest
 from tex.runtime.call.timing import BenchmarkResult, measure
+from tex.runtime.deploy.extents import Extent, shape_text
 from tex.runtime.deploy.params import load_param_dict
-from tex.runtime.deploy.program import ModelProgram, Value, fingerprint
+from tex.runtime.deploy.program import ModelProgram, fingerprint
+from tex.runtime.deploy.runner import Frame, Runner, as_input, copy_within
 from tex.runtime.devices.conversion import converted
 from tex.runtime.devices.device import Device
-from tex.runtime.devices.views import compact_strides
 from tex.runtime.module import Module
 from tex.runtime.ndarray import NDArray, empty
-
-
-def view_in(memory: NDArray, value: Value, offset: int = 0) -> NDArray:
-    """Make the array of a value inside a block of memory. Only the CPU's can be entered at an offset."""
-    dtype, whole = as_dtype(value.dtype), memory._view
-    strides = compact_strides(value.shape, dtype.itemsize)
-    return NDArray(
-        whole._replace(address=whole.address + offset, dtype=dtype, shape=value.shape, strides=strides, owner=memory)
-    )
 
 
 def check_converts(what: str, array: Any, dtype: str) -> None:
@@ -35,7 +27,7 @@ def check_converts(what: str, array: Any, dtype: str) -> None:
 
 
 class Executor:
-    """A model on a device, for one thread at a time. Its inputs are zeros until they are set.
+    """A model on a device, for one thread at a time. Its inputs of constant shapes are zeros until they are set.
 
     Args:
         program: the model's arrays and calls.
@@ -53,18 +45,17 @@ class Executor:
                 f"a model built for {program.device} cannot run on {device!r}", fix=f"use tex.{program.device}(0)"
             )
         self._program, self.device = program, device
-        storage = {number: empty((size,), "uint8", device) for number, size in program.storage_bytes.items()}
+        self._runner = Runner(program, module, device, params or {})
         self._places = {program.values[n].name: n for n in (*program.params, *program.inputs)}
-        self._arrays: dict[int, NDArray] = {}
-        for number, value in enumerate(program.values):
-            if value.storage is not None:
-                self._arrays[number] = view_in(storage[value.storage], value)
-            elif number not in program.params:
-                self._arrays[number] = empty(value.shape, value.dtype, device).copyfrom(np.zeros(value.shape, bool))
-        for name, x in (params or {}).items():  # which are only read, so that all executors can share them
-            self._arrays[self._places[name]] = x if x.device == device else x.copyto(device)
-        self._functions = [module.get_function(step.function, query_imports=True) for step in program.steps]
-        self._calls: list[tuple[Callable[[list[NDArray]], None], list[NDArray]]] = []
+        self._arrays: dict[int, NDArray] = {}  # of the inputs and the outputs
+        for number in (n for n in (*program.inputs, *program.outputs) if program.values[n].is_static):
+            shape = program.values[number].shape_at({})
+            self._shaped(number, shape).copyfrom(np.zeros(shape, bool))
+
+    def _shaped(self, place: int, shape: tuple[int, ...]) -> NDArray:
+        if place not in self._arrays or self._arrays[place].shape != shape:
+            self._arrays[place] = self._runner.port(place, shape)
+        return self._arrays[place]
 
     def _place(self, key: Any) -> int:
         if isinstance(key, numbers.Integral) and 0 <= int(key) < len(self._program.inputs):
@@ -97,15 +88,17 @@ class Executor:
             if known is not None and fingerprint(x, known.split()[0]) == known:
                 continue
             declared = self._program.values[place := self._place(name)]
-            if (shape := tuple(np.shape(x))) != declared.shape:
-                what = f"the input {declared.name} has the shape {declared.shape}, but it is given {shape}"
-                raise ArgumentError(
-                    what, fix="reshape the array, or compile the model for its shape", kind="argument-mismatch"
-                )
-            values = converted(x, as_dtype(declared.dtype), f"the input {declared.name}")
-            if place in self._program.params:
-                self._arrays[place], self._calls = empty(declared.shape, declared.dtype, self.device), []
-            self._arrays[place].copyfrom(values)
+            source = as_input(x, declared, self.device)
+            declared.check_admits(source.shape)
+            if place in self._program.params:  # whose old array other executors may share
+                self._runner.set_param(place, own := empty(source.shape, declared.dtype, self.device))
+            else:
+                own = self._shaped(place, source.shape)
+            if isinstance(source, NDArray):
+                with self._runner.placed([source, own]) as launcher:
+                    copy_within(launcher, own, source)
+            else:
+                own.copyfrom(source)
 
     def get_input(self, index: Any, out: NDArray | None = None) -> NDArray:
         """Return the array of an input or of a parameter.
@@ -114,7 +107,7 @@ class Executor:
             index: its name or its number.
             out: an array to copy it to.
         """
-        self._check_has_params()
+        self._runner.check_has_params()
         return self._given(self._place(index), out)
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
@@ -132,7 +125,14 @@ class Executor:
         return self._given(self._program.outputs[index], out)
 
     def _given(self, place: int, out: NDArray | None) -> NDArray:
-        return self._arrays[place] if out is None else self._arrays[place].copyto(out)
+        if (array := self._arrays.get(place, self._runner.params.get(place))) is None:
+            value, is_input = self._program.values[place], place in self._program.inputs
+            raise ArgumentError(
+                f"{value.name} has no array yet",
+                why=f"its shape is {shape_text(value.shape)}, which varies",
+                fix=f"call set_input({value.name!r}, array) first" if is_input else "call run first",
+            )
+        return array if out is None else array.copyto(out)
 
     def get_num_inputs(self) -> int:
         return len(self._program.inputs)
@@ -148,7 +148,7 @@ class Executor:
         """
         return self._program.inputs.index(n) if (n := self._places.get(name, -1)) in self._program.inputs else -1
 
-    def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
+    def get_input_info(self) -> tuple[dict[str, tuple[Extent, ...]], dict[str, str]]:
         inputs = [self._program.values[n] for n in self._program.inputs]
         return {x.name: x.shape for x in inputs}, {x.name: x.dtype for x in inputs}
 
@@ -160,10 +160,11 @@ class Executor:
         """
         self._set(load_param_dict(params_bytes))
 
-    def _check_has_params(self) -> None:
-        if missing := [self._program.values[n].name for n in self._program.params if n not in self._arrays]:
-            fix = "call set_input(**params), with the params that relay.build returned"
-            raise ArgumentError(f"{len(missing)} of the model's parameters are not set, such as {missing[0]}", fix=fix)
+    def _ready(self) -> tuple[Frame, list[NDArray]]:
+        """Find the frame for the inputs that are set, and the arrays of the inputs and the outputs."""
+        inputs = [self._given(n, None) for n in self._program.inputs]
+        frame = self._runner.frame(tuple([x.shape for x in inputs]))
+        return frame, [*inputs, *map(self._shaped, self._program.outputs, frame.output_shapes)]
 
     def run(self, /, **input_dict: Any) -> None:
         """Run the model once.
@@ -173,12 +174,7 @@ class Executor:
         """
         if input_dict:
             self._set(input_dict)
-        if not self._calls:
-            self._check_has_params()
-            steps = zip(self._functions, self._program.steps, strict=True)
-            self._calls = [(function.run, [self._arrays[n] for n in step.args]) for function, step in steps]
-        for call, args in self._calls:
-            call(args)
+        self._runner.run(*self._ready())
 
     def benchmark(
         self,

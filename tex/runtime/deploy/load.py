@@ -15,9 +15,9 @@ from tex.runtime.call.checked import CheckedFunction
 from tex.runtime.call.function import CompiledFunction, EntryPoint
 from tex.runtime.call.host_code import LibraryImage
 from tex.runtime.call.library import INSTRUCTION_SETS, native, offer_runtime, runtime_source
+from tex.runtime.deploy.graph_json import from_json
 from tex.runtime.deploy.model import Model
 from tex.runtime.deploy.model_export import find_weights
-from tex.runtime.deploy.program import ModelProgram
 from tex.runtime.devices.device_module import DeviceModule
 from tex.runtime.files import AnyPath, as_path, read, write
 from tex.runtime.module import Module
@@ -74,7 +74,7 @@ def load_module(path: AnyPath, fmt: str = "") -> Module | Model | DeviceModule:
         except ToolchainError as error:
             raise bad_file(path, error.why or error.what) from None
         module = Module(_function(function, image) for function in functions)
-        return module if weights is None else Model(ModelProgram.from_json(models[0]["model"]), module, array(weights))
+        return module if weights is None else Model(from_json(models[0]["model"]), module, array(weights))
 
 
 def _as_library(content: bytes, path: Path) -> bytes:

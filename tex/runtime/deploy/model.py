@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
 
-from tex.base.cached_property import cached_property
 from tex.base.forks import open_in_child
+from tex.dtype import as_dtype
 from tex.errors import ArgumentError
-from tex.runtime.deploy.executor import Executor, view_in
+from tex.runtime.deploy.executor import Executor
+from tex.runtime.deploy.graph_json import as_json
 from tex.runtime.deploy.model_export import export_model
 from tex.runtime.deploy.program import ModelProgram, Value
+from tex.runtime.deploy.runner import Runner, as_input, is_on_a_gpu, view_in
 from tex.runtime.devices.device import Device, device
 from tex.runtime.devices.faults import awaited
 from tex.runtime.files import AnyPath, as_path
 from tex.runtime.module import Module
-from tex.runtime.ndarray import NDArray, empty
+from tex.runtime.ndarray import NDArray, empty, from_dlpack, numpy_empty
 
 
 def empty_weights(program: ModelProgram) -> NDArray:
@@ -30,8 +32,9 @@ def empty_weights(program: ModelProgram) -> NDArray:
 
 
 class Model:
-    """A compiled model, which takes an array for each input, by position or by name, and returns NumPy arrays.
+    """A compiled model, which takes an array for each input, by position or by name.
 
+    It returns new arrays: NumPy's, unless it runs on a GPU and is given any that are there.
     As TVM's `relay.build` has it, `model["default"](device)` is an executor, and it unpacks as `graph, lib, params`.
     """
 
@@ -40,7 +43,11 @@ class Model:
         self._lock = open_in_child(threading.Lock())
         values = [program.values[n] for n in program.params]
         offsets = accumulate((x.nbytes for x in values), initial=0)
-        self.params = {x.name: view_in(weights, x, offset) for x, offset in zip(values, offsets, strict=False)}
+        self.params = {
+            x.name: view_in(weights, x.shape_at({}), x.dtype, at) for x, at in zip(values, offsets, strict=False)
+        }
+        self._inputs, self._dtypes = self.inputs, [as_dtype(x.dtype) for x in self.outputs]
+        self._device, self._runners = device(program.device), dict[Device, Runner]()
 
     @property
     def inputs(self) -> list[Value]:
@@ -60,26 +67,56 @@ class Model:
         Args:
             devices: the device to run on; by default the first of the target's kind.
         """
-        return Executor(self._program, self.lib, devices or device(self._program.device), self.params)
-
-    @cached_property
-    def _own(self) -> Executor:
-        return self.executor()
+        return Executor(self._program, self.lib, devices or self._device, self.params)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        names = [x.name for x in self.inputs]
-        given: Mapping[str, Any] = dict(zip(names, arrays, strict=False)) | named
+        if named or len(arrays) != len(self._inputs):
+            arrays = self._in_order(arrays, named)
+        with self._lock:
+            results = self._run_on_cpu(arrays) if self._device.kind == "cpu" else self._run_on_gpu(arrays)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _in_order(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        names = [x.name for x in self._inputs]
+        given = {**dict(zip(names, arrays, strict=False)), **named}
         if len(arrays) + len(named) != len(names) or given.keys() != set(names):
             actual = ", ".join([f"{len(arrays)} array(s)", *named])
             what = f"the model takes {', '.join(names) or 'nothing'}, but is given {actual}"
             raise ArgumentError(what, fix="give each input once, by position or by name", kind="argument-mismatch")
-        with self._lock:
-            for x in self.inputs:
-                self._own.set_input(x.name, given[x.name])
-            with awaited():
-                self._own.run()
-            results = [self._own.get_output(n).numpy() for n in range(len(self._program.outputs))]
-        return results[0] if len(results) == 1 else tuple(results)
+        return tuple(map(given.get, names))
+
+    def _runner(self, place: Device) -> Runner:
+        if place not in self._runners:
+            self._runners[place] = Runner(self._program, self.lib, place, self.params)
+        return self._runners[place]
+
+    def _run_on_cpu(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        """Let the kernels read the caller's own arrays, and write the ones that it will get."""
+        runner = self._runner(self._device)
+        inputs = [*map(as_input, arrays, self._inputs, repeat(self._device))]
+        frame = runner.frame(tuple([x.shape for x in inputs]))
+        results = [*map(numpy_empty, frame.output_shapes, self._dtypes)]
+        runner.run(frame, [*inputs, *results])
+        return results
+
+    def _run_on_gpu(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        arrays = [from_dlpack(x) if is_on_a_gpu(x) else x for x in arrays]
+        there = [x.device for x in arrays if isinstance(x, NDArray) and x.device.kind == self._device.kind]
+        runner = self._runner(place := there[0] if there else self._device)
+        given = [*map(as_input, arrays, self._inputs, repeat(place))]
+        frame = runner.frame(tuple([x.shape for x in given]))
+        inputs = [
+            x if isinstance(x, NDArray) else runner.port(number, x.shape).copyfrom(x)
+            for number, x in zip(self._program.inputs, given, strict=True)
+        ]
+        if there:
+            results = [*map(empty, frame.output_shapes, self._dtypes, repeat(place))]
+            runner.run(frame, [*inputs, *results])
+            return results
+        results = [*map(runner.port, self._program.outputs, frame.output_shapes)]
+        with awaited():
+            runner.run(frame, [*inputs, *results])
+        return [x.numpy() for x in results]
 
     def export_library(
         self,
@@ -111,13 +148,13 @@ class Model:
             )
         return self.executor
 
-    graph_json = property(lambda self: self._program.as_json())
+    graph_json = property(lambda self: as_json(self._program))
     module = property(lambda self: self)
     libmod_name = property(lambda self: self._program.name)
 
     def get_graph_json(self) -> str:
-        """Describe the arrays and the calls of the model as JSON."""
-        return self._program.as_json()
+        """Describe the arrays and the calls of the model as JSON, in the layout of TVM's graphs."""
+        return as_json(self._program)
 
     get_json = get_executor_config = get_graph_json
 
@@ -136,7 +173,5 @@ class Model:
         return Model, (self._program, self.lib, self._weights)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in xs) for xs in (self.inputs, self.outputs)
-        )
+        inputs, outputs = (", ".join(map(str, xs)) for xs in (self.inputs, self.outputs))
         return f"Model({inputs} -> {outputs}; {len(self._program.steps)} steps on {self._program.device})"

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import math
 import zlib
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tex.dtype import as_dtype
-from tex.errors import ArgumentError, TexError
+from tex.errors import ArgumentError, DeviceError
+from tex.runtime.deploy.extents import Extent, evaluate, shape_text
 
-FORMAT = 1
 ALIGNMENT = 64
+
+Shape = tuple[int, ...]
 
 
 def fingerprint(array: Any, dtype: str) -> str:
@@ -25,23 +26,62 @@ def fingerprint(array: Any, dtype: str) -> str:
     return f"{dtype} {zlib.crc32(read.reshape(-1).view('uint8').data):x}" if is_kept else ""
 
 
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
+
+
 class Value(NamedTuple):
-    """An array of a model."""
+    """An array of a model. An extent that varies is the name of a size, or a formula of sizes."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Extent, ...]
     dtype: str
     storage: int | None = None  # of one that lives only between two kernels; others that live apart have it too
 
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(x, int) for x in self.shape)
+
     @property
     def nbytes(self) -> int:
-        """The size, rounded up so that another array can follow it."""
-        return -(-math.prod(self.shape) * as_dtype(self.dtype).itemsize // ALIGNMENT) * ALIGNMENT
+        """The size of a static array, rounded up so that another can follow it."""
+        return -(-math.prod(self.shape_at({})) * as_dtype(self.dtype).itemsize // ALIGNMENT) * ALIGNMENT
+
+    def shape_at(self, sizes: Mapping[str, int]) -> Shape:
+        """Work out the shape, and refuse one that no array can have."""
+        shape = tuple([x if type(x) is int else evaluate(x, sizes) for x in self.shape])
+        if shape and min(shape) < 0:
+            raise ArgumentError(
+                f"with {sizes_text(sizes)}, {self.name} would have the shape {shape}",
+                why=f"its shape is {shape_text(self.shape)}",
+                fix="pass larger inputs",
+                kind="argument-mismatch",
+            )
+        if math.prod(filter(None, shape)) >> 59:  # so that its bytes and its strides fit 64 bits
+            what = f"{self.name} would have the shape {shape}, which no memory can hold"
+            raise DeviceError(what, why=sizes_text(sizes), fix="pass smaller inputs", kind="out-of-memory")
+        return shape
+
+    def check_admits(self, shape: Shape) -> None:
+        """Refuse a shape for this input, if no sizes would give it."""
+        pairs = zip(self.shape, shape, strict=False)
+        if len(shape) != len(self.shape) or any(type(own) is int and own != given for own, given in pairs):
+            what = f"the input {self.name} has the shape {shape_text(self.shape)}, but it is given {shape}"
+            raise ArgumentError(
+                what, fix="reshape the array, or compile the model for its shape", kind="argument-mismatch"
+            )
 
 
 class KernelCall(NamedTuple):
+    """A step of a model. Its function takes the `sizes` as scalars, and then the `args`, whose results come last."""
+
     function: str
     args: tuple[int, ...]
+    sizes: tuple[str, ...]
+    name: str  # for people
 
 
 class ModelProgram(NamedTuple):
@@ -57,32 +97,35 @@ class ModelProgram(NamedTuple):
     folded: dict[str, str]  # the fingerprint of each constant that the parameters were made from
 
     @property
-    def storage_bytes(self) -> dict[int, int]:
-        sizes: dict[int, int] = {}
-        for value in self.values:
-            if value.storage is not None:
-                sizes[value.storage] = max(sizes.get(value.storage, 0), value.nbytes)
+    def sizes(self) -> list[str]:
+        """The names of the sizes that vary. Each is by itself an extent of an input."""
+        return list({x: None for n in self.inputs for x in self.values[n].shape if isinstance(x, str)})
+
+    @property
+    def results(self) -> list[list[int]]:
+        """The values that each step computes."""
+        known, results = {*self.inputs, *self.params}, []
+        for step in self.steps:
+            results.append([n for n in step.args if n not in known])
+            known.update(step.args)
+        return results
+
+    def solve(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        """Find the sizes from the shapes of the inputs, and refuse shapes that do not fit each other."""
+        sizes, sources, varying = dict[str, int](), dict[str, str](), []
+        for number, shape in zip(self.inputs, shapes, strict=True):
+            (value := self.values[number]).check_admits(shape)
+            for extent, given in zip(value.shape, shape, strict=True):
+                if isinstance(extent, str) and extent not in sizes:
+                    sizes[extent], sources[extent] = given, value.name
+                elif type(extent) is not int:
+                    varying.append((value, shape, extent, given))
+        for value, shape, extent, given in varying:
+            if (wanted := evaluate(extent, sizes)) != given:
+                raise ArgumentError(
+                    f"the input {value.name} has the shape {shape_text(value.shape)}, but it is given {shape}",
+                    why=", ".join(f"{name} = {size} from {sources[name]}" for name, size in sizes.items()),
+                    fix=f"make its extent {extent} equal {wanted}, or mend the other inputs",
+                    kind="argument-mismatch",
+                )
         return sizes
-
-    def as_json(self) -> str:
-        return json.dumps({"tex_graph": FORMAT, **self._asdict()})
-
-    @staticmethod
-    def from_json(text: Any) -> ModelProgram:
-        try:
-            fields = json.loads(text)
-            if (version := fields.pop("tex_graph")) > FORMAT:
-                raise ValueError(f"it has format {version}, from a later version of tex")
-            values = [
-                Value(str(name), (*map(int, shape),), as_dtype(dtype), n) for name, shape, dtype, n in fields["values"]
-            ]
-            steps = [KernelCall(function, (*args,)) for function, args in fields["steps"]]
-            program = ModelProgram(**fields | {"values": values, "steps": steps})
-            for number in chain(program.inputs, program.params, program.outputs, *(x.args for x in steps)):
-                values[number]  # which must exist
-        except (LookupError, TypeError, ValueError, AttributeError, TexError) as error:
-            fix = "give the graph that relay.build returned; TVM's own graphs belong to its own libraries"
-            raise ArgumentError(
-                "this is not the graph of a model of tex's", why=repr(error), fix=fix, kind="bad-file"
-            ) from None
-        return program

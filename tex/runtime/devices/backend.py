@@ -102,6 +102,14 @@ class Capture(Scratch):
         """Keep an object alive for as long as the graph can be replayed."""
 
 
+class Replay(ABC):
+    """Launches that were recorded, and now run as one. Dropping the last reference frees them."""
+
+    @abstractmethod
+    def launch(self, stream: int) -> None:
+        """Queue them all, on the memory that they were recorded with."""
+
+
 class Log:
     """Zeros that kernels overwrite only when they meet a fault. Dropping the last reference frees them.
 
@@ -153,6 +161,7 @@ class Backend(ABC):
     compute_version: str  # "8.0" for sm_80; the OpenCL version on OpenCL
     processors: int  # each of which runs whole blocks
     emulated = False
+    can_record = False
     stream = 0  # on which this thread's launches are queued. Only a real CUDA device has others
 
     def use_stream(self, stream: int) -> None:  # noqa: B027
@@ -176,6 +185,15 @@ class Backend(ABC):
     def launcher(self, device: Device, stream: int, capture: Capture | None) -> Launcher | None:
         """Give the device's own launcher for a stream, if it has a quicker one than Python's."""
         return None
+
+    def record(self, device: Device, work: Callable[[Launcher], None]) -> Replay:
+        """Record, and do not run, what `work` gives a launcher. Only a device that `can_record` is asked."""
+        raise NotImplementedError
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        """Copy at least one byte within the device, after the work that is queued on a stream."""
+        self.download(source, passing := np.empty(nbytes, np.uint8))
+        self.upload(destination, passing)
 
     def scratch(self, stream: int) -> Scratch | None:
         """Give the device's own source of temporaries for a stream, if it has one."""

@@ -59,6 +59,7 @@ class FaultSites(NamedTuple):
 
 class _Thread(threading.local):
     awaited: dict[Log, FaultSites] | None = None
+    recorded: dict[Log, FaultSites] | None = None
 
 
 unread: dict[Log, FaultSites] = {}  # those of queued calls, oldest first
@@ -75,10 +76,23 @@ def watch(log: Log, sites: FaultSites, is_captured: bool) -> None:
 
     The kernels that may write it must be queued already, as another thread may read it at once.
     """
+    if _thread.recorded is not None:
+        _thread.recorded[log] = sites
+        return
     if is_captured:
         _replayed.add(log)
     (unread if is_captured or _thread.awaited is None else _thread.awaited)[log] = sites
     log.follow()
+
+
+@contextmanager
+def recorded() -> Iterator[dict[Log, FaultSites]]:
+    """Collect the logs of this thread's calls in the block, for a graph that will `watch` them at each replay."""
+    _thread.recorded = logs = dict[Log, FaultSites]()
+    try:
+        yield logs
+    finally:
+        _thread.recorded = None
 
 
 @contextmanager

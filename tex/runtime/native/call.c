@@ -66,6 +66,19 @@ PUBLIC int tex_python_call(tex_entry entry, const tex_arg *args, int count) {
   return guarded(repeat, &(kernel_call){entry, args, count}, 0, 1, entry, NULL);
 }
 
+/* Such calls, one after the other, up to the first that fails. It returns how many have succeeded.
+ * For each, `code` has the function, the number of its arguments, and their rows in the `table`. */
+PUBLIC int tex_python_steps(const uint64_t *code, int steps, const tex_arg *table) {
+  for (int step = 0; step < steps; ++step) {
+    const tex_entry entry = (tex_entry)*code++;
+    const int count = (int)*code++;
+    tex_arg args[count];
+    for (int n = 0; n < count; ++n) args[n] = table[*code++];
+    if (tex_python_call(entry, args, count)) return step;
+  }
+  return steps;
+}
+
 typedef struct {
   int (*function)(int count, void *params, void *ndims, void *shapes, void *dtypes, void *stream, void *extra);
   int count;

@@ -26,7 +26,7 @@ from tex.runtime.backends.cuda.architectures import fitting_arch
 from tex.runtime.backends.cuda.memory import ANYWHERE, Pool, PooledScratch
 from tex.runtime.backends.cuda.toolkits import fitting_extra
 from tex.runtime.devices import streams
-from tex.runtime.devices.backend import Backend, Capture, DeviceProgram, Dim3, KernelInfo, Limits, Log, Scratch
+from tex.runtime.devices.backend import Backend, Capture, DeviceProgram, Dim3, KernelInfo, Limits, Log, Replay, Scratch
 from tex.runtime.devices.device import Device
 from tex.runtime.devices.device_code import Launcher
 
@@ -39,11 +39,14 @@ _THREADS, _BLOCK, _GRID, _SHARED, _WARP_SIZE, _PROCESSORS, _VERSION = 1, (2, 3, 
 
 
 class Gpu(Backend):
+    can_record = True
+
     def __init__(self, index: int, guard: ForkGuard) -> None:
         guard.check(f"open CUDA device {index}")
         self._index, self._guard, self._queue = index, guard, threading.local()
         self._discarded: list[tuple[str, int]] = []  # a function of the driver's, and what it is to release
         self._scratch: dict[int, Scratch] = {}
+        self._recording = threading.RLock()  # a wait for the device, on any thread, would spoil a capture
         try:
             self._open()
         except libcuda.DriverError as error:
@@ -96,6 +99,21 @@ class Gpu(Backend):
             streams.launchers.setdefault(key, launcher.NativeLauncher(device, self, stream))
         return streams.launchers[key]
 
+    def record(self, device: Device, work: Callable[[Launcher], None]) -> Replay:
+        def on_stream(capture: Capture) -> None:
+            work(self.launcher(device, capture.stream, capture) or Launcher(device, self, capture.stream, capture))
+
+        with self._recording:
+            stream, self._queue.is_recording = self.stream, True
+            try:
+                return graphs.Executable(self, on_stream)
+            finally:
+                self._queue.stream, self._queue.is_recording = stream, False
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        request = "cuMemcpyDtoDAsync", c_uint64(destination), c_uint64(source), c_size_t(nbytes), c_void_p(stream)
+        self.call("copy an array on the GPU", libcuda.call, *request)
+
     def drop_temporaries(self) -> None:
         """Give the pool back those that the launchers keep between calls. Their streams may be long gone."""
         for each in streams.launchers.copy().values():
@@ -121,6 +139,8 @@ class Gpu(Backend):
 
     @property
     def is_capturing(self) -> bool:
+        if getattr(self._queue, "is_recording", False):
+            return True
         is_barred = self.call("look for a CUDA graph", graphs.is_default_stream_barred)
         return is_barred or self.capture_of(streams.current_streams(self._index)) is not None
 
@@ -178,9 +198,9 @@ class Gpu(Backend):
         request = "cuMemHostAlloc", byref(address := c_void_p()), c_size_t(nbytes), _DEVICE_MAP
         self.call_once("allocate pinned memory", libcuda.call, *request)
         seen = np.ctypeslib.as_array(ctypes.cast(address, POINTER(c_uint8)), (nbytes,))
-        return Log(self, address.value or 0, seen, partial(self._discard, "cuMemFreeHost"))
+        return Log(self, address.value or 0, seen, partial(self.discard, "cuMemFreeHost"))
 
-    def _discard(self, release: str, thing: int) -> None:
+    def discard(self, release: str, thing: int) -> None:
         """Release a thing once the queued work is done, for which the driver may not wait. A capture puts that off."""
         self._discarded.append((release, thing))
         with suppress(DeviceError):
@@ -215,7 +235,7 @@ class Gpu(Backend):
         with suppress(IndexError):  # another thread may be taking them too
             while True:
                 due.append(self._discarded.pop())
-        with self.pool.settling():
+        with self._recording, self.pool.settling():
             libcuda.call("cuCtxSynchronize")
         for release, thing in due:
             libcuda.call(release, c_void_p(thing))
@@ -240,7 +260,7 @@ class Gpu(Backend):
     def _program(self, image: bytes, kernels: Sequence[KernelInfo]) -> DeviceProgram:
         self.call_once("load a program", libcuda.call, "cuModuleLoadData", byref(module := c_void_p()), image)
         program = _Program(self)
-        weakref.finalize(program, self._discard, "cuModuleUnload", module.value or 0).atexit = False
+        weakref.finalize(program, self.discard, "cuModuleUnload", module.value or 0).atexit = False
         for kernel in kernels:
             program.functions[kernel.name] = self.call_once(f"load {kernel.name}", self._function, module, kernel)
         return program

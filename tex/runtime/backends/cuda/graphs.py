@@ -7,19 +7,22 @@ driver says that the graph, and every executable made from it, is gone.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 from typing import TYPE_CHECKING
 
 from tex.runtime.backends.cuda import libcuda
-from tex.runtime.devices.backend import Capture
+from tex.runtime.devices import faults
+from tex.runtime.devices.backend import Capture, Replay
 
 if TYPE_CHECKING:
     from tex.runtime.backends.cuda.gpu import Gpu
 
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 _CAPTURE_IMPLICIT = 906  # CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
 _NO_DESTRUCTOR_SYNC, _MOVE = 1, 1  # flags of user objects
 
@@ -95,3 +98,36 @@ class _Capture(Capture):
     def give_back(self, handle: int) -> None:
         request = "cuMemFreeAsync", c_uint64(handle), c_void_p(self.stream)
         self._gpu.call("free memory in a CUDA graph", libcuda.call, *request)
+
+
+class Executable(Replay):
+    """A graph of tex's own, of the launches that `work` makes. Whoever has it keeps what they point to."""
+
+    def __init__(self, gpu: Gpu, work: Callable[[Capture], None]) -> None:
+        self._gpu, self._handle = gpu, c_void_p()
+        with faults.recorded() as self._logs:
+            gpu.call("make a CUDA graph", self._capture, work)
+        weakref.finalize(self, gpu.discard, "cuGraphExecDestroy", self._handle.value or 0).atexit = False
+
+    def _capture(self, work: Callable[[Capture], None]) -> None:
+        """Use a stream of its own, which no other waits for. The default one cannot be captured."""
+        stream, graph = c_void_p(), c_void_p()
+        with ExitStack() as cleanup:
+            libcuda.call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+            cleanup.callback(libcuda.function("cuStreamDestroy"), stream)
+            cleanup.callback(lambda: graph and libcuda.function("cuGraphDestroy")(graph))
+            libcuda.call("cuStreamBeginCapture", stream, _RELAXED)
+            try:
+                capture = capture_of(self._gpu, stream.value or 0)
+                assert capture is not None
+                work(capture)
+            finally:
+                status = libcuda.function("cuStreamEndCapture")(stream, byref(graph))
+            if status:
+                raise libcuda.error_of("cuStreamEndCapture", status)
+            libcuda.call("cuGraphInstantiateWithFlags", byref(self._handle), graph, c_uint64(0))
+
+    def launch(self, stream: int) -> None:
+        self._gpu.call("launch a CUDA graph", libcuda.call, "cuGraphLaunch", self._handle, c_void_p(stream))
+        for log, sites in self._logs.items():
+            faults.watch(log, sites, is_captured=False)
