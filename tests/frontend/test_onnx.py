@@ -216,9 +216,6 @@ def test_one_shape_sizes_the_symbols_of_other_inputs():
     model = parsed("net (float[n, m] a, float[m] b, float[?] c) => (float[n, m] y) { y = Sum(a, b, c) }")
     graph = tex.from_onnx(model, {"a": (2, 3), "c": [1]})
     assert [(x.name, x.shape) for x in graph.inputs] == [("a", [2, 3]), ("b", [3]), ("c", [1])]
-    error = refusal(model, {"n": 2})
-    assert error.what == "the model leaves sizes open: a is [2, m], b is [m], c is [?]"
-    assert error.fix == "pass shapes={'m': ..., 'c': (...)}"
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,17 @@ class Poly:
         """Divide by a divisor of every coefficient. The constant is rounded down."""
         return Poly({m: c // divisor for m, c in self.terms.items()}, self.constant // divisor)
 
+    def divide(self, divisor: Poly) -> tuple[Poly, Poly]:
+        """Write this as `whole * divisor + rest`, by long division, and return those two."""
+        lead, scale = max(divisor._all_terms(), key=lambda term: _order(term[0]))
+        whole, rest = Poly({}), self
+        while multiples := [(m, c) for m, c in rest._all_terms() if c % scale == 0 and Counter(lead) <= Counter(m)]:
+            monomial, coefficient = max(multiples, key=lambda term: _order(term[0]))
+            atoms = (Counter(monomial) - Counter(lead)).elements()
+            step = reduce(Poly.__mul__, map(Poly.atom, atoms), Poly.number(coefficient // scale))
+            whole, rest = whole + step, rest - step * divisor
+        return whole, rest
+
     def replace(self, f: Callable[[Expr], Poly | None]) -> Poly:
         """Put `f(atom)` for each atom; None keeps it."""
         changed = {atom: new for atom in self.atoms if (new := f(atom)) is not None}
@@ -185,6 +196,11 @@ class Poly:
 
     def __repr__(self) -> str:
         return repr(self.expr())
+
+
+def _order(monomial: Monomial) -> tuple[int, list[tuple[int, str]]]:
+    """Rank a monomial by its degree and then by its atoms. Multiplying two by a third keeps their order."""
+    return len(monomial), [*map(rank, monomial)]
 
 
 def _is_polynomial(x: Node) -> bool:

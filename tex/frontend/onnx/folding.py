@@ -1,4 +1,4 @@
-"""The elements of a small tensor from those of its inputs, with no compiler, so that a model's shapes are static.
+"""The elements of a small tensor from those of its inputs, with no compiler, so that a model's shapes are known.
 
     Shape(x) → Gather → Concat → Reshape(y, ·)    =>    reshape(y, [1, 128, 12, 32])
 

@@ -111,7 +111,7 @@ def type_of(tensor: Tensor | None) -> Proto:
     if tensor is None:
         return onnx().TypeProto()
     code = onnx().TensorProto.DataType.Value(_TYPE_NAMES[tensor.dtype])
-    return onnx().helper.make_tensor_type_proto(code, shape_of(tensor))
+    return onnx().helper.make_tensor_type_proto(code, [x if isinstance(x, int) else str(x) for x in shape_of(tensor)])
 
 
 def _load_external_data(model: Proto, folder: Path) -> None:

@@ -9,8 +9,19 @@ from dataclasses import dataclass, field, replace
 from tex.errors import TexError, limited_depth
 from tex.frontend.onnx.operators.signatures import call
 from tex.frontend.onnx.protos import Proto, attribute_value, damaged, onnx, opsets_of, tensor_of, type_of
+from tex.frontend.onnx.sizes import assumptions
 from tex.frontend.onnx.support import DEFINED, TRANSLATORS, Functions, callee, check_supported
-from tex.frontend.onnx.values import array_in, converted, folded, known, require, settled, static, unsupported, widened
+from tex.frontend.onnx.values import (
+    converted,
+    folded,
+    is_known,
+    known,
+    require,
+    settled,
+    sizes_in,
+    unsupported,
+    widened,
+)
 from tex.te.tensor import Tensor
 
 Operands = Sequence[Tensor | None]  # None is one that is left out
@@ -66,7 +77,8 @@ class Scope:
         attributes = {x.name: attribute_value(x) for x in node.attribute}
         if node.op_type == "If":
             (condition,) = filter(None, operands)
-            return self.run_graph(attributes["then_branch" if static(condition, "condition").item() else "else_branch"])
+            (is_true,) = sizes_in(condition, "condition")
+            return self.run_graph(attributes["then_branch" if is_true else "else_branch"])
         if node.op_type in DEFINED:
             results = self._by_definition(schema, opset, node, operands)
         else:
@@ -74,7 +86,7 @@ class Scope:
         results = _in_declared_types(schema, operands, results)
         if node.op_type == "DequantizeLinear":  # whose readers may want the integers
             return results
-        return list(map(folded, results)) if all(x is None or array_in(x) is not None for x in operands) else results
+        return list(map(folded, results)) if all(x is None or is_known(x) for x in operands) else results
 
     def _by_definition(self, schema: Proto, opset: int, node: Proto, operands: Operands) -> list[Tensor]:
         """Translate a node as the function that the standard defines it as. Halves are rounded once, at the end."""
@@ -139,8 +151,10 @@ def _naming(node: Proto) -> Iterator[None]:
     """Say which node an error is about."""
     title = f"named {node.name!r}" if node.name else f"that gives {next(iter(node.output), '')!r}"
     where = f"in the {node.op_type} {title}"
+    outer, assumptions().where = assumptions().where, where
     try:
         yield
+        assumptions().where = outer
     except TexError as error:
         raise TexError(f"{where}: {error.what}", why=error.why, fix=error.fix, kind=error.kind) from None
     except (ValueError, IndexError, ArithmeticError, MemoryError) as error:  # NumPy's, and those of unequal lists

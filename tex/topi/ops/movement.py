@@ -33,6 +33,7 @@ from tex.topi.ops.operands import (
     replaced,
     several,
     share,
+    simplified,
     unravel_index,
     whole_number,
 )
@@ -98,7 +99,25 @@ def reshape(a: Tensor, newshape: Sequence[Any]) -> Tensor:
             fix="choose extents whose product is its number of elements",
             kind="bad-shape",
         )
-    return compute(shape, lambda *i: a(*unravel_index(ravel_index(i, shape), a.shape)), "T_reshape", INJECTIVE)
+    runs = list(itertools.pairwise([(0, 0), *_common_cuts(a.shape, shape), (a.ndim, len(shape))]))
+
+    def element(*i: Expr) -> Expr:
+        parts = (unravel_index(ravel_index(i[k:end], shape[k:end]), a.shape[n:stop]) for (n, k), (stop, end) in runs)
+        return a(*itertools.chain(*parts))
+
+    return compute(shape, element, "T_reshape", INJECTIVE)
+
+
+def _common_cuts(old: Sequence[Expr], new: Sequence[Expr]) -> list[tuple[int, int]]:
+    """Find where two shapes have as many elements so far, so that no index is divided by an extent that only passes.
+
+    With constant shapes, the simplifier finds that out.
+    """
+    if not any(x.variables for x in (*old, *new)):
+        return []
+    counts = [[simplified(math.prod(x[:n], start=ONE)) for n in range(1, len(x))] for x in (old, new)]
+    places = [{count: n for n, count in enumerate(own, 1) if count is not ZERO} for own in counts]
+    return [(n, places[1][count]) for count, n in places[0].items() if count in places[1]]
 
 
 def _repeated(a: Tensor, shape: Sequence[Any], new: Collection[int], name: str) -> Tensor:

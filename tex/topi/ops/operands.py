@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
+from tex.arith.facts import Facts
 from tex.arith.poly import Poly
+from tex.arith.simplify import simplify_index
 from tex.dtype import FLOAT32, FLOAT64, HALVES, DType
 from tex.errors import ExpressionError, suggest
 from tex.te.tensor import Tensor
@@ -16,6 +20,20 @@ from tex.tir.indices import as_index, as_list
 from tex.tir.tracing import number_for_user
 
 RESHAPE = "declare it with that shape, or reshape it"
+
+Assume = Callable[[Expr, str], bool]  # takes a condition and its complaint, and tells whether the condition can hold
+
+_assume: ContextVar[Assume] = ContextVar("assume", default=lambda *_: True)
+
+
+@contextmanager
+def assuming_by(assume: Assume) -> Iterator[None]:
+    """Hand to `assume` each condition that operators take for granted of symbolic extents."""
+    token = _assume.set(assume)
+    try:
+        yield
+    finally:
+        _assume.reset(token)
 
 
 def check_tensor(operator: str, tensor: object) -> None:
@@ -109,7 +127,8 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
 
 def check_not_negative(extent: Expr, what: str) -> Expr:
     """Refuse a negative extent. If the extent is symbolic, the call checks it."""
-    if (Poly.of(extent).value or 0) < 0:
+    value = Poly.of(extent).value
+    if not (_assume.get()(extent >= 0, what) if value is None else value >= 0):
         raise ExpressionError(what, fix="change one of the sizes that it names", kind="bad-shape")
     return extent
 
@@ -137,7 +156,8 @@ def real_number(value: Any, what: str) -> float:
 
 def share(extent: Expr, parts: Expr | int, what: str) -> Expr:
     """Divide an extent into equal parts. `what` is the complaint if they are known not to be equal."""
-    if isinstance(rest := extent % parts, IntImm) and rest.value:
+    rest = extent % parts
+    if not (rest.value == 0 if isinstance(rest, IntImm) else _assume.get()(rest.equal(0), what)):
         raise ExpressionError(what, fix="choose a number that divides it", kind="bad-shape")
     return extent // parts
 
@@ -188,7 +208,13 @@ def check_rank(operator: str, tensor: object, layout: str) -> None:
 
 def differ(a: Expr, b: Expr) -> bool:
     """Tell whether two extents differ whatever the sizes are."""
-    return bool((Poly.of(a) - Poly.of(b)).value)
+    value = (Poly.of(a) - Poly.of(b)).value
+    return not _assume.get()(a.equal(b), f"the extents {a} and {b} must be equal") if value is None else value != 0
+
+
+def simplified(extent: Expr) -> Expr:
+    """Put an extent in its normal form, so that it does not grow from layer to layer and equal ones look alike."""
+    return simplify_index(extent, Facts()) if extent.variables else extent
 
 
 def per_direction(value: Any, what: str, least: int, lengths: tuple[int, ...] = (1, 2)) -> list[Expr]:

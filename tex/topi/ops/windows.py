@@ -19,7 +19,7 @@ from tex.tir.api.reduction import sum
 from tex.tir.axis import IterVar
 from tex.tir.expr import ZERO, Expr
 from tex.topi.ops.linear import times
-from tex.topi.ops.operands import check_not_negative, get_const_tuple, per_direction, several
+from tex.topi.ops.operands import check_not_negative, get_const_tuple, per_direction, several, simplified
 from tex.topi.ops.padding import pad
 
 IndexByLetter = Mapping[str, Any]  # an index for each letter
@@ -71,7 +71,8 @@ get_pad_tuple1d, get_pad_tuple, get_pad_tuple3d = map(_pad_tuple, [1, 2, 3])
 def window_counts(image: Tensor, padded: Sequence[Expr], reach: Sequence[Expr], strides: Sequence[Any]) -> list[Expr]:
     what = f"the filter reaches over {' × '.join(map(str, reach))}, which is more than {image.name} with its padding"
     return [
-        check_not_negative(x - span, what) // step + 1 for x, span, step in zip(padded, reach, strides, strict=True)
+        simplified(check_not_negative(x - span, what) // step + 1)
+        for x, span, step in zip(padded, reach, strides, strict=True)
     ]
 
 

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tex.dtype import INT32, INT64
+from tex.frontend.onnx import sizes
 from tex.frontend.onnx.folding import Array
 from tex.frontend.onnx.operators.movement import reshaped
-from tex.frontend.onnx.operators.signatures import Int, Translator
+from tex.frontend.onnx.operators.signatures import Number, Translator
+from tex.frontend.onnx.sizes import Size
 from tex.frontend.onnx.values import (
     array_in,
     converted,
     element,
+    fixed,
+    is_known,
     known,
     number_in,
     require,
     shape_of,
+    sizes_in,
 )
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import all, if_then_else
 from tex.tir.api.reduction import Reducer
-from tex.tir.expr import ZERO, Expr
+from tex.tir.expr import ZERO, Expr, convert
 from tex.tir.indices import as_index
 from tex.topi.ops import indexing
 from tex.topi.ops.movement import transpose
@@ -60,43 +65,64 @@ def lookup(table: Array) -> Lookup:
     return lambda *i: clamp(stored(*i), 0, last)  # which changes none, but proves that they need no test
 
 
-def _check_known(indices: Tensor, extents: Any) -> None:
-    """Refuse now what every call would."""
+def _check_known(indices: Tensor, extents: Sequence[Size]) -> None:
+    """Refuse now what every call would. The last dimension of the indices goes through the `extents`, if several."""
+    if (array := array_in(indices)) is None or not array.size:
+        return
+    require(array.dtype.kind in "iu", f"indices must be integers, not {array.dtype}")
+    for own, extent in zip(array.reshape(-1, len(extents)).T, extents, strict=True):
+        require(max(int(own.max()), -1 - int(own.min())) < extent, f"an index is outside the extent {extent}")
+
+
+def _places(indices: Tensor, extent: Size) -> Lookup:
+    """Count from the start of `extent` with indices of which the negative ones count from its end."""
+    _check_known(indices, [extent])
     if (array := array_in(indices)) is not None:
-        _from_start(array, extents)
+        if isinstance(extent, int):
+            return lookup(_from_start(array, extent))
+        if np.all(array >= 0):
+            return lookup(array.astype("int64"))
+        if np.all(array < 0):
+            beyond = lookup(array.astype("int64") - (least := int(array.min())))
+            return lambda *i: extent + least + beyond(*i)
+    elif is_known(indices) and set(shape_of(indices)) <= {1}:
+        place = sizes.size(*sizes_in(indices, "indices"))
+        for condition in place < extent, place >= -extent:
+            require(condition, f"the index {place} is outside the extent {extent}")
+        return lambda *_: indexing.from_start(convert(place), extent, "Gather")
+    return lambda *i: indexing.from_start(indices(*i), extent, "Gather")
 
 
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    n, array = dimension_of(x, axis), array_in(indices)
-
-    def from_data(*i: Expr) -> Expr:
-        return indexing.from_start(indices(*i), x.shape[n], "Gather")
-
-    index, end = from_data if array is None else lookup(_from_start(array, shape_of(x)[n])), n + indices.ndim
+    n = dimension_of(x, axis)
+    index, end = _places(indices, shape_of(x)[n]), n + indices.ndim
     shape = replaced(x.shape, n, *indices.shape)
     return compute(shape, lambda *i: x(*i[:n], index(*i[n:end]), *i[end:]), "T_gather", INJECTIVE)
 
 
-def _check_fits(x: Tensor, shape: list[int], n: int) -> None:
-    fits = len(shape) == x.ndim and np.all(np.less_equal(replaced(shape, n), replaced(shape_of(x), n)))
-    require(fits, f"indices of shape {shape} do not fit a tensor of shape {x.shape}")
+def _check_fits(x: Tensor, shape: Sequence[Size], n: int) -> None:
+    what = f"indices of shape {shape} do not fit a tensor of shape {x.shape}"
+    require(len(shape) == x.ndim, what)
+    for own, extent in zip(replaced(shape, n), replaced(shape_of(x), n), strict=True):
+        require(own <= extent, what)
 
 
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     _check_fits(x, shape_of(indices), n := dimension_of(x, axis))
-    _check_known(indices, shape_of(x)[n])
+    _check_known(indices, [shape_of(x)[n]])
     return indexing.gather(x, n, indices)
 
 
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     """Gather by indices whose parts lie along the last dimension, where topi has them along the first."""
+    fixed(indices.shape[-1:], "the number of parts of an index")
     result = indexing.gather_nd(x, transpose(indices, [-1, *range(indices.ndim - 1)]), batch_dims)
     _check_known(indices, shape_of(x)[batch_dims:][: shape_of(indices)[-1]])
     return result
 
 
 def compress(x: Tensor, condition: Array, *, axis: int | None = None) -> Tensor:
-    x = reshaped(x, [math.prod(shape_of(x))]) if axis is None else x
+    x = reshaped(x, [sizes.product(shape_of(x))]) if axis is None else x
     return gather(x, known(np.flatnonzero(condition)), axis=axis or 0)
 
 
@@ -112,7 +138,7 @@ def _scattered(x: Tensor, places: Array, updates: Tensor, how: str) -> Tensor:
     """
     check_choice("reduction", how, ["none", *_REDUCERS])
     depth, reducer = places.shape[1], _REDUCERS.get(how)
-    extents = shape_of(x)[:depth]
+    extents = fixed(x.shape[:depth], "the extents that it scatters into")
     targets = _from_start(places, extents) @ np.array([math.prod(extents[n + 1 :]) for n in range(depth)], "int64")
     if not targets.size:
         return x
@@ -156,7 +182,7 @@ def _joined(targets: Array, updates: Tensor, reducer: Reducer) -> tuple[Array, T
 def scatter_nd(x: Tensor, indices: Array, updates: Tensor, *, reduction: str = "none") -> Tensor:
     *places, depth = indices.shape
     rest, count = shape_of(x)[depth:], math.prod(places)
-    fits = depth <= x.ndim and shape_of(updates) == [*places, *rest]
+    fits = depth <= x.ndim and sizes.are_equal(shape_of(updates), [*places, *rest])
     require(fits, f"indices of shape {list(indices.shape)} do not put {updates.shape} into {x.shape}")
     return _scattered(x, indices.reshape(count, depth), reshaped(updates, [count, *rest]), reduction)
 
@@ -170,7 +196,7 @@ def scatter_elements(x: Tensor, indices: Array, updates: Tensor, *, axis: int = 
 
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     batch, time = dimension_of(x, batch_axis), dimension_of(x, time_axis)
-    require(shape_of(lengths) == [shape_of(x)[batch]], f"{lengths.shape} lengths do not fit {x.shape}")
+    require(sizes.are_equal(shape_of(lengths), [shape_of(x)[batch]]), f"{lengths.shape} lengths do not fit {x.shape}")
 
     def rule(*i: Expr) -> Expr:
         """Read one element. An impossible length is taken for the index, so that the read reports it."""
@@ -181,9 +207,11 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
     return compute(x.shape, rule, "T_reverse_sequence", INJECTIVE)
 
 
-def one_hot(indices: Tensor, depth: Int, values: Tensor, *, axis: int = -1) -> Tensor:
-    require(shape_of(values) == [2], f"it needs an off and an on value, not a tensor of shape {values.shape}")
-    n = new_dimension(indices, axis)
+def one_hot(indices: Tensor, depth: Number, values: Tensor, *, axis: int = -1) -> Tensor:
+    require(
+        sizes.are_equal(shape_of(values), [2]), f"it needs an off and an on value, not a tensor of shape {values.shape}"
+    )
+    n, depth = new_dimension(indices, axis), sizes.size(depth)
 
     def rule(*i: Expr) -> Expr:
         index = element(indices, *replaced(i, n)).astype(INT64)

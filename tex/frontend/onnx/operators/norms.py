@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tex.frontend.onnx.operators.movement import flatten, reshaped
 from tex.frontend.onnx.operators.signatures import Ints, Translator
 from tex.frontend.onnx.protos import dtype_of
+from tex.frontend.onnx.sizes import are_equal
 from tex.frontend.onnx.values import converted, in_single_precision, map_elements, require, shape_of
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
@@ -61,7 +62,7 @@ def _stashed(x: Tensor, stash_type: int) -> Tensor:
 def _affine(x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
     operands = [x, scale] if bias is None else [x, scale, bias]
     result = map_elements("affine", lambda y, factor, *shift: sum(shift, y * factor), *operands)
-    require(shape_of(result) == shape_of(x), f"its scale or its bias does not broadcast to {x.shape}")
+    require(are_equal(shape_of(result), shape_of(x)), f"its scale or its bias does not broadcast to {x.shape}")
     return result
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tex.dtype import DType
 from tex.frontend.onnx.operators.signatures import Translator
+from tex.frontend.onnx.sizes import are_equal
 from tex.frontend.onnx.values import map_elements, require, shape_of
 from tex.te.tensor import Tensor
 from tex.tir.expr import Expr
@@ -20,8 +21,8 @@ def matmul(
     a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, dtype: DType | None = None
 ) -> Tensor:
     factors = _matrices(a, "ik", transpose_a), _matrices(b, "kj", transpose_b)
-    depths = {shape_of(x)[labels.index("k")] for x, labels in factors}
-    require(len(depths) == 1, f"cannot multiply {a.shape} by {b.shape}")
+    depth, other = (shape_of(x)[labels.index("k")] for x, labels in factors)
+    require(depth == other, f"cannot multiply {a.shape} by {b.shape}")
     result: list[Label] = [*range(2 - max(a.ndim, b.ndim), 0), *(own for own, x in (("i", a), ("j", b)) if x.ndim > 1)]
     return contract("T_matmul", factors, result, dtype or a.dtype)
 
@@ -44,7 +45,9 @@ def gemm(
     if c is None or not beta:
         return product if alpha == 1 else map_elements("gemm", lambda x: scaled(x, alpha), product)
     result = map_elements("gemm", lambda x, y: scaled(x, alpha) + scaled(y, beta), product, c)
-    require(shape_of(result) == shape_of(product), f"cannot add {c.shape} to a product of shape {product.shape}")
+    require(
+        are_equal(shape_of(result), shape_of(product)), f"cannot add {c.shape} to a product of shape {product.shape}"
+    )
     return result
 
 

@@ -1,7 +1,11 @@
-"""Resizing, one dimension at a time. Which pixels each one is made of, and their weights, are worked out at import."""
+"""Resizing, one dimension at a time.
+
+Which pixels each one is made of, and their weights, are worked out at import, unless the dimension varies.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -11,52 +15,78 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tex.arith.poly import Poly
 from tex.dtype import FLOAT32, FLOAT64, INT64
-from tex.frontend.onnx.folding import Array
+from tex.frontend.onnx.formulas import as_size, dimensions_under
 from tex.frontend.onnx.operators.indexing import gather, lookup
-from tex.frontend.onnx.operators.signatures import Floats, Ints, Translator
-from tex.frontend.onnx.values import converted, known, map_elements, require, shape_of, static
+from tex.frontend.onnx.operators.signatures import Floats, Ints, Sizes, Translator
+from tex.frontend.onnx.sizes import Size, is_proved
+from tex.frontend.onnx.values import array_in, converted, fixed, known, map_elements, require, shape_of, static
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import if_then_else, nearbyint
 from tex.tir.api.reduction import sum
-from tex.tir.expr import Expr, cast, const
+from tex.tir.expr import Expr, cast, const, convert
 from tex.topi.ops.joining import repeat
 from tex.topi.ops.nn.resampling import ROUNDINGS, Filter, Line, source_line
 from tex.topi.ops.operands import check_choice, clamp, dimensions_of, real_type, replaced
+from tex.topi.tag import INJECTIVE
 
 _MOST_UNROLLED = 4  # taps; a wider filter is a reduction
 _TIE_STEPS = 1 << 19  # in a pixel. As in ONNX Runtime, a position within half a step of a tie is one
 
 
 class _Stretch(NamedTuple):
-    """A dimension goes from `old` pixels to `new`. `scale` is their ratio before `new` is rounded."""
+    """A dimension goes from `old` pixels to `new`. `scale` is their ratio before `new` is rounded, if that is fixed."""
 
-    old: int
-    new: int
-    scale: Fraction
+    old: Size
+    new: Size
+    scale: Fraction | None
 
 
-def _stretches(extents: Ints, scales: Floats, sizes: Ints, policy: str) -> list[_Stretch]:
+def _stretches(extents: Sizes, scales: Floats, sizes: Sizes, policy: str) -> list[_Stretch]:
     require(len(scales) + len(sizes) == len(extents) and not (scales and sizes), "it needs a scale or a size an axis")
-    require(all(x > 0 for x in (*extents, *scales, *sizes)), "its extents, scales and sizes must be positive")
+    changed = [(old, new) for old, new in zip(extents, scales or sizes, strict=True) if new != (1 if scales else old)]
+    for x in itertools.chain(*changed):
+        require(x > 0, "its extents, scales and sizes must be positive")
     check_choice("keep_aspect_ratio_policy", policy, ["stretch", "not_larger", "not_smaller"])
     if scales:
-        return [_Stretch(n, int(np.float32(n * x)), Fraction(x)) for n, x in zip(extents, scales, strict=True)]
-    ratios = list(map(Fraction, sizes, extents))
-    if policy != "stretch":
-        ratios = [min(ratios) if policy == "not_larger" else max(ratios)] * len(ratios)
-    return [_Stretch(n, math.floor(n * x + Fraction(1, 2)), x) for n, x in zip(extents, ratios, strict=True)]
+        return [_Stretch(n, _scaled(n, x), Fraction(x)) for n, x in zip(extents, scales, strict=True)]
+    if policy == "stretch":
+        return [_Stretch(old, new, _ratio(new, old)) for old, new in zip(extents, sizes, strict=True)]
+    ratios = map(Fraction, fixed(sizes, "its sizes"), fixed(extents, "the aspect ratio that it keeps"))
+    ratio = min(ratios) if policy == "not_larger" else max(ratios)
+    return [_Stretch(n, math.floor(n * ratio + Fraction(1, 2)), ratio) for n in extents]
 
 
-def _table(shape: Ints, rule: Callable[..., Expr]) -> Array:
-    return static(compute(shape, lambda *i: rule(*i), "table"), "table")
+def _scaled(extent: Size, scale: float) -> Size:
+    """Multiply in float32, and round down."""
+    if scale == 1 or isinstance(extent, int):
+        return extent if scale == 1 else int(np.float32(extent * scale))
+    if (new := as_size((cast(extent, FLOAT32) * scale).astype(INT64))) is None:
+        fixed([extent], f"an extent that it scales by {scale:g}")
+    return new
 
 
-def _nearest(x: Tensor, n: int, places: Array) -> Tensor:
+def _ratio(new: Size, old: Size) -> Fraction | None:
+    """Divide two extents, if the result is the same for all sizes."""
+    if new == old:
+        return Fraction(1)
+    a, b = (math.gcd(p.constant, *p.terms.values()) for p in (Poly.of(convert(x)) for x in (new, old)))
+    return Fraction(a, b) if is_proved(new * b == old * a) else None
+
+
+def _table(shape: Sizes, rule: Callable[..., Expr]) -> Tensor:
+    table = compute(shape, lambda *i: rule(*i), "table")
+    return table if dimensions_under(table) else known(static(table, "table"))
+
+
+def _nearest(x: Tensor, n: int, size: Size, pixel: Callable[[Expr], Expr]) -> Tensor:
+    if (places := array_in(_table([size], pixel))) is None:
+        return compute(replaced(x.shape, n, size), lambda *i: x(*replaced(i, n, pixel(i[n]))), "T_resize", INJECTIVE)
     extent = shape_of(x)[n]
-    copies = max(len(places) // extent, 1)
-    if np.array_equal(places, np.arange(extent).repeat(copies)):
+    copies = max(size // extent, 1) if isinstance(extent, int) else 0
+    if copies and np.array_equal(places, np.arange(extent).repeat(copies)):
         return repeat(x, copies, n)
     return gather(x, known(places), axis=n)
 
@@ -72,11 +102,18 @@ def _in_float32(line: Line, x: Expr, rounding: str, mode: str) -> Expr:
     return clamp(ROUNDINGS[rounding](nearbyint(position * steps).astype(INT64), steps), 0, line.extent - 1)
 
 
-def _blended(x: Tensor, n: int, size: int, line: Line, kernel: Filter) -> Tensor:
-    place = lookup(_table((kernel.taps, size), lambda tap, y: kernel.place(line, y, tap)))
+def _blended(x: Tensor, n: int, size: Size, line: Line, kernel: Filter) -> Tensor:
+    def place_of(tap: Any, y: Expr) -> Expr:
+        return kernel.place(line, y, tap)
+
+    def share(tap: Expr, y: Expr) -> Expr:
+        total = reduce(operator.add, (weights(each, y) for each in range(kernel.taps)))
+        return (weights(tap, y) / if_then_else(total.equal(0), 1, total)).astype(x.dtype)
+
+    places = array_in(_table((kernel.taps, size), place_of))
+    place = place_of if places is None else lookup(places)
     weights = _table((kernel.taps, size), lambda tap, y: kernel.weight(line, y, tap, FLOAT64))
-    totals = weights.sum(axis=0)
-    weight = known(weights / np.where(totals, totals, 1), "weights", x.dtype)
+    weight = _table((kernel.taps, size), share)
 
     def blend(*i: Expr) -> Expr:
         def term(tap: Any) -> Expr:
@@ -97,7 +134,7 @@ def resize(
     x: Tensor,
     roi: Floats = (),
     scales: Floats = (),
-    sizes: Ints = (),
+    sizes: Sizes = (),
     *,
     antialias: int = 0,
     axes: Ints = (),
@@ -124,12 +161,15 @@ def resize(
             continue
         line = source_line(coordinate_transformation_mode, old, new, ends, scale)
         if mode != "nearest":
-            width = max(float(1 / scale), 1) if antialias else 1
+            if antialias and scale is None:
+                fixed([old, new], "the width of its filter")
+            width = max(float(1 / scale), 1) if antialias and scale else 1
             kernel = Filter(cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside), width)
             y = _blended(y, n, new, line, kernel)
         else:
-            pixel = partial(_in_float32, line, mode=coordinate_transformation_mode) if scales else line.nearest
-            y = _nearest(y, n, _table([new], partial(pixel, rounding=nearest_mode)))
+            is_rounded = scales and isinstance(old, int)  # the scales of an extent that varies are exact
+            pixel = partial(_in_float32, line, mode=coordinate_transformation_mode) if is_rounded else line.nearest
+            y = _nearest(y, n, new, partial(pixel, rounding=nearest_mode))
         y = _masked(y, n, line, extrapolation_value) if crops else y
     return y if x.dtype.is_float or y.dtype is x.dtype else map_elements("round", nearbyint, y)
 

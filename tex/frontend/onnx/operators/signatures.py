@@ -1,10 +1,12 @@
 """A translator's signature says what it takes of a node.
 
-    def reshape(data: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor
+    def reshape(data: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor
 
 Operands go by position and attributes by name, so one parameter serves for what an opset moved from one to the other.
-An operand annotated as `Int`, `Ints`, `Floats` or `Array` must be known at import, and arrives as that. Any other is a
-tensor. A translator may also ask for `opset`, for the number of `outputs`, and for the attributes of a sliding `window`
+An operand annotated as `Int`, `Ints`, `Floats` or `Array` must be known at import, and arrives as that. So must a
+`Number` or `Sizes`, but those may be expressions of the dimensions that vary. Any other is a tensor.
+
+A translator may also ask for `opset`, for the number of `outputs`, and for the attributes of a sliding `window`
 all in one. It returns a tensor, or a list of them.
 """
 
@@ -14,8 +16,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tex.frontend.onnx.folding import Array
-from tex.frontend.onnx.values import static, unsupported
+from tex.frontend.onnx.sizes import size
+from tex.frontend.onnx.values import sizes_in, static, unsupported
 from tex.te.tensor import Tensor
 
 Translator: TypeAlias = Callable[..., Any]
@@ -23,11 +25,22 @@ Int: TypeAlias = int
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 
-_READERS: dict[str, Callable[[Array], Any]] = {
-    "Int": lambda array: int(array.item()),
-    "Ints": lambda array: [int(x) for x in array.flat],
-    "Floats": lambda array: [float(x) for x in array.flat],
-    "Array": lambda array: array,
+Number: TypeAlias = Any
+Sizes: TypeAlias = Sequence[Any]
+
+
+def _number(operand: Tensor, role: str) -> Any:
+    (number,) = sizes_in(operand, role)
+    return number
+
+
+_READERS: dict[str, Callable[[Tensor, str], Any]] = {
+    "Int": lambda *operand: int(static(*operand).item()),
+    "Ints": lambda *operand: [int(x) for x in static(*operand).flat],
+    "Floats": lambda *operand: [float(x) for x in static(*operand).flat],
+    "Array": static,
+    "Number": _number,
+    "Sizes": lambda *operand: [size(x) for x in sizes_in(*operand)],
 }
 
 
@@ -66,6 +79,6 @@ def call(
         if value is None:
             bound.arguments[name] = parameter.default
         elif isinstance(value, Tensor) and parameter.annotation in _READERS:
-            bound.arguments[name] = _READERS[parameter.annotation](static(value, name))
+            bound.arguments[name] = _READERS[parameter.annotation](value, name)
     results = translator(*bound.args, **bound.kwargs)
     return results if isinstance(results, list) else [results]

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from tex.dtype import INT64
 from tex.frontend.onnx.operators.signatures import Ints, Translator, Window
-from tex.frontend.onnx.values import in_single_precision, map_elements, require, shape_of, unsupported
+from tex.frontend.onnx.sizes import Size, larger, size, smaller
+from tex.frontend.onnx.values import fixed, in_single_precision, map_elements, require, shape_of, unsupported
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import all, if_then_else, isnan, max_value
-from tex.tir.expr import Expr, const
+from tex.tir.expr import Expr, convert
 from tex.topi.ops.elementwise import raised
 from tex.topi.ops.linear import bias_add
 from tex.topi.ops.nn import convolution
@@ -24,28 +25,29 @@ from tex.topi.ops.operands import check_choice, ravel_index, unravel_index
 class _Slide(NamedTuple):
     """How a window moves along one direction of an image."""
 
-    extent: int
+    extent: Size
     taps: int
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: Size
+    after: Size
 
     @property
     def reach(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
-    def with_padding(self, total: int, auto_pad: str) -> _Slide:
+    def with_padding(self, total: Size, auto_pad: str) -> _Slide:
         """Divide the padding. If it is odd, "SAME_UPPER" puts more at the end, and the others more at the start."""
-        less, more = max(total, 0) // 2, (max(total, 0) + 1) // 2
+        less, more = size(larger(total, 0) // 2), size((larger(total, 0) + 1) // 2)
         before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
         return self._replace(before=before, after=after)
 
-    def overhang(self) -> int:
+    def overhang(self) -> Size:
         """How far past the padding `ceil_mode` takes a last window. That must start before the end of the image."""
         room = self.before + self.extent + self.after - self.reach
         more = -room % self.stride
-        return more if room + more < self.before + self.extent else 0
+        starts_inside = smaller(larger(self.reach - self.after - more, 0), 1)
+        return size(more * starts_inside)
 
 
 def _slides(x: Tensor, window: Window) -> list[_Slide]:
@@ -74,7 +76,7 @@ def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _with_kernel(window: Window, weights: Tensor) -> Window:
-    kernel, stated = shape_of(weights)[2:], window.kernel_shape
+    kernel, stated = fixed(weights.shape[2:], "the shape of its kernel"), window.kernel_shape
     require(list(stated or kernel) == kernel, f"weights of shape {weights.shape} have no {stated} kernel")
     return window._replace(kernel_shape=kernel)
 
@@ -104,18 +106,19 @@ def conv_transpose(
     extras = output_padding or [0] * len(slides)
     whole = [(s.extent - 1) * s.stride + s.reach + more for s, more in zip(slides, extras, strict=True)]
     if output_shape or auto_pad.startswith("SAME"):
-        sizes = list(output_shape[-len(slides) :]) or [s.extent * s.stride for s in slides]
-        slides = [s.with_padding(n - size, auto_pad) for s, n, size in zip(slides, whole, sizes, strict=True)]
+        sizes: list[Size] = list(output_shape[-len(slides) :]) or [s.extent * s.stride for s in slides]
+        slides = [s.with_padding(n - own, auto_pad) for s, n, own in zip(slides, whole, sizes, strict=True)]
     else:
         sizes = [n - s.before - s.after for s, n in zip(slides, whole, strict=True)]
-    numbers = [(s.stride, s.dilation, s.before, n) for s, n in zip(slides, sizes, strict=True)]
-    axes = [TransposedAxis(*map(const, own)) for own in numbers]
+    numbers = [(s.stride, s.dilation, s.before, size(n)) for s, n in zip(slides, sizes, strict=True)]
+    axes = [TransposedAxis(*map(convert, own)) for own in numbers]
     return with_bias(transposed_convolution(x, weights, axes, group), bias)
 
 
 def _in_topi(slides: Sequence[_Slide], ceil_mode: int) -> dict[int, Slide]:
-    require(min(min(s.before, s.after) for s in slides) >= 0, "its pads must not be negative")
-    return {n: Slide(*map(const, (*s, s.overhang() if ceil_mode else 0))) for n, s in enumerate(slides, 2)}
+    for s in slides:
+        require(smaller(s.before, s.after) >= 0, "its pads must not be negative")
+    return {n: Slide(*map(convert, (*s, s.overhang() if ceil_mode else 0))) for n, s in enumerate(slides, 2)}
 
 
 def max_pool(x: Tensor, *, window: Window, storage_order: int = 0, outputs: int) -> list[Tensor]:
@@ -146,7 +149,7 @@ def _positions(x: Tensor, slides: Sequence[_Slide], peaks: Tensor, by_columns: b
 def average_pool(x: Tensor, *, window: Window, count_include_pad: int = 0) -> Tensor:
     """Average each window. As in PyTorch, `count_include_pad` counts nothing that a last one has beyond the padding."""
     slides = _padded_slides(x, window)
-    if count_include_pad and window.ceil_mode and any(s.overhang() and s.dilation > 1 for s in slides):
+    if count_include_pad and window.ceil_mode and any(s.dilation > 1 and s.overhang() != 0 for s in slides):
         why = "ONNX's evaluator counts the taps out there, ONNX Runtime does not, and PyTorch has no such pool"
         raise unsupported("a dilated window hangs over padding that count_include_pad counts", why=why)
     return window_means(x, _in_topi(slides, window.ceil_mode), bool(count_include_pad))

@@ -15,7 +15,7 @@ from tex.tir.api.intrinsics import all, ceildiv
 from tex.tir.api.reduction import Reducer, max, min, sum
 from tex.tir.expr import ONE, ZERO, Expr, IntImm
 from tex.topi.ops.nn.blocked import spatial_dimensions
-from tex.topi.ops.operands import check_choice, check_not_negative, clamp, per_direction
+from tex.topi.ops.operands import check_choice, check_not_negative, clamp, per_direction, simplified
 from tex.topi.ops.padding import pad_or_crop
 from tex.topi.ops.statistics import averages
 from tex.topi.ops.windows import each_direction
@@ -39,7 +39,7 @@ class Slide(NamedTuple):
 
     @property
     def windows(self) -> Expr:
-        return self.room // self.stride + 1
+        return simplified(self.room // self.stride + 1)
 
     def taps_counted(self, window: Expr, counts_padding: bool) -> Any:
         start, end = window * self.stride, self.before + self.extent + (self.after if counts_padding else ZERO)
