@@ -32,6 +32,7 @@ OTHER_BLOCKS = {
     "README.md": {"sh": 1},  # CI itself runs `make test`
     "docs/architecture.md": {"": 1},  # a diagram
     "docs/command-line.md": {"sh": 2, "c": 1},
+    "docs/compiling.md": {"toml": 1},
     "docs/custom-operators.md": {"julia": 1},
     "docs/deployment.md": {"c": 2},  # test_deployment.py
     "docs/errors.md": {"diff": PAGES["docs/errors.md"].count("\n### ") - 1},  # test_errors.py
