@@ -41,6 +41,24 @@ def refusal(*arguments, **options):
 SCALED = "scaled (float[batch, 300] x) => (float[batch, 300] y) { y = Mul(x, w) }"
 
 
+@pytest.mark.parametrize("length", [6, pytest.param(600, marks=pytest.mark.thorough)])
+def test_attention_as_pytorch_exports_it_gives_zeros_for_rows_that_are_nan(length):
+    text = """attend (float[1, n, 8] q, float[1, 8, n] k, float[n, n] mask, float[1, n, 8] v) => (float[1, n, 8] y) {
+        products = MatMul(q, k)
+        scores = Add(products, mask)
+        p = Softmax(scores)
+        is_nan = IsNaN(p)
+        safe = Where(is_nan, zero, p)
+        y = MatMul(safe, v)
+    }"""
+    model, mask, v = parsed(text, zero=np.float32(0)), np.zeros((length, length), "float32"), floats(1, length, 8) + 1
+    mask[0], mask[1, 2], mask[2, -1], mask[3, :-1], v[0, 4, 7] = -np.inf, np.nan, np.inf, -np.inf, np.inf
+    with np.errstate(invalid="ignore"):
+        check(model, q=floats(1, length, 8), k=floats(1, 8, length), mask=mask, v=v)
+    _, product, _ = tex.from_onnx(model, {"n": length}).outputs[0].op.input_tensors
+    assert product.op.input_tensors[0].op.tag == "softmax_output"
+
+
 def test_a_convolutional_network():
     text = """net (float[1, 3, 9, 9] x) => (float[1, 5] y) {
         c = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (x, w)

@@ -146,7 +146,10 @@ class Chain(Links):
             value = with_values(value, inwards | {self.j.var: self.j.dom.min + self._place.var})
             value = rewrite(value, lambda y: usable if y is extremum else self._made.get(y, y))
             is_made = any(value is y for y in self._made.values())
-            read = value if is_made else self._in_tile(f"{stage.name}.weight", [*self._rows, self._place], value)
+            alike = with_values(
+                value, {x.var: e.ZERO for x in self._rows if x.dom.extent is e.ONE}
+            )  # as broadcasts are
+            read = value if is_made else self._in_tile(f"{stage.name}.weight", [*self._rows, self._place], alike)
             return with_values(read, outwards)
 
         def fits(x: Expr) -> bool:

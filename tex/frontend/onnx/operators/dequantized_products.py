@@ -13,6 +13,7 @@ from tex.dtype import FLOAT32, INT8, UINT8
 from tex.frontend.onnx.operators import products, windows
 from tex.frontend.onnx.operators.integer_products import by_channel, convolve, multiply, scales_of
 from tex.frontend.onnx.operators.quantized import DequantizedOp, Quantized
+from tex.frontend.onnx.operators.safe_softmax import choosing_last
 from tex.frontend.onnx.operators.signatures import Translator, Window
 from tex.frontend.onnx.values import in_single_precision, map_elements
 from tex.te.tensor import Tensor
@@ -64,5 +65,5 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, window: Wind
 OPERATORS: dict[str, Translator] = {
     "Conv": in_single_precision(conv),
     "Gemm": in_single_precision(partial(products.gemm, multiply=matmul)),
-    "MatMul": matmul,
+    "MatMul": choosing_last(matmul),
 }
