@@ -311,3 +311,16 @@ def test_compiling_makes_one_copy_of_the_weights_and_tied_ones_are_stored_once()
         right = right @ (matrix * scale)
     right = right @ table.T
     np.testing.assert_allclose(model(np.array([7], "int32")), right, atol=1e-5 * abs(right).max())
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("side", "channels"), [(28, 32), (7, 96)])
+def test_filters_that_winograd_would_get_wrong_are_summed_plainly_from_packed_weights(side, channels):
+    X, weight, x = te.placeholder((1, channels, side, side), name="x"), Weights(), numbers(1, channels, side, side)
+    Y = topi.conv2d_nchw(X, W := weight(channels - 3, channels, 3, 3), 1, 1)
+    weight[W][17, :, 0, 0] *= 1e6
+    model = tex.Graph([X], [Y], weight).compile()
+    assert weight[W].shape not in [x.shape for x in model.params.values()]
+    right = topi.testing.conv2d_nchw_python(x.astype("float64"), weight[W].astype("float64"), 1, 1)
+    sizes = topi.testing.conv2d_nchw_python(abs(x), abs(weight[W]), 1, 1)
+    assert (abs(model(x) - right) <= 1e-5 * sizes).all()

@@ -123,6 +123,20 @@ def test_prefetch_reaches_ahead_on_the_cpu(target):
     assert ("__builtin_prefetch" in func.get_source()) == (target == "c")
 
 
+@pytest.mark.parametrize(("rows", "ahead"), [(8, "row * 32 + k]"), (1, "k * 8]"), (te.var("n"), "// (n * 32)")])
+def test_a_spread_prefetch_takes_the_next_panel_in_even_steps(rows, ahead):
+    X, W, k = te.placeholder((rows, 32), name="X"), te.placeholder((3, 32, 8), name="W"), te.reduce_axis((0, 32), "k")
+    Y = te.compute((3, rows, 8), lambda panel, row, j: te.sum(X[row, k] * W[panel, k, j], axis=k), "Y")
+    s, x, w = te.create_schedule(Y.op), numbers(rows if isinstance(rows, int) else 5, 32), numbers(3, 32, 8)
+    s[Y].reorder(k, Y.op.axis[2])
+    s[Y].vectorize(Y.op.axis[2])
+    s[Y].prefetch(W, Y.op.axis[0], 1, spread=True)
+    (line,) = (x for x in str(tex.lower(s, [X, W, Y])).splitlines() if "prefetch" in x)
+    assert "prefetch(W[panel + 1, 0, " in line
+    assert ahead in line
+    check(s, [X, W, Y], [x, w], x @ w)
+
+
 def test_prefetch_in_a_shared_loop_follows_each_of_two_reads():
     A, a = te.placeholder((9, 16), name="A"), numbers(9, 16)
     B, C = te.compute(A.shape, lambda i, j: A[i, j] + 1), te.compute(A.shape, lambda i, j: A[8 - i, j] * 2)

@@ -22,9 +22,21 @@ class Lookahead(NamedTuple):
 
     tensor: Tensor
     distance: Expr
+    is_spread: bool
 
 
 Hint = Pragma | Lookahead
+
+
+def redirected_hints(
+    hints: Mapping[IterVar, tuple[Hint, ...]], old: Tensor, new: Tensor
+) -> dict[IterVar, tuple[Hint, ...]]:
+    """Let what prefetches one tensor prefetch another."""
+
+    def moved(hint: Hint) -> Hint:
+        return hint._replace(tensor=new) if isinstance(hint, Lookahead) and hint.tensor is old else hint
+
+    return {axis: tuple(map(moved, own)) for axis, own in hints.items()}
 
 
 def with_pragmas(hints: Mapping[IterVar, tuple[Hint, ...]], leaf: IterVar, body: Stmt) -> Stmt:

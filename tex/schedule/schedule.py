@@ -13,6 +13,7 @@ from tex.schedule.analysis.scans import cell_of
 from tex.schedule.chains.operations import Chain
 from tex.schedule.chains.slabs import Slabs
 from tex.schedule.groups import StageGroup, gather
+from tex.schedule.hints import redirected_hints
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.joins import differences, join
 from tex.schedule.layouts import StorageLayout
@@ -250,6 +251,8 @@ class Schedule:
         for reader in (x for x in self._stages if x is not source and tensor in x.op.input_tensors):
             reader.op = self._redirected(reader, {tensor: given.output(0)})
             self.stage_map[reader.op] = reader
+        for stage in self._stages:
+            stage.hints = redirected_hints(stage.hints, tensor, given.output(0))
         needed = {self[op] for op in self.outputs}
         for stage in (x for x in reversed(self._stages) if x in needed):
             needed.update(self[x] for x in stage.input_tensors)

@@ -389,18 +389,19 @@ class Stage(Leaves):
         )
         return self._hint(var, Pragma(str(pragma_type), value))
 
-    def prefetch(self, tensor: Tensor, var: IterVar, offset: ExprLike) -> None:
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: ExprLike, *, spread: bool = False) -> None:
         """In each iteration of a loop, ask the CPU's cache for what a later one will read.
 
         Args:
             tensor: the tensor that is read.
             var: the loop.
             offset: how many iterations to look ahead.
+            spread: whether to ask for a large block bit by bit, in the steps of the inner loops, and not at once.
         """
         self.place_of(var, "prefetch at")
         if not isinstance(tensor, Tensor):
             raise ScheduleError(f"prefetch needs a tensor, not {tensor!r}", fix="call prefetch(tensor, loop, distance)")
-        self._hint(var, Lookahead(tensor, self._split_size(var, offset)))
+        self._hint(var, Lookahead(tensor, self._split_size(var, offset), bool(spread)))
 
     def _hint(self, axis: IterVar, hint: Hint) -> None:
         self.hints[axis] = (*self.hints.get(axis, ()), hint)

@@ -23,7 +23,10 @@ _DEAR = 8  # operations for each element of an operand
 
 
 def gather_sparse_operands(plan: Plan, but: Collection[Operation] = ()) -> set[Operation]:
-    """Close the gaps of an operand that a product reads with a stride and without overlap, so that vectors can run."""
+    """Close the gaps of an operand that a product reads with a stride and without overlap, so that vectors can run.
+
+    One whose terms lie side by side, as they do with channels last, is read where it is.
+    """
     copies = set()
     for op in (x.op for x in plan.schedule.stages if isinstance(x.op, ComputeOp) and x.op.reduction is not None):
         for read in (x for tensor in op.input_tensors if op not in but and (x := only_read(op, tensor)) is not None):
@@ -32,6 +35,9 @@ def gather_sparse_operands(plan: Plan, but: Collection[Operation] = ()) -> set[O
             steps = (Poly.of(index).split(axis.var)[0].value or 0 for index in read.indices for axis in op.axis)
             room = guess_size(read_tensor(read).shape, unknown=0)
             is_sparse = any(step > 1 for step in steps) and math.prod(map(estimate, moving)) <= room
+            is_sparse &= not any(
+                k.var is read.indices[-1] and estimate(k) >= _LEAST_REUSE for k in op.reduce_axis if read.indices
+            )
             if reuse >= _LEAST_REUSE and is_sparse and plan.choose(op.output(0), "gather", True, [False]):
                 copies.add(plan.reindex(read_tensor(read), op.output(0)).op)
                 break

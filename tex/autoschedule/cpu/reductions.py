@@ -305,7 +305,8 @@ class _Builder:
         panel_bytes = self.anchor.num_terms * self.width * sum(x.tensor.dtype.itemsize for x in self.tile.packed)
         early = [loop for loop in early if loop is not panels]
         others = math.prod(loop.extent for loop in early)
-        blocks = ceil_div(panels.extent, max(1, self.machine.cache_bytes // 2 // panel_bytes))
+        is_fetched = all(x.tensor in plan.constants for x in self.tile.packed)  # while the last block is in use
+        blocks = ceil_div(panels.extent, max(1, self.machine.cache_bytes // (4 if is_fetched else 2) // panel_bytes))
         while blocks < panels.extent and (
             others * blocks % threads or others * ceil_div(panels.extent, ceil_div(panels.extent, blocks)) % threads
         ):
@@ -341,6 +342,8 @@ class _Builder:
         packed = pack(plan, access, readers, tile.along, k, tile.vectors, self.lanes, tile.word)
         if access.tensor in plan.constants:
             plan.precomputed.append(packed)
+            if self._choose("prefetch_panels", 1, [0]):  # a model's other weights will have pushed them out
+                plan[out].prefetch(packed, loops[-1].axis, 1, spread=True)
         else:
             plan[packed].compute_at(out, loops[-1].axis)
 

@@ -36,6 +36,9 @@ _MOST_OPERATIONS = 192  # of all the rows. Long terms share few loads, and their
 _DIVISION = 16  # operations, with the comparisons and the masks that come of it
 _GROUP_COST = 8  # loads that take as long as what a group of weights needs, such as its table
 _LONG_PANEL, _LINE_CYCLES = 512, 2  # terms with which it comes from the second cache, and each vector's time
+_FULL, _FROM_AFAR = 0.8, 1.2  # the share of the second cache beyond which a panel leaves it, and what that costs
+_RAGGED = 1.02  # for a narrower last panel, which takes more code and leaves threads uneven
+_LONG_RUN = 16  # terms
 _LEAST_ROWS = 4  # that repay a transpose
 _LEAST_WORDS = 4  # along a reduce axis, to repay packing by words
 _WORTH_TRYING = 2.5  # times the least price, which is only a guess
@@ -77,13 +80,16 @@ class RegisterTile(NamedTuple):
         """Pick the reduce axis of the innermost loop.
 
         It must not slide along the rows: GCC would carry their reads from step to step, in the sums' registers.
+        One along which the rows lie in memory is best.
         """
         if self.transposed is not None:
             return anchor.longest_k
         rows = {axis.var for axis in self.across.axes} if self.across and self.packed else set()
         sliding = [index for access in anchor.accesses for index in access.indices if index.mentions(rows)]
         axes = [k for k in anchor.long_reduce_axes if not any(x.mentions({k.var}) for x in sliding)]
-        return axes[-1] if axes else None
+        unpacked = [x for x in anchor.accesses if rows and not self.copies(x)]
+        along_rows = [k for k in axes if anchor.extents[k] >= _LONG_RUN and any(x.stride(k) == 1 for x in unpacked)]
+        return (along_rows or axes)[-1] if axes else None
 
     @property
     def is_strip(self) -> bool:
@@ -259,7 +265,8 @@ class Pricing:
             packing += guess_size(tile.transposed.tensor.shape, unknown=64)
         count, repeats = math.ceil(length / self.lanes), self.anchor.steps / self.depth / height
         groups = [x for x in periods(self.anchor, axis) if x % self.lanes == 0]
-        loops = [self.anchor.extents[k] for k in self.anchor.long_reduce_axes]
+        innermost = tile.innermost_k(self.anchor)
+        loops = [self.anchor.extents[k] for k in sorted(self.anchor.long_reduce_axes, key=lambda k: k is innermost)]
 
         # VNNI multiplies unsigned bytes by signed ones. For any others, a row of products more makes up the difference.
         signs = {x.tensor.dtype.kind for x in self.anchor.accesses}
@@ -294,6 +301,9 @@ class Pricing:
                     break
                 shapes = [(m * n, a, b) for m, a in _pieces(count, vectors) for n, b in _pieces(height, rows)]
                 summing = sum(n * step(a, b) for n, a, b in shapes) * self.depth / tile.word
+                panel = self.depth / tile.word * vectors * self.machine.vector_bits / 8 if tile.packed else 0
+                summing *= _FROM_AFAR if panel > _FULL * self.machine.cache_bytes else 1
+                summing *= _RAGGED if tile.packed and count % vectors else 1
                 shaped = tile._replace(vectors=vectors, rows=rows)
                 if tile.along is None:
                     adding = self.lanes * (1.2 if shaped.finishes_rows_together else 1.5)

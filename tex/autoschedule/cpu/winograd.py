@@ -11,7 +11,7 @@ for block of rows of tiles, in parallel:         for block of filters, in parall
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tex.arith.hints import is_foreseen
@@ -82,11 +82,13 @@ class Winograd:
 
         plan[products].compute_at(self.out, task)
         is_fixed = all(read_tensor(read) in plan.constants for read in reads_in(self.conv.weight))
-        channels = self._multiply(products, tiles_in_task, by_filters and not is_fixed)
+        channels, point = self._multiply(products, tiles_in_task, by_filters and not is_fixed)
         if not by_filters:
             plan[image].compute_at(self.out, task)
         if is_fixed:
-            plan.precomputed.append(self._in_panels(filters, are_outermost=by_filters))
+            plan.precomputed += [packed := self._in_panels(filters, by_filters), *self._with_filters_last(plain)]
+            if by_filters:  # each is read once, from memory
+                plan[products].prefetch(packed, point, 1, spread=True)
         else:
             if by_filters:
                 plan[filters].compute_at(*((products, channels) if channels else (self.out, task)))
@@ -161,6 +163,19 @@ class Winograd:
         stage.reorder(i, dy, dx, c, tx, j, f)  # a row at a time takes little code
         stage.vectorize(f)
 
+    def _with_filters_last(self, plain: Tensor) -> Iterator[Tensor]:
+        """Copy the weights of the plain sum so that it reads whole vectors. Trained filters do need it now and then."""
+        for access in (x for x in self.anchor.accesses if x.tensor in self.plan.constants):
+            place = access.dimension_of(self.conv.f)
+            if (
+                place is not None
+                and access.stride(self.conv.f) > 1
+                and access.tensor in self.plan[plain].op.input_tensors
+            ):
+                axes = self.plan[copy := self.plan.cache_read(access.tensor, "global", [plain])].op.axis
+                vector, lanes = self.plan[copy].split(axes.pop(place), self.lanes)
+                yield rearranged(self.plan, copy, [vector, *axes, lanes], "global")
+
     def _watch_tiles(self, stages: Sequence[Tensor], task: IterVar | None) -> None:
         """Schedule the test of the pixels. In a task, it fetches what the transform is about to read."""
         plan, (peaks, windows, _) = self.plan, stages
@@ -212,8 +227,11 @@ class Winograd:
             blocks = OuterLoop(plan[odd].op.axis[0], ceil_div(self.filters, FILTERS_AT_ONCE))
             parallelize(plan, odd, [blocks], self.machine.threads)
 
-    def _multiply(self, products: Tensor, count: int, by_filters: bool) -> IterVar | None:
-        """Tile the products. Return a loop over blocks of channels, if the filters of all would not stay cached."""
+    def _multiply(self, products: Tensor, count: int, by_filters: bool) -> tuple[IterVar | None, IterVar]:
+        """Tile the products, and return two of their loops.
+
+        One is over blocks of channels, if the filters of all would not stay cached; the other, along a tile's rows.
+        """
         stage = self.plan[products]
         (*places, eps, nu, f), (c,) = stage.op.axis, stage.op.reduce_axis
         most = (self.machine.registers - self.vectors - 2) // self.vectors
@@ -231,7 +249,7 @@ class Winograd:
         stage.reorder(*outer, eps, nu, panel, *apart, group, c, tile, f)
         stage.unroll(tile)
         stage.vectorize(f)
-        return outer[0] if outer else None
+        return outer[0] if outer else None, nu
 
     def _in_panels(self, filters: Tensor, are_outermost: bool = False) -> Tensor:
         """Move the filters' computation to a stage in which each panel is contiguous."""

@@ -105,7 +105,7 @@ def _cached(store: BufferStore, path: Enclosing, tile: Sequence[For], facts: Fac
         return None
     for x in tile:
         facts = facts.within(x.loop_var, x.min, x.extent)
-    if not _is_one_to_one(store, tile, facts):
+    if not _is_one_to_one(store, tile, facts.assuming(_whatever_the_steps(stored, path))):
         return None
     if _is_private(store.buffer, around) and simplify(is_inside(store.indices, store.buffer.shape), facts) is TRUE:
         stored = _whatever_the_steps(stored, path)

@@ -15,7 +15,8 @@ from tex.passes.cpu.runs import tile_updates
 from tex.tir import expr as e
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, const
-from tex.tir.stmt import BufferStore, For, Stmt, allocate, rewrite_statements, seq
+from tex.tir.node import find
+from tex.tir.stmt import BufferStore, For, Prefetch, Stmt, allocate, rewrite_statements, seq
 
 _TOP_BITS = 0x80808080 - (1 << 32)
 
@@ -45,4 +46,4 @@ def _mixed(loop: Stmt, name: str) -> Stmt:
     body += [BufferStore(excess, product(tops, x, slot), slot.indices) for x, slot in slots.items()]
     before = (BufferStore(excess, const(0, dtype), slot.indices) for slot in slots.values())
     after = (x.replace(value=e.Sub(y.args[2], slots[y.args[side]])) for x, y in updates)
-    return allocate([excess], seq([*before, loop.replace(body=seq(body)), *after]))
+    return allocate([excess], seq([*before, loop.replace(body=seq([*find(loop, Prefetch), *body])), *after]))

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tex.arith.poly import Poly
 from tex.tir.expr import Call, Expr, Ramp
-from tex.tir.stmt import BufferStore, For, ForKind, SeqStmt, Stmt, seq
+from tex.tir.stmt import BufferStore, For, ForKind, Prefetch, SeqStmt, Stmt, seq
 
 T = TypeVar("T")
 
@@ -23,7 +23,8 @@ def map_runs(stmt: Stmt, f: Callable[[list[BufferStore]], Stmt]) -> Stmt:
 
 def tile_updates(loop: For, name: str) -> list[tuple[BufferStore, Call]]:
     """List the statements of a loop with their values, if it only updates the same sums, each by a call of `name`."""
-    parts = loop.body.seq if isinstance(loop.body, SeqStmt) else (loop.body,)
+    body = loop.body.seq if isinstance(loop.body, SeqStmt) else (loop.body,)
+    parts = [x for x in body if not isinstance(x, Prefetch)]
     calls = ((x, x.value) for x in parts if isinstance(x, BufferStore) and isinstance(x.value, Call))
     updates = [(store, call) for store, call in calls if call.name == name]
     places = (x for store, _ in updates for x in (*store.indices, store.predicate) if x is not None)

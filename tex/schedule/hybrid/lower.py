@@ -24,14 +24,14 @@ from tex.schedule.hybrid.scatters import AtomicStore, accumulates, only_stores, 
 from tex.schedule.hybrid.stage import HybridStage
 from tex.schedule.hybrid.totals import never_crowded, with_wide_totals
 from tex.schedule.lower.checked_accesses import Checks, with_tests
-from tex.schedule.lower.prefetch import prefetch
+from tex.schedule.lower.prefetch import with_prefetch
 from tex.te.hybrid.nodes import Assert, Located, as_plain_statements
 from tex.tir.axis import IterVar
 from tex.tir.expr import FALSE, ZERO, Add, Var
 from tex.tir.indices import with_values
 from tex.tir.queries.conditions import conjoin
 from tex.tir.queries.kernels import hardware_loops, tag_of
-from tex.tir.stmt import For, ForKind, IfThenElse, Stmt, rewrite_statements, seq, statements
+from tex.tir.stmt import For, ForKind, IfThenElse, Stmt, rewrite_statements, statements
 
 _OWN_ELEMENTS = (
     "give each iteration elements of its own, declare its scratch values inside the loop, or keep it in order"
@@ -87,9 +87,10 @@ class LoweredKernel:
             zip([*op.inputs, *self.stage.origin_op.outputs], [*op.input_buffers, *op.output_buffers], strict=True)
         )
         hints = (x for x in self.stage.hints.get(leaf, ()) if isinstance(x, Lookahead) and x.tensor in buffers)
-        wanted = {self._wide.get(buffers[x.tensor], buffers[x.tensor]): x.distance for x in hints}
-        fetches = [prefetch(buffer, loop.loop_var, distance, loop.body) for buffer, distance in wanted.items()]
-        return loop.replace(body=seq([*fetches, loop.body])) if fetches else loop
+        for hint in hints:
+            buffer = self._wide.get(buffers[hint.tensor], buffers[hint.tensor])
+            loop = loop.replace(body=with_prefetch(buffer, loop.loop_var, hint, loop.body))
+        return loop
 
     def _as_called(self, stmt: Stmt) -> Stmt:
         """Put a statement under the assertions about sizes, which analyses then take for granted."""

@@ -6,7 +6,7 @@ every thread reaches every barrier. Later passes move guards outwards where they
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tex.arith.facts import Facts
@@ -32,7 +32,7 @@ from tex.schedule.lower.masks import without_masked
 from tex.schedule.lower.opaque import lower_opaque, on_real_memory
 from tex.schedule.lower.placement import Placed, Placement
 from tex.schedule.lower.predicates import store_predicate
-from tex.schedule.lower.prefetch import prefetch
+from tex.schedule.lower.prefetch import with_prefetch
 from tex.schedule.lower.sharing import in_order, refusal
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile
@@ -228,7 +228,7 @@ class _StageNest:
             ]
             body = self._after(fetches, self._after([x for x in attached if x not in fetches], body))
             moves = [x.moving_rows(buffers) for x, buffers in windows.items() if x.last == place]
-            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*self._prefetches(place, body), *moves, body]))
+            body = self._loops({leaf: self.loops.variables[leaf]}, seq([*moves, self._with_prefetches(place, body)]))
             if isinstance(body, For) and leaf not in self.loops.threads:
                 body = without_masked(body, self.stage, place, self.nest.bounds, self.storage)
                 if self.stage.pipeline_at(place) and self.bounds.kernel:
@@ -245,12 +245,13 @@ class _StageNest:
         producers = [_StageNest(child, self.nest).build() for child in in_order(attached, self.nest.program)]
         return allocate(self.storage.temporaries(child.stage for child in attached), seq([*producers, body]))
 
-    def _prefetches(self, place: int, body: Stmt) -> Iterator[Stmt]:
+    def _with_prefetches(self, place: int, body: Stmt) -> Stmt:
         is_shared, leaf = self.stage.shared and place < self.stage.shared.depth, self.loops.leaves[place]
         stages = [x.stage for x in (self.stage.companions if is_shared else [self.stage])]
         for hint in (hint for x in stages for hint in x.hints.get(x.leaf_iter_vars[place], ())):
             if isinstance(hint, Lookahead) and hint.tensor in self.storage.buffers:
-                yield prefetch(self.storage.buffers[hint.tensor], self.loops.variables[leaf], hint.distance, body)
+                body = with_prefetch(self.storage.buffers[hint.tensor], self.loops.variables[leaf], hint, body)
+        return body
 
     def _dynamic_extent(self, axis: IterVar, place: int) -> Expr:
         """Read an extent from its tensor, or give 0 where that must not be read."""

@@ -10,23 +10,35 @@ from tex.arith.facts import Facts
 from tex.arith.poly import Poly, integer
 from tex.arith.simplify import maximum, minimum, normalize
 from tex.dtype import INT32
+from tex.schedule.hints import Lookahead
 from tex.schedule.relations import ceil_div
+from tex.tir.axis import Range
 from tex.tir.buffer import Buffer, row_major
-from tex.tir.expr import ONE, Add, BufferLoad, Expr, FloorDiv, FloorMod, Mul, Select, Var, const
+from tex.tir.expr import ONE, ZERO, Add, BufferLoad, Expr, FloorDiv, FloorMod, Max, Min, Mul, Select, Var, const
 from tex.tir.faults import passing, tests_in
 from tex.tir.indices import with_values
 from tex.tir.node import Node, find, rewrite
 from tex.tir.queries.conditions import is_inside
 from tex.tir.queries.memory import buffers_read, free_names
-from tex.tir.stmt import NOTHING, For, Prefetch, Stmt, loop, seq
+from tex.tir.stmt import For, ForKind, Prefetch, Stmt, loop, map_bodies, seq
 
 _LINE_BYTES = 64
 
 _Box = list[tuple[Poly, Poly]]
 
 
-def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
-    """Fetch what `body`, that of the loop over `var`, will read later."""
+def with_prefetch(buffer: Buffer, var: Var, hint: Lookahead, body: Stmt) -> Stmt:
+    """Make `body`, that of the loop over `var`, fetch what it will read later."""
+    boxes = _boxes_ahead(buffer, var, hint.distance, body)
+    if not hint.is_spread:
+        return seq([*(_at_once(buffer, box) for box in boxes), body])
+    for box in boxes:
+        first, last = (row_major(ends, buffer.shape) for ends in zip(*((x, x + n - 1) for x, n in box), strict=True))
+        body = _spread(buffer, [x for x, _ in box], last - first + 1, body, ZERO, ONE, Facts())
+    return body
+
+
+def _boxes_ahead(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> list[list[Range]]:
     known, facts = free_names(body), Facts()
     body = passing(body, set(tests_in(body)))
     boxes = [box for box in _boxes(buffer, body, facts) if all(_is_known(end, known) for span in box for end in span)]
@@ -35,25 +47,54 @@ def prefetch(buffer: Buffer, var: Var, distance: Expr, body: Stmt) -> Stmt:
     by_pace: dict[object, list[_Box]] = {}  # reads that move apart, as `A[i]` and `A[n - i]` do, get a box each
     for box in boxes if buffer in known else ():
         by_pace.setdefault(tuple(low.slope(var) for low, _ in box), []).append(box)
-    return seq(_fetch(buffer, var, distance, own) for own in by_pace.values())
+    return [moved for own in by_pace.values() if (moved := _moved(var, distance, own)) is not None]
 
 
-def _fetch(buffer: Buffer, var: Var, distance: Expr, boxes: list[_Box]) -> Stmt:
-    facts = Facts()
-    loops, indices = [], []
-    for dimension, spans in enumerate(zip(*boxes, strict=True)):
+def _moved(var: Var, distance: Expr, boxes: list[_Box]) -> list[Range] | None:
+    """Join boxes, and move them ahead. One whose size is unknown gives None."""
+    facts, ranges = Facts(), []
+    for spans in zip(*boxes, strict=True):
         low = reduce(lambda a, b: minimum(a, b, facts), (low for low, _ in spans))
         high = reduce(lambda a, b: maximum(a, b, facts), (high for _, high in spans))
-        step = integer(_LINE_BYTES // buffer.dtype.itemsize) if dimension == len(buffer.shape) - 1 else ONE
         if (width := (high - low + 1).expr()).reads or is_unbounded(width):
-            return NOTHING
-        loops.append((Var(f"{buffer.name}.ahead", INT32), ceil_div(width, step)))
+            return None
         ahead = rewrite(with_values(low.expr(), {var: Add(var, distance)}), _read_on, lambda x: not x.reads)
-        indices.append(Add(ahead, Mul(loops[-1][0], step)))
+        ranges.append(Range(ahead, width))
+    return ranges
+
+
+def _at_once(buffer: Buffer, box: list[Range]) -> Stmt:
+    steps = [ONE if n < len(box) - 1 else _line(buffer) for n in range(len(box))]
+    lines = [Var(f"{buffer.name}.ahead", INT32) for _ in box]
+    indices = (Add(x.min, Mul(line, step)) for x, line, step in zip(box, lines, steps, strict=True))
     stmt: Stmt = Prefetch(BufferLoad(buffer, tuple(indices)))
-    for line, count in reversed(loops):
-        stmt = loop(line, count, stmt)
+    for x, line, step in reversed([*zip(box, lines, steps, strict=True)]):
+        stmt = loop(line, ceil_div(x.extent, step), stmt)
     return stmt
+
+
+def _spread(buffer: Buffer, start: list[Expr], size: Expr, stmt: Stmt, step: Expr, steps: Expr, facts: Facts) -> Stmt:
+    """Fetch `size` elements evenly, at most a line in each step of the innermost serial loop that reads the buffer.
+
+    `stmt` is that `step` of so many `steps`.
+    """
+    if buffer not in buffers_read(stmt):
+        return stmt
+    if not isinstance(stmt, For):
+        return map_bodies(stmt, lambda x: _spread(buffer, start, size, x, step, steps, facts))
+    count = highest(normalize(stmt.extent, facts), facts.loops.keys(), facts).expr()
+    if stmt.kind is not ForKind.SERIAL or count.reads or is_unbounded(count):
+        return stmt
+    step, steps = step * count + (stmt.loop_var - stmt.min), steps * count
+    body = _spread(buffer, start, size, stmt.body, step, steps, facts.within(stmt.loop_var, stmt.min, stmt.extent))
+    if start and count is not ONE and not any(x.element.buffer is buffer for x in find(body, Prefetch)):
+        stride = Min(ceil_div(size, Max(steps, ONE)), _line(buffer))
+        body = seq([Prefetch(BufferLoad(buffer, (*start[:-1], start[-1] + step * stride))), body])
+    return stmt.replace(body=body)
+
+
+def _line(buffer: Buffer) -> Expr:
+    return integer(_LINE_BYTES // buffer.dtype.itemsize)
 
 
 def _is_known(end: Poly, known: dict[Buffer | Var, None]) -> bool:
