@@ -106,7 +106,7 @@ def in_process(checkout, cache, *job):
 
 def print_builds(checkouts):
     import programs
-    from models import resnet18
+    from resnet18 import resnet18
 
     def row(label, seconds):
         print(f"{label:50}", *(f"{x:10.3f}" for x in seconds), flush=True)
