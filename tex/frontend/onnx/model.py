@@ -14,7 +14,7 @@ from tex.frontend.onnx.protos import load, opsets_of, tensor_of
 from tex.frontend.onnx.scope import Scope
 from tex.frontend.onnx.sizes import Assumptions
 from tex.frontend.onnx.support import check_supported, functions_of
-from tex.frontend.onnx.values import constants_under, fixed, settled
+from tex.frontend.onnx.values import constants_under, settled
 from tex.graph.model.graph import Graph
 from tex.runtime.devices.conversion import to_bits
 
@@ -57,5 +57,4 @@ def from_onnx(
         for x, array in constants_under(outputs).items()
     }
     names = [x.name for x in proto.graph.output]
-    fixed([extent for x in inputs for extent in x.shape], "the shapes of the inputs")
-    return Graph(inputs, outputs, arrays, names)
+    return Graph(inputs, outputs, arrays, names, requirements=assumptions.requirements)

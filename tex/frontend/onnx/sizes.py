@@ -22,7 +22,6 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize, simplify
 from tex.tir import expr as e
 from tex.tir.expr import FALSE, TRUE, Expr, HintedSize, Var
-from tex.tir.function import Requirement
 from tex.tir.indices import with_values
 from tex.tir.node import find, rewrite, walk
 from tex.tir.queries.conditions import conjuncts, is_index_comparison
@@ -36,7 +35,7 @@ class Assumptions:
 
     def __init__(self, kept: Collection[Var] = ()) -> None:
         self.where = ""  # the node that is being translated
-        self.requirements: list[Requirement] = []
+        self.requirements: dict[Expr, str] = {}
         self.facts = Facts()
         self._values: dict[Var, Expr] = {}
         self._kept = kept
@@ -55,7 +54,7 @@ class Assumptions:
         """Prepare for another translation, if that would know more than the last did at its start."""
         has_learned = self._has_replaced or self._has_chosen
         if self._has_replaced:
-            self.requirements, self.facts = [], Facts()
+            self.requirements, self.facts = {}, Facts()
         self._has_replaced = self._has_chosen = False
         return has_learned
 
@@ -82,7 +81,7 @@ class Assumptions:
             if solutions := list(_solutions(difference)):
                 self._replace(*max(solutions, key=lambda solution: self._preference(*solution)))
                 return True
-        self.requirements.append(Requirement(condition, (f"{self.where}: {what}",)))
+        self.requirements.setdefault(condition, f"{self.where}: {what}")
         self.facts = self.facts.assuming(condition)
         return True
 

@@ -51,6 +51,7 @@ class _Packed(NamedTuple):
 def assemble(
     groups: Sequence[Group],
     inputs: Sequence[Tensor],
+    sizes: ModelSizes,
     outputs: Sequence[tuple[str, Tensor]],
     constants: Constants,
     evaluate: ConstantFolder,
@@ -60,7 +61,6 @@ def assemble(
 ) -> Model:
     made = {x for group in groups for x in group.outputs}
     fixed = [[x not in made and constants.has(x) for x in group.inputs] for group in groups]
-    sizes = ModelSizes(inputs)
     table = _Values([*inputs, *constants.arrays], outputs, sizes)
     steps, kernels = [], _build_kernels(groups, fixed, target, name, winograd)
     packed = []
@@ -78,7 +78,7 @@ def assemble(
     ports = [*map(table.number, inputs)], list(table.weights.values()), [table.number(x) for _, x in outputs]
     values = share_storage(table.values, table.typical_bytes, steps, {n for numbers in ports for n in numbers})
     folded = {x.name: fingerprint(array, array.dtype.name) for x, array in constants.arrays.items()}
-    program = ModelProgram(name, target.kind.device, values, *ports, steps, folded)
+    program = ModelProgram(name, target.kind.device, values, *ports, steps, folded, sizes.requirements)
     model = Model(program, Module(dict.fromkeys(x.function.result() for x in kernels)), empty_weights(program))
     _fill({x: model.params[values[number].name] for x, number in table.weights.items()}, packed, evaluate)
     return model

@@ -22,7 +22,7 @@ from tex.schedule.schedule import create_schedule
 from tex.target.target import Target
 from tex.te.declare import as_tensor, compute
 from tex.te.tensor import PlaceholderOp, Tensor, producers_first
-from tex.tir.expr import IntImm
+from tex.tir.expr import Expr, IntImm
 from tex.tir.indices import as_list
 
 
@@ -36,6 +36,7 @@ class Graph:
         outputs: the tensors that it returns.
         constants: an array for each other placeholder, such as a weight.
         output_names: the names of the outputs, by default those of the tensors.
+        requirements: conditions on the sizes, each with the reason to give a call that breaks it.
     """
 
     def __init__(
@@ -44,6 +45,8 @@ class Graph:
         outputs: Any,
         constants: Mapping[Tensor, Any] | None = None,
         output_names: Sequence[str] | None = None,
+        *,
+        requirements: Mapping[Expr, str] | None = None,
     ) -> None:
         self.inputs: list[Tensor] = as_list(inputs)
         self.outputs: list[Tensor] = [as_tensor(x) for x in as_list(outputs)]
@@ -55,6 +58,7 @@ class Graph:
                 )
         self.constants = {x: np.asarray(array) for x, array in (constants or {}).items()}
         self.output_names = list(output_names or (x.name for x in self.outputs))
+        self.requirements = dict(requirements or {})
         self._check()
 
     def _check(self) -> None:
@@ -75,7 +79,7 @@ class Graph:
         if missing := set(free_inputs(create_schedule(self.outputs))).difference(given):
             what = f"the graph reads {missing.pop().name}, which is neither an input nor a constant"
             raise ArgumentError(what, fix="add it to inputs, or give its array in constants", kind="missing-argument")
-        sizes = ModelSizes(self.inputs)
+        sizes = ModelSizes(self.inputs, self.requirements)
         for op in producers_first(x.op for x in (*given, *self.outputs)):
             sizes.check_determine(op)
             if vectors := [x for x in op.outputs if x.dtype.lanes > 1]:
@@ -107,7 +111,8 @@ class Graph:
         outputs = fold_scales(outputs, constants, evaluate)
         outputs = put_filters_last(outputs, constants) if target.kind.device == "cpu" else outputs
         groups, named = find_groups(outputs, constants), [*zip(self.output_names, outputs, strict=True)]
-        return assemble(groups, self.inputs, named, constants, evaluate, target, str(name), winograd)
+        sizes = ModelSizes(self.inputs, self.requirements)
+        return assemble(groups, self.inputs, sizes, named, constants, evaluate, target, str(name), winograd)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{x.name}{x.shape}" for x in group) for group in (self.inputs, self.outputs))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
 from tex.errors import ArgumentError
 from tex.runtime.deploy.extents import OPERATORS, Extent, Formula
+from tex.runtime.deploy.program import SizeRequirement
 from tex.te.opaque import OpaqueOp
 from tex.te.tensor import ComputeOp, Operation, Tensor
 from tex.tir import expr as e
@@ -33,9 +34,16 @@ def sizes_in(ops: Iterable[Operation]) -> list[Var]:
 class ModelSizes:
     """The variables that are, by themselves, extents of a model's inputs. Each has a name of its own."""
 
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], requirements: Mapping[Expr, str]) -> None:
         sizes = list({x: None for tensor in inputs for x in map(_plain, tensor.shape) if isinstance(x, Var)})
         self.names = dict(zip(sizes, distinct_names(x.name for x in sizes), strict=True))
+        self.requirements = tuple(self._requirement(*pair) for pair in requirements.items())
+
+    def _requirement(self, condition: Expr, why: str) -> SizeRequirement:
+        if not isinstance(condition, Expr) or not condition.variables <= self.names.keys():
+            what = f"the requirement {condition!r} is not a condition on the sizes of the graph's inputs"
+            raise ArgumentError(what, fix='write it as in {length <= 512: "the reason"}', kind="undetermined-variable")
+        return SizeRequirement(self._extent(condition, f"the graph requires {condition}"), str(condition), str(why))
 
     def check_determine(self, op: Operation) -> None:
         """Refuse an operation that a call could not work out the sizes of."""
@@ -50,11 +58,11 @@ class ModelSizes:
             self.shape(x)
 
     def shape(self, tensor: Tensor) -> tuple[Extent, ...]:
-        return tuple(self._extent(_plain(x), tensor) for x in tensor.shape)
+        return tuple(self._extent(_plain(x), f"{tensor.name} has the shape {tensor.shape}") for x in tensor.shape)
 
-    def _extent(self, x: Expr, tensor: Tensor) -> Extent:
+    def _extent(self, x: Expr, owner: str) -> Extent:
         def formula(operator: str, *operands: Expr | Extent) -> Formula:
-            return Formula(operator, tuple(self._extent(y, tensor) if isinstance(y, Expr) else y for y in operands))
+            return Formula(operator, tuple(self._extent(y, owner) if isinstance(y, Expr) else y for y in operands))
 
         match x:
             case e.IntImm():
@@ -62,7 +70,7 @@ class ModelSizes:
             case Var():
                 return self.names[x]
             case e.Cast() | e.Index() if x.dtype.is_integer and not x.value.dtype.is_float:
-                return self._extent(x.value, tensor)
+                return self._extent(x.value, owner)
             case e.Select(condition, a, b) | e.Blend(condition, a, b):
                 return formula("select", condition, a, b)
             case e.Not(a):
@@ -80,7 +88,7 @@ class ModelSizes:
             case e.Binary(a, b) if x.symbol in OPERATORS:
                 return formula(x.symbol, a, b)
         raise ArgumentError(
-            f"{tensor.name} has the shape {tensor.shape}, and a model cannot work out {x}",
+            f"{owner}, and a model cannot work out {x}",
             fix="write the extent with whole numbers, +, -, *, //, %, min and max",
             kind="dynamic-extent",
         )

@@ -13,7 +13,7 @@ from typing import Any
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, TexError
 from tex.runtime.deploy.extents import as_data, from_data
-from tex.runtime.deploy.program import KernelCall, ModelProgram, Value
+from tex.runtime.deploy.program import KernelCall, ModelProgram, SizeRequirement, Value
 
 FORMAT = 2
 
@@ -47,6 +47,7 @@ def as_json(program: ModelProgram) -> str:
             "num_inputs": len(program.inputs),
             "output_names": [program.values[n].name for n in program.outputs],
             "folded": program.folded,
+            "requirements": [[as_data(condition), *words] for condition, *words in program.requirements],
         },
     }
     return json.dumps(graph)
@@ -92,7 +93,10 @@ def _from_format_2(graph: dict[str, Any]) -> ModelProgram:
         if node["op"] != "null":
             args = (*numbers(node["inputs"]), *range(start, end))
             steps.append(KernelCall(node["attrs"]["func_name"], args, (*node.get("sizes", ()),), str(node["name"])))
-    return ModelProgram(own["name"], own["device"], values, inputs, params, outputs, steps, own["folded"])
+    needs = tuple(
+        SizeRequirement(from_data(x, sizes), str(text), str(why)) for x, text, why in own.get("requirements", ())
+    )
+    return ModelProgram(own["name"], own["device"], values, inputs, params, outputs, steps, own["folded"], needs)
 
 
 def _check(program: ModelProgram) -> None:

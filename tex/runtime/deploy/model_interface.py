@@ -11,7 +11,7 @@ from tex.errors import ArgumentError
 from tex.runtime.call.library import abi_source, native_file, runtime_source
 from tex.runtime.deploy.c_interface import BANNER, c_comment, c_literal, c_type
 from tex.runtime.deploy.extents import in_c
-from tex.runtime.deploy.program import ModelProgram
+from tex.runtime.deploy.program import ModelProgram, SizeRequirement
 
 _HEADER = """{banner}. The library holds the model's weights, and needs no Python and nothing else of tex's. */
 #include <stdbool.h>
@@ -83,6 +83,11 @@ def _braces(items: Iterable[object]) -> str:
     return f"{{{', '.join(map(str, items)) or 0}}}"
 
 
+def _refusal(requirement: SizeRequirement) -> str:
+    message = f"the model needs {requirement.text}: {requirement.why}"
+    return f'tex_cpu_runtime()->fail("%s", {c_literal(message)})'
+
+
 def definitions(program: ModelProgram) -> Iterator[str]:
     """Write the functions that the header declares. `tex_weights` precedes them."""
     sizes, ports = _sizes(program), _ports(program)
@@ -112,6 +117,7 @@ def definitions(program: ModelProgram) -> Iterator[str]:
     solving = (
         "  int overflow[1] = {0};",
         f"  const int64_t extents[] = {_braces(in_c(x, sizes) for x in extents)};",
+        *(f"  if (!{in_c(x.condition, sizes)}) return {_refusal(x)};" for x in program.requirements),
         "  if (check_extents(&model, extents, *overflow)) return -1;",
     )
     yield from (f"{_run_head(program)} {{", *solving)

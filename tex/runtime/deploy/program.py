@@ -84,6 +84,14 @@ class KernelCall(NamedTuple):
     name: str  # for people
 
 
+class SizeRequirement(NamedTuple):
+    """A condition on the sizes, which is not 0 in any call that a model accepts."""
+
+    condition: Extent
+    text: str
+    why: str
+
+
 class ModelProgram(NamedTuple):
     """A model's arrays, and the calls of its kernels. An array goes by its place in `values`."""
 
@@ -95,6 +103,7 @@ class ModelProgram(NamedTuple):
     outputs: list[int]
     steps: list[KernelCall]
     folded: dict[str, str]  # the fingerprint of each constant that the parameters were made from
+    requirements: tuple[SizeRequirement, ...] = ()
 
     @property
     def sizes(self) -> list[str]:
@@ -128,4 +137,8 @@ class ModelProgram(NamedTuple):
                     fix=f"make its extent {extent} equal {wanted}, or mend the other inputs",
                     kind="argument-mismatch",
                 )
+        for condition, text, why in self.requirements:
+            if not evaluate(condition, sizes):
+                what = f"the model needs {text}, but it is called with {sizes_text(sizes)}"
+                raise ArgumentError(what, why=why, fix="pass inputs of other sizes", kind="argument-mismatch")
         return sizes
