@@ -21,6 +21,8 @@ def cast_vector(vectors: VectorHelpers, value: Text, source: DType, result: DTyp
         return call(_bfloat_conversion(vectors, source, result), value)
     if _has_half_instruction(vectors, source, result):
         return call(_half_conversion(vectors, source, result), value)
+    if result.is_integer and source.element is FLOAT32 and result.bits <= 16:
+        return call(_clamping_conversion(vectors, source, result), value)
     if result.is_integer and source.is_float:
         return call(_saturating_conversion(vectors, source, result), value)
     return converted(vectors, value, source, result)
@@ -33,6 +35,9 @@ def converted(vectors: VectorHelpers, value: Text, source: DType, result: DType)
         return value
     if source.is_integer and result.is_integer and _has_extension(vectors, source, result):
         return call(_extension(vectors, source, result), value)
+    if _has_truncation(vectors, source, result):
+        truncation = f"pmovdb512_mask(a, ({vectors.type(result)}){{0}}, -1)"
+        return call(_by_instruction(vectors, source, result, "#ifndef __clang__", truncation), value)
     step = None
     if source.is_integer and result.is_float and source.bits < 32:
         step = "int32"
@@ -54,6 +59,12 @@ def _by_instruction(vectors: VectorHelpers, source: DType, result: DType, direct
     vector = vectors.type(result)
     special, plain = f"({vector})__builtin_ia32_{instruction}", f"__builtin_convertvector(a, {vector})"
     return _conversion(vectors, source, result, f"{directive}\nreturn {special};\n#else\nreturn {plain};\n#endif")
+
+
+def _has_truncation(vectors: VectorHelpers, source: DType, result: DType) -> bool:
+    """Whether AVX-512 makes bytes of these words in one instruction."""
+    is_register = source.itemsize * 8 == vectors.instructions.vector_bits == 512
+    return is_register and source.is_integer and (source.bits, result.bits) == (32, 8)
 
 
 def _has_extension(vectors: VectorHelpers, source: DType, result: DType) -> bool:
@@ -86,6 +97,18 @@ def _half_conversion(vectors: VectorHelpers, source: DType, result: DType) -> st
         (FLOAT16, 16): f"vcvtps2ph512_mask(a, 0, ({shorts}){{0}}, -1)",
     }[result.element, result.lanes]
     return _by_instruction(vectors, source, result, "#if defined __F16C__ && !defined __clang__", instruction)
+
+
+def _clamping_conversion(vectors: VectorHelpers, source: DType, result: DType) -> str:
+    """Convert floats to integers whose limits they hold exactly. NaN becomes the lower limit, unless it is made 0."""
+    floats, words = vectors.type(source), INT32.with_lanes(source.lanes)
+    low, high = (f"{vectors.broadcast(source)}({x})" for x in result.limits)
+    number = f"({floats})(({vectors.type(words)})a & (a == a))" if result.kind == "int" else "a"
+    clamped = call(
+        vectors.from_recipe("lesser", source), call(vectors.from_recipe("greater", source), number, low), high
+    )
+    whole = converted(vectors, converted(vectors, clamped, source, words), words, result)
+    return _conversion(vectors, source, result, f"return {whole};")
 
 
 def _saturating_conversion(vectors: VectorHelpers, source: DType, result: DType) -> str:

@@ -15,7 +15,7 @@ from tex.target.cpu.vector_math.inverse_trigonometry import inverse_trigonometry
 from tex.target.cpu.vector_math.logarithms import logarithms
 from tex.target.cpu.vector_math.pairs import pair_products
 from tex.target.cpu.vector_math.powers import powers
-from tex.target.cpu.vector_math.sigmoids import sigmoids
+from tex.target.cpu.vector_math.sigmoids import erf_by_table, sigmoids
 from tex.target.cpu.vector_math.trigonometry import trigonometry
 from tex.target.cpu.vector_math.widening import through_float64
 
@@ -38,6 +38,7 @@ def _recipes(dtype: DType, register_bits: int) -> dict[str, str]:
         **logarithms(form),
         **powers(form),
         **sigmoids(form),
+        **(erf_by_table(form) if (form.bits, dtype.lanes, register_bits) == (32, 16, 512) else {}),
         **hyperbolic(form),
         **trigonometry(form, dtype.lanes),
         **inverse_trigonometry(form),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tex.target.cpu.vector_math.exponentials import clamped, reduced
 from tex.target.cpu.vector_math.formats import Format
@@ -47,4 +48,40 @@ def sigmoids(form: Format) -> dict[str, str]:
             const $V near = $fma(a, {form.polynomial("z", _ERF[form.bits])}, a);
             const $V far = 1 - $exp_normal({form.polynomial("t", _ERFC[form.bits])});
             return $copysign($select(a >= 1, far, near), x);""",
+    }
+
+
+def erf_by_table(form: Format) -> dict[str, str]:
+    """Write erf for AVX-512, which picks among 32 floats in one step: a Taylor series around the nearest eighth.
+
+    That takes half the time of the two polynomials. From the last eighth on, erf is 1.
+    """
+
+    def series(x: float) -> list[float]:
+        derivatives = [math.erf(x), 2 / math.sqrt(math.pi) * math.exp(-x * x)]
+        for n in range(4):
+            derivatives.append(-2 * (x * derivatives[-1] + n * derivatives[-2]))
+        return [y / math.factorial(n) for n, y in enumerate(derivatives)]
+
+    def picked(table: Sequence[float]) -> str:
+        low, high = (f"($V){{{', '.join(map(form.number, half))}}}" for half in (table[:16], table[16:]))
+        return f"$pick({low}, {high}, k)"
+
+    rows = [*(series(n / 8) for n in range(31)), [1.0, *[0.0] * 5]]
+    terms, rounder = [*map(picked, zip(*rows, strict=True))], form.number(form.rounder / 8)
+    return {
+        "erf": f"""
+            const $V a = $lesser($broadcast(3.875f), $fabs(x)), k = a + {rounder}, t = a - (k - {rounder});
+            $V curve = {terms[5]};
+            curve = $fma(t, curve, {terms[4]});
+            curve = $fma(t, curve, {terms[3]});
+            curve = $fma(t, curve, {terms[2]});
+            const $V level = $fma(t * t, curve, {terms[0]});
+            return $copysign($fma(t, {terms[1]}, level), x);""",
+        "pick": """
+            #ifdef __clang__
+            return __builtin_ia32_vpermi2varps512(x, ($I)sum, y);
+            #else
+            return __builtin_shuffle(x, y, ($I)sum);
+            #endif""",
     }
