@@ -11,11 +11,12 @@ from tex.dtype import FLOAT32, INT32, UINT8, DType
 from tex.frontend.onnx.operators.signatures import Translator
 from tex.frontend.onnx.protos import dtype_of
 from tex.frontend.onnx.values import array_in, map_elements, require
-from tex.te.declare import compute, reduce_axis
+from tex.te.declare import compute
 from tex.te.tensor import ComputeOp, Tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import ceildiv, if_then_else, nearbyint
 from tex.tir.expr import ONE, Expr, const
+from tex.topi.ops import reductions
 from tex.topi.ops.operands import check_shape, dimension_of, real_type
 
 
@@ -120,29 +121,15 @@ def dequantize(
     return DequantizedOp(op, source).output(0)
 
 
-_hull = reduction.comm_reducer(
-    lambda x, y: (reduction.min(x[0], y[0]), reduction.max(x[1], y[1])),
-    lambda *dtypes: tuple(const(0, x) for x in dtypes),
-    "hull",
-)
-
-
-def _range_of(x: Tensor) -> Sequence[Tensor]:
-    """Find the ends of a range that holds 0 and all of `x`, in one pass. That goes by columns, which fill vectors."""
-    rows = [reduce_axis((0, extent), f"k{n}") for n, extent in enumerate(x.shape[:-1])]
-    ends = compute(x.shape[-1:], lambda *j: _hull((x(*rows, *j),) * 2, axis=rows), "T_columns") if rows else (x, x)
-    k = [reduce_axis((0, extent), "k") for extent in x.shape[-1:]]
-    return compute((), lambda: _hull(tuple(end(*k) for end in ends), axis=k), "T_range")
-
-
 def quantize_dynamically(x: Tensor) -> list[Tensor]:
-    """Spread the range of `x` over the bytes. If all is 0, the scale is 1."""
+    """Spread a range that holds 0 and all of `x` over the bytes. If all is 0, the scale is 1."""
     require(x.dtype is FLOAT32, f"it takes float32, not {x.dtype}")
-    low, high = _range_of(x)
+    least, greatest = reductions.min(x), reductions.max(x)
 
     def parameters() -> tuple[Expr, Expr]:
-        scale = if_then_else(low().equal(high()), const(1, FLOAT32), (high() - low()) / 255)
-        return scale, rounded(-low() / scale, None, UINT8)
+        low, high = reduction.min(least(), 0), reduction.max(greatest(), 0)
+        scale = if_then_else(low.equal(high), const(1, FLOAT32), (high - low) / 255)
+        return scale, rounded(-low / scale, None, UINT8)
 
     scale, zero = compute((), parameters, "T_scale")
     return [quantize(x, scale, zero), scale, zero]
