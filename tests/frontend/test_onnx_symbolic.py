@@ -180,7 +180,8 @@ def test_shapes_make_tensors():
         "Flatten <axis = 3> (x)",
         before="""shape = Shape(x)  wanted = Concat <axis = 0> (shape, keep)  is_kept = Equal(wanted, keep)
             kept = Where(is_kept, one, wanted)  repeats = Shape <start = 3> (x)  count = ReduceProd(shape)
-            height = Gather(shape, two)  diagonal = Sub(one, height)  real = Cast <to = 1> (height)  root = Sqrt(real)""",
+            height = Gather(shape, two)  diagonal = Sub(one, height)
+            real = Cast <to = 1> (height)  root = Sqrt(real)""",
         **{"row": floats(3), "keep": [-1], "one": 1, "two": 2},
     )
     check(model, *LENGTHS)
