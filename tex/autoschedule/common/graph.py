@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -184,24 +184,34 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
         if op.reduction is None:
             sources[origin] = max((sources.get(x.op) or guess_size(x.shape) for x in op.input_tensors), default=1)
 
-    uses, sizes = Counter[Operation](), Counter[Operation]()  # reads of each; the work of the largest rule that has it
+    # How often each is read, from each place. Rules that are inlined into one share what they read at the same place.
+    places: dict[Operation, dict[Hashable, int]] = defaultdict(dict)
+    sizes = Counter[Operation]()  # the work of the largest rule that has each
     for origin, op in reversed(computes.items()):
         count, cost = math.prod(extents[origin].values()), work(op.body) + len(op.input_tensors)
+        uses = sum(places[origin].values())
         is_kept = origin in results or op.reduction is not None or sizes[origin] + cost > _LARGEST_RULE
         is_kept |= origin in kept
         is_kept |= any(part.calls_out for part in op.body)  # whose cost and effects are unknown
         is_broadcast = count >= max(_BROADCAST * sources.get(origin, count), _UNCACHED)
         spare = _SPARE_WORK_IN_MEMORY if is_broadcast else _SPARE_WORK
-        is_inlined = not is_kept and (uses[origin] - count) * cost <= spare * count
-        if not is_kept and uses[origin] > count:
+        is_inlined = not is_kept and (uses - count) * cost <= spare * count
+        if not is_kept and uses > count:
             is_inlined = plan.choose(origin.output(0), "inline", is_inlined, [True, False])
         if is_inlined:
             plan[origin.output(0)].compute_inline()
+        own: dict[Hashable, int] = places[origin] if is_inlined else {origin: 0 if is_fallback(op) else count}
         for read in dict.fromkeys(read for part in op.expressions for read in reads_in(part)):
             producer = read_tensor(read).op
-            uses[producer] += uses[origin] if is_inlined else 0 if is_fallback(op) else count
+            places[producer] |= own if _is_in_place(read, op) else {(origin, read): sum(own.values())}
             sizes[producer] = max(sizes[producer], cost + (sizes[origin] if is_inlined else 0))
     return unplaced_stages(plan)
+
+
+def _is_in_place(read: ProducerLoad, op: ComputeOp) -> bool:
+    """Whether a read is at the indices of the element that `op` computes."""
+    pairs = zip(read.indices, op.axis, strict=True)
+    return read_tensor(read).op.shape == op.shape and all(i is x.var or x.dom.extent is e.ONE for i, x in pairs)
 
 
 def live_stages(plan: Plan) -> list[Stage]:
