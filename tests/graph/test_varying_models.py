@@ -11,9 +11,11 @@ import pytest
 
 import tex
 from tests.graph.test_models import Weights, plainly
+from tests.support import ROOT
 from tests.support.running import numbers, refused
 from tex import te, topi
 from tex.contrib import graph_executor
+from tex.contrib.debugger import debug_executor
 from tex.runtime import load_module
 from tex.runtime.deploy.graph_json import as_json, from_json
 
@@ -123,6 +125,44 @@ def test_the_json_has_the_layout_of_tvms(compiled):
     ]:
         with refused("bad-file"):
             from_json(text.replace(old, new))
+
+
+def test_a_graph_of_format_2_runs():
+    n = te.var("n")
+    X, W = te.placeholder((n, 3)), te.placeholder((3,))
+    Y = te.compute((n - 1, 3), lambda i, j: X[i + 1, j] * W[j])
+    text = (ROOT / "tests/format_2/graph.json").read_text()
+    kernel = tex.build(te.create_schedule(Y.op), [n, X, W, Y], name=json.loads(text)["nodes"][-1]["attrs"]["func_name"])
+    executor = graph_executor.create(text, kernel, tex.cpu())
+    executor.run(x=np.arange(9).reshape(3, 3), p0=[1, 2, 3], w=np.float32([1, 2, 3]))
+    assert executor.get_output(0).numpy().tolist() == [[3, 8, 15], [6, 14, 24]]
+
+
+def test_the_debugger_times_and_shows_each_step(compiled, capsys):
+    model, reference = compiled
+    given = {"x": numbers(2, 8), "cache": numbers(3, 8)}
+    nodes = json.loads(text := model.get_graph_json())["nodes"]
+    steps = [x["name"] for x in nodes if x["op"] == "tvm_op"]
+    made = debug_executor.GraphModuleDebug(model["debug_create"]("default", tex.cpu()), [tex.cpu()], text, None)
+    for executor in (made, debug_executor.create(text, model, tex.cpu(), dump_root="unused")):
+        executor.run(min_repeat_ms=0, sort_by_time=False, **given)
+        printed = capsys.readouterr().out
+        assert [line.split()[0] for line in printed.splitlines()] == ["Name", *steps, "Total"]
+        assert "float32[5, 8]" in printed
+        np.testing.assert_allclose(executor.get_output(1).numpy(), reference(**given)[1], rtol=1e-4)
+    times = executor.run_individual(number=2, repeat=3)
+    assert [(len(x), min(x) > 0) for x in times] == [(3, x["op"] != "null") for x in nodes]
+    assert len(executor.run_individual_node(len(nodes) - 1, repeat=2).results) == 2
+    np.testing.assert_array_equal(executor.debug_get_output("x").numpy(), given["x"])
+    np.testing.assert_array_equal(executor.debug_get_output(steps[-2]).numpy(), model(**given)[0])
+    assert executor.debug_get_output(steps[0]).shape == (5, 8)
+    report = executor.profile()
+    assert len(report.csv().splitlines()) == 1 + len(steps) == 1 + len(json.loads(report.json())["calls"])
+    assert str(report).splitlines()[-1].split()[2:] == ["100.00", str(len(steps))]
+    executor.benchmark(repeat=1)
+    assert not capsys.readouterr().out
+    with refused("unknown-name", "no node"):
+        executor.debug_get_output("fused")
 
 
 MAIN = """

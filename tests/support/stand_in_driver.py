@@ -441,6 +441,56 @@ class Graph:
             ctypes.CFUNCTYPE(None, c_void_p)(destructor)(pointer)
 
 
+graphs, executables = {}, {}  # those that tex has captured itself, by their handles
+
+
+@entry
+def cuStreamBeginCapture(stream, mode=0):
+    assert stream not in {0, *blocking, *destroyed, *captures}
+    captures[stream] = Graph()
+
+
+@entry
+def cuStreamEndCapture(stream, result):
+    if not (graph := captures.pop(stream)).is_valid:
+        graph.destroy()
+        return CAPTURE_INVALIDATED
+    graphs[graph.handle], at(result).value = graph, graph.handle
+
+
+@entry
+def cuGraphInstantiateWithFlags(result, handle, flags):
+    at(result).value = own = next(handles)
+    executables[own] = graphs[handle]
+
+
+@entry
+def cuGraphLaunch(handle, stream):
+    assert stream not in destroyed
+    executables[handle].replay(stream)
+
+
+@entry
+def cuGraphDestroy(handle):
+    if (graph := graphs.pop(handle)) not in executables.values():
+        graph.destroy()
+
+
+@entry
+def cuGraphExecDestroy(handle):
+    executables.pop(handle).destroy()
+
+
+@entry
+def cuMemcpyDtoDAsync(to, source, size, stream):
+    def copy():
+        for address in (to, source):
+            assert any(0 <= address - x.ctypes.data <= x.size - size for x in memory.values()), "it is outside a block"
+        ctypes.memmove(to, source, size)
+
+    return enqueue(stream, copy)
+
+
 @contextmanager
 def capture(stream):
     """From cuStreamBeginCapture, in its global mode as PyTorch calls it, to cuStreamEndCapture."""

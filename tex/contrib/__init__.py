@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         cc as cc,
         clang as clang,
         cublas as cublas,
+        debugger as debugger,
         graph_executor as graph_executor,
         nvcc as nvcc,
         tedd as tedd,

@@ -21,11 +21,14 @@ def GraphModule(module: Executor) -> Executor:
 
 
 def create(graph_json_str: str, libmod: Module | Model, device: Any = None, *, ctx: Any = None) -> Executor:
-    """Make an executor from the first two of `graph, lib, params`. Give it the third with `set_input(**params)`."""
-    module = libmod.lib if isinstance(libmod, Model) else libmod
+    """Make an executor from the first two of `graph, lib, params`. Give it the third with `set_input(**params)`.
+
+    A whole model in the place of `lib` brings its parameters along.
+    """
+    module, params = (libmod.lib, libmod.params) if isinstance(libmod, Model) else (libmod, None)
     if not isinstance(module, Module):
         raise ArgumentError(
             f"expected the library that relay.build returned, not {libmod!r}",
             fix="pass the lib of graph, lib, params = relay.build(...)",
         )
-    return Executor(from_json(graph_json_str), module, device or ctx)
+    return Executor(from_json(graph_json_str), module, device or ctx, params)

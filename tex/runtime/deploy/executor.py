@@ -124,7 +124,7 @@ class Executor:
             )
         return self._given(self._program.outputs[index], out)
 
-    def _given(self, place: int, out: NDArray | None) -> NDArray:
+    def _given(self, place: int, out: NDArray | Device | None) -> NDArray:
         if (array := self._arrays.get(place, self._runner.params.get(place))) is None:
             value, is_input = self._program.values[place], place in self._program.inputs
             raise ArgumentError(
@@ -174,6 +174,9 @@ class Executor:
         """
         if input_dict:
             self._set(input_dict)
+        self._run()
+
+    def _run(self) -> None:
         self._runner.run(*self._ready())
 
     def benchmark(
@@ -207,7 +210,8 @@ class Executor:
         def seconds(count: int) -> float:
             start = time.perf_counter()
             for _ in range(count):
-                self.run(**inputs if end_to_end else {})
+                self._set(inputs if end_to_end else {})
+                self._run()
                 for index in range(self.get_num_outputs() if end_to_end else 0):
                     self.get_output(index).numpy()
             self.device.sync()

@@ -140,6 +140,8 @@ class Model:
         )
 
     def __getitem__(self, name: str) -> Callable[..., Executor]:
+        if name == "debug_create" != self._program.name:  # TVM's way to the executor that `GraphModuleDebug` takes
+            return lambda own, *devices: self[own](*devices)
         if name not in ("default", self._program.name):
             raise ArgumentError(
                 f"the model is named {self._program.name!r}, not {name!r}",

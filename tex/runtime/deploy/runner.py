@@ -183,7 +183,7 @@ class Runner:
         """Lend a function for each step. They must be called in order, and each may be repeated."""
         with self.placed(ports) as launcher:
             self._fill_in(frame, ports)
-            yield [partial(self._call, step, frame, ports, launcher) for step in self._steps]
+            yield [self._bound(step, frame, ports, launcher) for step in self._steps]
 
     @contextmanager
     def placed(self, arrays: Sequence[NDArray]) -> Iterator[Any]:
@@ -210,18 +210,18 @@ class Runner:
         for steps, code in self._stretches:
             if not code:
                 for step in steps:
-                    self._call(step, frame, ports, launcher)
+                    try:
+                        self._bound(step, frame, ports, launcher)()
+                    except ArgumentError as error:
+                        raise _explained(error, step, frame) from error.__cause__
             elif (done := native().tex_python_steps(code, len(steps), ffi.from_buffer(frame.table))) < len(steps):
                 failed = steps[done]
                 raise _explained(failed.function._failure(len(failed.rows)), failed, frame)
 
-    def _call(self, step: _Step, frame: Frame, ports: Sequence[Any], launcher: Launcher | None) -> None:
+    def _bound(self, step: _Step, frame: Frame, ports: Sequence[Any], launcher: Launcher | None) -> Callable[[], None]:
         records = b"".join([frame.table[n * _ROW : (n + 1) * _ROW] for n in step.rows])
         owners = (*ports, *self._storage.values(), self.params)  # for a view that a packed function keeps
-        try:
-            step.function.run_packed(records, [owners] * len(step.rows), launcher)
-        except ArgumentError as error:
-            raise _explained(error, step, frame) from error.__cause__
+        return partial(step.function.run_packed, records, [owners] * len(step.rows), launcher)
 
     def _replay(self, frame: Frame, ports: Sequence[NDArray], launcher: Launcher) -> bool:
         """Run the steps as one graph, if the device can. It has fixed addresses, so other arrays are copied."""
