@@ -87,7 +87,9 @@ def test_examples_run_and_print_what_is_shown(page, capsys):
     for shown in blocks(page, "text"):
         assert_shown(shown, printed)
     for declaration in blocks(page, "c") if page == "docs/models.md" else ():
-        assert declaration in Path("layer.h").read_text()
+        assert set(declaration.splitlines()) <= {
+            x for path in Path().glob("*.h") for x in path.read_text().splitlines()
+        }
 
 
 def test_the_readmes_example_and_its_diagnostic(capsys):

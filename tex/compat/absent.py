@@ -61,7 +61,6 @@ _TABLE = [
     ("tex", "instrument", "add a pass that prints its function"),
     ("tex", "support", "ask tex.runtime.enabled whether a target can run"),
     ("tex.contrib", "download", "fetch the file with urllib.request"),
-    ("tex.contrib", "debugger", "time a function with its module's time_evaluator"),
     ("tex", "vta", _TARGETS),
     ("tex", "exec", _REMOTE),
     ("tex", "utils", "use tex.compare, which measures a roofline"),

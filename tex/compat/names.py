@@ -81,6 +81,7 @@ SPELLINGS: dict[str, dict[str, str]] = {
     "tex.build_module": _from("tex", "build lower build_config") | _from("tex.compat.lowering", "schedule_to_module"),
     "tex.container": {"Array": "builtins:list", "Map": "builtins:dict", "Range": "tex.ir:Range"},
     "tex.contrib": {"util": "tex.contrib.utils", "graph_runtime": "tex.contrib.graph_executor"},
+    "tex.contrib.debugger": {"debug_runtime": "tex.contrib.debugger.debug_executor"},
     "tex.contrib.pickle_memoize": _from("tex.compat.functions", "memoize"),
     "tex.driver": {"build_module": "tex:build_module"},
     "tex.error": _all_mean(_ERROR, "TVMError InternalError DiagnosticError OpError OpNotImplemented"),

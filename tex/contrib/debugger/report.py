@@ -40,8 +40,9 @@ class Report:
         rows += [{"Name": "Total", **_totals(self.calls)}] if col_sums else []
         cells = [columns, *([_cell(row.get(name, "")) for name in columns] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        sides = [str.ljust if isinstance(self.calls[0][name], str) else str.rjust for name in columns]
-        lines = ("  ".join(side(*x) for side, *x in zip(sides, row, widths, strict=True)).rstrip() for row in cells)
+        sides = ["<" if isinstance(self.calls[0][name], str) else ">" for name in columns]
+        formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+        lines = ("  ".join(map(format, row, formats)).rstrip() for row in cells)
         return "\n".join([*lines, *["(emulated on the CPU: this says nothing of a GPU)"] * self.emulated])
 
     def csv(self) -> str:
