@@ -278,7 +278,8 @@ def docstring(thing):
 
 
 def parameters(thing):
-    return [x for x in inspect.signature(thing).parameters.values() if x.name != "self"]
+    """List a function's parameters, but for TVM's `span`, which docs/compatibility.md describes for all."""
+    return [x for x in inspect.signature(thing).parameters.values() if x.name not in ("self", "span")]
 
 
 def described(thing):

@@ -213,6 +213,12 @@ CASES = {
         (M, lambda x: topi.logsumexp(x, 1), lambda x: x.logsumexp(1)),
         (M, lambda x: nn.log_softmax(topi.maximum(x, topi.flip(x, 1))), lambda x: x.maximum(x.flip(1)).log_softmax(1)),
     ),
+    "batches": each(
+        ([(2, 1, 3, 4), (3, 5, 4), (5,)], nn.dense, lambda a, b, c: a @ b.mT + c),
+        ([(2, 3, 4)], lambda x: topi.collapse_sum(x, (3, 1)), lambda x: x.sum_to_size(3, 1)),
+        (M, lambda x: topi.fast_exp(topi.fast_tanh(topi.fast_erf(x))), lambda x: x.erf().tanh().exp()),
+        (M, nn.fast_softmax, lambda x: x.softmax(1)),
+    ),
     "einsum": (
         [(2, 3), (3, 4), (4,)],
         lambda *xs: topi.einsum("ij,jk,k", *xs),
@@ -531,6 +537,7 @@ def test_every_operator_has_a_case_or_no_gradient():
         "all any argmax argmin argsort equal not_equal less less_equal greater greater_equal isfinite isinf isnan"
     )
     others = "left_shift right_shift arange full full_like one_hot cuda generic image nn tag testing utils vision x86"
+    others += " pool_grad reinterpret"
     words = set(re.findall(r"\w+", Path(__file__).read_text("utf-8").partition("@pytest.mark.parametrize")[0]))
     names = {name for package in (topi, nn, image, vision) for name in package.__all__}
     unchecked = names - words - {*of_integers.split(), *others.split()}

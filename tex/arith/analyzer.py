@@ -86,7 +86,7 @@ class Analyzer:
 
     rewrite_simplify = canonical_simplify = simplify
 
-    def can_prove(self, expr: ExprLike) -> bool:
+    def can_prove(self, expr: ExprLike, strength: int = 0) -> bool:
         """Say whether a condition is proved. One that is not may still be true.
 
         Args:

@@ -36,6 +36,7 @@ class _FunctionByHand(metaclass=_AnyFunction):
         ret_type: object = None,
         buffer_map: Mapping[Any, Buffer] | None = None,
         attrs: Mapping[str, Any] | None = None,
+        span: object = None,
     ) -> Any:
         given = [(buffer_map or {}).get(param, param) for param in params]
         op, tensors = _as_extern([x for x in given if isinstance(x, Buffer)], body)

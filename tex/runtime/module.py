@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,10 @@ from tex.runtime.call.function import CompiledFunction
 from tex.runtime.call.packed import get_global_func
 from tex.runtime.call.timing import BenchmarkResult, check_amounts, check_counts
 from tex.runtime.deploy.export import generated_code, header, object_file, write_library
-from tex.runtime.devices.device import Device
+from tex.runtime.devices.device import Device, device
 from tex.runtime.devices.device_module import DeviceModule
 from tex.runtime.files import AnyPath, as_path, write
+from tex.runtime.ndarray import empty
 from tex.runtime.toolchain.linking import find_compiler
 
 if TYPE_CHECKING:
@@ -211,9 +213,12 @@ class Module:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
-        *,
-        f_preproc: str = "",
+        limit_zero_time_iterations: int = 100,
         cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        cache_flush_bytes: int = 0,
+        f_preproc: str = "",
+        *,
         ctx: Device | None = None,
     ) -> Callable[..., BenchmarkResult]:
         """Make a function that takes the same arguments as the named one, and times it.
@@ -226,8 +231,11 @@ class Module:
             number: the calls in one measurement.
             repeat: the number of measurements.
             min_repeat_ms: the least length of a measurement. `number` grows until it fills that.
+            limit_zero_time_iterations: accepted as in TVM, with no effect.
+            cooldown_interval_ms: the wait before a measurement.
+            repeats_to_cooldown: the measurements from one such wait to the next.
+            cache_flush_bytes: how much other memory is copied before each measurement, to empty the caches.
             f_preproc: the name of a registered function, which gets the arguments before each measurement.
-            cooldown_interval_ms: the wait before each measurement.
             ctx: TVM's older name for `dev`.
         """
         function = self.get_function(func_name, query_imports=True)
@@ -236,17 +244,24 @@ class Module:
             raise ArgumentError(
                 f"a function built for {kind} cannot be timed on {dev!r}", fix="pass the device of its arrays"
             )
-        check_counts(number=number, repeat=repeat)
+        check_counts(number=number, repeat=repeat, repeats_to_cooldown=repeats_to_cooldown)
         check_amounts(min_repeat_ms=min_repeat_ms, cooldown_interval_ms=cooldown_interval_ms)
+        check_amounts(cache_flush_bytes=cache_flush_bytes)
         preprocess = get_global_func(f_preproc) if f_preproc else None
+        place = dev if dev.kind == kind else device(kind)
+        others = [empty(int(cache_flush_bytes), "uint8", place) for _ in range(2 if cache_flush_bytes else 0)]
 
-        def prepare(*args: Any) -> None:
-            if cooldown_interval_ms:
+        def prepare(measured: Iterator[int], args: Sequence[Any]) -> None:
+            if next(measured) % repeats_to_cooldown == 0 and cooldown_interval_ms:
                 time.sleep(cooldown_interval_ms / 1e3)
+            if others:
+                others[0].copyto(others[1])
+                place.sync()
             if preprocess is not None:
                 preprocess(*args)
 
-        return lambda *args: function.time(args, int(number), int(repeat), min_repeat_ms / 1e3, partial(prepare, *args))
+        counts = int(number), int(repeat), min_repeat_ms / 1e3
+        return lambda *args: function.time(args, *counts, partial(prepare, itertools.count(), args))
 
     def __repr__(self) -> str:
         return f"Module({', '.join(function.entry.signature for function in self._functions.values())})"

@@ -136,12 +136,14 @@ class NDArray:
             self._backend.upload(self._view.address, np.ascontiguousarray(source))
         return self
 
-    def copyto(self, target: NDArray | Device) -> NDArray:
+    def copyto(self, target: NDArray | Device, mem_scope: str | None = None) -> NDArray:
         """Copy the elements, and return the array that received them.
 
         Args:
             target: an array of the same shape, or the device for a new one.
+            mem_scope: accepted as in TVM, if it is "global".
         """
+        _check_scope(mem_scope)
         return (target if isinstance(target, NDArray) else empty(self.shape, self.dtype, target)).copyfrom(self)
 
     def __setitem__(self, key: object, value: Any) -> None:
@@ -222,6 +224,7 @@ def empty(
     shape: Iterable[SupportsIndex] | int,
     dtype: DTypeLike = "float32",
     device: Device | None = None,
+    mem_scope: str | None = None,
     *,
     ctx: Device | None = None,
 ) -> NDArray:
@@ -231,8 +234,10 @@ def empty(
         shape: the extent of each dimension.
         dtype: the type of the elements. A vector type adds a dimension for its lanes.
         device: where the array lives; by default the CPU.
+        mem_scope: accepted as in TVM, if it is "global".
         ctx: TVM's older name for `device`.
     """
+    _check_scope(mem_scope)
     shape, dtype, device = _checked_shape(shape), as_vector_dtype(dtype), device or ctx or cpu()
     shape, dtype = shape + dtype.lane_shape, dtype.element
     if not isinstance(device, Device):
@@ -246,6 +251,13 @@ def empty(
         fix="use a smaller shape, or free other arrays",
         kind="out-of-memory",
     )
+
+
+def _check_scope(scope: str | None) -> None:
+    if scope not in (None, "", "global"):
+        raise ArgumentError(
+            f"tex has no arrays in the scope {scope!r}", fix="leave mem_scope out", kind="not-supported"
+        )
 
 
 def numpy_empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
@@ -269,14 +281,18 @@ def _allocate(nbytes: int, layout: View) -> NDArray:
     return result
 
 
-def array(arr: ArrayLike, device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
+def array(
+    arr: ArrayLike, device: Device | None = None, mem_scope: str | None = None, *, ctx: Device | None = None
+) -> NDArray:
     """Copy an array to a device, with the same dtype.
 
     Args:
         arr: an array of tex's or of another library, or nested lists.
         device: where the copy lives; by default the CPU.
+        mem_scope: accepted as in TVM, if it is "global".
         ctx: TVM's older name for `device`.
     """
+    _check_scope(mem_scope)
     source = as_numpy(arr)
     dtype = arr.dtype if isinstance(arr, NDArray) else element_type(source.dtype.newbyteorder("="))
     return _copy_of(source, dtype, device or ctx)

@@ -22,7 +22,7 @@ from tex.tir.indices import as_extent, as_shape
 _current_tag = ContextVar("tag", default="")
 
 
-def var(name: str = "tindex", dtype: object = "int32", *, hint: int | None = None) -> Var:
+def var(name: str = "tindex", dtype: object = "int32", span: object = None, *, hint: int | None = None) -> Var:
     """Declare a symbolic size, or a scalar argument.
 
     A call takes a size's value from the shapes of its arrays.
@@ -35,7 +35,7 @@ def var(name: str = "tindex", dtype: object = "int32", *, hint: int | None = Non
     return Var(str(name), dtype) if hint is None else size_var(name, dtype, hint=hint)  # type: ignore[arg-type]
 
 
-def size_var(name: str = "size", dtype: object = "int32", *, hint: int | None = None) -> Var:
+def size_var(name: str = "size", dtype: object = "int32", span: object = None, *, hint: int | None = None) -> Var:
     """Declare a variable that is never negative.
 
     Args:
@@ -51,7 +51,7 @@ def size_var(name: str = "size", dtype: object = "int32", *, hint: int | None = 
     return e.HintedSize(str(name), as_dtype(dtype), int(hint))
 
 
-def const(value: Any, dtype: object = "int32") -> e.Const:
+def const(value: Any, dtype: object = "int32", span: object = None) -> e.Const:
     """Make a number into an expression of a given type.
 
     Args:
@@ -75,17 +75,20 @@ def _range(dom: object, name: str) -> Range:
     return Range(begin, e.ZERO if isinstance(extent, e.IntImm) and extent.value < 0 else extent)
 
 
-def reduce_axis(dom: Sequence[Any], name: str = "rv") -> IterVar:
+def reduce_axis(dom: Sequence[Any], name: str = "rv", thread_tag: str = "", span: object = None) -> IterVar:
     """Declare an axis to reduce over.
 
     Args:
         dom: the pair (begin, end). The axis runs up to but not including the end.
         name: the name that printed programs, generated code and errors show.
+        thread_tag: accepted as in TVM, if it is empty.
     """
+    if thread_tag:
+        raise ArgumentError(f"the reduce axis {name} cannot have a thread tag", fix="bind its loop to a te.thread_axis")
     return new_axis(str(name), _range(dom, name), AxisKind.REDUCE)
 
 
-def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+def thread_axis(dom: Any = None, tag: str = "", name: str = "", span: object = None) -> IterVar:
     """Name a hardware index, for `bind` to give a loop to.
 
     Args:

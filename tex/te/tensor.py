@@ -304,7 +304,7 @@ class Tensor(Operand, Correcting):
     def as_expr(self) -> Expr:
         return self()
 
-    def astype(self, dtype: object) -> Tensor:
+    def astype(self, dtype: object, span: object = None) -> Tensor:
         return _elementwise("cast", lambda x: x.astype(dtype), self)
 
     def __eq__(self, other: Any) -> Any:

@@ -10,6 +10,7 @@ from tex.testing.checks import (
     enabled_targets as enabled_targets,
     refused as refused,
 )
+from tex.testing.gradients import check_numerical_grads as check_numerical_grads
 
 if TYPE_CHECKING:
     from tex.testing.decorators import (

@@ -33,7 +33,7 @@ class IterVar(Operand, Correcting):
 
     DataPar, ThreadIndex, CommReduce, Ordered, Opaque, Unrolled, Vectorized, Parallelized, Tensorized = range(9)
 
-    def __init__(self, dom: Range, var: Var, kind: AxisKind, thread_tag: str = "") -> None:
+    def __init__(self, dom: Range, var: Var, kind: AxisKind, thread_tag: str = "", span: object = None) -> None:
         self.dom, self.var, self.kind, self.thread_tag = dom, var, kind, thread_tag
 
     @property

@@ -112,10 +112,10 @@ class Operand(Symbolic):
         x = self.as_expr()
         return negate(x) if x.dtype is BOOL else x ^ const(-1, x.dtype, wrap=True)
 
-    def equal(self, other: ExprLike) -> Expr:
+    def equal(self, other: ExprLike, span: object = None) -> Expr:
         return binary(EQ, self, other)
 
-    def astype(self, dtype: object) -> Expr:
+    def astype(self, dtype: object, span: object = None) -> Expr:
         return cast(self, as_vector_dtype(dtype))
 
     def __bool__(self) -> bool:
@@ -680,7 +680,7 @@ def _natural_dtype(value: Any) -> DType:
     return next((dtype for dtype in (INT32, INT64) if dtype.holds(int(value))), UINT64)
 
 
-def const(value: Any, dtype: object = None, *, wrap: bool = False) -> Const:
+def const(value: Any, dtype: object = None, span: object = None, *, wrap: bool = False) -> Const:
     """Make a number into an expression.
 
     Args:
@@ -868,7 +868,7 @@ def call_math(name: str, *operands: ExprLike) -> Expr:
     return Call(dtype, name, tuple(cast(x, dtype) for x in operands))
 
 
-def power(x: ExprLike, y: ExprLike) -> Expr:
+def power(x: ExprLike, y: ExprLike, span: object = None) -> Expr:
     """Raise a number to a power.
 
     An integer to a constant whole power stays an integer.

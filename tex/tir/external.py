@@ -100,7 +100,7 @@ def _extern(dtype: object, name: object, args: tuple[Any, ...], is_pure: bool) -
     return ExternCall(result, name, tuple(map(_argument, args)), is_pure)
 
 
-def call_extern(dtype: object, func_name: str, *args: Any) -> Expr:
+def call_extern(dtype: object, func_name: str, *args: Any, span: object = None) -> Expr:
     """Call a C function, whose code the pragmas import_c and import_llvm bring in.
 
     Args:
@@ -111,7 +111,7 @@ def call_extern(dtype: object, func_name: str, *args: Any) -> Expr:
     return _extern(dtype, func_name, args, is_pure=False)
 
 
-def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
+def call_pure_extern(dtype: object, func_name: str, *args: Any, span: object = None) -> Expr:
     """Call a C function whose result depends on its arguments alone.
 
     Args:
@@ -122,7 +122,7 @@ def call_pure_extern(dtype: object, func_name: str, *args: Any) -> Expr:
     return _extern(dtype, func_name, args, is_pure=True)
 
 
-def call_packed(name: str, *args: Any) -> Expr:
+def call_packed(name: str, *args: Any, span: object = None) -> Expr:
     """Call a function from `tex.register_func`.
 
     Args:
@@ -143,7 +143,7 @@ def _array(buffer: Any) -> ArrayView:
     return ArrayView(buffer.access_ptr(""), shape, strides)
 
 
-def address_of(element: Any) -> Expr:
+def address_of(element: Any, span: object = None) -> Expr:
     """Make a pointer to an element of a buffer.
 
     Args:

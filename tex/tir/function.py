@@ -87,7 +87,7 @@ class PrimFunc:
         conditions = (requirement.condition for requirement in self.requirements)
         return [x for x in conditions if not any(isinstance(var, ArgumentExtent) for var in x.variables)]
 
-    def with_body(self, body: Stmt) -> PrimFunc:
+    def with_body(self, body: Stmt, span: object = None) -> PrimFunc:
         return replace(self, body=body)
 
     def as_function(self) -> PrimFunc:

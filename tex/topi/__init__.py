@@ -65,6 +65,7 @@ from tex.topi.ops.elementwise import (
     negative as negative,
     not_equal as not_equal,
     power as power,
+    reinterpret as reinterpret,
     right_shift as right_shift,
     round as round,
     rsqrt as rsqrt,
@@ -116,6 +117,7 @@ from tex.topi.ops.reductions import (
     any as any,
     argmax as argmax,
     argmin as argmin,
+    collapse_sum as collapse_sum,
     max as max,
     min as min,
     prod as prod,
@@ -124,6 +126,10 @@ from tex.topi.ops.reductions import (
 from tex.topi.ops.scattering import scatter_nd as scatter_nd
 from tex.topi.ops.sorting import argsort as argsort, sort as sort, topk as topk
 from tex.topi.ops.statistics import mean as mean, variance as variance
+
+fast_erf = erf
+fast_exp = exp
+fast_tanh = tanh
 
 export(__name__)
 for _namespace in cuda, generic, image, nn, testing, utils, vision, x86:

@@ -56,6 +56,7 @@ from tex.topi.ops.nn.pooling import (
     pool1d as pool1d,
     pool2d as pool2d,
     pool3d as pool3d,
+    pool_grad as pool_grad,
 )
 from tex.topi.ops.nn.recurrent import lstm as lstm
 from tex.topi.ops.nn.resampling import upsampling as upsampling, upsampling3d as upsampling3d
@@ -80,4 +81,5 @@ from tex.topi.ops.windows import (
     get_pad_tuple3d as get_pad_tuple3d,
 )
 
+fast_softmax = softmax
 matmul = nn_matmul

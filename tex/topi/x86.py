@@ -50,6 +50,8 @@ def schedule_matmul(outs: TensorsOrOps) -> Schedule:
     if any(stage.op.tag == "cblas" for stage in create_schedule(outs).stages):
         return for_cpu(outs)  # what is left is elementwise
     fused = fuse(outs, "matmul")
+    if fused.output.ndim > 2:
+        return for_cpu(outs)
     s, out, (_, right) = fused.plan.schedule, fused.output, fused.operands
     height, width = map(estimate, out.shape)
     vectors = min(_machine().registers // 8, ceil_div(width, _lanes(fused.anchor)))

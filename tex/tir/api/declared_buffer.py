@@ -147,6 +147,7 @@ def decl_buffer(
     offset_factor: int = 0,
     buffer_type: str = "",
     axis_separators: object = None,
+    span: object = None,
 ) -> DeclaredBuffer:
     """Say how a tensor lies in memory: for `binds`, `te.extern` and `te.decl_tensor_intrin`.
 

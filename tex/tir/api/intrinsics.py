@@ -18,7 +18,7 @@ def as_condition(value: ExprLike) -> Expr:
     return e.cast(value, BOOL)
 
 
-def if_then_else(cond: ExprLike, t: ExprLike, f: ExprLike) -> Expr:
+def if_then_else(cond: ExprLike, t: ExprLike, f: ExprLike, span: object = None) -> Expr:
     """Choose between two values as the kernel runs.
 
     Only the chosen side is evaluated, so the condition may guard a read.
@@ -51,7 +51,7 @@ def _connect(kind: type[e.Binary], name: str, conditions: tuple[ExprLike, ...]) 
     return reduce(lambda a, b: e.fold(kind(a, b)), map(as_condition, conditions))
 
 
-def all(*args: ExprLike) -> Expr:
+def all(*args: ExprLike, span: object = None) -> Expr:
     """Build the condition that all of several hold.
 
     Args:
@@ -60,7 +60,7 @@ def all(*args: ExprLike) -> Expr:
     return _connect(e.And, "all", args)
 
 
-def any(*args: ExprLike) -> Expr:
+def any(*args: ExprLike, span: object = None) -> Expr:
     """Build the condition that at least one of several holds.
 
     Args:
@@ -77,7 +77,7 @@ def _finite_limits(dtype: DType) -> tuple[float, float]:
     return -largest, largest
 
 
-def min_value(dtype: object) -> Expr:
+def min_value(dtype: object, span: object = None) -> Expr:
     """Give the least finite value of a type.
 
     Args:
@@ -86,7 +86,7 @@ def min_value(dtype: object) -> Expr:
     return const(_finite_limits(as_dtype(dtype))[0], dtype)
 
 
-def max_value(dtype: object) -> Expr:
+def max_value(dtype: object, span: object = None) -> Expr:
     """Give the greatest finite value of a type.
 
     Args:
@@ -95,7 +95,7 @@ def max_value(dtype: object) -> Expr:
     return const(_finite_limits(as_dtype(dtype))[1], dtype)
 
 
-def floordiv(a: ExprLike, b: ExprLike) -> Expr:
+def floordiv(a: ExprLike, b: ExprLike, span: object = None) -> Expr:
     """Divide and round down, as `//` does.
 
     Args:
@@ -105,7 +105,7 @@ def floordiv(a: ExprLike, b: ExprLike) -> Expr:
     return binary(e.FloorDiv, a, b)
 
 
-def floormod(a: ExprLike, b: ExprLike) -> Expr:
+def floormod(a: ExprLike, b: ExprLike, span: object = None) -> Expr:
     """Take the remainder that has the sign of the divisor, as `%` does.
 
     Args:
@@ -115,7 +115,7 @@ def floormod(a: ExprLike, b: ExprLike) -> Expr:
     return binary(e.FloorMod, a, b)
 
 
-def truncdiv(a: ExprLike, b: ExprLike) -> Expr:
+def truncdiv(a: ExprLike, b: ExprLike, span: object = None) -> Expr:
     """Divide as C does, which rounds integers towards zero.
 
     Args:
@@ -125,7 +125,7 @@ def truncdiv(a: ExprLike, b: ExprLike) -> Expr:
     return binary(e.Div, a, b)
 
 
-def truncmod(a: ExprLike, b: ExprLike) -> Expr:
+def truncmod(a: ExprLike, b: ExprLike, span: object = None) -> Expr:
     """Take the remainder that has the sign of the dividend, as C does.
 
     Args:
@@ -135,7 +135,7 @@ def truncmod(a: ExprLike, b: ExprLike) -> Expr:
     return binary(e.Mod, a, b)
 
 
-def ceildiv(a: ExprLike, b: ExprLike) -> Expr:
+def ceildiv(a: ExprLike, b: ExprLike, span: object = None) -> Expr:
     """Divide and round up.
 
     Args:
@@ -148,7 +148,7 @@ def ceildiv(a: ExprLike, b: ExprLike) -> Expr:
 div, indexdiv, indexmod, power = truncdiv, floordiv, floormod, e.power
 
 
-def abs(x: ExprLike) -> Expr:
+def abs(x: ExprLike, span: object = None) -> Expr:
     """Take the absolute value.
 
     Args:
@@ -182,8 +182,8 @@ def _of_two_floats(name: str) -> Callable[[ExprLike, ExprLike], Expr]:
     return apply
 
 
-def _rounding(name: str) -> Callable[[ExprLike], Expr]:
-    def apply(x: ExprLike) -> Expr:
+def _rounding(name: str) -> Callable[..., Expr]:
+    def apply(x: ExprLike, span: object = None) -> Expr:
         """Round to a whole number of the same type.
 
         `round` takes a half away from zero, as in TVM and C. `nearbyint` takes it to the even neighbour, as NumPy does.
@@ -204,7 +204,7 @@ fmod, atan2, hypot, copysign = map(_of_two_floats, ["fmod", "atan2", "hypot", "c
 floor, ceil, trunc, round, nearbyint = map(_rounding, ["floor", "ceil", "trunc", "round", "rint"])
 
 
-def isnan(x: ExprLike) -> Expr:
+def isnan(x: ExprLike, span: object = None) -> Expr:
     """Test whether a number is NaN.
 
     Args:
@@ -213,7 +213,7 @@ def isnan(x: ExprLike) -> Expr:
     return binary(e.NE, x, x)
 
 
-def isinf(x: ExprLike) -> Expr:
+def isinf(x: ExprLike, span: object = None) -> Expr:
     """Test whether a number is an infinity.
 
     Args:
@@ -222,7 +222,7 @@ def isinf(x: ExprLike) -> Expr:
     return abs(x).equal(float("inf")) if convert(x).dtype.is_float else e.FALSE
 
 
-def isfinite(x: ExprLike) -> Expr:
+def isfinite(x: ExprLike, span: object = None) -> Expr:
     """Test whether a number is neither NaN nor an infinity.
 
     Args:
@@ -264,7 +264,7 @@ def clz(x: ExprLike) -> Expr:
     return popcount(~value).astype(INT32)
 
 
-def reinterpret(dtype: object, value: ExprLike) -> Expr:
+def reinterpret(dtype: object, value: ExprLike, span: object = None) -> Expr:
     """Read the bits of a number as another type.
 
     Args:

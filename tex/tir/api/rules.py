@@ -109,7 +109,7 @@ def users_rules() -> list[tuple[str, str, int, Rule]]:
     return [(*key, level, rule) for key, levels in _rules.items() for level, rule in levels.items() if is_users(rule)]
 
 
-def call_intrin(dtype: object, func_name: str, *args: Any) -> Expr:
+def call_intrin(dtype: object, func_name: str, *args: Any, span: object = None) -> Expr:
     """Call an intrinsic by its name.
 
     Args:

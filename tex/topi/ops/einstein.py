@@ -6,7 +6,7 @@ import functools
 import operator
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tex.dtype import DType, promote
 from tex.errors import ExpressionError
@@ -48,16 +48,18 @@ def contract(name: str, factors: Sequence[Factor], result: Sequence[Label], dtyp
     return compute([extents[label] for label in result], rule, name)
 
 
-def einsum(subscripts: str, *operand: Tensor) -> Tensor:
+def einsum(subscripts: str, *operand: Any) -> Tensor:
     """Sum a product of tensors as NumPy's `einsum` does.
 
     Operands are multiplied two at a time, from the left, and summed over what no later one needs.
 
     Args:
         subscripts: the equation, such as "ij,jk->ik".
-        operand: a tensor for each term on its left.
+        operand: a tensor for each term on its left, or one list of them.
     """
-    operands = tensors_in("einsum", operand)
+    operands = tensors_in(
+        "einsum", operand[0] if len(operand) == 1 and isinstance(operand[0], list | tuple) else operand
+    )
     left, arrow, right = str(subscripts).replace(" ", "").partition("->")
     if len(terms := left.split(",")) != len(operands):
         raise _refusal(f"{subscripts!r} does not have {len(operands)} operand(s)")

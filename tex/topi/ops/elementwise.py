@@ -134,10 +134,10 @@ sinh, cosh, tanh, asinh, acosh, atanh = _math("sinh cosh tanh asinh acosh atanh"
 
 
 @overload
-def cast(x: Tensor, dtype: object) -> Tensor: ...
+def cast(x: Tensor, dtype: object, span: object = None) -> Tensor: ...
 @overload
-def cast(x: Expr | float, dtype: object) -> Expr: ...
-def cast(x: ExprLike, dtype: object) -> Tensor | Expr:
+def cast(x: Expr | float, dtype: object, span: object = None) -> Expr: ...
+def cast(x: ExprLike, dtype: object, span: object = None) -> Tensor | Expr:
     """Convert each element to another type.
 
     Args:
@@ -155,7 +155,12 @@ def converted(x: Tensor, dtype: DType | str) -> Tensor:
 
 
 def reinterpret(data: Tensor, dtype: object) -> Tensor:
-    """Read the bits of each element as another type of the same width."""
+    """Read the bits of each element as another type.
+
+    Args:
+        data: the tensor.
+        dtype: a type of the same width.
+    """
     return each("reinterpret", lambda element: scalar.reinterpret(dtype, element), data)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 from tex.contrib.cblas import can_multiply, matmul as blas_matmul
@@ -26,6 +27,7 @@ from tex.topi.ops.operands import (
     several,
     whole_number,
     wide_type,
+    without_rewritten_layouts,
 )
 from tex.topi.tag import BROADCAST
 
@@ -41,6 +43,8 @@ def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False)
         transp_a: whether the left operand is given as [k, m].
         transp_b: whether the right operand is given as [n, k].
     """
+    check_rank("matmul", a, "[m, k]")
+    check_rank("matmul", b, "[k, n]")
     target = Target.current()
     if target and target.kind.device == "cpu" and "cblas" in target.libs and can_multiply(a, b):
         return blas_matmul(a, b, transp_a, transp_b, name="T_matmul")
@@ -49,6 +53,7 @@ def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False)
     return _product(a, b, transp_a, transp_b, None)
 
 
+@without_rewritten_layouts
 def nn_matmul(
     tensor_a: Tensor,
     tensor_b: Tensor,
@@ -57,11 +62,11 @@ def nn_matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Tensor:
-    """Multiply two matrices, and add a bias.
+    """Multiply two matrices, or each pair of two batches that broadcast, and add a bias.
 
     Args:
-        tensor_a: [m, k].
-        tensor_b: [k, n].
+        tensor_a: [..., m, k].
+        tensor_b: [..., k, n].
         bias: a vector that is added to each row of the result.
         out_dtype: the type of the sums and of the result.
         transpose_a: whether the left operand is given as [k, m].
@@ -104,20 +109,41 @@ def times(x: Expr, y: Expr, dtype: object) -> Expr:
 
 
 def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: str | None) -> Tensor:
-    check_rank("matmul", a, "[m, k]")
-    check_rank("matmul", b, "[k, n]")
-    rows, depth = a.shape[::-1] if transpose_a else a.shape
-    other_depth, columns = b.shape[::-1] if transpose_b else b.shape
+    for x, layout in (a, "[m, k]"), (b, "[k, n]"):
+        if x.ndim < 2:
+            check_rank("matmul", x, layout)
+    rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
+    other_depth, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
     check_depths(a, b, depth, other_depth)
-    k = reduce_axis((0, depth), "k")
+    batch, k = _common_batch(a, b), reduce_axis((0, depth), "k")
 
-    def element(i: Expr, j: Expr) -> Expr:
-        return sum(times(a[k, i] if transpose_a else a[i, k], b[j, k] if transpose_b else b[k, j], dtype), axis=k)
+    def element(*indices: Expr) -> Expr:
+        def read(x: Tensor, *place: Any) -> Expr:
+            own = zip(x.shape[:-2], indices[-x.ndim : -2], strict=True)
+            return x(*(0 if extent is ONE else n for extent, n in own), *place)
+
+        i, j = indices[-2:]
+        x, y = read(a, k, i) if transpose_a else read(a, i, k), read(b, j, k) if transpose_b else read(b, k, j)
+        return sum(times(x, y, dtype), axis=k)
 
     attrs = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-    return compute((rows, columns), element, "T_matmul", "matmul", attrs=attrs)
+    names = [*(f"b{n}" for n in range(len(batch))), "i", "j"]
+    return compute((*batch, rows, columns), element, "T_matmul", "matmul", attrs, names)
 
 
+def _common_batch(a: Tensor, b: Tensor) -> list[Expr]:
+    """Broadcast the dimensions before the last two."""
+    pairs = list(zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=ONE))
+    if any(x is not ONE and y is not ONE and differ(x, y) for x, y in pairs):
+        raise ExpressionError(
+            f"{a.name} has a batch of {a.shape[:-2]}, but {b.name} has {b.shape[:-2]}",
+            fix="give both the same batch, or give one an extent of 1 where they differ",
+            kind="bad-shape",
+        )
+    return [y if x is ONE else x for x, y in reversed(pairs)]
+
+
+@without_rewritten_layouts
 def batch_matmul(
     tensor_a: Tensor,
     tensor_b: Tensor,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tex.arith.facts import Facts
 from tex.arith.poly import Poly
@@ -18,6 +19,8 @@ from tex.tir.api.intrinsics import all, if_then_else
 from tex.tir.expr import ZERO, Expr, IntImm, Max, Min, binary, const
 from tex.tir.indices import as_index, as_list
 from tex.tir.tracing import number_for_user
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 RESHAPE = "declare it with that shape, or reshape it"
 
@@ -270,3 +273,17 @@ def unravel_index(idx: Any, shape: Sequence[Any]) -> list[Any]:
         idx, index = idx // divisor, idx % divisor
         inner.append(index)
     return [idx, *reversed(inner)] if len(shape) else []
+
+
+def without_rewritten_layouts(operator: F) -> F:
+    """Let an operator take the keywords by which TVM's tuners tell of a repacked weight, if they are empty."""
+
+    @wraps(operator)
+    def declare(*args: Any, **kwargs: Any) -> Any:
+        for name in [x for x in kwargs if x.startswith(("auto_scheduler_", "meta_schedule_"))]:
+            if kwargs.pop(name):
+                what = f"tex does not have the layouts of TVM's tuners, so {name} must be empty"
+                raise ExpressionError(what, fix="pass the weight in its usual layout", kind="not-supported")
+        return operator(*args, **kwargs)
+
+    return cast("F", declare)

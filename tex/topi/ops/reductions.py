@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tex.arith.poly import Poly
 from tex.dtype import INT32
 from tex.errors import ExpressionError
 from tex.te.declare import compute, reduce_axis
@@ -13,10 +15,11 @@ from tex.te.tensor import Tensor
 from tex.tir.api import intrinsics as scalar, reduction
 from tex.tir.api.reduction import AnyOrder, Reducer, comm_reducer
 from tex.tir.axis import IterVar
-from tex.tir.expr import FALSE, TRUE, Expr, const
+from tex.tir.expr import FALSE, ONE, TRUE, Expr, const
+from tex.tir.indices import as_shape
 from tex.topi.ops.elementwise import each
-from tex.topi.ops.operands import get_const_tuple, ravel_index, reduced_dimensions
-from tex.topi.tag import COMM_REDUCE, COMM_REDUCE_IDX
+from tex.topi.ops.operands import check_tensor, get_const_tuple, ravel_index, reduced_dimensions
+from tex.topi.tag import BROADCAST, COMM_REDUCE, COMM_REDUCE_IDX
 
 
 def _reduce(
@@ -56,6 +59,28 @@ product = comm_reducer(operator.mul, lambda dtype: const(1, dtype), "prod")
 prod = _operator(product)
 all = _operator(comm_reducer(scalar.all, lambda _: TRUE, "all"), scalar.as_condition)
 any = _operator(comm_reducer(scalar.any, lambda _: FALSE, "any"), scalar.as_condition)
+
+
+def collapse_sum(data: Tensor, target_shape: Any) -> Tensor:
+    """Sum a tensor down to a shape that broadcasts to its own, which undoes `broadcast_to` in a gradient.
+
+    Args:
+        data: the tensor.
+        target_shape: the shape of the result. From the last dimension back, each extent is that of `data`, or 1.
+    """
+    check_tensor("collapse_sum", data)
+    shape = as_shape(target_shape, "collapse_sum")
+    kept = [n for n in range(-len(shape), 0) if shape[n] is not ONE]
+    if builtins.any(n < -data.ndim or Poly.of(shape[n] - data.shape[n]).value != 0 for n in kept):
+        what = f"collapse_sum cannot sum {data.name} {data.shape} down to {list(shape)}"
+        raise ExpressionError(what, fix="from the back, give each dimension its own extent or 1", kind="bad-shape")
+    axes = {n: reduce_axis((0, data.shape[n]), f"k{n + data.ndim}") for n in range(-data.ndim, 0) if n not in kept}
+
+    def element(*i: Expr) -> Expr:
+        term = data(*(axes[n] if n in axes else i[n] for n in range(-data.ndim, 0)))
+        return reduction.sum(term, axis=list(axes.values())) if axes else term
+
+    return compute(shape, element, f"{data.name}_red", COMM_REDUCE if axes else BROADCAST)
 
 
 def _position_of(extreme: Reducer, beats: Callable[[Any, Any], Any]) -> Callable[..., Tensor]:

@@ -24,6 +24,7 @@ from tex.topi.testing.convolutions import (
 from tex.topi.testing.images import (
     adaptive_pool as adaptive_pool,
     bilinear_resize_python as bilinear_resize_python,
+    pool_grad_nchw as pool_grad_nchw,
     poolnd_python as poolnd_python,
     resize1d_python as resize1d_python,
     resize2d_python as resize2d_python,

@@ -59,7 +59,7 @@ def conv2d_hwcn_python(a_np: Array, w_np: Array, stride: Any, padding: Any) -> A
 
 
 def group_conv1d_ncw_python(
-    a_np: Array, w_np: Array, stride: Any, padding: Any, dilation: Any, groups: int = 1
+    a_np: Array, w_np: Array, stride: Any, padding: Any, dilation: Any = 1, groups: int = 1
 ) -> Array:
     return conv2d_nchw_python(a_np, w_np, stride, padding, groups, dilation)
 

@@ -61,6 +61,33 @@ def poolnd_python(
     return (x if pool_type == "max" else x / counts).astype(dtype)
 
 
+def pool_grad_nchw(
+    a_np: Array,
+    out_grad_np: Array,
+    pool_size: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[int],
+    pool_type: str,
+    ceil_mode: bool,
+    count_include_pad: bool = True,
+) -> Array:
+    """Share each window's gradient among its pixels, or give it to the first maximum. `padding` has four widths."""
+    check_choice("pool_type", pool_type, ["max", "avg"])
+    total = np.zeros(a_np.shape)
+    for n, c, *window in np.ndindex(out_grad_np.shape):
+        cuts, count = [], 1
+        for d, extent in enumerate(a_np.shape[2:]):
+            start = window[d] * strides[d] - padding[d]
+            cuts.append(slice(max(start, 0), max(start + pool_size[d], 0)))
+            count *= min(start + pool_size[d], extent + padding[d + 2]) - start
+        pixels, shares, given = a_np[n, c][*cuts], total[n, c][*cuts], out_grad_np[n, c][*window]
+        if pixels.size and pool_type == "max":
+            shares.flat[pixels.argmax()] += given
+        elif pixels.size:
+            shares += given / (count if count_include_pad else pixels.size)
+    return total.astype(a_np.dtype)
+
+
 def adaptive_pool(np_data: Array, out_size: Any, pool_type: str, layout: str) -> Array:
     check_choice("pool_type", pool_type, ["max", "avg"])
     x, counts, axes = exact(np_data), np.ones(np_data.shape), _directions(layout)

@@ -91,7 +91,7 @@ def conv2d_NCHWc(
     kernel: Tensor,
     stride: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     layout: str | None = None,
     out_layout: str | None = None,
     out_dtype: str | None = "float32",

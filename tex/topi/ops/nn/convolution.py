@@ -12,7 +12,16 @@ from tex.te.declare import reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.expr import Expr
 from tex.topi.ops.libraries import by_cudnn, is_wanted
-from tex.topi.ops.operands import check_layout, check_rank, check_shape, check_tensor, differ, share, whole_number
+from tex.topi.ops.operands import (
+    check_layout,
+    check_rank,
+    check_shape,
+    check_tensor,
+    differ,
+    share,
+    whole_number,
+    without_rewritten_layouts,
+)
 from tex.topi.ops.windows import FilterWindows, IndexByLetter, paddings, read
 
 
@@ -64,6 +73,7 @@ def check_channels(image: Tensor, channels: Expr, weights: Tensor, expected: Exp
         )
 
 
+@without_rewritten_layouts
 def conv(
     inp: Tensor,
     filt: Tensor,
@@ -220,7 +230,7 @@ def conv2d(
     filter: Tensor,
     strides: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     data_layout: str = "NCHW",
     kernel_layout: str | None = "",
     out_dtype: str | None = None,
@@ -276,8 +286,9 @@ def conv2d_nchw(
     return convolve("HW", Input, Filter, stride, padding, dilation, groups, "NCHW", "OIHW", out_dtype)
 
 
+@without_rewritten_layouts
 def conv2d_nhwc(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = "float32"
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any = 1, out_dtype: str | None = "float32"
 ) -> Tensor:
     """Convolve [batch, height, width, channels] with [rows, columns, channels, filters].
 
@@ -294,7 +305,7 @@ def conv2d_nhwc(
 
 
 def conv2d_hwcn(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any = 1, out_dtype: str | None = None
 ) -> Tensor:
     """Convolve [height, width, channels, batch] with [rows, columns, channels, filters].
 
@@ -311,7 +322,13 @@ def conv2d_hwcn(
 
 
 def group_conv2d_nchw(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: int, out_dtype: str | None = None
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: str | None = None,
 ) -> Tensor:
     """Convolve [batch, channels, height, width] with [filters, channels / groups, rows, columns].
 
@@ -329,7 +346,13 @@ def group_conv2d_nchw(
 
 
 def group_conv2d_nhwc(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, groups: int, out_dtype: str | None = None
+    Input: Tensor,
+    Filter: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any = 1,
+    groups: int = 1,
+    out_dtype: str | None = None,
 ) -> Tensor:
     """Convolve [batch, height, width, channels] with [rows, columns, channels / groups, filters].
 
@@ -351,7 +374,7 @@ def conv3d_ncdhw(
     Filter: Tensor,
     stride: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     groups: int = 1,
     out_dtype: str | None = None,
 ) -> Tensor:
@@ -370,12 +393,13 @@ def conv3d_ncdhw(
     return convolve("DHW", Input, Filter, stride, padding, dilation, groups, "NCDHW", "OIDHW", out_dtype)
 
 
+@without_rewritten_layouts
 def conv3d_ndhwc(
     Input: Tensor,
     Filter: Tensor,
     stride: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     groups: int = 1,
     out_dtype: str | None = "float32",
 ) -> Tensor:
@@ -395,7 +419,7 @@ def conv3d_ndhwc(
 
 
 def depthwise_conv2d_nchw(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any = 1, out_dtype: str | None = None
 ) -> Tensor:
     """Convolve each channel of an image in NCHW with filters of its own.
 
@@ -416,7 +440,7 @@ def depthwise_conv2d_nhwc(
     Filter: Tensor,
     stride: Any,
     padding: Any,
-    dilation: Any,
+    dilation: Any = 1,
     kernel_layout: str = "HWOI",
     out_dtype: str | None = None,
 ) -> Tensor:

@@ -24,10 +24,10 @@ def deformable_conv2d_nchw(
     kernel: Tensor,
     strides: Any,
     padding: Any,
-    dilation: Any,
-    deformable_groups: int,
-    groups: int,
-    out_dtype: str | None,
+    dilation: Any = 1,
+    deformable_groups: int = 1,
+    groups: int = 1,
+    out_dtype: str | None = None,
 ) -> Tensor:
     """Convolve an image with taps that offsets move, and that read between its pixels.
 
@@ -93,10 +93,10 @@ def deformable_conv2d_nhwc(
     kernel: Tensor,
     strides: Any,
     padding: Any,
-    dilation: Any,
-    deformable_groups: int,
-    groups: int,
-    out_dtype: str | None,
+    dilation: Any = 1,
+    deformable_groups: int = 1,
+    groups: int = 1,
+    out_dtype: str | None = None,
 ) -> Tensor:
     """Compute `deformable_conv2d_nchw`, with the channels last.
 

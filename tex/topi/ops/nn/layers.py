@@ -12,7 +12,15 @@ from tex.tir.expr import Expr
 from tex.topi.ops.elementwise import each, rounded_once
 from tex.topi.ops.linear import nn_matmul
 from tex.topi.ops.nn import activations
-from tex.topi.ops.operands import check_layout, check_shape, check_tensor, dimension_of, wide_type, working_type
+from tex.topi.ops.operands import (
+    check_layout,
+    check_shape,
+    check_tensor,
+    dimension_of,
+    wide_type,
+    without_rewritten_layouts,
+    working_type,
+)
 from tex.topi.tag import BROADCAST
 
 
@@ -87,12 +95,13 @@ def _scale_shift(layout: str) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
 scale_shift_nchw, scale_shift_nhwc = _scale_shift("NCHW"), _scale_shift("NHWC")
 
 
+@without_rewritten_layouts
 def dense(data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: str | None = None) -> Tensor:
     """Apply a fully connected layer, which the schedules of `matmul` take.
 
     Args:
-        data: [batch, inputs].
-        weight: [outputs, inputs].
+        data: [..., batch, inputs].
+        weight: [..., outputs, inputs].
         bias: a vector that is added to each row of the result.
         out_dtype: the type of the sums and of the result.
     """

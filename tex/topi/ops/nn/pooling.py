@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from tex.te.autodiff.backward import gradient
 from tex.te.declare import compute, reduce_axis
 from tex.te.declared_by import adapts_to_sizes
 from tex.te.tensor import Tensor
@@ -15,7 +16,7 @@ from tex.tir.api.intrinsics import all, ceildiv
 from tex.tir.api.reduction import Reducer, max, min, sum
 from tex.tir.expr import ONE, ZERO, Expr, IntImm
 from tex.topi.ops.nn.blocked import spatial_dimensions
-from tex.topi.ops.operands import check_choice, check_not_negative, clamp, per_direction, simplified
+from tex.topi.ops.operands import check_choice, check_not_negative, check_shape, clamp, per_direction, simplified
 from tex.topi.ops.padding import pad_or_crop
 from tex.topi.ops.statistics import averages
 from tex.topi.ops.windows import each_direction
@@ -68,9 +69,9 @@ def _pooling(letters: str) -> Callable[..., Tensor]:
         data: Tensor,
         kernel: Any,
         stride: Any,
-        dilation: Any,
-        padding: Any,
-        pool_type: str,
+        dilation: Any = 1,
+        padding: Any = 0,
+        pool_type: str = "",
         ceil_mode: bool = False,
         layout: str = f"NC{letters}",
         count_include_pad: bool = True,
@@ -131,6 +132,37 @@ def pool(
         count_include_pad: whether a mean counts the padding.
     """
     return pool2d(data, kernel, stride, 1, padding, pool_type, ceil_mode, layout, count_include_pad)
+
+
+def pool_grad(
+    grads: Tensor,
+    data: Tensor,
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    pool_type: str,
+    ceil_mode: bool = False,
+    count_include_pad: Any = True,
+    layout: Any = "NCHW",
+) -> Tensor:
+    """Compute the gradient of `pool2d` with respect to its image. Of equal maxima, the first gets it all.
+
+    Args:
+        grads: the gradient of the pool's result.
+        data: the image.
+        kernel: the window's extent: a number, or one for each direction.
+        stride: the step between two windows, likewise.
+        padding: a number, one for each direction, or the widths before and then those after.
+        pool_type: "max" or "avg".
+        ceil_mode: whether a last window may hang over the padding.
+        count_include_pad: whether a mean counts the padding.
+        layout: a letter for each dimension of the image. It may come before `count_include_pad`, as it once did.
+    """
+    if isinstance(count_include_pad, str):
+        layout, count_include_pad = count_include_pad, isinstance(layout, str) or layout
+    pooled = pool(data, kernel, stride, padding, pool_type, ceil_mode, layout, count_include_pad)
+    check_shape("pool_grad", grads, pooled.shape, "give it the shape of the pool's result")
+    return gradient(pooled, data, grads)[0]
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:

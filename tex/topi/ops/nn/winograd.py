@@ -23,7 +23,14 @@ from tex.tir.api.intrinsics import all, ceildiv, choose, if_then_else
 from tex.tir.api.reduction import sum
 from tex.tir.expr import ONE, Expr, const
 from tex.topi.ops.nn.convolution import check_channels
-from tex.topi.ops.operands import check_rank, check_shape, unravel_index, whole_number, working_type
+from tex.topi.ops.operands import (
+    check_rank,
+    check_shape,
+    unravel_index,
+    whole_number,
+    without_rewritten_layouts,
+    working_type,
+)
 from tex.topi.ops.windows import each_direction, paddings, window_counts
 from tex.topi.tag import INJECTIVE
 
@@ -77,6 +84,7 @@ def conv2d_winograd_weight_transform(kernel: Tensor, tile_size: int) -> Tensor:
     return _transformed(taps, _transforms(tile_size).kernel, "transform_weight")
 
 
+@without_rewritten_layouts
 def conv2d_winograd_nchw(
     data: Tensor,
     weight: Tensor,
@@ -159,8 +167,9 @@ def _channels_last(data: Tensor, top: Expr, left: Expr, rows: Expr, columns: Exp
     return compute((batch, rows, columns, channels), element, "data_pad", f"{INJECTIVE},pad")
 
 
+@without_rewritten_layouts
 def conv2d_winograd_nchw_without_weight_transform(
-    data: Tensor, weight: Tensor, strides: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+    data: Tensor, weight: Tensor, strides: Any, padding: Any, dilation: Any = 1, out_dtype: str | None = None
 ) -> Tensor:
     """Convolve by Winograd's algorithm, with filters that are already transformed.
 
