@@ -149,3 +149,15 @@ def test_check_numerical_grads():
             check_grads(function, [x, y], wrong)
     with pytest.raises(ValueError, match="not finite"):
         check_grads(function, [x, y], [dx * np.nan])
+
+
+@pytest.mark.thorough
+def test_the_timer_of_a_model_cools_down_too(monkeypatch):
+    x, waits = tvm.relay.var("x", shape=(4,), span=None), []
+    built = tvm.relay.build(tvm.relay.Function([x], x + tvm.relay.const(1.0, span=None), span=None), "llvm")
+    model = tvm.contrib.graph_executor.GraphModule(built["default"](tvm.cpu()))
+    monkeypatch.setattr(time, "sleep", waits.append)
+    model.benchmark(tvm.cpu(), repeat=2, cooldown_interval_ms=250, x=np.ones(4, "float32"))
+    model.module.time_evaluator("run", tvm.cpu(), 1, 3, 0, 100, 500, repeats_to_cooldown=3)()
+    assert waits == [0.25, 0.25, 0.5]
+    assert model.get_output(0).numpy().tolist() == [2] * 4

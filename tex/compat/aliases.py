@@ -7,7 +7,7 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from tex.base.lazy_imports import export, fetch
+from tex.base.lazy_imports import fetch
 from tex.compat.names import is_of_tvm, stand_in
 from tex.errors import TexError
 
@@ -26,8 +26,8 @@ class _Alias(Loader):
     def exec_module(self, module: ModuleType) -> None:
         """Put the real module in `sys.modules`, where an import looks for its result."""
         sys.modules[module.__name__] = self.module
-        if is_of_tvm(self.module) and not hasattr(self.module, "__path__"):
-            export(self.module.__name__)  # so that a name which it lacks can be imported
+        if is_of_tvm(self.module):
+            vars(self.module).setdefault("__path__", [])  # so that a name which it lacks can be imported
 
 
 class _Namesake(_Alias):

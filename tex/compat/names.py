@@ -195,7 +195,7 @@ def find(package: ModuleType, name: str) -> object:
 
 def is_of_tvm(module: ModuleType) -> bool:
     """Tell whether a module stands for one inside TVM. A folder does only if it has called `export`."""
-    is_plain_folder = hasattr(module, "__path__") and not hasattr(module, "__getattr__")
+    is_plain_folder = getattr(module, "__path__", None) and not hasattr(module, "__getattr__")
     return module.__name__.startswith("tex.") and not (module.__name__.startswith(_OF_TEX_ALONE) or is_plain_folder)
 
 

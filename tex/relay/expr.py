@@ -96,7 +96,7 @@ class Expr:
 class Var(Expr):
     """A parameter of a function. If it has no type, the operator that takes it as a weight gives it one."""
 
-    def __init__(self, name_hint: str, type_annotation: Type | None = None) -> None:
+    def __init__(self, name_hint: str, type_annotation: Type | None = None, span: object = None) -> None:
         if not isinstance(type_annotation, Type | None):
             fix = 'write relay.var("x", shape=(1, 8), dtype="float32")'
             raise ExpressionError(f"{type_annotation!r} is not a type", fix=fix, kind="wrong-type")
@@ -110,7 +110,7 @@ class Var(Expr):
 class Constant(Expr):
     name = ""  # of the parameter that it took the place of, if any
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, span: object = None) -> None:
         self.data = data if isinstance(data, NDArray) else array(data)
         super().__init__((), TensorType(self.data.shape, self.data.dtype))
 
@@ -129,7 +129,14 @@ class Attrs(dict[str, Any]):
 
 
 class Call(Expr):
-    def __init__(self, op: Operator, args: Iterable[object], attrs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        op: Operator,
+        args: Iterable[object],
+        attrs: Mapping[str, Any] | None = None,
+        type_args: object = None,
+        span: object = None,
+    ) -> None:
         if isinstance(op, Expr):
             raise ExpressionError("relay.Call takes only an operator", fix="write f(x, y)", kind="not-supported")
         super().__init__(as_value(x, f"an operand of {op.name}") for x in args)
@@ -141,7 +148,7 @@ class Call(Expr):
 
 
 class Tuple(Expr):
-    def __init__(self, fields: Iterable[object]) -> None:
+    def __init__(self, fields: Iterable[object], span: object = None) -> None:
         super().__init__(as_value(x, "a field of a tuple") for x in fields)
 
     @property
@@ -156,7 +163,7 @@ class Tuple(Expr):
 
 
 class TupleGetItem(Expr):
-    def __init__(self, tuple_value: object, index: int) -> None:
+    def __init__(self, tuple_value: object, index: int, span: object = None) -> None:
         super().__init__([as_value(tuple_value, "the tuple")])
         self.index = int(index)
 
@@ -200,6 +207,7 @@ class Function(Expr):
         ret_type: Type | None = None,
         type_params: object = None,
         attrs: Mapping[str, Any] | None = None,
+        span: object = None,
     ) -> None:
         variables = list(params) if isinstance(params, Iterable) else None
         if variables is None or not all(isinstance(x, Var) for x in variables):
@@ -260,7 +268,13 @@ def as_value(x: object, what: str) -> Expr:
     return as_expr(x, what)
 
 
-def var(name_hint: str, type_annotation: Type | str | None = None, shape: Any = None, dtype: object = "float32") -> Var:
+def var(
+    name_hint: str,
+    type_annotation: Type | str | None = None,
+    shape: Any = None,
+    dtype: object = "float32",
+    span: object = None,
+) -> Var:
     """Declare a variable with a type, or a shape, or neither. A dtype as the type means a scalar."""
     if shape is not None and type_annotation is not None:
         raise ExpressionError(f"{name_hint} is given both a type and a shape", fix="give only one", kind="wrong-type")
@@ -269,7 +283,7 @@ def var(name_hint: str, type_annotation: Type | str | None = None, shape: Any = 
     return Var(name_hint, type_annotation if shape is None else TensorType(shape, dtype))
 
 
-def const(value: Any, dtype: object = None) -> Constant:
+def const(value: Any, dtype: object = None, span: object = None) -> Constant:
     """Make numbers into a constant.
 
     Without a dtype, 64-bit ones become float32 and int32, unless they are in an NDArray.
@@ -332,5 +346,5 @@ def bind(expr: object, binds: Mapping[Var, object]) -> Any:
     return new[root]
 
 
-def Let(variable: Var, value: object, body: object) -> Any:
+def Let(variable: Var, value: object, body: object, span: object = None) -> Any:
     return bind(body, {variable: value})

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tex.base.lazy_imports import lend_names
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ArgumentError, suggest, warn
 from tex.runtime.call.function import CompiledFunction
-from tex.runtime.call.packed import get_global_func
+from tex.runtime.call.interludes import Interlude
 from tex.runtime.call.timing import BenchmarkResult, check_amounts, check_counts
 from tex.runtime.deploy.export import generated_code, header, object_file, write_library
 from tex.runtime.devices.device import Device, device
 from tex.runtime.devices.device_module import DeviceModule
 from tex.runtime.files import AnyPath, as_path, write
-from tex.runtime.ndarray import empty
 from tex.runtime.toolchain.linking import find_compiler
 
 if TYPE_CHECKING:
@@ -244,24 +240,13 @@ class Module:
             raise ArgumentError(
                 f"a function built for {kind} cannot be timed on {dev!r}", fix="pass the device of its arrays"
             )
-        check_counts(number=number, repeat=repeat, repeats_to_cooldown=repeats_to_cooldown)
-        check_amounts(min_repeat_ms=min_repeat_ms, cooldown_interval_ms=cooldown_interval_ms)
-        check_amounts(cache_flush_bytes=cache_flush_bytes)
-        preprocess = get_global_func(f_preproc) if f_preproc else None
-        place = dev if dev.kind == kind else device(kind)
-        others = [empty(int(cache_flush_bytes), "uint8", place) for _ in range(2 if cache_flush_bytes else 0)]
-
-        def prepare(measured: Iterator[int], args: Sequence[Any]) -> None:
-            if next(measured) % repeats_to_cooldown == 0 and cooldown_interval_ms:
-                time.sleep(cooldown_interval_ms / 1e3)
-            if others:
-                others[0].copyto(others[1])
-                place.sync()
-            if preprocess is not None:
-                preprocess(*args)
-
-        counts = int(number), int(repeat), min_repeat_ms / 1e3
-        return lambda *args: function.time(args, *counts, partial(prepare, itertools.count(), args))
+        check_counts(number=number, repeat=repeat)
+        check_amounts(min_repeat_ms=min_repeat_ms)
+        interlude = Interlude(
+            limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown, cache_flush_bytes, f_preproc
+        )
+        counts, place = (int(number), int(repeat), min_repeat_ms / 1e3), dev if dev.kind == kind else device(kind)
+        return lambda *args: function.time(args, *counts, interlude.on(place, *args))
 
     def __repr__(self) -> str:
         return f"Module({', '.join(function.entry.signature for function in self._functions.values())})"

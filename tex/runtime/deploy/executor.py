@@ -11,6 +11,7 @@ import numpy as np
 
 from tex.dtype import as_dtype
 from tex.errors import ArgumentError, suggest
+from tex.runtime.call.interludes import Interlude
 from tex.runtime.call.timing import BenchmarkResult, measure
 from tex.runtime.deploy.extents import Extent, shape_text
 from tex.runtime.deploy.params import load_param_dict
@@ -198,14 +199,15 @@ class Executor:
             number: the runs in one measurement.
             min_repeat_ms: the least length of a measurement.
             end_to_end: whether the copies in and out are timed too.
-            kwargs: inputs, by name.
+            kwargs: inputs, by name; and the later parameters of a module's `time_evaluator`.
         """
         if func_name != "run" or min(repeat, number) < 1:
             raise ArgumentError(
                 'a model times its function "run", with a number and a repeat of at least 1',
                 fix="call benchmark(device, number=10, repeat=3)",
             )
-        inputs = {name: x for name, x in kwargs.items() if name in self._places or name not in _TVM_OPTIONS}
+        inputs = {name: x for name, x in kwargs.items() if name in self._places or not hasattr(Interlude, name)}
+        prepare = Interlude(**{name: x for name, x in kwargs.items() if name not in inputs}).on(self.device)
 
         def seconds(count: int) -> float:
             start = time.perf_counter()
@@ -219,7 +221,9 @@ class Executor:
 
         self._set(inputs)
         seconds(1)
-        return BenchmarkResult(measure(seconds, number, repeat, (min_repeat_ms or 0) / 1e3, int), self.device.emulated)
+        return BenchmarkResult(
+            measure(seconds, number, repeat, (min_repeat_ms or 0) / 1e3, prepare), self.device.emulated
+        )
 
     def time_evaluator(
         self,
@@ -228,10 +232,12 @@ class Executor:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
-        *,
+        *later: Any,
         ctx: Device | None = None,
+        **named: Any,
     ) -> Callable[[], BenchmarkResult]:
-        return lambda: self.benchmark(dev, func_name, repeat, number, min_repeat_ms)
+        options = vars(Interlude(*later, **named))
+        return lambda: self.benchmark(dev, func_name, repeat, number, min_repeat_ms, **options)
 
     @property
     def module(self) -> Executor:
@@ -246,6 +252,3 @@ class Executor:
                 kind="unknown-name",
             )
         return getattr(self, name)
-
-
-_TVM_OPTIONS = "limit_zero_time_iterations", "cooldown_interval_ms", "repeats_to_cooldown"
