@@ -181,6 +181,7 @@ How a loop runs:
 @ tensorize
 @ pragma
 @ prefetch
+@ alternate
 @ skip_masked
 
 Where the stage runs:

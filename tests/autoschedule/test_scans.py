@@ -82,6 +82,38 @@ def lstm(X, W, U):
     return te.compute(X.shape, lambda t, b, i: Rows[t + 1, b, i])
 
 
+@pytest.mark.thorough
+def test_threads_keep_their_parts_of_recurrent_weights_packed():
+    size, rng = 136, np.random.default_rng(0)
+    X, W, U = (
+        te.placeholder((te.var("steps"), te.var("batch", hint=2), size)),
+        *(te.placeholder((4 * size, size)) for _ in "wu"),
+    )
+    plan = plan_for([Y := lstm(X, W, U)], tex.target.Target("c -num-cores=3"))
+    assert ".alternate(" in plan.script()
+    func, plain = (tex.build(s, [X, W, U, Y]) for s in (plan.schedule, te.create_schedule(Y)))
+    for steps, batch in (5, 1), (4, 3), (0, 2):
+        x, w, u = (rng.standard_normal(x, "float32") / 9 for x in ((steps, batch, size), *[(4 * size, size)] * 2))
+        func(x, w, u, got := np.full_like(x, np.nan))
+        plain(x, w, u, want := np.empty_like(x))
+        np.testing.assert_allclose(got, want, atol=1e-6, equal_nan=False)
+
+
+def test_a_loop_alternates_only_in_the_steps_of_a_scan():
+    State, k = te.placeholder((4, 7)), te.reduce_axis((0, 7))
+    Next = te.compute(State.shape, lambda t, i: te.sum(State[t - 1, k] * (k < i).astype("float32"), k))
+    H = te.scan(First := te.compute((1, 7), lambda *_: 1.0), Next, State)
+    s = te.create_schedule(H)
+    s[Next].alternate(s[Next].split(Next.op.axis[1], 3)[0])
+    tex.build(s, [H])(got := np.zeros((4, 7), "float32"))
+    np.testing.assert_array_equal(got, [[math.comb(i, t) for i in range(7)] for t in range(4)])
+    with pytest.raises(tex.TexError, match="order of its iterations"):
+        s[Next].alternate(k)
+    s[First].alternate(First.op.axis[1])
+    with pytest.raises(tex.TexError, match="cannot alternate"):
+        tex.lower(s, [H])
+
+
 def test_all_steps_of_a_small_recurrent_layer_are_one_launch():
     inputs = [te.placeholder(x) for x in ((50, 3, 40), (160, 40), (160, 40))]
     plan = plan_for([Y := lstm(*inputs)], tex.target.Target("cuda"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from tex.errors import Span
 from tex.te.tensor import Operation, Tensor
 from tex.te.tensor_intrin import TensorIntrin
 from tex.tir.axis import IterVar
@@ -25,7 +26,13 @@ class Lookahead(NamedTuple):
     is_spread: bool
 
 
-Hint = Pragma | Lookahead
+class Alternation(NamedTuple):
+    """What `alternate` asks for."""
+
+    span: Span
+
+
+Hint = Pragma | Lookahead | Alternation
 
 
 def redirected_hints(

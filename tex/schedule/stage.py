@@ -13,7 +13,7 @@ from tex.base.chips import Family
 from tex.base.notebook_hooks import notebook_hook
 from tex.errors import ScheduleError, Span, no_attribute, user_line, warn
 from tex.schedule.groups import Attachment, StageGroup, checked_attachment
-from tex.schedule.hints import ITER_TYPES, Hint, Lookahead, LoopAttrs, Pragma
+from tex.schedule.hints import ITER_TYPES, Alternation, Hint, Lookahead, LoopAttrs, Pragma
 from tex.schedule.layouts import StorageLayout
 from tex.schedule.leaves import AppliedPrimitive, Leaves, names
 from tex.schedule.relations import Slide
@@ -402,6 +402,18 @@ class Stage(Leaves):
         if not isinstance(tensor, Tensor):
             raise ScheduleError(f"prefetch needs a tensor, not {tensor!r}", fix="call prefetch(tensor, loop, distance)")
         self._hint(var, Lookahead(tensor, self._split_size(var, offset), bool(spread)))
+
+    def alternate(self, axis: IterVar) -> None:
+        """Run a loop of a scan's cell backwards in odd steps, so that each starts with what the cache still has.
+
+        Args:
+            axis: the loop, which must be spatial.
+        """
+        self.place_of(axis, "alternate")
+        if axis.kind is not AxisKind.SPATIAL:
+            what = f"cannot alternate {axis.name} of {self.name}, as the order of its iterations matters"
+            raise ScheduleError(what, fix="give a spatial loop", kind="bad-scan")
+        self._hint(axis, Alternation(user_line()))
 
     def _hint(self, axis: IterVar, hint: Hint) -> None:
         self.hints[axis] = (*self.hints.get(axis, ()), hint)

@@ -193,6 +193,7 @@ class PlannedStage:
     unroll = _recorded(Stage.unroll)
     vectorize = _recorded(Stage.vectorize)
     parallel = _recorded(Stage.parallel)
+    alternate = _recorded(Stage.alternate)
     prefetch = _recorded(Stage.prefetch)
     tensorize = _recorded(Stage.tensorize)
     compute_inline = _recorded(Stage.compute_inline)

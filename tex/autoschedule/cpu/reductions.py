@@ -23,6 +23,7 @@ from tex.autoschedule.cpu.decoding import decode_at, decoded_operands
 from tex.autoschedule.cpu.dimensions import Dimension, run_of
 from tex.autoschedule.cpu.tables import outgrows_the_cache, picks_along
 from tex.autoschedule.cpu.tiles import Pricing, RegisterTile, choose_tile, dividing_work, is_gathered, unrolls_terms
+from tex.autoschedule.scans.weights import for_threads, in_parts, recurrent_weights
 from tex.schedule.analysis.reads import unproved_tensors
 from tex.schedule.relations import ancestors
 from tex.te.fallbacks import is_fallback
@@ -52,9 +53,11 @@ def schedule_reduction(
     packable = [x for x in anchor.accesses if readers[x.tensor] and counts[x.tensor] == 1]
     packable = [x for x in packable if anchor.is_regular and not is_gathered(x)]
     decoded = decoded_operands(anchor, stages, machine) if is_root else {}
-    pricing = Pricing(anchor, out, packable, plan.constants, decoded, machine, is_root)
+    weights = recurrent_weights(plan, anchor, packable) if is_root and not decoded else []
+    pricing = Pricing(anchor, out, packable, plan.constants, decoded, machine, is_root, weights)
     tiles = [x for x in pricing.cheapest_first() if _suits_the_data(x, anchor, machine)]
-    builder = _Builder(plan, anchor, out, tile := choose_tile(plan, anchor, tiles), machine)
+    tiles = for_threads(tiles, weights, pricing.lanes, machine.threads)
+    builder = _Builder(plan, anchor, out, tile := choose_tile(plan, anchor, tiles), machine, weights)
     if tile.along is None:
         loops = builder.along_the_reduction()
     else:
@@ -107,8 +110,11 @@ def _suits_the_data(tile: RegisterTile, anchor: Stored, machine: Machine) -> boo
 
 
 class _Builder:
-    def __init__(self, plan: Plan, anchor: Stored, out: Stored, tile: RegisterTile, machine: Machine) -> None:
+    def __init__(
+        self, plan: Plan, anchor: Stored, out: Stored, tile: RegisterTile, machine: Machine, weights: Sequence[Tensor]
+    ) -> None:
         self.plan, self.anchor, self.out = plan, anchor, out
+        self.is_recurrent = bool(tile.packed) and all(x.tensor in weights for x in tile.packed)
         self.tile, self.dims, self.machine = tile, tile.dims, machine
         self.lanes = machine.vector_bits // max(anchor.bits, out.bits)
         self.width = tile.vectors * self.lanes
@@ -126,6 +132,10 @@ class _Builder:
             return False
         is_shared_evenly = first.extent % threads == 0 or first.extent >= 8 * threads
         return first.is_plain_in(tile.transposed) and tile.across.extent >= _ROWS_TO_PACK_AGAIN and is_shared_evenly
+
+    @property
+    def _panel_bytes(self) -> int:
+        return self.anchor.num_terms * self.width * sum(x.tensor.dtype.itemsize for x in self.tile.packed)
 
     def last_loop_that_moves(self, access: TensorAccess) -> IterVar | None:
         """Find the innermost loop outside the tile in which the tile reads another part of an operand."""
@@ -205,11 +215,15 @@ class _Builder:
         is_early[self.dims[0].places] |= self._by_batch
         is_early |= {dim.places: False for dim in self.dims if self._is_phase(dim, operands)}
         early, late = ([x for span, x in outer.items() if is_early[span] == side] for side in (True, False))
-        if tile.packed:
-            early, late = self._in_blocks(early, late, outer[tile.along.places])
+        panels = outer[tile.along.places]
+        if self.is_recurrent:
+            others = [x for x in early if x is not panels]
+            early = [*in_parts(plan, out, panels, self._panel_bytes, self.machine.threads), *others]
+        elif tile.packed:
+            early, late = self._in_blocks(early, late, panels)
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
         shareable = 1 if self._by_batch else len(early) if tile.packed else None
-        loops = self._shared_out(early + late, shareable)
+        loops = early + late if self.is_recurrent else self._shared_out(early + late, shareable)
         self._outside = {loop.axis for loop in loops}
         if tile.stores_vectors or tile.stores_squares:
             plan[out].vectorize(inner[-1])
@@ -302,11 +316,12 @@ class _Builder:
     ) -> tuple[list[OuterLoop], list[OuterLoop]]:
         """Pack as many panels at once as fill half the cache. If that leaves threads idle, share the rows out too."""
         plan, out, threads = self.plan, self.out.tensor, self.machine.threads
-        panel_bytes = self.anchor.num_terms * self.width * sum(x.tensor.dtype.itemsize for x in self.tile.packed)
         early = [loop for loop in early if loop is not panels]
         others = math.prod(loop.extent for loop in early)
         is_fetched = all(x.tensor in plan.constants for x in self.tile.packed)  # while the last block is in use
-        blocks = ceil_div(panels.extent, max(1, self.machine.cache_bytes // (4 if is_fetched else 2) // panel_bytes))
+        blocks = ceil_div(
+            panels.extent, max(1, self.machine.cache_bytes // (4 if is_fetched else 2) // self._panel_bytes)
+        )
         while blocks < panels.extent and (
             others * blocks % threads or others * ceil_div(panels.extent, ceil_div(panels.extent, blocks)) % threads
         ):
@@ -342,9 +357,9 @@ class _Builder:
         packed = pack(plan, access, readers, tile.along, k, tile.vectors, self.lanes, tile.word)
         if access.tensor in plan.constants:
             plan.precomputed.append(packed)
-            if self._choose("prefetch_panels", 1, [0]):  # a model's other weights will have pushed them out
+            if self._choose("prefetch_panels", int(not self.is_recurrent), [0, 1]):  # other weights push them out
                 plan[out].prefetch(packed, loops[-1].axis, 1, spread=True)
-        else:
+        elif not self.is_recurrent:
             plan[packed].compute_at(out, loops[-1].axis)
 
     def along_the_reduction(self) -> list[OuterLoop]:

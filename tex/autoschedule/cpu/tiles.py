@@ -172,8 +172,10 @@ class Pricing:
         decoded: Collection[Tensor],
         machine: Machine,
         is_root: bool,
+        recurrent: Collection[Tensor],
     ) -> None:
-        self.out, self.constants, self.decoded = out, constants, decoded
+        """A scan's steps read the `recurrent` operands again and again, so that even a single row repays packing."""
+        self.out, self.constants, self.decoded, self.recurrent = out, [*constants, *recurrent], decoded, recurrent
         self.anchor, self.packable, self.machine, self.is_root = anchor, packable, machine, is_root
         self.lanes = machine.vector_bits // max(anchor.bits, out.bits)
         self.depth = anchor.num_terms
@@ -222,8 +224,8 @@ class Pricing:
                 yield from self._in_registers(tile, along.axes[-1])
                 if (across is None or across.extent <= _MOST_ROWS) and not self.is_ragged:
                     yield from self._strip(tile, along)
-                packed = tuple(x for x in self.packable if across and along.is_plain_in(x) and not across.moves(x))
-                if packed:
+                reused = (x for x in self.packable if (not across.moves(x) if across else x.tensor in self.recurrent))
+                if packed := tuple(filter(along.is_plain_in, reused)):
                     yield from self._in_registers(tile._replace(packed=packed), along.axes[-1])
                     for access in (x for x in self.packable if self._can_transpose(x, along)):
                         yield from self._in_registers(tile._replace(packed=packed, transposed=access), along.axes[-1])

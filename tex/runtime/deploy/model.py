@@ -15,7 +15,7 @@ from tex.errors import ArgumentError
 from tex.runtime.deploy.executor import Executor
 from tex.runtime.deploy.graph_json import as_json
 from tex.runtime.deploy.model_export import export_model
-from tex.runtime.deploy.program import ModelProgram, Value
+from tex.runtime.deploy.program import ALIGNMENT, ModelProgram, Value
 from tex.runtime.deploy.runner import Runner, as_input, is_on_a_gpu, view_in
 from tex.runtime.devices.device import Device, device
 from tex.runtime.devices.faults import awaited
@@ -23,12 +23,20 @@ from tex.runtime.files import AnyPath, as_path
 from tex.runtime.module import Module
 from tex.runtime.ndarray import NDArray, empty, from_dlpack, numpy_empty
 
+_HUGE_PAGE = 2 << 20
+
 
 def empty_weights(program: ModelProgram) -> NDArray:
-    """Allocate one block for all parameters, in order: large pages then spare the processor's TLB."""
-    weights = empty((sum(program.values[n].nbytes for n in program.params),), "uint8")
-    np.asarray(weights).fill(0)
-    return weights
+    """Allocate one block for all parameters, in order.
+
+    A large one lies on whole huge pages, which NumPy asks for. They spare the TLB, and fill a cache's sets evenly.
+    """
+    size = sum(program.values[n].nbytes for n in program.params)
+    page = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else ALIGNMENT
+    memory = np.empty(size + 2 * page, np.uint8)
+    weights = memory[-memory.ctypes.data % page :][:size]
+    weights.fill(0)
+    return from_dlpack(weights)
 
 
 class Model:

@@ -37,7 +37,7 @@ from tex.schedule.lower.sharing import in_order, refusal
 from tex.schedule.lower.storage import Arrays, Storage
 from tex.schedule.lower.tensorize import IntrinsicTile
 from tex.schedule.relations import Slide
-from tex.schedule.scans.steps import check_blocks_keep_apart, loop_over_steps
+from tex.schedule.scans.steps import check_blocks_keep_apart, loop_over_steps, with_alternation
 from tex.schedule.stage import Stage
 from tex.te.fallbacks import is_fallback
 from tex.te.recurrence import ScanOp
@@ -235,6 +235,7 @@ class _StageNest:
                     body = body.replace(kind=ForKind.PIPELINED)
                 if leaf in blocks:
                     body = in_blocks(body, *blocks[leaf])
+            body = with_alternation(self.stage.stage, leaf, None if self.stage.carried else self.stage.scan, body)
             body = with_pragmas(self.stage.stage.hints, leaf, body)
             for axis, var in self.loops.set_before(place).items():
                 body = LetStmt(var, self._dynamic_extent(axis, place), body)

@@ -9,15 +9,16 @@ from tex.dtype import INT32
 from tex.errors import ScheduleError
 from tex.schedule.analysis.races import find_races
 from tex.schedule.gpu.launches import form_kernel
-from tex.schedule.hints import with_pragmas
+from tex.schedule.hints import Alternation, with_pragmas
 from tex.schedule.loops import Loops
 from tex.schedule.stage import Stage
 from tex.te.recurrence import ScanOp
-from tex.tir.expr import Var
+from tex.tir.axis import AxisKind, IterVar
+from tex.tir.expr import EQ, ZERO, Var
 from tex.tir.indices import with_values
-from tex.tir.queries.conditions import conjoin
+from tex.tir.queries.conditions import compare_indices, conjoin
 from tex.tir.queries.memory import buffers_written
-from tex.tir.stmt import Barrier, For, ForKind, Stmt, guard, loop, seq
+from tex.tir.stmt import Barrier, For, ForKind, IfThenElse, Stmt, guard, loop, seq
 
 
 def loop_over_steps(stage: Stage, scan: ScanOp, cell: Sequence[Stmt], facts: Facts) -> Stmt:
@@ -47,6 +48,21 @@ def _repeated(stage: Stage, scan: ScanOp, step: Stmt, facts: Facts) -> Stmt:
         body = loop(loops.variables[leaf], loops.extents[leaf], body, stage.marks.get(leaf, ForKind.SERIAL))
         body = with_pragmas(stage.hints, leaf, body)
     return body
+
+
+def with_alternation(stage: Stage, leaf: IterVar, scan: ScanOp | None, body: Stmt) -> Stmt:
+    """Give a serial loop that alternates a second form, which runs backwards."""
+    if (hint := next((x for x in stage.hints.get(leaf, ()) if isinstance(x, Alternation)), None)) is None:
+        return body
+    if scan is None:
+        what = f"{leaf.name} cannot alternate, as {stage.name} does not stand in the loop over a scan's steps"
+        fix = "alternate a stage in the cell of a scan that is not carried"
+        raise ScheduleError(what, at=hint.span, fix=fix, kind="bad-scan")
+    if not isinstance(body, For) or body.kind is not ForKind.SERIAL or leaf.kind is not AxisKind.SPATIAL:
+        return body
+    var = Var(body.loop_var.name, body.loop_var.dtype)
+    backwards = loop(var, body.extent, with_values(body.body, {body.loop_var: body.min + body.extent - 1 - var}))
+    return IfThenElse(compare_indices(EQ, scan.scan_axis.var % 2, ZERO), body, backwards)
 
 
 def check_blocks_keep_apart(scan: ScanOp, kernel: Stmt, facts: Facts, trusts: bool) -> Iterator[ScheduleError]:
