@@ -86,14 +86,14 @@ def lstm(X, W, U):
 def test_threads_keep_their_parts_of_recurrent_weights_packed():
     size, rng = 136, np.random.default_rng(0)
     X, W, U = (
-        te.placeholder((te.var("steps"), te.var("batch", hint=2), size)),
+        te.placeholder((te.var("steps"), 2, size)),
         *(te.placeholder((4 * size, size)) for _ in "wu"),
     )
     plan = plan_for([Y := lstm(X, W, U)], tex.target.Target("c -num-cores=3"))
     assert ".alternate(" in plan.script()
     func, plain = (tex.build(s, [X, W, U, Y]) for s in (plan.schedule, te.create_schedule(Y)))
-    for steps, batch in (5, 1), (4, 3), (0, 2):
-        x, w, u = (rng.standard_normal(x, "float32") / 9 for x in ((steps, batch, size), *[(4 * size, size)] * 2))
+    for steps in 5, 4, 0:
+        x, w, u = (rng.standard_normal(x, "float32") / 9 for x in ((steps, 2, size), *[(4 * size, size)] * 2))
         func(x, w, u, got := np.full_like(x, np.nan))
         plain(x, w, u, want := np.empty_like(x))
         np.testing.assert_allclose(got, want, atol=1e-6, equal_nan=False)

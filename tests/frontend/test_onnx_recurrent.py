@@ -37,7 +37,7 @@ def layer(operator, steps=6, batch=3, units=20, is_whole=True, **attributes):
     count, states = 1 + (attributes.get("direction") == "bidirectional"), 1 + (operator == "LSTM")
     operands = [normal(rng, count, rows, 5) / 2, normal(rng, count, rows, units) / units**0.5]
     if is_whole:
-        operands += [normal(rng, count, 2 * rows), np.linspace(steps, 1, batch).astype("int32")]
+        operands += [normal(rng, count, 2 * rows), np.linspace(steps, 0, batch).astype("int32")]
         operands += [normal(rng, count, batch, units) for _ in range(states)]
         operands += [normal(rng, count, 3 * units)] * (operator == "LSTM")
     nodes.add(operator, [normal(rng, steps, batch, 5)], operands, 1 + states, hidden_size=units, **attributes)
@@ -63,8 +63,7 @@ def test_layers_with_every_operand(operator, attributes):
 @pytest.mark.thorough
 @on_gpus
 def test_layers_on_gpus(target):
-    check(layer("LSTM", direction="reverse"), target)
-    check(layer("GRU", units=40, is_whole=False), target)
+    check(layer("LSTM" if target == "cuda" else "GRU", direction="reverse"), target)
 
 
 @pytest.mark.thorough

@@ -33,7 +33,7 @@ def empty_weights(program: ModelProgram) -> NDArray:
     """
     size = sum(program.values[n].nbytes for n in program.params)
     page = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else ALIGNMENT
-    memory = np.empty(size + 2 * page, np.uint8)
+    memory = np.empty(size + -size % page + page, np.uint8)
     weights = memory[-memory.ctypes.data % page :][:size]
     weights.fill(0)
     return from_dlpack(weights)

@@ -131,9 +131,12 @@ def _layer(name: str, gates: int, defaults: Sequence[str]) -> Translator:
             return _picked(d, [steps.output(own[0], t, b, i) for steps, own in zip(directions, states, strict=True)])
 
         def last(rows: Sequence[Tensor]) -> Tensor:
-            return compute(
-                final, lambda *i: _picked(i[side], [y[x.shape[0], i[1 - side], i[2]] for y in rows]), f"{name}_last"
-            )
+            def rule(*i: Expr) -> Expr:
+                return _picked(
+                    i[side], [steps.last(own, i[1 - side], i[2]) for steps, own in zip(directions, rows, strict=True)]
+                )
+
+            return compute(final, rule, f"{name}_last")
 
         outputs = compute([x.shape[0], count, x.shape[1], units], output, f"{name}_outputs")
         return [transpose(outputs, (2, 0, 1, 3)) if layout else outputs, *map(last, zip(*states, strict=True))]

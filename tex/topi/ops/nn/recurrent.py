@@ -14,7 +14,7 @@ from tex.te.recurrence import scan
 from tex.te.tensor import Tensor
 from tex.tir.api.intrinsics import if_then_else, sigmoid, tanh
 from tex.tir.api.reduction import sum
-from tex.tir.expr import Expr, const
+from tex.tir.expr import ZERO, Expr, const
 from tex.tir.indices import as_list
 from tex.topi.ops.operands import check_rank, check_shape, share, working_type
 
@@ -127,6 +127,10 @@ class Steps:
     def output(self, rows: Tensor, place: Expr, b: Expr, i: Expr) -> Expr:
         """Read the state that comes of the input at a place, or 0 if its sequence is shorter."""
         return self._if_inside(place, b, rows[self.count - place if self.reverse else place + 1, b, i], 0)
+
+    def last(self, rows: Tensor, b: Expr, i: Expr) -> Expr:
+        """Read the state that a sequence ends with, or 0 if its length is 0."""
+        return self._if_inside(ZERO, b, rows[self.count, b, i], 0)
 
     def _place(self, t: Expr) -> Expr:
         """Find the input from which row `t` is made."""
