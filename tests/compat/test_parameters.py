@@ -65,6 +65,27 @@ def test_the_dilation_is_1_by_default():
     )
 
 
+def test_the_convolutions_of_a_target():
+    x, w = np.full((1, 2, 3, 3), 100, "int8"), ints(2, 2, 2, 2, dtype="int8")
+    wide = x.astype("float32"), w.astype("float32")
+    halves = [testing.conv2d_transpose_nchw_python(wide[0][:, [n]], wide[1][[n]], 1, 0, 0) for n in (0, 1)]
+    check_unscheduled(
+        [x, w],
+        lambda X, W: [
+            (topi.cuda.conv2d_nchw(X, W, 1, 0, 1), testing.conv2d_nchw_python(*wide, 1, 0)),
+            (topi.cuda.conv2d_transpose_nchw(X, W, 1, 0, "int32", (0, 0), 2), np.concatenate(halves, 1)),
+        ],
+    )
+
+
+def test_an_axis_can_be_made_by_its_constructor():
+    a, k = ints(6), tir.IterVar((1, 5), "k", tir.IterVar.CommReduce)
+    j = tir.IterVar(tvm.ir.Range(2, 6), te.var("j"), 2)
+    check_unscheduled(
+        [a], lambda A: [(te.compute((), lambda: te.sum(A[k] * A[j], [k, j])), a[1:5].sum() * a[2:].sum())]
+    )
+
+
 POOLS = [("max", False, True), ("max", True, True), ("avg", True, True), ("avg", False, False)]
 
 

@@ -26,6 +26,7 @@ from tex.topi.schedules.automatic import is_gpu_current
 _WAY = re.compile(
     r"(_(spatial_pack|nopack|small_batch|large_batch|default|direct|winograd|tensorcore|cblas|cublas|rocblas|mkl|dnnl))+$"
 )
+_CONVOLUTION = re.compile(r"(group_)?conv\dd_[cdhnw]+")
 # What a target's operator may call each of its first parameters.
 _KEYWORDS = (
     ("data", "x"),
@@ -39,12 +40,12 @@ def find_for_target(namespace: ModuleType, name: str) -> Callable[..., Any] | No
     """Find the operator or the schedule that a name means in a target's namespace, if tex has the operator."""
     plain = _WAY.sub("", name)
     if plain.startswith("schedule_"):
-        automatic = vars(namespace)["schedule_injective"]
-        return vars(namespace).get(plain, automatic if _operator(plain.removeprefix("schedule_")) else None)
+        is_known = plain in vars(namespace) or _operator(plain.removeprefix("schedule_"))
+        return vars(namespace)["schedule_injective"] if is_known else None
     if plain == "argsort":
         return _argsort
-    operator = _operator(plain)
-    return operator and _with_other_keywords(operator)
+    operator = _conv2d_transpose_nchw if plain == "conv2d_transpose_nchw" else _operator(plain)
+    return operator and _as_for_a_target(operator, is_convolution=bool(_CONVOLUTION.fullmatch(plain)))
 
 
 def _operator(name: str) -> Callable[..., Any] | None:
@@ -54,15 +55,32 @@ def _operator(name: str) -> Callable[..., Any] | None:
     return next(filter(callable, (getattr(x, name) for x in owners)), None)
 
 
-def _with_other_keywords(operator: Callable[..., Any]) -> Callable[..., Any]:
+def _as_for_a_target(operator: Callable[..., Any], is_convolution: bool) -> Callable[..., Any]:
+    """Give an operator the keywords that it has for a target, where a convolution sums in float32 by default."""
     own = list(inspect.signature(operator).parameters)
     renamed = {word: x for words, x in zip(_KEYWORDS, own, strict=False) for word in words if word not in own}
 
     @wraps(operator)
     def declare(*args: Any, **kwargs: Any) -> Any:
-        return operator(*args, **{renamed.get(word, word): value for word, value in kwargs.items()})
+        named = {renamed.get(word, word): value for word, value in kwargs.items()}
+        given = dict(zip(own, args, strict=False)) | named
+        if is_convolution and "out_dtype" not in given and getattr(given.get(own[0]), "dtype", None) != "float64":
+            named["out_dtype"] = "float32"
+        return operator(*args, **named)
 
     return declare
+
+
+def _conv2d_transpose_nchw(
+    data: Tensor,
+    kernel: Tensor,
+    stride: Any,
+    padding: Any,
+    out_dtype: str | None = None,
+    output_padding: Any = 0,
+    groups: int = 1,
+) -> Tensor:
+    return topi.nn.group_conv2d_transpose_nchw(data, kernel, stride, padding, out_dtype, output_padding, groups)
 
 
 def _argsort(data: Tensor, *args: Any, ret_type: str = "indices", **kwargs: Any) -> Any:
