@@ -188,12 +188,15 @@ def factor_reduction(stage: Stage, op: ComputeOp, axis: IterVar, place: int) -> 
 def safe_if_empty(x: Expr, op: ComputeOp) -> Expr:
     """Guard the reads in a part of the rule of `op`, for a stage of its own.
 
-    If `op` has no iteration, they were never checked.
+    If `op` has no iteration, they were never checked. A read that is inside whatever the sizes needs no guard, so that
+    what is made of weights alone does not come to depend on a batch.
     """
     runs = conjoin(compare_indices(LT, ZERO, axis.dom.extent) for axis in op.root_axes)
+    fixed = Facts().within_axes(axis for axis in op.root_axes if not any(x.variables for x in axis.dom))
 
     def guarded(read: ProducerLoad) -> Expr:
-        return Select(Or(is_inside(read.indices, read_tensor(read).shape), runs), read, const(0, read.dtype))
+        inside = is_inside(read.indices, read_tensor(read).shape)
+        return read if simplify(inside, fixed) is TRUE else Select(Or(inside, runs), read, const(0, read.dtype))
 
     return x if simplify(runs, Facts()) is TRUE else map_reads(x, guarded)
 

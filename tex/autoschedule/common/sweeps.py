@@ -160,6 +160,9 @@ def find_spaces(stages: Sequence[Stored], least_bytes: int) -> Iterator[Space]:
         found = _linked_to(largest := left[-1], left)
         left = [x for x in left if x not in found]
         space = _space_of(found, stages, largest.tensor in opened)
+        full = {x: digits for x, digits in found.items() if len(digits) == len(found[largest])}
+        if space is None and len(full) < len(found):  # a mask that other spaces read too is an operand of each
+            space = _space_of(full, stages, largest.tensor in opened)
         if space is not None and taken.isdisjoint(
             own := [*space.large, *space.sinks, *space.pickers, *space.diagonals]
         ):
