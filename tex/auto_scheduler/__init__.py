@@ -1,6 +1,9 @@
 """TVM's tuner without templates. It searches the knobs of tex's automatic scheduler, on the engine of `tex.tune`."""
 
+from typing import TYPE_CHECKING
+
 from tex.auto_scheduler.logs import (
+    ApplyHistoryBest as ApplyHistoryBest,
     RecordReader as RecordReader,
     RecordToFile as RecordToFile,
     load_best_record as load_best_record,
@@ -18,9 +21,14 @@ from tex.auto_scheduler.options import (
     TuningOptions as TuningOptions,
     XGBModel as XGBModel,
 )
+from tex.auto_scheduler.scheduler import (
+    LogEstimatedLatency as LogEstimatedLatency,
+    PrintTableInfo as PrintTableInfo,
+    TaskScheduler as TaskScheduler,
+    TaskSchedulerCallback as TaskSchedulerCallback,
+)
 from tex.auto_scheduler.tasks import (
     SearchTask as SearchTask,
-    TaskScheduler as TaskScheduler,
     auto_schedule as auto_schedule,
     create_task as create_task,
 )
@@ -30,5 +38,8 @@ from tex.auto_scheduler.workloads import (
     register_workload as register_workload,
 )
 from tex.base.lazy_imports import export
+
+if TYPE_CHECKING:
+    from tex.relay.tuning import extract_tasks as extract_tasks
 
 export(__name__)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tex.auto_scheduler.workloads import State
 from tex.autotvm.record import MeasureResult, result_of
-from tex.errors import warn
-from tex.runtime.files import AnyPath
+from tex.errors import ArgumentError, TexError, warn
+from tex.runtime.files import AnyPath, as_path
 from tex.target.target import Target
 from tex.tune.best import best_record
+from tex.tune.committed import AppliedRecords
 from tex.tune.records import Record, as_record, read_records
+from tex.tune.structure import Structure
 
 
 class LoggedWorkload(NamedTuple):
@@ -44,21 +48,35 @@ class RecordToFile:
 
 
 def read_log(filename: AnyPath) -> list[Record]:
-    """Read a log's records. TVM's own are lists of steps that only its scheduler can take, so they are passed over."""
-    foreign = Record("", "", "", {})
+    """Read a log's records, but for TVM's own."""
+    return _own_and_foreign(filename)[0]
 
-    def decode(line: Any) -> Record:
-        return foreign if isinstance(line, dict) and {"i", "r", "v"} <= line.keys() else as_record(line)
 
-    records = read_records(filename, decode)
-    if count := sum(x is foreign for x in records):
-        warn(f"{filename} has {count} record(s) of TVM's own search, which tex cannot replay\n  fix: tune again")
-    return [x for x in records if x is not foreign]
+def _own_and_foreign(filename: AnyPath) -> tuple[list[Record], list[Record]]:
+    """Read tex's records, and TVM's. Those are lists of steps that only its scheduler can take, so they set no knob."""
+    records = read_records(filename, lambda x: _from_tvm(x) if _is_tvms(x) else as_record(x))
+    if foreign := [x for x in records if not x.program]:
+        what = f"{filename} has {len(foreign)} record(s) of TVM's own search, which tex cannot replay"
+        warn(f"{what}\n  fix: tune again")
+    return [x for x in records if x.program], foreign
+
+
+def _is_tvms(line: Any) -> bool:
+    return isinstance(line, dict) and {"i", "r", "v"} <= line.keys()
+
+
+def _from_tvm(line: dict[str, Any]) -> Record:
+    match line:
+        case {"i": [[str(key), str(target), *_], *_], "r": [[*times], error, *_]} if not error:
+            with suppress(ValueError, TypeError, TexError):
+                kind = str(Target(target.partition(" ")[0]))
+                return Record("", kind, "", {}, tuple(map(float, times)), notes={"workload_key": key})
+    return Record("", "c", "", {}, failure="run")
 
 
 def as_pair(record: Record) -> Pair:
     task = LoggedWorkload(record.notes.get("workload_key", ""), Target(record.target))
-    return MeasureInput(task, State(task.target, record.config)), result_of(record)
+    return MeasureInput(task, State(task.target, record.config, Structure.noted_in(record.notes))), result_of(record)
 
 
 def load_records(filename: AnyPath) -> Iterator[Pair]:
@@ -78,7 +96,8 @@ def load_best_record(
 ) -> Pair | tuple[None, None]:
     """Find the best trial in a log, or `(None, None)`.
 
-    A workload that was edited keeps its key, so only the trials of the graph that it last had count.
+    A workload that was edited keeps its key, so only the trials of the graph that it last had count. If there are
+    only TVM's own, the state is the untuned one, beside the times that TVM had.
 
     Args:
         filename: the log.
@@ -86,11 +105,14 @@ def load_best_record(
         target: a target of the kind of device to look for; by default any.
         include_compatible: accepted as in TVM, with no effect.
     """
-    records = read_log(filename)
+    records, foreign = _own_and_foreign(filename)
     graphs = {x.notes["workload_key"]: x.program for x in records if "workload_key" in x.notes}
     current = (x for x in records if x.program == graphs.get(x.notes.get("workload_key"), x.program))
     wanted = (x for x in current if workload_key in (None, x.notes.get("workload_key", "")))
-    best = best_record(wanted, None if target is None else Target(target))
+    target = None if target is None else Target(target)
+    if (best := best_record(wanted, target)) is None:
+        its = [x for x in foreign if x.notes.get("workload_key") == workload_key]
+        best = best_record(its or foreign, target)
     return (None, None) if best is None else as_pair(best)
 
 
@@ -118,3 +140,42 @@ class RecordReader:
         """
         pairs = list(self)[skip_lines:][:max_lines]
         return [inp for inp, _ in pairs], [result for _, result in pairs]
+
+
+class ApplyHistoryBest(AppliedRecords):
+    """A context in which `relay.build` gives each kernel its best config in some logs.
+
+    Args:
+        records: a log's path, pairs from `load_records`, a list of any of these, or None.
+        n_lines: the most trials to take from each log.
+        include_compatible: accepted as in TVM, with no effect.
+    """
+
+    def __init__(self, records: Any, n_lines: int | None = None, include_compatible: bool = False) -> None:
+        super().__init__()
+        self.load(records, n_lines)
+
+    def load(self, records: Any, n_lines: int | None = None) -> None:
+        """Take more records into account.
+
+        Args:
+            records: the same kinds as the constructor takes.
+            n_lines: the most trials to take from each log.
+        """
+        match records:
+            case str() | os.PathLike() if not as_path(records).exists():  # as in TVM, whose scripts may skip tuning
+                warn(f"there is no log {records}, so the kernels are untuned\n  fix: tune first, or mend the path")
+            case str() | os.PathLike():
+                self.records += read_log(records)[:n_lines]
+            case MeasureInput(task, state), MeasureResult() as result:
+                if not result.error_no and state.structure:
+                    found = task.workload_key, str(task.target), "", state.config, result.costs
+                    self.records.append(Record(*found, notes=state.structure.notes))
+            case Iterable():
+                for part in records:
+                    self.load(part, n_lines)
+            case _ if records is not None:
+                raise ArgumentError(
+                    f"expected a log's path or its records, not {records!r}",
+                    fix="pass a path, or what auto_scheduler.load_records gives",
+                )

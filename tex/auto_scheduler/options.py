@@ -7,9 +7,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal
 
-from tex.autotvm.measure import Builder, Runner
+from tex.autotvm.measure import Builder, Runner, timing_of
+from tex.errors import ArgumentError
 from tex.runtime.files import AnyPath
 from tex.target.target import Target
+from tex.tune.engine import open_bench
+from tex.tune.measure.bench import Bench
 from tex.tune.tasks import Task
 
 if TYPE_CHECKING:
@@ -89,6 +92,21 @@ class TuningOptions:
     measure_callbacks: Sequence[Any] | None = None
     _: KW_ONLY
     client: Client | None = None
+
+    def open_bench(self, target: Target) -> Bench:
+        builder = LocalBuilder() if self.builder == "local" else self.builder
+        return open_bench(
+            target, timing_of(builder, LocalRunner() if self.runner == "local" else self.runner), self.client
+        )
+
+
+def checked_options(options: object) -> TuningOptions:
+    if not isinstance(options, TuningOptions):
+        raise ArgumentError(
+            f"expected auto_scheduler.TuningOptions(...), not {options!r}",
+            fix="pass auto_scheduler.TuningOptions(num_measure_trials=...)",
+        )
+    return options
 
 
 @dataclass

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import json
-import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 from tex.auto_scheduler.logs import RecordToFile, as_pair, read_log
 from tex.auto_scheduler.options import (
     HardwareParams,
-    LocalBuilder,
-    LocalRunner,
-    PreloadMeasuredStates,
     SketchPolicy,
     TuningOptions,
     XGBModel,
+    checked_options,
 )
 from tex.auto_scheduler.workloads import ComputeDAG, State, declare, make_workload_key
 from tex.autoschedule.common.choices import Config
-from tex.autotvm.measure import timing_of
 from tex.driver.build import build
 from tex.errors import ArgumentError, warn
 from tex.runtime.files import AnyPath
@@ -30,7 +25,9 @@ from tex.schedule.schedule import Schedule
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tune.best import best_record
-from tex.tune.engine import Engine, as_strategy, open_bench
+from tex.tune.engine import Engine, as_strategy
+from tex.tune.keys import digest
+from tex.tune.measure.bench import Bench
 from tex.tune.progress import Progress
 from tex.tune.records import Record, append_records
 from tex.tune.tasks import Task
@@ -93,30 +90,29 @@ class SearchTask(Task):
             search_policy: the strategy; by default the learned one.
             adaptive_training: accepted as in TVM, with no effect.
         """
-        if not isinstance(options := tuning_options, TuningOptions):
-            raise ArgumentError(
-                f"expected auto_scheduler.TuningOptions(...), not {options!r}",
-                fix="pass auto_scheduler.TuningOptions(num_measure_trials=...)",
-            )
-        policy = search_policy or SketchPolicy(self, XGBModel())
-        builder = LocalBuilder() if options.builder == "local" else options.builder
-        timing = timing_of(builder, LocalRunner() if options.runner == "local" else options.runner)
-        history, strategy = [x for log in policy.logs for x in read_log(log)], policy.program_cost_model.strategy
-        seed = random.getrandbits(64) if policy.seed is None else policy.seed
+        options, policy = checked_options(tuning_options), search_policy or SketchPolicy(self, XGBModel())
         count, patience = max(options.num_measure_trials, 1), options.early_stopping or 0
         with (
-            closing(open_bench(self, timing, options.client)) as bench,
+            closing(options.open_bench(self.target)) as bench,
             closing(Progress(count, self.operations, is_shown=options.verbose > 0)) as bar,
         ):
-            engine, stale = Engine(self, bench, as_strategy(strategy), seed, history), 0
+            engine, stale = self._engine(bench, policy), 0
             for record in engine.run(count):
-                self._tried.append(record)
                 bar.add(record)
-                for callback in options.measure_callbacks or ():
-                    _tell(callback, policy, record)
+                self._report(record, options, policy)
                 stale = 0 if engine.space.best() == [record] else stale + 1
                 if 0 < patience <= stale:
                     break
+
+    def _engine(self, bench: Bench, policy: SketchPolicy) -> Engine:
+        history, strategy = [x for log in policy.logs for x in read_log(log)], policy.program_cost_model.strategy
+        seed = random.getrandbits(64) if policy.seed is None else policy.seed
+        return Engine(self, bench, as_strategy(strategy), seed, history)
+
+    def _report(self, record: Record, options: TuningOptions, policy: SketchPolicy) -> None:
+        self._tried.append(record)
+        for callback in options.measure_callbacks or ():
+            _tell(callback, policy, record)
 
     def _best_state(self, records: Sequence[Record], source: object) -> State:
         if (best := best_record((x for x in records if x.program == self.program), self.target)) is None:
@@ -148,6 +144,16 @@ class SearchTask(Task):
         if print_mode != "cuda" or self.target.kind.device == "cpu":
             raise ArgumentError(f"cannot print {print_mode!r}", fix='use "schedule", or for a GPU "cuda"')
         return str(build(*self.apply_best(log_file), self.target).imported_modules[0].get_source())
+
+
+class KernelSearchTask(SearchTask):
+    """A kernel of a model, which is timed as the model runs it: with packed weights, and by any algorithm."""
+
+    def __init__(self, kind: str, task: Task) -> None:
+        shapes = [list(x) for x in task.sample.shapes.values()]
+        key = json.dumps([f"{kind}-{digest(task.program)}", *shapes])
+        vars(self).update(vars(task), workload_key=key, desc=f"{kind} {shapes[-1]}", hardware_params=None, _tried=[])
+        self.compute_dag, self.target_host = ComputeDAG(list(task.sample.shapes)), task.target.host
 
 
 def _tell(callback: Any, policy: SketchPolicy, record: Record) -> None:
@@ -190,40 +196,3 @@ def auto_schedule(
     """
     task.tune(tuning_options or TuningOptions(), search_policy)
     return task.compute_dag.apply_steps_from_state(task._best_state(task._tried, "the search"))
-
-
-class TaskScheduler:
-    """A search of several tasks, which shares out the trials by their arithmetic times their weights.
-
-    Args:
-        tasks: the tasks.
-        task_weights: how often each runs in a model.
-        args: TVM's other options, which have no effect.
-        load_log_file: a log to resume from.
-        kwargs: TVM's other options, which have no effect.
-    """
-
-    def __init__(
-        self,
-        tasks: Sequence[SearchTask],
-        task_weights: Sequence[float] | None = None,
-        *args: Any,
-        load_log_file: AnyPath | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.tasks, self._log = list(tasks), load_log_file
-        weights = [1] * len(self.tasks) if task_weights is None else task_weights
-        self._shares = [math.sqrt(max(x.operations * weight, 1)) for x, weight in zip(tasks, weights, strict=True)]
-
-    def tune(self, tune_option: TuningOptions, *args: Any, **kwargs: Any) -> None:
-        """Tune each task in turn.
-
-        Args:
-            tune_option: the trials for all tasks together, and how they are measured.
-            args: TVM's other options, which have no effect.
-            kwargs: TVM's other options, which have no effect.
-        """
-        spare, earlier = max(tune_option.num_measure_trials - len(self.tasks), 0), [self._log] if self._log else []
-        for task, share in zip(self.tasks, self._shares, strict=True):
-            policy = SketchPolicy(task, XGBModel(), init_search_callbacks=[*map(PreloadMeasuredStates, earlier)])
-            task.tune(replace(tune_option, num_measure_trials=1 + int(spare * share / sum(self._shares))), policy)

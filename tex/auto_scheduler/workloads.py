@@ -16,6 +16,7 @@ from tex.schedule.schedule import Schedule
 from tex.target.target import Target
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
 from tex.tune.measure.samples import count_operations
+from tex.tune.structure import Structure
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -75,6 +76,7 @@ class State(NamedTuple):
 
     target: Target
     config: Config
+    structure: Structure | None = None  # of the graph that it was found for
 
 
 class ComputeDAG:

@@ -27,5 +27,7 @@ from tex.autotvm.task import (
 from tex.base.lazy_imports import export
 
 apply_history_best = ApplyHistoryBest
+apply_graph_best = ApplyHistoryBest
+ApplyGraphBest = ApplyHistoryBest
 
 export(__name__)

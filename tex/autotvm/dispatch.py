@@ -15,6 +15,7 @@ from tex.errors import ArgumentError
 from tex.runtime.files import AnyPath
 from tex.target.target import Target
 from tex.tune.best import best_record
+from tex.tune.committed import AppliedRecords
 from tex.tune.records import Record
 
 logger = logging.getLogger("autotvm")
@@ -99,17 +100,26 @@ _FALLBACK = FallbackContext()
 forget_fallbacks = _FALLBACK.forget
 
 
-class ApplyHistoryBest(DispatchContext):
-    """A context that gives each template the best config in some logs, for the target's kind of device.
+class ApplyHistoryBest(DispatchContext, AppliedRecords):
+    """A context that gives each template, and each kernel of a model, its best config in some logs.
 
     Args:
         records: a log's path, an open log, pairs from `load_from_file`, a list of any of these, or None.
     """
 
     def __init__(self, records: Logs) -> None:
+        AppliedRecords.__init__(self)
         self._trials: dict[Workload, list[tuple[Record, ConfigEntity]]] = {}
         self._given: dict[tuple[str, Workload], ConfigSpace] = {}
         self.load(records)
+
+    def __enter__(self) -> Self:
+        AppliedRecords.__enter__(self)
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        AppliedRecords.__exit__(self)
 
     def load(self, records: Logs) -> None:
         """Take more records into account.
@@ -119,6 +129,7 @@ class ApplyHistoryBest(DispatchContext):
         """
         for record, inp in _trials_in(records):
             self._trials.setdefault(inp.task.workload, []).append((record, inp.config))
+        self.records = oldest_first(record for own in self._trials.values() for record, _ in own)
 
     def update(self, target: Target | str, workload: Workload, cfg: ConfigSpace) -> None:
         """Set a workload's config, whatever the logs say.

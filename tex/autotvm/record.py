@@ -17,6 +17,7 @@ from tex.target.target import Target
 from tex.tune.best import best_record
 from tex.tune.keys import target_key
 from tex.tune.records import Record, as_record, read_records, seconds_of
+from tex.tune.structure import Structure
 
 
 class MeasureErrorNo(IntEnum):
@@ -43,6 +44,7 @@ class LoggedTask(NamedTuple):
     args: tuple[Any, ...]
     device: str
     graph: str = ""  # the key of what its template declared
+    structure: Structure | None = None  # if it is a kernel of a model
 
     @property
     def workload(self) -> Workload:
@@ -95,13 +97,15 @@ def as_pair(record: Record) -> Pair:
     name, *args = serialize_args(record.notes["workload"])
     entities = {knob: BY_KIND[record.notes["kinds"][knob]](value) for knob, value in record.config.items()}
     config = ConfigEntity(record.notes.get("index", -1), None, entities)
-    task = LoggedTask(name, tuple(args), record.device, record.notes.get("graph", ""))
+    task = LoggedTask(name, tuple(args), record.device, record.notes.get("graph", ""), Structure.noted_in(record.notes))
     return MeasureInput(Target(record.target), task, config), result_of(record)
 
 
 def from_pair(inp: MeasureInput, result: MeasureResult) -> Record:
     config, is_good, graph = inp.config, not result.error_no, getattr(inp.task, "graph", "")
     notes = {"workload": inp.task.workload, "kinds": {x: config[x].kind for x in config}, "index": int(config.index)}
+    if structure := getattr(inp.task, "structure", None):
+        notes |= structure.notes
     return Record(
         program=workload_key(inp.task.workload),
         target=target_key(Target(inp.target)),

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tex.autoschedule.common.choices import Config, Knob
 from tex.autoschedule.common.machine import Machine
-from tex.autotvm.configs import ConfigSpace, FallbackConfigEntity
+from tex.autotvm.configs import ConfigEntity, ConfigSpace, FallbackConfigEntity
 from tex.autotvm.dispatch import ApplyConfig, DispatchContext, forget_fallbacks
 from tex.autotvm.entities import InstantiationError
 from tex.autotvm.workloads import args_to_workload, deserialize_args, serialize_args, workload_key
@@ -25,9 +25,27 @@ from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 from tex.tir.indices import as_list
 from tex.tune.keys import program_key
 from tex.tune.measure.samples import Sample, count_operations
+from tex.tune.structure import Structure
 from tex.tune.tasks import Candidate, Tunable
 
+if TYPE_CHECKING:
+    from tex.relay.tuning import (
+        extract_from_multiple_program as extract_from_multiple_program,
+        extract_from_program as extract_from_program,
+    )
+
 export(__name__)
+
+__all__ = [
+    "Task",
+    "create",
+    "extract_from_multiple_program",
+    "extract_from_program",
+    "get_config",
+    "register_topi_compute",
+    "register_topi_schedule",
+    "template",
+]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -168,6 +186,8 @@ class Task(Tunable):
         self.graph = program_key(x for op in schedule.outputs for x in op.outputs)
         self.flop = self.config_space.flop or count_operations(Sample.of(schedule, tensors, {}, {}).results, {})
 
+    starts_untuned = False  # whether even a tuner with an order of its own measures the fallback first
+    structure: Structure | None = None  # which a kernel of a model has
     operations = property(lambda self: self.flop)
 
     def _run(self, config: ConfigSpace) -> tuple[Schedule, list[Any]]:
@@ -218,6 +238,9 @@ class Task(Tunable):
             [self._places[name][repr(x.value)] for name, x in self.knobs(config).items()]
         )
 
+    def entity_of(self, config: Config) -> ConfigEntity:
+        return self.config_space.get(self.index_of(config))
+
     @cached_property
     def _places(self) -> dict[str, dict[str, int]]:
         """The place of each value among its knob's entities, where one may stand twice."""
@@ -228,7 +251,7 @@ class Task(Tunable):
         return self.config_space.is_index_valid(self.index_of(config))
 
     def candidate(self, config: Config, machine: Machine | None = None) -> Candidate:
-        schedule, args = self.instantiate(self.config_space.get(self.index_of(config)))
+        schedule, args = self.instantiate(self.entity_of(config))
         given = zip(args, self.ref_input, strict=False)
         arrays = {x: array for x, array in given if isinstance(getattr(x, "op", None), PlaceholderOp)}
         return Candidate(self.knobs(config), schedule, Sample.of(schedule, args, {}, arrays), self.target)

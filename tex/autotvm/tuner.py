@@ -103,7 +103,7 @@ class Tuner:
             while self.has_next() and (batch := self.next_batch(1)):
                 yield from batch
 
-        return lambda space, random: _Listed(space, random, proposed())
+        return lambda space, random: _Listed(space, random, self.task, proposed())
 
     def tune(
         self,
@@ -134,12 +134,12 @@ class Tuner:
             )
         task, runner, self.n_trial = self.task, measure_option["runner"], int(min(n_trial, 1 << 62))
         timing, task.ref_input = timing_of(measure_option["builder"], runner), runner.ref_input or ()
-        with closing(open_bench(task, timing, measure_option.get("client"), is_thorough=True)) as bench:
+        with closing(open_bench(task.target, timing, measure_option.get("client"), is_thorough=True)) as bench:
             task.device = bench.device
             history = (replace(x, device=x.device or bench.device) for x in self._history)  # TVM's logs name none
             engine, last_gain = Engine(task, bench, self._strategy(), random.getrandbits(64), history), 0
             for count, record in enumerate(engine.run(self.n_trial)):
-                inp = MeasureInput(task.target, task, self.space.get(task.index_of(record.config)))
+                inp = MeasureInput(task.target, task, task.entity_of(record.config))
                 last_gain = count if self._note(count, record, inp, result := result_of(record)) else last_gain
                 self.ttl = min(last_gain + (early_stopping or self.n_trial), self.n_trial - 1) - count
                 self.update([inp], [result])
@@ -164,12 +164,11 @@ class Tuner:
 
 
 class _Listed(Strategy):
-    starts_untuned = False
-
     def __init__(
-        self, space: Space, random: random.Random, entities: Iterable[ConfigEntity], is_finite: bool = False
+        self, space: Space, random: random.Random, task: Task, entities: Iterable[ConfigEntity], is_finite: bool = False
     ) -> None:
         super().__init__(space, random)
+        self.starts_untuned = task.starts_untuned
         self._entities, self.patience = entities, math.inf if is_finite else self.patience
 
     def configs(self) -> Iterator[Config]:
@@ -194,7 +193,7 @@ class GridSearchTuner(Tuner):
 
     def _strategy(self) -> StrategyMaker:
         entities = (self.space.get(index) for index in self._order() if self.space.is_index_valid(index))
-        return lambda space, random: _Listed(space, random, entities, is_finite=True)
+        return lambda space, random: _Listed(space, random, self.task, entities, is_finite=True)
 
 
 class RandomTuner(GridSearchTuner):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         clang as clang,
         cublas as cublas,
         debugger as debugger,
+        download as download,
         graph_executor as graph_executor,
         nvcc as nvcc,
         tedd as tedd,

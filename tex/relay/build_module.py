@@ -9,6 +9,7 @@ import numpy as np
 
 from tex.base.lazy_imports import export
 from tex.errors import ArgumentError
+from tex.graph.model.graph import Graph
 from tex.relay.expr import Constant, Function, Var, bind, const
 from tex.relay.lowering import as_graph
 from tex.relay.ty import TensorType
@@ -34,9 +35,12 @@ def build(
 
     The result is a factory, as in `model["default"](device)`, and also unpacks as `graph, lib, params`.
     """
-    function = bind_params_by_name(main_of(mod if ir_mod is None else ir_mod), params or {})
     with Target(target or Target.current() or "llvm", target_host) as chosen:  # whose -libs the operators heed
-        return as_graph(function).compile(chosen, mod_name)
+        return graph_of(mod if ir_mod is None else ir_mod, params).compile(chosen, mod_name)
+
+
+def graph_of(program: object, params: Mapping[str, Any] | None) -> Graph:
+    return as_graph(bind_params_by_name(main_of(program), params or {}))
 
 
 def main_of(program: object) -> Function:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tex.base.lazy_imports import export
+from tex.errors import ArgumentError
 from tex.frontend.onnx.model import from_onnx as graph_from_onnx
 from tex.graph.model.graph import Graph
 from tex.graph.model.rebuilding import reading
 from tex.relay.build_module import bind_params_by_name
-from tex.relay.expr import Function, var
+from tex.relay.expr import Function, Var, var
 from tex.relay.operator import Operator, Tensors
+from tex.relay.pytorch import import_module, port
 from tex.relay.transform import Module
 from tex.runtime.ndarray import NDArray, empty
 from tex.te.tensor import Tensor, producers_first
@@ -21,7 +23,7 @@ from tex.topi.ops.operands import check_shape
 
 export(__name__)
 
-__all__ = ["from_onnx"]
+__all__ = ["from_onnx", "from_pytorch"]
 
 
 def from_onnx(
@@ -38,21 +40,59 @@ def from_onnx(
     `shape` has the inputs' shapes by name. The dtypes and the opset are always the model's own.
     """
     graph = graph_from_onnx(model, shape)
-    sources = [*graph.inputs, *graph.constants]
-    variables = [
-        var(name, shape=x.shape, dtype=x.dtype)
-        for name, x in zip(distinct_names(x.name for x in sources), sources, strict=True)
-    ]
-    weights = {
-        variable.name_hint: empty(values.shape, x.dtype).copyfrom(values)
-        for variable, (x, values) in zip(variables[len(graph.inputs) :], graph.constants.items(), strict=True)
-    }
-    function = Function(variables, _as_operator("onnx", graph, sources)(variables))
-    return (
-        (Module({"main": bind_params_by_name(function, weights)}), {})
-        if freeze_params
-        else (Module({"main": function}), weights)
-    )
+    inputs = [var(x.name, shape=x.shape, dtype=x.dtype) for x in graph.inputs]
+    return _as_module("onnx", graph, inputs, inputs, set() if freeze_params else {x.name for x in graph.constants})
+
+
+def from_pytorch(
+    script_module: Any,
+    input_infos: Sequence[Any],
+    custom_convert_map: Mapping[str, Any] | None = None,
+    default_dtype: str = "float32",
+    use_parser_friendly_name: bool = False,
+    keep_quantized_weight: bool = False,
+    export_renamed_c_graph_path: object = None,
+    preserve_pytorch_scopes: bool = False,
+) -> tuple[IRModule, dict[str, NDArray]]:
+    """Import a model of PyTorch, in its mode for evaluation, as a module and its weights by name.
+
+    Args:
+        script_module: a traced, scripted or plain module, which is left as it was.
+        input_infos: `(name, shape)` or `(name, (shape, dtype))` for each argument.
+        custom_convert_map: must be empty, as PyTorch's exporter does the converting.
+        default_dtype: the dtype of an input for which neither `input_infos` nor a trace has one.
+        use_parser_friendly_name: whether the weights' names have "_" for each ".".
+        keep_quantized_weight: accepted as in TVM, with no effect.
+        export_renamed_c_graph_path: accepted as in TVM, with no effect.
+        preserve_pytorch_scopes: accepted as in TVM, with no effect.
+    """
+    if custom_convert_map:
+        raise ArgumentError(
+            "from_pytorch takes no custom_convert_map",
+            why="the operators are converted by PyTorch's exporter to ONNX",
+            fix="leave it out, and teach the exporter with torch.onnx.register_custom_op_symbolic",
+            kind="not-supported",
+        )
+    graph, infos, weights = import_module(script_module, input_infos, default_dtype)
+    inputs = {port(n): var(x.name, shape=x.shape, dtype=x.dtype) for n, x in enumerate(infos)}
+    read, separator = [inputs[x.name] for x in graph.inputs], "_" if use_parser_friendly_name else "."
+    return _as_module("pytorch", graph, [*inputs.values()], read, weights, separator)
+
+
+def _as_module(
+    name: str, graph: Graph, inputs: list[Var], read: list[Var], unfrozen: Collection[str], separator: str = "."
+) -> tuple[IRModule, dict[str, NDArray]]:
+    """Make a module with one call of a graph, which has `read` for its inputs.
+
+    The constants that `unfrozen` names are parameters after the `inputs`, and their values are returned too.
+    """
+    wanted = [*(x.name_hint for x in inputs), *(x.name.replace(".", separator) for x in graph.constants)]
+    names = dict(zip(graph.constants, distinct_names(wanted)[len(inputs) :], strict=True))
+    variables = [var(own, shape=x.shape, dtype=x.dtype) for x, own in names.items()]
+    arrays = {names[x]: empty(values.shape, x.dtype).copyfrom(values) for x, values in graph.constants.items()}
+    params = {own: arrays.pop(own) for x, own in names.items() if x.name in unfrozen}
+    call = _as_operator(name, graph, [*graph.inputs, *graph.constants])([*read, *variables])
+    return Module({"main": bind_params_by_name(Function([*inputs, *variables], call), arrays)}), params
 
 
 def _as_operator(name: str, graph: Graph, sources: list[Tensor]) -> Operator:

@@ -1,4 +1,4 @@
-"""Passes over modules of Relay functions. There is only one: `relay.build` does all the optimizing by itself."""
+"""Passes over modules of Relay functions. They only infer types: `relay.build` does all the optimizing by itself."""
 
 from __future__ import annotations
 
@@ -11,9 +11,15 @@ from tex.relay.inference import infer_types
 from tex.tir.function import FunctionLike, IRModule
 from tex.tir.transform import Pass, PassContext, Sequential
 
-export(__name__)
+# TVM's passes after which a function takes and gives what it did before.
+_LEFT_TO_BUILD = """AlterOpLayout AnnotateSpans BackwardFoldScaleAxis BatchingOps CanonicalizeCast CanonicalizeOps
+    CombineParallelBatchMatmul CombineParallelConv2D CombineParallelDense ConvertLayout DeadCodeElimination DefuseOps
+    DivToMul DynamicToStatic EliminateCommonSubexpr FastMath FlattenAtrousConv FoldConstant FoldExplicitPadding
+    FoldScaleAxis ForwardFoldScaleAxis FuseOps Inline LambdaLift Legalize PartialEvaluate RemoveUnusedFunctions
+    SimplifyExpr SimplifyInference ToANormalForm ToBasicBlockNormalForm ToGraphNormalForm""".split()  # noqa: SIM905
 
 __all__ = ["InferType", "Pass", "PassContext", "Sequential", "build_config"]
+__all__ += _LEFT_TO_BUILD
 
 
 class Module(IRModule):
@@ -34,8 +40,15 @@ class InferType(Pass):
     def __call__(self, mod: IRModule) -> IRModule:
         if not isinstance(mod, IRModule):
             fix = "make one with tex.IRModule.from_expr"
-            raise ArgumentError(f"InferType takes a module, not {type(mod).__name__}", fix=fix)
+            raise ArgumentError(f"{self.name} takes a module, not {type(mod).__name__}", fix=fix)
         return IRModule(Module(mod))
+
+
+class _LeftToBuild(InferType):
+    """A pass that `relay.build` makes needless. It takes TVM's options, and only infers types."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        Pass.__init__(self, type(self).__name__, 0)
 
 
 def build_config(
@@ -46,3 +59,6 @@ def build_config(
 ) -> PassContext:
     """Make a PassContext in the old way. A graph is optimized in the same way at every level."""
     return PassContext(opt_level, required_pass, disabled_pass)
+
+
+export(__name__, also={name: type(name, (_LeftToBuild,), {"__doc__": _LeftToBuild.__doc__}) for name in _LEFT_TO_BUILD})

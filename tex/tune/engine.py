@@ -10,6 +10,7 @@ from typing import Any
 
 from tex.autoschedule.common.choices import Config
 from tex.errors import ArgumentError, TexError, suggest, warn
+from tex.target.target import Target
 from tex.tune.best import are_comparable
 from tex.tune.keys import target_key
 from tex.tune.learned import Learned, load_xgboost
@@ -40,8 +41,8 @@ def as_strategy(strategy: str | StrategyMaker) -> StrategyMaker:
     return maker
 
 
-def open_bench(task: Tunable, timing: Timing, client: Any = None, is_thorough: bool = False) -> Bench:
-    options = task.target, timing, users_settings(task.target), is_thorough
+def open_bench(target: Target, timing: Timing, client: Any = None, is_thorough: bool = False) -> Bench:
+    options = target, timing, users_settings(target), is_thorough
     return LocalBench(*options) if client is None else ClusterBench(client, *options)
 
 

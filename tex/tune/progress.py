@@ -23,8 +23,15 @@ open_in_child(TqdmDefaultWriteLock.th_lock)
 
 
 class Progress:
+    """A bar. Trials of several programs have no number of `operations`, and no best among them."""
+
     def __init__(
-        self, total: int, operations: float, earlier: Sequence[Record] = (), label: str = "", is_shown: bool = True
+        self,
+        total: int,
+        operations: float | None,
+        earlier: Sequence[Record] = (),
+        label: str = "",
+        is_shown: bool = True,
     ) -> None:
         self._operations, self._failures = operations, sum(bool(x.failure) for x in earlier)
         self._best = min((x.seconds for x in earlier), default=math.inf)
@@ -36,7 +43,9 @@ class Progress:
 
     def add(self, record: Record) -> None:
         self._best, self._failures = min(self._best, record.seconds), self._failures + bool(record.failure)
-        notes = [f"best {speed(self._best, self._operations)}"] if self._best < math.inf else []
+        notes = []
+        if self._best < math.inf and self._operations is not None:
+            notes.append(f"best {speed(self._best, self._operations)}")
         if self._failures:
             notes.append(f"{self._failures} failed")
         self._bar.set_postfix_str("; ".join(notes), refresh=False)

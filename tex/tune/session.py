@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from tex.autoschedule.common.choices import Config
 from tex.errors import ArgumentError, TexError
 from tex.runtime.call.timing import check_counts
 from tex.runtime.files import AnyPath, as_path
@@ -17,6 +18,7 @@ from tex.tune.measure.bench import Timing
 from tex.tune.progress import Progress
 from tex.tune.records import Record, append_records, read_records
 from tex.tune.result import Result
+from tex.tune.space import config_key
 from tex.tune.tasks import Tunable
 
 if TYPE_CHECKING:
@@ -56,12 +58,8 @@ def search(
     if not isinstance(task, Tunable):
         raise ArgumentError(f"cannot tune {task!r}", fix="give tex.tune.Task(inputs, outputs, target)")
     check_counts(trials=trials)
-    if not isinstance(timing, Timing | None):
-        raise ArgumentError(
-            f"timing must be a tex.tune.Timing, not {timing!r}", fix="pass, for example, tex.tune.Timing(repeat=5)"
-        )
-    maker = as_strategy(strategy)
-    with closing(open_bench(task, timing or Timing(), client)) as bench:
+    timing, maker = checked_timing(timing), as_strategy(strategy)
+    with closing(open_bench(task.target, timing, client)) as bench:
         setting = task.program, str(task.target), bench.device, repr(task.notes({}))
         name = digest(*setting, getattr(maker, "__name__", ""), str(seed))
         file = cache.directory() / f"search-{name}.jsonl" if log is None else as_path(log)
@@ -86,8 +84,19 @@ def search(
     return result
 
 
-def best_and_untuned(engine: Engine) -> tuple[Record, Record]:
-    """Time the fastest few again beside the untuned config, as the least of many noisy times flatters its config."""
+def checked_timing(timing: object) -> Timing:
+    if not isinstance(timing, Timing | None):
+        raise ArgumentError(
+            f"timing must be a tex.tune.Timing, not {timing!r}", fix="pass, for example, tex.tune.Timing(repeat=5)"
+        )
+    return timing or Timing()
+
+
+def best_and_untuned(engine: Engine, in_use: Config | None = None) -> tuple[Record, Record]:
+    """Time the fastest few again beside the untuned config, as the least of many noisy times flatters its config.
+
+    That, or the config `in_use`, stays the best unless another is clearly faster.
+    """
     if not (fastest := engine.space.best(_FINALISTS)):
         first = engine.space.records[0]
         raise TexError(
@@ -97,9 +106,11 @@ def best_and_untuned(engine: Engine) -> tuple[Record, Record]:
             kind="tuning-failed",
         )
     own = engine.space.completed({})
-    untuned, *others = engine.compare([own, *(x.config for x in fastest if x.config != own)])
-    best = min(others, key=lambda x: x.seconds, default=untuned)
-    best = best if best.seconds * _LEAST_GAIN < untuned.seconds else untuned
+    configs = {config_key(x): x for x in (own, in_use or own, *(x.config for x in fastest))}
+    again = dict(zip(configs, engine.compare([*configs.values()]), strict=True))
+    untuned, holder = again[config_key(own)], again[config_key(in_use or own)]
+    best = min(again.values(), key=lambda x: x.seconds)
+    best = best if best.seconds * _LEAST_GAIN < holder.seconds else holder
     if best.seconds == math.inf:
         raise TexError(
             "the fastest trials failed when they were run again",

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from tex.autoschedule.common.choices import Config, Knob
 from tex.autoschedule.common.machine import Machine
-from tex.autoschedule.schedule import plan_for
+from tex.autoschedule.schedule import cut_out_precomputed, plan_for
 from tex.driver.parameters import checked_graph
 from tex.errors import ArgumentError
 from tex.schedule.schedule import Schedule, create_schedule
 from tex.target.target import Target
 from tex.te.tensor import Tensor
 from tex.tir.expr import Var
-from tex.tune.keys import program_key
+from tex.tir.indices import as_list
+from tex.tune.keys import digest, program_key
 from tex.tune.measure.samples import Sample, count_operations
 from tex.tune.structure import Structure
 
@@ -30,6 +31,8 @@ class Candidate(NamedTuple):
     sample: Sample  # which has the function's arguments
     target: Target
     script: str = ""  # if it is known. Two configs with one script need only one trial
+    prepared: Sequence[Tensor] = ()  # stages of constants, which were cut out of the schedule to run beforehand
+    args: Sequence[Tensor | Var] = ()  # the function's, if they are not the sample's. Those stages' come last
 
 
 class Tunable(ABC):
@@ -66,6 +69,7 @@ class Task(Tunable):
         sizes: the value of each variable to time it at, by name.
         arrays: inputs to time it on, by name or by tensor. The others are random.
         winograd: whether a convolution may take Winograd's algorithm.
+        constants: inputs that never change, such as a model's weights. Packing them is not timed.
     """
 
     def __init__(
@@ -77,19 +81,30 @@ class Task(Tunable):
         sizes: Mapping[str, float] | None = None,
         arrays: Mapping[Any, Any] | None = None,
         winograd: bool = True,
+        constants: Sequence[Tensor] = (),
     ) -> None:
         self.inputs, self.outputs = checked_graph(inputs, outputs)
         self.target, self.program, self._winograd = Target(target), program_key(self.outputs), bool(winograd)
         args: Sequence[Tensor | Var] = [*self.inputs, *self.outputs]
         self.sample = Sample.of(
-            create_schedule(self.outputs), args, _checked_sizes(sizes), {} if arrays is None else arrays
+            create_schedule(self.outputs), args, checked_sizes(sizes), {} if arrays is None else arrays
         )
         self.operations = count_operations(self.outputs, self.sample.values)
-        self.structure = Structure.of(self.outputs)
+        self.constants = as_list(constants)
+        if strays := [
+            x for x in self.constants if not isinstance(x, Tensor) or x not in self.sample.shapes or x in self.outputs
+        ]:
+            raise ArgumentError(f"the constant {strays[0]!r} is not an input", fix="list some of the placeholders")
+        self.structure = Structure.of(self.outputs, self.constants)
+        if self.constants:  # `tex.jit` has none, so it must not take these times for its own
+            self.program += f"-{digest(repr(self.structure.constants))[:4]}"
 
     def candidate(self, config: Config, machine: Machine | None = None) -> Candidate:
-        plan = plan_for(self.outputs, self.target, self._winograd, config, machine)
-        return Candidate(plan.choices.knobs, plan.schedule, self.sample, self.target, plan.script())
+        plan = plan_for(self.outputs, self.target, self._winograd, config, machine, self.constants)
+        whole = Candidate(plan.choices.knobs, plan.schedule, self.sample, self.target, plan.script())
+        if not plan.precomputed:
+            return whole
+        return whole._replace(prepared=plan.precomputed, args=[*self.outputs, *cut_out_precomputed(plan, self.inputs)])
 
     def notes(self, config: Config) -> dict[str, Any]:
         sizes, arrays = {x.name: n for x, n in self.sample.values.items()}, self.sample.arrays and self.sample.key
@@ -102,7 +117,7 @@ class Task(Tunable):
         return f"Task({inputs} -> {outputs}, target={self.target})"
 
 
-def _checked_sizes(sizes: object) -> Mapping[str, float]:
+def checked_sizes(sizes: object) -> Mapping[str, float]:
     sizes = {} if sizes is None else sizes
     if not isinstance(sizes, Mapping) or not all(
         isinstance(x, numbers.Real) and math.isfinite(x) for x in sizes.values()

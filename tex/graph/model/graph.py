@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tex.driver.parameters import free_inputs
 from tex.errors import ArgumentError
 from tex.graph.model.assembly import assemble
 from tex.graph.model.constants import Constants
-from tex.graph.model.fusion import find_groups
+from tex.graph.model.fusion import Group, find_groups
 from tex.graph.model.layouts import put_filters_last
 from tex.graph.model.patterns import ConstantFolder
 from tex.graph.model.scales import fold_scales
@@ -24,6 +24,14 @@ from tex.te.declare import as_tensor, compute
 from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 from tex.tir.expr import Expr, IntImm
 from tex.tir.indices import as_list
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from tex.graph.model.tuning import ModelResult
+    from tex.runtime.files import AnyPath
+    from tex.tune.engine import StrategyMaker
+    from tex.tune.measure.bench import Timing
 
 
 class Graph:
@@ -101,8 +109,47 @@ class Graph:
             name: the model's name.
             winograd: whether a convolution may use Winograd's algorithm, as in `tex.jit`.
         """
-        target, constants = Target(target), Constants(self.constants)
-        evaluate = ConstantFolder(self.constants)
+        groups, outputs, constants = self._in_groups(target := Target(target))
+        named, evaluate = [*zip(self.output_names, outputs, strict=True)], ConstantFolder(self.constants)
+        sizes = ModelSizes(self.inputs, self.requirements)
+        return assemble(groups, self.inputs, sizes, named, constants, evaluate, target, str(name), winograd)
+
+    def tune(
+        self,
+        trials: int = 200,
+        target: Target | str = "c",
+        *,
+        sizes: Mapping[str, float] | None = None,
+        winograd: bool = True,
+        strategy: str | StrategyMaker = "learned",
+        log: AnyPath | None = None,
+        seed: int | None = 0,
+        timing: Timing | None = None,
+        client: Client | None = None,
+        progress: bool = True,
+    ) -> ModelResult:
+        """Search for faster kernels where the time goes, and commit the records that `compile` then uses.
+
+        Args:
+            trials: the most schedules to measure besides the untuned ones, those in the log included.
+            target: the target, as in `compile`.
+            sizes: the value of each symbolic size to time at, by name; by default its hint.
+            winograd: as in `compile`.
+            strategy: as in `tex.tune.search`.
+            log: a file that gets each trial as it ends, and from which the same call resumes.
+            seed: the strategy's seed, or None for a new one each time.
+            timing: how a trial is measured.
+            client: a Dask client, whose workers then measure.
+            progress: whether to show a bar.
+        """
+        from tex.graph.model.tuning import Search, tune_model  # here, as compiling needs no tuner
+
+        search = Search(trials, strategy, log, seed, timing, client, progress)
+        return tune_model(self, Target(target), winograd, sizes, search)
+
+    def _in_groups(self, target: Target) -> tuple[list[Group], list[Tensor], Constants]:
+        """Run the passes. Give the group of each kernel, the outputs as they are then, and the constants."""
+        constants, evaluate = Constants(self.constants), ConstantFolder(self.constants)
         # Each output gets memory of its own, even one that is an input, a constant or another output.
         outputs = [
             compute(x.shape, x, x.name) if x in self.outputs[:n] or x in self.inputs or constants.has(x) else x
@@ -110,9 +157,7 @@ class Graph:
         ]
         outputs = fold_scales(outputs, constants, evaluate)
         outputs = put_filters_last(outputs, constants) if target.kind.device == "cpu" else outputs
-        groups, named = find_groups(outputs, constants), [*zip(self.output_names, outputs, strict=True)]
-        sizes = ModelSizes(self.inputs, self.requirements)
-        return assemble(groups, self.inputs, sizes, named, constants, evaluate, target, str(name), winograd)
+        return find_groups(outputs, constants), outputs, constants
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{x.name}{x.shape}" for x in group) for group in (self.inputs, self.outputs))

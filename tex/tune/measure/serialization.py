@@ -27,7 +27,7 @@ from tex.tune.tasks import Candidate
 class PickledCandidate(NamedTuple):
     """A candidate in parts, each of which only the process that needs it opens."""
 
-    program: bytes  # the schedule, its arguments, the target and the pass context
+    program: bytes  # what `build_program` needs
     sample: bytes
     sample_key: str
     arrays: list[Any]  # the sample's, which all candidates share
@@ -36,7 +36,14 @@ class PickledCandidate(NamedTuple):
 
 def pack(candidate: Candidate) -> PickledCandidate:
     schedule, sample = candidate.schedule, candidate.sample
-    program = schedule, sample.args, candidate.target, PassContext.current()
+    program = (
+        schedule,
+        candidate.args or sample.args,
+        candidate.prepared,
+        sample.args,
+        candidate.target,
+        PassContext.current(),
+    )
     parts = list(_leaves_first(schedule))
     bare = replace(sample, arrays=dict.fromkeys(sample.arrays))  # type: ignore[arg-type]
     sums = (x.op for x in schedule.stages if x.intrinsics and isinstance(x.op, ComputeOp) and x.op.reduce_axis)

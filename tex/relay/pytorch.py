@@ -1,0 +1,165 @@
+"""A module of PyTorch as a graph, by way of PyTorch's own exporter to ONNX."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tex.base.extras import need
+from tex.base.forks import temporary_folder
+from tex.errors import ArgumentError, TexError
+from tex.frontend.onnx.model import from_onnx
+from tex.frontend.onnx.protos import onnx
+from tex.graph.model.graph import Graph
+
+_OPSET = 18
+_TVMS_DTYPES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
+# Methods of a tensor that hand its values to Python, and those that ask only for its size.
+_ESCAPES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
+_SIZES = {"size", "numel", "nelement", "shape", "__len__", "new_zeros", "new_ones", "zeros_like", "ones_like"}
+
+
+class Input(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Imported(NamedTuple):
+    graph: Graph  # whose inputs have the names that `port` gives. One that is not read is left out
+    inputs: list[Input]
+    weights: set[str]  # the names of the module's parameters and buffers
+
+
+def port(number: int) -> str:
+    """Name an input for the exporter, which may have given a user's name, such as "0", to a value of its own."""
+    return f"tex::input{number}"
+
+
+def import_module(module: Any, input_infos: Any, default_dtype: str) -> Imported:
+    torch = need("torch", "torch", "importing a model of PyTorch")
+    onnx()  # which the exporter needs too
+    if not isinstance(module, torch.nn.Module | torch.jit.ScriptFunction):
+        what = f"expected a module of PyTorch, not {type(module).__name__}"
+        raise ArgumentError(what, fix="pass an nn.Module, or what torch.jit.trace or torch.jit.script returns")
+    inputs = _inputs(torch, input_infos, _traced_dtypes(torch, module), default_dtype)
+    with temporary_folder() as folder:  # a large model's weights go to files beside it
+        _export(torch, module, inputs, path := Path(folder, "model.onnx"))
+        graph = from_onnx(path)
+    if isinstance(module, torch.jit.ScriptFunction):
+        return Imported(graph, inputs, set())
+    return Imported(graph, inputs, {name for name, _ in (*module.named_parameters(), *module.named_buffers())})
+
+
+def _traced_dtypes(torch: Any, module: Any) -> list[Any]:
+    """List the dtype that a trace noted for each input."""
+    values = module.graph.inputs() if isinstance(module, torch.jit.ScriptFunction | torch.jit.TracedModule) else ()
+    return [x.type().dtype() for x in values if isinstance(x.type(), torch.TensorType)]
+
+
+def _inputs(torch: Any, infos: Any, traced: Sequence[Any], default_dtype: str) -> list[Input]:
+    fix = 'list each input as ("name", shape) or ("name", (shape, dtype)), with a tensor for each argument'
+    if not isinstance(infos, list | tuple):
+        raise ArgumentError(f"input_infos must be a list, not {type(infos).__name__}", fix=fix)
+    inputs = []
+    for number, info in enumerate(infos):
+        match info:
+            case str(name), [[*shape], str() | torch.dtype() as dtype]:
+                pass
+            case str(name), [*shape]:
+                dtype = (number < len(traced) and traced[number]) or default_dtype
+            case _:
+                raise ArgumentError(f"{info!r} does not describe an input", fix=fix)
+        if not all(isinstance(x, Integral) and int(x) >= 0 for x in shape):
+            raise ArgumentError(f"the shape of {name!r} must be whole numbers, not {shape}", fix=fix, kind="bad-shape")
+        dtype = _TVMS_DTYPES.get(own := str(dtype).removeprefix("torch."), own)
+        if not isinstance(getattr(torch, dtype, None), torch.dtype):
+            raise ArgumentError(f"PyTorch has no dtype {dtype!r}", fix='give one such as "float32" or "int64"')
+        inputs.append(Input(name, tuple(map(int, shape)), dtype))
+    if len({x.name for x in inputs}) < len(inputs):
+        raise ArgumentError("two inputs have one name", fix="give each its own in input_infos")
+    return inputs
+
+
+def _export(torch: Any, module: Any, inputs: Sequence[Input], path: Path) -> None:
+    """Export a copy, as the exporter runs the module and changes its mode. Its weights keep their names."""
+    examples = tuple(torch.zeros(x.shape, dtype=getattr(torch, x.dtype)) for x in inputs)
+    is_plain = not isinstance(module, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+    try:
+        own = module if isinstance(module, torch.jit.ScriptFunction) else _copy_of(torch, module).cpu().eval()
+        with (
+            warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+            warnings.catch_warnings(
+                action="ignore", category=torch.jit.TracerWarning
+            ),  # sizes are fixed, data is watched
+            torch.random.fork_rng(devices=[]),
+            _refusing_decisions_on_data(torch, own) if is_plain else nullcontext(),
+        ):
+            torch.onnx.export(
+                own,
+                examples,
+                str(path),
+                input_names=[port(n) for n in range(len(inputs))],
+                opset_version=_OPSET,
+                do_constant_folding=False,
+                keep_initializers_as_inputs=True,  # or weights with equal values would become one
+                **({"dynamo": False} if torch.__version__ >= "2.5" else {}),
+            )
+    except TexError:
+        raise
+    except Exception as error:  # the module is the user's code, which may fail in any way
+        lines = [line for line in str(error).partition("[Caused by")[0].splitlines() if line.strip()] or [""]
+        raise TexError(
+            f"PyTorch cannot export {getattr(module, 'original_name', type(module).__name__)} to ONNX",
+            why=f"{type(error).__name__}: {lines[-1] if 'TorchScript' in lines[0] else lines[0]}"[:500],
+            fix="check that input_infos has the shape and the dtype of each argument, and replace any operator that "
+            "the exporter lacks",
+            kind="not-supported",
+        ) from error
+
+
+def _copy_of(torch: Any, module: Any) -> Any:
+    """Copy a module, also if it keeps a result that autograd knows of, as `weight_norm` does."""
+    kept = (x for part in module.modules() for x in vars(part).values() if isinstance(x, torch.Tensor))
+    with torch.no_grad():
+        return copy.deepcopy(module, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+
+
+@contextmanager
+def _refusing_decisions_on_data(torch: Any, module: Any) -> Iterator[None]:
+    """Refuse a module that hands Python a value computed from its inputs: a trace would keep that of the examples."""
+    varying: dict[int, Any] = {}  # the tensors are kept, so that their ids stay theirs
+
+    def note(value: Any) -> None:
+        varying.update((id(x), x) for x in tensors_in(value))
+
+    def tensors_in(value: Any) -> list[Any]:
+        if isinstance(value, list | tuple):
+            return [x for part in value for x in tensors_in(part)]
+        return [value] if isinstance(value, torch.Tensor) else []
+
+    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name = getattr(function.__self__ if function.__name__ == "__get__" else function, "__name__", "")
+            varies = any(id(x) in varying for x in tensors_in([args, [*(kwargs or {}).values()]]))
+            is_listed = name.endswith("tensor") and any(isinstance(x, list | tuple) for x in args)
+            if varies and (name in _ESCAPES or is_listed):
+                raise TexError(
+                    f"{type(module).__name__} takes a value from its inputs into Python, by {name}",
+                    why="a trace would keep what that is for one example, and be wrong for others",
+                    fix="use torch.where; or if it never changes, pass torch.jit.trace(module, example)",
+                    kind="not-supported",
+                )
+            result = function(*args, **(kwargs or {}))
+            if varies and name not in _SIZES:
+                note(args[0] if name == "__setitem__" else result)
+            return result
+
+    module.register_forward_pre_hook(lambda _, args: note(args))
+    with Watch():
+        yield
