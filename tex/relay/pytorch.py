@@ -93,13 +93,13 @@ def _export(torch: Any, module: Any, inputs: Sequence[Input], path: Path) -> Non
     try:
         own = module if isinstance(module, torch.jit.ScriptFunction) else _copy_of(torch, module).cpu().eval()
         with (
-            warnings.catch_warnings(action="ignore", category=DeprecationWarning),
-            warnings.catch_warnings(
-                action="ignore", category=torch.jit.TracerWarning
-            ),  # sizes are fixed, data is watched
+            warnings.catch_warnings(),
             torch.random.fork_rng(devices=[]),
             _refusing_decisions_on_data(torch, own) if is_plain else nullcontext(),
         ):
+            for category in (DeprecationWarning, torch.jit.TracerWarning):  # sizes are fixed, and data is watched
+                warnings.simplefilter("ignore", category)
+            warnings.filterwarnings("ignore", "no signature found")
             torch.onnx.export(
                 own,
                 examples,

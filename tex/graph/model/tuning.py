@@ -12,13 +12,15 @@ import numpy as np
 from tex.autoschedule.common.choices import Config
 from tex.display.units import duration
 from tex.errors import ArgumentError, TexError, suggest
+from tex.graph.model.assembly import _sizes_of
 from tex.graph.model.patterns import Pattern
+from tex.graph.model.sizes import ModelSizes
 from tex.runtime.call.timing import check_counts
 from tex.runtime.deploy.executor import Executor
 from tex.runtime.files import AnyPath
 from tex.target.target import Target
 from tex.te.contraction import as_contraction
-from tex.te.tensor import ComputeOp, Tensor, producers_first
+from tex.te.tensor import ComputeOp, producers_first
 from tex.tir.expr import HintedSize, Var
 from tex.tune.budget import Budget, weighted_sum
 from tex.tune.committed import AppliedRecords, commit, kernel_config
@@ -67,20 +69,17 @@ def kernels_of(
         for group in groups:
             inputs, outputs = Pattern.of(group)
             fixed = [x for x, old in zip(inputs, group.inputs, strict=True) if old not in made and constants.has(old)]
-            own = {x.name: typical[x] for x in _sizes_in([*inputs, *outputs])}
-            task = Task(inputs, outputs, target, sizes=own, winograd=winograd, constants=fixed)
+            scalars = _sizes_of(group.inputs, group.ops)
+            own = {x.name: typical[x] for x in scalars}
+            task = Task([*scalars, *inputs], outputs, target, sizes=own, winograd=winograd, constants=fixed)
             first, uses = found.get(key := (task.structure.digest, *task.structure.constants), (task, 0))
             found[key] = Kernel(first, uses + 1)
     return list(found.values())
 
 
-def _sizes_in(tensors: Iterable[Tensor]) -> list[Var]:
-    return list({size: None for x in tensors for extent in x.shape for size in extent.variables})
-
-
 def _typical_sizes(graph: Graph, sizes: Mapping[str, float] | None) -> dict[Var, float]:
     """Give each symbolic size the value that the user names, or else its hint."""
-    given, variables = checked_sizes(sizes), _sizes_in(graph.inputs)
+    given, variables = checked_sizes(sizes), ModelSizes(graph.inputs).names
     names = [x.name for x in variables]
     if unknown := [name for name in given if name not in names]:
         fix = suggest(unknown[0], names) if names else "leave sizes= out"
