@@ -208,6 +208,13 @@ def test_tasks_are_the_kernels_of_the_operators_that_are_asked_for():
         extract(mod, params, "llvm", ops=["conv2d"])
 
 
+def test_a_remote_runner_says_how_to_use_dask():
+    task = autotvm.task.extract_from_program(*network(), "llvm")[0]
+    option = autotvm.measure_option("local", autotvm.RPCRunner("key", "tracker", 0, number=3))
+    with refused("not-supported", "dask worker"):
+        autotvm.tuner.RandomTuner(task).tune(1, option)
+
+
 def keep_last(log):
     """Make the last trial of each task the fastest."""
     lines = [json.loads(x) for x in log.read_text().splitlines()]

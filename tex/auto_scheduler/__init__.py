@@ -37,6 +37,7 @@ from tex.auto_scheduler.workloads import (
     make_workload_key as make_workload_key,
     register_workload as register_workload,
 )
+from tex.autotvm.measure import RPCRunner as RPCRunner
 from tex.base.lazy_imports import export
 
 if TYPE_CHECKING:

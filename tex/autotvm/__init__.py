@@ -10,6 +10,7 @@ from tex.autotvm.dispatch import (
 from tex.autotvm.measure import (
     LocalBuilder as LocalBuilder,
     LocalRunner as LocalRunner,
+    RPCRunner as RPCRunner,
     measure_option as measure_option,
 )
 from tex.autotvm.record import (

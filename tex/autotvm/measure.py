@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from tex.base.lazy_imports import export
-from tex.errors import ArgumentError
+from tex.errors import ArgumentError, TexError
 from tex.tune.measure.bench import Timing
 
 if TYPE_CHECKING:
@@ -76,6 +76,13 @@ class LocalRunner(Runner):
     ref_input: Sequence[Any] | None = None
 
 
+class RPCRunner(LocalRunner):
+    """TVM's remote runner. Scripts make one beside the runner that they use, so only a search refuses it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+
 def measure_option(
     builder: LocalBuilder | Literal["local"], runner: LocalRunner | Literal["local"], *, client: Client | None = None
 ) -> dict[str, Any]:
@@ -97,6 +104,13 @@ def measure_option(
 
 
 def timing_of(builder: object, runner: object) -> Timing:
+    if isinstance(runner, RPCRunner):
+        raise TexError(
+            "tex does not have RPCRunner's tracker: it measures on other machines with Dask",
+            fix='run "dask scheduler" in place of the tracker, and "dask worker ADDRESS" on each machine; then give '
+            'a LocalRunner and client=distributed.Client("ADDRESS") to measure_option or TuningOptions',
+            kind="not-supported",
+        )
     if not isinstance(builder, Builder) or not isinstance(runner, Runner):
         raise ArgumentError(
             f'expected a LocalBuilder and a LocalRunner, or "local", not {builder!r} and {runner!r}',

@@ -14,10 +14,9 @@ _GRAPHS = "compose the operators of topi into a tex.Graph, or use relay"
 _TARGETS = 'use the target "llvm", "cuda", "opencl", "rocm" or "hlsl"'
 _REMOTE = "write the function out with export_library, and load it on the other machine"
 _PASSES = "tex.build runs all the passes that a program needs; add your own with tir.transform.prim_func_pass"
-_CLUSTER = "use LocalRunner; to measure on other machines, pass a Dask client as client="
-_EACH_OPERATOR = "tune an operator as a tex.tune.Task, and commit the result"
 _LIBRARIES = "use the operators of topi, or call the library from te.extern"
 _RELAY = "docs/compatibility.md#relay lists the part of Relay that tex has"
+_REWRITES = "relay.build optimizes by itself; for other types, shapes or operators, declare the network with those"
 _NODES = "tex's loop nests have no such node; print(tex.lower(...)) shows what they have"
 
 _TVM_PASSES = """BF16Legalize CommonSubexprElimTIR CompactBufferAllocation ConvertBlocksToOpaque FlattenBuffer
@@ -34,10 +33,7 @@ _TABLE = [
     ("tex", "relax", _GRAPHS),
     ("tex", "meta_schedule dlight", _BY_HAND),
     ("tex", "rpc micro", _REMOTE),
-    *((package, "RPCRunner", _CLUSTER) for package in ("tex.autotvm", "tex.autotvm.measure", "tex.auto_scheduler")),
-    ("tex.autotvm", "tophub graph_tuner apply_graph_best feature database", "use tex.jit, and tune with tex.tune"),
-    ("tex.autotvm.task", "extract_from_program extract_from_multiple_program", _EACH_OPERATOR),
-    ("tex.auto_scheduler", "extract_tasks ApplyHistoryBest", _EACH_OPERATOR),
+    ("tex.autotvm", "tophub feature database", "use tex.jit, and tune with tex.tune"),
     ("tex", "call_llvm_intrin", "call a C function with call_extern, and supply it with the pragma import_c"),
     ("tex.te", "create_prim_func extern_primfunc", "use te.create_schedule, and give that to tex.lower or tex.build"),
     ("tex.tir", "Schedule schedule TensorIntrin tensor_intrin Block BlockRealize", _IN_TE),
@@ -60,7 +56,6 @@ _TABLE = [
     ("tex.target", "generic_func", "choose by tex.target.Target.current().keys"),
     ("tex", "instrument", "add a pass that prints its function"),
     ("tex", "support", "ask tex.runtime.enabled whether a target can run"),
-    ("tex.contrib", "download", "fetch the file with urllib.request"),
     ("tex", "vta", _TARGETS),
     ("tex", "exec", _REMOTE),
     ("tex", "utils", "use tex.compare, which measures a roofline"),
@@ -75,7 +70,7 @@ def advice_for(path: str) -> str | None:
     package, _, name = path.rpartition(".")
     if not path.startswith("tex.relay.") or name.startswith("_"):
         return ADVICE.get(path)
-    return "relay.build folds, fuses and chooses layouts by itself" if package == "tex.relay.transform" else _RELAY
+    return _REWRITES if package == "tex.relay.transform" else _RELAY
 
 
 class Absent(ModuleType):

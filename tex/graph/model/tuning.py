@@ -79,7 +79,7 @@ def kernels_of(
 
 def _typical_sizes(graph: Graph, sizes: Mapping[str, float] | None) -> dict[Var, float]:
     """Give each symbolic size the value that the user names, or else its hint."""
-    given, variables = checked_sizes(sizes), ModelSizes(graph.inputs).names
+    given, variables = checked_sizes(sizes), ModelSizes(graph.inputs, graph.requirements).names
     names = [x.name for x in variables]
     if unknown := [name for name in given if name not in names]:
         fix = suggest(unknown[0], names) if names else "leave sizes= out"
