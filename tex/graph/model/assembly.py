@@ -67,7 +67,7 @@ def assemble(
     for group, flags, kernel, label in zip(groups, fixed, kernels, distinct_names(map(_label, groups)), strict=True):
         own = [x for x, is_fixed in zip(group.inputs, flags, strict=True) if is_fixed]
         prepared = [placeholder(shape, dtype) for shape, dtype in kernel.arguments.prepared]
-        scalars = _sizes_of(group.inputs, group.ops)
+        scalars = scalars_of(group.inputs, group.ops)
         read = (group.inputs[n - len(scalars)] for n in kernel.arguments.inputs[len(scalars) :])
         args = [table.parameter(x) if x in own else table.number(x) for x in read]
         args += [*map(table.parameter, prepared), *map(table.number, group.outputs)]
@@ -84,7 +84,7 @@ def assemble(
     return model
 
 
-def _sizes_of(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> list[Var]:
+def scalars_of(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> list[Var]:
     """List the sizes that a kernel takes first, as scalars. It might not be able to solve them from its arrays."""
     return [*dict.fromkeys([*sizes_in(ops), *(var for x in inputs for extent in x.shape for var in find(extent, Var))])]
 
@@ -119,7 +119,7 @@ def _build_kernels(
         try:
             for n in sorted(first.values()):
                 constants = [x for x, is_fixed in zip(patterns[n].inputs, fixed[n], strict=True) if is_fixed]
-                inputs: list[Tensor | Var] = [*_sizes_of(groups[n].inputs, groups[n].ops), *patterns[n].inputs]
+                inputs: list[Tensor | Var] = [*scalars_of(groups[n].inputs, groups[n].ops), *patterns[n].inputs]
                 options = Options(f"kernel{n}_{stem}", winograd=winograd, is_compact=True, is_kernel=True)
                 graph = compile_graph(inputs, patterns[n].outputs, target, options, constants)
                 function = pool.submit(graph.code.load)

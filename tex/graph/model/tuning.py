@@ -12,7 +12,7 @@ import numpy as np
 from tex.autoschedule.common.choices import Config
 from tex.display.units import duration
 from tex.errors import ArgumentError, TexError, suggest
-from tex.graph.model.assembly import _sizes_of
+from tex.graph.model.assembly import scalars_of
 from tex.graph.model.patterns import Pattern
 from tex.graph.model.sizes import ModelSizes
 from tex.runtime.call.timing import check_counts
@@ -69,7 +69,7 @@ def kernels_of(
         for group in groups:
             inputs, outputs = Pattern.of(group)
             fixed = [x for x, old in zip(inputs, group.inputs, strict=True) if old not in made and constants.has(old)]
-            scalars = _sizes_of(group.inputs, group.ops)
+            scalars = scalars_of(group.inputs, group.ops)
             own = {x.name: typical[x] for x in scalars}
             task = Task([*scalars, *inputs], outputs, target, sizes=own, winograd=winograd, constants=fixed)
             first, uses = found.get(key := (task.structure.digest, *task.structure.constants), (task, 0))
