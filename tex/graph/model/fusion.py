@@ -15,6 +15,7 @@ from tex.autoschedule.common.graph import inline_cheap_stages, work
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.common.sweeps import find_spaces
 from tex.graph.model.constants import Constants
+from tex.graph.model.decoding import find_decoded
 from tex.graph.model.rebuilding import find_steps, readers_of
 from tex.te.contraction import as_contraction
 from tex.te.opaque import OpaqueOp
@@ -40,7 +41,8 @@ def find_groups(outputs: Sequence[Tensor], constants: Constants) -> list[Group]:
     """Cut the graph into groups, in an order in which they can run."""
     every, results = producers_first(x.op for x in outputs), {x.op for x in outputs}
     steps = find_steps(outputs)
-    needed = results | steps
+    decoded = find_decoded(every, results, constants)
+    needed = results | steps | decoded
     for op in (op for op in reversed(every) if op in needed):
         computed = (x for x in op.input_tensors if not isinstance(x.op, PlaceholderOp))
         needed.update(x.op for x in computed if not constants.is_stored(x))
@@ -67,7 +69,7 @@ def find_groups(outputs: Sequence[Tensor], constants: Constants) -> list[Group]:
     homes: dict[Operation, set[Operation]] = {}  # the ends of the groups that hold each
     for op in reversed(ops):
         homes[op] = {end for reader in readers[op] for end in homes[reader]}
-        if op in ends or (len(homes[op]) > 1 and not _only_moves(op) and op not in steps):
+        if op in ends or (len(homes[op]) > 1 and not _only_moves(op) and op not in steps and op not in decoded):
             homes[op] = {op}
     members: dict[Operation, list[Operation]] = {op: [] for op in ops if op in homes[op]}
     for op in ops:
