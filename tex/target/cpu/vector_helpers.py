@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from tex.dtype import BOOL, FLOAT32, FLOAT64, INT16, DType, as_dtype
+from tex.dtype import BOOL, FLOAT32, FLOAT64, INT16, UINT16, DType, as_dtype
 from tex.target.c.helpers import Helpers, short_name
 from tex.target.c.printer import call
 from tex.target.cpu.vector_math.recipes import recipe
@@ -131,8 +131,8 @@ class VectorHelpers:
             case "V" | "I" | "U":
                 unsigned = as_dtype(f"uint{dtype.bits}").with_lanes(dtype.lanes)
                 return self.type({"V": dtype, "I": mask_like(dtype), "U": unsigned}[name])
-            case "S":
-                return self.type(INT16.with_lanes(dtype.itemsize // 2))
+            case "S" | "H":
+                return self.type((INT16 if name == "S" else UINT16).with_lanes(dtype.itemsize // 2))
             case "B":
                 return self.type(BOOL.with_lanes(dtype.lanes))
             case "select" | "broadcast" | "any":

@@ -37,8 +37,9 @@ def dot_products(lanes: int) -> dict[str, str]:
     low = "(($V)(($U){0} << 16) >> 16)".format
 
     def dot(signs: str, with_vnni: str) -> str:
-        even = {"s": "($V)(($S)(($U){} << 8) >> 8)", "u": "{} & 0xff00ff"}
-        odd = {"s": "($V)(($S){} >> 8)", "u": "{} >> 8 & 0xff00ff"}
+        # In halves, or GCC would mask a scalar and broadcast it a second time, from its register.
+        even = {"s": "($V)(($S)(($H){} << 8) >> 8)", "u": "($V)(($H){} & 0xff)"}
+        odd = {"s": "($V)(($S){} >> 8)", "u": "($V)(($H){} >> 8)"}
         sums = (f"$pairs({half[signs[0]].format('x')}, {half[signs[1]].format('y')})" for half in (even, odd))
         return where(has_vnni, with_vnni, f"return sum + ({' + '.join(sums)});")
 
