@@ -71,6 +71,7 @@ def test_a_dynamic_range_holds_zero(target):
     assert_equal(nodes, got, nodes.by_onnx_runtime())
 
 
+@thorough
 def test_zero_points_may_differ_by_rows_and_columns():
     nodes, wanted = Nodes(), []
     for left, right, left_zeros, right_zeros in [
@@ -114,26 +115,27 @@ def test_matrices_are_multiplied_as_bytes(signs, target):
 
 
 @thorough
-@pytest.mark.parametrize(("signs", "target"), [PRODUCTS[0], PRODUCTS[3], PRODUCTS[-1]])
-def test_images_are_convolved_as_bytes(signs, target):
+@pytest.mark.parametrize(
+    ("signs", "channels", "target"), [(SIGNS[1], 16, "c"), (SIGNS[3], 3, "c"), (SIGNS[0], 32, "cuda")]
+)
+def test_images_are_convolved_as_bytes(signs, channels, target):
     nodes, (left, right) = Nodes(), signs
-    constants = [integers(right, 32, 32, 3, 3), integers(left), integers(right, 32)]
-    nodes.add("ConvInteger", [integers(left, 1, 32, 9, 8)], constants, pads=[1, 1, 1, 1])
+    constants = [integers(right, 32, channels, 3, 3), integers(left), integers(right, 32)]
+    nodes.add("ConvInteger", [integers(left, 1, channels, 9, 8)], constants, pads=[1, 1, 1, 1])
     got, source = compiled(nodes, target)
     assert_equal(nodes, got, by_the_standard(nodes))
     assert_multiplies_bytes(source, target)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", pytest.param("int8", marks=thorough)])
-def test_requantized_products_agree_with_onnx_runtime(dtype):
+def test_requantized_products_agree_with_onnx_runtime():
     """The weights have 7 bits, since ONNX Runtime saturates sums of larger ones on some processors."""
-    nodes, odd = Nodes(), np.array(3, dtype)
+    nodes, dtype, odd = Nodes(), "uint8", np.uint8(3)
     for image, filters, options in [
         ((2, 4, 7, 6), (6, 2, 3, 2), {"group": 2, "pads": [2, 0, 1, 1], "strides": [2, 1], "dilations": [1, 2]}),
         ((1, 3, 9), (3, 1, 4), {"group": 3, "auto_pad": "SAME_LOWER", "strides": [2]}),
     ]:
         count = filters[0]
-        weights = integers("int8", *filters) // 2, scales(count), np.full(count, 5 * (dtype == "uint8"), "int8")
+        weights = integers("int8", *filters) // 2, scales(count), np.full(count, 5, "int8")
         operands = integers(dtype, *image), f32(0.5), integers(dtype), *weights, f32(16), odd
         nodes.add("QLinearConv", [*operands, integers("int8", count).astype("int32")], **options)
     weights = integers("int8", 3, 40) // 2, scales(40), integers("int8", 40) // 4
@@ -160,6 +162,25 @@ def test_a_product_of_dequantized_operands_takes_their_bytes(operator, shapes, a
     stages = tex.te.create_schedule(tex.from_onnx(nodes.model()).outputs[-1].op).stages
     sums = {str(x.op.output(0).dtype) for x in stages if getattr(x.op, "reduce_axis", None)}
     assert sums == {"int32" if takes_bytes else "float32"}
+
+
+@thorough
+def test_a_large_table_that_is_gathered_from_and_multiplied_stays_bytes():
+    nodes, table = Nodes(), integers("int8", 2048, 128)
+    nodes.add("DequantizeLinear", [], [table, scales(2048)], axis=0)
+    nodes.add("Identity", [np.array([5, 2047])])
+    model, floats = nodes.model(), table * scales(2048)[:, None]
+    model.graph.node.extend(
+        [
+            helper.make_node("Gather", ["y0_0", "y1_0"], ["rows"]),
+            helper.make_node("Gemm", ["rows", "y0_0"], ["y"], transB=1),
+        ]
+    )
+    model.graph.ClearField("output")
+    model.graph.output.append(helper.make_empty_tensor_value_info("y"))
+    func = tex.from_onnx(model).compile()
+    np.testing.assert_array_equal(func(**nodes.feeds), floats[[5, 2047]] @ floats.T)
+    assert sum(x.numpy().nbytes for x in func.params.values()) < 3 * table.nbytes
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.common.paces import pace, periods
 from tex.autoschedule.common.plan import Plan
 from tex.autoschedule.cpu.decoding import shared_work
-from tex.autoschedule.cpu.dimensions import Dimension, dimensions
+from tex.autoschedule.cpu.dimensions import Dimension, dimensions, run_of
 from tex.autoschedule.cpu.tables import picks_along
 from tex.dtype import BFLOAT16, HALVES, INT8, INT32, UINT8
 from tex.schedule.matrices import narrowed
@@ -80,7 +80,7 @@ class RegisterTile(NamedTuple):
         """Pick the reduce axis of the innermost loop.
 
         It must not slide along the rows: GCC would carry their reads from step to step, in the sums' registers.
-        One along which the rows lie in memory is best.
+        One along which the rows lie in memory is best. Words need such a one, even if it slides.
         """
         if self.transposed is not None:
             return anchor.longest_k
@@ -88,6 +88,8 @@ class RegisterTile(NamedTuple):
         sliding = [index for access in anchor.accesses for index in access.indices if index.mentions(rows)]
         axes = [k for k in anchor.long_reduce_axes if not any(x.mentions({k.var}) for x in sliding)]
         unpacked = [x for x in anchor.accesses if rows and not self.copies(x)]
+        if self.word > 1 and (runs := [k for k in anchor.long_reduce_axes if any(x.stride(k) == 1 for x in unpacked)]):
+            return runs[-1]
         along_rows = [k for k in axes if anchor.extents[k] >= _LONG_RUN and any(x.stride(k) == 1 for x in unpacked)]
         return (along_rows or axes)[-1] if axes else None
 
@@ -238,13 +240,16 @@ class Pricing:
     def _in_registers(self, tile: RegisterTile, axis: IterVar) -> Iterator[RegisterTile]:
         """Yield the tile in each shape that fits the registers, with its price. Its vectors run along `axis`."""
         yield from self._shapes(tile, axis)
-        if self.word > 1 and self._finds_words(tile, axis):
-            yield from self._shapes(tile._replace(word=self.word), axis)
+        if self.word > 1 and self._finds_words(tile := tile._replace(word=self.word), axis):
+            yield from self._shapes(tile, axis)
 
     def _finds_words(self, tile: RegisterTile, axis: IterVar) -> bool:
         """Whether both operands have the terms of the innermost loop side by side, as they are or once copied."""
         k = tile.innermost_k(self.anchor) if tile.along else axis
-        if k is None or self.anchor.extents[k] < _LEAST_WORDS * self.word or k.dom.min is not ZERO:
+        if k is None or k.dom.min is not ZERO:
+            return False
+        is_whole = tile.along is not None and self.anchor.extents[k] % self.word == 0
+        if (self.depth if is_whole else self.anchor.extents[k]) < _LEAST_WORDS * self.word:
             return False
         if tile.along is None:  # bfloat16 would be read a second time, to look for subnormals
             return self.word == 4 and all(x.stride(k) == 1 for x in self.anchor.accesses)
@@ -274,6 +279,7 @@ class Pricing:
         signs = {x.tensor.dtype.kind for x in self.anchor.accesses}
         operations = self.operations if tile.word == 1 else 1 if tile.word == 2 or self.machine.multiplies_bytes else 4
         extra = int(tile.word == 4 and (len(signs) == 1 or not self.machine.multiplies_bytes))
+        unpacking = 3 * (tile.word == 4 and not self.machine.multiplies_bytes)  # of a row's bytes into two pairs
 
         decoding = shared_work(self.anchor, tile.across.axes) if tile.across and tile.word == 1 else 0
 
@@ -284,6 +290,7 @@ class Pricing:
             loads += sum(_GROUP_COST * rows * ceil_div(vectors * self.lanes, x) for x in groups)
             looping = 4 / loops[-1] if is_looped else 0
             arithmetic = (max(operations - decoding, 1) * (rows + extra) + decoding) * vectors
+            arithmetic += unpacking * rows
             streaming = vectors * _LINE_CYCLES if tile.packed and self.depth >= _LONG_PANEL and rows > 1 else 0
             return max(arithmetic / 2, loads / 2, streaming, LATENCY + (tile.word == 2)) + loads / 10 + looping
 
@@ -347,7 +354,8 @@ class Pricing:
             return 1.2 if stride else 1
         if (slowest := max((pace(access, k).period for k in self.anchor.long_reduce_axes), default=1)) > 1:
             return max(1 / slowest, 0.1)  # it is loaded once for several terms
-        steps = {k: abs(access.byte_stride(k)) for k in self.anchor.long_reduce_axes}
+        joined = set(run_of(self.anchor)[:-1] if tile.along is None else ())  # which become one loop with the last
+        steps = {k: abs(access.byte_stride(k)) for k in self.anchor.long_reduce_axes if k not in joined}
         far = [k for k in steps if steps[k] > 2 * _LINE_BYTES]
         if math.prod(self.anchor.extents[k] for k in far) <= _MOST_LINES:
             return 1.2 if stride else 1  # some vectors straddle two lines

@@ -20,7 +20,7 @@ from tex.frontend.onnx.values import map_elements, number_in, require, widened
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import reduction
-from tex.tir.expr import ONE, Expr
+from tex.tir.expr import ONE, Expr, IntImm
 from tex.topi.ops.movement import expand_dims, reshape, squeeze, transpose
 from tex.topi.ops.nn import convolution
 from tex.topi.ops.operands import differ
@@ -58,13 +58,22 @@ def multiply(a: Quantized, b: Quantized) -> Tensor:
     return total if b.zero is None else _less(total, b.zero, _sums(a.values, a.zero, [a.values.ndim - 1]))
 
 
+def _taps_to_a_word(weights: Tensor, group: int, dilation: int) -> int:
+    """Count the taps of 0 that fill the rows of a filter to fours, if it has as few channels as a photograph."""
+    _, channels, *_, taps = (x.value if isinstance(x, IntImm) else 0 for x in weights.shape)
+    return -taps % 4 if channels < 4 and taps > 1 and group == dilation == 1 else 0
+
+
 def convolve(x: Quantized, w: Quantized, window: Window, group: int) -> Tensor:
     """Convolve an image that has one zero point, with which it is padded, and filters that may each have their own."""
     _check_bytes(x, w)
     _, taps, strides, dilations, before, after = zip(*windows.slides_of(x.values, w.values, window), strict=True)
-    image = pad(x.values, [0, 0, *before], [0, 0, *after], 0 if x.zero is None else number_in(x.zero), "pad_temp")
+    nothing, more = [0] * w.values.ndim, _taps_to_a_word(w.values, group, dilations[-1])
+    weights = pad(w.values, nothing, [*nothing[1:], more], 0) if more else w.values
+    fill = 0 if x.zero is None else number_in(x.zero)
+    image = pad(x.values, [0, 0, *before], [0, 0, *after[:-1], after[-1] + more], fill, "pad_temp")
     layout = "NC" + "DHW"[-len(taps) :]
-    total = convolution.conv(image, w.values, strides, 0, dilations, group, layout, out_dtype="int32")
+    total = convolution.conv(image, weights, strides, 0, dilations, group, layout, out_dtype="int32")
     if x.zero is not None:
         total = _less(total, x.zero, by_channel(_sums(w.values, None, range(1, w.values.ndim))))
     if w.zero is None:
