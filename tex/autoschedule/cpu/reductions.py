@@ -215,15 +215,16 @@ class _Builder:
         is_early[self.dims[0].places] |= self._by_batch
         is_early |= {dim.places: False for dim in self.dims if self._is_phase(dim, operands)}
         early, late = ([x for span, x in outer.items() if is_early[span] == side] for side in (True, False))
-        panels = outer[tile.along.places]
-        if self.is_recurrent:
-            others = [x for x in early if x is not panels]
+        panels, is_in_blocks = outer[tile.along.places], bool(tile.packed) and not self.is_recurrent
+        others = [x for x in early if x is not panels]
+        has_rows = any(x.extent > 1 for x in others + late)  # which can keep threads busy where the panels cannot
+        if is_in_parts := self.is_recurrent and not (has_rows and panels.extent % self.machine.threads):
             early = [*in_parts(plan, out, panels, self._panel_bytes, self.machine.threads), *others]
-        elif tile.packed:
+        elif is_in_blocks:
             early, late = self._in_blocks(early, late, panels)
         plan[out].reorder(*(loop.axis for loop in early + late), *inner)
-        shareable = 1 if self._by_batch else len(early) if tile.packed else None
-        loops = early + late if self.is_recurrent else self._shared_out(early + late, shareable)
+        shareable = 1 if self._by_batch else len(early) if is_in_blocks else None
+        loops = early + late if is_in_parts else self._shared_out(early + late, shareable)
         self._outside = {loop.axis for loop in loops}
         if tile.stores_vectors or tile.stores_squares:
             plan[out].vectorize(inner[-1])
@@ -238,7 +239,7 @@ class _Builder:
             plan[stage].vectorize(plan[stage].op.axis[-1])
         self._schedule_sums(sums)
         tasks = loops[: len(loops) - len(late)]
-        return tasks if tile.packed else loops, sums
+        return tasks if is_in_blocks else loops, sums
 
     def _is_phase(self, dim: Dimension, operands: Sequence[TensorAccess]) -> bool:
         """Whether a dimension picks some of an operand's terms. All then share one copy, and each task has them all."""

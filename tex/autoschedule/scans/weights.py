@@ -9,6 +9,7 @@ for step:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tex.autoschedule.common.graph import Stored, TensorAccess, ceil_div, estimate
@@ -34,12 +35,11 @@ def recurrent_weights(plan: Plan, product: Stored, packable: Sequence[TensorAcce
 
 
 def for_threads(tiles: list[RegisterTile], weights: Sequence[Tensor], lanes: int, threads: int) -> list[RegisterTile]:
-    """Keep the tiles that pack just the `weights`, if any do, and price each by the thread that has the most panels."""
+    """Keep the tiles that pack just the `weights`, if any do, and price each by the thread that has the most work."""
 
     def priced(tile: RegisterTile) -> RegisterTile:
-        assert tile.along is not None
-        panels = tile.along.extent / (tile.vectors * lanes)
-        return tile._replace(cycles=tile.cycles * -(-panels // threads) * threads / panels)
+        tasks = math.prod(x.extent for x in tile.dims) / (tile.vectors * lanes * tile.rows)
+        return tile._replace(cycles=tile.cycles * (math.ceil(tasks / threads) * threads / tasks if threads > 1 else 1))
 
     packing = [x for x in tiles if x.packed and not x.transposed and all(y.tensor in weights for y in x.packed)]
     return sorted(map(priced, packing), key=lambda x: x.cycles) or tiles
