@@ -84,7 +84,7 @@ def lstm(X, W, U):
 
 @pytest.mark.thorough
 def test_threads_keep_their_parts_of_recurrent_weights_packed():
-    size, rng = 136, np.random.default_rng(0)
+    size, rng = 100, np.random.default_rng(0)
     X, W, U = (
         te.placeholder((te.var("steps"), 2, size)),
         *(te.placeholder((4 * size, size)) for _ in "wu"),

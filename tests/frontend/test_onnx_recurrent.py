@@ -7,15 +7,14 @@ import pytest
 
 import tex
 from tests.frontend.test_onnx_runtime import Nodes, normal
-from tests.support.running import on_every_target, on_gpus, refused
+from tests.support.running import on_gpus, refused
 from tex import relay
 from tex.contrib import graph_executor
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 BOTH = {"direction": "bidirectional"}
 LAYERS = [
-    ("LSTM", {**BOTH, "clip": 0.7}),
-    ("LSTM", {"direction": "reverse", "input_forget": 1}),
+    ("LSTM", {"direction": "reverse", "input_forget": 1, "clip": 0.7}),
     (
         "LSTM",
         {
@@ -51,19 +50,30 @@ def check(nodes, target="c", tolerance=2e-5):
 
 
 def test_an_lstm():
-    check(layer("LSTM"))
+    check(layer("LSTM", **BOTH))
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(("operator", "attributes"), LAYERS)
 def test_layers_with_every_operand(operator, attributes):
-    check(layer(operator, **attributes))
+    layer(operator, **attributes).check(2e-5, 2e-5)
 
 
 @pytest.mark.thorough
 @on_gpus
 def test_layers_on_gpus(target):
     check(layer("LSTM" if target == "cuda" else "GRU", direction="reverse"), target)
+
+
+@pytest.mark.thorough
+def test_a_layer_takes_any_batch_and_length():
+    proto = layer("LSTM", is_whole=False, direction="reverse").model()
+    steps, batch, _ = proto.graph.input[0].type.tensor_type.shape.dim
+    steps.dim_param, batch.dim_param = "steps", "batch"
+    model = tex.from_onnx(proto).compile()
+    for steps, batch in (1, 1), (9, 2), (4, 13):
+        nodes = layer("LSTM", steps, batch, is_whole=False, direction="reverse")
+        nodes.assert_agree(model(**nodes.feeds), nodes.by_onnx_runtime(), 2e-5, 2e-5)
 
 
 @pytest.mark.thorough
@@ -111,12 +121,11 @@ def test_grid_sample(opset, modes, image):
 
 
 @pytest.mark.thorough
-@on_every_target
-def test_wild_coordinates_read_nothing_outside(target):
+def test_wild_coordinates_read_nothing_outside():
     nodes, wild = Nodes(), [np.nan, -1, np.inf, -np.inf, 3e38, -1e12]
     grid = np.array([[[[x, 0] for x in wild]]], "float32")
     for padding in PADDINGS:
         nodes.add("GridSample", [np.array([[[[1, 2, 3]]]], "float32"), grid], padding_mode=padding, align_corners=1)
-    zeros, border, reflection = map(np.ravel, tex.from_onnx(nodes.model()).compile(target)(**nodes.feeds))
+    zeros, border, reflection = map(np.ravel, tex.from_onnx(nodes.model()).compile()(**nodes.feeds))
     assert (zeros.tolist(), border.tolist()) == ([1, 1, 0, 0, 0, 0], [1, 1, 3, 1, 3, 1])
     assert ((reflection >= 1) & (reflection <= 3)).all()

@@ -18,7 +18,6 @@ from tex.graph.saving import inside_scans
 from tex.schedule.hybrid.accumulations import InOrder
 from tex.te.contraction import as_contraction
 from tex.te.declare import compute
-from tex.te.recurrence import ScanOp
 from tex.te.tensor import (
     ComputeOp,
     Operation,
@@ -208,10 +207,7 @@ class LaidOut:
 
     def _other(self, op: Operation) -> Operation:
         plain = {x: self._in_order(x, tuple(range(x.ndim))) for x in op.input_tensors}
-        if not isinstance(op, ScanOp):
-            return reading(op, plain)
-        init, update = ([plain[x] for x in group] for group in (op.init, op.update))
-        return ScanOp(op.name, init, update, op.state_placeholder, [], op.tag, op.attrs)
+        return reading(op, plain)
 
     def _in_order(self, x: Tensor, order: Order) -> Tensor:
         """Give `x` as a tensor that is contiguous in this order."""
