@@ -6,7 +6,10 @@ import pytest
 from tests.support.running import refused
 from tex import relay
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")]
+pytestmark = [
+    pytest.mark.frameworks,
+    pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning", "ignore:Converting a tensor"),
+]
 
 
 @pytest.fixture
@@ -42,6 +45,17 @@ def test_a_network_gives_pytorchs_numbers_and_its_weights_by_name(torch, form):
     assert all(np.array_equal(x.numpy(), state[name].numpy()) for name, x in params.items())
     assert [x.name_hint for x in mod["main"].params] == ["0", *params]
     np.testing.assert_allclose(relay.build(mod, params=params)(**{"0": x.numpy()}), wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_transformers_layer_imports_without_its_dropout(torch, is_traced):
+    layer, x = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.randn(2, 3, 8)
+    layer.self_attn.dropout = 0.0
+    given = torch.jit.trace(layer, x, check_trace=False) if is_traced else layer
+    mod, params = relay.frontend.from_pytorch(given, [("x", x.shape)])
+    assert params.keys() == layer.state_dict().keys()
+    wanted = layer.eval()(x).detach().numpy()
+    np.testing.assert_allclose(relay.build(mod, params=params)(x.numpy()), wanted, rtol=1e-4, atol=1e-5)
 
 
 def test_inputs_have_the_dtypes_that_are_given_or_traced_even_if_unread(torch):

@@ -173,6 +173,17 @@ def test_a_graph_commits_what_it_found_unless_the_whole_is_slower(built, monkeyp
     assert built[-1] == aspects(result.trials[is_faster].config)
 
 
+@pytest.mark.thorough
+def test_a_symbolic_size_is_tuned_at_its_hint_or_as_asked():
+    n = te.var("n", hint=12)
+    X, W = te.placeholder((n, 32), name="x"), te.placeholder((32, 32), name="w")
+    graph = tex.Graph([X], [topi.nn.dense(X, W)], {W: W_VALUES})
+    assert kernels_of([graph], Target("c"))[0].task.notes({})["conditions"] == {"sizes": {"n": 12}}
+    result = graph.tune(1, sizes={"n": 5}, strategy="grid", timing=QUICK, progress=False)
+    assert [(x.failure, x.conditions) for x in result.trials] == [("", {"sizes": {"n": 5}})] * 2
+    np.testing.assert_allclose(graph.compile()(X_VALUES), X_VALUES @ W_VALUES.T, rtol=1e-4, atol=1e-4)
+
+
 def test_bad_options_are_refused_before_any_trial():
     with refused("bad-argument", "trials"):
         two_layers().tune(-1)

@@ -8,6 +8,7 @@ from typing import Any
 from tex.base.lazy_imports import export
 from tex.errors import ArgumentError
 from tex.frontend.onnx.model import from_onnx as graph_from_onnx
+from tex.frontend.onnx.values import is_static, shape_of
 from tex.graph.model.graph import Graph
 from tex.graph.model.rebuilding import reading
 from tex.relay.build_module import bind_params_by_name
@@ -40,6 +41,12 @@ def from_onnx(
     `shape` has the inputs' shapes by name. The dtypes and the opset are always the model's own.
     """
     graph = graph_from_onnx(model, shape)
+    if varying := [x for x in graph.inputs if not is_static(shape_of(x))]:
+        raise ArgumentError(
+            f"the model leaves sizes open: {', '.join(f'{x.name} is {list(x.shape)}' for x in varying)}",
+            why="a Relay function is built for static shapes",
+            fix=f"pass shape={{{', '.join(f'{x.name!r}: (...)' for x in varying)}}}, or use tex.from_onnx",
+        )
     inputs = [var(x.name, shape=x.shape, dtype=x.dtype) for x in graph.inputs]
     return _as_module("onnx", graph, inputs, inputs, set() if freeze_params else {x.name for x in graph.constants})
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from tex.base.extras import need
 from tex.base.forks import temporary_folder
 from tex.errors import ArgumentError, TexError
 from tex.frontend.onnx.model import from_onnx
-from tex.frontend.onnx.protos import onnx
+from tex.frontend.onnx.protos import Proto, load, onnx, tensor_of
+from tex.frontend.onnx.values import array_in
 from tex.graph.model.graph import Graph
 
 _OPSET = 18
@@ -50,10 +52,32 @@ def import_module(module: Any, input_infos: Any, default_dtype: str) -> Imported
     inputs = _inputs(torch, input_infos, _traced_dtypes(torch, module), default_dtype)
     with temporary_folder() as folder:  # a large model's weights go to files beside it
         _export(torch, module, inputs, path := Path(folder, "model.onnx"))
-        graph = from_onnx(path)
+        proto = load(path)
+    for node in (x for x in proto.graph.node if x.op_type == "Dropout"):  # which a trace may have caught training
+        del node.input[1:]
     if isinstance(module, torch.jit.ScriptFunction):
-        return Imported(graph, inputs, set())
-    return Imported(graph, inputs, {name for name, _ in (*module.named_parameters(), *module.named_buffers())})
+        return Imported(from_onnx(proto), inputs, set())
+    parameters, buffers = (dict(x(remove_duplicate=False)) for x in (module.named_parameters, module.named_buffers))
+    return Imported(_keeping_whole(proto, parameters), inputs, {*parameters, *buffers})
+
+
+def _keeping_whole(proto: Proto, names: Collection[str]) -> Graph:
+    """Import a model whose graph has these weights as they are, where the importer would keep a small one's transpose.
+
+    They are inputs while it is translated, unless some operator needs the value of one.
+    """
+    weights = {x.name: array_in(tensor_of(x)) for x in proto.graph.initializer if x.name in names}
+    others = [x for x in proto.graph.initializer if x.name not in names]
+    bare = onnx().ModelProto(opset_import=proto.opset_import, functions=proto.functions, ir_version=proto.ir_version)
+    bare.graph.CopyFrom(
+        onnx().GraphProto(node=proto.graph.node, input=proto.graph.input, output=proto.graph.output, initializer=others)
+    )
+    try:
+        graph = from_onnx(bare)
+    except TexError:
+        return from_onnx(proto)
+    arrays = {x: weights[x.name] for x in graph.inputs if x.name in weights}
+    return Graph([x for x in graph.inputs if x not in arrays], graph.outputs, arrays | graph.constants)
 
 
 def _traced_dtypes(torch: Any, module: Any) -> list[Any]:
@@ -95,11 +119,11 @@ def _export(torch: Any, module: Any, inputs: Sequence[Input], path: Path) -> Non
         with (
             warnings.catch_warnings(),
             torch.random.fork_rng(devices=[]),
-            _refusing_decisions_on_data(torch, own) if is_plain else nullcontext(),
+            _refusing_decisions_on_data(torch, own) if is_plain else _unflattening_plainly(torch),
         ):
             for category in (DeprecationWarning, torch.jit.TracerWarning):  # sizes are fixed, and data is watched
                 warnings.simplefilter("ignore", category)
-            warnings.filterwarnings("ignore", "no signature found")
+            warnings.filterwarnings("ignore", "no signature found|.*batch_size other than 1|.*operator .dropout")
             torch.onnx.export(
                 own,
                 examples,
@@ -128,6 +152,27 @@ def _copy_of(torch: Any, module: Any) -> Any:
     kept = (x for part in module.modules() for x in vars(part).values() if isinstance(x, torch.Tensor))
     with torch.no_grad():
         return copy.deepcopy(module, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+
+
+@contextmanager
+def _unflattening_plainly(torch: Any) -> Iterator[None]:
+    """Export `unflatten`, which PyTorch's attention has, so that the exporter does not lose the shape of its result."""
+    helper, usual = (importlib.import_module(f"torch.onnx.symbolic_{name}") for name in ("helper", "opset13"))
+
+    def unflatten(g: Any, x: Any, dim: Any, sizes: Any) -> Any:
+        if not (shape := x.type().sizes()):
+            return usual.unflatten(g, x, dim, sizes)
+        dim = helper._parse_arg(dim, "i") % len(shape)
+        head, tail = (
+            g.op("Constant", value_t=torch.tensor(n, dtype=torch.int64)) for n in (shape[:dim], shape[dim + 1 :])
+        )
+        return g.op("Reshape", x, g.op("Concat", head, sizes, tail, axis_i=0))
+
+    torch.onnx.register_custom_op_symbolic("aten::unflatten", unflatten, _OPSET)
+    try:
+        yield
+    finally:
+        torch.onnx.unregister_custom_op_symbolic("aten::unflatten", _OPSET)
 
 
 @contextmanager
@@ -160,6 +205,10 @@ def _refusing_decisions_on_data(torch: Any, module: Any) -> Iterator[None]:
                 note(args[0] if name == "__setitem__" else result)
             return result
 
-    module.register_forward_pre_hook(lambda _, args: note(args))
+    def forward(*args: Any) -> Any:
+        note(args)
+        return call(*args)
+
+    call, module.forward = module.forward, forward  # without defaults, which the exporter would make into tensors
     with Watch():
         yield
