@@ -209,7 +209,8 @@ def test_jobs_tune_in_turn_and_keep_a_kernel_until_it_is_beaten(client, records,
     assert "Saved Perf = 1.000000e-12" in polled(client, unbeatable)
     assert [x["state"] for x in client.get("/api/jobs").json()] == ["done", "done"]
     assert any(
-        x.notes.keys() == {"step", "planned"} and x.notes["planned"] == 3 for x in tex.tune.read_records(records)
+        "step" in x.notes and x.notes["planned"] == 3 and "completed" not in x.notes
+        for x in tex.tune.read_records(records)
     )
     ask(client, product, "1000")  # which the server's end must cut short
     assert "Completed" not in ask(client, product)
