@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import tracemalloc
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -75,6 +76,14 @@ def test_sizes_that_the_model_cannot_take_are_refused(compiled):
     with refused("argument-mismatch", f"fused_embedded.*new = 2, past = {LONGEST}"):
         model(numbers(2, 8), numbers(LONGEST, 8))
     check(model, reference)
+
+
+def test_a_call_takes_arrays_of_any_kind_and_changes_none(compiled):
+    model, reference = compiled
+    x, cache = numbers(8, 3).T, numbers(5, 8)
+    cache.flags.writeable = False
+    for given in [(x, cache), (x.tolist(), cache.astype("float64")), (x.copy().__dlpack__(), tex.nd.array(cache))]:
+        np.testing.assert_allclose(model(*given)[0], reference(numbers(8, 3).T, numbers(5, 8))[0], rtol=1e-4, atol=1e-7)
 
 
 def test_an_executor_follows_the_sizes_of_its_inputs(compiled):
@@ -241,6 +250,36 @@ def test_extents_that_are_formulas(tmp_path):
         model(numbers(0), numbers(1), numbers(3, 0))
     with refused("dynamic-extent", "cannot work out"):
         tex.Graph(A, te.compute(((n.astype("float32") * 1.5).astype("int32"),), lambda i: A[0]))
+
+
+@pytest.mark.thorough
+def test_sizes_that_no_memory_holds_are_refused():
+    n = te.var("n", "int64")
+    A = te.placeholder((n, 0), name="a")
+    Square = te.compute((n, n), lambda i, j: (i - j).astype("float32"), "square")
+    Copy = te.extern((n, n), [Square], lambda ins, outs: tex.tir.call_packed("tests.graphs.copy", ins[0], outs[0]))
+    tex.register_func("tests.graphs.copy", lambda a, b: b.copyfrom(a), override=True)
+    model = tex.Graph(A, topi.sum(Copy, 0)).compile()
+    for size in (1 << 28, 1 << 40):
+        with refused("out-of-memory"):
+            model(np.empty((size, 0), "float32"))
+    square = np.subtract.outer(range(3), range(3))
+    np.testing.assert_array_equal(model(np.empty((3, 0), "float32")), square.sum(0))
+
+
+@pytest.mark.parametrize("target", ["c", "cuda"])
+@pytest.mark.thorough
+def test_scans_and_external_code_of_any_length(target):
+    tex.register_func("tests.graphs.negate", lambda a, b: b.copyfrom(-a.numpy()), override=True)
+    A, weight = te.placeholder((te.var("steps"), 3), name="a"), Weights()
+    W, State = weight(3), te.placeholder(A.shape)
+    Z = te.extern(A.shape, [A], lambda ins, outs: tex.tir.call_packed("tests.graphs.negate", ins[0], outs[0]))
+    first = te.compute((1, 3), lambda _, i: Z[0, i])
+    Y = te.scan(first, te.compute(A.shape, lambda t, i: State[t - 1, i] * W[i] + Z[t, i]), State)
+    model = tex.Graph(A, Y + 1, weight).compile(target)
+    for steps in (1, 7, 3):
+        rows = list(accumulate(-numbers(steps, 3), lambda state, row: state * weight[W] + row))
+        np.testing.assert_allclose(model(numbers(steps, 3)), np.add(rows, 1), atol=1e-5)
 
 
 @pytest.mark.thorough

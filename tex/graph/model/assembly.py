@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from tex.arith.hints import guess_size
@@ -92,8 +92,15 @@ def scalars_of(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> list[Var]:
 def _label(group: Group) -> str:
     """Name a step after the stages that compute something, as in "fused_dense_relu"."""
     working = [op for op in group.ops if not isinstance(op, ComputeOp) or op.reduction is not None or work(op.body)]
-    words = dict.fromkeys(c_name(op.name.removeprefix("T_")).strip("_") for op in working or group.ops)
+    families: dict[str, list[list[str]]] = {}  # the stages of one operator, such as softmax_exp and softmax_norm
+    for parts in (c_name(op.name.removeprefix("T_")).strip("_").split("_") for op in working or group.ops):
+        families.setdefault(parts[0], []).append(parts)
+    words = (word for names in families.values() for word in _shared_start(names))
     return "_".join(["fused", *words])[:_LONGEST_LABEL].rstrip("_")
+
+
+def _shared_start(names: Sequence[Sequence[str]]) -> list[str]:
+    return [words[0] for words in takewhile(lambda words: len(set(words)) == 1, zip(*names, strict=False))]
 
 
 def _fill(parameters: dict[Tensor, NDArray], packed: Sequence[_Packed], evaluate: ConstantFolder) -> None:

@@ -14,9 +14,10 @@ from tex.errors import ArgumentError, suggest
 from tex.runtime.call.interludes import Interlude
 from tex.runtime.call.timing import BenchmarkResult, measure
 from tex.runtime.deploy.extents import Extent, shape_text
+from tex.runtime.deploy.inputs import as_input
 from tex.runtime.deploy.params import load_param_dict
 from tex.runtime.deploy.program import ModelProgram, fingerprint
-from tex.runtime.deploy.runner import Frame, Runner, as_input, copy_within
+from tex.runtime.deploy.runner import Frame, Runner, copy_within
 from tex.runtime.devices.conversion import converted
 from tex.runtime.devices.device import Device
 from tex.runtime.module import Module

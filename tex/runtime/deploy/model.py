@@ -14,9 +14,10 @@ from tex.dtype import as_dtype
 from tex.errors import ArgumentError
 from tex.runtime.deploy.executor import Executor
 from tex.runtime.deploy.graph_json import as_json
+from tex.runtime.deploy.inputs import as_input, shared
 from tex.runtime.deploy.model_export import export_model
 from tex.runtime.deploy.program import ALIGNMENT, ModelProgram, Value
-from tex.runtime.deploy.runner import Runner, as_input, is_on_a_gpu, view_in
+from tex.runtime.deploy.runner import Runner, view_in
 from tex.runtime.devices.device import Device, device
 from tex.runtime.devices.faults import awaited
 from tex.runtime.files import AnyPath, as_path
@@ -108,7 +109,7 @@ class Model:
         return results
 
     def _run_on_gpu(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        arrays = [from_dlpack(x) if is_on_a_gpu(x) else x for x in arrays]
+        arrays = [*map(shared, arrays)]
         there = [x.device for x in arrays if isinstance(x, NDArray) and x.device.kind == self._device.kind]
         runner = self._runner(place := there[0] if there else self._device)
         given = [*map(as_input, arrays, self._inputs, repeat(place))]

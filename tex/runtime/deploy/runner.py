@@ -19,21 +19,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tex.dtype import as_dtype
-from tex.errors import ArgumentError, TexError
+from tex.errors import ArgumentError, DeviceError, TexError
 from tex.runtime.call.arguments import integer_record
 from tex.runtime.call.function import CompiledFunction
 from tex.runtime.call.library import ffi, native
 from tex.runtime.call.placing import placed
-from tex.runtime.deploy.program import ModelProgram, Shape, Value, sizes_text
+from tex.runtime.deploy.program import ModelProgram, Shape, sizes_text
 from tex.runtime.devices.backend import Replay
-from tex.runtime.devices.conversion import converted, numpy_dtype
 from tex.runtime.devices.device import Device
 from tex.runtime.devices.device_code import Launcher
 from tex.runtime.devices.faults import raise_arrived, unread
 from tex.runtime.devices.streams import identity
-from tex.runtime.devices.views import ON_HOST, RECORD, compact_layout, compact_strides, numpy_record
+from tex.runtime.devices.views import RECORD, compact_layout, compact_strides, numpy_record
 from tex.runtime.module import Module
-from tex.runtime.ndarray import NDArray, empty, from_dlpack
+from tex.runtime.ndarray import NDArray, empty
 
 _KEPT_FRAMES = 32
 _ROW = RECORD.size
@@ -132,13 +131,18 @@ class Runner:
 
     def _reserve(self, blocks: dict[int, NDArray], key: int, nbytes: int) -> None:
         """Make a block large enough. It grows by at least half, as a decoder asks for a little more at each call."""
-        if key in blocks:
-            if nbytes <= blocks[key].shape[0]:
-                return
-            nbytes = max(nbytes, blocks.pop(key).shape[0] * 3 // 2)
+        if key in blocks and nbytes <= blocks[key].shape[0]:
+            return
+        roomy = max(nbytes, blocks.pop(key).shape[0] * 3 // 2) if key in blocks else nbytes
         if blocks is self._storage:
             self._frames.clear()
-        blocks[key] = empty((nbytes,), "uint8", self.device)
+        try:
+            blocks[key] = empty((roomy,), "uint8", self.device)
+        except DeviceError:
+            if roomy == nbytes:
+                blocks.clear()  # of those that have grown for this call alone
+                raise
+            self._reserve(blocks, key, nbytes)
 
     def frame(self, shapes: tuple[Shape, ...]) -> Frame:
         """Find or make the frame for the shapes of the inputs."""
@@ -242,27 +246,6 @@ class Runner:
         for own, given in pairs[count:]:
             copy_within(launcher, given, own)
         return True
-
-
-def as_input(x: Any, declared: Value, device: Device) -> np.ndarray | NDArray:
-    """Make an array contiguous and of the declared dtype. It is on the host, unless it is ready on a GPU `device`."""
-    dtype = as_dtype(declared.dtype)
-    if type(x) is np.ndarray and x.dtype == numpy_dtype(dtype) and x.flags.c_contiguous and x.flags.aligned:
-        return x
-    if is_on_a_gpu(x):
-        x = there = from_dlpack(x)
-        if there.device == device and there.dtype is dtype and there._is_contiguous:
-            return there
-    values = converted(x, dtype, f"the input {declared.name}")
-    return np.require(values, requirements=["C_CONTIGUOUS", "ALIGNED"])
-
-
-def is_on_a_gpu(x: Any) -> bool:
-    if type(x) is np.ndarray:
-        return False
-    if hasattr(x, "__dlpack_device__"):
-        return x.__dlpack_device__()[0] not in ON_HOST
-    return hasattr(x, "__cuda_array_interface__")
 
 
 def copy_within(launcher: Launcher, destination: NDArray, source: NDArray) -> None:
