@@ -71,6 +71,18 @@ def test_a_dynamic_range_holds_zero(target):
     assert_equal(nodes, got, nodes.by_onnx_runtime())
 
 
+def test_a_dynamic_range_is_that_of_what_was_moved():
+    nodes, x = Nodes(), np.arange(-6, 18, dtype=f32).reshape(4, 6)
+    nodes.add("Transpose", [x])
+    nodes.add("Reshape", [x], [[3, 8]])
+    nodes.add("Slice", [x], [[0], [3]])
+    nodes.add("Slice", [x], [[0], [3], [1]])
+    nodes.nodes += [
+        helper.make_node("DynamicQuantizeLinear", [f"y{n}_0"], [f"{y}{n}" for y in "qsz"]) for n in range(4)
+    ]
+    assert_equal(nodes, nodes.by_tex(known=False), by_the_standard(nodes))
+
+
 @thorough
 def test_zero_points_may_differ_by_rows_and_columns():
     nodes, wanted = Nodes(), []
@@ -97,8 +109,9 @@ def assert_multiplies_bytes(source, target):
 
 PRODUCTS = [
     (SIGNS[1], "c"),
-    *(pytest.param(x, "c", marks=thorough) for x in SIGNS if x != SIGNS[1]),
-    pytest.param(SIGNS[1], "c -mcpu=haswell", marks=thorough),
+    pytest.param(SIGNS[0], "c", marks=thorough),
+    pytest.param(SIGNS[3], "c", marks=thorough),
+    pytest.param(SIGNS[2], "c -mcpu=haswell", marks=thorough),
     pytest.param(SIGNS[1], "cuda", marks=thorough),
 ]
 
@@ -116,7 +129,7 @@ def test_matrices_are_multiplied_as_bytes(signs, target):
 
 @thorough
 @pytest.mark.parametrize(
-    ("signs", "channels", "target"), [(SIGNS[1], 16, "c"), (SIGNS[3], 3, "c"), (SIGNS[0], 32, "cuda")]
+    ("signs", "channels", "target"), [(SIGNS[2], 16, "c"), (SIGNS[3], 3, "c"), (SIGNS[0], 32, "cuda")]
 )
 def test_images_are_convolved_as_bytes(signs, channels, target):
     nodes, (left, right) = Nodes(), signs

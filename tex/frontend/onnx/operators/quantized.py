@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tex.arith.facts import Facts
+from tex.arith.simplify import normalize
 from tex.dtype import FLOAT32, INT32, UINT8, DType
 from tex.frontend.onnx.operators.signatures import Translator
 from tex.frontend.onnx.protos import dtype_of
 from tex.frontend.onnx.values import array_in, map_elements, require
 from tex.te.declare import compute
-from tex.te.tensor import ComputeOp, Tensor
+from tex.te.tensor import ComputeOp, Tensor, offset_of, read_tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import ceildiv, if_then_else, nearbyint
-from tex.tir.expr import ONE, Expr, const
+from tex.tir.expr import ONE, Expr, ProducerLoad, const
 from tex.topi.ops import reductions
-from tex.topi.ops.operands import check_shape, dimension_of, real_type
+from tex.topi.ops.operands import check_shape, dimension_of, ravel_index, real_type
 
 
 class Quantized(NamedTuple):
@@ -121,10 +124,22 @@ def dequantize(
     return DequantizedOp(op, source).output(0)
 
 
+def _unmoved(x: Tensor) -> Tensor:
+    """Go back through transposes and reshapes, to where the same elements lie in memory."""
+    op = x.op
+    if not isinstance(op, ComputeOp) or not isinstance(read := op.body[x.value_index], ProducerLoad):
+        return x
+    source, own, facts = read_tensor(read), [axis.var for axis in op.axis], Facts().within_axes(op.axis)
+    is_reshape = normalize(offset_of(read) - ravel_index(own, x.shape), facts).value == 0
+    is_transpose = len(read.indices) == len(own) and {*read.indices} == {*own}
+    is_whole = normalize(math.prod(source.shape, start=ONE) - math.prod(x.shape, start=ONE), facts).value == 0
+    return _unmoved(source) if is_whole and (is_reshape or is_transpose) else x
+
+
 def quantize_dynamically(x: Tensor) -> list[Tensor]:
     """Spread a range that holds 0 and all of `x` over the bytes. If all is 0, the scale is 1."""
     require(x.dtype is FLOAT32, f"it takes float32, not {x.dtype}")
-    least, greatest = reductions.min(x), reductions.max(x)
+    least, greatest = reductions.min(source := _unmoved(x)), reductions.max(source)
 
     def parameters() -> tuple[Expr, Expr]:
         low, high = reduction.min(least(), 0), reduction.max(greatest(), 0)
