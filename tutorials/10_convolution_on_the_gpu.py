@@ -45,10 +45,11 @@ tex.show(Padded.op, Out.op)
 
 # %% [markdown]
 # `judge` checks a schedule against NumPy; small whole numbers add up exactly in any order. Then it prints the kernel's
-# `report()`, which needs no GPU. Threads run in *warps* of 32, and the report says what one *request* of a warp costs:
+# `report()`, which needs no GPU. Threads run in *warps* of 32, and the report counts their *requests* to memory:
 #
 # - Global memory comes in *sectors* of 32 bytes. A request should touch no more of them than its data would fill.
-# - Shared memory has 32 *banks*. Threads that want different words of one bank take turns, which is a *conflict*.
+# - Shared memory has 32 *banks*. Threads that want different words of one bank take *turns*, which is a *conflict*.
+# - Its last line adds those up, so judge each step by that line. A sector costs about as much as a turn.
 # - *Occupancy* is how full of warps the GPU can be. While one warp waits for memory, another can work.
 
 # %%
@@ -95,11 +96,11 @@ with refused("unbound-stage"):
 s[Padded].compute_inline()
 tex.show(tex.lower(s, args))
 accesses = judge(s)
-assert ("load", "Out") in accesses
+assert "running sum" in accesses["store", "Out"].advice
 
 # %% [markdown]
 # Each request takes about as few sectors as it can. But there are far too many requests: every multiplication loads a
-# pixel and a weight, and the *load* of `Out` shows that even the running sum is in global memory.
+# pixel and a weight, and even the running sum is loaded and stored, as the `fix` says.
 #
 # ## Mistake: too many threads
 #
@@ -196,8 +197,8 @@ accesses = judge(s)
 assert ("load", "Out") not in accesses
 
 # %% [markdown]
-# `Out` is now only stored, and no bytes have *spilled* from the registers to memory, so the tile fits. The price of
-# more registers is a lower occupancy. That is a good trade, as each thread has 32 independent sums to work on.
+# `Out` is now only stored, which saves over half of the bytes. No registers have *spilled*, so the tile fits.
+# The price of more registers is a lower occupancy. That is a good trade, as each thread has 32 sums to work on.
 #
 # ## Mistake: a shared stage that is not attached
 #
@@ -241,24 +242,25 @@ accesses = judge(s)
 assert accesses["load", "Padded.shared"].conflicts == 2
 
 # %% [markdown]
-# The report prices one request, and does not count them. A block now makes 612 global loads for a channel, where its
-# 256 threads made 90 each. So the extra sectors of `Image`, whose rows of 18 pixels start inside a sector, matter
-# little. The conflicts do matter, because that load is in the innermost loop.
+# Less than a fiftieth of the bytes is left. `Image` takes extra sectors, as its rows of 18 pixels start inside one, but
+# its requests are too few to earn a `fix`. The conflicts earn one, because that load is in the innermost loop.
 #
 # ## Pad the rows
 #
 # A warp is two rows of 16 threads, whose pixels are 4 rows apart. With rows of 18 words that is 72 words, or 8 banks,
-# so half of their banks coincide. With rows of 20 it is 16 banks, and none do. `storage_align` pads the rows until
-# their length is 4 more than a multiple of 8.
+# so half of their banks coincide. With rows of 20 it is 16 banks, and none do. `storage_align` sets the *stride* of an
+# axis, which is how far one step along it moves. A step along `y` skips a row, so we name `y`, and ask for 20 more than
+# a multiple of 32.
 
 # %%
 s, Patch = sliced()
-s[Patch].storage_align(Patch.op.axis[2], 8, 4)
+_, _, patch_y, _ = s[Patch].op.axis
+s[Patch].storage_align(patch_y, 32, 20)
 accesses = judge(s)
 assert accesses["load", "Padded.shared"].conflicts == 1
 
 # %% [markdown]
-# The loads are now free of conflicts. The store has one instead, but it runs once for each pixel, and not at each use.
+# A third of the turns are gone. The store has a conflict now, but it runs once for each pixel, and not at each use.
 # `tex/topi/cuda.py` has this schedule for any shape, with tiles that suit it.
 #
 # **Try it:** end a cell with `tex.build(s, args, "cuda")`, and find the barriers in its source. What would go wrong

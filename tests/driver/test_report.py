@@ -38,12 +38,14 @@ def test_sectors_of_a_stride(rule, sectors):
     load = accesses(kernel)["A", "load"]
     assert (kernel.grid, kernel.block, load.sectors, load.least_sectors) == ((10, 1, 1), (64, 1, 1), sectors, 4)
     assert bool(load.advice) == (sectors > 5)
+    assert (load.requests, kernel.global_bytes, kernel.shared_turns) == (20, 20 * (sectors + 4) * 32, 0)
 
 
 def test_what_cannot_be_known_is_said():
     Table = te.placeholder((4,), "int32")
     func = elementwise(lambda A, i: A[Table[i % 4]], Table)
-    assert "load of A, 4 bytes a thread: its addresses depend on data" in str(func.report(n=64))
+    assert "load of A, 4 bytes a thread: 2 requests, its addresses depend on data" in str(func.report(n=64))
+    assert "in all: at least " in str(func.report(n=64))
     with refused("bad-argument", r"report\(n=...\)"):
         func.report()
     with refused("unknown-name"):
@@ -64,7 +66,7 @@ def test_bank_conflicts_of_a_transpose(padding, ways):
         s[tensor].bind(tensor.op.axis[1], THREAD)
     own = accesses(*tex.build(s, [A, B], "opencl").report())
     assert (own["A.shared", "store"].conflicts, own["A.shared", "load"].conflicts) == (1, ways)
-    assert ("storage_align(s[A.shared].op.axis[0], 32, " in own["A.shared", "load"].advice) == (ways > 1)
+    assert ('storage_align(s["A.shared"].op.axis[0], 32, ' in own["A.shared", "load"].advice) == (ways > 2)
 
 
 def through_a_tile(shape, place, dtype="float32", lanes=1, slots=1, follow=""):
@@ -75,18 +77,20 @@ def through_a_tile(shape, place, dtype="float32", lanes=1, slots=1, follow=""):
     Corners = Tile[k, *[0] * len(shape)] + Tile[k, *(n - 1 for n in shape)]  # so that the whole tile is fetched
     Sums = te.compute((32, lanes), lambda t, v: te.sum(Own[k, t, use, v] + Corners, axis=[k, use]))
     s = te.create_schedule(Sums.op)
-    s[Sums].reorder(Sums.op.axis[0], k, use, Sums.op.axis[1])
+    Local = s.cache_write(Sums, "local")
     s[Sums].bind(Sums.op.axis[0], THREAD)
+    s[Local].compute_at(s[Sums], Sums.op.axis[0])
+    s[Local].reorder(k, use, *s[Local].op.axis)
     for tensor, scope in ((Tile, "shared"), (Own, "local")):
         s[tensor].set_scope(scope)
-        s[tensor].compute_at(s[Sums], k)
+        s[tensor].compute_at(s[Local], k)
     s[Own].vectorize(Own.op.axis[3])
     vectors, lane = s[Tile].split(s[Tile].fuse(*Tile.op.axis), lanes)
     s[Tile].vectorize(lane)
     s[Tile].bind(s[Tile].split(vectors, 32)[1], THREAD)
     if slots > 1:
         s[Tile].double_buffer()
-    exec(follow.removeprefix("call ").split(";")[0], {"s": s, "Tile": Tile})
+    exec(follow.removeprefix("call ").split(";")[0], {"s": s})
     return accesses(*tex.build(s, [A, Sums], "cuda").report())
 
 
@@ -137,6 +141,88 @@ def test_a_double_buffer_that_has_no_effect_is_named(in_a_loop):
     s[Tile].bind(Tile.op.axis[1], THREAD)
     s[Tile].double_buffer()
     assert ("no effect on A.shared" in str(tex.build(s, [A, B], "opencl").report())) != in_a_loop
+
+
+def convolution(block=(8, 8), own=4, tiled=True, fills_together=True, through_shared=False, channels=10, then=None):
+    """Reports a convolution whose tiles do not divide it, and in which a thread has `own` neighbouring pixels."""
+    X, W = te.placeholder((channels, 29, 47), name="X"), te.placeholder((channels, 3, 3), name="W")
+    c, dy, dx = (te.reduce_axis((0, n)) for n in W.shape)
+    Y = te.compute((27, 45), lambda y, x: te.sum(X[c, y + dy, x + dx] * W[c, dy, dx], axis=[c, dy, dx]), name="Y")
+    s, threads = te.create_schedule(Y.op), (THREAD, te.thread_axis("threadIdx.y"))
+    Tile = s.cache_write(Y, "shared") if through_shared else Y
+    Sums = s.cache_write(Tile, "local") if tiled else Y
+
+    def share(stage):
+        rest = stage.fuse(*stage.op.axis)
+        for thread, count in zip(threads, block, strict=True):
+            rest, part = stage.split(rest, count)
+            stage.bind(part, thread)
+
+    *blocks, y, x = s[Y].tile(*s[Y].op.axis, block[1], block[0] * own)
+    s[Y].bind(blocks := s[Y].fuse(*blocks), BLOCK)
+    if through_shared:
+        s[Y].bind(y, threads[1])
+        s[Y].bind(s[Y].split(x, block[0])[1], THREAD)
+        s[Tile].compute_at(s[Y], blocks)
+        y, x = s[Tile].op.axis
+    x, pixel = s[Tile].split(x, own)
+    s[Tile].bind(y, threads[1])
+    s[Tile].bind(x, THREAD)
+    if tiled:
+        s[Sums].compute_at(s[Tile], x)
+        s[Sums].reorder(c, dy, dx, *s[Sums].op.axis)
+        s[Patch := s.cache_read(X, "shared", [Sums])].compute_at(s[Sums], c)
+        if fills_together:
+            share(s[Patch])
+    if then:
+        then(s[Tile], pixel)
+    return tex.build(s, [X, W, Y], "hip").report()[0]
+
+
+def fixes(kernel):
+    return re.findall("fix: (.*)", str(kernel))
+
+
+def test_the_worst_schedules_are_told_why_and_cost_most():
+    good, naive = convolution(), convolution((32, 2), 1, tiled=False)
+    alone, unbound = convolution((1, 1), 1), convolution(fills_together=False)
+    assert [x[:35] for x in fixes(naive)] == ["the running sum is in global memory"]
+    assert [x[:39] for x in fixes(alone)] == ["a block of 1 thread uses 1/32 of a warp"]
+    assert fixes(unbound)[0].startswith("only 1 of 64 threads fills X.shared")
+    assert all(x.startswith('call s["X.shared"].storage_align(') for x in fixes(good))
+    assert all(x.global_bytes > 1.5 * good.global_bytes for x in (naive, alone, unbound))
+
+
+def test_requests_are_counted_where_tiles_do_not_divide():
+    assert accesses(convolution((1, 1), 1))["X.shared", "load"].requests == 27 * 45 * 90
+    pixels = accesses(convolution((32, 2), 1, tiled=False))["X", "load"]
+    assert pixels.requests == pytest.approx(27 * 2 * 90, rel=0.05)  # two warps for each row, and none past the last
+
+
+def test_only_what_is_not_done_yet_is_advised():
+    plain, wide = (accesses(convolution(channels=1, then=x)) for x in (None, lambda stage, x: stage.vectorize(x)))
+    assert not re.search("bind|cache_read", plain["X", "load"].advice)
+    assert re.search(
+        "4 elements apart: either .*vthread; or vectorize .*; or .*cache_write", plain["Y", "store"].advice
+    )
+    assert "vectorize" not in wide["Y", "store"].advice
+    assert "no effect here: rows of 45 elements" in str(wide["Y", "store"])
+    staged = accesses(convolution(channels=1, through_shared=True))["Y", "store"]
+    assert staged.traffic < 0.6 * plain["Y", "store"].traffic
+    assert not re.search("bind|cache_write", staged.advice)
+
+
+def test_a_local_stage_that_was_moved_is_named():
+    A = te.placeholder((64, 2000), name="A")
+    B = topi.sum(A, 1)
+    s = te.create_schedule(B.op)
+    s[B].bind(B.op.axis[0], THREAD)
+    s[s.cache_read(A, "local", [B])].compute_at(s[B], B.op.axis[0])
+    assert "fix: A.local was moved to global memory" in str(tex.build(s, [A, B], "hip").report())
+
+
+def test_a_kernel_without_threads_costs_nothing():
+    assert elementwise(lambda A, i: A[i]).report(n=0)[0].global_bytes == 0
 
 
 def test_occupancy():

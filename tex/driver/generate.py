@@ -82,7 +82,7 @@ def generate(function: PrimFunc, target: Target) -> Generated:
         strided = _version(general, pipeline.for_strided_arguments(facts), "_strided")
     source = _host_source(function, compact, strided, target)
     flags = *C_FLAGS.split(), *processor_of(target).instruction_set.flags
-    return Generated(source, flags, None if is_cpu else _device_module(compact, target))
+    return Generated(source, flags, None if is_cpu else _device_module(function, compact, target))
 
 
 def processor_of(target: Target) -> Target:
@@ -130,11 +130,11 @@ def _host_source(function: PrimFunc, compact: _Version, strided: _Version | None
     return HostSource(prelude, loops, checks, split_into_units(prelude, [*hot, *cold], entry, most_units))
 
 
-def _device_module(version: _Version, target: Target) -> DeviceModule:
+def _device_module(lowered: PrimFunc, version: _Version, target: Target) -> DeviceModule:
     host, kernels = version
     source = _edited(device_source(kernels, target, host.included, {}), target)
     module = DeviceModule(target.kind.device, source, describe_kernels(host, kernels, target), target.arch)
-    module.reporter = partial(report_kernels, host, kernels, proxy(module))
+    module.reporter = partial(report_kernels, lowered.body, host, kernels, proxy(module))
     return module
 
 

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, overload
 
 from tex.base.notebook_hooks import notebook_hook
-from tex.errors import ScheduleError, no_attribute, user_line
+from tex.errors import ScheduleError, no_attribute, suggest, user_line
 from tex.schedule.analysis.scans import cell_of
 from tex.schedule.chains.operations import Chain
 from tex.schedule.chains.slabs import Slabs
@@ -67,7 +67,7 @@ def create_schedule(ops: TensorsOrOps) -> Schedule:
 
 
 class Schedule:
-    """The stages of a program: `s[T]` is that of tensor `T`.
+    """The stages of a program: `s[T]` is that of tensor `T`, and `s["T.shared"]` finds one by its name.
 
     A rewrite gives a stage a new `op`, but every body goes on reading the tensors of the stages' `origin_op`s.
     """
@@ -87,7 +87,9 @@ class Schedule:
         """All stages, with producers before their consumers."""
         return list(self._stages)
 
-    def __getitem__(self, k: Operation | Tensor) -> Stage:
+    def __getitem__(self, k: Operation | Tensor | str) -> Stage:
+        if isinstance(k, str):
+            return self._named(k)
         op = _operation(k)
         if op not in self.stage_map:
             raise ScheduleError(
@@ -97,6 +99,17 @@ class Schedule:
                 kind="not-in-schedule",
             )
         return self.stage_map[op]
+
+    def _named(self, name: str) -> Stage:
+        """Find a stage by the name that messages and printed loops give it, or one of its results."""
+        found = [x for x in self._stages if name in (x.name, *(result.name for result in x.origin_op.outputs))]
+        if len(found) == 1:
+            return found[0]
+        fix = "pass the tensor itself, as te.compute, cache_read or cache_write returned it"
+        if found:
+            raise ScheduleError(f"{len(found)} stages are named {name!r}", fix=fix)
+        fix = f"{fix}; or for its name, {suggest(name, (x.name for x in self._stages))}"
+        raise ScheduleError(f"no stage is named {name!r}", fix=fix, kind="not-in-schedule")
 
     def __repr__(self) -> str:
         return f"schedule({', '.join(stage.name for stage in self._stages)})"

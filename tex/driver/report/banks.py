@@ -8,20 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tex.driver.report.requests import WARP, Request, Values, evaluate
+from tex.driver.report.costs import BANKS, WORD, cost_of
+from tex.driver.report.requests import Request, Values, evaluate
 from tex.tir.buffer import Buffer
 from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES
 
-_BANKS, _WORD = 32, 4
-_NEIGHBOURS = "let a warp take neighbouring elements of one row, with a vthread for the rest"
-
-
-def turns(addresses: np.ndarray, active: np.ndarray, width: int) -> tuple[int, int]:
-    """Count a request's turns, and the fewest possible. Each 128 bytes are served apart, by a word a bank and turn."""
-    words = max(width // _WORD, 1)
-    parts = (x[y] for x, y in zip(*(z.reshape(-1, WARP // words) for z in (addresses, active)), strict=True) if y.any())
-    counts = [np.bincount(np.unique(part[:, None] // _WORD + np.arange(words)) % _BANKS).max() for part in parts]
-    return sum(counts), len(counts)
+INTERLEAVED = (
+    "split the row by the number of threads, and bind the inner part to threadIdx.x and the outer to a vthread"
+)
 
 
 class _Layout(NamedTuple):
@@ -38,30 +32,28 @@ def advice_on_banks(requests: Sequence[Request], is_store: bool, values: Values)
     """
     buffer = requests[0].buffer
     requests = [x for x in requests if x.addresses is not None]
+    own = [x for x in requests if x.is_store == is_store]
     cures = [
         layout
         for layout in _layouts(buffer, requests, values)
-        if not any(_wasted_turns([x for x in layout.requests if x.is_store == is_store]))
+        if not any(_wasted_turns(x) for x in layout.requests if x.is_store == is_store)
     ]
-    left, call = min(((sum(_wasted_turns(x.requests)), x.call) for x in cures), key=lambda x: x[0], default=(0, ""))
+    outcomes = [(sum(map(_wasted_turns, x.requests)), x.call) for x in cures]
+    left, call = min(outcomes, key=lambda x: x[0], default=(0, ""))
     others = "loads" if is_store else "stores"
-    if call and left < sum(_wasted_turns(requests)):
-        return f"call s[{buffer.name}].{call}" + (f"; its {others} will have conflicts, but fewer" if left else "")
+    if call and left < sum(map(_wasted_turns, requests)):
+        return f'call s["{buffer.name}"].{call}' + (f"; its {others} will have conflicts, but fewer" if left else "")
     if call:
-        return f"padding would only move the conflicts to its {others}: {_NEIGHBOURS}"
-    own = [x for x in requests if x.is_store == is_store]
-    steps = np.concatenate([np.diff(x.addresses[0][x.active[0]]) for x in own])
+        return f"keep its layout, as any other costs its {others} more; to end these too, {INTERLEAVED}"
+    steps = np.concatenate([x.steps for x in own])
     if len(steps) and max(x.width for x in own) < CHUNK_BYTES and 0 < steps.max() <= CHUNK_BYTES:
         apart = steps.max() // buffer.dtype.itemsize
         return f"neighbouring threads are {apart} elements apart: vectorize the loop over those"
-    return f"no padding ends them: {_NEIGHBOURS}"
+    return f"no padding ends them: {INTERLEAVED}"
 
 
-def _wasted_turns(requests: Sequence[Request]) -> Iterator[float]:
-    for x in requests:
-        for addresses, active in zip(x.addresses, x.active, strict=True):
-            actual, least = turns(addresses, active, x.width)
-            yield (actual - least) * x.weight
+def _wasted_turns(request: Request) -> float:
+    return cost_of([request]).waste
 
 
 def _layouts(buffer: Buffer, requests: Sequence[Request], values: Values) -> Iterator[_Layout]:
@@ -76,12 +68,12 @@ def _layouts(buffer: Buffer, requests: Sequence[Request], values: Values) -> Ite
         chunks = ROW_BYTES // CHUNK_BYTES
         moved = [x._replace(addresses=x.addresses ^ x.addresses // ROW_BYTES % chunks * CHUNK_BYTES) for x in requests]
         yield _Layout("swizzle()", moved)
-    factor = _BANKS * _WORD // size
+    factor = BANKS * WORD // size
     for axis in (n for n in range(len(shape) - 1) if shape[n] > 1):
         stride = math.prod(shape[axis + 1 :])
         for padding in range(width // size, factor, width // size):
             moved = [
                 x._replace(addresses=x.addresses + x.addresses // (stride * size) * padding * size) for x in requests
             ]
-            arguments = f"s[{buffer.name}].op.axis[{axis}], {factor}, {(stride + padding) % factor}"
+            arguments = f's["{buffer.name}"].op.axis[{axis}], {factor}, {(stride + padding) % factor}'
             yield _Layout(f"storage_align({arguments})", moved)

@@ -1,4 +1,4 @@
-"""The memory requests of a kernel's warps, found by working out its addresses for a few blocks and iterations."""
+"""The memory requests of a kernel's warps, found by working out the addresses of a sample of them."""
 
 from __future__ import annotations
 
@@ -9,19 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tex.base.chips import WARP
 from tex.tir import expr as e
+from tex.tir.atomics import Atomic
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Expr, Var
 from tex.tir.external import Address
 from tex.tir.faults import is_rare
-from tex.tir.gpu.instructions import Copy, LoadMatrices, StartCopy
+from tex.tir.gpu.instructions import Copy, LoadMatrices, StartBox, StartCopy
 from tex.tir.gpu.wmma import MatrixCall, WmmaTiles
 from tex.tir.node import walk
 from tex.tir.queries.conditions import evaluated_children
 from tex.tir.queries.kernels import kernel_parts, tag_of
 from tex.tir.stmt import NOTHING, BufferStore, For, IfThenElse, LetStmt, Stmt
 
-WARP = 32
+_SAMPLE = 1024  # warps, each at a step of its own, that stand for all
 Values = Mapping[Var, Any]  # a number, an array with one for each thread, or None for what depends on data
 
 _OPERATIONS: dict[type, Callable[..., Any]] = {
@@ -41,15 +43,66 @@ _OPERATIONS |= {e.BitAnd: operator.and_, e.BitOr: operator.or_, e.BitXor: operat
 _OPERATIONS |= {e.ShiftLeft: np.left_shift, e.ShiftRight: np.right_shift}
 
 
+class Warps(NamedTuple):
+    """A sample of the warps that reach a statement, over all blocks and steps. Each array has a row for each."""
+
+    values: Values
+    threads: Any  # [warp, lane], the number of each thread in its block
+    active: Any  # [warp, lane]
+    weight: float  # how many each stands for
+
+    def knowing(self, var: Var, value: Any) -> Warps:
+        return self._replace(values={**self.values, var: value})
+
+    def where(self, condition: Expr, wanted: bool = True) -> Warps:
+        """Keep the threads in which a condition is as wanted. One that depends on data keeps them all."""
+        holds = evaluate(condition, self.values)
+        return self if holds is None else self.only(np.asarray(holds, bool) == wanted)
+
+    def through(self, loop: For) -> Warps:
+        """Go through all the steps of a loop, or a sample if they are many. One of unknown length takes one step."""
+        first, count = evaluate(loop.min, self.values), evaluate(loop.extent, self.values)
+        longest = 1 if count is None else max(int(np.where(self.active, count, 0).max(initial=0)), 0)
+        warps, total = len(self.active), len(self.active) * longest
+        if not (size := min(total, _SAMPLE)):
+            return self.only(False)
+        rows, steps = np.arange(size) % warps, np.arange(size) * longest // size
+        if size < total:  # so that no step goes with a certain kind of warp
+            shuffled = np.random.default_rng(len(self.values)).permutation
+            rows = shuffled(shuffled(warps)[rows])
+        inside = self._rows(rows)._replace(weight=self.weight * total / size)
+        inside = inside.knowing(loop.loop_var, None if first is None else _of_rows(first, rows) + steps[:, None])
+        return inside if count is None else inside.only(steps[:, None] < _of_rows(count, rows))
+
+    def only(self, lanes: Any) -> Warps:
+        some = self._replace(active=self.active & lanes)
+        busy = some.active.any(1)
+        return some if busy.all() else some._rows(np.flatnonzero(busy))
+
+    def _rows(self, rows: Any) -> Warps:
+        values = {var: _of_rows(value, rows) for var, value in self.values.items()}
+        return Warps(values, self.threads[rows], self.active[rows], self.weight)
+
+
+def _of_rows(value: Any, rows: Any) -> Any:
+    return value[rows] if np.ndim(value) == 2 else value
+
+
 class Request(NamedTuple):
-    """One instruction, as each warp of a block runs it."""
+    """One instruction, as a sample of warps run it. The last three fields are those of `Warps`."""
 
     buffer: Buffer
     is_store: bool
     width: int  # the bytes of one thread
     addresses: Any  # [warp, lane], in bytes from the buffer's start; None if they depend on data
+    threads: Any
     active: Any
-    weight: float  # how many times it stands for
+    weight: float
+
+    @property
+    def steps(self) -> Any:
+        """The bytes from each thread's address to its neighbour's."""
+        return np.diff(self.addresses)[self.active[:, 1:] & self.active[:, :-1]]
 
 
 def evaluate(root: Expr, values: Values) -> Any:
@@ -67,86 +120,79 @@ def evaluate(root: Expr, values: Values) -> Any:
 
 
 def requests_of(kernel: For, values: Values) -> Iterator[Request]:
-    """List the requests of a kernel's first block, and of one in the middle."""
+    """List the requests of one launch."""
     loops, body = kernel_parts(kernel)
-    extents = {loop: max(int(evaluate(loop.extent, values)), 1) for loop in loops}
-    count = math.prod(n for loop, n in extents.items() if loop.level == "threadIdx")
-    thread = np.arange(count + -count % WARP).reshape(-1, WARP)
-    for part in (0, 0.5):
-        own, rest = dict(values), thread
-        for loop in sorted(loops, key=tag_of):
-            if loop.level == "threadIdx":
-                rest, own[loop.loop_var] = divmod(rest, extents[loop])
-            else:
-                own[loop.loop_var] = int(extents[loop] * part)
-        yield from _in_statement(body, own, thread < count, 1)
+    extents = {x: int(evaluate(x.extent, values)) for x in sorted(loops, key=tag_of) if x.level == "threadIdx"}
+    if min(extents.values(), default=1) < 1:
+        return
+    count = math.prod(extents.values())
+    rest = threads = np.arange(count + -count % WARP).reshape(-1, WARP)
+    warps = Warps(values, threads, threads < count, 1)
+    for loop, extent in extents.items():
+        rest, index = divmod(rest, extent)
+        warps = warps.knowing(loop.loop_var, index)
+    for loop in (x for x in loops if x not in extents):
+        warps = warps.through(loop)
+    yield from _in_statement(body, warps)
 
 
-def _where(condition: Expr, values: Values, active: Any, wanted: bool = True) -> Any:
-    holds = evaluate(condition, values)
-    return active if holds is None else active & (np.asarray(holds, bool) == wanted)
-
-
-def _in_statement(stmt: Stmt, values: Values, active: Any, weight: float) -> Iterator[Request]:
-    if not active.any():
+def _in_statement(stmt: Stmt, warps: Warps) -> Iterator[Request]:
+    if not warps.active.any():
         return
     for part in (x for x in stmt.children if isinstance(x, Expr)):
-        yield from _in_expression(part, values, active, weight, set())
+        yield from _in_expression(part, warps)
     match stmt:
         case BufferStore(buffer, _, (index,)):
-            yield from _request(buffer, index, True, 1, values, active, weight)
+            yield from _request(buffer, index, True, 1, warps)
         case Copy(to, source, count):
-            reading = _where(stmt.valid > 0, values, active) if isinstance(stmt, StartCopy) else active
-            yield from _request(source.buffer, source.indices[0], False, count, values, reading, weight)
-            yield from _request(to.buffer, to.indices[0], True, count, values, active, weight)
+            reading = warps.where(stmt.valid > 0) if isinstance(stmt, StartCopy) else warps
+            yield from _request(source.buffer, source.indices[0], False, count, reading)
+            yield from _request(to.buffer, to.indices[0], True, count, warps)
+        case StartBox(_, tensor):  # by one thread, in whole sectors
+            yield from _request(tensor.source, e.ZERO, False, math.prod(tensor.box), warps.only(warps.threads == 0))
         case LoadMatrices(_, Address(buffer, (index,))):
-            yield from _request(buffer, index, False, 16 // buffer.dtype.itemsize, values, active, weight)
-        case For(var, start, extent, _, body):
-            first, count = evaluate(start, values), evaluate(extent, values)
-            longest = 1 if count is None else int(np.max(count))
-            for step in (steps := {0, longest // 2} if longest > 0 else set()):
-                inside = active if count is None else active & (step < count)
-                position = None if first is None else first + step
-                yield from _in_statement(body, {**values, var: position}, inside, weight * longest / len(steps))
+            yield from _request(buffer, index, False, 16 // buffer.dtype.itemsize, warps)
+        case For():
+            yield from _in_statement(stmt.body, warps.through(stmt))
         case IfThenElse(_, _, usual) if is_rare(stmt):
-            yield from _in_statement(usual or NOTHING, values, active, weight)
+            yield from _in_statement(usual or NOTHING, warps)
         case IfThenElse(condition, yes, no):
-            for branch, wanted in ((yes, True), (no, False)):
-                if branch is not None:
-                    yield from _in_statement(branch, values, _where(condition, values, active, wanted), weight)
+            yield from _in_statement(yes, warps.where(condition))
+            if no is not None:
+                yield from _in_statement(no, warps.where(condition, False))
         case LetStmt(var, value, body):
-            yield from _in_statement(body, {**values, var: evaluate(value, values)}, active, weight)
+            yield from _in_statement(body, warps.knowing(var, evaluate(value, warps.values)))
         case _:
             for child in stmt.bodies:
-                yield from _in_statement(child, values, active, weight)
+                yield from _in_statement(child, warps)
 
 
-def _in_expression(root: Expr, values: Values, active: Any, weight: float, seen: set[int]) -> Iterator[Request]:
-    stack = [(root, active)]
+def _in_expression(root: Expr, warps: Warps) -> Iterator[Request]:
+    stack, seen = [(root, warps)], set()
     while stack:
-        x, active = stack.pop()
+        x, warps = stack.pop()
         if not x.reads or id(x) in seen or isinstance(x, Address):
             continue
         seen.add(id(x))
         match x:
             case MatrixCall(_, _, (_, Address() as matrix, stride, _)) if not isinstance(matrix.buffer, WmmaTiles):
                 # Each lane takes 16 bytes, and the lanes cover the rows of a tile of 16 × 16.
-                lane, each = np.arange(WARP), 16 // matrix.buffer.dtype.itemsize
-                offset = Var("offset", matrix.indices[0].dtype)
-                apart, per_row = evaluate(stride, values), 1 if matrix.buffer.scope == "shared" else max(16 // each, 1)
+                lane, each = warps.threads % WARP, 16 // matrix.buffer.dtype.itemsize
+                offset, apart = Var("offset", matrix.indices[0].dtype), evaluate(stride, warps.values)
+                per_row = 1 if matrix.buffer.scope == "shared" else max(16 // each, 1)
                 row, column = lane // per_row % 16, (lane % per_row + lane // 16 // per_row) * each
-                lanes = None if apart is None else row * apart + column
-                index, own = e.Add(matrix.indices[0], offset), {**values, offset: lanes}
-                yield from _request(matrix.buffer, index, matrix.access == "w", each, own, active, weight)
+                own = warps.knowing(offset, None if apart is None else row * apart + column)
+                yield from _request(matrix.buffer, e.Add(matrix.indices[0], offset), matrix.access == "w", each, own)
+            case Atomic(element=BufferLoad(buffer, (index,))):
+                yield from _request(buffer, index, True, 1, warps)
+                stack.append((index, warps))
             case BufferLoad(buffer, (index,)):
-                yield from _request(buffer, index, False, 1, values, active, weight)
-        stack += [(child, _where(needed, values, active)) for child, needed in evaluated_children(x) if child.reads]
+                yield from _request(buffer, index, False, 1, warps)
+        stack += [(child, warps.where(needed)) for child, needed in evaluated_children(x) if child.reads]
 
 
-def _request(
-    buffer: Buffer, index: Expr, is_store: bool, count: int, values: Values, active: Any, weight: float
-) -> Iterator[Request]:
-    if buffer.scope != "local" and active.any():
-        place, size = evaluate(index, values), buffer.dtype.itemsize
-        addresses = None if place is None else np.broadcast_to(np.asarray(place, "int64") * size, active.shape)
-        yield Request(buffer, is_store, count * size, addresses, active, weight)
+def _request(buffer: Buffer, index: Expr, is_store: bool, count: int, warps: Warps) -> Iterator[Request]:
+    if buffer.scope != "local" and warps.active.any():
+        place, size = evaluate(index, warps.values), buffer.dtype.itemsize
+        addresses = None if place is None else np.broadcast_to(np.asarray(place, "int64") * size, warps.active.shape)
+        yield Request(buffer, is_store, count * size, addresses, warps.threads, warps.active, warps.weight)
