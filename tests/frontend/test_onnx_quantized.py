@@ -100,6 +100,25 @@ def test_zero_points_may_differ_by_rows_and_columns():
     assert_equal(nodes, nodes.by_tex(known=False), wanted)
 
 
+@thorough
+def test_one_model_serves_any_number_of_rows():
+    def with_rows(rows, count):
+        nodes = Nodes()
+        nodes.add("MatMulInteger", [integers("uint8", rows, 20)], [integers("int8", 20, 8), np.uint8(9), np.int8(2)])
+        nodes.add("DynamicQuantizeLinear", [integers("int8", rows, 20).astype(f32)], outputs=3)
+        nodes.add("DequantizeLinear", [integers("int8", rows, 3), scales(count)], axis=0)
+        return nodes
+
+    model = with_rows(2, 2).model()
+    for x, name in zip(model.graph.input, ["rows", "rows", "rows", "count"], strict=True):
+        x.type.tensor_type.shape.dim[0].dim_param = name
+    func = tex.from_onnx(model).compile()
+    for nodes in with_rows(1, 1), with_rows(19, 19):
+        assert_equal(nodes, func(**nodes.feeds), by_the_standard(nodes))
+    with pytest.raises(tex.TexError, match=r"rows|count"):
+        func(**with_rows(3, 4).feeds)
+
+
 def assert_multiplies_bytes(source, target):
     if target == "cuda":
         assert "mma" in source

@@ -13,14 +13,15 @@ from tex.arith.simplify import normalize
 from tex.dtype import FLOAT32, INT32, UINT8, DType
 from tex.frontend.onnx.operators.signatures import Translator
 from tex.frontend.onnx.protos import dtype_of
-from tex.frontend.onnx.values import array_in, map_elements, require
+from tex.frontend.onnx.sizes import are_equal, size
+from tex.frontend.onnx.values import array_in, map_elements, require, shape_of
 from tex.te.declare import compute
 from tex.te.tensor import ComputeOp, Tensor, offset_of, read_tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import ceildiv, if_then_else, nearbyint
 from tex.tir.expr import ONE, Expr, ProducerLoad, const
 from tex.topi.ops import reductions
-from tex.topi.ops.operands import check_shape, dimension_of, ravel_index, real_type
+from tex.topi.ops.operands import dimension_of, ravel_index, real_type
 
 
 class Quantized(NamedTuple):
@@ -52,6 +53,11 @@ def unless_zero(zero: Tensor | None) -> Tensor | None:
     return zero if array is None or np.any(array) else None
 
 
+def _check_shape(x: Tensor, shape: Sequence[Expr], purpose: str) -> None:
+    fits = are_equal(shape_of(x), [*map(size, shape)])
+    require(fits, f"{purpose} needs {x.name} to have shape {shape}, but it has {x.shape}")
+
+
 def spread(numbers: Tensor, x: Tensor, axis: int = 0, block_size: int = 0) -> Tensor:
     """Shape scales or zero points so that they broadcast to `x`.
 
@@ -63,12 +69,12 @@ def spread(numbers: Tensor, x: Tensor, axis: int = 0, block_size: int = 0) -> Te
     axis = dimension_of(x, axis)
     require(block_size >= 0, "its block_size must not be negative")
     if not block_size:
-        check_shape(f"quantizing {x.shape} along axis {axis}", numbers, [x.shape[axis]])
+        _check_shape(numbers, [x.shape[axis]], f"quantizing {x.shape} along axis {axis}")
         return compute(
             [y if n == axis else 1 for n, y in enumerate(x.shape)], lambda *i: numbers(i[axis]), numbers.name
         )
     blocks = [ceildiv(y, block_size) if n == axis else y for n, y in enumerate(x.shape)]
-    check_shape(f"quantizing {x.shape} in blocks of {block_size} along axis {axis}", numbers, blocks)
+    _check_shape(numbers, blocks, f"quantizing {x.shape} in blocks of {block_size} along axis {axis}")
     return compute(x.shape, lambda *i: numbers(*i[:axis], i[axis] // block_size, *i[axis + 1 :]), numbers.name)
 
 
