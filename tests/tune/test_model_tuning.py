@@ -106,6 +106,19 @@ def test_a_trial_packs_the_constants_beforehand():
         tune.Task([X, W], Y, constants=[Y])
 
 
+@pytest.mark.thorough
+def test_a_recurrence_is_tried_on_weights_that_do_not_magnify_its_rounding():
+    X, W, H = te.placeholder((200, 64), name="x"), te.placeholder((64, 64), name="w"), te.placeholder((200, 64))
+    k = te.reduce_axis((0, 64))
+    Mixed = te.compute(X.shape, lambda t, i: te.sum(H[t - 1, k] * W[i, k], k))
+    Y = te.scan(
+        te.compute((1, 64), lambda t, i: X[0, i]), te.compute(X.shape, lambda t, i: te.tanh(Mixed[t, i] + X[t, i])), H
+    )
+    trials.load_sample((packed := pack(tune.Task([X, W], Y, constants=[W]).candidate({}))).sample, "cpu")
+    trials.time_module(trials.build_program(packed.program, 0), 1, 1, {})
+    assert trials.find_wrong_result() == ""
+
+
 class PretendBench:
     """Each trial takes what `seconds` says for its number."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tex.autoschedule.common.choices import Config
 from tex.display.units import duration
-from tex.errors import ArgumentError, TexError, suggest
+from tex.errors import ArgumentError, TexError, suggest, warn
 from tex.graph.model.assembly import scalars_of
 from tex.graph.model.patterns import Pattern
 from tex.graph.model.sizes import ModelSizes
@@ -28,7 +28,7 @@ from tex.tune.engine import Engine, StrategyMaker, as_strategy, open_bench
 from tex.tune.measure.bench import Bench, Timing
 from tex.tune.measure.samples import extent_at
 from tex.tune.progress import Progress
-from tex.tune.records import Record, append_records, read_records, seconds_of
+from tex.tune.records import Record, append_records, read_records
 from tex.tune.result import Result
 from tex.tune.session import best_and_untuned, checked_timing
 from tex.tune.tasks import Task, checked_sizes
@@ -56,6 +56,9 @@ class Kernel(NamedTuple):
         if products := [x for x in products if x.m or x.n]:
             return "conv" if any(len(x.k) > 1 for x in products) else "dense"
         return "reduction" if any(op.reduction is not None for op in ops) else "elementwise"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {list(self.task.sample.shapes[self.task.outputs[-1]])}"
 
 
 def kernels_of(
@@ -119,9 +122,8 @@ class ModelResult:
     def __repr__(self) -> str:
         lines = [f"{'kernel':34}{'uses':>5}{'trials':>8}{'untuned':>11}{'best':>11}"]
         for kernel, result in sorted(self.kernels, key=lambda x: -x.kernel.uses * x.result.seconds):
-            name = f"{kernel.kind} {list(kernel.task.sample.shapes[kernel.task.outputs[-1]])}"
             times = "".join(f"{duration(x.seconds):>11}" for x in (result.untuned, result.best))
-            lines.append(f"{name:34}{kernel.uses:5}{len(result.trials):8}{times}")
+            lines.append(f"{kernel!s:34}{kernel.uses:5}{len(result.trials):8}{times}")
         run = f"; a run took {duration(self.before)}, and takes {duration(self.seconds or 0)}" if self.before else ""
         return "\n".join([*lines, f"{len(self.committed)} record(s) committed{run}"])
 
@@ -151,6 +153,8 @@ def tune_model(
                 in_use = engine.space.completed(kernel_config(kernel.task.outputs, kernel.task.constants, target) or {})
                 tuned.append(TunedKernel(kernel, result := _finish(engine, in_use)))
                 winners += [result.best] if result.config != in_use else []
+            else:
+                warn(f"every trial of {kernel} failed, so it stays as it was: {engine.space.records[0].message}")
     before = seconds = None
     if winners and search.client is None:  # a cluster's devices may not be this machine's
         before, seconds = _time_without_and_with(winners, graph, target, winograd, _typical_sizes(graph, sizes))
@@ -208,4 +212,4 @@ def _time_without_and_with(
             times[executor] += executor.benchmark(repeat=1, number=1, min_repeat_ms=_LEAST_RUN_MS).results
     except TexError:
         return None, None
-    return seconds_of(times[old]), seconds_of(times[new])
+    return min(times[old]), min(times[new])  # a disturbance only ever makes a run longer

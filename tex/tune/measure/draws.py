@@ -10,7 +10,8 @@ import numpy as np
 from tex.dtype import HALVES
 from tex.te.hybrid.op import HybridOp
 from tex.te.opaque import ExternOp, OpaqueOp
-from tex.te.tensor import ComputeOp, Tensor, producers_first, read_tensor, reads_in
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import ComputeOp, Operation, Tensor, producers_first, read_tensor, reads_in
 from tex.tir import expr as e
 from tex.tir.node import walk
 from tex.tir.stmt import For, LetStmt, While, statements
@@ -48,6 +49,7 @@ class RandomInputs:
         if self._limits or opaque:
             extents += [extent for op in ops for x in op.outputs for extent in x.shape]
         self._extents = {*map(size_of, extents)}
+        self._terms = _recurrent_weights(ops, size_of)
 
     def is_index(self, x: Tensor) -> bool:
         """Tell whether a tensor may decide which elements are touched."""
@@ -80,7 +82,7 @@ class RandomInputs:
         Roots and divisions get positives.
         """
         if x.dtype.is_float:
-            return self._random.uniform(0.05 if self._are_positive else -1, 1, shape)
+            return self._random.uniform(0.05 if self._are_positive else -1, 1, shape) / self._terms.get(x, 1)
         least, most = map(int, x.dtype.element.limits)
         small = self._random.integers(int(self._are_positive and most > 1), min(most + 1, 5), shape)
         if self._are_small:
@@ -102,6 +104,20 @@ class RandomInputs:
         count, span = math.prod(shape), end - start
         indices = start + self._random.choice(max(count, span), count, replace=False) % span
         return (np.sort(indices) if x in self._limits else indices).reshape(shape)
+
+
+def _recurrent_weights(ops: Sequence[Operation], size_of: Callable[[e.Expr], int]) -> dict[Tensor, int]:
+    """Find the tensors that a sum applies to a scan's state, with its number of terms.
+
+    Their values are divided by that, or each step would magnify the rounding errors of the one before.
+    """
+    varying = {x.op for op in ops if isinstance(op, ScanOp) for x in op.state_placeholder}
+    terms: dict[Tensor, int] = {}
+    for op in (op for op in ops if isinstance(op, ComputeOp) and any(x.op in varying for x in op.input_tensors)):
+        varying.add(op)
+        if (count := math.prod(size_of(k.dom.extent) for k in op.reduce_axis)) > 1:
+            terms |= dict.fromkeys(_feeding(x for x in op.input_tensors if x.op not in varying), count)
+    return terms
 
 
 def _read_by(parts: Iterable[e.Expr]) -> list[Tensor]:
