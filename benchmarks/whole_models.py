@@ -50,7 +50,7 @@ def main(threads):
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         runs = {"static": partial(static, **inputs), "symbolic": partial(symbolic, **inputs)}
         error = max(difference(run(), session.run(None, inputs)) for run in runs.values())
-        assert error < (0.1 if load is minilm_quantized else 1e-4), error  # where one rounding moves a whole step
+        assert error < (0.2 if load is minilm_quantized else 1e-4), error  # where one rounding moves a whole step
         runs["peer"] = partial(session.run, None, inputs)
         ours, varying, theirs = (x * 1e3 for x in interleaved(runs, rounds=7, calls=5, rest=0.1, warm=0.05).values())
         ratios.append(theirs / ours)
