@@ -9,23 +9,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from tex.arith.poly import integer
-from tex.dtype import FLOAT32, FLOAT64, INT32, INT64
+from tex.arith.simplify import simplify, simplify_index
+from tex.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from tex.frontend.onnx.folding import Array
-from tex.frontend.onnx.sizes import Size, as_hinted, assume, assumptions, size
+from tex.frontend.onnx.sizes import Size, as_hinted, as_usual, assume, assumptions, size
 from tex.te.tensor import ComputeOp, Tensor, producers_first, read_tensor
 from tex.tir import expr as e
-from tex.tir.expr import Expr, HintedSize
+from tex.tir.expr import Expr, HintedSize, Var
 from tex.tir.indices import with_values
 from tex.tir.node import rewrite, walk
+from tex.tir.queries.conditions import INDEX_STEPS, is_inside
 
 _MOST_ELEMENTS = 64  # of a tensor, and the most terms of a reduction
 _FINEST_FRACTION = 1024  # a scale with a larger denominator stands for some other number, as 0.7 does
-_STEPS = e.Var | e.IntImm | e.Add | e.Sub | e.Mul | e.FloorDiv | e.FloorMod | e.Min | e.Max
+_STEPS = INDEX_STEPS | e.Var | e.IntImm | e.Compare | e.And | e.Or | e.Not | e.Cast
 
 
 class _NoFormula(Exception):
@@ -40,40 +43,64 @@ def dimensions_under(tensor: Tensor) -> list[HintedSize]:
     return sorted(found, key=lambda var: var.serial)
 
 
-def formulas(tensor: Tensor, array_of: Callable[[Tensor], Array]) -> list[Expr] | None:
-    """List the elements of a tensor that reads no input, if they are few. `array_of` computes one that never varies."""
-    arrays: dict[Tensor, Array | None] = {}
+def progression(table: Array) -> Callable[..., Any] | None:
+    """Find the formula of a table's indices that gives its integers, if they rise evenly along each dimension."""
+    first = int(table.flat[0])
+    steps = [int(table.take(min(1, extent - 1), n).flat[0]) - first for n, extent in enumerate(table.shape)]
 
-    def element(x: Tensor, indices: Sequence[Size]) -> Expr:
-        if not all(isinstance(i, int) and i >= 0 for i in indices):
-            raise _NoFormula
-        if not all(
-            assume(i < extent, "an index is outside its tensor") for i, extent in zip(indices, x.shape, strict=True)
-        ):
-            raise _NoFormula
-        if x not in arrays:
-            arrays[x] = None if dimensions_under(x) else array_of(x)
-        if (array := arrays[x]) is not None:
-            return e.const(array[tuple(indices)].item(), x.dtype)
-        if not isinstance(x.op, ComputeOp):
-            raise _NoFormula
-        place = {axis.var: integer(i) for axis, i in zip(x.op.axis, indices, strict=True)}
-        return value(with_values(x.op.body[x.value_index], place))
+    def evenly(*i: Any) -> Any:
+        return sum((index * step for index, step in zip(i, steps, strict=True)), first)
 
-    def value(x: Expr) -> Expr:
+    return evenly if np.all(evenly(*np.indices(table.shape, sparse=True)) == table) else None
+
+
+class Formulas:
+    """Reads tensors that depend on no input. `array_of` computes one that never varies.
+
+    An index may have the variables of some `loops`, which run from 0 to their extents.
+    """
+
+    def __init__(self, array_of: Callable[[Tensor], Array], loops: Mapping[Var, Expr] | None = None) -> None:
+        self._array_of, self._arrays = array_of, dict[Tensor, Array | None]()
+        self._facts = assumptions().facts.within_extents(loops or {})
+
+    def of(self, tensor: Tensor, places: Iterable[Sequence[Size]] | None = None) -> list[Expr] | None:
+        """List the elements at some places, or else all if they are few. None means that one has no formula."""
+        try:
+            return [self._element(tensor, [*map(e.convert, i)]) for i in places or _places(tensor.shape)]
+        except _NoFormula:
+            return None
+
+    def _simplified(self, x: Expr) -> Expr:
+        return simplify(assumptions().simplified(x), self._facts)
+
+    def _element(self, x: Tensor, indices: Sequence[Expr]) -> Expr:
+        indices, inside = [simplify_index(i, self._facts) for i in indices], is_inside(indices, x.shape)
+        if self._simplified(inside) is not e.TRUE:
+            has_loops = not inside.variables.isdisjoint(self._facts.loops)
+            if has_loops or not assume(inside, "an index is outside its tensor"):
+                raise _NoFormula
+        if x not in self._arrays:
+            self._arrays[x] = None if dimensions_under(x) else self._array_of(x)
+        if (array := self._arrays[x]) is not None:
+            if all(isinstance(i, e.IntImm) for i in indices):
+                return e.const(array[tuple(map(int, indices))].item(), x.dtype)
+            if x.dtype in (INT32, INT64) and (evenly := progression(array)):
+                return self._simplified(e.Index(x.dtype, e.convert(evenly(*indices))))
+        elif isinstance(x.op, ComputeOp):
+            place = {axis.var: i for axis, i in zip(x.op.axis, indices, strict=True)}
+            return self._value(with_values(x.op.body[x.value_index], place))
+        raise _NoFormula
+
+    def _value(self, x: Expr) -> Expr:
         match x:
             case e.ProducerLoad(_, indices):
-                return element(read_tensor(x), [size(value(i)) for i in indices])
-            case e.Select(condition, yes, no) if isinstance(known := value(condition), e.IntImm):
-                return value(yes if known.value else no)
+                return self._element(read_tensor(x), [*map(self._value, indices)])
+            case e.Select(condition, yes, no) if isinstance(known := self._value(condition), e.IntImm):
+                return self._value(yes if known.value else no)
             case e.Reduce():
-                return value(_unrolled(x))
-        return assumptions().simplified(x.map(value) if x.reads else x)
-
-    try:
-        return [element(tensor, i) for i in _places(tensor.shape)]
-    except _NoFormula:
-        return None
+                return self._value(_unrolled(x))
+        return self._simplified(x.map(self._value) if x.reads else x)
 
 
 def _places(extents: Sequence[Expr]) -> list[tuple[int, ...]]:
@@ -100,19 +127,19 @@ def _unrolled(reduction: e.Reduce) -> Expr:
 def as_size(formula: Expr) -> Size | None:
     """Read an element as an extent, or give None. A float counts if it is a whole number."""
     try:
-        x = as_hinted(_whole(formula) if formula.dtype.is_float else rewrite(formula, _in_integers))
-        result = size(rewrite(x, _floored) if isinstance(x, Expr) else x)
+        x = rewrite(_whole(formula) if formula.dtype.is_float else rewrite(formula, _in_integers), _for_usual_signs)
     except _NoFormula:
         return None
-    return result if isinstance(result, int) or all(isinstance(part, _STEPS) for part in walk(result)) else None
+    if not all(isinstance(part, _STEPS) and part.dtype in (BOOL, INT32, INT64) for part in walk(x)):
+        return None
+    return as_hinted(x) if x.dtype is BOOL else size(x)
 
 
-def _floored(x: Expr) -> Expr:
-    """Turn a division that truncates into one that rounds down, for the signs that it has at the hints."""
-    if isinstance(x, e.Div | e.Mod) and x.dtype.is_integer and as_hinted(e.GT(x.b, e.ZERO)) is True:
-        sign = e.ONE if as_hinted(e.GE(x.a, e.ZERO)) is True else integer(-1)
-        return e.Mul((e.FloorDiv if isinstance(x, e.Div) else e.FloorMod)(e.Mul(x.a, sign), x.b), sign)
-    return x
+def _for_usual_signs(x: Expr) -> Expr:
+    """Drop what exporters write for the negative numbers that no size is. A division then rounds down."""
+    if isinstance(x, e.Div | e.Mod) and as_usual(e.GT(x.b, e.ZERO)) is as_usual(e.GE(x.a, e.ZERO)) is e.TRUE:
+        return (e.FloorDiv if isinstance(x, e.Div) else e.FloorMod)(x.a, x.b)
+    return as_usual(x)
 
 
 def _in_integers(x: Expr) -> Expr:
@@ -120,12 +147,13 @@ def _in_integers(x: Expr) -> Expr:
     if not isinstance(x, e.Cast) or x.dtype not in (INT32, INT64):
         return x
     if x.value.dtype.is_float:
-        whole = _floored(e.Div(*_ratio(rewrite(x.value, _in_integers))))
+        whole: Expr = e.Div(*_ratio(rewrite(x.value, _in_integers)))
     elif x.value.dtype in (INT32, INT64):
         whole = x.value
     else:
         return x
-    _assume_within(whole, x.dtype.limits[1], x.dtype)
+    if x.dtype is INT32:
+        _assume_within(whole, x.dtype.limits[1], x.dtype)
     return e.Index(x.dtype, whole)
 
 

@@ -15,7 +15,8 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 from tex.arith.facts import Facts, opposite
 from tex.arith.poly import Poly, integer
@@ -24,10 +25,12 @@ from tex.tir import expr as e
 from tex.tir.expr import FALSE, TRUE, Expr, HintedSize, Var
 from tex.tir.indices import with_values
 from tex.tir.node import find, rewrite, walk
-from tex.tir.queries.conditions import conjuncts, is_index_comparison
+from tex.tir.queries.conditions import conjoin, conjuncts, is_index_comparison
 from tex.topi.ops.operands import assuming_by
 
 Size: TypeAlias = Any  # an int, or an expression of the dimensions that vary
+
+_MOST_CHOICES = 6  # the mins and maxes of an expression whose cases are worth listing
 
 
 class Assumptions:
@@ -59,26 +62,28 @@ class Assumptions:
         return has_learned
 
     def normalized(self, x: Expr) -> Poly:
-        return normalize(with_values(x, self._values), self.facts)
+        return _without_choices(with_values(x, self._values), self.facts)
 
     def simplified(self, x: Expr) -> Expr:
         return simplify(with_values(x, self._values), self.facts)
 
     def assume(self, condition: Expr, what: str) -> bool:
         """Take a condition for granted, unless it is impossible. `what` is the complaint of a call that breaks it."""
-        return all(self._assume(self.simplified(part), what) for part in conjuncts(condition))
+        return all(self._assume(part, what) for part in conjuncts(condition))
 
-    def _assume(self, condition: Expr, what: str) -> bool:
-        if isinstance(condition, e.IntImm):
+    def _assume(self, stated: Expr, what: str) -> bool:
+        if isinstance(condition := self.simplified(stated), e.IntImm):
             return condition is TRUE
         if not _is_possible(condition, self.facts):
             return False
-        if isinstance(condition, e.EQ) and is_index_comparison(condition):
-            difference = Poly.of(condition.a) - Poly.of(condition.b)
-            if choices := _choices_that_cancel(difference, self.facts):
-                self._has_chosen = True
-                return all(self.assume(x, what) for x in choices)
-            if solutions := list(_solutions(difference)):
+        if isinstance(stated, e.EQ) and is_index_comparison(stated):
+            a, b = self.normalized(stated.a), self.normalized(stated.b)
+            if (a - b).value == 0:
+                return True
+            if (case := _case_that_solves(e.EQ(a.expr(), b.expr()), self.facts)) is not None:
+                self._has_chosen |= case is not TRUE
+                return self.assume(case, what)
+            if solutions := list(_solutions(a - b)):
                 self._replace(*max(solutions, key=lambda solution: self._preference(*solution)))
                 return True
         self.requirements.setdefault(condition, f"{self.where}: {what}")
@@ -102,32 +107,85 @@ def assumptions() -> Assumptions:
     return _current.get(None) or Assumptions()
 
 
-def _is_possible(condition: Expr, facts: Facts) -> bool:
-    """Whether a condition might hold with no size of 0. A model that needs one is taken to be faulty."""
+def _unless_empty(condition: Expr, facts: Facts) -> Expr:
+    """Simplify a condition for the calls in which none of its sizes is 0."""
     for var in find(condition, Var):
         facts = facts.assuming(e.GE(var, e.ONE))
-    return simplify(condition, facts) is not FALSE
+    return simplify(condition, facts)
 
 
-def _choices_that_cancel(p: Poly, facts: Facts) -> list[Expr] | None:
-    """Find a side for each min and max such that `p` is 0, and return the conditions for those."""
-    choices = [x for x in walk(p.expr()) if isinstance(x, e.Min | e.Max)]
-    if not choices:
-        return [] if p.value == 0 else None
-    choice = choices[0]
-    for side, other in (choice.a, choice.b), (choice.b, choice.a):
-        condition = (e.LE if isinstance(choice, e.Min) else e.GE)(side, other)
-        if _is_possible(condition, facts):
-            inner = facts.assuming(condition)
-            rest = _choices_that_cancel(normalize(replacing(p.expr(), choice, side), inner), inner)
-            if rest is not None:
-                return [condition, *rest]
-    return None
+def _is_possible(condition: Expr, facts: Facts) -> bool:
+    """Whether a condition might hold with no size of 0. A model that needs one is taken to be faulty."""
+    return _unless_empty(condition, facts) is not FALSE
+
+
+def _is_true_at_hints(condition: Expr) -> bool:
+    hints: dict[Var, Expr] = {x: integer(x.hint) for x in find(condition, HintedSize)}
+    return simplify(with_values(condition, hints), Facts()) is TRUE
+
+
+class _Case(NamedTuple):
+    """An expression with no min or max, for the sizes that meet a condition."""
+
+    value: Expr
+    condition: Expr
+    facts: Facts
+
+
+def _choices_in(x: Expr) -> list[e.Min | e.Max]:
+    return [part for part in walk(x) if isinstance(part, e.Min | e.Max)]
+
+
+def _cases(x: Expr, facts: Facts, condition: Expr = TRUE) -> Iterator[_Case]:
+    """Take each side of each min and max. The cases cover all sizes, and overlap where two sides are equal."""
+    if not (choices := _choices_in(x)):
+        yield _Case(x, condition, facts)
+    for choice in choices[:1]:
+        sides = [(choice.a, choice.b), (choice.b, choice.a)]
+        ways = {simplify((e.LE if isinstance(choice, e.Min) else e.GE)(a, b), facts): a for a, b in sides}
+        for own in [TRUE] if any(way is TRUE for way in ways) else (way for way in ways if way is not FALSE):
+            yield from _cases(replacing(x, choice, ways[own]), facts.assuming(own), conjoin([condition, own]))
+
+
+def _in_quotients(x: Expr) -> Expr:
+    """Write a remainder by its quotient, which shows that `n + -n % 4` is the multiple `(n + 3) // 4 * 4`."""
+    if not isinstance(x, e.FloorDiv | e.FloorMod) or not isinstance(x.b, e.IntImm) or x.b.value < 1:
+        return x
+    a, b = Poly.of(x.a), x.b.value
+    multiples = a.select(lambda _, coefficient: coefficient % b == 0)
+    rest = a - multiples
+    sign = -1 if max(rest.terms.values(), default=0) < 0 else 1
+    whole = multiples.exact_div(b) + Poly.atom(e.FloorDiv((rest if sign > 0 else -rest + (b - 1)).expr(), x.b)) * sign
+    return (whole if isinstance(x, e.FloorDiv) else a - whole * b).expr()
+
+
+@lru_cache(256)
+def _without_choices(x: Expr, facts: Facts) -> Poly:
+    """Find one polynomial for all cases, if there is such: `min(n, 3) + max(n - 3, 0)` is `n`."""
+    p = normalize(rewrite(normalize(x, facts).expr(), _in_quotients), facts)
+    cases = list(_cases(p.expr(), facts)) if 1 < len(_choices_in(p.expr())) <= _MOST_CHOICES else []
+    values = (own for own, *_ in cases if all(normalize(e.Sub(own, y.value), y.facts).value == 0 for y in cases))
+    return next((normalize(value, facts) for value in values), p)
+
+
+def _case_that_solves(equation: e.EQ, facts: Facts) -> Expr | None:
+    """Find a side for each min and max with which an equation holds, not just as 0 == 0. Return their condition."""
+    cases = _cases(equation, facts) if 0 < len(_choices_in(equation)) <= _MOST_CHOICES else ()
+    found = [
+        condition
+        for value, condition, own in cases
+        if simplify(value, own) is TRUE and _is_possible(condition, facts) and not _is_empty_under(equation, own)
+    ]
+    return max(found, key=_is_true_at_hints, default=None)
+
+
+def _is_empty_under(equation: e.EQ, facts: Facts) -> bool:
+    return equation.b is not e.ZERO and any(normalize(side, facts).value == 0 for side in (equation.a, equation.b))
 
 
 def _solutions(p: Poly) -> Iterator[tuple[Var, Poly]]:
     """Solve p == 0 for each variable that needs no division. The factors that all its terms share are not 0."""
-    p = p.exact_div(math.gcd(p.constant, *p.terms.values()))
+    p = p.exact_div(math.gcd(p.constant, *p.terms.values()) or 1)
     for atom in p.atoms:
         factor, rest = p.split(atom)
         p = factor if rest.value == 0 else p
@@ -187,6 +245,15 @@ def are_equal(shape: Sequence[Size], other: Sequence[Size]) -> bool:
     return len(shape) == len(other) and all(assume(a == b, what) for a, b in zip(shape, other, strict=True))
 
 
+def as_usual(condition: Expr) -> Expr:
+    """Settle a comparison whose outcome only a size of 0 would change, and assume that outcome. Others stay."""
+    if not is_index_comparison(condition):
+        return condition
+    outcome, what = _unless_empty(condition, assumptions().facts), "the model works a size out in another way for 0"
+    is_settled = isinstance(outcome, e.IntImm) and assume(condition if outcome is TRUE else opposite(condition), what)
+    return outcome if is_settled else condition
+
+
 def as_hinted(x: Any) -> Any:
     """Settle each comparison of sizes in `x` as it comes out at the hints, and assume that it does so in every call."""
     while isinstance(x, Expr):
@@ -205,7 +272,6 @@ def _settle(comparison: e.Compare) -> bool:
         cases = {e.GT(a, b): kind is e.NE, e.LT(a, b): kind is e.NE, e.EQ(a, b): kind is e.EQ}
     else:
         cases = {comparison: True, opposite(comparison): False}  # type: ignore[dict-item]
-    hints: dict[Var, Expr] = {x: integer(x.hint) for x in find(comparison, HintedSize)}
-    likely = sorted(cases, key=lambda case: simplify(with_values(case, hints), Facts()) is not TRUE)
+    likely = sorted(cases, key=_is_true_at_hints, reverse=True)
     what = "the model makes a choice by its sizes, and only the way that it takes at the hints is compiled"
     return cases[next((case for case in likely if assume(case, what)), likely[0])]

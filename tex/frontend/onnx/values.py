@@ -6,7 +6,7 @@ An extent is an int or an expression, as in sizes.py.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ import numpy as np
 from tex.dtype import FLOAT32, HALVES, DType, as_dtype
 from tex.errors import ExpressionError, TexError
 from tex.frontend.onnx.folding import Array, evaluated, holder
-from tex.frontend.onnx.formulas import as_size, dimensions_under, formulas
+from tex.frontend.onnx.formulas import Formulas, as_size, dimensions_under
 from tex.frontend.onnx.sizes import Size, are_equal, assume, size
 from tex.graph.model.patterns import ConstantFolder
 from tex.te.declare import compute
 from tex.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
 from tex.tir.api.intrinsics import choose
-from tex.tir.expr import Const, Expr, HintedSize, const
+from tex.tir.expr import Const, Expr, HintedSize, Var, const
 from tex.tir.indices import as_shape
 from tex.tir.node import find
 from tex.topi.ops.operands import ravel_index
@@ -104,7 +104,7 @@ def folded(tensor: Tensor) -> Tensor:
     if array_in(tensor) is not None:
         return tensor
     if dimensions_under(tensor):
-        elements = formulas(tensor, _computed)
+        elements = Formulas(_computed).of(tensor)
         return tabled(elements, shape_of(tensor), tensor.name) if elements else tensor
     array = evaluated(tensor, constants_under([tensor]))
     return tensor if array is None else known(array, tensor.name, tensor.dtype)
@@ -140,11 +140,19 @@ def sizes_in(operand: Tensor, role: str) -> list[Any]:
     _check_reads_no_input(operand, role)
     if not (dimensions := dimensions_under(operand)):
         return list(_computed(operand).ravel().tolist())
-    elements = formulas(operand, _computed)
+    elements = Formulas(_computed).of(operand)
     sizes = [x.value if isinstance(x, Const) else as_size(x) for x in elements or ()]
     if elements is None or any(x is None for x in sizes):
         raise needs_fixing(f"tex finds no formula in whole numbers for its operand {role!r}", dimensions)
     return sizes
+
+
+def formulas_at(
+    operand: Tensor, role: str, places: Iterable[Sequence[Size]], loops: Mapping[Var, Expr]
+) -> list[Expr] | None:
+    """Some elements of an operand that depends on no data, at indices that have the variables of some loops."""
+    _check_reads_no_input(operand, role)
+    return Formulas(_computed, loops).of(operand, places)
 
 
 def filled(shape: Sequence[Size], value: Any, dtype: DType) -> Tensor:

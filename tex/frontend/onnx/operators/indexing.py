@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tex.arith.poly import Poly
 from tex.dtype import INT32, INT64
 from tex.frontend.onnx import sizes
 from tex.frontend.onnx.folding import Array
-from tex.frontend.onnx.operators.movement import reshaped
-from tex.frontend.onnx.operators.signatures import Number, Translator
+from tex.frontend.onnx.formulas import as_size, dimensions_under, progression
+from tex.frontend.onnx.operators.movement import Span, reshaped
+from tex.frontend.onnx.operators.signatures import Known, Number, Translator
 from tex.frontend.onnx.sizes import Size
 from tex.frontend.onnx.values import (
     array_in,
     converted,
     element,
     fixed,
+    formulas_at,
     is_known,
+    is_static,
     known,
     number_in,
     require,
     shape_of,
     sizes_in,
+    static,
 )
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
 from tex.tir.api import reduction
-from tex.tir.api.intrinsics import all, if_then_else
+from tex.tir.api.intrinsics import all, any, choose, if_then_else
 from tex.tir.api.reduction import Reducer
-from tex.tir.expr import ZERO, Expr, convert
-from tex.tir.indices import as_index
+from tex.tir.expr import ZERO, Expr, Var, convert
+from tex.tir.indices import as_index, with_values
 from tex.topi.ops import indexing
 from tex.topi.ops.movement import transpose
 from tex.topi.ops.operands import check_choice, clamp, dimension_of, new_dimension, ravel_index, replaced, wide_type
@@ -53,14 +59,9 @@ def lookup(table: Array) -> Lookup:
     """Turn known indices into arithmetic, which a schedule can bound, if they rise evenly; or else into reads."""
     if not table.size:
         return lambda *_: ZERO
-    first, last = int(table.flat[0]), int(table.max())
-    steps = [int(table.take(min(1, extent - 1), n).flat[0]) - first for n, extent in enumerate(table.shape)]
-
-    def evenly(*i: Any) -> Any:
-        return sum((index * step for index, step in zip(i, steps, strict=True)), first)
-
-    if np.all(evenly(*np.indices(table.shape, sparse=True)) == table):
+    if evenly := progression(table):
         return lambda *i: as_index(evenly(*i), "an index")
+    last = int(table.max())
     stored = known(table, "indices", INT32 if INT32.holds(last) else INT64)
     return lambda *i: clamp(stored(*i), 0, last)  # which changes none, but proves that they need no test
 
@@ -136,7 +137,6 @@ def _scattered(x: Tensor, places: Array, updates: Tensor, how: str) -> Tensor:
     The places are known, so this is a gather, by a table of the update that each place takes. Of several, that is the
     last, or else their reduction.
     """
-    check_choice("reduction", how, ["none", *_REDUCERS])
     depth, reducer = places.shape[1], _REDUCERS.get(how)
     extents = fixed(x.shape[:depth], "the extents that it scatters into")
     targets = _from_start(places, extents) @ np.array([math.prod(extents[n + 1 :]) for n in range(depth)], "int64")
@@ -179,19 +179,60 @@ def _joined(targets: Array, updates: Tensor, reducer: Reducer) -> tuple[Array, T
     return ordered[columns == 0], compute([len(table), *updates.shape[1:]], rule, "T_scatter_joined")
 
 
-def scatter_nd(x: Tensor, indices: Array, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    *places, depth = indices.shape
-    rest, count = shape_of(x)[depth:], math.prod(places)
+def _into_slice(x: Tensor, indices: Tensor, updates: Tensor, how: str) -> Tensor | None:
+    """Scatter at indices that go through a box, as those of `x[:, 1:n:2] = updates` do. Any others give None."""
+    *counts, depth = shape_of(indices)
+    loops = {Var(f"u{n}", INT32): convert(count) for n, count in enumerate(counts) if count != 1}
+    each = iter(loops)
+    update = [ZERO if count == 1 else next(each) for count in counts]
+    parts = formulas_at(indices, "indices", [[*update, n] for n in range(depth)], loops)
+    spans: list[tuple[Var | None, Span]] = []
+    for part, extent in zip(parts or (), shape_of(x), strict=False):
+        moving = [var for var in loops if var in part.variables]
+        step = Poly.of(part).slope(moving[0]) if len(moving) == 1 else None if moving else 1
+        if step is None or step < 1 or (start := as_size(with_values(part, dict.fromkeys(moving, ZERO)))) is None:
+            return None
+        length = sizes.size(loops[moving[0]]) if moving else 1
+        start = start + extent if not moving and sizes.as_hinted(start < 0) else start
+        for is_inside in start >= 0, start + (length - 1) * step < extent:
+            if not sizes.is_proved(is_inside):
+                require(any(is_inside, *(count <= 0 for count in counts)), f"an index is outside the extent {extent}")
+        spans.append((moving[0] if moving else None, Span(start, length, step)))
+    if parts is None or Counter(var for var, _ in spans if var is not None) != Counter(iter(loops)):
+        return None
+
+    def rule(*i: Expr) -> Expr:
+        place, hits = dict[Var, Expr](), []
+        for index, (var, (start, length, step)) in zip(i, spans, strict=False):
+            hits += [index >= start, index < start + length * step, ((index - start) % step).equal(0)]
+            place |= {} if var is None else {var: (index - start) // step}
+        new = updates(*(with_values(u, place) for u in update), *i[depth:])
+        return if_then_else(all(True, *hits), new if how == "none" else _REDUCERS[how].fcombine(x(*i), new), x(*i))
+
+    return compute(x.shape, rule, "T_scatter", INJECTIVE)
+
+
+def scatter_nd(x: Tensor, indices: Known, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    check_choice("reduction", reduction, ["none", *_REDUCERS])
+    *places, _ = shape_of(indices)
+    (depth,) = fixed(indices.shape[-1:], "the number of parts of an index")
+    rest, count = shape_of(x)[depth:], sizes.product(places)
     fits = depth <= x.ndim and sizes.are_equal(shape_of(updates), [*places, *rest])
-    require(fits, f"indices of shape {list(indices.shape)} do not put {updates.shape} into {x.shape}")
-    return _scattered(x, indices.reshape(count, depth), reshaped(updates, [count, *rest]), reduction)
+    require(fits, f"indices of shape {indices.shape} do not put {updates.shape} into {x.shape}")
+    varies = dimensions_under(indices) or not is_static(shape_of(x)[:depth])
+    if varies and reduction != "mean" and (result := _into_slice(x, indices, updates, reduction)) is not None:
+        return result
+    return _scattered(x, static(indices, "indices").reshape(count, depth), reshaped(updates, [count, *rest]), reduction)
 
 
-def scatter_elements(x: Tensor, indices: Array, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    n = dimension_of(x, axis)
-    _check_fits(x, list(indices.shape), n)
-    places = np.stack(replaced(list(np.indices(indices.shape)), n, indices), axis=-1)
-    return scatter_nd(x, places, updates, reduction=reduction)
+def scatter_elements(x: Tensor, indices: Known, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+    _check_fits(x, shape_of(indices), n := dimension_of(x, axis))
+    require(indices.dtype.is_integer, f"indices must be integers, not {indices.dtype}")
+
+    def part(*i: Expr) -> Expr:
+        return choose(i[-1], [y.astype(INT64) for y in replaced(i[:-1], n, element(indices, *i[:-1]))])
+
+    return scatter_nd(x, compute([*indices.shape, x.ndim], part, "places"), updates, reduction=reduction)
 
 
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tex.dtype import INT64
-from tex.frontend.onnx.operators.signatures import Int, Translator
+from tex.frontend.onnx.operators.signatures import Number, Translator
 from tex.frontend.onnx.values import require, unsupported
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
@@ -14,13 +14,14 @@ from tex.topi.ops.operands import dimension_of, replaced
 from tex.topi.ops.sorting import topk
 
 
-def top_k(x: Tensor, k: Int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
+def top_k(x: Tensor, k: Number, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
     """Take `k` elements. They are in order even if they need not be `sorted`."""
     require(k >= 0, f"its k is {k}")
-    if not k:  # which topi takes for all
+    if k == 0:  # which topi takes for all
         shape = replaced(x.shape, dimension_of(x, axis), 0)
         nothing = compute(shape, lambda *_: const(0, INT64), "T_topk")
         return [nothing.astype(x.dtype), nothing]
+    require(k > 0, "a k that varies must not be 0")
     return list(topk(x, k, axis, is_ascend=not largest))
 
 

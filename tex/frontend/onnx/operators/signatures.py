@@ -25,6 +25,7 @@ Int: TypeAlias = int
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 
+Known: TypeAlias = Tensor  # which the translator reads in a way of its own
 Number: TypeAlias = Any
 Sizes: TypeAlias = Sequence[Any]
 
@@ -39,6 +40,7 @@ _READERS: dict[str, Callable[[Tensor, str], Any]] = {
     "Ints": lambda *operand: [int(x) for x in static(*operand).flat],
     "Floats": lambda *operand: [float(x) for x in static(*operand).flat],
     "Array": static,
+    "Known": lambda operand, _: operand,
     "Number": _number,
     "Sizes": lambda *operand: [size(x) for x in sizes_in(*operand)],
 }
