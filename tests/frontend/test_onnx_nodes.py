@@ -1,9 +1,10 @@
 """ONNX's own node tests, for every operator that tex claims.
 
-Every case is imported, and must give the expected shapes and types or be listed as refused. A few of each operator's
-are also compiled and run; with TEX_TEST_ALL_ONNX=1, all of them are.
+Every case is imported, and must give the expected shapes and types or be listed as refused. Some of each operator's
+are also imported with sizes that vary, and a few are compiled and run; with TEX_TEST_ALL_ONNX=1, all of them are.
 """
 
+import copy
 import os
 import re
 import warnings
@@ -16,6 +17,8 @@ from onnx.backend.test.case.node import collect_testcases
 import tex
 from tex.frontend.onnx.operators.signatures import static_operands
 from tex.frontend.onnx.support import SUPPORTED, TRANSLATORS
+from tex.graph.model.sizes import ModelSizes
+from tex.runtime.deploy.extents import evaluate
 from tex.runtime.devices.conversion import from_bits, to_bits
 
 pytestmark = pytest.mark.thorough
@@ -65,6 +68,27 @@ def imported(case):
     return tex.from_onnx(case.model, constants=constants), arrays, [np.asarray(as_array(x)) for x in outputs]
 
 
+def check_with_varying_sizes(case, arrays, expected):
+    """The formulas give the expected shapes, unless the error says which dimensions to fix."""
+    model = copy.deepcopy(case.model)
+    given = {x.name: as_array(value) for x, value in zip(model.graph.input, case.data_sets[0][0], strict=True)}
+    for x in [x for x in model.graph.input if x.name in arrays][:1]:
+        for dimension in (own for own in x.type.tensor_type.shape.dim if own.dim_value > 1):
+            dimension.ClearField("dim_value")
+    hints = {name: np.shape(x) for name, x in arrays.items()}
+    try:
+        graph = tex.from_onnx(model, constants={x: given[x] for x in given if x not in arrays}, hints=hints)
+    except tex.TexError as error:
+        if not error.fix.startswith("pass shapes={"):
+            raise
+        return
+    sizes = ModelSizes(graph.inputs, graph.requirements)
+    values = {name: var.hint for var, name in sizes.names.items()}
+    assert all(evaluate(x.condition, values) for x in sizes.requirements), case.name
+    shapes = [tuple(evaluate(extent, values) for extent in sizes.shape(x)) for x in graph.outputs]
+    assert shapes == [x.shape for x in expected], case.name
+
+
 def check_values(case, graph, arrays, expected):
     arrays = {name: np.asarray(x) for name, x in arrays.items()}
     results = graph.compile()(**{name: to_bits(x) if x.dtype.name == "bfloat16" else x for name, x in arrays.items()})
@@ -90,5 +114,7 @@ def test_node_cases(operator, cases):
         assert layouts == [(x.shape, x.dtype.name) for x in expected], case.name
         accepted.append((case, graph, arrays, expected))
     assert accepted
+    for case, _, arrays, expected in accepted[:: 3 if SAMPLE else 1]:
+        check_with_varying_sizes(case, arrays, expected)
     for parts in accepted[:: -(-len(accepted) // SAMPLE) if SAMPLE else 1]:
         check_values(*parts)

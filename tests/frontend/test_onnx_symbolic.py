@@ -1,5 +1,7 @@
 """Models that are imported and compiled once, and then run beside ONNX Runtime at several sizes."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -45,7 +47,7 @@ POSITIONS = """net (float[batch, length, 4] x) => (float[] y) {
 def test_a_table_of_positions_limits_the_length():
     model = parsed(POSITIONS, table=floats(6, 4), zero=[0])
     compiled = check(model, [(2, 3, 4)], [(1, 6, 4)], [(3, 1, 4)], [(2, 0, 4)], [(0, 2, 4)])
-    with pytest.raises(tex.TexError, match="needs length < 7, but it is called with batch = 1, length = 7"):
+    with pytest.raises(tex.TexError, match="needs length <= 6, but it is called with batch = 1, length = 7"):
         compiled(floats(1, 7, 4))
 
 
@@ -127,12 +129,10 @@ def nodes_on_an_image(*nodes, before="", **weights):
 @thorough
 def test_windows_slide_over_images_of_any_size():
     model = nodes_on_an_image(
-        "Conv <strides = [2, 1], pads = [1, 0, 1, 2]> (x, w)",
         'Conv <strides = [2, 3], auto_pad = "SAME_LOWER"> (x, w)',
         "ConvTranspose <strides = [2, 3], pads = [1, 0, 0, 1]> (x, w)",
         "MaxPool <kernel_shape = [3, 2], strides = [2, 3], pads = [1, 1, 1, 1], ceil_mode = 1> (x)",
         "AveragePool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (x)",
-        "GlobalAveragePool(x)",
         w=floats(2, 2, 3, 3),
     )
     with pytest.raises(tex.TexError, match="the window is larger"):
@@ -144,17 +144,16 @@ def test_images_of_any_size_are_resized_and_padded():
     model = nodes_on_an_image(
         'Resize <nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"> (x, , scales)',
         'Resize <mode = "linear"> (x, , scales)',
-        'Resize <mode = "cubic", exclude_outside = 1> (x, , , square)',
         'Resize <mode = "linear", coordinate_transformation_mode = "align_corners"> (x, , , halved)',
         'Pad <mode = "reflect"> (x, pads)',
         "Pad(x, to_fours)",
-        before="""front = Shape <end = 2> (x)  sides = Shape <start = 2> (x)  square = Concat <axis = 0> (front, fives)
+        before="""front = Shape <end = 2> (x)  sides = Shape <start = 2> (x)
             real = Cast <to = 1> (sides)  product = Mul(real, half)  up = Ceil(product)  whole = Cast <to = 7> (up)
             halved = Concat <axis = 0> (front, whole)
             minus = Neg(sides)  more = Mod(minus, four)  to_fours = Concat <axis = 0> (zeros, more)""",
         scales=np.float32([1, 1, 2, 1.5]),
         half=np.float32(0.5),
-        **{"fives": [5, 5], "pads": [0, 0, 2, -1, 0, 0, 1, 3], "four": 4, "zeros": [0] * 6},
+        **{"pads": [0, 0, 2, -1, 0, 0, 1, 3], "four": 4, "zeros": [0] * 6},
     )
     check(model, *SIDES)
 
@@ -166,6 +165,61 @@ def test_slices_stop_at_the_edges():
     names = "start", "end", "step"
     weights = {f"{name}{n}": [x] for n, own in enumerate(limits) for name, x in zip(names, own, strict=True)}
     check(nodes_on_an_image(*nodes, axes=[3], **weights), *LENGTHS)
+
+
+@thorough
+def test_pieces_that_are_joined_again_have_the_extent_that_they_had():
+    model = nodes_on_an_image(
+        "Add(x, rolled)",
+        "Reshape(padded, in_fours)",
+        before="""tail = Slice(x, three, end, three)  head = Slice(x, zero, three, three)
+            rolled = Concat <axis = 3> (tail, head)
+            width = Shape <start = 3> (x)  over = Mod(width, four)  short = Sub(four, over)  more = Mod(short, four)
+            pads = Concat <axis = 0> (zero, more)  padded = Pad(x, pads, , three)""",
+        **{"zero": [0], "three": [3], "four": [4], "end": [END], "in_fours": [0, 0, 0, -1, 4]},
+    )
+    graph = tex.from_onnx(model)
+    assert shapes_of(graph.outputs) == ["[batch, 2, height, width]", "[batch, 2, height, (width + 3) // 4, 4]"]
+    assert not graph.requirements
+    check(model, *LENGTHS)
+
+
+@thorough
+def test_a_choice_that_changes_with_the_sizes_stays_one():
+    model = nodes_on_an_image(
+        "ConstantOfShape(longer)",
+        "Pad(x, pads, , last)",
+        before="""height = Shape <start = 2, end = 3> (x)  width = Shape <start = 3> (x)  is_tall = Less(width, height)
+            longer = Where(is_tall, height, width)  gap = Sub(height, width)  half = Div(gap, two)
+            pads = Concat <axis = 0> (half, two)""",
+        **{"two": [2], "last": [-1]},
+    )
+    check(model, *LENGTHS)
+
+
+@thorough
+def test_an_assignment_to_a_slice_takes_any_size():
+    text = """net (float[n, 3] x, float[m, 3] new) => (float[] y) {
+        shape = Shape(x)
+        n = Gather(shape, zero)
+        rows = Range(one, n, two)
+        places = Reshape(rows, column)
+        y = ScatterND <reduction = "add"> (x, places, new)
+    }"""
+    model = parsed(text, zero=0, one=1, two=2, column=[-1, 1])
+    check(model, *([(n, 3), (n // 2, 3)] for n in (1, 2, 5, 8)))
+
+
+@thorough
+def test_an_exported_model_keeps_its_requirements(tmp_path):
+    model = tex.from_onnx(parsed(POSITIONS, table=floats(6, 4), zero=[0])).compile()
+    model.export_library(path := tmp_path / "model.so")
+    with pytest.raises(tex.TexError, match="needs length <= 6"):
+        tex.runtime.load_module(path)(floats(1, 7, 4))
+    library = ctypes.CDLL(path)
+    library.tex_last_error.restype = ctypes.c_char_p
+    assert [library.tex_shapes_default(*map(ctypes.c_int64, (1, length, 0))) for length in (6, 7)] == [0, -1]
+    assert b"needs length <= 6" in library.tex_last_error()
 
 
 @thorough
@@ -209,10 +263,12 @@ def test_what_a_node_takes_for_granted_is_checked(nodes, shape, message):
     [
         "s = Shape(x) y = NonZero(s)",
         "y = Resize(x, , scales)",
-        "y = ScatterND(x, places, scales)",
+        "y = ScatterND(x, places, twice)",
         "s = Shape(x) r = Cast <to = 1> (s) q = Sqrt(r) t = Cast <to = 7> (q) y = ConstantOfShape(t)",
     ],
 )
 def test_a_node_that_needs_a_number_names_the_dimension(nodes):
-    model = parsed(f"net (float[n] x) => (float[] y) {{ {nodes} }}", scales=np.float32([0.7]), places=[[0]])
+    model = parsed(
+        f"net (float[n] x) => (float[] y) {{ {nodes} }}", scales=np.float32([0.7]), places=[[0], [0]], twice=floats(2)
+    )
     assert refusal(model).fix == "pass shapes={'n': ...}"

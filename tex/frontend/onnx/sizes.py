@@ -86,6 +86,8 @@ class Assumptions:
             if solutions := list(_solutions(a - b)):
                 self._replace(*max(solutions, key=lambda solution: self._preference(*solution)))
                 return True
+        if isinstance(condition, e.LT) and isinstance(condition.b, e.IntImm):  # as a person states a limit
+            condition = e.LE(condition.a, integer(condition.b.value - 1))
         self.requirements.setdefault(condition, f"{self.where}: {what}")
         self.facts = self.facts.assuming(condition)
         return True
