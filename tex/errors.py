@@ -295,6 +295,11 @@ def warn(message: str) -> None:
     warnings.warn(message, TexWarning, stacklevel=depth + 1)
 
 
+def stage_in_code(name: str) -> str:
+    """Write a stage as advice that can be pasted. A name such as A.shared is no variable's, so it goes in quotes."""
+    return f"s[{name}]" if name.isidentifier() else f's["{name}"]'
+
+
 def did_you_mean(word: object, choices: Iterable[str]) -> str:
     """Offer the choice that is nearest to a misspelt word, or give an empty text if none is near."""
     import difflib

@@ -109,7 +109,9 @@ def test_the_axes_after_rfactor_explain_themselves():
     s = te.create_schedule(B.op)
     Parts = s.rfactor(B, c)
     s.cache_read(A, "local", [Parts])
-    loops = r"s\[B.rf\].op has axis \[c, i\] and reduce_axis \[d\]; s\[B\].op has axis \[ax0\] and reduce_axis \[c.v\]"
+    loops = (
+        r"s\[.B.rf.\].op has axis \[c, i\] and reduce_axis \[d\]; s\[B\].op has axis \[ax0\] and reduce_axis \[c.v\]"
+    )
     with refused("reduction-moved", loops):
         _, _ = s[B].op.reduce_axis
     with refused("reduction-moved", loops):

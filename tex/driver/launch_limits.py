@@ -131,6 +131,6 @@ def describe_kernels(host: PrimFunc, kernels: Sequence[PrimFunc], target: Target
             instructions=instructions,
         )
         least = [size.value if isinstance(size, IntImm) else 1 for size in launches[kernel.name].sizes]
-        check_launch(info, least, launch_limits(target), target.kind.name, result.span)
+        check_launch(info, least, launch_limits(target), target.kind.name, result.span, host.bound_at.get(result.name))
         infos.append(info)
     return infos

@@ -19,7 +19,7 @@ from tex.schedule.analysis.reads import Reads
 from tex.schedule.analysis.verdicts import Verdict
 from tex.schedule.lower.bounds import infer_bounds
 from tex.schedule.lower.checked_accesses import Checks
-from tex.schedule.lower.checks import find_problems
+from tex.schedule.lower.checks import find_problems, lines_of_bindings
 from tex.schedule.lower.coverage import check_arguments_are_written
 from tex.schedule.lower.nest import Nest
 from tex.schedule.lower.placement import place_stages
@@ -136,6 +136,7 @@ def lower_schedule(
         in_place=find_in_place_pairs(schedule, program, buffers),
         problems=tuple(x for x in verdicts if isinstance(x, TexError)),
         fault_sites=tuple(checks.sites),
+        bound_at=lines_of_bindings(bounds),
         declared=(*parameters,),
     )
     return _customized(function, facts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tex.errors import ExpressionError, ScheduleError
+from tex.errors import ExpressionError, ScheduleError, stage_in_code
 from tex.target.target import Target
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad
@@ -10,7 +10,7 @@ from tex.tir.external import Address, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.gpu.wmma import uses_tensor_cores
 from tex.tir.node import find
-from tex.tir.queries.kernels import hardware_loops, has_barrier, map_kernels, result_of
+from tex.tir.queries.kernels import hardware_loops, has_barrier, map_kernels, result_of, tag_of
 from tex.tir.queries.memory import buffers_written, free_names
 from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, Stmt, statements
 
@@ -18,7 +18,7 @@ from tex.tir.stmt import NOTHING, Allocate, BufferStore, For, Stmt, statements
 def check_fits_target(function: PrimFunc, target: Target) -> None:
     _check_all_is_defined(function)
     if target.kind.device == "cpu":
-        _check_nothing_is_bound(function.body, target)
+        _check_nothing_is_bound(function)
     else:
         _check_roots_are_kernels(function.body, target)
         _check_kernels_call_only_their_own(function, target)
@@ -36,24 +36,26 @@ def _check_all_is_defined(function: PrimFunc) -> None:
         raise ExpressionError(what, at=getattr(name, "span", None), fix=fix, kind="undefined-name")
 
 
-def _check_nothing_is_bound(body: Stmt, target: Target) -> None:
+def _check_nothing_is_bound(function: PrimFunc) -> None:
+    body = function.body
     for loop in reversed(statements(body)):
         if isinstance(loop, For) and loop.is_hardware:
+            result = result_of(loop)
             raise ScheduleError(
-                f"{result_of(loop).name} is bound to {loop.loop_var.name}, but the target is {target.kind.name}",
-                at=result_of(loop).span,
-                why="a CPU has no blocks or GPU threads",
+                f"{result.name} is bound to {loop.loop_var.name}, but it is built for the CPU",
+                at=function.bound_at.get(result.name, {}).get(tag_of(loop), result.span),
+                why="the CPU, which is the target unless another is given, has no blocks or GPU threads",
                 fix='build for "cuda" or "opencl", or use parallel instead of bind',
                 kind="bound-on-cpu",
             )
     if uses_tensor_cores(body):
         raise ScheduleError(
-            f"the program uses tensor cores, but the target is {target.kind.name}",
+            "the program uses tensor cores, but it is built for the CPU",
             fix='build it for "cuda"',
             kind="bound-on-cpu",
         )
     if has_barrier(body):
-        what = f"the program has a barrier, but the target is {target.kind.name}"
+        what = "the program has a barrier, but it is built for the CPU"
         raise ScheduleError(what, fix="remove it, or env_threads", kind="bound-on-cpu")
 
 
@@ -64,7 +66,7 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             f"{buffer.name} is {buffer.scope}, but it is computed at the root",
             at=buffer.span,
             why=f"each root stage is a kernel of its own, and {buffer.scope} memory does not outlive a kernel",
-            fix=f"call s[{buffer.name}].compute_at(s[reader], axis), with a loop of the stage that reads it",
+            fix=f"call {stage_in_code(buffer.name)}.compute_at(s[reader], axis), with a loop of a stage that reads it",
             kind="wrong-scope",
         )
     host = map_kernels(body, lambda _: NOTHING)
@@ -75,7 +77,7 @@ def _check_roots_are_kernels(body: Stmt, target: Target) -> None:
             f"{buffer.name} has no loop bound to a block or a thread, so it cannot run on {target.kind.name}",
             at=buffer.span,
             why="each root stage is a kernel of its own",
-            fix=f'bind its loops, as in s[{buffer.name}].bind(axis, te.thread_axis("blockIdx.x")), '
+            fix=f'bind its loops, as in {stage_in_code(buffer.name)}.bind(axis, te.thread_axis("blockIdx.x")), '
             "or put it in its reader with compute_inline or compute_at; of a scan, bind the init and the update; "
             'in an ir_builder, touch memory only after scope_attr(..., "thread_extent", ...)',
             kind="unbound-stage",

@@ -13,6 +13,7 @@ from tex.autoschedule.common.choices import Config
 from tex.base.cached_property import cached_property
 from tex.base.notebook_hooks import notebook_hook
 from tex.driver.parameters import checked_graph
+from tex.driver.report.report import KernelReport
 from tex.dtype import BFLOAT16
 from tex.errors import AliasingError, ArgumentError
 from tex.graph.compile import CompiledGraph, Options, compile_graph
@@ -101,6 +102,15 @@ class Jitted:
     def script(self) -> str:
         """Write Python that defines `schedule(outputs)`, which makes this schedule anew. It is yours to edit."""
         return self._graph.plan.script()
+
+    def report(self, arch: str | None = None, **sizes: int) -> list[KernelReport]:
+        """Tell what a GPU would make of each kernel, as `Module.report` does.
+
+        Args:
+            arch: an architecture such as "sm_90"; by default the target's.
+            sizes: the value of each symbolic size, as in `n=1024`.
+        """
+        return self.module.report(arch, **sizes)
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """Compute the outputs, and return the one or a tuple of several.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tex.arith.facts import Facts
 from tex.arith.simplify import simplify_index
-from tex.errors import ScheduleError, Span, user_line
+from tex.errors import ScheduleError, Span, stage_in_code, user_line
 from tex.schedule.relations import Fuse, Relation, Split, ceil_div
 from tex.te.recurrence import ScanOp
 from tex.te.tensor import ComputeOp, Operation, PlaceholderOp
@@ -192,22 +192,31 @@ class Leaves:
         for place, leaf in enumerate(self._leaves):
             if leaf is axis:
                 return place
+        was_a_loop = at is not None  # when the line `at` named it
         at, loops = at or user_line(), f"the loops of {self.name} are {names(self._leaves) or 'none'}"
         if not isinstance(axis, IterVar):
             is_several = isinstance(axis, list | tuple)
-            fix = "pass axes one by one, as in *axes" if is_several else f"take one from s[{self.name}].op.axis"
+            fix = (
+                "pass axes one by one, as in *axes"
+                if is_several
+                else f"take one from {stage_in_code(self.name)}.op.axis"
+            )
             raise ScheduleError(f"cannot {action} {axis!r}, which is not an axis", at=at, fix=f"{fix}; {loops}")
         what = f"cannot {action} {axis.name}, which is not a loop of {self.name}"
         if (step := self.last_step(axis)) is not None:
             why = f"{step.primitive} replaced it, at {step.span}"
             fix = f"{step.advice}; {loops}"
+            if was_a_loop and step.primitive == "cache_write":
+                fix = f"call cache_write before scheduling {self.name}, and make a second cache from the first"
             if step.span == at and at.cell:
                 fix += ". If this cell ran before, create the schedule in it too: primitives change a schedule in place"
             raise ScheduleError(what, at=at, why=why, fix=fix, kind="axis-replaced")
         why = "it belongs to another stage"
         if any(leaf.name == axis.name for leaf in self._leaves):
             why += f", and only shares its name with a loop of {self.name}"
-        raise ScheduleError(what, at=at, why=why, fix=f"{loops}, from s[{self.name}].op.axis", kind="foreign-axis")
+        raise ScheduleError(
+            what, at=at, why=why, fix=f"{loops}, from {stage_in_code(self.name)}.op.axis", kind="foreign-axis"
+        )
 
     def last_step(self, axis: IterVar) -> AppliedPrimitive | None:
         return next((step for step in reversed(self.history) if any(x is axis for x in step.axes)), None)

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, overload
 
 from tex.base.notebook_hooks import notebook_hook
-from tex.errors import ScheduleError, no_attribute, suggest, user_line
+from tex.errors import ScheduleError, no_attribute, stage_in_code, suggest, user_line
 from tex.schedule.analysis.scans import cell_of
 from tex.schedule.chains.operations import Chain
 from tex.schedule.chains.slabs import Slabs
@@ -307,9 +307,11 @@ class Schedule:
                 copy.move = Move(
                     stage.name,
                     f"cache_write moved its reduction to {cache.name}, at {user_line()}",
-                    f"use s[{cache.name}].op.reduce_axis, with the tensor that cache_write returned",
+                    f"use {stage_in_code(cache.name)}.op.reduce_axis, with the tensor that cache_write returned",
                 )
-        advice = f"the computation moved to {cache.name}, so use s[{cache.name}].op.axis and .op.reduce_axis"
+        advice = (
+            f"the computation moved to {cache.name}, so use {stage_in_code(cache.name)}.op.axis and .op.reduce_axis"
+        )
         self._divide(stage, Stage(cache, scope), copy, "cache_write", advice)
         outputs = [cache.output(getattr(x, "value_index", 0)) for x in tensors]
         return outputs if isinstance(tensor, list | tuple) else outputs[0]
@@ -412,7 +414,8 @@ class Schedule:
         if axis.kind is not AxisKind.REDUCE:
             raise ScheduleError(
                 f"cannot rfactor {axis.name} of {stage.name}: it is not a reduce axis",
-                fix=f"give one of s[{stage.name}].op.reduce_axis, or a part of one; a spatial axis needs no rfactor",
+                fix=f"give one of {stage_in_code(stage.name)}.op.reduce_axis, or a part of one; "
+                "a spatial axis needs no rfactor",
                 kind="not-a-reduce-axis",
             )
         rank = len(op.axis) + 1
@@ -423,7 +426,9 @@ class Schedule:
             )
         partial, total = factor_reduction(stage, with_wide_sums(op), axis, operator.index(factor_axis) % rank)
         _note_rfactor(axis, {partial.name: partial, stage.name: total})
-        advice = f"use s[{stage.name}].op.axis and .op.reduce_axis, or those of s[{partial.name}]"
+        advice = (
+            f"use {stage_in_code(stage.name)}.op.axis and .op.reduce_axis, or those of {stage_in_code(partial.name)}"
+        )
         self._divide(stage, Stage(partial), total, "rfactor", advice)
         if partial.num_outputs > 1:  # which no type can tell from `tensor`, one of the results
             return list(partial.outputs)  # type: ignore[return-value]
@@ -547,7 +552,7 @@ class Schedule:
         stage, (size,) = self[tensor], whole_numbers([factor], 1, "the factor of in_slabs")
         op = self._compute_op(stage, "in_slabs")
         if not any(x is axis for x in op.axis) or stage.relations or stage.is_inlined:
-            why = f"that takes one of s[{stage.name}].op.axis, before the stage is split, fused or inlined"
+            why = f"that takes one of {stage_in_code(stage.name)}.op.axis, before the stage is split, fused or inlined"
             raise ScheduleError(
                 f"cannot compute {stage.name} in slabs",
                 why=why,
@@ -718,7 +723,8 @@ def _note_rfactor(axis: IterVar, ops: dict[str, ComputeOp]) -> None:
     partial, total = ops
     why = f"rfactor made {axis.name} an axis of {partial}, whose parts {total} combines, at {user_line()}"
     loops = (
-        f"s[{x}].op has axis [{names(op.axis)}] and reduce_axis [{names(op.reduce_axis)}]" for x, op in ops.items()
+        f"{stage_in_code(x)}.op has axis [{names(op.axis)}] and reduce_axis [{names(op.reduce_axis)}]"
+        for x, op in ops.items()
     )
     fix = f"take the loops as they are now: {'; '.join(loops)}"
     for name, op in ops.items():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tex.arith.poly import integer
 from tex.base.chips import Family
 from tex.base.notebook_hooks import notebook_hook
-from tex.errors import ScheduleError, Span, no_attribute, user_line, warn
+from tex.errors import ScheduleError, Span, no_attribute, stage_in_code, user_line, warn
 from tex.schedule.groups import Attachment, StageGroup, checked_attachment
 from tex.schedule.hints import ITER_TYPES, Alternation, Hint, Lookahead, LoopAttrs, Pragma
 from tex.schedule.layouts import StorageLayout
@@ -183,9 +183,10 @@ class Stage(Leaves):
         self.place_of(ivar, "bind")
         self._check_is_unordered(ivar, "bind")
         if not isinstance(thread_ivar, IterVar) or thread_ivar.kind is not AxisKind.THREAD:
+            tag = thread_ivar if isinstance(thread_ivar, str) else "threadIdx.x"
             raise ScheduleError(
                 f"cannot bind {ivar.name} of {self.name} to {thread_ivar!r}, which is not a thread axis",
-                fix='make one with te.thread_axis("threadIdx.x")',
+                fix=f'make one with te.thread_axis("{tag}")',
             )
         for other, thread in self.bindings.items():
             if self._are_nested(other, ivar) and thread_key(thread) == thread_key(thread_ivar):
@@ -459,7 +460,7 @@ class Stage(Leaves):
         """
         dimensions = [place for place, x in enumerate(self.op.root_axes[: len(self.op.shape)]) if x is axis]
         if not dimensions or not isinstance(self.op, ComputeOp):
-            fix = f"give one of s[{self.name}].op.axis, as it was before any split or fuse"
+            fix = f"give one of {stage_in_code(self.name)}.op.axis, as it was before any split or fuse"
             raise ScheduleError(
                 f"cannot align {getattr(axis, 'name', axis)}, which is no dimension of {self.name}",
                 fix=fix,
@@ -604,7 +605,7 @@ class Stage(Leaves):
             raise ScheduleError(
                 f"cannot inline {self.name}, which is a reduction",
                 why="a reduction needs loops of its own, and a place to accumulate",
-                fix=f"use s[{self.name}].compute_at(s[consumer], axis) with the consumer's innermost axis",
+                fix=f"use {stage_in_code(self.name)}.compute_at(s[consumer], axis) with the consumer's innermost axis",
                 kind="inlined-reduction",
             )
         self.is_inlined, self.attachment, self.leader = True, None, None

@@ -53,6 +53,8 @@ class PrimFunc:
     included: tuple[str, ...] = ()
     # By the number of each Fault in the body, what it means and its line.
     fault_sites: tuple[tuple[str, Span], ...] = ()
+    # For a root stage's name and each tag of its kernel, the line that bound the longest loop.
+    bound_at: Mapping[str, Mapping[str, Span]] = field(default_factory=dict)
     # The root stages that are to be told apart as it runs: by marks, and by the names of their kernels.
     marked: tuple[str, ...] = ()
     # Whether its callers pass only contiguous arrays, so that it needs no version for others.

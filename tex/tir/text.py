@@ -14,11 +14,12 @@ from tex.tir.buffer import Buffer
 from tex.tir.external import Address, ArrayView, PackedCall
 from tex.tir.function import PrimFunc
 from tex.tir.gpu.instructions import CopyBox, Mma
-from tex.tir.node import Node, find, show, walk
+from tex.tir.node import Node, find, rewrite_originals, show, walk
 from tex.tir.queries.sharing import name_shared
 
 ATOM = 100
 _FITS_A_LINE = 60  # nodes, with every repeat counted
+_LONGEST_CHOICE = 200  # characters, of an assignment whose condition stays in its line
 _LONGEST_AXES = 8  # characters, that a fused loop's name spends on its parts
 _PRECEDENCE = {"or": 2, "and": 3, "|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10}
 _PRECEDENCE |= dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], 5) | dict.fromkeys(["*", "/", "//", "%"], 11)
@@ -93,6 +94,22 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return list(chosen)
 
 
+def _with_names_if_long(root: e.Expr) -> e.Expr:
+    sizes: dict[int, int] = {}
+    for node in walk(root):
+        sizes[id(node)] = 1 + sum(sizes[id(child)] for child in node.children)
+        if sizes[id(node)] > _FITS_A_LINE:
+            return name_shared(root)
+    return root
+
+
+def _repeated_index(condition: e.Expr) -> e.Expr | None:
+    """Find arithmetic that a long condition would name within its line. It reads nothing, so it may stand before it."""
+    own = set(walk(condition))
+    values = (x for let in find(_with_names_if_long(condition), e.Let) for x in let.values)
+    return next((x for x in values if x in own and not x.reads and not x.calls_out), None)
+
+
 class _Printer:
     def __init__(self) -> None:
         self.names: dict[object, str] = {}  # of the variables and buffers in scope
@@ -107,12 +124,7 @@ class _Printer:
 
     def expr(self, root: e.Expr) -> str:
         """Write an expression. Names within a line are hard to read, so only a long expression gets them."""
-        sizes: dict[int, int] = {}
-        for node in walk(root):
-            sizes[id(node)] = 1 + sum(sizes[id(child)] for child in node.children)
-            if sizes[id(node)] > _FITS_A_LINE:
-                return self.written_out(name_shared(root))
-        return self.written_out(root)
+        return self.written_out(_with_names_if_long(root))
 
     def written_out(self, root: Node) -> str:
         outer, texts = dict(self.names), dict[int, Text]()
@@ -194,6 +206,10 @@ class _Printer:
                 del self.names[var]
             case s.While(condition, body):
                 yield from self.block(f"while {self.expr(condition)}:", body)
+            case s.IfThenElse(condition) if (index := _repeated_index(condition)) is not None:
+                name = e.Var("t", index.dtype)
+                named = rewrite_originals(stmt, lambda old, new: name if old is index else new)
+                yield from self.lines(s.LetStmt(name, index, named))
             case s.IfThenElse(condition, then_case, else_case):
                 yield from self.block(f"if {self.expr(condition)}:", then_case)
                 if else_case is not None:
@@ -245,7 +261,13 @@ class _Printer:
                 yield f"{self.declare(name)} = {self.written_out(part)}"
             parts = parts.body
         supply = iter(parts.children)
-        yield f"{self.written_out(target.map(lambda _: next(supply)))} {symbol} {self.written_out(*supply)}"
+        head, (right,) = f"{self.written_out(target.map(lambda _: next(supply)))} {symbol}", supply
+        if len(line := f"{head} {self.written_out(right)}") > _LONGEST_CHOICE and isinstance(right, e.Select):
+            condition, yes, no = (self.written_out(x) for x in right.children)
+            yes, condition = (f"({x})" if " if " in x else x for x in (yes, condition))
+            yield from (f"{head} (", f"    {yes}", f"    if {condition}", f"    else {no}", ")")
+        else:
+            yield line
         self.names = outer
 
     def layout(self, buffer: Buffer) -> str:

@@ -19,7 +19,7 @@ from tex.arith.poly import Poly, integer
 from tex.arith.simplify import normalize
 from tex.base.chips import WARP
 from tex.dtype import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT32, DType
-from tex.errors import ScheduleError
+from tex.errors import ScheduleError, stage_in_code
 from tex.passes.common.context import map_in_context
 from tex.schedule.tensor_cores import SIDE, refusal
 from tex.tir.api.intrinsics import reinterpret
@@ -95,7 +95,9 @@ class _Operand:
     def panel_bytes(self, width: int) -> int:
         """Give what a descriptor says of this operand, of which a warpgroup takes `width` rows or columns."""
         if not isinstance(self.buffer, Swizzled):
-            raise _refusal(self.buffer, "wgmma reads swizzled operands", f"call s[{self.buffer.name}].swizzle()")
+            raise _refusal(
+                self.buffer, "wgmma reads swizzled operands", f"call {stage_in_code(self.buffer.name)}.swizzle()"
+            )
         if not self.ends_in_k and width % self.buffer.panel_width:
             why = f"wgmma transposes {self.buffer.panel_width} columns at a time, and a warp has {width}"
             raise _refusal(self.buffer, why, "store it with the terms for its last dimension, or widen the tile")
@@ -137,7 +139,7 @@ class _Block:
         gaps = (normalize(digit.of(place) - own, facts) for digit, own in owns if digit.dimension in place)
         if isinstance(access, Address) or not all(facts.is_nonnegative(x) and facts.is_nonnegative(-x) for x in gaps):
             why = f"a thread takes {buffer.name}[{', '.join(map(str, access.indices))}], which another one may hold"
-            raise _refusal(buffer, why, f"call s[reader].distribute(rows, columns, s[{buffer.name}])")
+            raise _refusal(buffer, why, f"call s[reader].distribute(rows, columns, {stage_in_code(buffer.name)})")
 
     def _product(self, mma: Mma) -> Stmt:
         matrix = mma.sums.buffer

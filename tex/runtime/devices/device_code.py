@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -25,8 +25,19 @@ _WIDEST_COPY = 16  # bytes
 _TENSOR_MAP = struct.Struct("=Qii5q5q")  # the start of a `tex_tensor_map`
 
 
-def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, device: str, at: Span | None = None) -> None:
-    """Refuse a launch beyond the limits. `sizes` is the grid, the block, and the bytes of dynamic shared memory."""
+def check_launch(
+    kernel: KernelInfo,
+    sizes: Sequence[int],
+    limits: Limits,
+    device: str,
+    at: Span | None = None,
+    bound_at: Mapping[str, Span] | None = None,
+) -> None:
+    """Refuse a launch beyond the limits. `sizes` is the grid, the block, and the bytes of dynamic shared memory.
+
+    The refusal points at the line that bound the tag to blame, or else `at` the stage.
+    """
+    bound_at = bound_at or {}
     grid, block, shared = sizes[:3], sizes[3:6], sizes[6] + kernel.static_shared_bytes
     for level, extents, most in (("blockIdx", grid, limits.grid), ("threadIdx", block, limits.block)):
         for axis, extent, limit in zip("xyz", extents, most, strict=True):
@@ -34,7 +45,7 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
                 what = f"{kernel.stage} needs {extent} values of {level}.{axis}, but {device} has {limit}"
                 raise ScheduleError(
                     what,
-                    at=at,
+                    at=bound_at.get(f"{level}.{axis}", at),
                     fix="split that loop, and bind its parts to other axes or leave one serial",
                     kind="launch-limit",
                 )
@@ -42,7 +53,7 @@ def check_launch(kernel: KernelInfo, sizes: Sequence[int], limits: Limits, devic
         what = f"{kernel.stage} needs {math.prod(block)} threads in a block, but {device} has {limits.threads}"
         raise ScheduleError(
             what,
-            at=at,
+            at=bound_at.get(f"threadIdx.{'xyz'[block.index(max(block))]}", at),
             why=f"its block is {' × '.join(map(str, block))}",
             fix="give threadIdx shorter loops: split them, and bind the outer parts to blockIdx",
             kind="launch-limit",

@@ -10,7 +10,7 @@ from tex.arith.isl.failures import Points
 from tex.arith.poly import Poly
 from tex.arith.simplify import simplify, simplify_index
 from tex.dtype import INT32
-from tex.errors import ScheduleError, Span
+from tex.errors import ScheduleError, Span, stage_in_code
 from tex.schedule.lower.bounds import Bounds
 from tex.schedule.lower.placement import Placed
 from tex.schedule.relations import descendants
@@ -34,6 +34,16 @@ def find_problems(bounds: Mapping[Placed, Bounds]) -> list[ScheduleError]:
 def _line_of(stage: Placed, axis: IterVar) -> Span:
     step = stage.stage.last_step(axis)
     return step.span if step else stage.op.span
+
+
+def lines_of_bindings(bounds: Mapping[Placed, Bounds]) -> dict[str, dict[str, Span]]:
+    """Find, for each root stage and each tag of its kernel, the line that bound the longest loop."""
+    bound = [(stage, leaf, x.loops) for stage, x in bounds.items() for leaf in x.loops.threads]
+    lines: dict[str, dict[str, Span]] = {}
+    for stage, leaf, loops in sorted(bound, key=lambda x: -(Poly.of(x[2].extents[x[1]]).value or 0)):
+        root = stage.path()[0][0] if stage.parent else stage
+        lines.setdefault(root.name, {}).setdefault(loops.threads[leaf].tag, _line_of(stage, leaf))
+    return lines
 
 
 def check_reductions_are_ordered(stage: Placed, bounds: Bounds) -> Iterator[ScheduleError]:
@@ -116,7 +126,11 @@ def check_copies_are_whole(stage: Placed, bounds: Bounds) -> Iterator[ScheduleEr
                 at=_line_of(stage, leaf),
                 why=f"{stage.name} is {stage.scope}: each {owner} has its own copy, and would fill only a part of it",
                 fix="remove this bind, or "
-                + ("compute the stage at the root" if is_block else f'call s[{stage.name}].set_scope("shared")'),
+                + (
+                    "compute the stage at the root"
+                    if is_block
+                    else f'call {stage_in_code(stage.name)}.set_scope("shared")'
+                ),
                 kind="wrong-scope",
             )
 
@@ -129,7 +143,7 @@ def check_reduction_threads_agree(stage: Placed, bounds: Bounds) -> Iterator[Sch
                 f"cannot reduce {stage.name} across {thread.tag}",
                 at=_line_of(stage, leaf),
                 why=f"its reader also binds {thread.tag}, so each of those threads wants different elements",
-                fix=f'bind {leaf.name} to another thread axis, or call s[{stage.name}].set_scope("shared")',
+                fix=f'bind {leaf.name} to another thread axis, or call {stage_in_code(stage.name)}.set_scope("shared")',
                 kind="thread-conflict",
             )
 
