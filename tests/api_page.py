@@ -32,8 +32,7 @@ Packages: [`tex`](#tex), [`te`](#texte) with [a schedule](#a-schedule) and [a st
 | `autotvm`, `auto_scheduler` | [TVM's tuners](tuning.md#autotvm) |
 | `relay`, `contrib`, `compat`, `testing` | [the rest of TVM's surface](compatibility.md), and the `tvm` alias |
 
-`tex.torch` and `tex.tensorflow` make [operators for those frameworks](frameworks.md). In a lesson or a test,
-`with tex.testing.refused(kind):` prints the refusal that its block must meet.
+In a lesson or a test, `with tex.testing.refused(kind):` prints the refusal that its block must meet.
 
 ### Building | tex
 
@@ -64,6 +63,10 @@ Packages: [`tex`](#tex), [`te`](#texte) with [a schedule](#a-schedule) and [a st
 @ compare | See [comparing](notebooks.md#comparing).
 
 ### Other ways in | tex
+
+**`tex.torch.op(definition, args=None, *, target=None, name=None, checked=None, winograd=True, dynamic=None, \
+autocast="auto")`** makes an [operator](frameworks.md) that you can [check and explain](inspecting.md), or with \
+options alone a decorator. `tex.tensorflow.op` has no `autocast`.
 
 @ einstein | See [index notation](einstein.md).
 @ Custom | See [custom operators](custom-operators.md).
@@ -279,8 +282,9 @@ def docstring(thing):
 
 
 def parameters(thing):
-    """List a function's parameters, but for TVM's `span`, which docs/compatibility.md describes for all."""
-    return [x for x in inspect.signature(thing).parameters.values() if x.name not in ("self", "span")]
+    """List a function's public parameters, but for TVM's `span`, which docs/compatibility.md describes for all."""
+    every = inspect.signature(thing).parameters.values()
+    return [x for x in every if x.name not in ("self", "span") and not x.name.startswith("_")]
 
 
 def described(thing):

@@ -1,8 +1,12 @@
 """What else a researcher's code does to an operator. Each gives what it gives with PyTorch's own."""
 
+import re
+
 import pytest
 
 import tex
+from tests import api_page
+from tex import te
 
 pytestmark = pytest.mark.frameworks
 
@@ -67,3 +71,54 @@ def symbolic_trace(torch, f, x, w):
 def test_it_is_like_one_of_pytorchs(torch, op, use):
     x, w = torch.randn(2, 5)
     torch.testing.assert_close(use(torch, op, x, w), use(torch, lambda x, w: x * x * w, x, w))
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("te.compute(x.shape, lambda j: x[j] * w[j])", "must be an argument"),
+        ("te.compute(x.shape, lambda j: w[None, j + 1])", "must be an argument"),
+        ("te.compute(x.shape, lambda j: x[j] * w[0])", "must be an argument"),
+        ("te.compute(x.shape, lambda j: w[0] * x[j])", "must be an argument"),
+        ("x * w", "must be an argument"),
+        ("w * x", "must be an argument"),
+        ("x * te.placeholder((), name='t')", "must be an argument"),
+        ("te.compute(x.shape, lambda j: torch.exp(2 * x[j]))", "use te.exp("),
+        ("te.compute(x.shape, lambda j: torch.where(x[j] > 0, 1, 0))", "use te.if_then_else("),
+        ("torch.relu(x)", "use topi.nn.relu(x)"),
+        ("torch.nn.functional.relu(x)", "use topi.nn.relu(x)"),
+        ("torch.cat([x, x])", "use topi.concatenate("),
+    ],
+)
+def test_pytorch_inside_a_definition_is_explained(torch, code, words):
+    names = {"te": te, "torch": torch, "w": torch.nn.Parameter(torch.ones(3))}
+    with pytest.raises(tex.TexError, match=re.escape(words)):
+        tex.torch.op(lambda x: eval(code, names | {"x": x}))(torch.ones(3))
+
+
+def test_sizes_are_still_numbers_to_pytorch(torch):
+    shape = te.placeholder((2, 3)).shape
+    assert torch.ones(shape)[: shape[0] - 1].shape == (1, 3)
+
+
+def test_a_parameter_that_becomes_a_constant_is_warned_of(torch, recwarn):
+    scale, x = torch.nn.Parameter(torch.tensor(2.0)), torch.ones(3, requires_grad=True)
+    assert tex.torch.op(lambda x: x * float(scale.detach()))(x)[0] == 2
+    assert not [x for x in recwarn if x.category is tex.TexWarning]
+    with pytest.warns(tex.TexWarning, match="must be an argument") as caught:
+        assert tex.torch.op(lambda x: x * float(scale))(x)[0] == 2
+    assert caught[0].filename == __file__
+
+
+def test_a_decorated_method_is_explained(torch):
+    class Layer(torch.nn.Module):
+        @tex.torch.op(dynamic={"x": 0})
+        def forward(self, x):
+            return x * self.w
+
+    with pytest.raises(tex.TexError, match=r"gets no self.*f\(x, self.w\)"):
+        Layer()(torch.ones(3))
+
+
+def test_the_api_page_has_the_operators_parameters(torch):
+    assert f"tex.torch.op{api_page.signature(tex.torch.op.__init__)}" in api_page.OUTLINE

@@ -88,6 +88,15 @@ def test_check_catches_a_wrong_intrinsic():
     assert error.value.kind == "results-differ"
 
 
+def test_check_counts_what_is_not_finite_in_the_formula_too():
+    op = Op(lambda x: te.compute(x.shape, lambda i: te.sqrt(x[i] * x[i]) + te.log(x[i]), name="y"))
+    report = op.check(np.array([0, 1, 2], "float32"))
+    assert [(x.nans, x.infinities) for x in report.agreements] == [(0, 1), (1, 0)]
+    assert all(x in repr(report) for x in ("itself gives NaN", "1 of 3 elements are NaN", "te.sqrt(x + 1e-12)"))
+    assert str(op.check(np.full(3, -1, "float32")).agreements[0]) == "3 of 3 elements are NaN"
+    assert "NaN" not in repr(op.check(np.ones(3, "float32")))
+
+
 def with_bprop(slope):
     def bprop(x, out, dout):
         return (te.compute(x.shape, lambda i: dout[i] * slope(x[i], i)),)
@@ -152,6 +161,31 @@ def test_explain_and_hand_back_both_passes(large):
     assert [own.script for own in edited.explain(x[:7], w).passes] == ["", ""]
 
 
+def test_a_kernel_includes_the_sum_into_its_local_cache():
+    def totals(x):
+        k = te.reduce_axis((0, 100))
+        total = te.compute((4,), lambda j: te.sum(te.exp(x[k, j]), k), name="total")
+        s = te.create_schedule(total.op)
+        s.cache_write(total, "local")
+        return s, [x, total]
+
+    op, x = Op(totals), normal(100, 4)
+    explanation = op.explain(x)
+    (kernel,) = explanation.forward.kernels
+    assert (kernel.stage, kernel.operations, kernel.nbytes) == ("total", 400 * 31, x.nbytes + 16)
+    assert not explanation.forward.scratch
+    (module,) = op.kernel(x)[0].graph.modules.values()
+    assert "exp" in module.get_source().partition('"total"')[2].partition('""')[0]  # between its marks
+    assert repr(explanation).count(" in all\n") == 2
+    assert repr(explanation).index("backward pass, ", 200) < repr(explanation).index("def backward")
+
+
+def test_options_alone_give_a_decorator():
+    op = Op(dynamic={"x": 0}, name="twice")(lambda x: x * 2)
+    assert all((op(np.ones(n, "float32")) == 2).all() for n in (2, 3))
+    assert (op.__name__, op.builds) == ("twice", 1)
+
+
 def test_a_script_that_needs_numbers_is_built_for_each_size():
     def forward(outputs):
         s = te.create_schedule(outputs)
@@ -209,29 +243,27 @@ def test_stages_announce_themselves_and_name_their_kernels(target):
 # The notice
 
 
-@pytest.mark.parametrize(
-    ("second", "reason"),
-    [
-        (None, "for its first call"),
-        ((normal(3), 2.0), "a size has changed, from [2] to [3]; this build serves other sizes too"),
-        ((normal(2), 3.0), "a float has changed, from 2.0 to 3.0"),
-        ((normal(2), 3), "a constant argument has changed"),
-        ("gradient", "for its gradient"),
-    ],
-)
-def test_a_slow_build_says_why_once(second, reason, monkeypatch, caplog):
-    op, first = Op(lambda x, p: x * int(p), name="scale"), (normal(2), 2.0)
-    monkeypatch.setattr(notices, "PATIENCE", 1000)
-    second and op(*first)
+def test_a_slow_build_says_why_once_for_each_reason(monkeypatch, caplog):
+    op = Op(lambda x, p: x * int(p), name="scale")
     monkeypatch.setattr(notices, "PATIENCE", 0)
-    op.check(*first) if second == "gradient" else op(*(second or first))
-    op(normal(2, 2), 2.0)
-    ((logger, level, message),) = caplog.record_tuples
-    assert (logger, level) == ("tex", logging.WARNING)
-    assert "Warning" not in message
-    assert message.startswith("tex is building scale")
-    assert reason in message
-    assert "setLevel" in message
+    for rows, columns, p in [(32, 3, 2.0), (48, 3, 2.0), (17, 3, 2.0), (1, 3, 2.0), (5, 3, 2.0), (5, 4, 2.0)]:
+        op(normal(rows, columns), p)
+    for p in (3.0, 4.0, 3):
+        op(x := normal(5, 4), p)
+    op.check(x, 3)
+    assert {x[:2] for x in caplog.record_tuples} == {("tex", logging.WARNING)}
+    first, *others = (x.removeprefix("tex is building scale ") for x in caplog.messages)
+    assert first.startswith("on its first call.\n")
+    assert "setLevel" in first
+    assert others == [
+        "so that dimension 0 of x can vary from now on (from [32, 3] to [48, 3]).",
+        "because a size is no longer a multiple of 16 (from [48, 3] to [17, 3]).",
+        "because a size of 0 or 1 needs a build of its own (from [17, 3] to [1, 3]).",
+        "so that dimension 1 of x can vary from now on (from [5, 3] to [5, 4]).",
+        "because a float has changed, whose number the definition tests or pins (from 2.0 to 3.0).",
+        "because a constant argument has changed.",
+        "for its gradient, because a constant argument has changed.",
+    ]
 
 
 def test_the_tiny_gradients_behind_a_sharp_softmax_are_no_fault():

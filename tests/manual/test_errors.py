@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import sys
+import warnings
 from contextlib import contextmanager
 from typing import get_args
 from unittest import mock
@@ -17,6 +18,7 @@ import tex
 from tests.support import ROOT
 from tex import te, tir
 from tex.errors import Kind, TexWarning
+from tex.tir.symbolic import FOR_TENSORS
 
 PAGE = (ROOT / "docs" / "errors.md").read_text("utf-8")
 PREAMBLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -123,6 +125,10 @@ def test_a_counterexample_starts_where_its_axis_does():
         ("A[0, 0] * np.ones(3)", "te.placeholder"),
         ("round(A[0, 0])", "not a Python number"),
         ("sum(A[0, k])", "use te.sum"),
+        ("te.compute((8,), lambda j: np.ones(8)[j + 1])", "must be an argument: write def f(x, w)"),
+        ("te.sum(A, 1)", "use topi.sum(A, axis=1)"),
+        ("te.exp(A)", "topi's functions take whole tensors"),
+        ("tex.jit([A], te.compute((8,), lambda j: A[j, -1]))", "negative indices do not wrap"),
         ("len(A)", "A.shape[0]"),
         ("tir.Var('x')", "Var needs its dtype"),
         ("C.op.output('a')", "no output 'a'"),
@@ -159,6 +165,15 @@ def test_plain_misuse_is_explained(code, words):
         ("te.compute((8,), lambda j: A[j[0], 0])", TypeError, "`j` is one number"),
         ("A[0, 0].exp()", AttributeError, "use te.exp("),
         ("(A[0, 0] + 1).sqrt()", AttributeError, "use te.sqrt("),
+        ("A[0, 0].relu()", AttributeError, "te.max(x[i], 0) for an element"),
+        ("te.where", AttributeError, "use te.if_then_else("),
+        ("te.mean", AttributeError, "topi.mean(x, axis=1)"),
+        ("te.relu", AttributeError, "topi.nn.relu(x)"),
+        ("te.sum(A[0, k], dim=k)", TypeError, "te.sum(..., axis=k)"),
+        ("A.sum(1)", AttributeError, "use topi.sum(A, axis=1)"),
+        ("A.size(0)", AttributeError, "use A.shape[0]"),
+        ("A.T", AttributeError, "use topi.transpose(A)"),
+        ("C.split(i, 2)", AttributeError, "s[C].split("),
         ("k.as_type('float32')", AttributeError, "did you mean 'astype'?"),
         ("A.shpae", AttributeError, "did you mean 'shape'?"),
         ("s[C].vectorise(i)", AttributeError, "did you mean 'vectorize'?"),
@@ -213,3 +228,19 @@ def test_a_failed_primitive_changes_nothing(mistake):
     with pytest.raises(tex.TexError):
         exec(mistake, names)
     assert str(tex.lower(names["s"])) == before
+
+
+def test_the_advice_for_whole_tensors_runs():
+    x, y = te.placeholder((1, 1), name="x"), te.placeholder((1, 1), name="y")
+    names = {"topi": tex.topi, "x": x, "y": y, "shape": (1,), "low": 0, "high": 1, "condition": x > 0, "a": x, "b": y}
+    for spelling in set(FOR_TENSORS.values()):
+        assert isinstance(eval(spelling.format(x="x"), names), te.Tensor | tir.IntImm | int), spelling
+
+
+def test_a_sum_with_a_plain_integer_adds_it_and_warns():
+    x = te.placeholder((4,), name="x")
+    with pytest.warns(TexWarning, match=r"te.sum\(x\[0\], 1\) only adds 1.*reduce_axis"):
+        assert te.sum(x[0], 1) is x[0] + 1
+    with warnings.catch_warnings(action="error"):
+        assert te.sum(x[0], 1.0) is x[0] + 1
+        assert isinstance(te.max(x[0], 0), tir.Max)

@@ -216,6 +216,8 @@ def _spelled(package: ModuleType, name: str) -> Any:
 
 
 def _nearest(package: ModuleType, name: str) -> str:
+    if package.__name__ == "tex.te" and (spelling := fetch("tex.tir.symbolic:spelling_of")(name)):
+        return str(spelling)
     parts = [key.removeprefix(f"{package.__name__}.") for key in (*SPELLINGS, *ADVICE)]
     known = *getattr(package, "__all__", dir(package)), *SPELLINGS.get(package.__name__, ()), *parts
     return did_you_mean(name, [x for x in known if "." not in x and x[0] != "_"])

@@ -12,7 +12,7 @@ def explanation_html(explanation: Any) -> str:
     parts = [f"<b>{escape(explanation.title)}</b>", *map(note, explanation.remarks)]
     for own in explanation.passes:
         header, *rows = own.table
-        parts += [f'<div style="margin-top:10px"><b>{escape(own.role)} pass</b></div>', table(header, rows)]
+        parts += [f'<div style="margin-top:10px"><b>{escape(own.title)}</b></div>', table(header, rows)]
         parts += map(note, own.remarks)
         parts += [folded("its schedule", highlighted(Code(own.script, "python")))] if own.script else []
     return frame(*parts, *map(note, explanation.notes))

@@ -21,7 +21,9 @@ from tex.tir.buffer import Buffer
 from tex.tir.expr import ONE, Expr, IntImm, Operand, ProducerLoad, Reduce, convert, is_in_rule
 from tex.tir.indices import as_index, as_list
 from tex.tir.node import Node, walk
-from tex.tir.symbolic import Correcting
+from tex.tir.symbolic import FOR_TENSORS, Correcting
+
+_OF_A_STAGE = {"split", "fuse", "tile", "reorder", "parallel", "vectorize", "unroll", "bind", "tensorize", "pragma"}
 
 
 class _NoSuchPart(ExpressionError, AttributeError):
@@ -277,7 +279,7 @@ class Tensor(Operand, Correcting):
             raise ExpressionError(
                 f"{self.name} has {self.ndim} dimension(s), but it is read with {len(indices)} index(es)",
                 why=f"its shape is {self.shape}",
-                fix="give one index for each dimension",
+                fix="give one index for each dimension" + ("" if indices else "; topi's functions take whole tensors"),
                 kind="index-count",
             )
         if any(isinstance(index, slice) or index is None or index is ... for index in indices):
@@ -303,6 +305,13 @@ class Tensor(Operand, Correcting):
 
     def as_expr(self) -> Expr:
         return self()
+
+    def _advice_for(self, name: str) -> str:
+        if name in _OF_A_STAGE or name.startswith("compute_"):
+            return f"a schedule's stage has it: write s[{self.name}].{name}(...)"
+        if name in FOR_TENSORS and self.ndim:
+            return f"use {FOR_TENSORS[name].format(x=self.name)}"
+        return super()._advice_for(name)
 
     def astype(self, dtype: object, span: object = None) -> Tensor:
         return _elementwise("cast", lambda x: x.astype(dtype), self)

@@ -13,6 +13,9 @@ from tex.tir.axis import AxisKind, IterVar, Range, new_axis
 from tex.tir.expr import Expr, Reduce
 from tex.tir.indices import as_shape
 from tex.tir.node import find
+from tex.tir.symbolic import foreign_index
+
+_BAD_INDEX = "only integers, slices"  # so NumPy and TensorFlow begin, having dropped an expression's own refusal
 
 
 def trace_rule(
@@ -26,6 +29,10 @@ def trace_rule(
     token = e.is_in_rule.set(True)
     try:
         result = rule(*(axis.var for axis in axes))
+    except (IndexError, TypeError) as error:
+        if _BAD_INDEX in str(error).lower():
+            raise foreign_index(f"the axes of {name}") from error
+        raise
     finally:
         e.is_in_rule.reset(token)
     parts = result if isinstance(result, tuple | list) else [result]

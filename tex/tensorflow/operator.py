@@ -22,7 +22,7 @@ as_written = tf.autograph.experimental.do_not_convert  # or tf.function would re
 class TensorFlowOp(FrameworkOp):
     """Make a differentiable operator of TensorFlow from a definition.
 
-    It takes tensors and constants, and returns a tensor or a tuple of them.
+    It takes tensors and constants, and returns a tensor or a tuple of them. With options alone it gives a decorator.
 
     Args:
         definition: a function of `te.Tensor`s and constants, an einstein text or program, or what `tex.jit` returns.

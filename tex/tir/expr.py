@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn, Protocol, Self, TypeAlias
 from tex.dtype import BOOL, FLOAT32, HALVES, HANDLE, INT32, INT64, UINT64, DType, as_dtype, as_vector_dtype, promote
 from tex.errors import ExpressionError, warn
 from tex.tir.node import N, Node, rewrite, substitute
-from tex.tir.symbolic import LackingMethod, NotANumber, OpenNumber, Symbolic, tracing
+from tex.tir.symbolic import OF_AN_ARRAY, LackingMethod, NotANumber, OpenNumber, Symbolic, tracing
 
 if TYPE_CHECKING:
     from typing import Any  # only here, as in TVM this module has an Any of its own
@@ -69,7 +69,7 @@ def _check_may_meet(x: object, other: object) -> None:
     if other is None or isinstance(other, Sized):
         raise NotANumber(
             f"cannot combine `{x}` with {'None' if other is None else f'this {type(other).__name__}'}",
-            fix="use a number or an expression; an array enters a program as a te.placeholder",
+            fix=OF_AN_ARRAY if hasattr(other, "shape") else "use a number or an expression",
             kind="wrong-type",
         )
 
@@ -136,7 +136,7 @@ class Operand(Symbolic):
 
 def _varies_in_rule(x: Expr) -> bool:
     """Tell whether `x` differs between the elements of a rule, where `if i == 0` must not be quietly false."""
-    return is_in_rule.get() and (x.reads or any(isinstance(var, AxisVar) for var in x.variables))
+    return is_in_rule.get() and not x._may_be_a_number
 
 
 class Expr(Node, Operand):
@@ -150,6 +150,11 @@ class Expr(Node, Operand):
     else:
         abs, exp, log, sqrt, rsqrt, sigmoid, erf, sin, cos, tan, tanh = (LackingMethod() for _ in range(11))
         floor, ceil, round, trunc, isnan, sum, min, max, minimum, maximum = (LackingMethod() for _ in range(10))
+        relu, mean, pow, clamp, clip = (LackingMethod() for _ in range(5))
+
+    @property
+    def _may_be_a_number(self) -> bool:
+        return not (self.reads or any(isinstance(var, AxisVar) for var in self.variables))
 
     def _infer_dtype(self) -> DType:
         return self.dtype
@@ -721,7 +726,7 @@ def convert(value: object) -> Expr:
     if not _is_number(value):
         raise ExpressionError(
             f"expected a number or an expression, not {value!r}",
-            fix="pass one number, or an element such as A[i]",
+            fix=OF_AN_ARRAY if hasattr(value, "shape") else "pass one number, or an element such as A[i]",
             kind="wrong-type",
         )
     return const(value, _natural_dtype(value))

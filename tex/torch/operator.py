@@ -23,6 +23,7 @@ from tex.torch.examples import example_of
 from tex.torch.floats import as_tensor, scalars_of
 from tex.torch.keys import key_of
 from tex.torch.library import call, run_eagerly
+from tex.torch.parameters import WatchParameters
 from tex.torch.shortcuts import note_shortcut, take_shortcut
 from tex.torch.tensors import device_of, elements_of, specs_of, torch
 
@@ -37,7 +38,7 @@ _frame_hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", la
 class TorchOp(FrameworkOp):
     """Make a differentiable operator of PyTorch from a definition.
 
-    It takes tensors and constants, and returns a tensor or a tuple of them.
+    It takes tensors and constants, and returns a tensor or a tuple of them. With options alone it gives a decorator.
 
     Args:
         definition: a function of `te.Tensor`s and constants, an einstein text or program, or what `tex.jit` returns.
@@ -52,6 +53,8 @@ class TorchOp(FrameworkOp):
         autocast: the types under `torch.autocast`. With "auto", products are in its low type and other sums in
             float32. "low" and "float32" convert all the floats to that, and "off" converts nothing.
     """
+
+    _while_defining = WatchParameters
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ import inspect
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from tex.dtype import DType
@@ -21,13 +22,17 @@ from tex.frontend.einstein.statements import declare_stages
 from tex.frontend.einstein.text import plain
 from tex.frontend.einstein.wrapper import is_wrapper
 from tex.frontend.operators.calls import CallSpec, TensorSpec
-from tex.frontend.operators.graphs import OperatorGraph, SizedGraph
+from tex.frontend.operators.graphs import Declaring, OperatorGraph, SizedGraph
 from tex.graph.jit import Jitted
 from tex.schedule.schedule import Schedule
 from tex.te.declare import as_tensor, compute, placeholder
-from tex.te.tensor import PlaceholderOp, Tensor
+from tex.te.recurrence import ScanOp
+from tex.te.tensor import PlaceholderOp, Tensor, producers_first
 from tex.tir.expr import Expr, Var, const
 from tex.tir.indices import as_list
+from tex.tir.symbolic import AS_AN_ARGUMENT
+
+_OF_A_METHOD = f". An operator gets no self, so define it outside the class; {AS_AN_ARGUMENT}"
 
 
 class Definition(ABC):
@@ -46,8 +51,11 @@ class Definition(ABC):
         return self.kernel(call).graph
 
 
-def as_definition(source: Any, args: Any = None) -> Definition:
-    """Recognise how an operator is defined. `args` are a schedule's arguments, or the names of a text's inputs."""
+def as_definition(source: Any, args: Any = None, around: Declaring = nullcontext) -> Definition:
+    """Recognise how an operator is defined. `args` are a schedule's arguments, or the names of a text's inputs.
+
+    A function of tensors runs inside the context that `around` makes.
+    """
     match source, args:
         case (Definition(), None):
             return source
@@ -64,7 +72,7 @@ def as_definition(source: Any, args: Any = None) -> Definition:
         case (str(), _):
             return as_definition(einstein(source), args) if is_wrapper(source) else Einstein(source, args)
         case (_, None) if callable(source) and not isinstance(source, Tensor):
-            function = PythonFunction(source)
+            function = PythonFunction(source, around)
             return function if function.takes_arguments else Recipe(source, function.name)
     fix = "give a function of te.Tensors, an einstein text or program, what tex.jit returns, or a schedule and its args"
     given = repr(source) if args is None else f"{source!r} and {args!r}"
@@ -111,8 +119,8 @@ class PythonFunction(Definition):
 
     may_vary = True
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self.sources = function, (function,)
+    def __init__(self, function: Callable[..., Any], around: Declaring) -> None:
+        self._function, self.sources, self._around = function, (function,), around
         self.name = str(getattr(function, "__name__", getattr(function, "name", self.name))).strip("<>")
         try:
             self._signature = inspect.signature(function)
@@ -134,21 +142,33 @@ class PythonFunction(Definition):
             self._signature.bind(*args, **named)
         except TypeError as error:
             what = f"the arguments do not fit {self.name}{self._signature}"
-            raise ArgumentError(
-                what, why=str(error), fix="pass one value for each of its parameters", kind="argument-mismatch"
-            ) from None
-        with call.target:
+            fix = "pass one value for each of its parameters" + (_OF_A_METHOD if self._is_unbound_method else "")
+            raise ArgumentError(what, why=str(error), fix=fix, kind="argument-mismatch") from None
+        with call.target, self._around():
             made = self._function(*args, **named)
         graph = (
-            _scheduled(made[0], made[1], inputs) if _has_schedule(made) else OperatorGraph(inputs, self._outputs(made))
+            _scheduled(made[0], made[1], inputs)
+            if _has_schedule(made)
+            else OperatorGraph(inputs, self._outputs(made, inputs))
         )
         return SizedGraph(graph, {}, call.specs, call.target)
 
-    def _outputs(self, made: Any) -> list[Tensor]:
+    @property
+    def _is_unbound_method(self) -> bool:
+        owner = self._function.__qualname__.rpartition(".")[0] if inspect.isfunction(self._function) else ""
+        return bool(owner) and not owner.endswith(">") and self.name != "lambda"
+
+    def _outputs(self, made: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
         if not (parts := as_list(made)) or not all(isinstance(x, Tensor | Expr) for x in parts):
             what = f"{self.name} must return te.Tensors, or a schedule and its args, not {made!r}"
             raise ArgumentError(what, fix="return the result of te.compute", kind="wrong-type")
-        return [*map(as_tensor, parts)]
+        outputs = [*map(as_tensor, parts)]
+        ops = producers_first(x.op for x in outputs)
+        known = {*inputs, *(x for op in ops if isinstance(op, ScanOp) for x in op.state_placeholder)}
+        for op in (x for x in ops if isinstance(x, PlaceholderOp) and x.output(0) not in known):
+            what = f"{self.name} reads the placeholder {op.name}, to which no call gives values"
+            raise ArgumentError(what, at=op.span, fix=AS_AN_ARGUMENT, kind="missing-argument")
+        return outputs
 
 
 class Fixed(Definition):

@@ -246,10 +246,10 @@ class SizedGraph:
         shapes = self.graph.sizes.of_outputs(self.arguments([x.shape for x in self.inputs]))
         return [TensorSpec(shape, x.dtype) for shape, x in zip(shapes, self.graph.outputs, strict=True)]
 
-    def derived(self, graph: OperatorGraph, inputs: Sequence[TensorSpec], reason: str = "") -> SizedGraph:
+    def derived(self, graph: OperatorGraph, inputs: Sequence[TensorSpec], purpose: str = "") -> SizedGraph:
         """Give a graph that is made from this one the same scalars and target."""
         if (occasion := self.graph.occasion) and not graph.occasion:
-            graph.occasion = occasion._replace(reason=reason or occasion.reason)
+            graph.occasion = occasion._replace(purpose=purpose or occasion.purpose)
         return SizedGraph(graph, self.scalars, inputs, self.target, self.conditions)
 
     def run(self, arrays: Sequence[Any], results: Sequence[Any], options: Options, are_on_host: bool) -> None:

@@ -8,7 +8,7 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -45,6 +45,12 @@ by_label: WeakValueDictionary[str, FrameworkOp] = WeakValueDictionary()
 class FrameworkOp:
     """What `op` returns, but for the call, which each framework adds. Their classes describe the parameters."""
 
+    _while_defining: Callable[[], AbstractContextManager[Any]] = nullcontext  # a framework's watch on its tensors
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        """With options alone, give a decorator, as in `@op(dynamic=True)`."""
+        return super().__new__(cls) if args or "definition" in options else partial(cls, **options)
+
     def __init__(
         self,
         definition: Any,
@@ -61,7 +67,7 @@ class FrameworkOp:
         self._recipe = partial(
             type(self), definition, args, target=target, name=name, checked=checked, winograd=winograd, dynamic=dynamic
         )
-        self.definition = as_definition(definition, args)
+        self.definition = as_definition(definition, args, type(self)._while_defining)
         if any(_scripts):
             self._recipe = partial(self._recipe, _scripts=_scripts)
             self.definition = Scripted(self.definition, *_scripts)

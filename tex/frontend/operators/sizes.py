@@ -15,7 +15,7 @@ from tex.tir.indices import as_list
 Dimension = tuple[int, int]  # the place of a tensor in a call, and of a dimension in that
 Dynamic = bool | Mapping[str | int, int | Sequence[int]] | None
 
-_MULTIPLE = 16  # a size that it has always divided is taken for a multiple, which spares the loops their tails
+MULTIPLE = 16  # a size that it has always divided is taken for a multiple, which spares the loops their tails
 _REMEMBERED = 16  # calls
 
 
@@ -56,7 +56,7 @@ class VaryingSizes:
         for sizes, group in groups.items():
             has_changed = len(set(sizes)) > 1
             if own := [x for x in group if x in named or (follows and has_changed)]:
-                varying[tuple(own)] = _MULTIPLE if has_changed and not any(n % _MULTIPLE for n in sizes) else 1
+                varying[tuple(own)] = MULTIPLE if has_changed and not any(n % MULTIPLE for n in sizes) else 1
         return varying
 
     def groupings(

@@ -38,7 +38,7 @@ def on_strides(
     given = dict(zip(graph.tensors, layouts, strict=True))
     if goes_across_rows(graph.outputs, given) or best_committed(graph.outputs, kernel.target):
         return None
-    reason = "for tensors with other strides" if graph.modules or LaidOut in graph.transformed else ""
+    purpose = "for tensors with other strides" if graph.modules or LaidOut in graph.transformed else ""
     known = graph.transformed.setdefault(LaidOut, {})
     if (key := (layouts, tuple(orders))) not in known:
         examples = dict(zip(graph.tensors, strides, strict=True))
@@ -46,4 +46,4 @@ def on_strides(
         inputs = [laid.inputs[x] if isinstance(x, Tensor) else x for x in graph.inputs]
         known[key] = OperatorGraph(inputs, laid.outputs)
     own = [x._replace(shape=tuple(x.shape[d] for d in y.order)) for x, y in zip(specs, layouts, strict=True)]
-    return kernel.derived(known[key], own, reason), [x.order for x in layouts]
+    return kernel.derived(known[key], own, purpose), [x.order for x in layouts]

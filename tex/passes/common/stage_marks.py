@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tex.dtype import INT32
+from tex.tir.buffer import Buffer
 from tex.tir.expr import NE, ZERO, StringImm
 from tex.tir.external import ExternCall, PackedCall
 from tex.tir.faults import unlikely
@@ -28,12 +29,18 @@ static inline int32_t tex_has_listener(void) { return tex_listeners; }"""
 
 
 def stages_of_steps(body: Stmt, among: Collection[str]) -> dict[Stmt, str]:
-    """Name each outermost nest after the last buffer with such a name that it leaves. Namesakes get numbers."""
-    results = {}
+    """Name each outermost nest after the last buffer with such a name that it leaves. Namesakes get numbers.
+
+    A nest that leaves none, such as the sum into a local cache, prepares the next that does, and has its name.
+    """
+    results: dict[Stmt, Buffer] = {}
+    waiting = []
     for step in steps_of(body):
-        own = buffers_allocated(step)
-        if left := [x for x in buffers_written(step) if x.name in among and x not in own]:
-            results[step] = left[-1]
+        own, written = buffers_allocated(step), buffers_written(step)
+        waiting += [step] if written else []
+        if left := [x for x in written if x.name in among and x not in own]:
+            results |= dict.fromkeys(waiting, left[-1])
+            waiting.clear()
     buffers = dict.fromkeys(results.values())
     names = dict(zip(buffers, distinct_names(x.name for x in buffers), strict=True))
     return {step: names[x] for step, x in results.items()}

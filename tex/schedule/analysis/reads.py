@@ -106,6 +106,8 @@ class _Rules:
         if _is_padding(tensor.op):
             at = tensor.op.span
             fix = f"declare {tensor.name} with room for its padding on both sides, or make {op.name} smaller"
+        if any(isinstance(x, e.IntImm) and x.value < 0 for x in read.indices):
+            fix = f"negative indices do not wrap: for the last along dimension d, write {tensor.name}.shape[d] - 1"
         blame = Blame(lambda: f"{op.name} reads {read}, outside the shape {tensor.shape} of {tensor.name}", at, fix)
         return check_in_bounds(read.indices, limits, visit.place, self._facts, blame, self._trusts_data)
 

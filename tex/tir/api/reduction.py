@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Any, overload
 
 from tex.dtype import DType
-from tex.errors import ExpressionError
+from tex.errors import ExpressionError, warn
 from tex.tir.api.intrinsics import as_condition
 from tex.tir.axis import AxisKind, IterVar
 from tex.tir.expr import (
@@ -31,10 +31,15 @@ from tex.tir.expr import (
 )
 from tex.tir.indices import as_list
 from tex.tir.node import walk
+from tex.tir.symbolic import FOR_TENSORS
 
 
 class AnyOrder(CommReducer):
     """A reducer whose result is known not to depend on the order of its terms, although its form does not show that."""
+
+
+class _NoSuchOption(ExpressionError, TypeError):
+    """An option of NumPy's or PyTorch's reductions, which is also the TypeError that Python would raise."""
 
 
 class Reducer:
@@ -49,7 +54,9 @@ class Reducer:
     def __call__(self, expr: ExprLike, *more: Any, axis: Any = ..., where: Any = ..., init: Any = ...) -> Expr: ...
     @overload
     def __call__(self, expr: Sequence[ExprLike], *more: Any, **named: Any) -> tuple[Expr, ...]: ...
-    def __call__(self, expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
+    def __call__(
+        self, expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None, **_others: Any
+    ) -> Any:
         """Reduce an expression over axes; or combine several expressions, as in `te.max(a, b)`.
 
         A reduction must be the whole rule of its `te.compute`.
@@ -61,6 +68,14 @@ class Reducer:
             where: a condition. Terms at which it fails are left out.
             init: a value to start from, in place of the identity.
         """
+        for name in _others:
+            raise _NoSuchOption(f"te.{self.name} takes no {name}=", fix=self._usage, kind="bad-reduction")
+        if not getattr(expr, "is_element", True) and self.name in FOR_TENSORS:
+            raise ExpressionError(
+                f"te.{self.name} takes elements, and {expr.name} is a whole tensor",
+                fix=f"use {FOR_TENSORS[self.name].format(x=expr.name)}, or {self._usage} inside te.compute",
+                kind="index-count",
+            )
         if axis is None and more:
             if not isinstance(more[0], IterVar | list | tuple):
                 return self._combine(expr, *more)
@@ -68,17 +83,23 @@ class Reducer:
         if axis is None or len(more) > 2:
             raise ExpressionError(
                 f"te.{self.name} needs the axis to reduce over, or a list of them",
-                fix=f"declare k = te.reduce_axis((0, n)), and write te.{self.name}(..., axis=k)",
+                fix=self._usage,
                 kind="bad-reduction",
             )
         where, init = (*more, *(where, init)[len(more) :])
         return self._reduce(expr, as_list(axis), where, init)
+
+    @property
+    def _usage(self) -> str:
+        return f"declare k = te.reduce_axis((0, n)), and write te.{self.name}(..., axis=k)"
 
     def _combine(self, *operands: ExprLike) -> Any:
         if self.name == "sum" and isinstance(
             operands[1], AxisVar
         ):  # te.max(x, i) has a use, but te.sum(x, i) is a slip
             raise self._not_a_reduce_axis(operands[1])
+        if self.name == "sum" and [*map(type, operands[1:])] == [int] and convert(operands[0]).reads:
+            warn(f"te.sum({operands[0]}, {operands[1]}) only adds {operands[1]}. To sum along an axis, {self._usage}")
         return reduce(self.fcombine, operands)
 
     def _reduce(self, expr: Any, axes: Sequence[Any], where: Any, init: Any) -> Expr | tuple[Expr, ...]:

@@ -31,14 +31,31 @@ from tex.tune.measure.tolerance import Spread, difference, spreads_of, tolerance
 # Of the largest gradient's tolerance. Another may be a small difference of terms as large, as behind a sharp softmax.
 _NOISE = 1 / 16
 _OF_A_KERNEL = "look at its schedule, its intrinsics, and any step of the formula that loses its digits in this dtype"
+_OF_NANS = (
+    "NaN comes from 0 / 0, 0 * inf, inf - inf, or a log, a root or a power of a negative number, or from the inputs",
+    "in a gradient it is often the infinite slope of a root or a power at 0: write te.sqrt(x + 1e-12)",
+)
 
 
 class Agreement(NamedTuple):
-    """How near a tensor is to the formula's: its largest `error`, as a share of the element plus a typical one."""
+    """How near a tensor is to the formula's: its largest `error`, as a share of the element plus a typical one.
+
+    That leaves out the `nans` and the `infinities`, which the formula has too, among its `size` elements.
+    """
 
     name: str
     error: float
     tolerance: float
+    nans: int
+    infinities: int
+    size: int
+
+    def __str__(self) -> str:
+        counts = {"NaN": self.nans, "infinite": self.infinities}
+        parts = [f"{n:,} of {self.size:,} elements are {what}" for what, n in counts.items() if n]
+        if not parts or self.nans + self.infinities < self.size:
+            parts.insert(0, f"error {self.error:.1e}, tolerance {self.tolerance:.1e}")
+        return "; ".join(parts)
 
 
 class CheckReport(NamedTuple):
@@ -48,10 +65,13 @@ class CheckReport(NamedTuple):
 
     def __repr__(self) -> str:
         width = max(len(x.name) for x in self.agreements)
-        lines = [f"{x.name:{width}}  error {x.error:.1e}, tolerance {x.tolerance:.1e}" for x in self.agreements]
+        lines = [f"{x.name:{width}}  {x}" for x in self.agreements]
         if any(x.error > x.tolerance for x in self.agreements):
             lines.append("errors above the tolerance are where terms cancel or a last bit tips a choice")
-        return "\n  ".join([f"{self.name} agrees with its formula in float64", *lines, *self.remarks])
+        title = f"{self.name} agrees with its formula in float64"
+        if any(x.nans for x in self.agreements):
+            title, lines = f"{title}, but the formula itself gives NaN", [*lines, *_OF_NANS]
+        return "\n  ".join([title, *lines, *self.remarks])
 
 
 class Formula:
@@ -132,7 +152,8 @@ class _Expected:
             if what := difference(name, got, right, self.tolerance, lambda: self._spreads, place, self.noise):
                 why = f"the formula of {self._owner} gives that in float64, and the tolerance is {self.tolerance:.1e}"
                 raise TexError(what, why=why, fix=_OF_A_KERNEL, kind="results-differ")
-            agreements.append(Agreement(name, _largest_error(got, right), self.tolerance))
+            nans, infinities = (int(test(right).sum()) for test in (np.isnan, np.isinf))
+            agreements.append(Agreement(name, _largest_error(got, right), self.tolerance, nans, infinities, right.size))
         return agreements
 
     @cached_property

@@ -17,10 +17,11 @@ from tex.runtime.call.marks import listening
 from tex.runtime.devices.device import Device
 from tex.runtime.module import Module
 from tex.timing.roofline import bandwidth, peak_flops
+from tex.tir.api.rules import MATH
 from tex.tir.buffer import Buffer
-from tex.tir.expr import Binary, Call, Var
+from tex.tir.expr import Binary, Call, FloatImm, Var
 from tex.tir.function import PrimFunc
-from tex.tir.node import walk
+from tex.tir.node import Node, walk
 from tex.tir.queries.kernels import root_stages
 from tex.tir.queries.memory import buffers_allocated, buffers_read, buffers_written
 from tex.tir.stmt import Allocate, BufferStore, For, IfThenElse, LetStmt, Stmt, parts_of, statements
@@ -31,6 +32,10 @@ Values = Mapping[Var, float]
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 200, 0.05
 _LARGEST_PROBE = 28  # bits of the bytes on which a bandwidth is measured
 _bandwidth = cache(bandwidth)
+
+# About how many operations a processor could do in the time of a function, if that is more than one.
+_OPERATIONS = dict.fromkeys(MATH - {"fabs", "copysign", "floor", "ceil", "trunc", "round", "rint"} | {"sigmoid"}, 30)
+_OPERATIONS["pow"] = 120
 
 
 @cache
@@ -64,6 +69,7 @@ def kernels_of(function: PrimFunc, values: Values) -> list[Kernel]:
     kernels = []
     for stage, steps in nests.items():
         used = {x for y in steps for x in buffers_read(y) | buffers_written(y) if x not in buffers_allocated(y)}
+        used = {x for x in used if x.scope == "global"}
         dtype = FLOAT64 if any(x.dtype is FLOAT64 for x in used) else FLOAT32
         operations = sum(_operations(x, values) for x in steps)
         kernels.append(Kernel(stage, operations, sum(_nbytes(x, values) for x in used), dtype))
@@ -73,7 +79,7 @@ def kernels_of(function: PrimFunc, values: Values) -> list[Kernel]:
 def scratch_of(stmt: Stmt, values: Values) -> list[tuple[str, int]]:
     """List the temporaries that pass from one kernel to another, with their bytes."""
     scopes = [x for x in parts_of(stmt) if isinstance(x, Allocate)]
-    own = [(x.name, _nbytes(x, values)) for scope in scopes for x in scope.buffers]
+    own = [(x.name, _nbytes(x, values)) for scope in scopes for x in scope.buffers if x.scope == "global"]
     return own + [x for scope in scopes for x in scratch_of(scope.body, values)]
 
 
@@ -85,7 +91,7 @@ def _operations(stmt: Stmt, values: Values) -> int:
     """Estimate the arithmetic on elements. A loop is taken at its middle, and one that data must ask for as skipped."""
     if isinstance(stmt, BufferStore):
         nodes = walk(stmt.value, lambda x: not x.reads)
-        return sum(isinstance(x, Binary | Call) and x.dtype.is_float for x in nodes)
+        return sum(map(_cost, nodes))
     if isinstance(stmt, For):
         extent = extent_at(stmt.extent, values)
         return extent * _operations(stmt.body, {**values, stmt.loop_var: extent_at(stmt.min, values) + extent // 2})
@@ -97,8 +103,17 @@ def _operations(stmt: Stmt, values: Values) -> int:
     return max(counts) if isinstance(stmt, IfThenElse) else sum(counts)
 
 
+def _cost(node: Node) -> int:
+    match node:
+        case Call(_, "pow", (_, FloatImm(_, 2 | 3))):  # which is a product
+            return 1
+        case Call(dtype, name) if dtype.is_float:
+            return _OPERATIONS.get(name, 1)
+    return isinstance(node, Binary) and node.dtype.is_float
+
+
 def seconds_of_stages(own: Pass, module: Module, device: Device) -> dict[str, float]:
-    """Find each stage's least time in some runs of a pass. A GPU is waited for at each mark."""
+    """Find each stage's time in the quickest of some runs of a pass. A GPU is waited for at each mark."""
     marks: list[tuple[str, float]] = []
 
     def note(stage: str) -> None:
@@ -114,4 +129,4 @@ def seconds_of_stages(own: Pass, module: Module, device: Device) -> dict[str, fl
             runs.append(defaultdict(float))
             for (stage, start), (_, stop) in pairwise(marks):
                 runs[-1][stage] += stop - start
-    return {stage: min(x[stage] for x in runs) for stage in runs[0]}
+    return min(runs, key=lambda x: sum(x.values()))

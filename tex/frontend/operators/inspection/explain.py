@@ -32,6 +32,11 @@ class ExplainedPass(NamedTuple):
     script: str
 
     @property
+    def title(self) -> str:
+        seconds = sum(x.seconds or 0 for x in self.kernels)
+        return f"{self.role} pass" + (f", {duration(seconds)} in all" if seconds else "")
+
+    @property
     def table(self) -> list[list[str]]:
         rows = [["kernel", "operations", "memory", "time", "of the roofline"]]
         for x in self.kernels:
@@ -46,8 +51,7 @@ class ExplainedPass(NamedTuple):
     def __repr__(self) -> str:
         first, *widths = (max(map(len, column)) for column in zip(*self.table, strict=True))
         rows = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in self.table]
-        head = f"{self.role} pass\n" + indent("\n".join([*rows, *self.remarks]), "  ")
-        return "\n\n".join(filter(None, [head, self.script.rstrip()]))
+        return f"{self.title}\n" + indent("\n".join([*rows, *self.remarks]), "  ")
 
 
 @dataclass(repr=False)
@@ -73,7 +77,8 @@ class Explanation:
         ]
 
     def __repr__(self) -> str:
-        return "\n\n".join(["\n  ".join([self.title, *self.remarks]), *map(repr, self.passes), "\n".join(self.notes)])
+        head, scripts = "\n  ".join([self.title, *self.remarks]), [x.script.rstrip() for x in self.passes if x.script]
+        return "\n\n".join([head, *map(repr, self.passes), "\n".join(self.notes), *scripts])
 
     _repr_html_ = notebook_hook("explanations:explanation_html")
 
