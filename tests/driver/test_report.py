@@ -221,6 +221,20 @@ def test_a_local_stage_that_was_moved_is_named():
     assert "fix: A.local was moved to global memory" in str(tex.build(s, [A, B], "hip").report())
 
 
+def test_what_tensor_cores_and_the_copy_engine_read(monkeypatch):
+    monkeypatch.setattr(compiler, "available", lambda: False)
+    A, B = (te.placeholder((128, 128), "float16", name) for name in "AB")
+    func = tex.jit([A, B], C := topi.matmul(A, B), "cuda -arch=sm_80")
+    names = {}
+    exec(re.sub(r".*\.swizzle\(\)\n", "", func.script()), names)
+    (kernel,) = tex.build(names["schedule"]([C]), [A, B, C], "cuda -arch=sm_80").report()
+    assert fixes(kernel)
+    assert all(".swizzle()" in x for x in fixes(kernel))
+    assert kernel.shared_turns > 2 * func.report()[0].shared_turns
+    (kernel,) = tex.jit([A, B], C, "cuda -arch=sm_90").report()
+    assert kernel.global_bytes >= 3 * 128 * 128 * 2
+
+
 def test_a_kernel_without_threads_costs_nothing():
     assert elementwise(lambda A, i: A[i]).report(n=0)[0].global_bytes == 0
 

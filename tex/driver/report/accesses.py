@@ -14,7 +14,7 @@ from tex.driver.report.costs import Cost, cost_of
 from tex.driver.report.requests import Request, Values, evaluate
 from tex.driver.report.scheduled import Scheduled
 from tex.tir.buffer import Buffer
-from tex.tir.gpu.layouts import CHUNK_BYTES
+from tex.tir.gpu.layouts import CHUNK_BYTES, ROW_BYTES
 
 _NOTICEABLE = 1.3  # times the fewest sectors; a run of elements that starts inside a sector stays below
 _WORTH_A_FIX = 0.1  # of a kernel's traffic
@@ -77,6 +77,8 @@ def report_accesses(requests: Iterable[Request], values: Values, threads: int, a
                 return f"{who}: fuse its loops, split them, and bind a part to each threadIdx of the block"
         if cost.waste <= much or any(x.addresses is None for x in own):
             return ""
+        if buffer.name in asked.operands and not is_store:  # which tensor cores read, and which cannot be padded
+            return f'call s["{buffer.name}"].swizzle(), with rows that are a multiple of {ROW_BYTES} bytes long'
         if buffer.scope == "shared":
             return advice_on_banks(both_kinds, is_store, values)
         return _advice_on_sectors(own, asked) if cost.actual > _NOTICEABLE * cost.least else ""
@@ -102,9 +104,9 @@ def _why_not_wide(name: str, is_store: bool, asked: Scheduled) -> str:
         return ""
     buffer, loop = found
     lanes, row = Poly.of(loop.extent).value, Poly.of(buffer.shape[-1]).value
-    if lanes and row and row % lanes and len(buffer.shape) > 1:
+    if lanes and lanes % 2 == 0 and row and row % lanes and len(buffer.shape) > 1:
         return f"rows of {row} elements do not all start at a multiple of {lanes}"
-    return "it needs CUDA or HIP, and a constant number of neighbours that provably start at a multiple of it"
+    return "it joins only neighbours that provably fill an aligned 8 or 16 bytes, on CUDA and HIP"
 
 
 def _advice_on_place(name: str, asked: Scheduled) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tex.tir.buffer import Buffer
 from tex.tir.expr import BufferLoad, Var
+from tex.tir.gpu.instructions import Mma
 from tex.tir.node import find
 from tex.tir.queries.kernels import hardware_loops, result_of
 from tex.tir.queries.memory import buffers_read
@@ -18,6 +19,8 @@ class Scheduled:
     def __init__(self, body: Stmt, stage: str) -> None:
         nests = [x for x in hardware_loops(body) if result_of(x).name == stage]
         self._stores = dict(found for nest in nests for found in _stores_in(nest, ()))
+        products = [x for nest in nests for x in find(nest, Mma)]
+        self.operands = {x.buffer.name for product in products for x in (product.left, product.right)}
 
     def is_staged(self, name: str, is_store: bool) -> bool:
         """Tell whether a global buffer is read only into shared memory, or written only from it."""
