@@ -24,6 +24,8 @@ def test_a_stage_is_found_by_the_name_that_advice_gives_it():
     with refused("wrong-scope", re.escape('s["A.shared"].compute_at(')):
         tex.build(s, [A, B], "opencl")
     assert s["A.shared"] is s[Copy]
+    with refused("unknown-name", "A.shared names the tensor that cache_read or cache_write returned"):
+        s[A.shared]
     with refused("not-in-schedule", "cache_read or cache_write returned.*did you mean 'A.shared'"):
         s["A.share"]
     s.cache_read(A, "shared", [Copy])

@@ -13,11 +13,11 @@ from tex.arith.poly import Poly
 from tex.base.cached_property import cached_property
 from tex.base.notebook_hooks import notebook_hook
 from tex.dtype import DType
-from tex.errors import ExpressionError, user_line
+from tex.errors import ExpressionError, stage_in_code, user_line
 from tex.te.moved_axes import Move, MovedAxes
 from tex.te.tracing import trace_rule
 from tex.tir.axis import IterVar
-from tex.tir.buffer import Buffer
+from tex.tir.buffer import SCOPES, Buffer
 from tex.tir.expr import ONE, Expr, IntImm, Operand, ProducerLoad, Reduce, convert, is_in_rule
 from tex.tir.indices import as_index, as_list
 from tex.tir.node import Node, walk
@@ -308,7 +308,11 @@ class Tensor(Operand, Correcting):
 
     def _advice_for(self, name: str) -> str:
         if name in _OF_A_STAGE or name.startswith("compute_"):
-            return f"a schedule's stage has it: write s[{self.name}].{name}(...)"
+            return f"a schedule's stage has it: write {stage_in_code(self.name)}.{name}(...)"
+        if name in (*SCOPES, "rf"):
+            maker = "rfactor" if name == "rf" else "cache_read or cache_write"
+            own = f"{self.name}.{name}"
+            return f"{own} names the tensor that {maker} returned: use that, or {stage_in_code(own)} for its stage"
         if name in FOR_TENSORS and self.ndim:
             return f"use {FOR_TENSORS[name].format(x=self.name)}"
         return super()._advice_for(name)
