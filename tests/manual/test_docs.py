@@ -37,7 +37,7 @@ OTHER_BLOCKS = {
     "docs/deployment.md": {"c": 2},  # test_deployment.py
     "docs/errors.md": {"diff": PAGES["docs/errors.md"].count("\n### ") - 1},  # test_errors.py
     "docs/install.md": {"sh": 1},  # test_install.py
-    "docs/models.md": {"c": 1},
+    "docs/models.md": {"c": 2},
     "tutorials/README.md": {"sh": 1},  # test_tutorials.py
 }
 
