@@ -101,6 +101,18 @@ def test_an_executor_follows_the_sizes_of_its_inputs(compiled):
         executor.set_input("cache", executor.get_output(0))
 
 
+def test_a_copy_of_an_executor_shares_no_memory_with_it(compiled):
+    model, reference = compiled
+    executor = model.executor()
+    executor.run(x=(x := numbers(3, 8)), cache=(cache := numbers(5, 8)))
+    copy = pickle.loads(pickle.dumps(executor))
+    for block in executor._runner._storage.values():
+        np.asarray(block).fill(0)
+    copy.run()
+    np.testing.assert_allclose(copy.get_output(0).numpy(), reference(x, cache)[0], rtol=1e-4, atol=1e-7)
+    assert not any(block.numpy().any() for block in executor._runner._storage.values())
+
+
 def test_ever_new_sizes_take_no_more_memory(compiled):
     model, x, cache = compiled[0], numbers(1, 8), numbers(LONGEST, 8)
     model(x, cache[1:])

@@ -105,6 +105,8 @@ def _check(program: ModelProgram) -> None:
     for n in chain(kept, *(step.args for step in program.steps)):
         if type(n) is not int or n < 0 or (program.values[n].storage is None) != (n in kept):
             raise ValueError(f"its array {n!r} has no memory")
+    if not isinstance(program.folded, dict):
+        raise ValueError("its folded constants are not listed by name")
     if not all(sizes.issuperset(step.sizes) for step in program.steps):
         raise ValueError("a step takes a size that no input has")
     if not all(program.values[n].is_static for n in program.params):

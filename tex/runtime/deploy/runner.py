@@ -78,7 +78,7 @@ class Runner:
 
     def __init__(self, program: ModelProgram, module: Module, device: Device, params: Mapping[str, NDArray]) -> None:
         self.program, self.device, self._on_cpu = program, device, device.kind == "cpu"
-        self.params: dict[int, NDArray] = {}
+        self._module, self.params = module, dict[int, NDArray]()
         self._ports = [*program.inputs, *program.outputs]
         self._storage: dict[int, NDArray] = {}
         self._port_memory: dict[int, NDArray] = {}
@@ -107,6 +107,11 @@ class Runner:
         self._stretches = [_stretch([*steps], is_plain) for is_plain, steps in groupby(self._steps, _is_plain)]
         entries = (x.function.entry for x in self._steps)
         self._may_capture = not any(x.packed_calls or (x.checked_reads and x.waits) for x in entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Let a copy start afresh, as the frames and the stretches hold addresses."""
+        params = {self.program.values[n].name: x for n, x in self.params.items()}
+        return Runner, (self.program, self._module, self.device, params)
 
     def set_param(self, number: int, x: NDArray) -> None:
         self.params[number], self._rows[number] = x, x._record
