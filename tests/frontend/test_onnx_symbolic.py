@@ -112,7 +112,7 @@ def test_a_decoder_takes_any_number_of_tokens_and_any_cache():
     graph = tex.from_onnx(model)
     assert shapes_of(graph.outputs) == ["[batch, length, 8]", "[batch, 2, length + past, 4]"]
     calls = [[(b, n, 8), (b, 2, p, 4), (b, p + n)] for b, n, p in [(1, 5, 0), (1, 1, 5), (3, 1, 0), (2, 19, 21)]]
-    with pytest.raises(tex.TexError, match="40"):
+    with pytest.raises(tex.TexError, match="is outside the extent 40"):
         check(model, *calls)(floats(1, 2, 8), floats(1, 2, 39, 4), floats(1, 41))
 
 

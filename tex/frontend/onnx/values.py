@@ -117,9 +117,14 @@ def _computed(tensor: Tensor) -> Array:
     return np.asarray(result, holder(tensor.dtype))
 
 
+def inputs_under(tensor: Tensor) -> list[str]:
+    """Name the inputs whose values a tensor is computed from."""
+    ops = producers_first([tensor.op])
+    return [op.name for op in ops if isinstance(op, PlaceholderOp) and not isinstance(op, KnownOp)]
+
+
 def _check_reads_no_input(operand: Tensor, role: str) -> None:
-    sources = (op for op in producers_first([operand.op]) if isinstance(op, PlaceholderOp))
-    if inputs := [op.name for op in sources if not isinstance(op, KnownOp)]:
+    if inputs := inputs_under(operand):
         raise unsupported(
             f"its operand {role!r} must be known at import",
             why=f"it depends on the values of {', '.join(inputs)}",

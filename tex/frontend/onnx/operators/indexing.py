@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,19 @@ from tex.frontend.onnx.folding import Array
 from tex.frontend.onnx.formulas import as_size, dimensions_under, progression
 from tex.frontend.onnx.operators.movement import Span, reshaped
 from tex.frontend.onnx.operators.signatures import Known, Number, Translator
-from tex.frontend.onnx.sizes import Size
+from tex.frontend.onnx.sizes import Size, as_usual
 from tex.frontend.onnx.values import (
     array_in,
     converted,
     element,
     fixed,
     formulas_at,
-    is_known,
+    inputs_under,
     is_static,
     known,
     number_in,
     require,
     shape_of,
-    sizes_in,
     static,
 )
 from tex.te.declare import compute, reduce_axis
@@ -37,7 +36,7 @@ from tex.te.tensor import Tensor
 from tex.tir.api import reduction
 from tex.tir.api.intrinsics import all, any, choose, if_then_else
 from tex.tir.api.reduction import Reducer
-from tex.tir.expr import ZERO, Expr, Var, convert
+from tex.tir.expr import TRUE, ZERO, Expr, Var, convert
 from tex.tir.indices import as_index, with_values
 from tex.topi.ops import indexing
 from tex.topi.ops.movement import transpose
@@ -86,12 +85,42 @@ def _places(indices: Tensor, extent: Size) -> Lookup:
         if np.all(array < 0):
             beyond = lookup(array.astype("int64") - (least := int(array.min())))
             return lambda *i: extent + least + beyond(*i)
-    elif is_known(indices) and set(shape_of(indices)) <= {1}:
-        place = sizes.size(*sizes_in(indices, "indices"))
-        for condition in place < extent, place >= -extent:
-            require(condition, f"the index {place} is outside the extent {extent}")
-        return lambda *_: indexing.from_start(convert(place), extent, "Gather")
+    elif not inputs_under(indices) and (place := _rising(indices, extent)):
+        return place
     return lambda *i: indexing.from_start(indices(*i), extent, "Gather")
+
+
+def _loops_over(shape: Sequence[Size]) -> tuple[list[Expr], dict[Var, Expr]]:
+    """Make an index for each dimension, and give the extents of those that are variables."""
+    indices: list[Expr] = [ZERO if extent == 1 else Var(f"u{n}", INT32) for n, extent in enumerate(shape)]
+    return indices, {i: convert(extent) for i, extent in zip(indices, shape, strict=True) if isinstance(i, Var)}
+
+
+def _evenly(index: Expr, loops: Mapping[Var, Expr], extent: Size) -> tuple[Size, dict[Var, int]] | None:
+    """Find the start of an index and its step in each loop, if it rises evenly. It must then stay inside `extent`."""
+    slopes = {var: Poly.of(index).slope(var) for var in loops if var in index.variables}
+    steps = {var: step for var, step in slopes.items() if step is not None and step > 0}
+    if len(steps) < len(slopes) or (start := as_size(with_values(index, dict.fromkeys(steps, ZERO)))) is None:
+        return None
+    start = start + extent if not steps and sizes.is_proved(start < 0) else start
+    if not sizes.is_proved(start >= 0) and not (isinstance(start, Expr) and as_usual(start >= 0) is TRUE):
+        return None
+    last = sizes.size(start + sum((loops[var] - 1) * step for var, step in steps.items()))
+    unless_empty = (count <= 0 for count in loops.values() if not sizes.is_proved(any(count > 0, last < extent)))
+    require(any(last < extent, *unless_empty), f"the index {last} is outside the extent {extent}")
+    return start, steps
+
+
+def _rising(indices: Tensor, extent: Size) -> Lookup | None:
+    """Turn indices such as the positions `past + i` into arithmetic, which is checked before any kernel runs."""
+    place, loops = _loops_over(shape_of(indices))
+    parts = formulas_at(indices, "indices", [place], loops) if indices.dtype.is_integer else None
+    if parts is None or (found := _evenly(parts[0], loops, extent)) is None:
+        return None
+    start, steps = found
+    return lambda *i: convert(
+        sum((own * steps[x] for own, x in zip(i, place, strict=True) if isinstance(x, Var) and x in steps), start)
+    )
 
 
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
@@ -182,22 +211,14 @@ def _joined(targets: Array, updates: Tensor, reducer: Reducer) -> tuple[Array, T
 def _into_slice(x: Tensor, indices: Tensor, updates: Tensor, how: str) -> Tensor | None:
     """Scatter at indices that go through a box, as those of `x[:, 1:n:2] = updates` do. Any others give None."""
     *counts, depth = shape_of(indices)
-    loops = {Var(f"u{n}", INT32): convert(count) for n, count in enumerate(counts) if count != 1}
-    each = iter(loops)
-    update = [ZERO if count == 1 else next(each) for count in counts]
+    update, loops = _loops_over(counts)
     parts = formulas_at(indices, "indices", [[*update, n] for n in range(depth)], loops)
     spans: list[tuple[Var | None, Span]] = []
     for part, extent in zip(parts or (), shape_of(x), strict=False):
-        moving = [var for var in loops if var in part.variables]
-        step = Poly.of(part).slope(moving[0]) if len(moving) == 1 else None if moving else 1
-        if step is None or step < 1 or (start := as_size(with_values(part, dict.fromkeys(moving, ZERO)))) is None:
+        if (found := _evenly(part, loops, extent)) is None or len(found[1]) > 1:
             return None
-        length = sizes.size(loops[moving[0]]) if moving else 1
-        start = start + extent if not moving and sizes.as_hinted(start < 0) else start
-        for is_inside in start >= 0, start + (length - 1) * step < extent:
-            if not sizes.is_proved(is_inside):
-                require(any(is_inside, *(count <= 0 for count in counts)), f"an index is outside the extent {extent}")
-        spans.append((moving[0] if moving else None, Span(start, length, step)))
+        var, step = next(iter(found[1].items()), (None, 1))
+        spans.append((var, Span(found[0], 1 if var is None else loops[var], step)))
     if parts is None or Counter(var for var, _ in spans if var is not None) != Counter(iter(loops)):
         return None
 

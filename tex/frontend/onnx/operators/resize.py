@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tex.arith.poly import Poly
-from tex.dtype import FLOAT32, FLOAT64, INT64
+from tex.arith.simplify import normalize
+from tex.dtype import FLOAT32, FLOAT64, INT32, INT64
 from tex.frontend.onnx.formulas import as_size, dimensions_under
-from tex.frontend.onnx.operators.indexing import gather, lookup
+from tex.frontend.onnx.operators.indexing import Lookup, gather, lookup
 from tex.frontend.onnx.operators.signatures import Floats, Ints, Sizes, Translator
-from tex.frontend.onnx.sizes import Size, is_proved
+from tex.frontend.onnx.sizes import Size, assumptions, is_proved
 from tex.frontend.onnx.values import array_in, converted, fixed, known, map_elements, require, shape_of, static
 from tex.te.declare import compute, reduce_axis
 from tex.te.tensor import Tensor
@@ -81,9 +82,22 @@ def _table(shape: Sizes, rule: Callable[..., Expr]) -> Tensor:
     return table if dimensions_under(table) else known(static(table, "table"))
 
 
+def _read_from(places: Tensor, extent: Size) -> Lookup:
+    """Read a table of places. The clamp changes none, but proves that they need no test."""
+    array = array_in(places)
+    return (lambda *i: clamp(places(*i), 0, extent - 1)) if array is None else lookup(array)
+
+
 def _nearest(x: Tensor, n: int, size: Size, pixel: Callable[[Expr], Expr]) -> Tensor:
-    if (places := array_in(_table([size], pixel))) is None:
-        return compute(replaced(x.shape, n, size), lambda *i: x(*replaced(i, n, pixel(i[n]))), "T_resize", INJECTIVE)
+    table = _table([size], lambda y: pixel(y).astype(INT32))
+    if (places := array_in(table)) is None:
+        (y,), copies = table.op.axis, _ratio(size, shape_of(x)[n])
+        if copies and copies.denominator == 1:
+            miss = normalize(pixel(y.var) - y.var // int(copies), assumptions().facts.within_axes([y]))
+            if miss.value == 0:
+                return repeat(x, int(copies), n)
+        place = _read_from(table, x.shape[n])
+        return compute(replaced(x.shape, n, size), lambda *i: x(*replaced(i, n, place(i[n]))), "T_resize", INJECTIVE)
     extent = shape_of(x)[n]
     copies = max(size // extent, 1) if isinstance(extent, int) else 0
     if copies and np.array_equal(places, np.arange(extent).repeat(copies)):
@@ -103,15 +117,11 @@ def _in_float32(line: Line, x: Expr, rounding: str, mode: str) -> Expr:
 
 
 def _blended(x: Tensor, n: int, size: Size, line: Line, kernel: Filter) -> Tensor:
-    def place_of(tap: Any, y: Expr) -> Expr:
-        return kernel.place(line, y, tap)
-
     def share(tap: Expr, y: Expr) -> Expr:
         total = reduce(operator.add, (weights(each, y) for each in range(kernel.taps)))
         return (weights(tap, y) / if_then_else(total.equal(0), 1, total)).astype(x.dtype)
 
-    places = array_in(_table((kernel.taps, size), place_of))
-    place = place_of if places is None else lookup(places)
+    place = _read_from(_table((kernel.taps, size), lambda tap, y: kernel.place(line, y, tap).astype(INT32)), x.shape[n])
     weights = _table((kernel.taps, size), lambda tap, y: kernel.weight(line, y, tap, FLOAT64))
     weight = _table((kernel.taps, size), share)
 
