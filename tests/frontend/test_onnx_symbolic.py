@@ -7,6 +7,10 @@ import pytest
 
 import tex
 from tests.frontend.test_onnx import floats, parsed, refusal
+from tex.arith.hints import degrees
+from tex.autoschedule.common.graph import live_stages
+from tex.autoschedule.schedule import plan_for
+from tex.target.target import Target
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -114,6 +118,23 @@ def test_a_decoder_takes_any_number_of_tokens_and_any_cache():
     calls = [[(b, n, 8), (b, 2, p, 4), (b, p + n)] for b, n, p in [(1, 5, 0), (1, 1, 5), (3, 1, 0), (2, 19, 21)]]
     with pytest.raises(tex.TexError, match="is outside the extent 40"):
         check(model, *calls)(floats(1, 2, 8), floats(1, 2, 39, 4), floats(1, 41))
+
+
+@thorough
+def test_a_step_of_attention_goes_row_by_row_and_takes_a_prompt_too():
+    text = """net (float[b, 3, n, 8] q, float[b, 3, m, 8] k, float[b, 1, 1, m] mask) => (float[] y) {
+        scores = Einsum <equation = "bhie, bhje -> bhij"> (q, k)
+        biased = Add(scores, mask)
+        weights = Softmax(biased)
+        y = MatMul(weights, k)
+    }"""
+    hints = {"n": 1, "m": 300}
+    plan = plan_for(tex.from_onnx(parsed(text), hints=hints).outputs, Target("c"))
+    stored = [x.op.output(0) for x in live_stages(plan) if not x.is_inlined and not x.position]
+    assert "chain" not in plan.script()
+    assert all(degrees(x.shape).total() <= 2 for x in stored)
+    calls = ([(b, 3, n, 8), (b, 3, m, 8), (b, 1, 1, m)] for b, n, m in [(1, 1, 37), (2, 21, 21)])
+    check(parsed(text), *calls, hints=hints)
 
 
 SIDES = [(1, 2, 7, 9)], [(2, 2, 12, 8)], [(1, 2, 6, 13)]

@@ -32,6 +32,7 @@ _UNKNOWN = {AxisKind.SPATIAL: 256, AxisKind.REDUCE: 64}  # extents that have no 
 _SPARE_WORK = 3  # operations for each element, which are cheaper to repeat than to store and load
 _SPARE_WORK_IN_MEMORY = 12  # likewise, for a stage of `_UNCACHED` elements that is a `_BROADCAST` of much fewer
 _UNCACHED, _BROADCAST = 1 << 20, 8
+_SLOW_DIVISION = 30  # instructions, as no vector divides by a number that is not a constant
 _LARGEST_RULE = 2_000  # operations, after inlining
 
 
@@ -189,6 +190,7 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
     sizes = Counter[Operation]()  # the work of the largest rule that has each
     for origin, op in reversed(computes.items()):
         count, cost = math.prod(extents[origin].values()), work(op.body) + len(op.input_tensors)
+        cost += _SLOW_DIVISION if _is_table_of_quotients(op) else 0
         uses = sum(places[origin].values())
         is_kept = origin in results or op.reduction is not None or sizes[origin] + cost > _LARGEST_RULE
         is_kept |= origin in kept
@@ -206,6 +208,12 @@ def inline_cheap_stages(plan: Plan, kept: Collection[Operation] = ()) -> list[St
             places[producer] |= own if _is_in_place(read, op) else {(origin, read): sum(own.values())}
             sizes[producer] = max(sizes[producer], cost + (sizes[origin] if is_inlined else 0))
     return unplaced_stages(plan)
+
+
+def _is_table_of_quotients(op: ComputeOp) -> bool:
+    """Whether a stage works out indices by dividing by a size, as the places of a resized image do."""
+    divisions = (x for x in walk(op.body[0]) if isinstance(x, e.FloorDiv | e.FloorMod))
+    return not op.input_tensors and op.body[0].dtype.is_integer and any(x.b.variables for x in divisions)
 
 
 def _is_in_place(read: ProducerLoad, op: ComputeOp) -> bool:

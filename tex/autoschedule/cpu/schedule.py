@@ -70,7 +70,8 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
     stages = inline_cheap_stages(plan, kept=whole)
     stages = stages if strips else turn_tables(plan, share_long_rows(plan, stages, swept, machine), swept, machine)
     stages = carry_scans(plan, stages, machine)
-    stages = stages if strips else schedule_bands(plan, schedule_sweeps(plan, stages, machine), machine)
+    stages, by_rows = (stages, set()) if strips else schedule_sweeps(plan, stages, machine)
+    stages = stages if strips else schedule_bands(plan, stages, machine)
     anchors = {out: anchor for out, anchor in find_anchors(stages).items() if out.tensor not in strips}
     spare = [x for x in stages if x.origin not in gathered and x not in anchors]  # which a copy may compute on its way
     nests: dict[Stored, _Nest] = {}
@@ -91,7 +92,7 @@ def schedule_for_cpu(plan: Plan, machine: Machine, may_use_winograd: bool) -> No
             winograd.apply(plan, out)
             inline_private_sources(plan, anchor, spare)
             continue
-        nest = _attached(plan, out, anchor, nests)
+        nest = _attached(plan, out, anchor, nests, anchor.origin in by_rows)
         producers = private_producers(out, stages)
         cost = sum(x.steps * (1 + work(x.expressions)) for x in {out, anchor, *producers})
         own = machine if nest is None and _is_shared(plan, out, cost, machine) else machine._replace(threads=1)
@@ -119,7 +120,7 @@ def _is_shared(plan: Plan, out: Stored, cost: int, machine: Machine) -> bool:
     return plan.choose(out.tensor, "parallel", cost > _WORTH_SHARING, [True, False] if is_close else [])
 
 
-def _attached(plan: Plan, out: Stored, anchor: Stored, nests: dict[Stored, _Nest]) -> _Nest | None:
+def _attached(plan: Plan, out: Stored, anchor: Stored, nests: dict[Stored, _Nest], is_by_rows: bool) -> _Nest | None:
     """Put `out` as deep as it can go in the nest of its readers, if they have a single one."""
     homes = {id(nests.get(reader)): nests.get(reader) for reader in out.readers}
     if out.is_result or len(homes) != 1 or (nest := homes.popitem()[1]) is None or len(nest.members) > MOST_MEMBERS:
@@ -129,7 +130,7 @@ def _attached(plan: Plan, out: Stored, anchor: Stored, nests: dict[Stored, _Nest
         _depth_of(reader, plan.schedule[nest.root], nest.loops) for reader in readers_of(plan, out.origin.outputs)
     )
     depth = deepest = min(depth_for(nest.loops, reaches), *(nest.depths[reader] for reader in out.readers), *depths)
-    while depth and _loses_reuse(anchor, nest.loops[:depth], reaches):
+    while depth and not is_by_rows and _loses_reuse(anchor, nest.loops[:depth], reaches):
         depth -= 1
     depth = next((n for n in range(1, depth) if _is_deep_enough(out, nest.loops[: n + 1], reaches)), depth)
     distinct = (n for n in range(deepest + 1) if not n or nest.loops[n - 1].extent > 1)

@@ -38,6 +38,7 @@ from tex.te.tensor import Operation, Tensor
 from tex.tir.axis import AxisKind, IterVar
 
 _EVEN = 4  # tasks for each thread, from which it matters little how they divide
+_FEW_ROWS = 4
 _LEAST_SAVING = 12  # of the scratch memory, beside a stored intermediate
 
 
@@ -64,12 +65,16 @@ def prospect_of(outputs: Sequence[Operation], machine: Machine) -> Prospect:
     return Prospect(stored, swept, is_single)
 
 
-def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[Stored]:
-    """Schedule the spaces among these stages, and return the stages that are left."""
+def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> tuple[list[Stored], set[Operation]]:
+    """Schedule the spaces among these stages. Return the stages that are left, and those that must go row by row."""
+    by_rows = set[Operation]()
     placed: list[Operation] = []
     stages, spaces = _large_spaces(plan, stages, machine)
     for space in spaces:
-        if not plan.choose([*space.sinks][-1].tensor, "sweep", not space.is_better_stored, [True, False]):
+        has_few_rows = _has_few_rows(plan, space, stages)
+        is_swept = not space.is_better_stored and not has_few_rows
+        if not plan.choose([*space.sinks][-1].tensor, "sweep", is_swept, [True, False]):
+            by_rows.update(x.origin for x in (*space.large, *space.sinks) if has_few_rows)
             continue
         for sweeps in _joined(plan, space, find_sweeps(plan, space, stages), machine):
             plan.paragraph()
@@ -82,7 +87,22 @@ def schedule_sweeps(plan: Plan, stages: list[Stored], machine: Machine) -> list[
             plan.paragraph()
             _schedule_picker(plan, space, picker, machine)
             placed.append(picker.origin)
-    return unplaced_stages(plan, placed) if placed else stages
+    return unplaced_stages(plan, placed) if placed else stages, by_rows
+
+
+def _has_few_rows(plan: Plan, space: Space, stages: list[Stored]) -> bool:
+    """Whether a chain's rows would leave its vectors nearly empty, as those of a decoder's step do.
+
+    With no sweep, its stages are computed a few whole rows at a time inside the last, and so are not stored either.
+    """
+    if (
+        space.pickers
+        or space.diagonals
+        or min(length(space.extents[n]) for n in (space.rows, space.columns)) > _FEW_ROWS
+    ):
+        return False
+    first, *others = find_sweeps(plan, space, stages)
+    return first.is_chain and not others and length(space.extents[space.across(first.along)]) <= _FEW_ROWS
 
 
 def _joined(plan: Plan, space: Space, sweeps: Sequence[Sweep], machine: Machine) -> list[list[Sweep]]:

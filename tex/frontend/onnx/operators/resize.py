@@ -19,7 +19,7 @@ from tex.arith.poly import Poly
 from tex.arith.simplify import normalize
 from tex.dtype import FLOAT32, FLOAT64, INT32, INT64
 from tex.frontend.onnx.formulas import as_size, dimensions_under
-from tex.frontend.onnx.operators.indexing import Lookup, gather, lookup
+from tex.frontend.onnx.operators.indexing import Lookup, lookup
 from tex.frontend.onnx.operators.signatures import Floats, Ints, Sizes, Translator
 from tex.frontend.onnx.sizes import Size, assumptions, is_proved
 from tex.frontend.onnx.values import array_in, converted, fixed, known, map_elements, require, shape_of, static
@@ -90,19 +90,17 @@ def _read_from(places: Tensor, extent: Size) -> Lookup:
 
 def _nearest(x: Tensor, n: int, size: Size, pixel: Callable[[Expr], Expr]) -> Tensor:
     table = _table([size], lambda y: pixel(y).astype(INT32))
-    if (places := array_in(table)) is None:
-        (y,), copies = table.op.axis, _ratio(size, shape_of(x)[n])
-        if copies and copies.denominator == 1:
-            miss = normalize(pixel(y.var) - y.var // int(copies), assumptions().facts.within_axes([y]))
-            if miss.value == 0:
-                return repeat(x, int(copies), n)
-        place = _read_from(table, x.shape[n])
-        return compute(replaced(x.shape, n, size), lambda *i: x(*replaced(i, n, place(i[n]))), "T_resize", INJECTIVE)
-    extent = shape_of(x)[n]
-    copies = max(size // extent, 1) if isinstance(extent, int) else 0
-    if copies and np.array_equal(places, np.arange(extent).repeat(copies)):
+    places, extent = array_in(table), shape_of(x)[n]
+    copies = max(int(_ratio(size, extent) or 1), 1)
+    if places is None:
+        (y,) = table.op.axis
+        repeats = normalize(pixel(y.var) - y.var // copies, assumptions().facts.within_axes([y])).value == 0
+    else:
+        repeats = np.array_equal(places, np.arange(size) // copies)
+    if repeats and is_proved(size == extent * copies):
         return repeat(x, copies, n)
-    return gather(x, known(places), axis=n)
+    place = _read_from(table, extent)
+    return compute(replaced(x.shape, n, size), lambda *i: x(*replaced(i, n, place(i[n]))), "T_resize", INJECTIVE)
 
 
 def _in_float32(line: Line, x: Expr, rounding: str, mode: str) -> Expr:
