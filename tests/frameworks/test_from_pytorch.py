@@ -78,9 +78,33 @@ def test_a_plain_module_may_decide_by_its_sizes_and_not_by_its_data(torch):
         lambda self, x: x if (x + 1).sum() > 0 else -x,
         lambda self, x: x * x.max().item(),
         lambda self, x: x + torch.tensor([x[1], x[0]]),
+        lambda self, x: x if torch.equal(x, -x) else -x,
+        lambda self, x: torch.nn.functional.pad(x, (1, 1), value=x.max()),
+        lambda self, x: x if [y := torch.zeros(2), y[:1].copy_(x[1:])][0].any() else -x,
     ):
         with refused("not-supported", "takes a value from its inputs"):
             relay.frontend.from_pytorch(module_of(torch, forward), [("x", (2,))])
+
+
+def test_a_change_in_place_is_right_or_refused(torch):
+    def changing(change):
+        def forward(self, x):
+            change(y := x.data - 2)
+            return y
+
+        return module_of(torch, forward)
+
+    x = torch.arange(6.0).reshape(2, 3)
+    net = changing(lambda y: (y.__setitem__(1, y[1].mul_(3)), y.relu_()))
+    np.testing.assert_array_equal(relay.build(relay.frontend.from_pytorch(net, [("x", (2, 3))])[0])(x.numpy()), net(x))
+    for change in (
+        lambda y: y.view(-1).add_(1),
+        lambda y: y.data.relu_(),
+        lambda y: y[0].add_(1).mul_(2),
+        lambda y: (row := y[0], y[:, 1].mul_(2), row + 1),
+    ):
+        with refused("not-supported", "after changing it in place"):
+            relay.frontend.from_pytorch(changing(change), [("x", (2, 3))])
 
 
 def test_what_cannot_be_imported_is_refused(torch):

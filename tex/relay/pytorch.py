@@ -6,7 +6,7 @@ import copy
 import importlib
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,12 +18,11 @@ from tex.frontend.onnx.model import from_onnx
 from tex.frontend.onnx.protos import Proto, load, onnx, tensor_of
 from tex.frontend.onnx.values import array_in
 from tex.graph.model.graph import Graph
+from tex.relay.tracing import watch
 
 _OPSET = 18
+_HARMLESS = "no signature found|Constant folding|.*batch_size other than 1|.*operator .dropout"  # of the warnings
 _TVMS_DTYPES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
-# Methods of a tensor that hand its values to Python, and those that ask only for its size.
-_ESCAPES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
-_SIZES = {"size", "numel", "nelement", "shape", "__len__", "new_zeros", "new_ones", "zeros_like", "ones_like"}
 
 
 class Input(NamedTuple):
@@ -116,14 +115,16 @@ def _export(torch: Any, module: Any, inputs: Sequence[Input], path: Path) -> Non
     is_plain = not isinstance(module, torch.jit.ScriptModule | torch.jit.ScriptFunction)
     try:
         own = module if isinstance(module, torch.jit.ScriptFunction) else _copy_of(torch, module).cpu().eval()
+        if is_plain:
+            watch(torch, own)
         with (
             warnings.catch_warnings(),
             torch.random.fork_rng(devices=[]),
-            _refusing_decisions_on_data(torch, own) if is_plain else _unflattening_plainly(torch),
+            nullcontext() if is_plain else _unflattening_plainly(torch),
         ):
             for category in (DeprecationWarning, torch.jit.TracerWarning):  # sizes are fixed, and data is watched
                 warnings.simplefilter("ignore", category)
-            warnings.filterwarnings("ignore", "no signature found|.*batch_size other than 1|.*operator .dropout")
+            warnings.filterwarnings("ignore", _HARMLESS)
             torch.onnx.export(
                 own,
                 examples,
@@ -173,42 +174,3 @@ def _unflattening_plainly(torch: Any) -> Iterator[None]:
         yield
     finally:
         torch.onnx.unregister_custom_op_symbolic("aten::unflatten", _OPSET)
-
-
-@contextmanager
-def _refusing_decisions_on_data(torch: Any, module: Any) -> Iterator[None]:
-    """Refuse a module that hands Python a value computed from its inputs: a trace would keep that of the examples."""
-    varying: dict[int, Any] = {}  # the tensors are kept, so that their ids stay theirs
-
-    def note(value: Any) -> None:
-        varying.update((id(x), x) for x in tensors_in(value))
-
-    def tensors_in(value: Any) -> list[Any]:
-        if isinstance(value, list | tuple):
-            return [x for part in value for x in tensors_in(part)]
-        return [value] if isinstance(value, torch.Tensor) else []
-
-    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            name = getattr(function.__self__ if function.__name__ == "__get__" else function, "__name__", "")
-            varies = any(id(x) in varying for x in tensors_in([args, [*(kwargs or {}).values()]]))
-            is_listed = name.endswith("tensor") and any(isinstance(x, list | tuple) for x in args)
-            if varies and (name in _ESCAPES or is_listed):
-                raise TexError(
-                    f"{type(module).__name__} takes a value from its inputs into Python, by {name}",
-                    why="a trace would keep what that is for one example, and be wrong for others",
-                    fix="use torch.where; or if it never changes, pass torch.jit.trace(module, example)",
-                    kind="not-supported",
-                )
-            result = function(*args, **(kwargs or {}))
-            if varies and name not in _SIZES:
-                note(args[0] if name == "__setitem__" else result)
-            return result
-
-    def forward(*args: Any) -> Any:
-        note(args)
-        return call(*args)
-
-    call, module.forward = module.forward, forward  # without defaults, which the exporter would make into tensors
-    with Watch():
-        yield
