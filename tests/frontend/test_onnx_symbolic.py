@@ -137,6 +137,12 @@ def test_a_step_of_attention_goes_row_by_row_and_takes_a_prompt_too():
     check(parsed(text), *calls, hints=hints)
 
 
+@thorough
+def test_filters_are_transformed_beforehand_whatever_the_batch():
+    text = "net (float[batch, 32, 12, 12] x) => (float[] y) { y = Conv <pads = [1, 1, 1, 1]> (x, w) }"
+    check(parsed(text, w=floats(32, 32, 3, 3) / 16), [(1, 32, 12, 12)], [(3, 32, 12, 12)], hints={"batch": 8})
+
+
 SIDES = [(1, 2, 7, 9)], [(2, 2, 12, 8)], [(1, 2, 6, 13)]
 LENGTHS = [(2, 2, 3, 1)], [(1, 2, 2, 0)], [(1, 2, 4, 2)], [(3, 2, 1, 9)]
 
@@ -269,6 +275,7 @@ def test_shapes_make_tensors():
         ("s = Shape <end = 1> (x) t = Concat <axis = 0> (rest, s) y = Reshape(x, t)", (0, 2), "an extent of 0"),
         ("y = Gather(x, pairs)", (2, 1), "outside the extent n"),
         ("last = Slice(x, rest, end) y = Sub(x, last)", (0, 2), "it takes one element"),
+        ("s = Add(rest, rest) row = Slice(x, s, rest) y = Sub(x, row)", (1, 2), "needs n >= 2"),
         ("y = Squeeze(x)", (1, 2), "makes a choice by its sizes"),
     ],
 )

@@ -41,6 +41,9 @@ def read_inputs(
 
     An input that has an initializer is a constant. The shape of one input sizes its symbols in all the others.
     """
+    for role, own in {"shapes": shapes, "constants": constants, "hints": hints}.items():
+        if not isinstance(own, Mapping):
+            raise ArgumentError(f"{role} must be a dict, not {own!r}", fix=f"write {role}={{'a name': ...}}")
     defaults = {x.name for x in graph.initializer} - constants.keys()
     inputs = {x.name: x for x in graph.input if x.name not in defaults}
     dtypes = {name: _element_type(x) for name, x in inputs.items()}

@@ -121,7 +121,7 @@ def _is_possible(condition: Expr, facts: Facts) -> bool:
     return _unless_empty(condition, facts) is not FALSE
 
 
-def _is_true_at_hints(condition: Expr) -> bool:
+def is_true_at_hints(condition: Expr) -> bool:
     hints: dict[Var, Expr] = {x: integer(x.hint) for x in find(condition, HintedSize)}
     return simplify(with_values(condition, hints), Facts()) is TRUE
 
@@ -178,7 +178,7 @@ def _case_that_solves(equation: e.EQ, facts: Facts) -> Expr | None:
         for value, condition, own in cases
         if simplify(value, own) is TRUE and _is_possible(condition, facts) and not _is_empty_under(equation, own)
     ]
-    return max(found, key=_is_true_at_hints, default=None)
+    return max(found, key=is_true_at_hints, default=None)
 
 
 def _is_empty_under(equation: e.EQ, facts: Facts) -> bool:
@@ -274,6 +274,6 @@ def _settle(comparison: e.Compare) -> bool:
         cases = {e.GT(a, b): kind is e.NE, e.LT(a, b): kind is e.NE, e.EQ(a, b): kind is e.EQ}
     else:
         cases = {comparison: True, opposite(comparison): False}  # type: ignore[dict-item]
-    likely = sorted(cases, key=_is_true_at_hints, reverse=True)
+    likely = sorted(cases, key=is_true_at_hints, reverse=True)
     what = "the model makes a choice by its sizes, and only the way that it takes at the hints is compiled"
     return cases[next((case for case in likely if assume(case, what)), likely[0])]

@@ -14,6 +14,7 @@ from tex.frontend.onnx.sizes import (
     as_hinted,
     assume,
     is_proved,
+    is_true_at_hints,
     larger,
     product,
     quotient,
@@ -150,8 +151,9 @@ def _span(extent: Size, start: Size, end: Size, step: int) -> Span:
     last = extent if step > 0 else extent - 1
     first, stop = place(start, 0, last), place(end, 0 if step > 0 else -1, last)
     length = larger(((stop - first if step > 0 else first - stop) - 1) // abs(step) + 1, 0)
-    if is_proved(length <= 1):  # so that it broadcasts, as a first or a last row should
-        assume(length >= 1, f"it takes one element, which an extent of {extent} must have")
+    is_one_row = len(range(_FAR)[start:end:step]) == 1 if is_static([start, end]) else is_proved(length <= 1)
+    if is_one_row and isinstance(length, Expr) and is_true_at_hints(length == 1):  # which then broadcasts, as it should
+        assume(length == 1, f"it takes one element, which an extent of {extent} must have")
     return Span(first, length, step)
 
 
