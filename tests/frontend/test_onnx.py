@@ -265,6 +265,7 @@ def test_one_error_lists_every_missing_operator_before_any_other_fault():
     text = """net (float[n, n] x) => (float y) { a = Det(x) b = own.Twice(a) c = own.Twice(b) y = own.Other(c) }
     <domain: "own", opset_import: ["": 18]> Twice (a) => (c) { b = Det(a) c = Bernoulli(b) }"""
     assert refusal(parsed(text)).what == "the model has operators that tex lacks: Bernoulli ×2, Det ×3, own.Other ×1"
+    assert "QDQ" in refusal(parsed("net (uint8[2] x) => (uint8[2] y) { y = com.microsoft.QLinearAdd(x, x) }")).fix
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,15 @@ def test_a_call_takes_arrays_of_any_kind_and_changes_none(compiled):
         np.testing.assert_allclose(model(*given)[0], reference(numbers(8, 3).T, numbers(5, 8))[0], rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.frameworks
+def test_a_call_takes_a_tensor_of_a_dtype_that_numpy_lacks(compiled):
+    import torch
+
+    model, reference = compiled
+    x, cache = torch.arange(24).reshape(8, 3).bfloat16().T, numbers(5, 8)
+    np.testing.assert_allclose(model(x, cache)[0], reference(x.float().numpy(), cache)[0], rtol=1e-4, atol=1e-6)
+
+
 def test_an_executor_follows_the_sizes_of_its_inputs(compiled):
     model, reference = compiled
     executor = graph_executor.create(model.get_graph_json(), model.lib, tex.cpu())

@@ -85,4 +85,8 @@ def check_supported(nodes: Iterable[Proto], functions: Functions) -> None:
 
     if counts := missing(nodes):
         listed = ", ".join(f"{name} ×{count}" for name, count in sorted(counts.items()))
-        raise unsupported(f"the model has operators that tex lacks: {listed}", fix="docs/onnx.md lists those it has")
+        fix = "docs/onnx.md lists those it has"
+        if any(name.startswith("com.microsoft.") for name in counts):
+            fix += ". Those of com.microsoft are ONNX Runtime's: import the model as it was before that optimized it"
+            fix += ", or quantize it with QuantFormat.QDQ"
+        raise unsupported(f"the model has operators that tex lacks: {listed}", fix=fix)

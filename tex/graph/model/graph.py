@@ -16,8 +16,8 @@ from tex.graph.model.layouts import put_filters_last
 from tex.graph.model.patterns import ConstantFolder
 from tex.graph.model.scales import fold_scales
 from tex.graph.model.sizes import ModelSizes
-from tex.runtime.deploy.executor import check_converts
 from tex.runtime.deploy.model import Model
+from tex.runtime.devices.conversion import converted
 from tex.schedule.schedule import create_schedule
 from tex.target.target import Target
 from tex.te.declare import as_tensor, compute
@@ -99,7 +99,7 @@ class Graph:
                     f"the constant {x.name} has the shape {x.shape}, but its array has {array.shape}",
                     fix="reshape the array, or mend the placeholder",
                 )
-            check_converts(f"the constant {x.name}", array, x.dtype)
+            converted(array, x.dtype, f"the constant {x.name}")  # to refuse now what its dtype cannot hold
 
     def compile(self, target: Target | str = "c", name: str = "default", *, winograd: bool = True) -> Model:
         """Compile the graph into a model, with a kernel for each fused group of stages.

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import as_dtype
 from tex.errors import ArgumentError, suggest
 from tex.runtime.call.interludes import Interlude
 from tex.runtime.call.timing import BenchmarkResult, measure
@@ -18,14 +17,9 @@ from tex.runtime.deploy.inputs import as_input
 from tex.runtime.deploy.params import load_param_dict
 from tex.runtime.deploy.program import ModelProgram, fingerprint
 from tex.runtime.deploy.runner import Frame, Runner, copy_within
-from tex.runtime.devices.conversion import converted
 from tex.runtime.devices.device import Device
 from tex.runtime.module import Module
 from tex.runtime.ndarray import NDArray, empty
-
-
-def check_converts(what: str, array: Any, dtype: str) -> None:
-    converted(array, as_dtype(dtype), what)
 
 
 class Executor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tex.dtype import as_dtype
+from tex.dtype import BFLOAT16, as_dtype
 from tex.runtime.deploy.program import Value
 from tex.runtime.devices.conversion import converted, numpy_dtype
 from tex.runtime.devices.device import Device
@@ -33,8 +33,9 @@ def as_input(x: Any, declared: Value, device: Device) -> np.ndarray | NDArray:
 def shared(x: Any) -> Any:
     """Take through DLPack, or CUDA's protocol, an array that NumPy cannot read. Anything else stays as it is."""
     if hasattr(x, "__dlpack_device__") and hasattr(x, "__array__"):
+        lacks_dtype = not isinstance(x, np.ndarray) and str(getattr(x, "dtype", "")).endswith(BFLOAT16)
         try:
-            return x if x.__dlpack_device__()[0] in ON_HOST else from_dlpack(x)
+            return x if x.__dlpack_device__()[0] in ON_HOST and not lacks_dtype else from_dlpack(x)
         except ValueError:  # it is on no device that DLPack knows, which its conversion will say
             return x
     is_capsule = type(x).__name__ == "PyCapsule"

@@ -39,7 +39,7 @@ def export_model(
     addons: Sequence[AnyPath],
     options: dict[str, Any],
 ) -> None:
-    checksum = digest(content := weights.tobytes())
+    checksum = digest(content := weights.data)
     manifest = seal({"model": as_json(program), "weights": checksum, "bytes": len(content)})
     lines = [f"const char tex_model_{digest(manifest)[:16]}[] = {c_literal(manifest)};"]
     lines += [_WEIGHTS.replace("MARK", _mark(checksum)), *(definitions(program) if program.device == "cpu" else ())]

@@ -27,7 +27,7 @@ FORMAT = 1
 _LINE = re.compile(rb"tex-manifest (\d{1,9}) ([^\0\r\n]*)")
 
 
-def digest(content: str | bytes) -> str:
+def digest(content: str | bytes | memoryview) -> str:
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
 
 
