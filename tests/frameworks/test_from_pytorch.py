@@ -86,25 +86,39 @@ def test_a_plain_module_may_decide_by_its_sizes_and_not_by_its_data(torch):
             relay.frontend.from_pytorch(module_of(torch, forward), [("x", (2,))])
 
 
-def test_a_change_in_place_is_right_or_refused(torch):
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_change_in_place_is_right_or_refused(torch, is_traced):
     def changing(change):
         def forward(self, x):
-            change(y := x.data - 2)
+            change(y := (x if is_traced else x.data) - 2)
             return y
 
-        return module_of(torch, forward)
+        net = module_of(torch, forward)
+        return torch.jit.trace(net, x) if is_traced else net
 
     x = torch.arange(6.0).reshape(2, 3)
     net = changing(lambda y: (y.__setitem__(1, y[1].mul_(3)), y.relu_()))
     np.testing.assert_array_equal(relay.build(relay.frontend.from_pytorch(net, [("x", (2, 3))])[0])(x.numpy()), net(x))
     for change in (
         lambda y: y.view(-1).add_(1),
-        lambda y: y.data.relu_(),
+        lambda y: y.detach().relu_(),
         lambda y: y[0].add_(1).mul_(2),
-        lambda y: (row := y[0], y[:, 1].mul_(2), row + 1),
+        lambda y: (row := y[0], y[:, 1].mul_(2), y.add_(row + 1)),
     ):
         with refused("not-supported", "after changing it in place"):
             relay.frontend.from_pytorch(changing(change), [("x", (2, 3))])
+
+
+def test_a_script_is_checked_in_the_branches_that_it_takes(torch):
+    def scripted(is_in_place):
+        relu = "def relu(x, in_place: bool):\n  return x.relu_() if in_place else x.relu()\n"
+        net = f"def net(x):\n  y = x - 1\n  return relu(y.view(-1), {is_in_place}) + y.sum()\n"
+        return torch.jit.CompilationUnit(relu + net).net
+
+    x = np.array([[0, 3]], "float32")
+    assert relay.build(relay.frontend.from_pytorch(scripted(False), [("x", (1, 2))])[0])(x).tolist() == [1, 3]
+    with refused("not-supported", "after changing it in place"):
+        relay.frontend.from_pytorch(scripted(True), [("x", (1, 2))])
 
 
 def test_what_cannot_be_imported_is_refused(torch):

@@ -18,6 +18,7 @@ from tex.frontend.onnx.model import from_onnx
 from tex.frontend.onnx.protos import Proto, load, onnx, tensor_of
 from tex.frontend.onnx.values import array_in
 from tex.graph.model.graph import Graph
+from tex.relay.aliases import check_script
 from tex.relay.tracing import watch
 
 _OPSET = 18
@@ -117,6 +118,8 @@ def _export(torch: Any, module: Any, inputs: Sequence[Input], path: Path) -> Non
         own = module if isinstance(module, torch.jit.ScriptFunction) else _copy_of(torch, module).cpu().eval()
         if is_plain:
             watch(torch, own)
+        else:
+            check_script(torch, own)
         with (
             warnings.catch_warnings(),
             torch.random.fork_rng(devices=[]),

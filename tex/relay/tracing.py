@@ -11,23 +11,16 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tex.errors import TexError
+from tex.relay.aliases import Aliases
 
 # Functions that hand a tensor's values to Python, and those that ask only for its size.
 _ESCAPES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__", "__contains__", "__format__"}
 _ESCAPES |= {"__bool__", "__int__", "__float__", "__complex__", "__index__"}
 _SIZES = {"size", "numel", "nelement", "shape", "__len__", "new_zeros", "new_ones", "zeros_like", "ones_like"}
 _SIZES |= {"dim", "ndim", "dtype", "device"}
-_SLICES = {"__getitem__", "select"}  # through which the exporter does follow a change
-_PARTITIONS = {"chunk", "split", "unbind"}
-
-
-class _View(NamedTuple):
-    tensor: Any
-    source: Any
-    maker: str  # the name of a function
 
 
 class _Flow:
@@ -36,8 +29,7 @@ class _Flow:
     def __init__(self, torch: Any, name: str) -> None:
         self._torch, self._name = torch, name
         self._varying: dict[int, Any] = {}  # by their memory
-        self._views: dict[int, _View] = {}
-        self._outdated: dict[int, Any] = {}
+        self._aliases, self._kept = Aliases(name), list[Any]()
 
     def tensors_in(self, value: Any) -> list[Any]:
         if isinstance(value, list | tuple | Mapping):
@@ -49,13 +41,7 @@ class _Flow:
         self._varying.update((_memory(x), x) for x in self.tensors_in(value))
 
     def check_current(self, value: Any) -> None:
-        if any(id(x) in self._outdated for x in self.tensors_in(value)):
-            raise TexError(
-                f"{self._name} reads a tensor after changing it in place, through another that shares its memory",
-                why="PyTorch's exporter would lose the change",
-                fix="compute a new tensor, as in y = y + 1",
-                kind="not-supported",
-            )
+        self._aliases.check_current(map(id, self.tensors_in(value)))
 
     def call(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if name in _SIZES:
@@ -72,10 +58,11 @@ class _Flow:
         if varying:
             self.note_varying([result, changed])
         if changed:  # a later operand may be a view of the first, and share its version
-            self._outdate_around(changed[0])
+            self._aliases.note_change(id(changed[0]))
         for x in self.tensors_in(result):
             if operands and x is not operands[0] and _memory(x) == _memory(operands[0]):
-                self._views.setdefault(id(x), _View(x, operands[0], name))
+                self._aliases.note_view(id(x), id(operands[0]), name)
+                self._kept += x, operands[0]
         return result
 
     def _without_conversions(self, name: str, run: Callable[[], Any]) -> Any:
@@ -86,17 +73,6 @@ class _Flow:
         if any(str(x.message).startswith("Converting a tensor to a Python") for x in caught):
             raise self._escape(name)
         return result
-
-    def _outdate_around(self, x: Any) -> None:
-        """Mark all that share the memory of a tensor that has changed, but for those that the exporter gets right."""
-        right, own = {id(x)}, self._views.get(id(x))
-        while (view := self._views.get(id(x))) and view.maker in _SLICES:
-            self._views[id(x)] = view._replace(maker="")  # it follows only the first change
-            right.add(id(x := view.source))
-        for view in (y for y in self._views.values() if _memory(y.tensor) == _memory(x)):
-            if own and own.maker in _PARTITIONS and view.maker == own.maker and view.source is own.source:
-                right.add(id(view.tensor))
-            self._outdated |= {id(y): y for y in (view.tensor, view.source) if id(y) not in right}
 
     def _escape(self, name: str) -> TexError:
         return TexError(
