@@ -8,7 +8,9 @@ import pytest
 import tex
 from tests.support.running import numbers, on_every_target
 from tex import te
+from tex.autoschedule.common.machine import Machine
 from tex.autoschedule.schedule import plan_for
+from tex.target.target import Target
 from tex.tir.queries.memory import buffers_allocated
 
 
@@ -145,3 +147,16 @@ def test_a_product_that_only_a_scan_needs_runs_on_tensor_cores(shift):
     assert ".mma(" in func.script()
     x, w = numbers(256, 64, dtype="float16"), numbers(64, 128, dtype="float16")
     np.testing.assert_array_equal(func(x, w)[1:], (np.roll(x, shift, 0).astype("float32") @ w)[1:].cumsum(0))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("vector_bits", [128, 256, 512])
+@pytest.mark.parametrize("columns", [2, 3, 8])
+def test_chunks_suit_any_width_of_vectors(vector_bits, columns):
+    X, State = (te.placeholder((20_001, columns)) for _ in range(2))
+    Next = te.compute(X.shape, lambda t, i: State[t - 1, i] + X[t, i])
+    Sums, x = te.scan(te.compute((1, columns), X), Next, State), np.arange(20_001 * columns, dtype="float32") % 7
+    plan = plan_for([Sums], Target("c"), machine=Machine(vector_bits, 16, 1 << 19, threads=8))
+    assert "in_chunks" in plan.script()
+    tex.build(plan.schedule, [X, Sums])(x := x.reshape(-1, columns), sums := np.empty_like(x))
+    np.testing.assert_array_equal(sums, x.cumsum(0))

@@ -260,6 +260,8 @@ class Run:
             column.axes |= {x.origin: x.op.axis[place] for x in stages}
         for member in members:
             chunk, member.step = plan[member.tensor].split(member.step, self.chunk_size)
+            if size == 1 and not member.outer:  # alone around the steps, the loop would be taken for one of theirs
+                chunk, _ = plan[member.tensor].split(chunk, 1)
             self._split(member, chunks, chunk, size)
 
     def share_loops(self, members: Sequence[Member], mark: Callable[[Member], None]) -> Member:
