@@ -171,6 +171,7 @@ def test_decoding_splits_its_keys_among_warps(target):
         check(func, arrays)
 
 
+@pytest.mark.thorough
 def test_the_rows_of_a_sweep_on_plain_cores_take_different_banks_on_cuda():
     inputs = heads("float32", 300, 70, 32, (1, 1, 1))
     func = jitted(inputs, [variants.attention(*inputs)], on(80), sweep=True, tile="256x8 by 128")

@@ -124,6 +124,7 @@ def test_the_columns_of_a_scatter_get_threads_and_its_script_replays(target):
 @on_gpus
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 @pytest.mark.parametrize("is_symbolic", [False, True])
+@pytest.mark.thorough
 def test_a_narrow_scatter_of_several_dimensions_is_rounded_at_its_end(dtype, is_symbolic, target):
     @te.hybrid.script
     def largest(keys, x):
@@ -143,6 +144,7 @@ def test_a_narrow_scatter_of_several_dimensions_is_rounded_at_its_end(dtype, is_
 
 @on_gpus
 @pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.thorough
 def test_the_gradient_of_bilinear_upsampling(batch, target):
     x, head = numbers(batch, 3, 9, 7), numbers(batch, 3, 18, 14)
     inputs = X, Head = te.placeholder(x.shape), te.placeholder(head.shape)

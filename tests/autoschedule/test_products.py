@@ -159,6 +159,7 @@ def test_other_algebras_get_the_same_tiles(target, algebra):
 
 @on_gpus
 @pytest.mark.parametrize("terms", [45, 2000])
+@pytest.mark.thorough
 def test_what_all_terms_share_is_read_once(target, terms):
     A, B, X = te.placeholder((70, terms)), te.placeholder((terms, 50)), te.placeholder((70, 50), name="X")
     k, (a, b, x) = te.reduce_axis((0, terms), "k"), (numbers(*map(int, t.shape)) for t in (A, B, X))
@@ -173,6 +174,7 @@ TERMS = {"last": lambda a, b: a * b * 0.125, "first": lambda a, b: -0.5 * a * b}
 
 @pytest.mark.parametrize("splits", [1, 4])
 @pytest.mark.parametrize(("dtype", "place"), [("float16", "first"), ("bfloat16", "last"), ("float32", "last")])
+@pytest.mark.thorough
 def test_cuda_takes_a_constant_and_an_init_out_of_a_product(dtype, place, splits):
     inputs = A, B, Init = [te.placeholder(x, dtype) for x in [(70, 512), (40, 512), (70, 40)]]
     k, (a, b, init) = te.reduce_axis((0, 512), "k"), (numbers(*map(int, x.shape), dtype="float64") for x in inputs)
@@ -206,6 +208,7 @@ def test_a_product_between_two_others_has_room_for_its_pieces_on_cuda():
 
 
 @pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 120])
+@pytest.mark.thorough
 def test_a_tile_of_wide_sums_fits_in_the_shared_memory_of_cuda(arch):
     inputs, C = product(8192, 8192, 1024, "float16", "nt", out="float32")
     func = jitted(inputs, topi.nn.gelu(C).astype("float16"), f"cuda -arch=sm_{arch}")
@@ -227,6 +230,7 @@ def error_of(func, a, b):
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("scale", [1, rarely(1e-30), rarely(1e30)])
 @pytest.mark.parametrize("draw", ["standard_normal", "random"])
+@pytest.mark.thorough
 def test_float32_in_pieces_errs_no_more_than_on_plain_cuda_cores(arch, scale, draw):
     rng, formula = np.random.default_rng(0), product(32, 32, 2048, "float32")
     a, b = (getattr(rng, draw)(shape).astype("float32").astype("float64") for shape in ((32, 2048), (2048, 32)))

@@ -58,6 +58,7 @@ def test_sparse_times_dense(target, width, index):
 
 
 @on_every_target
+@pytest.mark.thorough
 def test_the_gradients_of_a_sparse_product_hold_even_if_rows_overlap(target):
     inputs, Y = sparse_product((37,), len(sparse_data(())[0]))
     Head, head = te.placeholder(Y.shape, name="Head"), numbers(ROWS, 37)
