@@ -124,6 +124,7 @@ def test_an_operator_and_its_gradients_with_little_work(operator, dtype, sizes):
 
 
 @on_gpus
+@pytest.mark.thorough
 def test_symbolic_sizes_are_split_over_blocks_too(target, small_chip):
     X = te.placeholder((te.var("n"), te.var("m")), name="X")
     function = tex.jit(X, [topi.sum(X * X), topi.max(X, 0), topi.nn.softmax(X), topi.transpose(X)], target)

@@ -83,6 +83,7 @@ def test_other_scores_on_cuda(variant):
 
 
 @pytest.mark.parametrize(("dtype", "target"), [("bfloat16", on(90)), ("float32", on(80))], ids=["tensor", "plain"])
+@pytest.mark.thorough
 def test_masked_rows_and_infinities_on_cuda(dtype, target):
     *inputs, bias = *heads(dtype, 100, 140, 32), te.placeholder((100, 140), name="Bias")
     output = variants.attention(*inputs, lambda x, h, i, j: x + bias[i, j])
@@ -119,6 +120,7 @@ def test_a_kernel_sum_and_its_gradients(target):
     check(func, drawn(func.inputs))
 
 
+@pytest.mark.thorough
 def test_a_deep_product_gives_each_tile_a_block_on_cuda():
     inputs = (
         te.placeholder((420, 320), "float16"),
@@ -203,6 +205,7 @@ def test_a_checked_build_keeps_its_tensor_cores_on_cuda():
     check(func, drawn(inputs))
 
 
+@pytest.mark.thorough
 def test_the_knob_gives_the_stored_form():
     inputs = heads("bfloat16", 256, 256)
     scripts = [jitted(inputs, [variants.causal(*inputs)], on(90), sweep=x).script() for x in (True, False)]
@@ -218,6 +221,7 @@ def scratch_bytes(inputs, output, target):
 @pytest.mark.parametrize(
     ("dtype", "target"), [("bfloat16", "cuda -arch=sm_90"), ("float32", "opencl")], ids=["tensor", "plain"]
 )
+@pytest.mark.thorough
 def test_training_attention_stores_no_scores(dtype, target):
     inputs = heads(dtype, 16384, 16384, counts=(1, 8, 8))
     assert 0 < scratch_bytes(inputs, topi.nn.attention(*inputs, causal=True), target) < 100e6
@@ -250,6 +254,7 @@ def test_the_inner_loop_of_attention_is_that_of_a_kernel_by_hand():
     assert counts.total() < 580  # of which the mask's, a fifth, run in one tile alone
 
 
+@pytest.mark.thorough
 def test_a_maximum_of_halves_rolls_on_tensor_cores():
     arrays = [np.random.default_rng(n).standard_normal((n, 16)).astype("float16") for n in (100, 130, 130)]
     inputs = Q, K, V = [te.placeholder(x.shape, "float16") for x in arrays]
@@ -289,6 +294,7 @@ def test_the_faintest_weight_keeps_an_infinity_on_cuda(arch, dtype):
     assert (gradient[..., 5] == np.inf).all()
 
 
+@pytest.mark.thorough
 def test_an_infinite_sum_outlasts_any_growth_of_its_weights_on_cuda():
     inputs = W, V = te.placeholder((b := te.var("b"), 2, 4200)), te.placeholder((b, 4200, 32), "float16")
     k = te.reduce_axis((0, 4200), "k")
@@ -299,6 +305,7 @@ def test_an_infinite_sum_outlasts_any_growth_of_its_weights_on_cuda():
     np.testing.assert_allclose(called(func, w, v)[0], w @ v, rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_quick_functions_stay_within_the_bound_on_sums_on_cuda():
     """Row i has the power x[i] in each column, and the divisor d[i]."""
     inputs = Q, K, X, D = [te.placeholder((n, 16), "float16") for n in (128, 96)] + [
@@ -319,6 +326,7 @@ def test_quick_functions_stay_within_the_bound_on_sums_on_cuda():
         np.testing.assert_allclose(called(func, q, k, x, d)[0], wanted, rtol=1e-6, atol=2.0**-149)
 
 
+@pytest.mark.thorough
 def test_heads_side_by_side_and_a_decay_take_sweeps():
     inputs = Q, K, V, G = [*(te.placeholder((128, 64), "float16", x) for x in "QKV"), te.placeholder((128,), name="G")]
     k, j = te.reduce_axis((0, 32)), te.reduce_axis((0, 128))

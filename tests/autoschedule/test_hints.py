@@ -46,6 +46,7 @@ def test_a_hinted_size_gets_the_knobs_of_its_hint(target, rows):
 
 
 @pytest.mark.parametrize(("target", "depth"), [(Target("c"), te.var("d", hint=64)), (TARGET, 64)], ids=["c", "cuda"])
+@pytest.mark.thorough
 def test_attention_that_is_made_for_few_tokens_stores_no_scores(target, depth):
     shape = te.var("b", hint=2), 2, te.var("n", hint=8), depth
     inputs = [te.placeholder(shape, "float16", x) for x in "QKV"]
@@ -54,6 +55,7 @@ def test_attention_that_is_made_for_few_tokens_stores_no_scores(target, depth):
     assert not [x for x in buffers_allocated(function.body) if outgrows(x.shape, inputs[0].shape)]
 
 
+@pytest.mark.thorough
 def test_the_gradients_of_masked_attention_need_not_come_with_its_result():
     *inputs, Head = (te.placeholder((1, 2, n, 64), "float16", x) for n in [te.var("n", hint=256)] for x in "QKVH")
     grads = te.gradient(causal(*inputs), inputs, Head)
@@ -69,6 +71,7 @@ def check_alike(hinted, plain, shapes):
         np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_norms_gradients_share_one_pass_at_any_size():
     shapes = {"X": (3, te.var("n", hint=512), 64), "Scale": (64,), "Shift": (64,)}
     inputs = [te.placeholder(shape, name=name) for name, shape in shapes.items()]
@@ -130,6 +133,7 @@ def windows(length, count):
     return [slice(n * length // count, -(-(n + 1) * length // count)) for n in range(count)]
 
 
+@pytest.mark.thorough
 def test_uneven_windows_of_any_size_need_no_tests_and_no_search():
     X = te.placeholder((2, 2, te.size_var("h", hint=32), te.size_var("w", hint=32)), name="X")
     inputs, outputs = with_gradients([X], tex.topi.nn.adaptive_pool(X, (3, 5), "avg"))

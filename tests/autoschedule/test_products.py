@@ -52,6 +52,7 @@ def test_cuda_keeps_other_types_on_plain_cores(arch, dtype):
 
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.thorough
 def test_one_cuda_function_takes_any_sizes(arch, dtype):
     func = jitted(*product(*map(te.var, "mnk"), dtype, "nt", [te.var("b")]), on(arch), tensor_cores=True)
     for batch, *sizes in [(1, 1, 1, 1), (2, 130, 70, 65), (1, 9, 300, 8), (1, 3, 5, 0), (1, 0, 5, 7), (0, 4, 4, 4)]:
@@ -60,6 +61,7 @@ def test_one_cuda_function_takes_any_sizes(arch, dtype):
 
 
 @pytest.mark.parametrize("target", [80, 90, "opencl"])
+@pytest.mark.thorough
 def test_a_skinny_product_shares_its_reduction_among_cuda_or_opencl_blocks(target):
     func = jitted(*product(16, 64, 4100, "float16", "nt"), on(target) if target != "opencl" else target)
     check(func, *operands(16, 64, 4100, "nt"))
@@ -146,6 +148,7 @@ def test_cuda_takes_any_expression_for_an_operand(arch, formula):
 
 @on_gpus
 @pytest.mark.parametrize("algebra", ["distances", "max-plus"])
+@pytest.mark.thorough
 def test_other_algebras_get_the_same_tiles(target, algebra):
     A, B, k = te.placeholder((70, 45), name="A"), te.placeholder((90, 45), name="B"), te.reduce_axis((0, 45), "k")
     a, b = numbers(70, 1, 45), numbers(1, 90, 45)
@@ -192,6 +195,7 @@ def test_a_scaled_product_of_halves_is_not_rounded(target):
 
 
 @on_gpus
+@pytest.mark.thorough
 def test_the_temporaries_of_a_chain_of_products_take_turns_in_memory(target):
     X, W = te.placeholder((40, 40), name="X"), te.placeholder((40, 40), name="W")
     Y, x, w = X, numbers(40, 40), np.roll(np.eye(40), 1, 0)
@@ -215,6 +219,7 @@ def test_a_tile_of_wide_sums_fits_in_the_shared_memory_of_cuda(arch):
     assert all(x.shared_bytes <= Chip.of(arch).shared_bytes for x in func.module.report())
 
 
+@pytest.mark.thorough
 def test_cuda_blocks_go_in_bands_though_the_last_is_short():
     sizes = 17 * 16, 9 * 32, 16
     func = jitted(*product(*sizes, "float32"), "cuda", sums=4, threads_down=4, threads_across=8)
@@ -241,6 +246,7 @@ def test_float32_in_pieces_errs_no_more_than_on_plain_cuda_cores(arch, scale, dr
 
 
 @pytest.mark.parametrize("splits", [1, 2])
+@pytest.mark.thorough
 def test_float32_in_pieces_keeps_unusual_numbers_on_cuda(splits):
     (a, b), _ = operands(40, 48, 256)
     a[0, 3], a[1, 4], a[2, 5], a[3], a[4] = np.inf, np.nan, -np.inf, 0, 0
@@ -266,6 +272,7 @@ def test_a_long_sum_of_halves_is_not_biased_on_cuda():
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.thorough
 def test_the_script_of_a_cuda_product_makes_the_same_kernels(dtype):
     inputs, output = product(200, 136, 520, dtype)
     func, names = jitted(inputs, output, target := on(90), tensor_cores=True), {}

@@ -73,6 +73,7 @@ def test_the_gradients_of_a_sparse_product_hold_even_if_rows_overlap(target):
         np.testing.assert_array_equal(of_x, dense(values, columns, starts).T @ head)
 
 
+@pytest.mark.thorough
 def test_the_gradient_along_segments_has_a_gradient():
     values, _, starts, _ = sparse_data(())
     X, Starts = te.placeholder(values.shape, name="X"), te.placeholder(starts.shape, "int32", "Starts")
@@ -92,6 +93,7 @@ def test_the_largest_of_each_bag(target):
     np.testing.assert_array_equal(got[full], [terms[starts[i] : starts[i + 1]].max(0) for i in full])
 
 
+@pytest.mark.thorough
 def test_a_large_table_is_prefetched_and_its_gradient_is_shared_by_threads():
     words, count, rng = 40_000, 3000, np.random.default_rng(0)
     inputs, Y = sparse_product((64,), count, rows=500, words=words)
@@ -178,6 +180,7 @@ def test_picks_may_be_close_together_or_not(index):
 
 
 @pytest.mark.parametrize("count", [900, 30_000], ids=["whole", "in shares"])
+@pytest.mark.thorough
 def test_a_batch_has_the_same_ragged_rows(count):
     x, starts = numbers(8, count), np.array([0, 3, 3, count - 40, count], "int32")
     X, Starts = te.placeholder(x.shape), te.placeholder(starts.shape, "int32")

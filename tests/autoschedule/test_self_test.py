@@ -81,6 +81,7 @@ def test_a_family_is_tested_once_for_each_driver(machine, monkeypatch):
     assert self_test.known_failures(Chip.of(90))[-1] == "wgmma"
 
 
+@pytest.mark.thorough
 def test_plain_cores_remain_if_no_family_works(machine):
     machine.restart(("wgmma.fence", "wgmma.hedge"), WRONG_MMA)
     with pytest.warns(TexWarning, match="failed their self-test") as caught:

@@ -52,6 +52,7 @@ def test_random_sweeps(seed):
 
 
 @pytest.mark.parametrize("is_added", [False, True])
+@pytest.mark.thorough
 def test_what_is_not_finite_spreads_from_masked_tiles_as_declared(is_added):
     inputs = Q, K, V = [te.placeholder((200, 8), name=x) for x in "QKV"]
     S = tex.topi.nn.dense(Q, K)
@@ -91,6 +92,7 @@ def test_a_nan_that_the_mask_makes_is_not_skipped(formula):
     assert np.isnan(got).all()
 
 
+@pytest.mark.thorough
 def test_a_masked_chain_may_have_a_factor_that_follows_from_its_own_results():
     Q, K, Head = (te.placeholder((100, n), name=x) for x, n in (("Q", 8), ("K", 8), ("Head", 1)))
     S = tex.topi.nn.dense(Q, K)
@@ -176,6 +178,7 @@ def test_a_model_keeps_attention_in_one_function():
     np.testing.assert_allclose(Graph(X, Y, {W: w}).compile()(x), weights / weights.sum(1, keepdims=True) @ v, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_nearest_neighbours_and_reducers_that_keep_their_order():
     x, y = numbers(70, 3), numbers(90, 3)  # which tie often
     X, Y, k, j = te.placeholder(x.shape), te.placeholder(y.shape), te.reduce_axis((0, 3)), te.reduce_axis((0, 70))

@@ -151,6 +151,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.thorough
 def test_the_pytest_plugin(python, monkeypatch):
     monkeypatch.setenv("TVM_TEST_TARGETS", "llvm; cuda")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")

@@ -150,6 +150,7 @@ with open("results.json", "w") as file:
 """
 
 
+@pytest.mark.thorough
 def test_each_cell_runs_again(tmp_path, monkeypatch):
     """It is one test, so that one shell is started."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

@@ -318,6 +318,7 @@ def test_a_name_stays_text_everywhere():
     assert r"\$a\_b{\wedge}c\$\ {\backslash}\{\ \&amp{;}\ {@}\ {*}\ 名??" in latex
 
 
+@pytest.mark.thorough
 def test_a_kernel_shows_objects_and_short_errors(tmp_path):
     cells = [
         "import numpy as np, tex\nfrom tex import te\nA = te.placeholder((4,), name='A')\n"

@@ -179,6 +179,7 @@ def ops(tmp_path_factory):
 
 
 @on_every_target
+@pytest.mark.thorough
 def test_julia_indexes_as_numpy_does(target, ops):
     op, W = tex.Custom(f"{ops}:multiply", lambda a, b: (a[0], b[1]), first), te.placeholder((4, 5))
     w = floats(4, 5)

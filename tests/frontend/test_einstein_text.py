@@ -232,6 +232,7 @@ def test_text_is_read_as_people_save_and_paste_it(as_saved):
 # Sizes
 
 
+@pytest.mark.thorough
 def test_long_sums_and_long_programs_are_read():
     assert tex.einstein("out[I] = " + " + ".join(["row[I]"] * 3000), INPUTS).outputs[0].dtype == "float32"
     tests = ", ".join(f"I != {n}" for n in range(4, 3000))

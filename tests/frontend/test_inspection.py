@@ -266,6 +266,7 @@ def test_a_slow_build_says_why_once_for_each_reason(monkeypatch, caplog):
     ]
 
 
+@pytest.mark.thorough
 def test_the_tiny_gradients_behind_a_sharp_softmax_are_no_fault():
     def attention(q, v, bias):
         return topi.matmul(topi.nn.softmax(topi.nn.dense(q, q) / 8 + bias), v)

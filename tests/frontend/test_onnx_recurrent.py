@@ -49,6 +49,7 @@ def check(nodes, target="c", tolerance=2e-5):
     nodes.assert_agree(got, nodes.by_onnx_runtime(), tolerance, tolerance)
 
 
+@pytest.mark.thorough
 def test_an_lstm():
     check(layer("LSTM", **BOTH))
 

@@ -130,6 +130,7 @@ def test_a_program_that_was_built_before_is_not_scheduled_again(monkeypatch, tmp
         assert scaled(2).module.get_source() != first.module.get_source()
 
 
+@pytest.mark.thorough
 def test_a_large_intermediate_is_computed_in_strips_and_every_product_is_tiled():
     x, a, b = numbers(1000, 8), numbers(1100, 8), numbers(9, 1100)
     X, A, B = map(like, (x, a, b), "XAB")
@@ -158,6 +159,7 @@ def test_an_input_may_be_the_result(rule):
 
 
 @on_every_target
+@pytest.mark.thorough
 def test_softmax_of_any_size_works_row_by_row(target):
     X = te.placeholder((te.var("n"), te.var("m")), name="X")
     func = tex.jit(X, topi.nn.softmax(X), target)
@@ -177,6 +179,7 @@ def test_a_stencil_is_computed_in_overlapping_tiles():
 
 
 @pytest.mark.parametrize("target", [CPUS[1], *TARGETS[1:]])
+@pytest.mark.thorough
 def test_several_outputs(target):
     x = numbers(300, 257)
     X = like(x)
@@ -246,6 +249,7 @@ def test_a_gpu_moves_memory_in_whole_sectors(shape, rule, wanted, width):
 
 
 @pytest.mark.parametrize("target", ["cuda", "opencl"])
+@pytest.mark.thorough
 def test_a_gpu_finds_matrices_in_any_layout(target):
     a, b, x, w = numbers(50, 2, 21), numbers(2, 21, 1, 68), numbers(2, 6, 5, 3), numbers(3, 3, 3, 49)
     A, B, X, W = map(like, (a, b, x, w), "ABXW")

@@ -415,6 +415,7 @@ def test_gcc_is_spared_the_induction_variables_of_a_deep_nest(depth):
 
 
 @pytest.mark.parametrize(("dtype", "lanes"), [("float32", 16), ("int32", 8), ("float64", 8), ("int64", 16)])
+@pytest.mark.thorough
 def test_a_gather_under_a_condition_reads_only_its_lanes(dtype, lanes):
     A, Places = te.placeholder((9,), dtype), te.placeholder((37,), "int64")
     B = te.compute((37,), lambda i: te.if_then_else(te.all(Places[i] >= 0, Places[i] < 9), A[Places[i]], -1))
@@ -426,6 +427,7 @@ def test_a_gather_under_a_condition_reads_only_its_lanes(dtype, lanes):
 
 
 @pytest.mark.parametrize(("rows", "size"), [(9, 7), (6, 4), (5, 13)])
+@pytest.mark.thorough
 def test_short_dot_products_finish_as_one_vector(rows, size):
     Q, K, d = te.placeholder((rows, 40)), te.placeholder((rows + size, 40)), te.reduce_axis((0, 40))
     Dots = te.compute((rows, size), lambda i, j: te.sum(Q[i, d] * K[i + j, d], axis=d))
@@ -435,6 +437,7 @@ def test_short_dot_products_finish_as_one_vector(rows, size):
     np.testing.assert_allclose(tex.jit([Q, K], tex.topi.exp(Dots / 4096))(q, k), np.exp(want / 4096), rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_short_vector_is_not_blended_with_unwritten_memory():
     """GCC would take the whole blend for undefined. The rows' maxima and sums are such vectors."""
     X, x = te.placeholder((2, 20, 16)), np.random.default_rng(0).standard_normal((2, 20, 16), "float32")

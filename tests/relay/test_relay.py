@@ -51,6 +51,7 @@ def test_a_convolution_runs_on_cuda_in_the_new_spelling(size):
     np.testing.assert_array_equal(module.get_output(0).numpy(), wanted)
 
 
+@pytest.mark.thorough
 def test_the_old_triple_is_saved_and_loaded(tmp_path):
     function, x, w, wanted = strided_convolution(9)
     graph, lib, params = relay.build(function, "llvm", params={"weight": w, "unknown": w})
@@ -184,6 +185,7 @@ def chain(length):
     return relay.Function([x], y)
 
 
+@pytest.mark.thorough
 def test_a_deep_network_is_typed_bound_and_printed():
     function = chain(600)
     assert function(relay.const([1.0, 2.0])).checked_type == tensor(2)

@@ -252,6 +252,7 @@ def test_a_compile_error_quotes_the_compiler(device):
 
 
 @pytest.mark.parametrize("kind", ["opencl", GPU])
+@pytest.mark.thorough
 def test_a_forked_child_is_refused_and_exits_cleanly(kind, monkeypatch):
     open_backend(kind, monkeypatch)
     printed = run_script(f"""
@@ -374,6 +375,7 @@ def test_emulated_memory_is_aligned_as_on_a_gpu(emulator):
 
 
 @linux_only
+@pytest.mark.thorough
 def test_loading_and_unloading_programs_takes_no_memory():
     printed = run_script(
         """
@@ -394,6 +396,7 @@ def test_loading_and_unloading_programs_takes_no_memory():
     assert later_pages - pages < 1024
 
 
+@pytest.mark.thorough
 def test_the_portable_fibers_give_the_same_sums():
     script = """
         for threads in (1, 37):
@@ -493,6 +496,7 @@ def _each_compiler(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("_each_compiler")
+@pytest.mark.thorough
 def test_cuda_with_halves_compiles_without_a_gpu():
     assert compiler.available()
     assert compiler.cubin(spell(WIDEN), 90).startswith(b"\x7fELF")

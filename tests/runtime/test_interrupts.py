@@ -78,6 +78,7 @@ def passes(script, folder, **variables):
     return test_forks.printed(whole, folder, TEX_NUM_THREADS="3", **variables) == "passed"
 
 
+@pytest.mark.thorough
 def test_ctrl_c_ends_a_kernel_a_timing_and_the_emulator(tmp_path):
     script = """
 for call in (serial := kernel(), kernel(in_parallel), kernel(in_blocks, "cuda")):
@@ -88,6 +89,7 @@ for steps, number in ((FOREVER, 1), (1, FOREVER)):
     assert passes(script, tmp_path)
 
 
+@pytest.mark.thorough
 def test_pythons_handlers_run_as_they_would_in_python(tmp_path):
     script = """
 import _thread

@@ -122,6 +122,7 @@ assert not main(["doctor"])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it takes away what Linux has")
+@pytest.mark.thorough
 def test_on_windows_source_is_generated_and_running_it_is_refused(tmp_path):
     settings = {"PYTHONPATH": ROOT, "TEX_CUDA": "emulate", "TEX_CACHE_DIR": tmp_path}
     printed = run(sys.executable, "-c", AS_ON_WINDOWS, cwd=tmp_path, **settings)

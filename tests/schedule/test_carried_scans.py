@@ -35,6 +35,7 @@ def running_sum():
 
 
 @on_every_target
+@pytest.mark.thorough
 def test_a_stored_scan_is_one_launch_with_its_state_in_place(target):
     Sums = running_sum()
     s, x = te.create_schedule(Sums), numbers(9, 10)
@@ -68,6 +69,7 @@ def test_a_reader_follows_at_any_pace(reader, target):
 
 
 @on_gpus
+@pytest.mark.thorough
 def test_steps_that_mix_columns_keep_their_state_in_a_block(target):
     k, W = te.reduce_axis((0, 4)), te.placeholder((4, 4))
     H, A = te.placeholder((5, 3, 4)), te.placeholder((5, 3, 4))

@@ -63,6 +63,7 @@ def hard_scores(rows, terms):
 
 @both_forms
 @pytest.mark.parametrize("terms", [1, 8, 21])
+@pytest.mark.thorough
 def test_attention_in_one_pass(split, terms):
     inputs, S, (M, L, Y) = attention(5, terms)
     s = te.create_schedule(Y.op)
@@ -76,6 +77,7 @@ def test_attention_in_one_pass(split, terms):
 @both_forms
 @pytest.mark.parametrize("guarded", [False, True])
 @pytest.mark.parametrize("where", [None, lambda i, j: j < 2 * i - 1, lambda i, j: j > 3 * i])
+@pytest.mark.thorough
 def test_masked_rows_and_infinities_give_what_was_declared(split, guarded, where):
     inputs, _, outputs = attention(9, 19, where=where, guarded=guarded)
     s = te.create_schedule(outputs)
@@ -110,6 +112,7 @@ def test_a_rolled_chain_in_strips_of_symbolic_sizes(terms):
     ],
     ids=["temperature", "base 2", "softmin", "scaled norm", "after a sum", "a plain factor"],
 )
+@pytest.mark.thorough
 def test_corrections_come_from_the_formula(split, first, term):
     X, T = te.placeholder((4, 13), name="X"), te.placeholder((4,), name="T")
     R = te.compute((4,), lambda i: first((X[i, (j := te.reduce_axis((0, 13), "j"))], j), T[i]), "R")
@@ -123,6 +126,7 @@ def test_corrections_come_from_the_formula(split, first, term):
 
 @both_forms
 @pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0)])
+@pytest.mark.thorough
 def test_the_last_that_is_listed_leads(split, order):
     inputs, S, outputs = attention(5, 21)
     s = te.create_schedule(outputs)
@@ -222,6 +226,7 @@ def test_a_rolled_stage_keeps_its_first_loop():
         (lambda i, j: ~((j > i) | (j < i - 3)), 1, 2),
     ],
 )
+@pytest.mark.thorough
 def test_masked_tiles_are_skipped(mask, first, count):
     inputs, S, (M, L, Y) = attention(22, 22, lambda x, i, j: te.if_then_else(mask(i, j), x, -np.inf) * 0.5)
     s = te.create_schedule(Y.op)

@@ -172,6 +172,7 @@ def matrices(m, n, k, order, batch=()):
         ((70, 50, 56), "float16", None, "nt", (2, 1, 2), {}),
     ],
 )
+@pytest.mark.thorough
 def test_products(sizes, dtype, out, order, batch, knobs):
     func = jitted(*product(*sizes, dtype, order, batch, out), on(90), **knobs, copy_engine=True)
     assert tensor_maps(func) >= 1 + (sizes[2] % 8 == 0)
@@ -187,6 +188,7 @@ def test_products(sizes, dtype, out, order, batch, knobs):
         ((200, 40, 72), "float32", "64x32 by 4x1", {"stages": 3}),
     ],
 )
+@pytest.mark.thorough
 def test_a_block_fetches_its_next_tile_before_it_stores_this_one(sizes, out, tile, knobs):
     func = jitted(*product(*sizes, "float16", "nt", out=out), on(90), tile=tile, **knobs, copy_engine=True, rounds=2)
     source = func.module.imported_modules[0].get_source()
@@ -194,6 +196,7 @@ def test_a_block_fetches_its_next_tile_before_it_stores_this_one(sizes, out, til
     check(func, *matrices(*sizes, "nt"))
 
 
+@pytest.mark.thorough
 def test_symbolic_sizes():
     m, n, k = (te.size_var(x) for x in "mnk")
     func = tex.jit(*product(m, n, k, "float16"), on(90))
@@ -210,6 +213,7 @@ def test_rows_that_may_be_unaligned_are_left_to_the_threads():
     check(func, *matrices(70, 64, 75, "nt"))
 
 
+@pytest.mark.thorough
 def test_pieces_of_float32():
     func = jitted(*product(70, 50, 200, "float32"), on(90), tensor_cores=True, copy_engine=True)
     assert tensor_maps(func) == 2
@@ -232,6 +236,7 @@ def test_it_is_a_knob_after_sm_90():
     check(func, *matrices(70, 48, 328, "nt"))
 
 
+@pytest.mark.thorough
 def test_where_it_is_the_default():
     def uses(target, terms=4096):
         return ".bulk_copy()" in tex.jit(*product(4096, 4096, terms, "float16"), target).script()

@@ -211,6 +211,7 @@ ON_DEVICES = {
 
 @pytest.mark.parametrize("target", DEVICES)
 @pytest.mark.parametrize("name", ON_DEVICES)
+@pytest.mark.thorough
 def test_bound_loops_mean_what_they_do_in_order(name, target):
     check(nest(*ON_DEVICES[name]), A, target=target, symbolic=name.startswith("a launch"))
 
@@ -229,6 +230,7 @@ def test_threads_wait_only_for_what_they_exchange(target):
 
 
 @pytest.mark.parametrize("target", DEVICES)
+@pytest.mark.thorough
 def test_binding_by_schedule(target):
     def schedule(stage, i, j):
         outer, inner = stage.split(j, 4)

@@ -89,6 +89,7 @@ def check(func, m, n, dtype="bfloat16", mask=causal, tolerance=1e-2, width=64, s
 
 
 @pytest.mark.parametrize(("arch", "family", "dtype"), [(75, "mma", "float16"), (90, "wgmma", "bfloat16")])
+@pytest.mark.thorough
 def test_attention_in_one_kernel_on_cuda(arch, family, dtype):
     check(tex.build(*by_hand(100, 90, family, dtype=dtype), on(arch)), 100, 90, dtype)
 
@@ -97,6 +98,7 @@ def window(i, j):
     return (j > i - 50) & (j < i - 3)  # which leaves the first rows empty, and the first tiles of the last
 
 
+@pytest.mark.thorough
 def test_weights_in_pieces_with_flushes_and_any_sizes_on_cuda():
     dtype = "float16"
     options = {"mask": window, "rounds": False, "flush_every": 2, "dtype": dtype}
@@ -105,6 +107,7 @@ def test_weights_in_pieces_with_flushes_and_any_sizes_on_cuda():
         check(func, m, n, dtype, window, tolerance=5e-5)
 
 
+@pytest.mark.thorough
 def test_a_value_that_is_left_out_may_be_infinite_on_cuda():
     func = tex.build(*by_hand(100, 90, rounds=False, where=True), on(80))
     check(func, 100, 90, tolerance=5e-5, spoils={(40, 3): np.inf, (70, 9): np.nan})

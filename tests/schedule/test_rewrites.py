@@ -24,6 +24,7 @@ def convolution(stride=1, dtype="float32", taps=3):
 
 
 @pytest.mark.parametrize("tile", [2, 4])
+@pytest.mark.thorough
 def test_winograd_of_any_size(tile):
     X, W, Y = convolution(dtype="float64")
     s = te.create_schedule(Y.op)

@@ -99,6 +99,7 @@ def test_of_equal_indices_one_store_wins(target):
 
 
 @on_every_target
+@pytest.mark.thorough
 def test_of_equal_indices_one_row_wins_whole(target):
     kernel, x = scatter("for j in range(300): c[key[i], j] = x[i]", "(5, 300)"), np.arange(COUNT, dtype="int32")
     (got,) = compiled(kernel, KEYS, x, target=target, schedule=at_once(target))
@@ -123,6 +124,7 @@ def test_an_undecided_reorder_keeps_the_order_of_the_source():
 
 
 @on_gpus
+@pytest.mark.thorough
 def test_an_undecided_loop_is_bound_only_at_the_users_risk(target):
     keys = np.array([4, 2, 0, 1, 3], "int32")
     with refused("data-race", "checked=False"):
@@ -133,6 +135,7 @@ def test_an_undecided_loop_is_bound_only_at_the_users_risk(target):
 
 @on_every_target
 @each("dtype", ["float16", "bfloat16"])
+@pytest.mark.thorough
 def test_a_scatter_of_halves_adds_in_float32(target, dtype):
     program = tex.einstein("bins[key[I]] +=. 1", {"bins": f"{dtype}[2]", "key": "int32[4096]"})
     bins = tex.nd.empty(2, dtype, tex.device(target)).copyfrom([0, 8])

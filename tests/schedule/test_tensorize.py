@@ -162,6 +162,7 @@ def test_other_mismatches_are_refused():
 
 
 @on_gpus
+@pytest.mark.thorough
 def test_threads_past_a_stage_do_not_call_its_intrinsic(target):
     A, B, C = matmul(6, 4, 4)
     D = te.compute((24,), lambda i: C[i // 4, i % 4], name="D")

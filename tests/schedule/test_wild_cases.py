@@ -232,6 +232,7 @@ def test_any_schedule_is_right_or_refused(seed, target):
 
 @cases(6)
 @given(SEEDS)
+@pytest.mark.thorough
 def test_any_schedule_is_right_or_refused_on_opencl(seed):
     event(check_wild_schedule(seed, random.Random(f"schedule {seed}"), "opencl"))
 

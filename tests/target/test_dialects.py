@@ -52,6 +52,7 @@ def check_compiles(func, target, folder):
 
 
 @on_both
+@pytest.mark.thorough
 def test_matmul(target, tmp_path):
     a, b = numbers(70, 33), numbers(33, 92)
     A, B = te.placeholder((te.var("n"), 33), name="in"), te.placeholder(b.shape, name="float4x4")
@@ -60,6 +61,7 @@ def test_matmul(target, tmp_path):
 
 
 @on_both
+@pytest.mark.thorough
 def test_conv2d(target, tmp_path):
     x, w = numbers(2, 3, 9, 11), numbers(6, 3, 3, 3)
     X, W = te.placeholder(x.shape), te.placeholder(w.shape)
@@ -68,6 +70,7 @@ def test_conv2d(target, tmp_path):
 
 
 @on_both
+@pytest.mark.thorough
 def test_softmax(target, tmp_path):
     X, x = te.placeholder((te.var("n"), 600)), numbers(5, 600)
     func = tex.jit(X, topi.nn.softmax(X), target)

@@ -14,6 +14,7 @@ def _without_float16(monkeypatch):
 
 
 @on_gpus
+@pytest.mark.thorough
 def test_arrays_temporaries_and_scalars(target):
     A, factor = te.placeholder((5,), "float16", "A"), te.var("factor", "float16")
     B = te.compute((5,), lambda i: A[i] * factor, name="B")

@@ -125,6 +125,7 @@ NAMES = [*WORDS.split(), "", "a b", "line\nbreak", "nul\0", "x" * 500, *ORDINARY
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("role", ["input", "scalar", "stage and axis"])
+@pytest.mark.thorough
 def test_any_name_is_safe(target, role):
     """The program adds a 1 for each name."""
     X = te.placeholder((8,), name="X")
@@ -293,6 +294,7 @@ for target in ("c", "cuda"):
 """
 
 
+@pytest.mark.thorough
 def test_source_is_the_same_in_every_process():
     """The compile cache is keyed by it, so it must not depend on hashes, addresses or what was declared before."""
     first, second = (

@@ -95,6 +95,7 @@ def true_values(dtype):
 @on_each_level
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @np.errstate(all="ignore")
+@pytest.mark.thorough
 def test_functions_are_within_two_ulp(dtype, target):
     x = samples(dtype)
     got = results(x, x, target)

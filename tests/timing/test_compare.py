@@ -200,6 +200,7 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize("target", ["c", "opencl"])
+@pytest.mark.thorough
 def test_each_contender_stands_under_the_roofline(target):
     result = compare({"<mine>": tex.jit([A, B], C, target)}, a, b)
     (device, roof), *others = result.rooflines.items()

@@ -88,6 +88,7 @@ def test_grouped_depthwise_and_locally_connected(target):
 
 
 @pytest.mark.parametrize("shapes", [None, ["n.hw", "....", "n.l", "..."]])
+@pytest.mark.thorough
 def test_transposed(shapes):
     x, w, line, taps = ints(2, 4, 3, 4), ints(4, 3, 3, 2), ints(2, 2, 5), ints(2, 3, 2)
 
@@ -116,6 +117,7 @@ def test_transposed(shapes):
 
 
 @pytest.mark.parametrize("shapes", [None, ["nchw", "fc.."]])
+@pytest.mark.thorough
 def test_winograd(shapes):
     x, w = ints(2, 3, 5, 7), ints(2, 3, 3, 3)
 

@@ -17,6 +17,7 @@ def standard(x, axes, epsilon=1e-5):
 
 
 @pytest.mark.parametrize("shapes", [None, ["nchw", "c", "c", "hw"]])
+@pytest.mark.thorough
 def test_normalization(shapes):
     x, g, b, plane = ints(2, 4, 3, 5), ints(4) + 5, ints(4), ints(3, 5)
     gamma, beta = g[:, None, None], b[:, None, None]
@@ -195,6 +196,7 @@ def test_resizing(shapes):
     check_unscheduled([x, line], cases, shapes, atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_resizing_keeps_a_flat_image_of_integers_flat():
     flat, ramp = np.full((1, 1, 3, 7), 255, "uint8"), np.uint8([[[200, 100, 0]]])
     ways = [{}, {"method": "cubic"}, {"method": "cubic", "bicubic_exclude": 1}]

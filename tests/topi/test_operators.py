@@ -71,6 +71,7 @@ def test_two_scalars_give_an_expression():
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.thorough
 def test_reductions(target):
     a = ints(3, 150, 2)
     check(

@@ -72,6 +72,7 @@ def test_the_least_key_does_not_lose_to_the_padding():
             call()
 
 
+@pytest.mark.thorough
 def test_tvms_defaults_and_a_plain_schedule():
     X, Counts = te.placeholder((3, 40)), te.placeholder((3,), "int32")
     outs = topi.sort(X), topi.argsort(X), topi.argsort(X, Counts, 1, False, "int32"), topi.topk(X, ret_type="indices")
@@ -85,6 +86,7 @@ def test_tvms_defaults_and_a_plain_schedule():
 
 
 @pytest.mark.parametrize("target", ["c -num-cores=4", "cuda"])
+@pytest.mark.thorough
 def test_one_long_row_is_shared_out(target):
     X = te.placeholder((1 << 18,), name="X")
     with tex.target.Target(target):

@@ -116,6 +116,7 @@ def test_take_reads_nothing_from_an_empty_tensor():
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.thorough
 def test_running_totals(target):
     x = ints(3, 100, dtype="int8")
     check(

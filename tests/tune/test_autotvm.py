@@ -158,6 +158,7 @@ def test_an_operator_and_its_schedule_share_a_config():
     assert len(autotvm.task.create("tests/doubled", [A], "llvm").config_space) == 4
 
 
+@pytest.mark.thorough
 def test_the_auto_scheduler_tunes_resumes_and_prints(tmp_path):
     task, log = auto_scheduler.SearchTask(func=declared, args=(16,), target="llvm"), str(tmp_path / "log.json")
     runner, callbacks = auto_scheduler.LocalRunner(min_repeat_ms=0), [auto_scheduler.RecordToFile(log)]

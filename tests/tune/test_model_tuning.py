@@ -67,6 +67,7 @@ def record_of(task, config, seconds=1e-6):
     return tune.Record(task.program, "c", device_key(Target("c")), config, (seconds,), notes=task.notes(config))
 
 
+@pytest.mark.thorough
 def test_a_record_reaches_a_kernel_whose_tensors_and_axes_have_other_names(built):
     X, W, Y = layer("left side", "weights.0", "depth")
     task = tune.Task([X, W], Y, constants=[W])

@@ -130,6 +130,7 @@ def test_learning_beats_breeding_beats_chance():
     assert mean_best("learned") < mean_best("genetic") < mean_best("random")
 
 
+@pytest.mark.thorough
 def test_the_grid_follows_knobs_that_depend_on_others():
     space = tune.Space(product())
     configs = [space.completed(x) for x in tune.Grid(space, random.Random()).configs()]

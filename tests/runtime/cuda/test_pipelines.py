@@ -183,6 +183,7 @@ def emulated(monkeypatch):
 
 @pytest.mark.parametrize("finds_races", ["0", pytest.param("1", marks=races)])
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.thorough
 def test_a_pipelined_product_is_right(monkeypatch, name, finds_races):
     monkeypatch.setenv("TEX_CUDA_RACES", finds_races)
     assert is_right(run, name, KERNELS[name])
@@ -220,6 +221,7 @@ def test_a_missing_wait_gives_wrong_numbers(emulated, name, comment):
         ("roles", "arrival", "deadlocked"),
     ],
 )
+@pytest.mark.thorough
 def test_a_missing_wait_is_an_error(emulated, name, comment, words):
     with pytest.raises(DeviceError, match=words):
         is_right(launch, name, without(name, comment))
@@ -240,6 +242,7 @@ def test_sums_may_not_change_while_a_product_is_in_flight(emulated):
         ("roles", "wait for a full slot", "has started a copy|no barrier between"),
     ],
 )
+@pytest.mark.thorough
 def test_a_missing_wait_is_a_race_on_request(emulated, monkeypatch, name, comment, words):
     monkeypatch.setenv("TEX_CUDA_RACES", "1")
     with pytest.raises(DeviceError, match=words):
