@@ -22,8 +22,7 @@ from tex.te.tensor import producers_first
 from tex.tir import expr as e
 from tex.tir.node import find
 
-pytestmark = pytest.mark.thorough
-pytestmark = pytest.mark.filterwarnings("ignore::tex.errors.TexWarning")
+pytestmark = [pytest.mark.thorough, pytest.mark.filterwarnings("ignore::tex.errors.TexWarning")]
 
 LONG = int(os.environ.get("TEX_TEST_WILD", "0"))
 FAULTS = (errors.InternalError, errors.ToolchainError, errors.DeviceError)  # they are TexErrors, but no refusals
@@ -225,14 +224,12 @@ SEEDS = st.integers(0, 2**32)
 
 @cases(30)
 @given(SEEDS, st.sampled_from([*CPUS, "cuda", "cuda", "cuda"]))
-@pytest.mark.thorough
 def test_any_schedule_is_right_or_refused(seed, target):
     event(check_wild_schedule(seed, random.Random(f"schedule {seed}"), target))
 
 
 @cases(6)
 @given(SEEDS)
-@pytest.mark.thorough
 def test_any_schedule_is_right_or_refused_on_opencl(seed):
     event(check_wild_schedule(seed, random.Random(f"schedule {seed}"), "opencl"))
 
@@ -317,6 +314,5 @@ def check_wild_reads(seed, rng):
 
 @cases(20)
 @given(SEEDS)
-@pytest.mark.thorough
 def test_a_read_is_refused_exactly_when_it_is_outside(seed):
     event(check_wild_reads(seed, random.Random(f"reads {seed}")))
