@@ -54,13 +54,11 @@ def assemble(
     sizes: ModelSizes,
     outputs: Sequence[tuple[str, Tensor]],
     constants: Constants,
-    evaluate: ConstantFolder,
     target: Target,
     name: str,
     winograd: bool,
 ) -> Model:
-    made = {x for group in groups for x in group.outputs}
-    fixed = [[x not in made and constants.has(x) for x in group.inputs] for group in groups]
+    fixed = fixed_inputs(groups, constants)
     table = _Values([*inputs, *constants.arrays], outputs, sizes)
     steps, kernels = [], _build_kernels(groups, fixed, target, name, winograd)
     packed = []
@@ -80,8 +78,15 @@ def assemble(
     folded = {x.name: fingerprint(array, array.dtype.name) for x, array in constants.arrays.items()}
     program = ModelProgram(name, target.kind.device, values, *ports, steps, folded, sizes.requirements)
     model = Model(program, Module(dict.fromkeys(x.function.result() for x in kernels)), empty_weights(program))
-    _fill({x: model.params[values[number].name] for x, number in table.weights.items()}, packed, evaluate)
+    parameters = {x: model.params[values[number].name] for x, number in table.weights.items()}
+    _fill(parameters, packed, ConstantFolder(constants.arrays))
     return model
+
+
+def fixed_inputs(groups: Sequence[Group], constants: Constants) -> list[list[bool]]:
+    """Tell, for each input of each group, whether it is a weight: a constant that no other group computes."""
+    made = {x for group in groups for x in group.outputs}
+    return [[x not in made and constants.has(x) for x in group.inputs] for group in groups]
 
 
 def scalars_of(inputs: Sequence[Tensor], ops: Sequence[Operation]) -> list[Var]:

@@ -13,7 +13,6 @@ from tex.graph.model.assembly import assemble
 from tex.graph.model.constants import Constants
 from tex.graph.model.fusion import Group, find_groups
 from tex.graph.model.layouts import put_filters_last
-from tex.graph.model.patterns import ConstantFolder
 from tex.graph.model.scales import fold_scales
 from tex.graph.model.sizes import ModelSizes
 from tex.runtime.deploy.model import Model
@@ -110,9 +109,9 @@ class Graph:
             winograd: whether a convolution may use Winograd's algorithm, as in `tex.jit`.
         """
         groups, outputs, constants = self._in_groups(target := Target(target))
-        named, evaluate = [*zip(self.output_names, outputs, strict=True)], ConstantFolder(self.constants)
+        named = [*zip(self.output_names, outputs, strict=True)]
         sizes = ModelSizes(self.inputs, self.requirements)
-        return assemble(groups, self.inputs, sizes, named, constants, evaluate, target, str(name), winograd)
+        return assemble(groups, self.inputs, sizes, named, constants, target, str(name), winograd)
 
     def tune(
         self,
@@ -149,13 +148,13 @@ class Graph:
 
     def _in_groups(self, target: Target) -> tuple[list[Group], list[Tensor], Constants]:
         """Run the passes. Give the group of each kernel, the outputs as they are then, and the constants."""
-        constants, evaluate = Constants(self.constants), ConstantFolder(self.constants)
+        constants = Constants(self.constants)
         # Each output gets memory of its own, even one that is an input, a constant or another output.
         outputs = [
             compute(x.shape, x, x.name) if x in self.outputs[:n] or x in self.inputs or constants.has(x) else x
             for n, x in enumerate(self.outputs)
         ]
-        outputs = fold_scales(outputs, constants, evaluate)
+        outputs = fold_scales(outputs, constants)
         outputs = put_filters_last(outputs, constants) if target.kind.device == "cpu" else outputs
         return find_groups(outputs, constants), outputs, constants
 

@@ -34,8 +34,8 @@ class _Affine(NamedTuple):
     shift: Expr
 
 
-def fold_scales(outputs: Sequence[Tensor], constants: Constants, evaluate: ConstantFolder) -> list[Tensor]:
-    ops = producers_first(x.op for x in outputs)
+def fold_scales(outputs: Sequence[Tensor], constants: Constants) -> list[Tensor]:
+    ops, evaluate = producers_first(x.op for x in outputs), ConstantFolder(constants.arrays)
     readers, copies, steps = readers_of(ops), dict[Tensor, Tensor](), find_steps(outputs)
     for op in (op for op in ops if op.output(0) not in copies):
         new = reading(op, copies) if any(x in copies for x in op.input_tensors) else op

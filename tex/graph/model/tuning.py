@@ -12,7 +12,7 @@ import numpy as np
 from tex.autoschedule.common.choices import Config
 from tex.display.units import duration
 from tex.errors import ArgumentError, TexError, suggest, warn
-from tex.graph.model.assembly import scalars_of
+from tex.graph.model.assembly import fixed_inputs, scalars_of
 from tex.graph.model.patterns import Pattern
 from tex.graph.model.sizes import ModelSizes
 from tex.runtime.call.timing import check_counts
@@ -68,10 +68,9 @@ def kernels_of(
     found: dict[object, Kernel] = {}
     for graph in graphs:
         typical, (groups, _, constants) = _typical_sizes(graph, sizes), graph._in_groups(target)
-        made = {x for group in groups for x in group.outputs}
-        for group in groups:
+        for group, flags in zip(groups, fixed_inputs(groups, constants), strict=True):
             inputs, outputs = Pattern.of(group)
-            fixed = [x for x, old in zip(inputs, group.inputs, strict=True) if old not in made and constants.has(old)]
+            fixed = [x for x, is_fixed in zip(inputs, flags, strict=True) if is_fixed]
             scalars = scalars_of(group.inputs, group.ops)
             own = {x.name: typical[x] for x in scalars}
             task = Task([*scalars, *inputs], outputs, target, sizes=own, winograd=winograd, constants=fixed)

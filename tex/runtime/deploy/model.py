@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -50,11 +50,8 @@ class Model:
     def __init__(self, program: ModelProgram, module: Module, weights: NDArray) -> None:
         self._program, self.lib, self._weights = program, module, weights
         self._lock = open_in_child(threading.Lock())
-        values = [program.values[n] for n in program.params]
-        offsets = accumulate((x.nbytes for x in values), initial=0)
-        self.params = {
-            x.name: view_in(weights, x.shape_at({}), x.dtype, at) for x, at in zip(values, offsets, strict=False)
-        }
+        places = ((program.values[n], at) for n, at in program.weight_offsets.items())
+        self.params = {x.name: view_in(weights, x.shape_at({}), x.dtype, at) for x, at in places}
         self._inputs, self._dtypes = self.inputs, [as_dtype(x.dtype) for x in self.outputs]
         self._device, self._runners = device(program.device), dict[Device, Runner]()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 
 from tex.dtype import INT64, as_dtype
 from tex.errors import ArgumentError
@@ -92,9 +91,8 @@ def definitions(program: ModelProgram) -> Iterator[str]:
     """Write the functions that the header declares. `tex_weights` precedes them."""
     sizes, ports = _sizes(program), _ports(program)
     extents = {x: n for n, x in enumerate(dict.fromkeys(x for value in program.values for x in value.shape))}
-    offsets = accumulate((program.values[n].nbytes for n in program.params), initial=0)
     homes = {n: f"TEX_PASSING, {x.storage}" for n, x in enumerate(program.values)}
-    homes |= {n: f"TEX_WEIGHT, {offset}" for n, offset in zip(program.params, offsets, strict=False)}
+    homes |= {n: f"TEX_WEIGHT, {offset}" for n, offset in program.weight_offsets.items()}
     homes |= {n: f"TEX_PORT, {place}" for place, n in enumerate(ports)}
 
     yield from ("#include <stdbool.h>", abi_source(), native_file("model.c"), "static const tex_value values[] = {")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,6 +110,12 @@ class ModelProgram(NamedTuple):
     def sizes(self) -> list[str]:
         """The names of the sizes that vary. Each is by itself an extent of an input."""
         return list({x: None for n in self.inputs for x in self.values[n].shape if isinstance(x, str)})
+
+    @property
+    def weight_offsets(self) -> dict[int, int]:
+        """Where each parameter starts in the one block of weights, for Python and for C alike."""
+        offsets = accumulate((self.values[n].nbytes for n in self.params), initial=0)
+        return dict(zip(self.params, offsets, strict=False))
 
     @property
     def results(self) -> list[list[int]]:
