@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from tex.frontend.onnx.operators.signatures import Floats, Translator
 from tex.frontend.onnx.values import require
 from tex.te.declare import compute
 from tex.te.tensor import Tensor
-from tex.tir.api.intrinsics import if_then_else, sigmoid, tanh
+from tex.tir.api.intrinsics import choose, sigmoid, tanh
 from tex.tir.expr import Expr
 from tex.topi.ops.movement import transpose
 from tex.topi.ops.nn import activations as functions
@@ -128,11 +128,11 @@ def _layer(name: str, gates: int, defaults: Sequence[str]) -> Translator:
         states = [states_of(d, steps) for d, steps in enumerate(directions)]
 
         def output(t: Expr, d: Expr, b: Expr, i: Expr) -> Expr:
-            return _picked(d, [steps.output(own[0], t, b, i) for steps, own in zip(directions, states, strict=True)])
+            return choose(d, [steps.output(own[0], t, b, i) for steps, own in zip(directions, states, strict=True)])
 
         def last(rows: Sequence[Tensor]) -> Tensor:
             def rule(*i: Expr) -> Expr:
-                return _picked(
+                return choose(
                     i[side], [steps.last(own, i[1 - side], i[2]) for steps, own in zip(directions, rows, strict=True)]
                 )
 
@@ -142,10 +142,6 @@ def _layer(name: str, gates: int, defaults: Sequence[str]) -> Translator:
         return [transpose(outputs, (2, 0, 1, 3)) if layout else outputs, *map(last, zip(*states, strict=True))]
 
     return translate
-
-
-def _picked(direction: Expr, values: Sequence[Any]) -> Expr:
-    return reduce(partial(if_then_else, direction < 1), values)  # type: ignore[no-any-return]
 
 
 OPERATORS: dict[str, Translator] = {
