@@ -88,9 +88,10 @@ class RegisterTile(NamedTuple):
         sliding = [index for access in anchor.accesses for index in access.indices if index.mentions(rows)]
         axes = [k for k in anchor.long_reduce_axes if not any(x.mentions({k.var}) for x in sliding)]
         unpacked = [x for x in anchor.accesses if rows and not self.copies(x)]
-        if self.word > 1 and (runs := [k for k in anchor.long_reduce_axes if any(x.stride(k) == 1 for x in unpacked)]):
+        runs = [k for k in anchor.long_reduce_axes if any(x.stride(k) == 1 for x in unpacked)]
+        if self.word > 1 and runs:
             return runs[-1]
-        along_rows = [k for k in axes if anchor.extents[k] >= _LONG_RUN and any(x.stride(k) == 1 for x in unpacked)]
+        along_rows = [k for k in runs if k in set(axes) and anchor.extents[k] >= _LONG_RUN]
         return (along_rows or axes)[-1] if axes else None
 
     @property

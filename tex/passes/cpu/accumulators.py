@@ -105,10 +105,11 @@ def _cached(store: BufferStore, path: Enclosing, tile: Sequence[For], facts: Fac
         return None
     for x in tile:
         facts = facts.within(x.loop_var, x.min, x.extent)
-    if not _is_one_to_one(store, tile, facts.assuming(_whatever_the_steps(stored, path))):
+    shared = _whatever_the_steps(stored, path)
+    if not _is_one_to_one(store, tile, facts.assuming(shared)):
         return None
     if _is_private(store.buffer, around) and simplify(is_inside(store.indices, store.buffer.shape), facts) is TRUE:
-        stored = _whatever_the_steps(stored, path)
+        stored = shared
     axes = sorted(tile, key=lambda x: x.kind is ForKind.VECTORIZED)  # so that lanes are neighbours
     local = Buffer(f"{store.buffer.name}.tile", store.buffer.dtype, tuple(x.extent for x in axes), "local")
     slot = BufferLoad(local, tuple(x.loop_var for x in axes))
